@@ -1,0 +1,1 @@
+"""A small training runtime on NumPy."""
