@@ -1,1 +1,131 @@
-"""A small training runtime on NumPy."""
+"""A small training runtime on NumPy, with Paddle's names."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trainref.autograd import is_grad_enabled, no_grad
+from trainref.device import CPUPlace, CUDAPlace, get_device, set_device
+from trainref.rng import get_rng_state, seed, set_rng_state
+from trainref.tensor import Tensor, to_tensor
+from trainref.tensor.arithmetic import (
+    abs,
+    cast,
+    clip,
+    cos,
+    exp,
+    log,
+    masked_fill,
+    matmul,
+    maximum,
+    minimum,
+    pow,
+    sin,
+    sqrt,
+    square,
+    tanh,
+    where,
+)
+from trainref.tensor.creation import arange, full, ones, ones_like, rand, randint, randn, zeros, zeros_like
+from trainref.tensor.layout import (
+    concat,
+    expand,
+    flatten,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+    tril,
+    triu,
+    unsqueeze,
+)
+from trainref.tensor.reduction import all, any, argmax, argmin, max, mean, min, sum
+
+if TYPE_CHECKING:
+    from trainref import autotune, distributed, io, nn, optimizer, static, training
+    from trainref.distributed import DataParallel
+    from trainref.serialization import load, save
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "DataParallel",
+    "Tensor",
+    "abs",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "autotune",
+    "cast",
+    "clip",
+    "concat",
+    "cos",
+    "distributed",
+    "exp",
+    "expand",
+    "flatten",
+    "full",
+    "get_device",
+    "get_rng_state",
+    "io",
+    "is_grad_enabled",
+    "load",
+    "log",
+    "masked_fill",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "nn",
+    "no_grad",
+    "ones",
+    "ones_like",
+    "optimizer",
+    "pow",
+    "rand",
+    "randint",
+    "randn",
+    "reshape",
+    "save",
+    "seed",
+    "set_device",
+    "set_rng_state",
+    "sin",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "static",
+    "sum",
+    "tanh",
+    "to_tensor",
+    "training",
+    "transpose",
+    "tril",
+    "triu",
+    "unsqueeze",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+
+# Imported at first use, which keeps `import trainref` cheap.
+_LAZY_MODULES = {"autotune", "distributed", "io", "nn", "optimizer", "static", "training"}
+_LAZY_NAMES = {"DataParallel": "distributed", "load": "serialization", "save": "serialization"}
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name in _LAZY_MODULES:
+            return importlib.import_module(f"trainref.{name}")
+        if name in _LAZY_NAMES:
+            return getattr(importlib.import_module(f"trainref.{_LAZY_NAMES[name]}"), name)
+        raise AttributeError(f"module 'trainref' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

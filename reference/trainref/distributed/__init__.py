@@ -1,0 +1,5 @@
+"""Data-parallel training. This version serves one process."""
+
+from trainref.distributed.environment import get_rank, get_world_size, init_parallel_env
+
+__all__ = ["get_rank", "get_world_size", "init_parallel_env"]

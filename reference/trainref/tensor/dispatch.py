@@ -1,0 +1,121 @@
+"""Running an operator on tensors. Every operator call goes through `apply`.
+
+Types: a Python number takes the tensor's dtype, an integer tensor takes a float tensor's, and where integers
+need a fraction the result is float32. Half-precision tensors are computed in float32 and rounded once.
+"""
+
+from __future__ import annotations
+
+import operator as builtin_operator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainref import autograd
+from trainref.device import DType, is_floating, is_half, xp
+from trainref.ops import Operator
+from trainref.ops.elementwise import CAST
+from trainref.tensor import core, creation
+
+if TYPE_CHECKING:
+    from trainref.tensor.core import Tensor
+
+Operand: TypeAlias = "Tensor | float | np.generic | NDArray[Any]"
+
+FLOAT32 = np.dtype("float32")
+
+
+def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
+    """Run `operator` on tensors and scalars, and record the call if an input wants a gradient."""
+    inputs = []
+    sources = []
+    last_writes = []
+    for position, operand in enumerate(operands):
+        if not isinstance(operand, core.Tensor):
+            inputs.append(operand)
+            continue
+        if operand.array.itemsize == 2 and is_half(operand.dtype) and not operator.moves_data:
+            return _apply_in_float32(operator, operands, attributes, operand.dtype)
+        inputs.append(operand.array)
+        last_writes.append(operand.last_write)
+        if not operand.stop_gradient and operator.rule_for(position):
+            sources.append((position, operand))
+
+    output = xp().asarray(operator.forward(*inputs, **attributes))
+    result = core.Tensor(output)
+    if operator.moves_data and xp().may_share_memory(output, inputs[0]):
+        result.last_write = last_writes[0]
+    if sources and not autograd.mode.no_grad_depth and is_floating(output.dtype):
+        last_writes.append(result.last_write)
+        result.stop_gradient = False
+        result.node = autograd.Node(
+            operator, inputs, attributes, output, sources, last_writes, autograd.tick()
+        )
+    return result
+
+
+def _apply_in_float32(
+    operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any], half: DType
+) -> Tensor:
+    widened = [
+        cast(operand, FLOAT32) if isinstance(operand, core.Tensor) and is_half(operand.dtype) else operand
+        for operand in operands
+    ]
+    result = apply(operator, *widened, **attributes)
+    return cast(result, half) if is_floating(result.dtype) else result
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    """Return `x` in `dtype`: itself if it has that type."""
+    return x if x.array.dtype == dtype else apply(CAST, x, dtype=dtype)
+
+
+def as_tensor(x: Operand) -> Tensor:
+    """Return `x` if it is a tensor, or else a tensor with its values."""
+    return x if isinstance(x, core.Tensor) else creation.to_tensor(x)
+
+
+def as_floating(x: Operand) -> Tensor:
+    """Return `x` as a tensor that can hold fractions."""
+    x = as_tensor(x)
+    return cast(x, FLOAT32) if x.array.dtype.kind in "biu" else x
+
+
+def common_dtype(first: DType, second: DType) -> DType:
+    """Return the type in which two tensors are combined."""
+    if first == second:
+        return first
+    if (first.kind in "biu") != (second.kind in "biu"):
+        return second if first.kind in "biu" else first
+    if is_half(first) and is_half(second):
+        return FLOAT32
+    return np.promote_types(first, second)
+
+
+def promote(x: Operand, y: Operand) -> tuple[Any, Any]:
+    """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
+    if isinstance(y, int | float | np.generic):
+        return _promote_number(as_tensor(x), y)
+    if isinstance(x, int | float | np.generic):
+        return _promote_number(as_tensor(y), x)[::-1]
+    first, second = as_tensor(x), as_tensor(y)
+    dtype = common_dtype(first.array.dtype, second.array.dtype)
+    return cast(first, dtype), cast(second, dtype)
+
+
+def _promote_number(x: Tensor, number: float | np.generic) -> tuple[Any, Any]:
+    value = number.item() if isinstance(number, np.generic) else number
+    if isinstance(value, float):
+        x = as_floating(x)
+    elif x.dtype.kind == "b" and not isinstance(value, bool):
+        x = cast(x, np.dtype("int64"))
+    return x, (FLOAT32 if is_half(x.dtype) else x.dtype).type(value)
+
+
+def normalize_axis(axis: int, ndim: int) -> int:
+    """Return `axis` counted from the front."""
+    axis = builtin_operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"axis {axis} is out of range for {ndim} axes")
+    return axis % ndim
