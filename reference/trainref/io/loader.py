@@ -1,0 +1,184 @@
+"""DataLoader: the same batches for any worker count, from a place that can be saved and restored."""
+
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import replace
+from typing import Any
+
+from trainref import autotune, rng
+from trainref.device import Place, check_place
+from trainref.io.arguments import flag, whole_number
+from trainref.io.channel import MOST_IN_FLIGHT
+from trainref.io.dataset import IterableDataset
+from trainref.io.draws import held_generators
+from trainref.io.epochs import EpochIterator, Epochs
+from trainref.io.pool import WorkerOptions
+from trainref.io.progress import Progress, from_state, to_state
+from trainref.io.reader import Collate, IndexReader, StreamReader
+from trainref.io.sampler import BatchSampler
+from trainref.io.source import IndexSource, StreamSource, platform_has_workers
+from trainref.io.tuner import Tuner
+
+
+class DataLoader:
+    """Yields a dataset's batches as Tensors, one epoch for each `iter`.
+
+    Building a loader takes one key from trainref's random stream. That key decides every order and every
+    draw in the dataset, and iterating touches no global stream.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        feed_list: None = None,
+        places: Place | str | None = None,
+        return_list: bool = True,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        batch_size: int | None = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Collate | None = None,
+        num_workers: int = 0,
+        *,
+        prefetch_factor: int = 2,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        if feed_list is not None or not return_list:
+            raise ValueError("feed_list and return_list=False are for Paddle's static graphs; leave them out")
+        check_place(places)
+        for name, function in (("collate_fn", collate_fn), ("worker_init_fn", worker_init_fn)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be callable, found {function!r}")
+        if not isinstance(timeout, numbers.Real) or not 0 <= timeout < math.inf:
+            raise ValueError(f"timeout must be 0 or more seconds, found {timeout!r}")
+        if batch_size is not None:
+            batch_size = whole_number("batch_size", batch_size, least=1)
+        shuffle, drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
+        if drop_last and batch_size is None:
+            raise ValueError("drop_last needs a batch_size, found None")
+        options = WorkerOptions(
+            whole_number("prefetch_factor", prefetch_factor, least=1, most=MOST_IN_FLIGHT),
+            flag("use_shared_memory", use_shared_memory),
+            timeout,
+            worker_init_fn,
+            flag("persistent_workers", persistent_workers),
+        )
+
+        source: IndexSource | StreamSource
+        if isinstance(dataset, IterableDataset):
+            if shuffle or batch_sampler is not None:
+                raise ValueError("a stream sets its own order: leave out shuffle and batch_sampler")
+            reader = StreamReader(dataset, collate_fn, batch_size, drop_last)
+            source = StreamSource(reader, batch_size, drop_last)
+        else:
+            sampler = _choose_sampler(dataset, batch_sampler, batch_size, shuffle, drop_last)
+            batched = batch_sampler is not None or batch_size is not None
+            source = IndexSource(IndexReader(dataset, collate_fn, batched), sampler)
+
+        self._dataset: Any = dataset
+        self._has_workers: bool = platform_has_workers()
+        tunes = autotune.setting("dataloader", "enable") and isinstance(source, IndexSource)
+        workers = self._usable_workers(num_workers, tunes)
+        self._epochs: Epochs = Epochs(source, options, workers, rng.next_key())
+        if tunes and self._has_workers:
+            self._epochs.tuner = _new_tuner(workers, options, source.batch_count())
+
+    @property
+    def dataset(self) -> Any:
+        return self._dataset
+
+    @property
+    def batch_sampler(self) -> Any:
+        """What yields the lists of indices; None for a stream."""
+        source = self._epochs.source
+        return source.sampler if isinstance(source, IndexSource) else None
+
+    @property
+    def num_workers(self) -> int:
+        """The count asked for, or the tuner's current choice."""
+        return self._epochs.workers
+
+    def __len__(self) -> int:
+        if self.batch_sampler is None:
+            raise TypeError("a loader over a stream has no length")
+        return len(self.batch_sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        return EpochIterator(self._epochs)
+
+    def __call__(self) -> Iterator[Any]:
+        return iter(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch handed out, as plain values."""
+        source, progress = self._epochs.source, self._epochs.progress
+        if not progress.position and not progress.opened:
+            progress = replace(progress, sampler_epoch=source.sampler_epoch())
+        return to_state(progress, source.plan())
+
+    def check_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Raise what `set_state_dict` would raise, and change nothing."""
+        self._checked_progress(state)
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next batch the one that followed when `state` was taken."""
+        self._epochs.restore(self._checked_progress(state))
+
+    def close(self) -> None:
+        """End all workers now. The loader keeps its place, and starts new ones if it is read again."""
+        self._epochs.close()
+
+    def _checked_progress(self, state: Mapping[str, Any]) -> Progress:
+        source = self._epochs.source
+        progress = from_state(state, source.plan())
+        batches = source.batch_count()
+        if batches is not None and progress.position > batches:
+            raise ValueError(f"the state is at batch {progress.position}, but an epoch has {batches}")
+        if progress.shards > 1 and not (self._has_workers and getattr(self.dataset, "shards_itself", False)):
+            raise ValueError(f"the state is from a stream in {progress.shards} shards, but here it has 1")
+        return progress
+
+    def _usable_workers(self, asked: int, tunes: bool) -> int:
+        workers = whole_number("num_workers", asked, least=0)
+        if not workers and not tunes:
+            return 0
+        if not self._has_workers:
+            warnings.warn("DataLoader has no workers on macOS and Windows; num_workers is 0", stacklevel=3)
+            return 0
+        if names := held_generators(self.dataset):
+            warnings.warn(
+                f"each worker copies the dataset's generator ({', '.join(names)}), so draws from it can "
+                "repeat; draw from random, numpy.random or trainref instead",
+                stacklevel=3,
+            )
+        return workers
+
+
+def _choose_sampler(
+    dataset: Any, batch_sampler: object, batch_size: int | None, shuffle: bool, drop_last: bool
+) -> object:
+    if not hasattr(dataset, "__getitem__") or (batch_sampler is None and not isinstance(dataset, Sized)):
+        raise TypeError(
+            f"dataset must have __getitem__ and __len__, or be an IterableDataset; found {type(dataset)}"
+        )
+    if batch_sampler is None:
+        return BatchSampler(dataset, shuffle=shuffle, batch_size=batch_size or 1, drop_last=drop_last)
+    if not isinstance(batch_sampler, Iterable):
+        raise TypeError(f"batch_sampler must be an iterable of index lists, found {type(batch_sampler)}")
+    if batch_size not in (1, None) or shuffle or drop_last:
+        raise ValueError("batch_sampler makes the batches: leave out batch_size, shuffle and drop_last")
+    return batch_sampler
+
+
+def _new_tuner(workers: int, options: WorkerOptions, batches: int | None) -> Tuner:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Without a worker, these two would stop working.
+    needs_worker = workers > 0 and (options.worker_init_fn is not None or options.timeout > 0)
+    steps = autotune.setting("dataloader", "tuning_steps")
+    return Tuner(workers, steps, cores, int(needs_worker), batches, options.prefetch_factor)

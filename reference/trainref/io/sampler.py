@@ -1,0 +1,110 @@
+"""Samplers, which cut an epoch into lists of indices."""
+
+from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainref import rng
+from trainref.distributed import get_rank, get_world_size
+from trainref.io.arguments import flag, whole_number
+from trainref.io.dataset import IterableDataset
+
+
+class BatchSampler:
+    """Batches of the indices of `dataset`, or of those that `sampler` yields.
+
+    Each shuffled pass has a new order, which follows `trainref.seed`.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized | None = None,
+        sampler: Iterable[int] | None = None,
+        shuffle: bool = False,
+        batch_size: int = 1,
+        drop_last: bool = False,
+    ) -> None:
+        if (dataset is None) == (sampler is None):
+            found = "neither" if dataset is None else "both"
+            raise ValueError(f"give exactly one of dataset and sampler, found {found}")
+        if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized | None):
+            raise TypeError(f"dataset must be map-style and have a length, found {type(dataset).__name__}")
+        if not isinstance(sampler, Iterable | None):
+            raise TypeError(f"sampler must be an iterable of indices, found {type(sampler).__name__}")
+        self.shuffle = flag("shuffle", shuffle)
+        if self.shuffle and sampler is not None:
+            raise ValueError("shuffle must be False when a sampler sets the order")
+        self.dataset: Any = dataset
+        self.sampler: Any = sampler
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.drop_last = flag("drop_last", drop_last)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        if self.sampler is not None:
+            return self._group(iter(self.sampler))
+        order = np.arange(len(self.dataset))
+        if self.shuffle:
+            # Unlike Generator, RandomState promises the same shuffle in every NumPy release.
+            np.random.RandomState(np.random.Philox(rng.next_key())).shuffle(order)
+        return self._cut(order)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(self._index_count(), self.batch_size)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def _index_count(self) -> int:
+        return len(self.dataset if self.sampler is None else self.sampler)
+
+    def _cut(self, order: NDArray[Any]) -> Iterator[list[int]]:
+        stop = len(order) - self.batch_size + 1 if self.drop_last else len(order)
+        for start in range(0, stop, self.batch_size):
+            yield order[start : start + self.batch_size].tolist()
+
+    def _group(self, indices: Iterator[int]) -> Iterator[list[int]]:
+        while batch := list(islice(indices, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+
+class DistributedBatchSampler(BatchSampler):
+    """One rank's share of each epoch, index for index as in Paddle.
+
+    The first indices are repeated until all ranks get the same count. A shuffled order depends on
+    `epoch` alone, so that ranks agree whatever their seeds, and each shuffled pass adds 1 to it.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        batch_size: int,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        super().__init__(dataset, shuffle=shuffle, batch_size=batch_size, drop_last=drop_last)
+        replicas = get_world_size() if num_replicas is None else num_replicas
+        self.nranks = whole_number("num_replicas", replicas, least=1)
+        self.local_rank = whole_number("rank", get_rank() if rank is None else rank, 0, self.nranks - 1)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass."""
+        self.epoch = whole_number("epoch", epoch, least=0, most=2**32 - 1)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order = np.resize(np.arange(len(self.dataset)), self._index_count() * self.nranks)
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        # Whole batches are dealt to the ranks in turn, and the rest is split evenly.
+        dealt = len(order) - len(order) % (self.nranks * self.batch_size)
+        whole_batches = order[:dealt].reshape(-1, self.nranks, self.batch_size)[:, self.local_rank]
+        rest = np.split(order[dealt:], self.nranks)[self.local_rank]
+        return self._cut(np.concatenate([whole_batches.ravel(), rest]))
+
+    def _index_count(self) -> int:
+        return (len(self.dataset) + self.nranks - 1) // self.nranks

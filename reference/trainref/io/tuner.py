@@ -1,0 +1,121 @@
+"""Chooses a worker count from the timings of batches that were being read anyway.
+
+The tuner has no clock and starts nothing: timings go in, and `workers` says what to use next. It doubles
+the count while that clearly pays, and then lowers it while that costs next to nothing.
+"""
+
+import math
+import sys
+from statistics import fmean, median
+from typing import NamedTuple
+
+_CLEAR_GAIN = 0.9  # more workers must bring a batch's cost below this share
+_NO_LOSS = 1.03  # fewer workers may raise it by this factor
+_STARVED = 0.03  # a consumer that waits for less of its time has nothing to gain
+_TRIAL_BATCHES = 8
+_TRIAL_SECONDS = 0.1
+_WAITING_SECONDS = 0.001
+_WAITING_SHARE = 0.25
+_MOST_FOR_WAITING = 32
+
+
+class Timing(NamedTuple):
+    """One batch, in seconds."""
+
+    workers: int  # the count in force when the batch was asked for
+    waited: float  # the consumer, for this batch
+    consumed: float  # the consumer, on the batch before
+    reading: float  # the reader, on this batch
+    idle: float  # the part of `reading` spent off the CPU
+
+
+class _Trial(NamedTuple):
+    workers: int
+    cost: float
+    starved: bool
+    mostly_computes: bool
+
+
+class Tuner:
+    """Settles within `steps` batches on a count from `least` to `most`."""
+
+    def __init__(
+        self, start: int, steps: int, cores: int, least: int = 0, most: int | None = None, prefetch: int = 2
+    ) -> None:
+        self.workers = start
+        self.done = False
+        self._steps_left = steps
+        self._longest_trial = max(2, steps // 8)
+        self._cores = cores
+        self._least = least
+        self._most = min(max(cores, _MOST_FOR_WAITING), most or sys.maxsize)
+        self._prefetch = prefetch
+        self._least_idle = math.inf
+        self._timings: list[Timing] = []
+        self._tried: set[int] = set()
+        self._best: _Trial | None = None
+
+    def record(self, timing: Timing) -> None:
+        if self.done:
+            return
+        self._steps_left -= 1
+        self._least_idle = min(self._least_idle, timing.idle)
+        if timing.workers == self.workers:
+            self._timings.append(timing)
+            if trial := self._finished_trial():
+                self._move_on(trial)
+        if self._steps_left == 0:
+            self._settle()
+
+    @property
+    def _floor(self) -> int:
+        # If every batch waits, a worker can only help. Unlike a comparison of timings, this holds
+        # whatever else the machine is doing.
+        return max(self._least, int(self._least_idle >= _WAITING_SECONDS))
+
+    def _finished_trial(self) -> _Trial | None:
+        # The first batches carry start-up costs, or were read ahead and seem free.
+        timings = self._timings[max(1, self._prefetch * self.workers) :]
+        # Workers deliver in bursts, so only whole rounds give a fair mean.
+        if not timings or len(timings) % max(1, self.workers):
+            return None
+        waited = fmean(timing.waited for timing in timings)
+        # The median leaves out the steps that also evaluate or save.
+        cost = waited + median(timing.consumed for timing in timings)
+        long_enough = len(timings) >= _TRIAL_BATCHES and cost * len(timings) >= _TRIAL_SECONDS
+        if not long_enough and len(timings) < self._longest_trial:
+            return None
+        idle = sum(timing.idle for timing in timings)
+        reading = sum(timing.reading for timing in timings)
+        return _Trial(self.workers, cost, waited > _STARVED * cost, idle <= _WAITING_SHARE * reading)
+
+    def _move_on(self, trial: _Trial) -> None:
+        self._tried.add(trial.workers)
+        self._timings.clear()
+        best = self._best
+        if best is None or self._beats(trial, best):
+            best = self._best = trial
+        untried = [count for count in self._candidates(best) if count not in self._tried]
+        if untried:
+            self.workers = untried[0]
+        else:
+            self._settle()
+
+    def _beats(self, trial: _Trial, best: _Trial) -> bool:
+        if min(trial.workers, best.workers) < self._floor:
+            return trial.workers > best.workers
+        return trial.cost < best.cost * (_CLEAR_GAIN if trial.workers > best.workers else _NO_LOSS)
+
+    def _candidates(self, best: _Trial) -> list[int]:
+        """Counts worth a trial, the most promising first."""
+        most = min(self._most, self._cores) if best.mostly_computes else self._most
+        more = min(max(2, 2 * best.workers), most)
+        can_gain = best.starved and more > best.workers == max(self._tried)
+        counts = [more] if can_gain else []
+        # 0 gets its own trial: with no transfer at all it can win where 1 loses.
+        counts += [best.workers // 2, self._floor]
+        return [count for count in counts if count >= self._floor]
+
+    def _settle(self) -> None:
+        self.workers = max(self._best.workers if self._best else self.workers, self._floor)
+        self.done = True

@@ -1,0 +1,225 @@
+"""One forked worker process, which answers tasks in order and cannot outlive its parent.
+
+What can happen, and what meets it:
+- The worker is stuck in the dataset: it is always ended by SIGKILL, and holds nothing that needs care.
+- The parent is killed: its end of a lifeline pipe closes, and the kernel then kills the worker.
+- A signal goes to the whole process group: the worker lets it pass, and the parent decides.
+- The worker dies: the parent's wait ends with an error that names the signal.
+
+multiprocessing is not used: its resource tracker and fork server are processes that stay behind.
+"""
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable
+from io import FileIO
+from typing import Any, NoReturn
+
+from trainref.device import set_device
+from trainref.io.channel import Channel, anonymous_memory, pack
+from trainref.io.draws import renew_numpy_lock
+from trainref.io.failure import Failure
+
+Handle = FileIO | socket.socket
+
+# What this process holds for its workers. Any forked child closes all that is not its own.
+_handles: set[Handle] = set()
+_starting = threading.RLock()
+_this_thread = threading.local()
+
+
+def _close_inherited_handles() -> None:
+    global _starting
+    _starting = threading.RLock()
+    _close(_handles.difference(vars(_this_thread).pop("for_child", ())))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited_handles)
+
+
+class Worker:
+    """The parent's side of a worker. `unanswered` counts the tasks whose replies are still to be read."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.unanswered = 0
+        self.pid = 0
+        self._parent_pid = os.getpid()
+        self._ending: str | None = "was never started"
+        self._handles: list[Handle] = []
+
+    def start(self, serve: Callable[[Any], Any], depth: int, use_shared_memory: bool) -> None:
+        """Fork. Whether or not this succeeds, `stop` releases what it took."""
+        with _starting:
+            link, childs_link = map(self._hold, socket.socketpair())
+            read_end, write_end = os.pipe()
+            childs_lifeline = self._hold(FileIO(read_end, "r"))
+            self._hold(FileIO(write_end, "w"))
+            tasks = self._hold(anonymous_memory())
+            replies = self._hold(anonymous_memory()) if use_shared_memory else None
+            for end in (link, childs_link):
+                end.setblocking(True)  # whatever socket.setdefaulttimeout says
+            self._channel = Channel(link, tasks, replies, depth)
+            self._replies = select.poll()
+            self._replies.register(link, select.POLLIN)
+
+            _flush_output()
+            # Signals wait until the child has its own handlers and the parent has the pid.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+            try:
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                _this_thread.for_child = (childs_link, childs_lifeline, tasks, replies)
+                self.pid = _fork()
+                if self.pid == 0:
+                    _run_child(serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask)
+                self._ending = None
+            finally:
+                _this_thread.for_child = ()
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            _close({childs_link, childs_lifeline})
+
+    def send(self, task: object) -> None:
+        self.unanswered += 1
+        # A dead worker is reported when its reply is due, after the batches that come before.
+        with contextlib.suppress(ConnectionError):
+            self._channel.send(pack(task))
+
+    def has_reply(self, within_seconds: float) -> bool:
+        return bool(self._replies.poll(within_seconds * 1000))
+
+    def receive(self) -> Any:
+        try:
+            reply = self._channel.receive()
+        except (EOFError, ConnectionError):
+            self.stop()
+            raise self._death() from None
+        self.unanswered -= 1
+        if isinstance(reply, Failure):
+            raise reply.rebuild()
+        return reply
+
+    def check_alive(self) -> None:
+        self._reap(os.WNOHANG)
+        if self._ending is not None:
+            raise self._death()
+
+    def kill(self) -> None:
+        # Once reaped, a pid may be someone else's.
+        self._reap(os.WNOHANG)
+        if self._ending is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        self.kill()
+        _close(set(self._handles))
+        self._reap(0)
+
+    def _hold(self, handle: Any) -> Any:
+        self._handles.append(handle)
+        _handles.add(handle)
+        return handle
+
+    def _reap(self, options: int) -> None:
+        if os.getpid() != self._parent_pid:
+            self._ending = "belongs to another process"
+        if self._ending is not None:
+            return
+        try:
+            pid, status = os.waitpid(self.pid, options)
+        except ChildProcessError:  # SIGCHLD is ignored, or other code waited for it
+            self._ending = "has ended"
+            return
+        if pid:
+            self._ending = _describe(os.waitstatus_to_exitcode(status))
+
+    def _death(self) -> RuntimeError:
+        return RuntimeError(f"DataLoader worker {self.number} (pid {self.pid}) {self._ending}")
+
+
+def _describe(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    names = {member.value: member.name for member in signal.Signals}
+    hint = "; the machine may have run out of memory" if -exit_code == signal.SIGKILL else ""
+    return f"was killed by signal {-exit_code} ({names.get(-exit_code, 'unnamed')}){hint}"
+
+
+def _close(handles: set[Handle]) -> None:
+    for handle in handles:
+        handle.close()
+        _handles.discard(handle)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+def _fork() -> int:
+    if sys.version_info < (3, 12):
+        return os.fork()
+    # Python warns that a child may inherit a lock held by another thread. A worker needs none of the
+    # monitor's or the background saver's, and replaces NumPy's.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks", DeprecationWarning)
+        return os.fork()
+
+
+def _run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any]) -> NoReturn:
+    try:
+        gc.freeze()  # the parent's garbage is not ours to finalize, nor its pages ours to touch
+        _die_with_parent(lifeline)
+        _leave_signals_to_parent()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        set_device("cpu")
+        renew_numpy_lock()
+        while True:
+            _answer(serve, channel)
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # never return into the parent's code or run its exit handlers
+
+
+def _answer(serve: Callable[[Any], Any], channel: Channel) -> None:
+    task = channel.receive()
+    try:
+        reply = pack(serve(task))
+    except BaseException as error:
+        reply = pack(Failure(error))
+    _flush_output()  # SIGKILL would lose what the dataset printed
+    channel.send(reply)
+
+
+def _die_with_parent(lifeline: FileIO) -> None:
+    """Unlike a watchdog thread this needs no GIL, and unlike PDEATHSIG it outlasts the forking thread."""
+    import fcntl  # not on Windows, where this module must still import
+
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    if lifeline.read(1) == b"":
+        raise EOFError("the parent ended before the lifeline was set")
+
+
+def _leave_signals_to_parent() -> None:
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if number in (signal.SIGINT, signal.SIGTERM) or callable(signal.getsignal(number)):
+            # Not SIG_IGN, which programs that the dataset runs would inherit.
+            signal.signal(number, lambda *_: None)
+            signal.siginterrupt(number, False)
