@@ -1,0 +1,62 @@
+"""`save` and `load`: the suffix picks the format, and every error names the file."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+from trainref.serialization import pickle_file, safetensors_file
+from trainref.serialization.atomic import atomic_write
+from trainref.serialization.errors import DamagedFileError, NewerFormatError
+
+
+def save(obj: object, path: str | os.PathLike[str]) -> None:
+    """Write `obj` to `path`, with checksums, atomically and synced. A failed save leaves an old file whole.
+
+    A name that ends in `.safetensors` gets that format, which holds a flat dict of tensors and arrays. Any
+    other gets Paddle's pickle, which also holds nested dicts, lists, tuples and plain values. Anything else
+    is a `TypeError` that says where it stands in `obj`.
+    """
+    name = _file_name(path)
+    if name.endswith(os.sep) or not name:
+        raise ValueError(f"cannot save to {name!r}: expected the name of a file")
+    check, write = (
+        (safetensors_file.check, safetensors_file.write)
+        if _is_safetensors(name)
+        else (pickle_file.check, pickle_file.write)
+    )
+    try:
+        check(obj)
+        with atomic_write(name) as file:
+            write(obj, file)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"cannot save {name}: {error}") from error.__cause__
+
+
+def load(path: str | os.PathLike[str], return_numpy: bool = False) -> Any:
+    """Read a file from `save`, from `paddle.save` or in the safetensors format. No code in it is run.
+
+    Tensors come back as tensors, or as NumPy arrays with `return_numpy`. A file that is cut, altered or
+    foreign is a `DamagedFileError`, and one from a later trainref a `NewerFormatError`.
+    """
+    name = _file_name(path)
+    read = safetensors_file.read if _is_safetensors(name) else pickle_file.read
+    try:
+        with io.FileIO(name) as file:
+            return read(file, os.fstat(file.fileno()).st_size, return_numpy=return_numpy)
+    except (DamagedFileError, NewerFormatError) as error:
+        raise type(error)(f"cannot load {name}: {error}") from error.__cause__
+    except OSError as error:
+        error.filename = name  # a failed read does not carry it
+        raise
+
+
+def _file_name(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path is of type {type(path).__name__}, expected a str or a Path")
+    return os.fsdecode(path)
+
+
+def _is_safetensors(name: str) -> bool:
+    return Path(name).name.lower().endswith(".safetensors")
