@@ -73,6 +73,7 @@ class Node:
     # The `last_write` cells of the tensors behind `inputs` and `output`.
     last_writes: list[list[int]]
     time: int
+    has_run_backward: bool = False
 
     def check(self) -> None:
         """Raise if the values of the forward pass are gone."""
@@ -120,6 +121,7 @@ def leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple[
             assert rule is not None
             gradient = rule(output_gradient, node.output, *node.inputs, **node.attributes)
             send(source, _fit(gradient, node.inputs[position]))
+        node.has_run_backward = True
         if not retain_graph:
             node.free()
     return list(zip(leaves, _unshared(list(leaves.values())), strict=True))

@@ -1,4 +1,4 @@
-"""New tensors: from data, filled, or random. Floats are float32 and integers int64 unless a dtype is given."""
+"""New tensors: from data, filled, or random. The default dtypes are float32 and int64."""
 
 from __future__ import annotations
 

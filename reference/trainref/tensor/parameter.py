@@ -1,6 +1,7 @@
 """A tensor that a layer owns and an optimizer trains."""
 
 import itertools
+from dataclasses import dataclass
 
 from trainref.device import Array
 from trainref.tensor.core import Tensor
@@ -8,19 +9,37 @@ from trainref.tensor.core import Tensor
 _serial_numbers = itertools.count()
 
 
+@dataclass(eq=False)
+class Location:
+    """Where a parameter or layer was first put in its model. It keeps no layer alive."""
+
+    name: str = ""
+    parent: "Location | None" = None
+
+    def attach(self, parent: "Location", name: str) -> None:
+        """Settle under `parent`, unless this already has a place or lies above it."""
+        if self.parent is None and self not in parent._lineage():
+            self.parent, self.name = parent, name
+
+    def path(self) -> list[str]:
+        """Return the attribute names that lead here from the outermost layer."""
+        return [location.name for location in reversed(self._lineage()) if location.parent]
+
+    def _lineage(self) -> list["Location"]:
+        return [self, *self.parent._lineage()] if self.parent else [self]
+
+
 class Parameter(Tensor):
     """A trainable tensor.
 
     `name` is unique in the process, which `apply_decay_param_fun` relies on; no state is matched by it.
-    `path` is its place in its model, such as "encoder.fc.weight", which is the same in every process.
+    Optimizer state is matched by `location`, which is the same in every process.
     """
 
     def __init__(self, array: Array, stop_gradient: bool = False) -> None:
-        if isinstance(array, Tensor):
-            array = array.array.copy()
-        super().__init__(array, stop_gradient)
+        super().__init__(array.array.copy() if isinstance(array, Tensor) else array, stop_gradient)
         self.name = f"parameter_{next(_serial_numbers)}"
-        self.path = ""
+        self.location = Location()
 
     @property
     def trainable(self) -> bool:
@@ -32,5 +51,5 @@ class Parameter(Tensor):
         self.stop_gradient = not trainable
 
     def __reduce__(self) -> tuple[object, ...]:
-        # A copy keeps its path but gets a name of its own.
+        # A copy keeps its location, but gets a name of its own.
         return type(self), (self.array, self.stop_gradient), vars(self)

@@ -1,0 +1,246 @@
+"""What all optimizers share: groups, clipping, the learning rate, and a state that is checked before it loads.
+
+The state is {"format": 1, "optimizer": kind, "parameters": {name: {"shape": [...], slot: value, ...}}}, with
+"LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called. A state with no "format" is
+read as Paddle's.
+"""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+from trainref.device import Array, DType, as_dtype, is_half
+from trainref.optimizer.groups import Group, Parameters, make_groups
+from trainref.optimizer.lr import LRScheduler
+from trainref.optimizer.names import pair_names, state_names
+from trainref.tensor import Tensor, arguments, creation
+from trainref.tensor.loading import misfit, refuse_misfits, require_mapping
+
+_FORMAT = 1
+_SCHEDULE = "LR_Scheduler"
+
+# What the optimizer remembers of one parameter. It is empty until that parameter's first update.
+Slots: TypeAlias = dict[str, Any]
+
+
+@dataclass
+class _Load:
+    """A state that has passed all checks."""
+
+    slots: dict[Tensor, Slots]
+    learning_rate: float | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def working_dtype(parameter: Tensor) -> DType:
+    """Return the type in which a parameter's update is computed and its moments are kept."""
+    return as_dtype("float32") if is_half(parameter.dtype) else parameter.dtype
+
+
+class Optimizer:
+    """The base of SGD, Adam and AdamW."""
+
+    _kind: ClassVar[str]
+    _tensor_slots: ClassVar[tuple[str, ...]] = ()
+    _number_slots: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self, learning_rate: float | LRScheduler, parameters: Parameters | None, **defaults: Any
+    ) -> None:
+        self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
+        self._given_rate = 0.0 if self._schedule else arguments.number("learning_rate", learning_rate)
+        self._set_rate: float | None = None
+        self._groups = make_groups(parameters, defaults)
+        tensors = [parameter for group in self._groups for parameter in group.parameters]
+        self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
+        self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
+
+    def get_lr(self) -> float:
+        """Return the rate that the next step will use."""
+        if self._schedule is not None:
+            return float(self._schedule())
+        return self._given_rate if self._set_rate is None else self._set_rate
+
+    def set_lr(self, value: float) -> None:
+        """Change the rate. Unlike the constructor's, this rate becomes part of the state."""
+        if self._schedule is not None:
+            raise RuntimeError(
+                "the rate comes from a schedule, so it cannot be set; step the schedule instead"
+            )
+        self._set_rate = arguments.number("the learning rate", value)
+
+    def clear_grad(self, set_to_zero: bool = False) -> None:
+        """Drop the gradients. With `set_to_zero` they become zeros, on which a step still acts."""
+        for parameter in self._slots:
+            parameter.clear_grad(set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def step(self) -> None:
+        """Update each trainable parameter that has a gradient. The gradients are left as they are."""
+        base_rate = self.get_lr()
+        gradients = self._clipped_gradients()
+        for group in self._groups:
+            rate = base_rate * group.options["learning_rate"]
+            for parameter in group.parameters:
+                if parameter not in gradients:
+                    continue
+                dtype = working_dtype(parameter)
+                weight = parameter.array.astype(dtype, copy=False)
+                self._update(
+                    parameter, weight, gradients[parameter].array.astype(dtype, copy=False), rate, group
+                )
+                if weight is not parameter.array:
+                    parameter.array[...] = weight
+                parameter.mark_written()
+
+    def minimize(self, loss: Tensor) -> None:
+        """Run `loss.backward()` unless it has run, and then `step()`."""
+        if loss.node is None or not loss.node.has_run_backward:
+            loss.backward()
+        self.step()
+
+    def _update(self, parameter: Tensor, weight: Array, gradient: Array, rate: float, group: Group) -> None:
+        """Change `weight`, the parameter's values in the working dtype, in place."""
+        raise NotImplementedError
+
+    def _clipped_gradients(self) -> dict[Tensor, Tensor]:
+        # Groups with one clip are clipped together: the global norm is over all of them.
+        by_clip: dict[Any, list[tuple[Tensor, Tensor]]] = {}
+        for group in self._groups:
+            pairs = by_clip.setdefault(group.options["grad_clip"], [])
+            for parameter in group.parameters:
+                if parameter.grad is None or parameter.stop_gradient:
+                    continue
+                if parameter.grad.array.shape != parameter.array.shape:
+                    found = parameter.grad.shape
+                    raise ValueError(
+                        f"{parameter.name}'s gradient has shape {found}; expected {parameter.shape}"
+                    )
+                pairs.append((parameter, parameter.grad))
+        gradients: dict[Tensor, Tensor] = {}
+        for clip, pairs in by_clip.items():
+            gradients.update(clip(pairs) if clip and pairs else pairs)
+        return gradients
+
+    # State
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
+        entries = {
+            name: {"shape": tensor.shape, **self._slots[tensor]} for name, tensor in self._parameters.items()
+        }
+        state: dict[str, Any] = {"format": _FORMAT, "optimizer": self._kind, "parameters": entries}
+        if self._schedule is not None:
+            state[_SCHEDULE] = self._schedule.state_dict()
+        if self._set_rate is not None:
+            state["learning_rate"] = self._set_rate
+        return state
+
+    def check_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Raise what `set_state_dict` would raise, and change nothing."""
+        self._checked(state_dict)
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy in a state, ours or Paddle's. One that does not fit raises, and then nothing has changed."""
+        load = self._checked(state_dict)
+        for message in load.warnings:
+            warnings.warn(message, stacklevel=2)
+        copies = {parameter: self._copied(slots) for parameter, slots in load.slots.items()}
+        if self._schedule is not None:
+            self._schedule.set_state_dict(state_dict[_SCHEDULE])
+        self._slots = {parameter: copies.get(parameter, {}) for parameter in self._slots}
+        self._set_rate = load.learning_rate
+
+    def _copied(self, slots: Slots) -> Slots:
+        return {
+            name: creation.to_tensor(value) if name in self._tensor_slots else float(value)
+            for name, value in slots.items()
+        }
+
+    def _checked(self, state: Mapping[str, Any]) -> _Load:
+        require_mapping(state, "an optimizer's state")
+        rest = {key: value for key, value in state.items() if key != _SCHEDULE}
+        load = self._read_own(rest) if "format" in state else self._read_paddle(rest)
+        problems = [
+            f"{name}: {problem}"
+            for name, parameter in self._parameters.items()
+            for problem in self._misfits(load.slots.get(parameter, {}), parameter)
+        ]
+        if _SCHEDULE in state and self._schedule is None:
+            problems.append("it holds a learning-rate schedule, but the optimizer has a fixed rate")
+        if _SCHEDULE not in state and self._schedule is not None:
+            problems.append("it holds no learning-rate schedule, but the optimizer has one")
+        refuse_misfits(problems, f"this {self._kind}")
+        if self._schedule is not None:
+            self._schedule.check_state_dict(state[_SCHEDULE])
+        return load
+
+    def _misfits(self, slots: Slots, parameter: Tensor) -> list[str]:
+        expected = [*self._tensor_slots, *self._number_slots]
+        if not slots:
+            return []
+        if set(slots) != set(expected):
+            return [f"found the entries {list(slots)}; expected {expected}"]
+        problems = [
+            f"{name}: {problem}"
+            for name in self._tensor_slots
+            if (problem := misfit(slots[name], parameter.shape, working_dtype(parameter)))
+        ]
+        problems += [
+            f"{name}: found {slots[name]!r}; expected a number in [0, 1)"
+            for name in self._number_slots
+            if not (isinstance(slots[name], float) and 0 <= slots[name] < 1)
+        ]
+        return problems
+
+    def _read_own(self, state: Mapping[str, Any]) -> _Load:
+        if state["format"] != _FORMAT:
+            raise ValueError(
+                f"the optimizer's state has format {state['format']!r}, but this version of trainref reads "
+                f"format {_FORMAT}; a newer format needs a newer trainref"
+            )
+        if state.get("optimizer") != self._kind:
+            raise ValueError(
+                f"the state is from {state.get('optimizer')}, but this optimizer is {self._kind}"
+            )
+        entries = state.get("parameters", None)
+        require_mapping(entries, "the state's 'parameters'")
+        if len(entries) != len(self._parameters):
+            raise ValueError(
+                f"the state has {len(entries)} parameters, but the optimizer has {len(self._parameters)}; "
+                f"missing: {[name for name in self._parameters if name not in entries]}, "
+                f"unexpected: {[name for name in entries if name not in self._parameters]}"
+            )
+        load = _Load({})
+        if "learning_rate" in state:
+            load.learning_rate = arguments.number("the state's learning_rate", state["learning_rate"])
+        pairs = pair_names(list(self._parameters), list(entries))
+        problems = []
+        for name, parameter in self._parameters.items():
+            entry = entries[pairs[name]]
+            require_mapping(entry, f"the state of {pairs[name]!r}")
+            if entry.get("shape") not in (parameter.shape, tuple(parameter.shape)):
+                problems.append(f"{name}: found shape {entry.get('shape')}; expected {parameter.shape}")
+            load.slots[parameter] = {key: value for key, value in entry.items() if key != "shape"}
+        refuse_misfits(problems, f"this {self._kind}")
+        if renamed := [f"{saved} -> {name}" for name, saved in pairs.items() if name != saved]:
+            load.warnings.append(
+                f"the state names parameters differently; matched in order: {', '.join(renamed)}"
+            )
+        return load
+
+    def _read_paddle(self, state: Mapping[str, Any]) -> _Load:
+        if state:
+            return _Load(self._paddle_slots(state))
+        if any(self._slots.values()):
+            raise ValueError(
+                f"the state is empty, but this {self._kind} has taken steps; it would lose its moments"
+            )
+        emptiness = f"the state holds no moments, so this {self._kind} starts afresh"
+        return _Load({}, warnings=[emptiness] if self._tensor_slots else [])
+
+    def _paddle_slots(self, state: Mapping[str, Any]) -> dict[Tensor, Slots]:
+        """Return the slots in a state that Paddle's optimizer of this kind wrote."""
+        raise ValueError(f"the state is not from {self._kind}: it has the key {next(iter(state))!r}")

@@ -1,0 +1,36 @@
+"""The checks and the copy that loading a layer and loading an optimizer share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainref.device import Array, DType, to_device
+from trainref.tensor.core import Tensor
+
+
+def require_mapping(state: object, what: str) -> None:
+    """Raise unless `state` is a dict."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"{what} must be a dict, found {type(state).__name__}")
+
+
+def misfit(value: Any, shape: Sequence[int], dtype: DType) -> str | None:
+    """Say why `value` cannot be loaded into a tensor of this shape and dtype, or None if it can."""
+    expected = f"expected shape {list(shape)} and dtype {dtype}"
+    if not isinstance(value, Tensor | np.ndarray | np.generic):
+        return f"found {type(value).__name__}, not a tensor or array; {expected}"
+    if list(value.shape) != list(shape) or value.dtype.type != dtype.type:
+        return f"found shape {list(value.shape)} and dtype {value.dtype}; {expected}"
+    return None
+
+
+def refuse_misfits(problems: Sequence[str], what: str) -> None:
+    """Raise one error that lists all `problems`, if there are any."""
+    if problems:
+        raise ValueError("\n  ".join([f"the state does not fit {what}, so nothing was loaded:", *problems]))
+
+
+def device_array(value: Any) -> Array:
+    """Return a tensor's or host array's values on the device, copying only if they are not there."""
+    return value.array if isinstance(value, Tensor) else to_device(value)
