@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trainref import rng
+from trainref.io.dataset import Subset
 
 
 def derive_key(*parts: int | str) -> int:
@@ -46,6 +47,8 @@ def renew_numpy_lock() -> None:
 def held_generators(dataset: object) -> list[str]:
     """The dataset's attributes that are private generators, which every worker would copy."""
     kinds = np.random.Generator | np.random.RandomState | random.Random
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
     attributes = getattr(dataset, "__dict__", {})
     return [name for name, value in attributes.items() if isinstance(value, kinds)]
 

@@ -82,6 +82,7 @@ class DataLoader:
             source = IndexSource(IndexReader(dataset, collate_fn, batched), sampler)
 
         self._dataset: Any = dataset
+        self._batch_size: int | None = batch_size if batch_sampler is None else None
         self._has_workers: bool = platform_has_workers()
         tunes = autotune.setting("dataloader", "enable") and isinstance(source, IndexSource)
         workers = self._usable_workers(num_workers, tunes)
@@ -92,6 +93,11 @@ class DataLoader:
     @property
     def dataset(self) -> Any:
         return self._dataset
+
+    @property
+    def batch_size(self) -> int | None:
+        """None when samples are not batched, or a `batch_sampler` was given."""
+        return self._batch_size
 
     @property
     def batch_sampler(self) -> Any:

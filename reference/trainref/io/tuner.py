@@ -12,6 +12,7 @@ from typing import NamedTuple
 _CLEAR_GAIN = 0.9  # more workers must bring a batch's cost below this share
 _NO_LOSS = 1.03  # fewer workers may raise it by this factor
 _STARVED = 0.03  # a consumer that waits for less of its time has nothing to gain
+_SLOW_READING = 4  # reading that takes this many times a batch's cost rules out 0 workers
 _TRIAL_BATCHES = 8
 _TRIAL_SECONDS = 0.1
 _WAITING_SECONDS = 0.001
@@ -32,6 +33,7 @@ class Timing(NamedTuple):
 class _Trial(NamedTuple):
     workers: int
     cost: float
+    reading: float
     starved: bool
     mostly_computes: bool
 
@@ -85,9 +87,9 @@ class Tuner:
         long_enough = len(timings) >= _TRIAL_BATCHES and cost * len(timings) >= _TRIAL_SECONDS
         if not long_enough and len(timings) < self._longest_trial:
             return None
-        idle = sum(timing.idle for timing in timings)
-        reading = sum(timing.reading for timing in timings)
-        return _Trial(self.workers, cost, waited > _STARVED * cost, idle <= _WAITING_SHARE * reading)
+        reading = fmean(timing.reading for timing in timings)
+        mostly_computes = fmean(timing.idle for timing in timings) <= _WAITING_SHARE * reading
+        return _Trial(self.workers, cost, reading, waited > _STARVED * cost, mostly_computes)
 
     def _move_on(self, trial: _Trial) -> None:
         self._tried.add(trial.workers)
@@ -112,9 +114,11 @@ class Tuner:
         more = min(max(2, 2 * best.workers), most)
         can_gain = best.starved and more > best.workers == max(self._tried)
         counts = [more] if can_gain else []
-        # 0 gets its own trial: with no transfer at all it can win where 1 loses.
-        counts += [best.workers // 2, self._floor]
-        return [count for count in counts if count >= self._floor]
+        counts.append(max(best.workers // 2, self._floor))
+        # With no transfer at all, 0 can win where 1 loses.
+        if self._floor == 0 and best.reading < _SLOW_READING * best.cost:
+            counts.append(0)
+        return counts
 
     def _settle(self) -> None:
         self.workers = max(self._best.workers if self._best else self.workers, self._floor)

@@ -10,23 +10,20 @@ multiprocessing is not used: its resource tracker and fork server are processes 
 """
 
 import contextlib
-import gc
 import os
 import select
 import signal
 import socket
 import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Callable
 from io import FileIO
-from typing import Any, NoReturn
+from typing import Any
 
-from trainref.device import set_device
 from trainref.io.channel import Channel, anonymous_memory, pack
-from trainref.io.draws import renew_numpy_lock
 from trainref.io.failure import Failure
+from trainref.io.worker_loop import run_child
 
 Handle = FileIO | socket.socket
 
@@ -80,7 +77,7 @@ class Worker:
                 _this_thread.for_child = (childs_link, childs_lifeline, tasks, replies)
                 self.pid = _fork()
                 if self.pid == 0:
-                    _run_child(serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask)
+                    run_child(serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask)
                 self._ending = None
             finally:
                 _this_thread.for_child = ()
@@ -170,56 +167,7 @@ def _fork() -> int:
     if sys.version_info < (3, 12):
         return os.fork()
     # Python warns that a child may inherit a lock held by another thread. A worker needs none of the
-    # monitor's or the background saver's, and replaces NumPy's.
+    # monitor's or the background saver's, and replaces those of NumPy, stdout and stderr.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks", DeprecationWarning)
         return os.fork()
-
-
-def _run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any]) -> NoReturn:
-    try:
-        gc.freeze()  # the parent's garbage is not ours to finalize, nor its pages ours to touch
-        _die_with_parent(lifeline)
-        _leave_signals_to_parent()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        set_device("cpu")
-        renew_numpy_lock()
-        while True:
-            _answer(serve, channel)
-    except (EOFError, ConnectionError):
-        pass
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)  # never return into the parent's code or run its exit handlers
-
-
-def _answer(serve: Callable[[Any], Any], channel: Channel) -> None:
-    task = channel.receive()
-    try:
-        reply = pack(serve(task))
-    except BaseException as error:
-        reply = pack(Failure(error))
-    _flush_output()  # SIGKILL would lose what the dataset printed
-    channel.send(reply)
-
-
-def _die_with_parent(lifeline: FileIO) -> None:
-    """Unlike a watchdog thread this needs no GIL, and unlike PDEATHSIG it outlasts the forking thread."""
-    import fcntl  # not on Windows, where this module must still import
-
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    if lifeline.read(1) == b"":
-        raise EOFError("the parent ended before the lifeline was set")
-
-
-def _leave_signals_to_parent() -> None:
-    signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals():
-        if number in (signal.SIGINT, signal.SIGTERM) or callable(signal.getsignal(number)):
-            # Not SIG_IGN, which programs that the dataset runs would inherit.
-            signal.signal(number, lambda *_: None)
-            signal.siginterrupt(number, False)

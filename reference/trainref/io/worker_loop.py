@@ -1,0 +1,79 @@
+"""The life of a worker process: cut loose from the parent's state, then answer tasks until killed."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from io import FileIO, TextIOWrapper
+from typing import Any, NoReturn
+
+from trainref.device import set_device
+from trainref.io.channel import Channel, pack
+from trainref.io.draws import renew_numpy_lock
+from trainref.io.failure import Failure
+
+with contextlib.suppress(ImportError):  # Windows has neither fcntl nor workers
+    import fcntl
+
+_old_streams: list[object] = []
+
+
+def run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any]) -> NoReturn:
+    try:
+        gc.freeze()  # the parent's garbage is not ours to finalize, nor its pages ours to touch
+        _reopen_output()
+        _die_with_parent(lifeline)
+        _leave_signals_to_parent()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        set_device("cpu")
+        renew_numpy_lock()
+        while True:
+            _answer(serve, channel)
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # never return into the parent's code or run its exit handlers
+
+
+def _answer(serve: Callable[[Any], Any], channel: Channel) -> None:
+    task = channel.receive()
+    try:
+        reply = pack(serve(task))
+    except BaseException as error:
+        reply = pack(Failure(error))
+    channel.send(reply)
+
+
+def _die_with_parent(lifeline: FileIO) -> None:
+    """Unlike a watchdog thread this needs no GIL, and unlike PDEATHSIG it outlasts the forking thread."""
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    if lifeline.read(1) == b"":
+        raise EOFError("the parent ended before the lifeline was set")
+
+
+def _leave_signals_to_parent() -> None:
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if number in (signal.SIGINT, signal.SIGTERM) or callable(signal.getsignal(number)):
+            # Not SIG_IGN, which programs that the dataset runs would inherit.
+            signal.signal(number, lambda *_: None)
+            signal.siginterrupt(number, False)
+
+
+def _reopen_output() -> None:
+    """A thread that was printing at the fork holds the old stream's lock for ever."""
+    for name in ("stdout", "stderr"):
+        old = getattr(sys, name)
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            raw = FileIO(old.fileno(), "w", closefd=False)
+            _old_streams.append(old)  # dropping it would flush it
+            # Unbuffered, because a worker ends by SIGKILL.
+            setattr(sys, name, TextIOWrapper(raw, old.encoding, "backslashreplace", write_through=True))

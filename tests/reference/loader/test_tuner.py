@@ -1,0 +1,87 @@
+"""The tuner's decisions, on made-up timings."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainref.io.tuner import Timing, Tuner
+
+
+def machine(cpu=0.0, sleep=0.0, step=0.0, transfer=0.0, cores=4):
+    """A batch needs `cpu` and `sleep` to read, `transfer` to leave a worker, and `step` to train on."""
+
+    def timing(workers):
+        reading = cpu + sleep
+        if workers == 0:
+            return Timing(0, reading, step, reading, sleep)
+        interval = max(reading / workers, cpu / cores)
+        return Timing(workers, max(transfer, interval - step), step, reading, sleep)
+
+    return timing
+
+
+def choices(tuner, timing):
+    made = [tuner.workers]
+    while not tuner.done:
+        tuner.record(timing(tuner.workers))
+        made.append(tuner.workers)
+    return made
+
+
+@pytest.mark.parametrize("start", [0, 1, 2, 8])
+@pytest.mark.parametrize(
+    ("timing", "best"),
+    [
+        (machine(sleep=0.02), 32),
+        (machine(sleep=0.02, step=0.0025), 8),
+        (machine(cpu=0.02), 4),
+        (machine(cpu=0.02, step=0.05), 1),
+        (machine(cpu=0.0001, step=0.001, transfer=0.0005), 0),
+    ],
+    ids=["waits", "waits until the step limits", "computes", "slow step", "trivial"],
+)
+def test_finds_the_least_count_that_is_fastest(start, timing, best):
+    assert choices(Tuner(start, steps=500, cores=4), timing)[-1] == best
+
+
+def test_a_computing_dataset_is_not_tried_past_the_cores():
+    assert max(choices(Tuner(0, steps=500, cores=6), machine(cpu=0.02, cores=6))) == 6
+
+
+def test_a_slow_dataset_is_not_tried_far_below_the_best_count():
+    assert min(choices(Tuner(8, steps=500, cores=16), machine(cpu=0.02, cores=16))) == 8
+
+
+def test_a_rare_long_step_changes_nothing():
+    plain = machine(cpu=0.02)
+    steps = iter(range(500))
+
+    def with_evaluations(workers):
+        return plain(workers)._replace(consumed=5.0 * (next(steps) % 13 == 0))
+
+    assert choices(Tuner(0, steps=500, cores=4), with_evaluations)[-1] == 4
+
+
+def test_batches_asked_for_under_another_count_are_no_evidence():
+    tuner = Tuner(2, steps=50, cores=4)
+    assert set(choices(tuner, lambda workers: machine(cpu=0.02)(1))) == {2}
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(0, 4), st.integers(1, 200), st.integers(1, 8), st.integers())
+def test_under_any_noise_a_waiting_dataset_keeps_a_worker_and_the_bounds_hold(start, steps, cores, seed):
+    noise = random.Random(seed)
+
+    def timing(workers):
+        return Timing(workers, noise.random() * (1 + workers), noise.random(), 0.01 + noise.random(), 0.01)
+
+    made = choices(Tuner(start, steps, cores, most=6), timing)
+    assert len(made) - 1 <= steps
+    assert 0 not in made[min(steps, 10) :]
+    assert max(made) <= 6
+
+
+def test_the_lower_bound_holds():
+    assert min(choices(Tuner(4, steps=500, cores=4, least=1), machine(transfer=0.001))) == 1
