@@ -1,0 +1,147 @@
+"""A thread that hands copies of scope variables to a handler, once a period.
+
+No lock is held while the thread waits or the handler runs, so nothing that a handler does can hang `stop`.
+"""
+
+from __future__ import annotations
+
+import logging
+import numbers
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from trainref.static.program import Variable
+from trainref.static.scope import Copies, Scope, Watch
+
+logger = logging.getLogger(__name__)
+
+
+def _checked_period(seconds: Any) -> float:
+    is_number = isinstance(seconds, numbers.Real) and not isinstance(seconds, bool)
+    if not is_number or not 0 < seconds <= threading.TIMEOUT_MAX:
+        raise ValueError(f"period_secs must be a finite number above 0, found {seconds!r}")
+    return float(seconds)
+
+
+class FetchHandler:
+    """What to fetch, how often, and what to do with it. Override `handler`.
+
+    `var_dict` maps keys of your choice to Variables, or to the names of scope variables.
+    """
+
+    def __init__(self, var_dict: Mapping[str, Variable | str | None], period_secs: float = 60) -> None:
+        if not isinstance(var_dict, Mapping):
+            raise TypeError(f"var_dict must be a dict of Variables, found {type(var_dict).__name__}")
+        self.var_dict = var_dict
+        self.period_secs = _checked_period(period_secs)
+
+    def handler(self, res_dict: dict[str, np.ndarray | None]) -> None:
+        """Receive a copy, or None, for each key. By default, print the first element of each array."""
+        firsts = [
+            f"{key}[0]: {value.flat[0]}"
+            for key, value in res_dict.items()
+            if value is not None and value.size
+        ]
+        print(*firsts, flush=True)
+
+
+class FetchHandlerMonitor:
+    """Calls `handler.handler` between `start` and `stop`, or inside a `with` block.
+
+    The first call comes one period after the start, and each later one a period after the last has ended.
+    An exception in the handler is logged with its traceback, and the calls go on.
+    """
+
+    def __init__(self, scope: Scope, handler: FetchHandler) -> None:
+        if not isinstance(scope, Scope):
+            raise TypeError(f"scope must be a Scope, found {type(scope).__name__}")
+        if not isinstance(handler, FetchHandler):
+            raise TypeError(f"handler must be a FetchHandler, found {type(handler).__name__}")
+        self._scope = scope
+        self._handler = handler
+        self._switching = threading.Lock()
+        self._reporter: _Reporter | None = None
+
+    def start(self) -> None:
+        """Start the thread. A monitor that was stopped may be started again."""
+        with self._switching:
+            if self._reporter is not None and not self._reporter.watch.closed.is_set():
+                raise RuntimeError("the monitor is already running")
+            reporter = _Reporter(self._scope, self._handler, after=self._reporter)
+            reporter.start()
+            self._reporter = reporter
+
+    def stop(self) -> None:
+        """Wait for a call in progress, and end the thread. No call starts after this returns."""
+        with self._switching:
+            reporter = self._reporter
+        if reporter is None:
+            return
+        reporter.watch.close()
+        caller = threading.current_thread()
+        if not (isinstance(caller, _Reporter) and caller.handler is self._handler):
+            reporter.join()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+
+class _Reporter(threading.Thread):
+    """The monitor from one start to the next stop."""
+
+    def __init__(self, scope: Scope, handler: FetchHandler, after: _Reporter | None) -> None:
+        super().__init__(name="trainref-monitor", daemon=True)
+        self.handler = handler
+        self._period = _checked_period(handler.period_secs)
+        self._names = {key: _name_of(key, variable) for key, variable in handler.var_dict.items()}
+        self._warned: set[str] = set()
+        self._last_failure = ""
+        self._after = after
+        self.watch = Watch(scope, {name for name in self._names.values() if name is not None})
+
+    def run(self) -> None:
+        if self._after is not None:
+            self._after.join()  # It may have been stopped from inside a call that is still going on.
+            self._after = None
+        while not self.watch.closed.wait(self._period):
+            try:
+                self._report()
+            except BaseException as error:
+                # A handler that fails the same way at every call would flood the log.
+                if repr(error) != self._last_failure:
+                    logger.exception("The fetch handler failed: %r", error)
+                self._last_failure = repr(error)
+
+    def _report(self) -> None:
+        copies = self.watch.fetch(patience=self._period)
+        if copies is not None and not self.watch.closed.is_set():
+            self.handler.handler({key: self._value_of(key, copies) for key in self._names})
+
+    def _value_of(self, key: str, copies: Copies) -> np.ndarray | None:
+        name = self._names[key]
+        if name is None:
+            return None
+        value = copies[name]
+        if value is not None:
+            return value.copy()
+        if name not in self._warned:
+            self._warned.add(name)
+            warnings.warn(f"the scope has no value for variable {name!r}, so {key!r} is None", stacklevel=1)
+        return None
+
+
+def _name_of(key: str, variable: object) -> str | None:
+    if isinstance(variable, Variable):
+        return variable.name
+    if isinstance(variable, str):
+        return variable
+    warnings.warn(f"var_dict[{key!r}] is {variable!r}, not a Variable, so its value is None", stacklevel=4)
+    return None

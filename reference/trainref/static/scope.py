@@ -1,0 +1,170 @@
+"""A scope maps names to values, and lets another thread copy several of them as of one moment.
+
+Values get in by copy (`Scope.update`, `ScopeTensor.set`) or by loan. A `Loan` puts a trainer's live
+tensors in the scope, which costs no copy. While one is open only the lender knows when those tensors are
+between two steps, so a `Watch` asks for its copies and the lender makes them at the end of its next step.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from trainref.device import CPUPlace, CUDAPlace, to_host
+from trainref.tensor import Tensor
+
+Copies = dict[str, np.ndarray | None]
+
+
+def _host_copy(value: Any) -> np.ndarray:
+    if isinstance(value, Tensor):
+        return value.numpy()
+    if hasattr(value, "__cuda_array_interface__"):
+        return to_host(value)
+    return np.array(value)
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"a variable's name must be a non-empty string, found {name!r}")
+
+
+class Scope:
+    """Values by name. Every method may be called from any thread."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}  # None stands for a variable that was never set
+        self._lock = threading.RLock()
+        self._served = threading.Condition(self._lock)
+        self._watches: list[Watch] = []
+        self._loan: Loan | None = None
+
+    def var(self, name: str) -> ScopeVariable:
+        """The variable of this name, made if there is none."""
+        _check_name(name)
+        with self._lock:
+            self._values.setdefault(name, None)
+        return ScopeVariable(self, name)
+
+    def find_var(self, name: str) -> ScopeVariable | None:
+        """The variable of this name, or None."""
+        return ScopeVariable(self, name) if name in self._values else None
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Set several variables to copies of `values`. A monitor sees all of the change or none of it."""
+        for name, value in values.items():
+            _check_name(name)
+            if value is None:
+                raise TypeError(f"variable {name!r} must be set to an array or a number, found None")
+        copies = {name: _host_copy(value) for name, value in values.items()}
+        with self._lock:
+            self._values.update(copies)
+
+    def _copy(self, names: Iterable[str]) -> Copies:
+        with self._lock:
+            values = {name: self._values.get(name) for name in names}
+            return {name: None if value is None else _host_copy(value) for name, value in values.items()}
+
+
+class ScopeVariable:
+    """One name in a scope."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self._tensor = ScopeTensor(scope, name)
+
+    def get_tensor(self) -> ScopeTensor:
+        return self._tensor
+
+
+class ScopeTensor:
+    """A variable's value: `set` writes a copy, `numpy.array(tensor)` reads one."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self._scope = scope
+        self._name = name
+
+    def set(self, array: Any, place: CPUPlace | CUDAPlace | None = None) -> None:
+        """Store a copy of `array`. The scope's own copies are on the host, so `place` must be a CPUPlace."""
+        if place is not None and not isinstance(place, CPUPlace):
+            raise ValueError(f"a scope keeps its copies on the host: expected CPUPlace(), found {place!r}")
+        self._scope.update({self._name: array})
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a scope hands out copies only")
+        value = self._scope._copy([self._name])[self._name]
+        if value is None:
+            raise ValueError(f"variable {self._name!r} has no value yet")
+        return value if dtype is None else value.astype(dtype, copy=False)
+
+
+class Loan:
+    """Live values in a scope, which watches may copy only while the lender is inside `offer`."""
+
+    def __init__(self, scope: Scope, values: Mapping[str, Any]) -> None:
+        self._scope = scope
+        with scope._lock:
+            if scope._loan is not None:
+                raise RuntimeError("another running trainer publishes to this scope")
+            scope._loan = self
+            for watch in scope._watches:
+                watch.wanted = True
+            self.offer(values)
+
+    def offer(self, values: Mapping[str, Any]) -> None:
+        """Put `values` in the scope as they are, and serve the watches that are waiting."""
+        scope = self._scope
+        with scope._lock:
+            scope._values.update(values)
+            for watch in scope._watches:
+                if watch.wanted:
+                    watch.serve()
+
+    def close(self, values: Mapping[str, Any]) -> None:
+        """End the loan and leave `values` in the scope. None among them unsets a variable."""
+        with self._scope._lock:
+            self._scope._loan = None
+            self.offer(values)
+
+
+class Watch:
+    """One reader's standing interest in some names."""
+
+    def __init__(self, scope: Scope, names: Iterable[str]) -> None:
+        self._scope = scope
+        self._names = tuple(names)
+        self._latest: Copies | None = None
+        self.wanted = False
+        self.closed = threading.Event()
+        with scope._lock:
+            scope._watches.append(self)
+
+    def serve(self) -> None:
+        self._latest = self._scope._copy(self._names)
+        self.wanted = False
+        self._scope._served.notify_all()
+
+    def fetch(self, patience: float) -> Copies | None:
+        """Values as of one moment, which the caller must not change.
+
+        When a lender takes over `patience` seconds to end its step, the answer is the one that it gave
+        last, or None if it has given none.
+        """
+        with self._scope._lock:
+            if self._scope._loan is None:
+                self.serve()
+            else:
+                self.wanted = True
+                self._scope._served.wait_for(lambda: not self.wanted or self.closed.is_set(), patience)
+            return self._latest
+
+    def close(self) -> None:
+        """Leave the scope and wake a `fetch` that is waiting. Closing twice is harmless."""
+        with self._scope._lock:
+            if not self.closed.is_set():
+                self.closed.set()
+                self._scope._watches.remove(self)
+                self._scope._served.notify_all()
