@@ -1,0 +1,165 @@
+"""Reads any iterable epoch after epoch, and finds its place again after a restart.
+
+A batch is read only when a step is about to use it, so between steps the loader's own state is the
+reader's state. A loader with a length ends its epoch with its last batch. Without one, the end shows only
+when the next batch is asked for.
+"""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainref.io import DataLoader
+from trainref.training.random_state import RandomState, get_random_state, set_random_state
+
+_NOTHING: Any = object()
+
+
+def length_of(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except (TypeError, ValueError, NotImplementedError):  # Loaders of streams raise any of these.
+        return None
+
+
+def has_state(thing: object) -> bool:
+    return hasattr(thing, "state_dict") and hasattr(thing, "set_state_dict")
+
+
+def stop_workers(loader: object) -> None:
+    if isinstance(loader, DataLoader):
+        loader.close()  # It keeps its place, and can be read again.
+
+
+def check_iterable(loader: object) -> None:
+    if not isinstance(loader, Iterable) and not hasattr(loader, "__getitem__"):
+        raise TypeError(f"dataloader must be iterable, found {type(loader).__name__}")
+
+
+class BatchReader:
+    def __init__(self, loader: Any) -> None:
+        check_iterable(loader)
+        self.loader = loader
+        self._has_state = has_state(loader)
+        self._is_fixed = isinstance(loader, Sequence | np.ndarray)
+        self._iterator: Iterator[Any] | None = None
+        self._length: int | None = None
+        self._position = 0  # batches handed out in this epoch
+        self._next_batch = _NOTHING
+        self._random_at_start: RandomState | None = None
+
+    def has_next(self) -> bool:
+        """Make the next batch ready for `take`. False means that the epoch has run out instead."""
+        if self._next_batch is not _NOTHING:
+            return True
+        self._next_batch = self._first_batch() if self._iterator is None else next(self._iterator, _NOTHING)
+        if self._next_batch is not _NOTHING:
+            return True
+        was_empty = self._position == 0
+        self._end_epoch()
+        if was_empty:
+            raise ValueError(self._why_empty())
+        return False
+
+    def take(self) -> tuple[Any, bool]:
+        """The batch that `has_next` made ready, and whether it is known to be the epoch's last."""
+        batch, self._next_batch = self._next_batch, _NOTHING
+        self._position += 1
+        if self._position != self._length:
+            return batch, False
+        # Run the iterator to its end now, so that a loader that counts its epochs has counted this one.
+        if self._iterator is not None and next(self._iterator, _NOTHING) is not _NOTHING:
+            raise ValueError(f"the dataloader's len() is {self._length}, but it gave more batches than that")
+        self._end_epoch()
+        return batch, True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "position": self._position,
+            "state": self.loader.state_dict() if self._has_state else None,
+            "random_at_start": self._random_at_start,
+        }
+
+    def check_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self._has_state and state["state"] is not None and hasattr(self.loader, "check_state_dict"):
+            self.loader.check_state_dict(state["state"])
+        length = length_of(self.loader)
+        if length and state["position"] >= length:
+            raise ValueError(
+                f"the state is {state['position']} batches into an epoch, but the dataloader has {length}"
+            )
+
+    def set_state_dict(self, state: Mapping[str, Any], epoch: int) -> None:
+        self._end_epoch()
+        if self._has_state and state["state"] is not None:
+            self.loader.set_state_dict(state["state"])
+            self._position = state["position"]
+            return
+        drew_random_numbers = self.fast_forward(state["position"], state["random_at_start"])
+        replayed_from_its_start = isinstance(self.loader, Iterator) and epoch == 0
+        is_exact = self._is_fixed or (replayed_from_its_start and not drew_random_numbers)
+        if not is_exact and (epoch or self._position):
+            warnings.warn(
+                f"the dataloader ({type(self.loader).__name__}) has no saved state and cannot be resumed for "
+                f"certain. It was started again and fast-forwarded by {self._position} batches, which may "
+                "change the order of the data. Give it state_dict and set_state_dict, or use a DataLoader.",
+                stacklevel=3,
+            )
+
+    def fast_forward(self, batches: int, random_at_start: RandomState | None = None) -> bool:
+        """Start an epoch and drop its first batches. Tell whether that drew from a global random stream."""
+        self._end_epoch()
+        if batches == 0:
+            return False
+        random_now = get_random_state()
+        random_at_start = random_at_start or random_now
+        try:
+            set_random_state(random_at_start)  # A loader that shuffles as it starts gets its order back.
+            dropped = sum(1 for _ in itertools.islice(self._start_epoch(), batches))
+            drew_random_numbers = get_random_state() != random_at_start
+        finally:
+            set_random_state(random_now)
+        if dropped < batches:
+            raise ValueError(
+                f"the state is {batches} batches into an epoch, but the dataloader gave {dropped}"
+            )
+        self._position = batches
+        return drew_random_numbers
+
+    def _first_batch(self) -> Any:
+        batch = next(self._start_epoch(), _NOTHING)
+        if self._position and self._length is None and isinstance(self.loader, DataLoader):
+            # Resumed after a stream's last batch, a DataLoader goes straight on with its next epoch.
+            # That epoch's end still has to be counted, so give the batch back.
+            state = self.loader.state_dict()
+            if state["position"] <= self._position:
+                self.loader.set_state_dict({**state, "position": 0})
+                return _NOTHING
+        return batch
+
+    def _start_epoch(self) -> Iterator[Any]:
+        if not self._has_state and not self._is_fixed:
+            self._random_at_start = get_random_state()
+        self._length = length_of(self.loader)
+        iterator: Iterator[Any] = iter(self.loader)
+        self._iterator = iterator
+        return iterator
+
+    def _end_epoch(self) -> None:
+        self._iterator = None
+        self._position = 0
+        self._next_batch = _NOTHING
+        self._random_at_start = None
+
+    def _why_empty(self) -> str:
+        if isinstance(self.loader, Iterator):
+            return (
+                f"the dataloader, a {type(self.loader).__name__}, is empty or used up. An iterator lasts for "
+                "one epoch: for more, pass a list, a DataLoader or another object that can be iterated again."
+            )
+        return "the dataloader is empty: an epoch gave no batch"

@@ -1,0 +1,94 @@
+"""The extension that measures the model on held-out data, without changing the course of training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from trainref.autograd import no_grad
+from trainref.nn import Layer
+from trainref.training.batch_reader import check_iterable, has_state, stop_workers
+from trainref.training.extension import PRIORITY_WRITER, Extension
+from trainref.training.losses import compute_losses
+from trainref.training.random_state import get_random_state, set_random_state
+from trainref.training.reporter import Means, collecting, report
+
+if TYPE_CHECKING:
+    from trainref.training.trainer import Trainer
+
+
+class Evaluator(Extension):
+    """Calls `evaluate_core` on every batch, and reports the mean of each number that it reported.
+
+    Batches count by their number of rows, so a short last batch does not skew the mean. The model is in
+    eval mode and records no gradients. Its mode and the random streams are put back afterwards.
+    """
+
+    trigger = (1, "epoch")
+    priority = PRIORITY_WRITER
+    name = "validation"
+
+    def __init__(self, model: Layer, dataloader: Iterable[Any]) -> None:
+        if not isinstance(model, Layer):
+            raise TypeError(f"model must be a Layer, found {type(model).__name__}")
+        check_iterable(dataloader)
+        if isinstance(dataloader, Iterator):
+            raise TypeError(
+                "an Evaluator reads its data many times: pass a list or DataLoader, not an iterator"
+            )
+        self.model = model
+        self.dataloader: Any = dataloader
+
+    def evaluate_core(self, batch: Any) -> None:
+        """Report this batch's numbers. By default that is the model's loss, as "eval/loss"."""
+        for name, loss in compute_losses(self.model, batch).items():
+            report(f"eval/{name}", loss)
+
+    def evaluate(self) -> dict[str, float]:
+        """The means over one pass. This needs no trainer."""
+        modes = [(layer, layer.training) for layer in self.model.sublayers(include_self=True)]
+        random_state = get_random_state()
+        try:
+            self.model.eval()
+            with no_grad():
+                return self._means()
+        finally:
+            set_random_state(random_state)
+            for layer, training in modes:
+                layer.training = training
+
+    def __call__(self, trainer: Trainer) -> None:
+        for name, mean in self.evaluate().items():
+            report(name, mean)
+
+    def finalize(self, trainer: Trainer) -> None:
+        stop_workers(self.dataloader)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"loader": self.dataloader.state_dict() if has_state(self.dataloader) else None}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["loader"] is not None and has_state(self.dataloader):
+            self.dataloader.set_state_dict(state["loader"])
+
+    def _means(self) -> dict[str, float]:
+        means = Means()
+        is_empty = True
+        for batch in self.dataloader:
+            is_empty = False
+            with collecting() as observation:
+                self.evaluate_core(batch)
+            means.add(observation, weight=_rows(batch) or 1)
+        if is_empty:
+            raise ValueError("the evaluator's dataloader is empty")
+        return means.result()
+
+
+def _rows(batch: Any) -> int | None:
+    """The first dimension of the first array in the batch."""
+    if isinstance(batch, Mapping):
+        batch = list(batch.values())
+    if isinstance(batch, tuple | list):
+        return next(filter(None, map(_rows, batch)), None)
+    shape = list(getattr(batch, "shape", ()))
+    return int(shape[0]) if shape else None

@@ -1,0 +1,47 @@
+"""An exclusive lock on a folder, which the kernel drops when its owner dies. It leaves no file behind."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import warnings
+from pathlib import Path
+
+_held: set[FolderLock] = set()
+
+
+class FolderLock:
+    def __init__(self, folder: Path) -> None:
+        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        _held.add(self)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._close()
+            raise RuntimeError(
+                f"another job is using {folder}. Wait for it to end, or give this job another `out` folder."
+            ) from None
+        except OSError as error:
+            self._close()
+            warnings.warn(
+                f"{folder} cannot be locked ({error.strerror}), so a second job on it would not be noticed",
+                stacklevel=2,
+            )
+
+    def release(self) -> None:
+        if self in _held:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            self._close()
+
+    def _close(self) -> None:
+        _held.remove(self)
+        os.close(self._descriptor)
+
+
+def _close_inherited() -> None:
+    # A forked loader worker shares the lock through its copy of the descriptor, and may outlive the job.
+    for lock in list(_held):
+        lock._close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)

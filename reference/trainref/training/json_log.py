@@ -1,0 +1,94 @@
+"""The extension that logs reported numbers as JSON lines. A resumed run leaves a straight run's lines."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainref.training.extension import Extension
+from trainref.training.reporter import Means
+
+if TYPE_CHECKING:
+    from trainref.training.trainer import Trainer
+
+
+class JsonLog(Extension):
+    """Each time its trigger fires, appends a line to `out/filename`.
+
+    A line has "iteration", "epoch", "elapsed_time", and the mean of each number reported since the line
+    before. NaN and infinity are written as the strings "nan", "inf" and "-inf". At the start of a run, the
+    lines of steps that it is about to make again are dropped: all of them, if it does not resume.
+    """
+
+    name = "log"
+    _leaves_updater_alone = True
+
+    def __init__(self, filename: str | os.PathLike[str] = "log.jsonl") -> None:
+        self._filename = Path(filename)
+
+    def initialize(self, trainer: Trainer) -> None:
+        self._means = Means()
+        self._counted_iteration = self._written_iteration = 0
+        self._counted_names: list[str] = []
+        self._path = trainer.out / self._filename
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch()
+        self._trim(trainer.updater.state.iteration)
+
+    def _observe(self, trainer: Trainer) -> None:
+        # A step is seen twice when the loader's end shows only after it.
+        iteration = trainer.updater.state.iteration
+        counted = self._counted_names if iteration == self._counted_iteration else []
+        self._means.add({name: value for name, value in trainer.observation.items() if name not in counted})
+        self._counted_iteration, self._counted_names = iteration, list(trainer.observation)
+
+    def __call__(self, trainer: Trainer) -> None:
+        state = trainer.updater.state
+        line: dict[str, Any] = {
+            "iteration": state.iteration,
+            "epoch": state.epoch,
+            "elapsed_time": round(trainer.elapsed_time, 6),
+        }
+        for name, mean in self._means.result().items():
+            line.setdefault(name, mean if math.isfinite(mean) else str(mean))
+        with self._path.open("ab") as file:
+            file.write(json.dumps(line).encode() + b"\n")
+        self._means = Means()
+        self._written_iteration = state.iteration
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "sums": self._means.sums,
+            "weights": self._means.weights,
+            "counted_iteration": self._counted_iteration,
+            "counted_names": self._counted_names,
+            "written_iteration": self._written_iteration,
+        }
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._means.sums, self._means.weights = dict(state["sums"]), dict(state["weights"])
+        self._counted_iteration, self._counted_names = state["counted_iteration"], state["counted_names"]
+        self._written_iteration = state["written_iteration"]
+        # The saved step's own line goes too if it came after the save: it is about to be written again.
+        self._trim(self._written_iteration)
+
+    def _trim(self, last_iteration: int) -> None:
+        """Cut the file at its first line that is torn, or later than `last_iteration`."""
+        with self._path.open("r+b") as file:
+            size = 0
+            for line in file:
+                if not line.endswith(b"\n") or _iteration_of(line) > last_iteration:
+                    file.truncate(size)
+                    return
+                size += len(line)
+
+
+def _iteration_of(line: bytes) -> int:
+    try:
+        return int(json.loads(line)["iteration"])
+    except (ValueError, TypeError, KeyError, OverflowError):
+        return 0  # Somebody else's line, which stays.

@@ -1,0 +1,76 @@
+"""`report` names a value of the current step, from anywhere in the code that the step runs."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from trainref.device import to_host
+from trainref.tensor import Tensor
+
+Observation = dict[str, Any]
+
+target: ContextVar[Observation | None] = ContextVar("trainref.observation", default=None)
+
+
+def report(name: str, value: Any) -> None:
+    """Put `value` in `trainer.observation`. Outside a trainer or an evaluator this does nothing.
+
+    A tensor may be reported as it is: it is read only when an extension needs its value.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a reported value's name must be a string, found {type(name).__name__}")
+    observation = target.get()
+    if observation is not None:
+        observation[name] = value
+
+
+@contextmanager
+def collecting() -> Iterator[Observation]:
+    """Catch what is reported inside the block, in place of the enclosing observation."""
+    observation: Observation = {}
+    token = target.set(observation)
+    try:
+        yield observation
+    finally:
+        target.reset(token)
+
+
+def as_number(value: Any) -> int | float | None:
+    """The Python number for a number or a one-element tensor or array, and None for anything else."""
+    if isinstance(value, int | float):
+        return float(value) if isinstance(value, float) else value
+    if isinstance(value, Tensor):
+        value = value.array
+    if getattr(value, "size", None) == 1 and hasattr(value, "dtype"):
+        value = (value if isinstance(value, np.generic) else to_host(value)).item()
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else None
+
+
+def numbers_in(observation: Mapping[str, Any]) -> dict[str, int | float]:
+    """The reported values that are single numbers."""
+    converted = {name: as_number(value) for name, value in observation.items()}
+    return {name: number for name, number in converted.items() if number is not None}
+
+
+class Means:
+    """Weighted means of reported numbers, by name."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, float] = {}
+        self.weights: dict[str, float] = {}
+
+    def add(self, observation: Mapping[str, Any], weight: float = 1) -> None:
+        for name, number in numbers_in(observation).items():
+            self.sums[name] = self.sums.get(name, 0.0) + number * weight
+            self.weights[name] = self.weights.get(name, 0) + weight
+
+    def result(self) -> dict[str, float]:
+        return {name: total / self.weights[name] for name, total in self.sums.items()}

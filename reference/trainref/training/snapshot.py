@@ -1,0 +1,139 @@
+"""The extension that saves training, and resumes it as if it had never stopped.
+
+A snapshot is always taken at a whole point: after an update, or after one of the extensions that follow
+it. It names the extensions whose turn in that step was still to come, and a resume runs those first. When
+one of them fires after the step was saved, the step is saved again, so that it does not fire twice.
+"""
+
+from __future__ import annotations
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from trainref.serialization import frozen_copy
+from trainref.training.extension import Entry, Extension
+from trainref.training.retention import Retention
+from trainref.training.snapshot_folder import SnapshotFolder, State
+from trainref.training.trainer_state import trainer_state
+
+if TYPE_CHECKING:
+    from trainref.training.trainer import Trainer
+
+
+class Snapshot(Extension):
+    """Saves to `out/checkpoints` when its trigger fires and on SIGTERM, and resumes from there.
+
+    max_size: how many of the newest snapshots to keep, or -1 for all.
+    snapshot_on_error: after an error or Ctrl-C, save the last whole step. A failed step may have changed
+        anything, so this keeps a copy of the state in memory, and renews it at every step.
+    keep_best: the name of a reported value. The snapshot at which it was lowest, or highest with
+        mode="max", is kept as well.
+    background: copy the state, and write it in a thread while training goes on.
+    """
+
+    trigger = (1, "epoch")
+    priority = -100
+    name = "snapshot"
+
+    def __init__(
+        self,
+        max_size: int = 5,
+        snapshot_on_error: bool = False,
+        *,
+        keep_best: str | None = None,
+        mode: str = "min",
+        background: bool = False,
+    ) -> None:
+        for option, value in {"snapshot_on_error": snapshot_on_error, "background": background}.items():
+            if not isinstance(value, bool):
+                raise TypeError(f"{option} must be True or False, found {value!r}")
+        self._retention = Retention(max_size, keep_best, mode)
+        self._saves_on_error = snapshot_on_error
+        self._in_background = background
+        self._folder: SnapshotFolder | None = None
+        self._saved_iteration: int | None = None
+        self._last_whole: State | None = None
+        self._in_flight: Future[None] | None = None
+
+    def initialize(self, trainer: Trainer) -> None:
+        if self._folder is not None:
+            raise RuntimeError("this Snapshot belongs to a trainer that is still running")
+        folder = SnapshotFolder(trainer.out / "checkpoints", self._retention)
+        try:
+            state = folder.resume(trainer.updater.set_state_dict)
+        except BaseException:
+            folder.close()
+            raise
+        self._folder = folder
+        self._saved_iteration = None if state is None else state["iteration"]
+        trainer._snapshot = self
+        trainer._resumed_state = None if state is None else state.get("trainer")
+
+    def __call__(self, trainer: Trainer) -> None:
+        if trainer._in_update:
+            raise RuntimeError(
+                "a snapshot cannot be taken in the middle of a step; call it from an extension"
+            )
+        self._save(_live_state(trainer), in_background=self._in_background)
+
+    def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:
+        try:
+            self._wait()
+        finally:
+            if self._last_whole is not None and self._last_whole["iteration"] != self._saved_iteration:
+                self._save(self._last_whole, in_background=False)
+
+    def finalize(self, trainer: Trainer) -> None:
+        try:
+            self._wait()
+        finally:
+            folder, self._folder, self._last_whole = self._folder, None, None
+            if folder is not None:
+                folder.close()
+
+    def _after_update(self, trainer: Trainer) -> None:
+        if self._saves_on_error:
+            self._last_whole = frozen_copy(_live_state(trainer))
+        if self._in_flight is not None and self._in_flight.done():
+            self._wait()
+
+    def _after_extension(self, trainer: Trainer, entry: Entry) -> None:
+        if self._saves_on_error:
+            if self._last_whole is not None and (entry.leaves_updater_alone or entry.extension is self):
+                self._last_whole["trainer"] = frozen_copy(trainer_state(trainer))
+            else:
+                self._last_whole = frozen_copy(_live_state(trainer))
+        if self._saved_iteration == trainer.updater.state.iteration and entry.extension is not self:
+            self._save(_live_state(trainer), in_background=self._in_background)
+
+    def _before_exit(self, trainer: Trainer) -> None:
+        self._wait()
+        if trainer.updater.state.iteration not in (0, self._saved_iteration):
+            self._save(_live_state(trainer), in_background=False)
+
+    def _save(self, state: State, in_background: bool) -> None:
+        if self._folder is None:
+            raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
+        self._wait()
+        if in_background:
+            writer = ThreadPoolExecutor(1, thread_name_prefix="trainref-snapshot")
+            self._in_flight = writer.submit(self._folder.add, frozen_copy(state))
+            writer.shutdown(wait=False)
+        else:
+            self._folder.add(state)
+        self._saved_iteration = state["iteration"]
+
+    def _wait(self) -> None:
+        """Wait for the background save, if there is one, and raise its error here."""
+        if self._in_flight is None:
+            return
+        error = self._in_flight.exception()
+        self._in_flight = None
+        if error is not None:
+            self._saved_iteration = None
+            raise error
+
+
+def _live_state(trainer: Trainer) -> dict[str, Any]:
+    return {**trainer.updater.state_dict(), "trainer": trainer_state(trainer)}

@@ -1,0 +1,164 @@
+"""A folder of snapshots, which one job at a time resumes from and adds to.
+
+Fault model: the process may die, or a write fail, at any point; what was not synced may be lost; a file
+may be damaged or removed later; the folder may be moved or copied, with any file times.
+
+So the names of the files in the folder are the only truth, a new snapshot is on disk under its final name
+before an old one goes, and nothing is touched that does not have one of our names.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainref.serialization import DamagedFileError, load, save
+from trainref.serialization.atomic import make_folders, remove_partials, sync_folder
+from trainref.training import records
+from trainref.training.folder_lock import FolderLock
+from trainref.training.retention import Retention
+
+State = dict[str, Any]
+
+_SNAPSHOT_NAME = re.compile(r"snapshot_iter_(0|[1-9][0-9]*)\.pdz")
+_SET_ASIDE_NAME = re.compile(_SNAPSHOT_NAME.pattern + r"\.damaged(\.[0-9]+)?")
+
+
+class SnapshotFolder:
+    """Holds the folder's lock from its making until `close`."""
+
+    def __init__(self, path: Path, retention: Retention) -> None:
+        make_folders(path)
+        self._path = path
+        self._retention = retention
+        self._scores: dict[int, float | None] = {}
+        self._has_added = False
+        self._records = records.Records(path)
+        self._lock = FolderLock(path)
+
+    def resume(self, restore: Callable[[State], None]) -> State | None:
+        """Hand the newest good snapshot to `restore` and return it, or None in a folder that never had one.
+
+        The folder is tidied only after `restore` has accepted the state, so a refusal changes nothing.
+        """
+        self._records.read()
+        state, damaged = self._load_newest_good()
+        if state is None:
+            self._refuse_to_start_over(damaged)
+        else:
+            try:
+                restore(state)
+            except Exception as error:
+                error.add_note(f"While resuming from {self._file(state['iteration'])}.")
+                raise
+            self._tidy(state, damaged)
+        remove_partials(self._path, "snapshot_iter_[0-9]*.pdz")
+        remove_partials(self._path, records.FILE_NAME)
+        return state
+
+    def add(self, state: State) -> None:
+        """Write, sync, rename, sync the folder, and only then rotate."""
+        iteration = state["iteration"]
+        save(state, self._file(iteration))
+        self._has_added = True
+        if self._retention.needs_scores:
+            self._scores[iteration] = self._retention.score(state)
+        if not self._retention.keeps_all:
+            self._rotate()
+        elif iteration not in self._records.times:
+            self._records.append(iteration, self._file(iteration))
+
+    def close(self) -> None:
+        self._lock.release()
+        if self._has_added and self._scores and all(score is None for score in self._scores.values()):
+            warnings.warn(
+                f"keep_best={self._retention.keep_best!r} kept nothing: no such number was reported at any "
+                "step that was saved. Check its name, and that the two triggers meet.",
+                stacklevel=2,
+            )
+
+    def _file(self, iteration: int) -> Path:
+        return self._path / f"snapshot_iter_{iteration}.pdz"
+
+    def _iterations(self) -> list[int]:
+        matches = ((_SNAPSHOT_NAME.fullmatch(path.name), path) for path in self._path.iterdir())
+        return sorted(int(match[1]) for match, path in matches if match and path.is_file())
+
+    def _load(self, iteration: int) -> State:
+        path = self._file(iteration)
+        state = load(path)
+        found = state.get("iteration") if isinstance(state, dict) else None
+        if not isinstance(found, int) or found != iteration:
+            raise DamagedFileError(f"{path} should hold iteration {iteration}, found {found!r}")
+        return dict(state)
+
+    def _load_newest_good(self) -> tuple[State | None, dict[int, str]]:
+        """The state, and what is wrong with each snapshot that is newer."""
+        damaged: dict[int, str] = {}
+        for iteration in reversed(self._iterations()):
+            try:
+                return self._load(iteration), damaged
+            except DamagedFileError as error:
+                damaged[iteration] = str(error)
+        return None, damaged
+
+    def _refuse_to_start_over(self, damaged: dict[int, str]) -> None:
+        """Raise if there is any sign that the folder has had a snapshot."""
+        set_aside = [path.name for path in self._path.iterdir() if _SET_ASIDE_NAME.fullmatch(path.name)]
+        problems = [
+            *damaged.values(),
+            *(f"{name} was set aside earlier" for name in sorted(set_aside)),
+            *(
+                f"{self._file(iteration).name} is in {records.FILE_NAME}, but the file is gone"
+                for iteration in self._records.times
+                if iteration not in damaged
+            ),
+        ]
+        if problems:
+            raise DamagedFileError(
+                f"no good snapshot is left in {self._path}:\n"
+                + "".join(f"  {problem}\n" for problem in problems)
+                + "Put a good one back, or remove the folder to train from the start."
+            )
+
+    def _tidy(self, resumed: State, damaged: dict[int, str]) -> None:
+        iteration = resumed["iteration"]
+        instead = f"Resuming from {self._file(iteration).name}."
+        for each, problem in damaged.items():
+            place = self._place_for_damaged(each)
+            # The warning comes first: dying between the two must not make the step back a silent one.
+            warnings.warn(f"{problem}. It is set aside as {place.name}. {instead}", stacklevel=2)
+            self._file(each).rename(place)
+        for each in self._records.times:
+            if each > iteration and each not in damaged:
+                warnings.warn(f"{self._file(each)} was saved, but is gone. {instead}", stacklevel=2)
+
+        if self._retention.needs_scores:
+            self._scores = {each: self._read_score(each) for each in self._iterations() if each != iteration}
+            self._scores[iteration] = self._retention.score(resumed)
+        # The last job may have died after its rename, with the folder neither synced nor rotated.
+        sync_folder(self._path)
+        self._rotate()
+
+    def _read_score(self, iteration: int) -> float | None:
+        try:
+            return self._retention.score(self._load(iteration))
+        except DamagedFileError as error:
+            warnings.warn(f"{error}. It no longer counts for keep_best.", stacklevel=2)
+            return None
+
+    def _place_for_damaged(self, iteration: int) -> Path:
+        suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
+        places = (self._path / f"{self._file(iteration).name}.damaged{suffix}" for suffix in suffixes)
+        return next(place for place in places if not place.exists())
+
+    def _rotate(self) -> None:
+        kept = {iteration: self._file(iteration) for iteration in self._iterations()}
+        for iteration in self._retention.surplus(list(kept), self._scores):
+            kept.pop(iteration).unlink(missing_ok=True)
+            self._scores.pop(iteration, None)
+        self._records.rewrite(kept)

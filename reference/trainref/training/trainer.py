@@ -1,0 +1,213 @@
+"""The training loop: a step, then each extension whose trigger fires, until the stop trigger fires."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from trainref.serialization.atomic import make_folders
+from trainref.training import reporter
+from trainref.training.batch_reader import stop_workers
+from trainref.training.extension import Entry, Extension, Hook
+from trainref.training.sigterm import EXIT_STATUS, SigtermFlag
+from trainref.training.snapshot import Snapshot
+from trainref.training.trainer_state import restore_extensions
+from trainref.training.triggers import IntervalTrigger, LimitTrigger, Trigger, TriggerSpec, as_trigger
+from trainref.training.updater import StandardUpdater
+
+logger = logging.getLogger(__name__)
+
+
+def _never(trainer: Trainer) -> bool:
+    return False
+
+
+class Trainer:
+    """Runs `updater` until `stop_trigger`: a pair such as (10, "epoch"), a callable, or None for no end.
+
+    `out` is the folder for snapshots and logs. `observation` holds what the current step has reported.
+    """
+
+    def __init__(
+        self,
+        updater: StandardUpdater,
+        stop_trigger: TriggerSpec | None = None,
+        out: str | os.PathLike[str] = "result",
+        extensions: Iterable[Hook] | None = None,
+    ) -> None:
+        if not isinstance(updater, StandardUpdater):
+            raise TypeError(f"updater must be a StandardUpdater, found {type(updater).__name__}")
+        self.updater = updater
+        self.stop_trigger: Trigger = (
+            _never if stop_trigger is None else as_trigger(stop_trigger, LimitTrigger)
+        )
+        self.out = Path(out).absolute()
+        self.observation: reporter.Observation = {}
+        self.extensions: dict[str, Entry] = {}
+
+        self._has_run = False
+        self._clock_zero: float | None = None
+        self._elapsed = 0.0
+        self._in_update = False
+        self._only_epoch_ended = False
+        self._pending: list[Entry] = []  # the extensions whose turn in this step is still to come
+        self._snapshot: Snapshot | None = None  # set by Snapshot.initialize, as is the next one
+        self._resumed_state: dict[str, Any] | None = None
+        for extension in extensions or ():
+            self.extend(extension)
+
+    @property
+    def elapsed_time(self) -> float:
+        """Seconds spent training, those of the runs that this one resumes included."""
+        return self._elapsed if self._clock_zero is None else time.monotonic() - self._clock_zero
+
+    def extend(
+        self,
+        extension: Hook,
+        name: str | None = None,
+        trigger: TriggerSpec | None = None,
+        priority: float | None = None,
+    ) -> None:
+        """Add an extension. Higher priorities run first, and equal ones in the order of adding.
+
+        What is left out comes from the extension's attributes. A name in use gets the suffix _1, _2, ...
+        """
+        if self._has_run:
+            raise RuntimeError("extensions must be added before run()")
+        if not callable(extension) or isinstance(extension, type):
+            raise TypeError(f"an extension must be a function or a callable instance, found {extension!r}")
+        if isinstance(extension, Snapshot) and any(_is_snapshot(each) for each in self.extensions.values()):
+            raise ValueError("a trainer takes one Snapshot; to save at more moments, widen its trigger")
+        if trigger is None:
+            trigger = getattr(extension, "trigger", Extension.trigger)
+        if priority is None:
+            priority = getattr(extension, "priority", Extension.priority)
+        if isinstance(priority, bool) or not isinstance(priority, int | float) or math.isnan(priority):
+            raise TypeError(f"an extension's priority must be a number, found {priority!r}")
+        name = self._unused_name(_default_name(extension) if name is None else name)
+        self.extensions[name] = Entry(name, extension, as_trigger(trigger, IntervalTrigger), priority)
+
+    def get_extension(self, name: str) -> Any:
+        if name not in self.extensions:
+            raise ValueError(f"there is no extension named {name!r}; there are {list(self.extensions)}")
+        return self.extensions[name].extension
+
+    def run(self) -> None:
+        """Train to the end, from the newest snapshot if there is a Snapshot extension and it finds one.
+
+        An error reaches the caller after every `on_error` and `finalize`. SIGTERM ends the step, saves, and
+        raises SystemExit(143).
+        """
+        if self._has_run:
+            raise RuntimeError("a Trainer runs once; make a new one to train further")
+        self._has_run = True
+        make_folders(self.out)
+        entries = sorted(self.extensions.values(), key=lambda entry: -entry.priority)
+        initialized: set[str] = set()
+        errors: list[BaseException] = []
+
+        with SigtermFlag() as sigterm, reporter.collecting():
+            try:
+                # Snapshot goes first: it locks the folder, and the others get to see the resumed counters.
+                for entry in sorted(entries, key=_is_snapshot, reverse=True):
+                    entry.call_hook("initialize", self)
+                    initialized.add(entry.name)
+                self._train(entries, sigterm)
+            except BaseException as error:
+                errors.append(error)
+            entries = [entry for entry in entries if entry.name in initialized]
+            if errors:
+                errors += _call_each(entries, "on_error", self, errors[0], errors[0].__traceback__)
+            self._elapsed, self._clock_zero = self.elapsed_time, None
+            errors += _call_each(entries, "finalize", self)
+            stop_workers(self.updater.dataloader)
+
+        _raise_first(errors)
+        if sigterm.is_set:
+            raise SystemExit(EXIT_STATUS)
+
+    def _train(self, entries: list[Entry], sigterm: SigtermFlag) -> None:
+        updater, snapshot = self.updater, self._snapshot
+        unfinished: list[Entry] = []
+        if self._resumed_state is not None:
+            unfinished = restore_extensions(self, self._resumed_state, entries)
+            self._resumed_state = None
+        self._clock_zero = time.monotonic() - self._elapsed
+        reporter.target.set(self.observation)
+        self._run_extensions(unfinished)
+
+        while not sigterm.is_set and not self.stop_trigger(self):
+            self._in_update = True
+            # A loader with no length shows its end only now. Then epoch triggers get a round of their own.
+            self._only_epoch_ended = updater._end_spent_epoch()
+            if not self._only_epoch_ended:
+                self.observation = {}
+                reporter.target.set(self.observation)
+                updater.update()
+            self._in_update = False
+            self._pending = entries
+            if snapshot is not None:
+                snapshot._after_update(self)
+            self._run_extensions(entries)
+
+        if sigterm.is_set and snapshot is not None:
+            snapshot._before_exit(self)
+
+    def _run_extensions(self, entries: list[Entry]) -> None:
+        for done, entry in enumerate(entries, start=1):
+            if entry.observe is not None:
+                entry.observe(self)
+            if self._only_epoch_ended and not entry.counts_epochs:
+                continue
+            if entry.trigger(self):
+                self._pending = entries[done:]
+                entry.extension(self)
+                if self._snapshot is not None:
+                    self._snapshot._after_extension(self, entry)
+        self._pending = []
+
+    def _unused_name(self, wanted: str) -> str:
+        if not isinstance(wanted, str) or not wanted:
+            raise TypeError(f"an extension's name must be a non-empty string, found {wanted!r}")
+        name, repeats = wanted, 0
+        while name in self.extensions:
+            repeats += 1
+            name = f"{wanted}_{repeats}"
+        return name
+
+
+def _default_name(extension: object) -> str:
+    names = (getattr(extension, attribute, None) for attribute in ("name", "default_name", "__name__"))
+    return next((name for name in names if name is not None), type(extension).__name__)
+
+
+def _is_snapshot(entry: Entry) -> bool:
+    return isinstance(entry.extension, Snapshot)
+
+
+def _call_each(entries: list[Entry], hook_name: str, *arguments: object) -> list[BaseException]:
+    """Call a hook on every extension, whatever any of them raises, and return what they raised."""
+    errors = []
+    for entry in entries:
+        try:
+            entry.call_hook(hook_name, *arguments)
+        except BaseException as error:
+            error.add_note(f"Raised by {hook_name} of extension {entry.name!r}.")
+            errors.append(error)
+    return errors
+
+
+def _raise_first(errors: list[BaseException]) -> None:
+    if not errors:
+        return
+    first, *later = errors
+    for error in later:
+        if error is not first:
+            logger.error("Cleaning up after %r failed too", first, exc_info=error)
+            first.add_note(f"Cleaning up failed too: {error!r}")
+    raise first

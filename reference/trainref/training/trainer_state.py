@@ -1,0 +1,53 @@
+"""The trainer's part of a snapshot: extensions, triggers, random streams and how far the step has got."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from trainref.training.batch_reader import has_state
+from trainref.training.extension import Entry
+from trainref.training.random_state import get_random_state, set_random_state
+from trainref.training.reporter import numbers_in
+
+if TYPE_CHECKING:
+    from trainref.training.trainer import Trainer
+
+
+def trainer_state(trainer: Trainer) -> dict[str, Any]:
+    entries = trainer.extensions.values()
+    return {
+        "elapsed_time": trainer.elapsed_time,
+        "observation": numbers_in(trainer.observation),
+        "pending": [entry.name for entry in trainer._pending],
+        "only_epoch_ended": trainer._only_epoch_ended,
+        "extensions": _states({entry.name: entry.extension for entry in entries}),
+        "triggers": _states({entry.name: entry.trigger for entry in entries}),
+        "stop_trigger": _states({"stop": trainer.stop_trigger}),
+        "random": get_random_state(),
+    }
+
+
+def restore_extensions(trainer: Trainer, state: Mapping[str, Any], entries: list[Entry]) -> list[Entry]:
+    """Load `state`, and return the extensions that had not had their turn when it was saved.
+
+    States are matched by name, so an extension may be added or dropped between two runs.
+    """
+    _set_states({entry.name: entry.extension for entry in entries}, state["extensions"])
+    _set_states({entry.name: entry.trigger for entry in entries}, state["triggers"])
+    _set_states({"stop": trainer.stop_trigger}, state["stop_trigger"])
+    trainer._elapsed = state["elapsed_time"]
+    trainer._only_epoch_ended = state["only_epoch_ended"]
+    trainer.observation = dict(state["observation"])
+    set_random_state(state["random"])
+    return [entry for entry in entries if entry.name in state["pending"]]
+
+
+def _states(owners: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: owner.state_dict() for name, owner in owners.items() if has_state(owner)}
+
+
+def _set_states(owners: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    for name, owner in owners.items():
+        if name in states and has_state(owner):
+            owner.set_state_dict(states[name])

@@ -1,0 +1,90 @@
+"""A trigger takes the trainer and says whether something is due.
+
+Any callable will do. One that has `state_dict` and `set_state_dict` is kept in snapshots.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainref.training.trainer import Trainer
+
+Trigger = Callable[["Trainer"], bool]
+TriggerSpec = Trigger | tuple[int, str]
+
+
+def checked_count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be an integer of at least 1, found {value!r}")
+    return int(value)
+
+
+def _checked_unit(unit: str) -> str:
+    if unit not in ("iteration", "epoch"):
+        raise ValueError(f"a trigger's unit must be 'iteration' or 'epoch', found {unit!r}")
+    return unit
+
+
+class IntervalTrigger:
+    """Fires when the count of iterations or epochs becomes period, 2 * period, ...
+
+    It keeps no state of its own, so extensions may share one, and a restart may change its period.
+    """
+
+    def __init__(self, period: int, unit: str) -> None:
+        self.period = checked_count(period, "a trigger's period")
+        self.unit = _checked_unit(unit)
+
+    def __call__(self, trainer: Trainer) -> bool:
+        updater = trainer.updater
+        if self.unit == "iteration":
+            return updater.state.iteration % self.period == 0
+        return updater.is_new_epoch and updater.state.epoch % self.period == 0
+
+
+class LimitTrigger:
+    """Fires once `limit` iterations or epochs are done."""
+
+    def __init__(self, limit: int, unit: str) -> None:
+        self.limit = checked_count(limit, "a trigger's limit")
+        self.unit = _checked_unit(unit)
+
+    def __call__(self, trainer: Trainer) -> bool:
+        state = trainer.updater.state
+        return (state.iteration if self.unit == "iteration" else state.epoch) >= self.limit
+
+
+class TimeTrigger:
+    """Fires after `period` seconds of training since it last fired. Time between runs does not count."""
+
+    def __init__(self, period: float) -> None:
+        if isinstance(period, bool) or not isinstance(period, int | float) or not 0 < period < math.inf:
+            raise ValueError(f"a trigger's period must be a number of seconds above 0, found {period!r}")
+        self.period = period
+        self._fired_at = 0.0
+
+    def __call__(self, trainer: Trainer) -> bool:
+        now = trainer.elapsed_time
+        if now - self._fired_at < self.period:
+            return False
+        self._fired_at = now
+        return True
+
+    def state_dict(self) -> dict[str, float]:
+        return {"fired_at": self._fired_at}
+
+    def set_state_dict(self, state: dict[str, float]) -> None:
+        self._fired_at = state["fired_at"]
+
+
+def as_trigger(spec: object, from_pair: Callable[[int, str], Trigger]) -> Trigger:
+    """`spec` itself if it is callable, or `from_pair(count, unit)`."""
+    if callable(spec) and not isinstance(spec, type):
+        return spec
+    if isinstance(spec, tuple | list) and len(spec) == 2:
+        return from_pair(*spec)
+    raise TypeError(f"a trigger must be a pair such as (10, 'iteration') or a callable, found {spec!r}")

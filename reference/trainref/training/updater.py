@@ -1,0 +1,197 @@
+"""The updater makes one training step at a time, and owns the state that steps change."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trainref.nn import Layer
+from trainref.optimizer import Optimizer
+from trainref.serialization import load, save
+from trainref.serialization.errors import check_version
+from trainref.training.batch_reader import BatchReader, length_of
+from trainref.training.gradients import gradient_state, set_gradient_state
+from trainref.training.losses import compute_losses
+from trainref.training.reporter import Means, Observation, collecting, report
+from trainref.training.triggers import checked_count
+
+# Covers everything in a snapshot beside Paddle's keys. Raise it when an older reader would resume wrongly.
+SNAPSHOT_VERSION = 1
+
+
+@dataclass
+class UpdaterState:
+    """How many iterations and epochs are done."""
+
+    iteration: int = 0
+    epoch: int = 0
+
+
+class StandardUpdater:
+    """Feeds batches from `dataloader`, which may be any iterable, to `update_core`.
+
+    By default an iteration is one batch, and `update_core` does the whole step. With `accumulate=k` it is k
+    batches, or what is left of the epoch: `update_core` only calls `backward()`, and then the updater
+    averages the gradients, steps the optimizers and clears the gradients.
+
+    The updater never steps a learning-rate schedule. Further models and optimizers are saved if you add
+    them to the dicts `models` and `optimizers`.
+    """
+
+    def __init__(
+        self, model: Layer, optimizer: Optimizer, dataloader: Iterable[Any], *, accumulate: int | None = None
+    ) -> None:
+        if not isinstance(model, Layer):
+            raise TypeError(f"model must be a Layer, found {type(model).__name__}")
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be an Optimizer, found {type(optimizer).__name__}")
+        self.model = model
+        self.optimizer = optimizer
+        self.models = {"main": model}
+        self.optimizers = {"main": optimizer}
+        self.state = UpdaterState()
+        self.is_new_epoch = False  # whether an epoch has ended since the last iteration began
+        self._accumulate = None if accumulate is None else checked_count(accumulate, "accumulate")
+        self._reader = BatchReader(dataloader)
+
+    @property
+    def dataloader(self) -> Any:
+        return self._reader.loader
+
+    @property
+    def updates_per_epoch(self) -> int | None:
+        """None if the dataloader has no length."""
+        batches = length_of(self.dataloader)
+        return None if batches is None else math.ceil(batches / (self._accumulate or 1))
+
+    def update(self) -> None:
+        """Make one iteration, with the models in training mode."""
+        for model in self.models.values():
+            if not model.training:
+                model.train()
+        while self._end_spent_epoch():
+            pass
+        if self._accumulate is None:
+            batch, ends_epoch = self._reader.take()
+            self.update_core(batch)
+        else:
+            ends_epoch = self._update_accumulating(self._accumulate)
+        self.state.iteration += 1
+        self.state.epoch += ends_epoch
+        self.is_new_epoch = ends_epoch
+
+    def update_core(self, batch: Any) -> None:
+        """Train on one batch. By default the model takes the batch's parts and returns the loss."""
+        losses = compute_losses(self.model, batch)
+        for name, loss in losses.items():
+            report(name, loss.detach())
+        losses["loss"].backward()
+        if self._accumulate is None:
+            self.optimizer.step()
+            self.optimizer.clear_grad()
+
+    def _end_spent_epoch(self) -> bool:
+        """Read the next batch ahead. If there is none, count the epoch that has ended and say so."""
+        if self._reader.has_next():
+            return False
+        self.state.epoch += 1
+        self.is_new_epoch = True
+        return True
+
+    def _update_accumulating(self, limit: int) -> bool:
+        means = Means()
+        latest: Observation = {}
+        batches, ends_epoch = 0, False
+        while batches < limit and not ends_epoch:
+            if not self._reader.has_next():
+                ends_epoch = True
+                break
+            batch, ends_epoch = self._reader.take()
+            with collecting() as observation:
+                self.update_core(batch)
+            means.add(observation)
+            latest |= observation
+            batches += 1
+        for name, value in (latest | means.result()).items():
+            report(name, value)
+
+        parameters = {id(each): each for model in self.models.values() for each in model.parameters()}
+        for parameter in parameters.values():
+            if parameter.grad is not None and batches > 1:
+                parameter.grad = parameter.grad / batches
+        for optimizer in self.optimizers.values():
+            optimizer.step()
+        for optimizer in self.optimizers.values():
+            optimizer.clear_grad()
+        return ends_epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """Counters, weights, optimizer state, waiting gradients and place in the data. Tensors are live."""
+        return {
+            "epoch": self.state.epoch,
+            "iteration": self.state.iteration,
+            **{f"{name}_params": model.state_dict() for name, model in self.models.items()},
+            **{f"{name}_optimizer": optimizer.state_dict() for name, optimizer in self.optimizers.items()},
+            "snapshot_version": SNAPSHOT_VERSION,
+            "is_new_epoch": self.is_new_epoch,
+            "gradients": {name: gradient_state(model) for name, model in self.models.items()},
+            "loader": self._reader.state_dict(),
+        }
+
+    def check_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Raise if `state` does not fit this updater. Nothing changes."""
+        check_version(state.get("snapshot_version", SNAPSHOT_VERSION), SNAPSHOT_VERSION)
+        keys = [f"{name}_params" for name in self.models] + [f"{name}_optimizer" for name in self.optimizers]
+        if missing := [key for key in ["epoch", "iteration", *keys] if key not in state]:
+            raise ValueError(f"the state lacks {missing}; it has {list(state)}")
+        for name, model in self.models.items():
+            # A layer loads what it can of a partial state. A resume has to be all or nothing.
+            saved = state[f"{name}_params"]
+            model.check_state_dict(saved, strict=True)
+            if unexpected := sorted(saved.keys() - model.state_dict().keys()):
+                raise ValueError(f"the state does not fit model {name!r}, which has no {unexpected}")
+        for name, optimizer in self.optimizers.items():
+            optimizer.check_state_dict(state[f"{name}_optimizer"])
+        if "loader" in state:
+            self._reader.check_state_dict(state["loader"])
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from `state`, ours or Paddle's. One that does not fit is refused with nothing changed."""
+        self.check_state_dict(state)
+        # The loader comes first: fast-forwarding it is the one step that can still fail.
+        if "loader" in state:
+            self._reader.set_state_dict(state["loader"], state["epoch"])
+        else:
+            self._guess_place_in_data(state["iteration"])
+        for name, model in self.models.items():
+            model.set_state_dict(state[f"{name}_params"])
+            set_gradient_state(model, state.get("gradients", {}).get(name, {}))
+        for name, optimizer in self.optimizers.items():
+            optimizer.set_state_dict(state[f"{name}_optimizer"])
+        self.state.epoch = state["epoch"]
+        self.state.iteration = state["iteration"]
+        self.is_new_epoch = state.get("is_new_epoch", False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save(self.state_dict(), path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Load a snapshot, or a file from `save`. Extensions and random streams are left as they are."""
+        self.set_state_dict(load(path))
+
+    def _guess_place_in_data(self, iteration: int) -> None:
+        warnings.warn(
+            "the snapshot holds no loader or random state, as Paddle's trainer saves neither. Weights, "
+            "optimizer and counters are resumed; the data order and random draws may differ from an "
+            "uninterrupted run.",
+            stacklevel=3,
+        )
+        if self.updates_per_epoch:
+            updates = iteration % self.updates_per_epoch
+        else:
+            updates = iteration if isinstance(self.dataloader, Iterator) else 0
+        self._reader.fast_forward(updates * (self._accumulate or 1))
