@@ -37,7 +37,7 @@ class Pool:
         self._turn = 0
         self.forks = 0
         self.forking_seconds = 0.0
-        weakref.finalize(self, _stop_from, self._workers, 0)
+        self._finalizer: weakref.finalize[Any, Pool] | None = None
 
     def free_worker(self, count: int) -> int | None:
         """The next of the first `count` workers, if it has room for a task. Idle others are ended."""
@@ -78,9 +78,15 @@ class Pool:
         self._due.clear()
         self._turn = 0
         _stop_from(self._workers, 0)
+        # Python swallows a Ctrl-C that lands in a finalizer, so have one only while it is needed.
+        if self._finalizer is not None:
+            self._finalizer.detach()
+            self._finalizer = None
 
     def _start_worker(self) -> None:
         started = time.perf_counter()
+        if self._finalizer is None:
+            self._finalizer = weakref.finalize(self, _stop_from, self._workers, 0)
         worker = Worker(len(self._workers))
         self._workers.append(worker)
         serve = partial(self._job.serve, worker.number)

@@ -17,7 +17,7 @@ import socket
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from io import FileIO
 from typing import Any
 
@@ -56,7 +56,9 @@ class Worker:
 
     def start(self, serve: Callable[[Any], Any], depth: int, use_shared_memory: bool) -> None:
         """Fork. Whether or not this succeeds, `stop` releases what it took."""
-        with _starting:
+        _flush_output()
+        # Signals wait until all that is opened is on record, and the child has its own handlers.
+        with _starting, _signals_blocked() as mask:
             link, childs_link = map(self._hold, socket.socketpair())
             read_end, write_end = os.pipe()
             childs_lifeline = self._hold(FileIO(read_end, "r"))
@@ -69,19 +71,10 @@ class Worker:
             self._replies = select.poll()
             self._replies.register(link, select.POLLIN)
 
-            _flush_output()
-            # Signals wait until the child has its own handlers and the parent has the pid.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-            try:
-                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-                _this_thread.for_child = (childs_link, childs_lifeline, tasks, replies)
-                self.pid = _fork()
-                if self.pid == 0:
-                    run_child(serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask)
-                self._ending = None
-            finally:
-                _this_thread.for_child = ()
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            self.pid = _fork(for_child=(childs_link, childs_lifeline, tasks, replies))
+            if self.pid == 0:
+                run_child(serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask)
+            self._ending = None
             _close({childs_link, childs_lifeline})
 
     def send(self, task: object) -> None:
@@ -163,11 +156,25 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _fork() -> int:
-    if sys.version_info < (3, 12):
-        return os.fork()
-    # Python warns that a child may inherit a lock held by another thread. A worker needs none of the
-    # monitor's or the background saver's, and replaces those of NumPy, stdout and stderr.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks", DeprecationWarning)
-        return os.fork()
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[set[Any]]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        yield mask
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _fork(for_child: tuple[Handle | None, ...]) -> int:
+    _this_thread.for_child = for_child
+    try:
+        if sys.version_info < (3, 12):
+            return os.fork()
+        # Python warns that a child may inherit a lock held by another thread. A worker needs none of the
+        # monitor's or the background saver's, and replaces those of NumPy, stdout and stderr.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".*use of fork\(\) may lead to deadlocks", DeprecationWarning)
+            return os.fork()
+    finally:
+        _this_thread.for_child = ()
