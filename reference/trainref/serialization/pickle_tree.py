@@ -1,5 +1,6 @@
 """Turn what a pickle built into the caller's state, within limits on its depth and its size."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,16 @@ def filled(stored: StoredArray) -> HostArray:
     return stored.array
 
 
-class TreeWalk:
+class TreeWalk(ABC):
     """Rebuilds containers, and passes everything else but plain values to `leaf`."""
 
     def __init__(self, file_size: int) -> None:
         # Every value takes a byte of the file, unless it is in a container that the file repeats.
         self._values_left = file_size + _SPARE_VALUES
+        self._done: dict[tuple[int, int], tuple[object, int]] = {}  # a repeat is counted, not walked again
 
-    def leaf(self, value: Any) -> object:
-        raise NotImplementedError
+    @abstractmethod
+    def leaf(self, value: Any) -> object: ...
 
     def is_leaf(self, container: Any) -> bool:
         return False
@@ -42,14 +44,23 @@ class TreeWalk:
             return self.leaf(value)
         if depth >= MAX_DEPTH:
             raise too_deep()
-        self._values_left -= len(value)
-        if self._values_left < 0:
-            raise DamagedFileError(
-                "it repeats its own containers until they hold far more than the file does"
-            )
+        if (id(value), depth) in self._done:
+            rebuilt, value_count = self._done[id(value), depth]
+            self._count(value_count)
+            return rebuilt
+        left_before = self._values_left
+        self._count(len(value))
         if kind in DICT_TYPES:
-            return kind({key: self.rebuild(item, depth + 1) for key, item in value.items()})
-        return kind([self.rebuild(item, depth + 1) for item in value])
+            rebuilt = kind({key: self.rebuild(item, depth + 1) for key, item in value.items()})
+        else:
+            rebuilt = kind([self.rebuild(item, depth + 1) for item in value])
+        self._done[id(value), depth] = rebuilt, left_before - self._values_left
+        return rebuilt
+
+    def _count(self, value_count: int) -> None:
+        self._values_left -= value_count
+        if self._values_left < 0:
+            raise DamagedFileError("it repeats its own containers until they hold far more than it does")
 
 
 class StateBuilder(TreeWalk):

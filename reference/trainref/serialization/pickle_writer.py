@@ -99,7 +99,7 @@ class _Pickler:
             self._write(recall)
             return
         function = self._global("numpy", "ndarray")
-        shape = pickle.MARK + b"".join(map(_integer, array.shape)) + pickle.TUPLE
+        shape = self._shape(array.shape)
         dtype = self._dtype(array.dtype)
         self._write(function + shape + dtype + _WITH_UINT64(pickle.BYTEARRAY8, array.nbytes))
         self._out.write_array(array)
@@ -109,6 +109,11 @@ class _Pickler:
         self._write(self._global("numpy.core.multiarray", "scalar") + self._dtype(scalar.dtype))
         self._bytes(np.asarray(scalar).tobytes())
         self._write(pickle.TUPLE2 + pickle.REDUCE)
+
+    def _shape(self, shape: tuple[int, ...]) -> bytes:
+        if recall := self._recalls.get(shape):
+            return recall
+        return pickle.MARK + b"".join(map(_integer, shape)) + pickle.TUPLE + self._remember(shape)
 
     def _dtype(self, dtype: DType) -> bytes:
         key = ("dtype", dtype)

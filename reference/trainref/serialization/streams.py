@@ -11,7 +11,7 @@ from trainref.device import to_host
 from trainref.serialization.dtypes import HostArray
 from trainref.serialization.errors import DamagedFileError
 
-_BLOCK_BYTES = 256 * 1024
+_BLOCK_BYTES = 512 * 1024
 _BUFFER_BYTES = 64 * 1024
 
 
