@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainref.autograd import is_grad_enabled, no_grad
 from trainref.device import CPUPlace, CUDAPlace, get_device, set_device
+from trainref.device.dtypes import float16, float32, float64, int32, int64
 from trainref.rng import get_rng_state, seed, set_rng_state
 from trainref.tensor import Tensor, to_tensor
 from trainref.tensor.arithmetic import (
@@ -66,9 +67,14 @@ __all__ = [
     "exp",
     "expand",
     "flatten",
+    "float16",
+    "float32",
+    "float64",
     "full",
     "get_device",
     "get_rng_state",
+    "int32",
+    "int64",
     "io",
     "is_grad_enabled",
     "load",

@@ -7,13 +7,19 @@ import numpy as np
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = str | type | np.dtype[Any]
 
+float16: DType = np.dtype("float16")
+float32: DType = np.dtype("float32")
+float64: DType = np.dtype("float64")
+int32: DType = np.dtype("int32")
+int64: DType = np.dtype("int64")
+
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """Return the NumPy dtype that a name, type or dtype stands for, if a tensor can have it."""
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = ml_dtypes.bfloat16
     try:
         found = None if dtype is None else np.dtype(dtype)  # NumPy reads None as float64
     except TypeError:

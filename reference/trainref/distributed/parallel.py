@@ -23,7 +23,7 @@ class DataParallel(Layer):
         init_parallel_env()
         # Sharing the location keeps the wrapper out of the names in optimizer state.
         if isinstance(layers, Layer):
-            self._location = layers._location
+            self._model_location = layers._model_location
             self.training = layers.training
         self.add_sublayer("_layers", layers)
 

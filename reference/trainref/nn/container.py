@@ -37,14 +37,14 @@ class _Sequence(Layer, Generic[_Item]):
         return part
 
     def __setitem__(self, index: int | str, item: _Item) -> None:
-        self._add(self._name_at(index), item, self._kind)
+        self._add_member(self._name_at(index), item, self._kind)
 
     def append(self, item: _Item) -> Self:
         """Add one item at the end."""
         number = len(self)
         while str(number) in vars(self):  # an item may have been given this number as its name
             number += 1
-        self._add(str(number), item, self._kind)
+        self._add_member(str(number), item, self._kind)
         return self
 
     def extend(self, items: Iterable[_Item]) -> Self:
@@ -53,9 +53,9 @@ class _Sequence(Layer, Generic[_Item]):
             self.append(item)
         return self
 
-    def _add(self, name: str, member: object, kind: type) -> None:
+    def _add_member(self, name: str, member: object, kind: type) -> None:
         is_new = name not in vars(self)
-        super()._add(name, member, kind)
+        super()._add_member(name, member, kind)
         if is_new and kind is self._kind:
             self._names.append(name)
 

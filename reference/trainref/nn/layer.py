@@ -22,13 +22,13 @@ class Layer:
     """A part of a model. Assign parameters and layers to attributes, and define `forward`."""
 
     training: bool
-    _location: Location
+    _model_location: Location
     _saved_buffers: set[str]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Set up here, so that a subclass works whenever it calls super().__init__().
         layer = super().__new__(cls)
-        vars(layer).update(training=True, _location=Location(), _saved_buffers=set())
+        vars(layer).update(training=True, _model_location=Location(), _saved_buffers=set())
         return layer
 
     def __init__(self) -> None:
@@ -42,22 +42,22 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} defines no forward()")
 
     def __repr__(self) -> str:
-        members = [f"{name}={tensor.shape}" for name, tensor in self._members(Parameter)]
-        members += [f"{name}={type(layer).__name__}" for name, layer in self._members(Layer)]
+        members = [f"{name}={tensor.shape}" for name, tensor in self._own_members(Parameter)]
+        members += [f"{name}={type(layer).__name__}" for name, layer in self._own_members(Layer)]
         return f"{type(self).__name__}({', '.join(members)})"
 
     # Adding members
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter):
-            value.location.attach(self._location, name)
+            value.location.attach(self._model_location, name)
         elif value is not None and isinstance(vars(self).get(name), Parameter):
             raise TypeError(
                 f"{name!r} is a parameter and cannot become a {type(value).__name__}; "
                 "change its values with set_value()"
             )
         elif isinstance(value, Layer):
-            value._location.attach(self._location, name)
+            value._model_location.attach(self._model_location, name)
         super().__setattr__(name, value)
 
     def create_parameter(
@@ -90,25 +90,25 @@ class Layer:
 
     def add_parameter(self, name: str, parameter: Parameter) -> Parameter:
         """Add a parameter under a computed name."""
-        self._add(name, parameter, Parameter)
+        self._add_member(name, parameter, Parameter)
         return parameter
 
     def add_sublayer(self, name: str, sublayer: "Layer") -> "Layer":
         """Add a layer under a computed name."""
-        self._add(name, sublayer, Layer)
+        self._add_member(name, sublayer, Layer)
         return sublayer
 
     def register_buffer(self, name: str, tensor: Tensor, persistable: bool = True) -> None:
         """Add a tensor that is not trained. If `persistable`, it is part of the state."""
         if isinstance(tensor, Parameter):
             raise TypeError(f"the buffer {name!r} must be a plain tensor, found a Parameter")
-        self._add(name, tensor, Tensor)
+        self._add_member(name, tensor, Tensor)
         if persistable:
             self._saved_buffers.add(name)
         else:
             self._saved_buffers.discard(name)
 
-    def _add(self, name: str, member: object, kind: type) -> None:
+    def _add_member(self, name: str, member: object, kind: type) -> None:
         if not isinstance(member, kind):
             raise TypeError(f"{name!r} must be a {kind.__name__}, found {type(member).__name__}")
         if not name or "." in name:
@@ -119,26 +119,30 @@ class Layer:
 
     # Listing members. A shared one is listed once, under its first name.
 
-    def _members(self, kind: type[_Member]) -> list[tuple[str, _Member]]:
+    def _own_members(self, kind: type[_Member]) -> list[tuple[str, _Member]]:
         return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
 
-    def _walk(self, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, "Layer"]]:
+    def _walk_layers(self, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, "Layer"]]:
         """Yield this layer and all below it, by every path. A link back up is not followed."""
         yield path, self
         above = (*above, id(self))
-        for name, layer in self._members(Layer):
+        for name, layer in self._own_members(Layer):
             if id(layer) not in above:
-                yield from layer._walk(_joined(path, name), above)
+                yield from layer._walk_layers(_joined(path, name), above)
 
-    def _named(self, kind: type[_Member], prefix: str, deep: bool) -> Iterator[tuple[str, _Member]]:
-        layers = self._walk(prefix) if deep else [(prefix, self)]
+    def _named_members(self, kind: type[_Member], prefix: str, deep: bool) -> Iterator[tuple[str, _Member]]:
+        layers = self._walk_layers(prefix) if deep else [(prefix, self)]
         return _first_of_each(
-            (_joined(path, name), member) for path, layer in layers for name, member in layer._members(kind)
+            (_joined(path, name), member)
+            for path, layer in layers
+            for name, member in layer._own_members(kind)
         )
 
     def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, "Layer"]]:
         """Yield the layers below this one, with their dotted names."""
-        return (pair for pair in _first_of_each(self._walk(prefix)) if include_self or pair[1] is not self)
+        return (
+            pair for pair in _first_of_each(self._walk_layers(prefix)) if include_self or pair[1] is not self
+        )
 
     def sublayers(self, include_self: bool = False) -> list["Layer"]:
         """Return the layers below this one."""
@@ -148,7 +152,7 @@ class Layer:
         self, prefix: str = "", include_sublayers: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Yield the parameters, with their dotted names."""
-        return self._named(Parameter, prefix, include_sublayers)
+        return self._named_members(Parameter, prefix, include_sublayers)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """Return the parameters."""
@@ -156,7 +160,7 @@ class Layer:
 
     def named_buffers(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Tensor]]:
         """Yield the tensors that are not parameters, with their dotted names."""
-        tensors = self._named(Tensor, prefix, include_sublayers)
+        tensors = self._named_members(Tensor, prefix, include_sublayers)
         return ((name, tensor) for name, tensor in tensors if not isinstance(tensor, Parameter))
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
@@ -167,13 +171,13 @@ class Layer:
 
     def train(self) -> Self:
         """Switch to training: dropout drops, and batch statistics are used and tracked."""
-        for _, layer in self._walk():
+        for _, layer in self._walk_layers():
             layer.training = True
         return self
 
     def eval(self) -> Self:
         """Switch to evaluation."""
-        for _, layer in self._walk():
+        for _, layer in self._walk_layers():
             layer.training = False
         return self
 
@@ -190,7 +194,7 @@ class Layer:
         wanted = as_dtype(dtype)
         if not is_floating(wanted):
             raise TypeError(f"a layer needs a float dtype, found {wanted}")
-        for _, tensor in self._named(Tensor, "", deep=True):
+        for _, tensor in self._named_members(Tensor, "", deep=True):
             if is_floating(tensor.dtype) and tensor.dtype != wanted:
                 tensor.array = tensor.array.astype(wanted)
                 tensor.grad = None if tensor.grad is None else tensor.grad.astype(wanted)
@@ -206,9 +210,9 @@ class Layer:
     def state_dict(self) -> OrderedDict[str, Tensor]:
         """Return the live parameters and saved buffers by dotted name; a shared one under each name."""
         tensors: OrderedDict[str, Tensor] = OrderedDict()
-        for path, layer in self._walk():
-            buffers = [pair for pair in layer._members(Tensor) if pair[0] in layer._saved_buffers]
-            for name, tensor in [*layer._members(Parameter), *buffers]:
+        for path, layer in self._walk_layers():
+            buffers = [pair for pair in layer._own_members(Tensor) if pair[0] in layer._saved_buffers]
+            for name, tensor in [*layer._own_members(Parameter), *buffers]:
                 tensors[_joined(path, name)] = tensor
         return tensors
 

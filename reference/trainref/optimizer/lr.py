@@ -157,7 +157,7 @@ class NoamDecay(LRScheduler):
 
 
 class LinearWarmup(LRScheduler):
-    """Go from `start_lr` toward `end_lr` for `warmup_steps` epochs; then use a fixed rate or another schedule."""
+    """Go from `start_lr` toward `end_lr` for `warmup_steps` epochs, then use a rate or another schedule."""
 
     _INNER = "LinearWarmup_LR"
 

@@ -1,6 +1,6 @@
 """The names under which an optimizer's state is kept. No counter or construction order goes into them."""
 
-import os
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,7 +14,8 @@ def state_names(parameters: Sequence[Tensor]) -> list[str]:
     one name, as in two separate models, are told apart by their order: "weight", "weight#2".
     """
     paths = [tensor.location.path() if isinstance(tensor, Parameter) else [] for tensor in parameters]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths]))
+    levels = zip(*(path[:-1] for path in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
     counts: Counter[str] = Counter()
     names = []
     for path in paths:

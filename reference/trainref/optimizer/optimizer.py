@@ -1,4 +1,4 @@
-"""What all optimizers share: groups, clipping, the learning rate, and a state that is checked before it loads.
+"""What all optimizers share: groups, clipping, the rate, and a state that loads whole or not at all.
 
 The state is {"format": 1, "optimizer": kind, "parameters": {name: {"shape": [...], slot: value, ...}}}, with
 "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called. A state with no "format" is
@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
-from trainref.device import Array, DType, as_dtype, is_half
+from trainref.device import Array, DType, is_half
+from trainref.device.dtypes import float32
 from trainref.optimizer.groups import Group, Parameters, make_groups
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.names import pair_names, state_names
@@ -35,7 +36,7 @@ class _Load:
 
 def working_dtype(parameter: Tensor) -> DType:
     """Return the type in which a parameter's update is computed and its moments are kept."""
-    return as_dtype("float32") if is_half(parameter.dtype) else parameter.dtype
+    return float32 if is_half(parameter.dtype) else parameter.dtype
 
 
 class Optimizer:

@@ -27,11 +27,12 @@ def _reflected(operator: Operator) -> Callable[[Tensor, Operand], Tensor]:
 
 
 def _equality(operator: Operator) -> Callable[[Any, Any], Any]:
-    # `tensor == None` and `tensor in ["a"]` must answer, not raise.
-    comparable = (int, float, list, tuple, np.generic, np.ndarray)
-    return lambda x, y: (
-        arithmetic.binary(operator, x, y) if isinstance(y, (Tensor, *comparable)) else NotImplemented
-    )
+    def compare(x: Tensor, y: Any) -> Any:
+        # `tensor == None` and `tensor in ["a"]` must answer, not raise.
+        is_numeric = isinstance(y, Tensor | int | float | list | tuple | np.generic | np.ndarray)
+        return arithmetic.binary(operator, x, y) if is_numeric else NotImplemented
+
+    return compare
 
 
 class Tensor:
@@ -47,6 +48,8 @@ class Tensor:
     __array_priority__ = 100
 
     def __init__(self, array: Array, stop_gradient: bool = True) -> None:
+        if not hasattr(array, "strides"):
+            raise TypeError(f"Tensor() wraps an array, found {type(array).__name__}; use to_tensor()")
         self.array = array
         self.stop_gradient = stop_gradient
         self.name = "tensor"

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from trainref import autograd
 from trainref.device import DType, is_floating, is_half, xp
+from trainref.device.dtypes import float32, int64
 from trainref.ops import Operator
 from trainref.ops.elementwise import CAST
 from trainref.tensor import core, creation
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from trainref.tensor.core import Tensor
 
 Operand: TypeAlias = "Tensor | float | np.generic | NDArray[Any]"
-
-FLOAT32 = np.dtype("float32")
 
 
 def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
@@ -59,7 +58,7 @@ def _apply_in_float32(
     operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any], half: DType
 ) -> Tensor:
     widened = [
-        cast(operand, FLOAT32) if isinstance(operand, core.Tensor) and is_half(operand.dtype) else operand
+        cast(operand, float32) if isinstance(operand, core.Tensor) and is_half(operand.dtype) else operand
         for operand in operands
     ]
     result = apply(operator, *widened, **attributes)
@@ -79,7 +78,7 @@ def as_tensor(x: Operand) -> Tensor:
 def as_floating(x: Operand) -> Tensor:
     """Return `x` as a tensor that can hold fractions."""
     x = as_tensor(x)
-    return cast(x, FLOAT32) if x.array.dtype.kind in "biu" else x
+    return cast(x, float32) if x.array.dtype.kind in "biu" else x
 
 
 def common_dtype(first: DType, second: DType) -> DType:
@@ -89,7 +88,7 @@ def common_dtype(first: DType, second: DType) -> DType:
     if (first.kind in "biu") != (second.kind in "biu"):
         return second if first.kind in "biu" else first
     if is_half(first) and is_half(second):
-        return FLOAT32
+        return float32
     return np.promote_types(first, second)
 
 
@@ -109,8 +108,8 @@ def _promote_number(x: Tensor, number: float | np.generic) -> tuple[Any, Any]:
     if isinstance(value, float):
         x = as_floating(x)
     elif x.dtype.kind == "b" and not isinstance(value, bool):
-        x = cast(x, np.dtype("int64"))
-    return x, (FLOAT32 if is_half(x.dtype) else x.dtype).type(value)
+        x = cast(x, int64)
+    return x, (float32 if is_half(x.dtype) else x.dtype).type(value)
 
 
 def normalize_axis(axis: int, ndim: int) -> int:

@@ -1,10 +1,11 @@
 """Linear maps, table look-ups and dropout."""
 
 from trainref import rng
+from trainref.device.dtypes import int64
 from trainref.device.kernels import check_indices
 from trainref.ops import network
 from trainref.tensor import Tensor, arguments, arithmetic, creation
-from trainref.tensor.dispatch import apply, as_floating, as_tensor
+from trainref.tensor.dispatch import apply, as_floating, as_tensor, cast
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -22,11 +23,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def as_indices(x: Tensor, what: str) -> Tensor:
-    """Return `x` as a tensor, if it holds integers."""
+    """Return `x` as an int64 tensor, if it holds integers."""
     x = as_tensor(x)
     if x.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, found dtype {x.dtype}")
-    return x
+    return cast(x, int64)
 
 
 def padding_row(padding_idx: int, rows: int) -> int:
