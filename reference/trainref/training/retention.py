@@ -29,10 +29,6 @@ class Retention:
     def keeps_all(self) -> bool:
         return self.max_size == -1
 
-    @property
-    def needs_scores(self) -> bool:
-        return self.keep_best is not None and not self.keeps_all
-
     def score(self, state: Mapping[str, Any]) -> float | None:
         """Lower is better. None if the value was not reported at the snapshot's step, or was NaN."""
         value = state.get("trainer", {}).get("observation", {}).get(self.keep_best)
@@ -40,10 +36,6 @@ class Retention:
             return None
         return float(value if self.mode == "min" else -value)
 
-    def surplus(self, iterations: Sequence[int], scores: Mapping[int, float | None]) -> list[int]:
-        """Those of the ascending `iterations` that are to go. Of equal scores the earliest is the best."""
-        if self.keeps_all:
-            return []
-        ranked = [(score, each) for each in iterations if (score := scores.get(each)) is not None]
-        best = min(ranked)[1] if ranked else None
-        return [each for each in iterations[: -self.max_size] if each != best]
+    def surplus(self, iterations: Sequence[int], best: int | None) -> list[int]:
+        """Those of the ascending `iterations` that are to go."""
+        return [] if self.keeps_all else [each for each in iterations[: -self.max_size] if each != best]

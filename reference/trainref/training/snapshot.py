@@ -8,6 +8,7 @@ one of them fires after the step was saved, the step is saved again, so that it 
 from __future__ import annotations
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -52,12 +53,19 @@ class Snapshot(Extension):
         self._saves_on_error = snapshot_on_error
         self._in_background = background
         self._folder: SnapshotFolder | None = None
+        self._is_running = False
         self._saved_iteration: int | None = None
         self._last_whole: State | None = None
         self._in_flight: Future[None] | None = None
 
+    @property
+    def best_path(self) -> Path | None:
+        """The snapshot that is best by `keep_best`, during a run or after it. None if there is none."""
+        self._wait()
+        return None if self._folder is None else self._folder.best_path()
+
     def initialize(self, trainer: Trainer) -> None:
-        if self._folder is not None:
+        if self._is_running:
             raise RuntimeError("this Snapshot belongs to a trainer that is still running")
         folder = SnapshotFolder(trainer.out / "checkpoints", self._retention)
         try:
@@ -65,7 +73,7 @@ class Snapshot(Extension):
         except BaseException:
             folder.close()
             raise
-        self._folder = folder
+        self._folder, self._is_running = folder, True
         self._saved_iteration = None if state is None else state["iteration"]
         trainer._snapshot = self
         trainer._resumed_state = None if state is None else state.get("trainer")
@@ -88,9 +96,9 @@ class Snapshot(Extension):
         try:
             self._wait()
         finally:
-            folder, self._folder, self._last_whole = self._folder, None, None
-            if folder is not None:
-                folder.close()
+            self._is_running, self._last_whole = False, None
+            if self._folder is not None:
+                self._folder.close()
 
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
@@ -113,7 +121,7 @@ class Snapshot(Extension):
             self._save(_live_state(trainer), in_background=False)
 
     def _save(self, state: State, in_background: bool) -> None:
-        if self._folder is None:
+        if self._folder is None or not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
         self._wait()
         if in_background:

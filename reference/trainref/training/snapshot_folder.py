@@ -65,16 +65,19 @@ class SnapshotFolder:
         iteration = state["iteration"]
         save(state, self._file(iteration))
         self._has_added = True
-        if self._retention.needs_scores:
-            self._scores[iteration] = self._retention.score(state)
+        self._scores[iteration] = self._retention.score(state)
         if not self._retention.keeps_all:
             self._rotate()
         elif iteration not in self._records.times:
             self._records.append(iteration, self._file(iteration))
 
+    def best_path(self) -> Path | None:
+        best = self._best(self._iterations())
+        return None if best is None else self._file(best)
+
     def close(self) -> None:
         self._lock.release()
-        if self._has_added and self._scores and all(score is None for score in self._scores.values()):
+        if self._has_added and self._retention.keep_best and set(self._scores.values()) == {None}:
             warnings.warn(
                 f"keep_best={self._retention.keep_best!r} kept nothing: no such number was reported at any "
                 "step that was saved. Check its name, and that the two triggers meet.",
@@ -137,12 +140,20 @@ class SnapshotFolder:
             if each > iteration and each not in damaged:
                 warnings.warn(f"{self._file(each)} was saved, but is gone. {instead}", stacklevel=2)
 
-        if self._retention.needs_scores:
-            self._scores = {each: self._read_score(each) for each in self._iterations() if each != iteration}
-            self._scores[iteration] = self._retention.score(resumed)
+        self._scores[iteration] = self._retention.score(resumed)
         # The last job may have died after its rename, with the folder neither synced nor rotated.
         sync_folder(self._path)
         self._rotate()
+
+    def _best(self, iterations: list[int]) -> int | None:
+        """The earliest with the best score. An earlier job's snapshots are read for theirs, once."""
+        if self._retention.keep_best is None:
+            return None
+        for each in iterations:
+            if each not in self._scores:
+                self._scores[each] = self._read_score(each)
+        ranked = [(score, each) for each in iterations if (score := self._scores[each]) is not None]
+        return min(ranked)[1] if ranked else None
 
     def _read_score(self, iteration: int) -> float | None:
         try:
@@ -158,7 +169,8 @@ class SnapshotFolder:
 
     def _rotate(self) -> None:
         kept = {iteration: self._file(iteration) for iteration in self._iterations()}
-        for iteration in self._retention.surplus(list(kept), self._scores):
+        best = None if self._retention.keeps_all else self._best(list(kept))
+        for iteration in self._retention.surplus(list(kept), best):
             kept.pop(iteration).unlink(missing_ok=True)
             self._scores.pop(iteration, None)
         self._records.rewrite(kept)

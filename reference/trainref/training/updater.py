@@ -103,6 +103,27 @@ class StandardUpdater:
         return True
 
     def _update_accumulating(self, limit: int) -> bool:
+        parameters = {parameter for model in self.models.values() for parameter in model.parameters()}
+        writes_before = [parameter.last_write[0] for parameter in parameters]
+        batches, ends_epoch = self._run_batches(limit)
+
+        gradients = {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
+        if batches > 1:
+            if not gradients and writes_before != [parameter.last_write[0] for parameter in parameters]:
+                raise RuntimeError(
+                    f"update_core stepped the optimizer itself, so accumulate={limit} has no effect. "
+                    "With accumulate, let it end at backward()."
+                )
+            for parameter, gradient in gradients.items():
+                parameter.grad = gradient / batches
+        for optimizer in self.optimizers.values():
+            optimizer.step()
+        for optimizer in self.optimizers.values():
+            optimizer.clear_grad()
+        return ends_epoch
+
+    def _run_batches(self, limit: int) -> tuple[int, bool]:
+        """Run up to `limit` batches and report their means. Return how many, and whether the epoch ended."""
         means = Means()
         latest: Observation = {}
         batches, ends_epoch = 0, False
@@ -118,16 +139,7 @@ class StandardUpdater:
             batches += 1
         for name, value in (latest | means.result()).items():
             report(name, value)
-
-        parameters = {id(each): each for model in self.models.values() for each in model.parameters()}
-        for parameter in parameters.values():
-            if parameter.grad is not None and batches > 1:
-                parameter.grad = parameter.grad / batches
-        for optimizer in self.optimizers.values():
-            optimizer.step()
-        for optimizer in self.optimizers.values():
-            optimizer.clear_grad()
-        return ends_epoch
+        return batches, ends_epoch
 
     def state_dict(self) -> dict[str, Any]:
         """Counters, weights, optimizer state, waiting gradients and place in the data. Tensors are live."""
