@@ -23,8 +23,15 @@ def random_words(key: int, count: int) -> Array:
 
 
 def scatter_add(target: Array, index: Any, values: Array) -> None:
-    """Do `target[index] += values`, adding repeated indices one by one in their order."""
-    np.add.at(target, index, values)
+    """Do `target[index] += values`, adding repeated indices one by one in their order. Nothing broadcasts."""
+    is_rows = isinstance(index, np.ndarray) and index.dtype == np.int64
+    if is_rows and target.ndim == 2 and target.flags.c_contiguous:
+        # NumPy is several times faster on single elements than on rows, and the order of sums is the same.
+        width = target.shape[1]
+        elements = index.reshape(-1, 1) * width + np.arange(width)
+        np.add.at(target.reshape(-1), elements.reshape(-1), values.reshape(-1))
+    else:
+        np.add.at(target, index, values)
 
 
 def check_indices(indices: Array, size: int, what: str) -> None:

@@ -132,6 +132,19 @@ def _negative_pick_gradient(g: Array, out: Array, x: Array, labels: Array, ignor
 NEGATIVE_PICK = define("negative_pick", _negative_pick, _negative_pick_gradient)
 
 
+def _total(counts: Array, like: Array) -> Array:
+    total = counts.sum().astype(like.dtype)
+    return xp().where(total == 0, 1, total)
+
+
+# The sum of `x` over the sum of `counts`, which are constants. Where nothing counts, the divisor is 1.
+COUNTED_MEAN = define(
+    "counted_mean",
+    lambda x, counts: x.sum() / _total(counts, x),
+    lambda g, out, x, counts: xp().ones_like(x) * (g / _total(counts, x)),
+)
+
+
 def _dropout(x: Array, key: int, p: float) -> Array:
     """Keep element i, scaled, if word i of the key's stream is at least p * 2**32. `p` is below 1."""
     kept = random_words(key, x.size).reshape(x.shape) >= int(p * 2**32)

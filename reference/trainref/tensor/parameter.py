@@ -2,9 +2,10 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
-from trainref.device import Array
 from trainref.tensor.core import Tensor
+from trainref.tensor.creation import to_tensor
 
 _serial_numbers = itertools.count()
 
@@ -30,14 +31,14 @@ class Location:
 
 
 class Parameter(Tensor):
-    """A trainable tensor.
+    """A trainable tensor that starts as a copy of `data`.
 
     `name` is unique in the process, which `apply_decay_param_fun` relies on; no state is matched by it.
     Optimizer state is matched by `location`, which is the same in every process.
     """
 
-    def __init__(self, array: Array, stop_gradient: bool = False) -> None:
-        super().__init__(array.array.copy() if isinstance(array, Tensor) else array, stop_gradient)
+    def __init__(self, data: Any, stop_gradient: bool = False) -> None:
+        super().__init__(to_tensor(data, stop_gradient=stop_gradient).array, stop_gradient)
         self.name = f"parameter_{next(_serial_numbers)}"
         self.location = Location()
 
@@ -52,4 +53,4 @@ class Parameter(Tensor):
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy keeps its location, but gets a name of its own.
-        return type(self), (self.array, self.stop_gradient), vars(self)
+        return type(self), (self.detach(), self.stop_gradient), vars(self)

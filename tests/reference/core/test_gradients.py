@@ -88,6 +88,7 @@ CHECKS = {
         (lambda x: F.cross_entropy(x, IDS), [(2, 2, 3)]),
         (lambda x: F.cross_entropy(x, IDS, ignore_index=0, label_smoothing=0.1), [(2, 2, 3)]),
     ],
+    "counted_mean": [(lambda x: F.cross_entropy(x, IDS, trainref.to_tensor([1.0, 2.0, 3.0])), [(2, 2, 3)])],
     "dropout": [(fixed_dropout, [(4, 5)])],
 }
 CASES = [pytest.param(name, *check, id=name) for name, checks in CHECKS.items() for check in checks]

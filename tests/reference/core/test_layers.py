@@ -66,6 +66,13 @@ def test_a_deep_copy_is_independent_and_keeps_its_ties():
     assert len({parameter.name for parameter in net.parameters() + twin.parameters()}) == 6
 
 
+def test_parameters_made_from_one_array_are_independent():
+    start = np.zeros(1)
+    first, second = nn.Parameter(start), nn.Parameter(start)
+    first.fill_(1)
+    assert (start.item(), second.item()) == (0, 0)
+
+
 def test_a_parameter_list_acts_as_a_list():
     layer = nn.Layer()
     shared, other, last = (layer.create_parameter([2]) for _ in range(3))

@@ -43,7 +43,7 @@ def cross_entropy(
 
     Labels are class numbers, in the input's shape with `axis` left out or of size 1. With `soft_label` they
     are probabilities, in the input's shape. The mean is over the labels that are not ignored, each counted
-    with its class's `weight`; it is 0 if there are none.
+    with its class's `weight`, a constant; it is 0 if there are none.
     """
     check_reduction(reduction)
     smoothing = arguments.number("label_smoothing", label_smoothing, high=1)
@@ -60,8 +60,7 @@ def cross_entropy(
     losses, counts = _hard_losses(input, label, axis, weight, ignore_index, smoothing)
     if reduction != "mean":
         return _reduce(cast(losses.reshape(label.shape), input.dtype), reduction)
-    total = counts.sum()
-    return cast(losses.sum() / (total + (total == 0)), input.dtype)
+    return cast(apply(network.COUNTED_MEAN, losses, counts), input.dtype)
 
 
 def _soft_losses(logits: Tensor, label: Tensor, axis: int, smoothing: float) -> Tensor:
@@ -89,7 +88,8 @@ def _hard_losses(
         logits = logits.reshape([-1, classes])
     if logits.dtype.itemsize == 2:  # a sum of many losses overflows half precision
         logits = logits.astype("float32")
-    label = label.flatten()
+    if label.ndim != 1:
+        label = label.flatten()
     logarithms = log_softmax(logits)
     losses = apply(network.NEGATIVE_PICK, logarithms, label, ignore_index=ignore_index)
     counted = label != ignore_index
@@ -97,7 +97,7 @@ def _hard_losses(
         losses = losses * (1 - smoothing) - logarithms.mean(-1) * counted * smoothing
     if weight is None:
         return losses, counted
-    weight = as_tensor(weight)
+    weight = as_tensor(weight).detach()
     if weight.shape != [classes]:
         raise ValueError(f"the weight has the shape {weight.shape}; expected [{classes}], one for each class")
     weights = weight[label * counted] * counted
