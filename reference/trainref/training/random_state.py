@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import struct
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,38 @@ RandomState = dict[str, Any]
 
 
 def get_random_state() -> RandomState:
-    """All three states, in plain Python values that compare with `==`."""
+    """All three states, in plain values that compare with `==`.
+
+    Their words are in hexadecimal: lists of them are slow to save, and `paddle.load` refuses bytes.
+    """
     version, words, spare_gauss = random.getstate()
+    packed_words = struct.pack(f"<{len(words)}I", *words).hex()
     return {
         "trainref": rng.get_rng_state(),
-        "python": {"version": version, "words": list(words), "spare_gauss": spare_gauss},
-        "numpy": _with_lists(np.random.get_state(legacy=False)),
+        "python": {"version": version, "words": packed_words, "spare_gauss": spare_gauss},
+        "numpy": _pack_arrays(np.random.get_state(legacy=False)),
     }
 
 
 def set_random_state(state: RandomState) -> None:
     python = state["python"]
+    words = tuple(np.frombuffer(bytes.fromhex(python["words"]), "<u4").tolist())
     rng.set_rng_state(state["trainref"])
-    random.setstate((python["version"], tuple(python["words"]), python["spare_gauss"]))
-    np.random.set_state(state["numpy"])
+    random.setstate((python["version"], words, python["spare_gauss"]))
+    np.random.set_state(_unpack_arrays(state["numpy"]))
 
 
-def _with_lists(value: Any) -> Any:
+def _pack_arrays(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return {"dtype": value.dtype.str, "hex": value.tobytes().hex()}
     if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) else value
+        return {key: _pack_arrays(item) for key, item in value.items()}
+    return value
+
+
+def _unpack_arrays(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"dtype", "hex"}:
+        return np.frombuffer(bytes.fromhex(value["hex"]), value["dtype"])
+    return {key: _unpack_arrays(item) for key, item in value.items()}

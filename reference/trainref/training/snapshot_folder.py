@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -39,6 +40,8 @@ class SnapshotFolder:
         self._has_added = False
         self._records = records.Records(path)
         self._lock = FolderLock(path)
+        # Ctrl-C can make the training thread lose track of a background save that is still going on.
+        self._writing = threading.Lock()
 
     def resume(self, restore: Callable[[State], None]) -> State | None:
         """Hand the newest good snapshot to `restore` and return it, or None in a folder that never had one.
@@ -63,20 +66,22 @@ class SnapshotFolder:
     def add(self, state: State) -> None:
         """Write, sync, rename, sync the folder, and only then rotate."""
         iteration = state["iteration"]
-        save(state, self._file(iteration))
-        self._has_added = True
-        self._scores[iteration] = self._retention.score(state)
-        if not self._retention.keeps_all:
-            self._rotate()
-        elif iteration not in self._records.times:
-            self._records.append(iteration, self._file(iteration))
+        with self._writing:
+            save(state, self._file(iteration))
+            self._has_added = True
+            self._scores[iteration] = self._retention.score(state)
+            if not self._retention.keeps_all:
+                self._rotate()
+            elif iteration not in self._records.times:
+                self._records.append(iteration, self._file(iteration))
 
     def best_path(self) -> Path | None:
         best = self._best(self._iterations())
         return None if best is None else self._file(best)
 
     def close(self) -> None:
-        self._lock.release()
+        with self._writing:
+            self._lock.release()
         if self._has_added and self._retention.keep_best and set(self._scores.values()) == {None}:
             warnings.warn(
                 f"keep_best={self._retention.keep_best!r} kept nothing: no such number was reported at any "

@@ -76,6 +76,7 @@ def test_a_restart_after_every_step_changes_nothing(tmp_path, loader, style):
     assert bits(trainer) == bits(straight)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=12)
 @given(
     stops=st.lists(st.integers(1, 11), max_size=3).map(sorted),
