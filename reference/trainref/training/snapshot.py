@@ -7,12 +7,13 @@ one of them fires after the step was saved, the step is saved again, so that it 
 
 from __future__ import annotations
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from trainref.serialization import frozen_copy
+from trainref.training.background import BackgroundCall
 from trainref.training.extension import Entry, Extension
 from trainref.training.retention import Retention
 from trainref.training.snapshot_folder import SnapshotFolder, State
@@ -56,7 +57,7 @@ class Snapshot(Extension):
         self._is_running = False
         self._saved_iteration: int | None = None
         self._last_whole: State | None = None
-        self._in_flight: Future[None] | None = None
+        self._in_flight: BackgroundCall | None = None
 
     @property
     def best_path(self) -> Path | None:
@@ -103,7 +104,7 @@ class Snapshot(Extension):
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
             self._last_whole = frozen_copy(_live_state(trainer))
-        if self._in_flight is not None and self._in_flight.done():
+        if self._in_flight is not None and self._in_flight.is_done():
             self._wait()
 
     def _after_extension(self, trainer: Trainer, entry: Entry) -> None:
@@ -125,9 +126,7 @@ class Snapshot(Extension):
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
         self._wait()
         if in_background:
-            writer = ThreadPoolExecutor(1, thread_name_prefix="trainref-snapshot")
-            self._in_flight = writer.submit(self._folder.add, frozen_copy(state))
-            writer.shutdown(wait=False)
+            self._in_flight = BackgroundCall(partial(self._folder.add, frozen_copy(state)))
         else:
             self._folder.add(state)
         self._saved_iteration = state["iteration"]
@@ -136,7 +135,7 @@ class Snapshot(Extension):
         """Wait for the background save, if there is one, and raise its error here."""
         if self._in_flight is None:
             return
-        error = self._in_flight.exception()
+        error = self._in_flight.wait()
         self._in_flight = None
         if error is not None:
             self._saved_iteration = None
