@@ -138,6 +138,14 @@ class Layer:
             for name, member in layer._own_members(kind)
         )
 
+    def named_children(self) -> Iterator[tuple[str, "Layer"]]:
+        """Yield the layers directly below this one, with their names."""
+        return self._named_members(Layer, "", deep=False)
+
+    def children(self) -> Iterator["Layer"]:
+        """Yield the layers directly below this one."""
+        return (layer for _, layer in self.named_children())
+
     def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, "Layer"]]:
         """Yield the layers below this one, with their dotted names."""
         return (

@@ -1,0 +1,5 @@
+import sys
+
+from trainconform.cli import main
+
+sys.exit(main())

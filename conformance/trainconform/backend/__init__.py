@@ -1,0 +1,31 @@
+"""The adapter protocol: all that an adapter's author imports."""
+
+from trainconform.backend.base import Backend
+from trainconform.backend.loader import LoaderPart, LoaderPlan, Rows, Stream
+from trainconform.backend.monitor import Handler, Monitor, MonitorPart
+from trainconform.backend.net import Array, Arrays, Net
+from trainconform.backend.part import NotRun, Unsupported
+from trainconform.backend.state import StatePart
+from trainconform.backend.trainer import Hook, Plan, Probe, Snapshot, TrainerPart
+
+__all__ = [
+    "Array",
+    "Arrays",
+    "Backend",
+    "Handler",
+    "Hook",
+    "LoaderPart",
+    "LoaderPlan",
+    "Monitor",
+    "MonitorPart",
+    "Net",
+    "NotRun",
+    "Plan",
+    "Probe",
+    "Rows",
+    "Snapshot",
+    "StatePart",
+    "Stream",
+    "TrainerPart",
+    "Unsupported",
+]

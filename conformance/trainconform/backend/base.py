@@ -1,0 +1,49 @@
+"""The class that an adapter's author subclasses and names on the command line."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from trainconform.backend.loader import LoaderPart
+from trainconform.backend.monitor import MonitorPart
+from trainconform.backend.part import Unsupported
+from trainconform.backend.state import StatePart
+from trainconform.backend.trainer import TrainerPart
+
+
+class Backend:
+    """A framework under test. Set `name` and `version`, and override the parts that it has.
+
+    Import the framework at the top of the adapter's module: that happens once, and each scenario
+    then runs in a fork. Do nothing there, or in `__init__`, that starts CUDA or threads.
+    """
+
+    name: str = ""
+    version: str = ""
+    packages: Mapping[str, str] = {}
+    """Versions of other packages whose behaviour is graded."""
+    devices: Collection[str] = ("cpu",)
+    paddle_conventions: bool = False
+    """Whether the framework claims the clauses of level `paddle`."""
+    fork_safe: bool = True
+    """False if a fork after the import is unsafe. Each scenario then imports afresh."""
+    options: Sequence[str] = ()
+    """Each setting that is not the framework's default, for the report."""
+    glue: Sequence[str] = ()
+    """Each job that the framework leaves to its user and the adapter does, for the report."""
+    known_deviations: str | Path | None = None
+    """A TOML file that ships with the adapter."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+
+    def state(self) -> StatePart:
+        raise Unsupported("the adapter has no state part")
+
+    def trainer(self) -> TrainerPart:
+        raise Unsupported("the adapter has no trainer part")
+
+    def loader(self) -> LoaderPart:
+        raise Unsupported("the adapter has no loader part")
+
+    def monitor(self) -> MonitorPart:
+        raise Unsupported("the adapter has no monitor part")

@@ -1,0 +1,86 @@
+"""The loader part: batches, worker processes, and the tuning of their number."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from trainconform.backend.net import Array
+from trainconform.backend.part import Part, Unsupported, feature
+
+
+class Rows(Protocol):
+    """A map-style dataset whose samples are rows of integers. It can be pickled."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Array: ...
+
+
+class Stream(Protocol):
+    """An iterable dataset of such rows."""
+
+    @property
+    def shards_itself(self) -> bool:
+        """Whether it asks `LoaderPart.worker` and yields only that worker's share."""
+
+    def __iter__(self) -> Iterator[Array]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderPlan:
+    """One loader. Fields made by `feature` are listed in `LoaderPart.supports`."""
+
+    batch_size: int = 4
+    seed: int = 0
+    """For the framework's generator. The suite has seeded `random` and `numpy.random` with it."""
+    rank: int = 0
+
+    workers: int = feature(0)
+    shuffle: bool = feature(False)
+    drop_last: bool = feature(False)
+    ranks: int | None = feature(None)
+    """Use the distributed sampler, as number `rank` of this many. No other process runs."""
+    batches: tuple[tuple[int, ...], ...] | None = feature(None)
+    """Use this plain list of index lists as the batch sampler."""
+
+
+class LoaderPart(Part, ABC):
+    @abstractmethod
+    def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
+        """Seed the framework as its docs say, and make a loader. Keep no reference to it."""
+
+    def build_stream(self, stream: Stream, plan: LoaderPlan) -> Any:
+        """The same for an iterable dataset."""
+        raise Unsupported("the adapter has no iterable datasets")
+
+    def epoch(self, loader: Any, number: int) -> Iterable[Any]:
+        """The batches of an epoch, counted from 0. Call `set_epoch` here if the docs ask for it."""
+        batches: Iterable[Any] = loader
+        return batches
+
+    def array(self, batch: Any) -> Array:
+        """A batch as a matrix, one row for each sample. Do not copy if the framework need not."""
+        return np.asarray(batch)
+
+    def draw(self) -> float:
+        """A number in [0, 1) from the framework's global generator. Datasets call it in workers."""
+        raise Unsupported("the framework has no global generator")
+
+    def worker(self) -> tuple[int, int]:
+        """The calling worker's index and the number of workers; (0, 1) outside one."""
+        raise Unsupported("the framework does not tell a dataset which worker reads it")
+
+    def autotune(self, enable: bool, steps: int | None) -> None:
+        """Switch the tuning of later loaders. If `steps` is None, do not mention it."""
+        raise Unsupported("the adapter has no loader tuning")
+
+    def workers(self, loader: Any) -> int:
+        """How many workers the loader says that it uses now."""
+        raise Unsupported("the adapter has no loader tuning")
+
+    def set_config(self, config: Mapping[str, Any] | str) -> None:
+        """Paddle's `autotune.set_config`, for clauses of level `paddle`."""
+        raise Unsupported("the adapter has no set_config")

@@ -1,0 +1,88 @@
+"""The state part: models, their state dicts, and the files that hold them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from trainconform.backend.net import Array, Net
+from trainconform.backend.part import Part, Unsupported
+
+
+class StatePart(Part, ABC):
+    """Models, tensors and optimizers are the framework's own objects, which the suite hands back.
+
+    The abstract methods are needed; a clause that meets one of the others unwritten is `unsupported`.
+    """
+
+    dtypes: Collection[str] = ("float32",)
+    """NumPy's names for the dtypes that the framework's tensors have."""
+    suffixes: Sequence[str] = (".bin",)
+    """One file suffix for each format that `save` writes. The first must take optimizer state."""
+
+    @abstractmethod
+    def build(self, net: Net) -> Any:
+        """A model that starts from `net.weights()`. Raise `Unsupported` for an option that it lacks."""
+
+    @abstractmethod
+    def read(self, model: Any) -> Mapping[str, Array]:
+        """The model's values under `Net`'s names, taken from its layers and not from its state dict."""
+
+    @abstractmethod
+    def get_state(self, model: Any) -> Mapping[str, Any]:
+        """The framework's flat state dict, as it gives it."""
+
+    @abstractmethod
+    def set_state(self, model: Any, state: Mapping[str, Any]) -> object:
+        """Load a state dict. Return what the framework returns, and let what it raises pass."""
+
+    @abstractmethod
+    def tensor(self, array: Array) -> Any:
+        """A new tensor with the array's dtype and values."""
+
+    @abstractmethod
+    def array(self, tensor: Any) -> Array:
+        """The tensor's values; bfloat16 as `ml_dtypes.bfloat16`."""
+
+    def overwrite(self, tensor: Any, array: Array) -> None:
+        """Write the array into the tensor, in place."""
+        raise Unsupported("the adapter has no in-place write")
+
+    def transpose(self, tensor: Any) -> Any:
+        """A matrix transposed, as a view if the framework has views."""
+        return tensor.T
+
+    def save(self, state: Any, path: str) -> None:
+        raise Unsupported("the adapter saves no files")
+
+    def load(self, path: str) -> Any:
+        raise Unsupported("the adapter loads no files")
+
+    def optimizer(self, model: Any, learning_rate: float) -> Any:
+        """A new Adam over all the model's parameters."""
+        raise Unsupported("the adapter has no optimizer")
+
+    def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
+        """One update in training mode."""
+        raise Unsupported("the adapter has no training step")
+
+    def get_optimizer_state(self, optimizer: Any) -> Any:
+        raise Unsupported("the adapter reads no optimizer state")
+
+    def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
+        raise Unsupported("the adapter loads no optimizer state")
+
+    def wrap(self, model: Any) -> Any:
+        """The data-parallel wrapper, in one process. `get_state` and `set_state` must take it."""
+        raise Unsupported("the adapter has no data-parallel wrapper")
+
+    def parameter(self, array: Array) -> Any:
+        """A trainable tensor."""
+        raise Unsupported("the adapter has no list of parameters")
+
+    def parameter_list(self, parameters: Sequence[Any]) -> Any:
+        """The framework's list, with `len`, iteration, `[i] =` and `append`. `get_state` must take it."""
+        raise Unsupported("the adapter has no list of parameters")
+
+    def square_gradients(self, parameter_list: Any) -> Sequence[Array]:
+        """Sum the squares of all entries, run backward, and give each registered parameter's gradient."""
+        raise Unsupported("the adapter has no list of parameters")

@@ -1,0 +1,143 @@
+"""The trainer part. Its unit is a whole run, because many frameworks own their loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trainconform.backend.net import Array, Net
+from trainconform.backend.part import Part, Unsupported, feature
+
+Sample = tuple[Array, Array, Array]
+
+_FAR_PAST_ANY_LIMIT = 20_000
+
+
+class Runaway(BaseException):
+    """Stops a run that has gone far past its limit, before it fills the memory or the disk."""
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Something for the framework to call after every `period` iterations or epochs."""
+
+    label: str
+    period: int = 1
+    unit: Literal["iteration", "epoch"] = "iteration"
+    priority: int = 100
+    """Only clauses of level `paddle` vary this and `name`."""
+    name: str = "hook"
+
+
+class Samples:
+    """A map-style dataset of `(id, inputs, targets)`."""
+
+    def __init__(self, count: int, net: Net) -> None:
+        random = np.random.default_rng(1)
+        self._inputs = random.uniform(-1, 1, (count, net.sizes[0])).astype(np.float32)
+        self._targets = random.uniform(-1, 1, (count, net.sizes[-1])).astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, index: int) -> Sample:
+        return np.array(index, np.int64), self._inputs[index].copy(), self._targets[index].copy()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """One start of a training job. Fields made by `feature` are listed in `TrainerPart.supports`."""
+
+    directory: str = ""
+    """The run's folder. Give it to the framework as it is spelled: it may be relative."""
+    steps: int = 0
+    """Stop when this many updates are done in all, earlier starts included."""
+    net: Net = field(default_factory=Net)
+    samples: int = 24
+    batch_size: int = 4
+    learning_rate: float = 0.01
+    seed: int = 0
+    """For the framework's generator. The suite has seeded `random` and `numpy.random` with it."""
+
+    epochs: int | None = feature(None)
+    """Stop after this many epochs, in place of `steps`."""
+    endless: bool = feature(False)
+    """Train on `endless_batches()`, in place of a loader over `dataset()`."""
+    save_every: int | None = feature(None)
+    keep: int | None = feature(None)
+    """How many snapshots to keep; None keeps all."""
+    resume: bool = feature(False)
+    """The folder is an earlier start's: go on from it as the framework's docs say."""
+    keep_best: bool = feature(False)
+    """Report `probe.score` at each update, and also keep the snapshot with the lowest."""
+    save_on_error: bool = feature(False)
+    background: bool = feature(False)
+    """Write snapshots while training goes on."""
+    hooks: tuple[Hook, ...] = feature(())
+    """Register each, in this order, to call `probe.fired`."""
+    cleanup: bool = feature(False)
+    """Register an error hook that calls `probe.on_error` and a finalizer that calls `probe.on_finalize`."""
+
+    def dataset(self) -> Samples:
+        return Samples(self.samples, self.net)
+
+    def endless_batches(self) -> Iterator[Sample]:
+        """NumPy batches of `(ids, inputs, targets)`, with no length and no end."""
+        dataset = self.dataset()
+        rows = [dataset[index] for index in range(self.batch_size)]
+        ids, inputs, targets = (np.stack(column) for column in zip(*rows, strict=True))
+        for _ in range(_FAR_PAST_ANY_LIMIT):
+            yield ids.copy(), inputs.copy(), targets.copy()
+        raise Runaway
+
+
+class Probe(ABC):
+    """How a run tells the suite what it does. Its methods may raise: let that pass."""
+
+    @abstractmethod
+    def update(self, done: int, ids: ArrayLike, learning_rate: float, weights: Mapping[str, Array]) -> None:
+        """Call from the training step, before it computes anything.
+
+        `done` is the framework's own count of finished updates, 0 at a fresh start.
+        """
+
+    @property
+    @abstractmethod
+    def score(self) -> float:
+        """The metric of the step under way, for `Plan.keep_best`. Lower is better."""
+
+    @abstractmethod
+    def fired(self, hook: Hook, name: str = "") -> None:
+        """A hook was called. `name` is the one that the framework knows it by, if it has names."""
+
+    @abstractmethod
+    def on_error(self) -> None: ...
+
+    @abstractmethod
+    def on_finalize(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    step: int
+    """How many updates were done when it was taken, by its name or its contents."""
+    path: Path
+    """A file or a folder."""
+
+
+class TrainerPart(Part, ABC):
+    @abstractmethod
+    def train(self, plan: Plan, probe: Probe) -> Mapping[str, Array]:
+        """Run the plan, as a user's script would, and return the final weights."""
+
+    def snapshots(self, directory: Path) -> Sequence[Snapshot]:
+        """The snapshots that lie in a run's folder. Change nothing there."""
+        raise Unsupported("the adapter lists no snapshots")
+
+    def weights(self, snapshot: Snapshot) -> Mapping[str, Array]:
+        """The weights that the framework loads from a snapshot."""
+        raise Unsupported("the adapter does not read a snapshot's weights")

@@ -1,0 +1,167 @@
+"""What a loader does when its dataset fails, a worker dies, or its consumer goes away."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows
+from trainconform.clauses.definition import Level, clause
+from trainconform.harness.remote import Remote
+from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
+from trainconform.harness.waiting import wait_until
+from trainconform.scenarios.batches import (
+    Epoch,
+    batches,
+    build,
+    control,
+    ids,
+    offered,
+    require_worker_processes,
+    setting,
+)
+from trainconform.scenarios.datasets import ERROR_MESSAGE, Killing, Numbered, Raising
+from trainconform.scenarios.expect import brief, expect, require
+from trainconform.scenarios.leftovers import Leftovers
+
+_TWO_WORKERS = LoaderPlan(batch_size=2, workers=2)
+_WITH_AND_WITHOUT_WORKERS = (_TWO_WORKERS, LoaderPlan(batch_size=2))
+
+
+def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int], BaseException | None]:
+    """The samples of one epoch, and the exception that cut it short."""
+    epoch: Epoch = []
+    native = build(loader, dataset, plan)
+    with under_test("reading the epoch"):
+        _, error = attempt(lambda: epoch.extend(batches(loader, native)))
+    return ids(epoch), error
+
+
+@clause(
+    "loader.worker-error",
+    Level.CORE,
+    source="Paddle, paddle.io.DataLoader",
+    cost="The job hangs, or dies with an error that hides its cause.",
+    cure="Send the exception, with its message and traceback, to the consumer, and raise it there.",
+)
+def worker_error(loader: LoaderPart) -> None:
+    """A dataset's exception reaches the consumer with its message, for 0 workers too.
+
+    The exception may be wrapped in another. A message that is only printed does not count.
+    """
+    for plan in offered(loader, _WITH_AND_WITHOUT_WORKERS):
+        control(loader, plan)
+        with scenario(f"{setting(12, plan)}; sample 5 raises a ValueError"):
+            seen, error = _read(loader, Raising(12, 5, ValueError), plan)
+            got = describe(error) if error else f"no exception, and the samples {seen}"
+            expect(
+                ERROR_MESSAGE in messages_of(error), "what the consumer gets", "the dataset's message", got
+            )
+
+
+@clause(
+    "loader.worker-death",
+    Level.CORE,
+    source="torch, DataLoader; Paddle, paddle.io.DataLoader",
+    cost="The job holds its machines and trains no further, or skips samples in silence.",
+    cure="Wait on the workers' lives as well as on their results.",
+)
+def worker_death(loader: LoaderPart) -> None:
+    """A killed worker gives an error, not a hang.
+
+    A worker gets SIGKILL while it reads a sample. A loader that replaces it and delivers the whole epoch
+    passes too.
+    """
+    require_worker_processes(loader, _TWO_WORKERS)
+    marker = Path("killed").absolute()
+    with scenario(f"{setting(12, _TWO_WORKERS)}; the worker that reads sample 5 is killed"):
+        seen, error = _read(loader, Killing(12, 5, marker), _TWO_WORKERS)
+        require(marker.exists(), "no worker was killed, so the fault was not tried")
+        whole = sorted(seen) == list(range(12))
+        expect(error or whole, "the epoch's end", "an error", f"a quiet end after the samples {seen}")
+
+
+@clause(
+    "loader.no-short-epoch",
+    Level.STRICT,
+    source="PEP 479",
+    cost="Epochs end early or lose a batch, and nothing says so.",
+    cure="Catch StopIteration around the dataset's `__getitem__`, and raise a RuntimeError from it.",
+)
+def no_short_epoch(loader: LoaderPart) -> None:
+    """A stray `StopIteration` in a map-style dataset is an error, not the epoch's end."""
+    for plan in offered(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
+        control(loader, plan)
+        with scenario(f"{setting(12, plan)}; sample 5 raises StopIteration"):
+            seen, error = _read(loader, Raising(12, 5, StopIteration), plan)
+            expect(error, "the epoch's end", "an error", f"a quiet end after the samples {brief(seen)}")
+
+
+@clause(
+    "loader.no-leftovers",
+    Level.STRICT,
+    source="torch, DataLoader's shutdown logic",
+    cost="Workers and shared memory pile up until the machine runs out.",
+    cure="Stop workers when the iterator goes, let them watch their parent, and use memory with no name.",
+)
+def no_leftovers(loader: Remote[LoaderPart]) -> None:
+    """No process, thread or shared memory is left after a break, an error or a killed parent.
+
+    The loader and its iterator are dropped and garbage is collected; what remains has until the deadline
+    to go. Helpers that a whole epoch starts for the life of the process do not count. Needs Linux.
+    """
+    loader.call(require_worker_processes, _TWO_WORKERS)
+    if sys.platform != "linux":
+        raise NotRun("finding what was left behind needs Linux")
+    for event, cause in [
+        ("the consumer breaks out of the loop, 3 times", _break_early),
+        ("the dataset raises", _meet_error),
+        ("the consumer gets SIGKILL", _be_killed),
+    ]:
+        with scenario(f"2 workers; {event}"):
+            loader.call(_expect_nothing_left, cause)
+
+
+def _expect_nothing_left(loader: LoaderPart, cause: Callable[[LoaderPart, Leftovers], None]) -> None:
+    if cause is not _be_killed:
+        control(loader, _TWO_WORKERS)
+    leftovers = Leftovers()
+    with under_test("ending the epoch early"):
+        cause(loader, leftovers)
+        gc.collect()
+    gone = wait_until(lambda: not leftovers.describe())
+    left = leftovers.describe()
+    # No framework may notice us end its workers: some raise from a SIGCHLD handler.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    leftovers.sweep()
+    expect(gone or not left, "what is left behind", "nothing", left)
+
+
+def _break_early(loader: LoaderPart, leftovers: Leftovers) -> None:
+    for _ in range(3):
+        for _ in batches(loader, build(loader, Numbered(200), _TWO_WORKERS)):
+            leftovers.observe()
+            break
+
+
+def _meet_error(loader: LoaderPart, leftovers: Leftovers) -> None:
+    def read() -> None:
+        for _ in batches(loader, build(loader, Raising(200, 5, ValueError), _TWO_WORKERS)):
+            leftovers.observe()
+
+    attempt(read)
+
+
+def _be_killed(loader: LoaderPart, leftovers: Leftovers) -> None:
+    consumer = os.fork()
+    if consumer == 0:
+        try:
+            for _ in batches(loader, build(loader, Numbered(200), _TWO_WORKERS)):
+                leftovers.observe()
+                os.kill(os.getpid(), signal.SIGKILL)
+        finally:
+            os._exit(1)
+    _, status = os.waitpid(consumer, 0)
+    require(os.WIFSIGNALED(status), "the consumer ended before it could be killed")

@@ -1,0 +1,207 @@
+"""Which snapshots a run keeps, and what they hold."""
+
+import json
+import pickle
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+from trainconform.backend import NotRun, Plan
+from trainconform.clauses.definition import Level, clause
+from trainconform.harness.verdict import Violation, describe, scenario
+from trainconform.scenarios import folders
+from trainconform.scenarios.expect import brief, expect, expect_equal, require
+from trainconform.scenarios.probe import FilesAtRelease, Script
+from trainconform.scenarios.training import Run, Training, expect_resumed
+
+
+@clause(
+    "snapshot.keeps-newest",
+    Level.CORE,
+    source="Parakeet, test_snapshot; Accelerate issue 1163",
+    cost="The newest work is deleted, or old snapshots fill the disk.",
+    cure="Names are often sorted as text, so that 100 comes before 99. Sort by the step, as a number.",
+)
+def keeps_newest(trainer: Training) -> None:
+    """With a limit of N, exactly the N newest snapshots remain.
+
+    1,000 steps with a save every 10 and a limit of 5; a limit of 1; and runs whose step numbers and
+    save counts gain a digit, one of them in a folder given as `./run`.
+    """
+    for steps, every, keep, directory in [
+        (1000, 10, 5, ""),
+        (6, 2, 1, ""),
+        (12, 1, 2, "./run"),
+        (102, 3, 3, ""),
+    ]:
+        with scenario(f"{steps} steps, a save every {every}, keep {keep}"):
+            run = trainer.run(Plan(directory=directory, steps=steps, save_every=every, keep=keep))
+            newest = list(range(every, steps + 1, every))[-keep:]
+            expect_equal(trainer.steps_left(run), newest, "snapshots left")
+
+
+@clause(
+    "snapshot.keeps-all",
+    Level.CORE,
+    source="PaddleSpeech, Snapshot(max_size=-1)",
+    cost="Snapshots that the user asked to keep are gone.",
+    cure="The value that means no limit is treated as a number, or replaced by a default.",
+)
+def keeps_all(trainer: Training) -> None:
+    """With no limit, no snapshot is deleted.
+
+    Twelve saves, which is more than the usual default limits.
+    """
+    with scenario("24 steps, a save every 2, no limit"):
+        run = trainer.run(Plan(steps=24, save_every=2))
+        # Some frameworks also save the first weights.
+        left = [step for step in trainer.steps_left(run) if step > 0]
+        expect_equal(left, list(range(2, 25, 2)), "snapshots left")
+
+
+@clause(
+    "snapshot.keeps-best",
+    Level.CORE,
+    source="transformers issue 25129",
+    cost="The best model of the whole job is deleted.",
+    cure="Store the best score with the snapshots, and compare resolved paths, not their spelling.",
+)
+def keeps_best(trainer: Training) -> None:
+    """The best snapshot by a metric survives rotation, the end of training and a restart into worse scores.
+
+    The score is lowest at an early step or the last one. Limits of 2 and 1, in an absolute folder and
+    in `./run`. A backend with no resume is `unsupported`.
+    """
+    trainer.require_resume()
+    for steps, best, keep, directory in [(12, 4, 2, ""), (6, 2, 1, "./run"), (4, 4, 1, "./other")]:
+        script = Script(best_step=best)
+        setting = f"a save every 2, keep {keep}, the best score at step {best}, in {directory or 'a folder'}"
+        with scenario(f"{steps} steps, {setting}"):
+            plan = Plan(directory=directory, steps=steps, save_every=2, keep=keep, keep_best=True)
+            run = trainer.run(plan, script)
+            _expect_best_kept(trainer, run, best)
+        with scenario(f"{steps} steps and a restart to {steps + 8}, {setting}"):
+            trainer.restart(run, script, steps=steps + 8)
+            _expect_best_kept(trainer, run, best)
+
+
+def _expect_best_kept(trainer: Training, run: Run, best: int) -> None:
+    left = trainer.steps_left(run)
+    expect(best in left, "snapshots left", f"step {best} among them", brief(left))
+
+
+@clause(
+    "snapshot.holds-its-step",
+    Level.CORE,
+    source="PaddleSpeech, StandardUpdater.update",
+    cost="A restart silently repeats or skips an update, or starts from other weights.",
+    cure="Save after the update and the counter have both moved, and restore both.",
+)
+def holds_its_step(trainer: Training) -> None:
+    """Each snapshot restores the state of the step that it names.
+
+    Each one's weights are compared, bit for bit, with those that the same run had at that step. Then a
+    restart must begin at the newest one's step, with its weights.
+    """
+    with scenario("10 steps, a save every 2, keep 5"):
+        run = trainer.run(Plan(steps=10, save_every=2, keep=5))
+        snapshots = trainer.snapshots(run)
+        if not snapshots:
+            raise NotRun("the run left no snapshot; see snapshot.keeps-newest")
+        for snapshot in snapshots:
+            trainer.expect_holds_its_step(run, snapshot)
+    with scenario("10 steps, a save every 2, keep 5, and a restart to 14"):
+        expect_resumed(trainer.restart(run, steps=14), run, snapshots[-1].step)
+
+
+@clause(
+    "snapshot.async-isolated",
+    Level.CORE,
+    source="Lightning issue 20953",
+    cost="A snapshot holds later weights than its step, or a mixture, and nothing says so.",
+    cure="The writer reads the live tensors. Copy them before the save call returns.",
+)
+def async_isolated(trainer: Training) -> None:
+    """A background save holds the state at the call, though training goes on.
+
+    The framework's Python threads are held from the save until two more updates are done. If the
+    snapshot was whole by then all the same, nothing overlapped, and the clause is `not-run`.
+    """
+    with scenario("a background save at step 5, whose writer is held until step 7"):
+        run = trainer.run(Plan(steps=8, save_every=5, keep=5, background=True), Script(hold_threads=(4, 7)))
+        snapshots = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == 5]
+        expect(snapshots, "snapshots left", "step 5 among them", brief(trainer.steps_left(run)))
+        trainer.expect_holds_its_step(run, snapshots[0])
+    releases = run.all(FilesAtRelease)
+    require(releases, "probe.update was not called with 7 updates done")
+    if folders.contents(snapshots[0].path).items() <= releases[0].contents.items():
+        raise NotRun(
+            "the save could not be made to overlap training: it was whole before its writer was let go"
+        )
+
+
+@clause(
+    "snapshot.paddle-layout",
+    Level.PADDLE,
+    source="PaddleSpeech, Snapshot",
+    cost="Scripts written for Paddle's folders do not find the snapshots.",
+    cure="Keep Paddle's names and keys, and add your own beside them.",
+)
+def paddle_layout(trainer: Training) -> None:
+    """Snapshots are `checkpoints/snapshot_iter_N.pdz`, pickles with the keys `epoch`, `iteration`,
+    `main_params` and `main_optimizer`, listed in `checkpoints/records.jsonl` by `time`, `path` and
+    `iteration`.
+
+    The suite reads the files itself, without running code from them.
+    """
+    with scenario("8 steps, a save every 2, keep 3"):
+        run = trainer.run(Plan(steps=8, save_every=2, keep=3))
+        folder = Path(run.plan.directory, "checkpoints")
+        names = {step: f"snapshot_iter_{step}.pdz" for step in (4, 6, 8)}
+        found = sorted(path.name for path in folder.glob("*.pdz"))
+        expect_equal(found, list(names.values()), "snapshots in checkpoints/")
+        for step, name in names.items():
+            state = _read(folder / name, "a pickle", _read_inert_pickle)
+            _expect_keys(state, ["epoch", "iteration", "main_params", "main_optimizer"], name)
+            expect_equal(state["iteration"], step, f"`iteration` in {name}")
+        records = _read(folder / "records.jsonl", "JSON lines", _read_json_lines)
+        for record in records:
+            _expect_keys(record, ["time", "path", "iteration"], "a line of records.jsonl")
+        listed = [(record["iteration"], Path(str(record["path"])).name) for record in records]
+        expect_equal(listed, list(names.items()), "what records.jsonl lists")
+
+
+def _expect_keys(found: object, keys: list[str], subject: str) -> None:
+    present = list(found) if isinstance(found, dict) else []
+    expect(all(key in present for key in keys), f"keys of {subject}", f"at least {keys}", brief(present))
+
+
+def _read(path: Path, form: str, reader: Any) -> Any:
+    try:
+        return reader(path)
+    except Exception as error:
+        raise Violation(path.name, form, describe(error)) from None
+
+
+def _read_json_lines(path: Path) -> list[object]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+class _Inert:
+    """Stands for every class and function that a pickle names."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+    def __setitem__(self, key: object, value: object) -> None: ...
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return OrderedDict if (module, name) == ("collections", "OrderedDict") else _Inert
+
+
+def _read_inert_pickle(path: Path) -> object:
+    with path.open("rb") as file:
+        return _InertUnpickler(file).load()

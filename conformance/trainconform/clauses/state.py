@@ -1,0 +1,267 @@
+"""A model's state dict: reading it, loading it, and carrying it through a file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from trainconform.backend import Array, Arrays, Net, StatePart, Unsupported
+from trainconform.clauses.definition import Level, clause
+from trainconform.harness.verdict import note, scenario, under_test
+from trainconform.scenarios.expect import (
+    brief,
+    expect,
+    expect_equal,
+    expect_same_bits,
+    require,
+    same_bits,
+)
+from trainconform.scenarios.models import (
+    Model,
+    copy_of,
+    loadable_model,
+    state_of,
+    tensors_of,
+    through_file,
+    values_of,
+)
+
+
+def _zeros(values: Arrays) -> Arrays:
+    return {name: np.zeros_like(value) for name, value in values.items()}
+
+
+def _zero_in_place(state: StatePart, tensors: Mapping[str, Any]) -> None:
+    zeros = _zeros(values_of(state, tensors))
+    for key, tensor in tensors.items():
+        state.overwrite(tensor, zeros[key])
+    require(same_bits(values_of(state, tensors), zeros), "overwrite() did not change the tensor")
+
+
+@clause(
+    "state.round-trip",
+    Level.CORE,
+    source="Paddle, TestDataParallelStateDict",
+    cost="A loaded model is not the one that was saved.",
+    cure="A tensor is left out of the state dict, or is cast on its way.",
+)
+def round_trip(state: StatePart) -> None:
+    """Read the state, zero the model, load the state: the model has the same bits as before.
+
+    The model is zeroed by loading zeros, and is read from its layers, not through its state dict.
+    """
+    model = Model(state, Net())
+    before, saved = model.read(), values_of(state, model.state())
+    model.load(tensors_of(state, _zeros(saved)))
+    with scenario("two dense layers"):
+        expect_same_bits(model.read(), _zeros(before), "weights after loading zeros")
+        with under_test("loading the state"):
+            model.load(tensors_of(state, saved))
+        expect_same_bits(model.read(), before, "weights after loading the state")
+
+
+@clause(
+    "state.file-round-trip",
+    Level.CORE,
+    source="Paddle, paddle.save and paddle.load",
+    cost="Some tensors come back from a file with other values, another shape or another dtype.",
+    cure="The writer takes a view's memory for its values, or converts through a common dtype.",
+)
+def file_round_trip(state: StatePart) -> None:
+    """Tensors come back from a file with the same dtype, shape and bits.
+
+    In each format that the adapter names: each dtype that the framework has, bfloat16 too, with its
+    extreme values; NaN, infinities and -0; and 0-d, empty, transposed and sliced tensors.
+    """
+    require(state.suffixes, "StatePart.suffixes is empty")
+    matrix = np.arange(12, dtype=np.float32).reshape(3, 4)
+    values = {dtype: _extremes(dtype) for dtype in state.dtypes} | {
+        "0-d": np.array(2.5, np.float32),
+        "empty": np.zeros((0, 3), np.float32),
+        "plain": matrix,
+    }
+    tensors = tensors_of(state, values)
+    require(same_bits(values_of(state, tensors), values), "array(tensor(x)) must give x for each of `dtypes`")
+    tensors |= {"transposed": state.transpose(state.tensor(matrix)), "sliced": state.tensor(matrix)[1:, ::2]}
+    due = values_of(state, tensors)
+    note(f"dtypes: {', '.join(state.dtypes)}")
+    for suffix in state.suffixes:
+        _loaded_values(state, {"plain": tensors["plain"]}, suffix)
+        for kind, tensor in tensors.items():
+            with scenario(f"a {kind} tensor in a {suffix} file"), under_test("saving and loading"):
+                found = _loaded_values(state, {kind: tensor}, suffix)
+                expect_same_bits(found, {kind: due[kind]}, "what was loaded")
+
+
+def _loaded_values(state: StatePart, tensors: dict[str, Any], suffix: str) -> Arrays:
+    path = Path(f"{len(list(Path().iterdir()))}{suffix}").absolute()
+    loaded = through_file(state, tensors, str(path))
+    require(isinstance(loaded, Mapping), f"load() must return the saved mapping; found {brief(loaded)}")
+    return values_of(state, loaded)
+
+
+def _extremes(name: str) -> Array:
+    dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if dtype.kind == "b":
+        return np.array([True, False, True])
+    if dtype.kind in "iu":
+        return np.array([np.iinfo(dtype).min, 0, 1, np.iinfo(dtype).max], dtype)
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call, unused-ignore]
+    values = np.array([limits.min, limits.tiny, 1 / 3, -0.0, np.nan, np.inf, -np.inf, limits.max], dtype)
+    if dtype.kind == "c":
+        values.imag = 0.1
+    return values
+
+
+@clause(
+    "state.load-copies",
+    Level.CORE,
+    source="Paddle, Layer.set_state_dict",
+    cost="Two models, or a model and its saved best state, silently share their weights.",
+    cure="The load rebinds the parameter to the given tensor. Copy into it instead.",
+)
+def load_copies(state: StatePart) -> None:
+    """Changing the source after a load does not change the model."""
+    model = loadable_model(state)
+    source = copy_of(state, model.state())
+    other = model.sibling()
+    other.load(source)
+    _zero_in_place(state, source)
+    with scenario("a state dict is loaded, and then zeroed in place"):
+        expect_same_bits(other.read(), model.read(), "the model's weights")
+
+
+@clause(
+    "state.buffers",
+    Level.CORE,
+    source="Paddle, Layer.register_buffer",
+    cost="A loaded model evaluates badly, though its weights are right.",
+    cure="The state dict lists only what has a gradient.",
+)
+def buffers(state: StatePart) -> None:
+    """Running statistics come back with the weights.
+
+    A model with batch normalization trains for 3 steps, and its state is loaded into a new one.
+    """
+    loadable_model(state)
+    model = Model(state, Net(batch_norm=True))
+    other = model.sibling()
+    model.train(model.optimizer(), range(3))
+    for name in ("mean", "variance"):
+        moved = not np.array_equal(model.read()[name], other.read()[name])
+        require(moved, f"step() must move the running {name} that read() reports")
+    with scenario("batch normalization, after 3 steps"):
+        with under_test("loading the state"):
+            other.load(model.state())
+        expect_same_bits(other.read(), model.read(), "weights and statistics")
+
+
+@clause(
+    "state.tied-weights",
+    Level.CORE,
+    source="Accelerate issue 2807",
+    cost="A shared weight fails to load, or becomes two that drift apart.",
+    cure="Write each name that the weight has, or restore the dropped ones; and load in place.",
+)
+def tied_weights(state: StatePart) -> None:
+    """A weight that two layers share loads, and is still shared after an update.
+
+    The state goes straight into a new model, and through each file format if the adapter has files.
+    """
+    loadable_model(state)
+    model = Model(state, Net(sizes=(4, 4, 4), tied=True))
+    model.train(model.optimizer(), range(1))
+    require(
+        not np.array_equal(model.read()["w0"], model.net.weights()["w0"]), "step() must change the weights"
+    )
+    require(np.array_equal(model.read()["w0"], model.read()["w1"]), "build() must tie w1 to w0")
+    for suffix in ["", *_file_suffixes(state)]:
+        other = model.sibling()
+        with scenario(
+            f"two layers share a weight; the state goes {f'through a {suffix} file' if suffix else 'direct'}"
+        ):
+            with under_test("loading the state"):
+                saved = model.state()
+                other.load(
+                    through_file(state, saved, str(Path(f"tied{suffix}").absolute())) if suffix else saved
+                )
+            expect_same_bits(other.read(), model.read(), "weights after the load")
+            with under_test("an update after the load"):
+                other.train(other.optimizer(), range(1))
+            after = other.read()
+            expect_same_bits({"w1": after["w1"]}, {"w1": after["w0"]}, "the second use of the shared weight")
+
+
+def _file_suffixes(state: StatePart) -> list[str]:
+    try:
+        for suffix in state.suffixes:
+            _loaded_values(state, {"plain": state.tensor(np.ones(2, np.float32))}, suffix)
+    except Unsupported as reason:
+        note(f"not tried through a file: {reason}")
+        return []
+    return list(state.suffixes)
+
+
+@clause(
+    "state.wrapper-round-trip",
+    Level.CORE,
+    source="Paddle, TestDataParallelStateDict",
+    cost="A snapshot taken under data parallelism loads nothing, often in silence.",
+    cure="The wrapper adds a prefix when it saves, and does not expect it when it loads.",
+)
+def wrapper_round_trip(state: StatePart) -> None:
+    """A data-parallel wrapper's state has the inner model's values, and loads back into a wrapper.
+
+    One process. The keys may differ from the inner model's.
+    """
+    model = loadable_model(state)
+    other = model.sibling()
+    wrapper, other_wrapper = state.wrap(model.native), state.wrap(other.native)
+    with scenario("two dense layers in a data-parallel wrapper"), under_test("reading and loading the state"):
+        saved = values_of(state, state_of(state, wrapper))
+        held = {value.tobytes() for value in saved.values()}
+        absent = [
+            key for key, value in values_of(state, model.state()).items() if value.tobytes() not in held
+        ]
+        expect_equal(absent, [], "inner tensors whose values the wrapper's state lacks")
+        state.set_state(other_wrapper, tensors_of(state, saved))
+        expect_same_bits(other.read(), model.read(), "the inner model's weights")
+
+
+@clause(
+    "state.live-view",
+    Level.PADDLE,
+    source="Paddle, TestDataParallelStateDict",
+    cost="Code written for Paddle edits a copy, and the model does not change.",
+    cure="Put the parameters themselves in the state dict, and keep Paddle's two aliases.",
+)
+def live_view(state: StatePart) -> None:
+    """A state dict's tensors are the live parameters, and `set_dict` and `load_dict` take NumPy arrays."""
+    model = loadable_model(state)
+    before, saved = model.read(), values_of(state, model.state())
+    for alias in ("set_dict", "load_dict"):
+        with scenario(f"the state's tensors are zeroed in place; {alias} gets NumPy arrays"):
+            _zero_in_place(state, model.state())
+            expect_same_bits(model.read(), _zeros(before), "weights after zeroing the state")
+            expect(hasattr(model.native, alias), f"the model's {alias}", "a method", "there is none")
+            with under_test(alias):
+                getattr(model.native, alias)(saved)
+            expect_same_bits(model.read(), before, f"weights after {alias}")
+
+
+@clause(
+    "state.wrapper-keys",
+    Level.PADDLE,
+    source="Paddle, TestDataParallelStateDict",
+    cost="Weights saved under data parallelism do not load into the bare model.",
+    cure="Forward `state_dict` to the inner layer, with no prefix.",
+)
+def wrapper_keys(state: StatePart) -> None:
+    """A data-parallel wrapper's state has the inner layer's keys."""
+    model = Model(state, Net())
+    with scenario("two dense layers in a data-parallel wrapper"):
+        expect_equal(
+            list(state_of(state, state.wrap(model.native))), list(model.state()), "the wrapper's keys"
+        )

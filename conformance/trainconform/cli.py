@@ -1,0 +1,157 @@
+"""The `trainconform` command."""
+
+import argparse
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from trainconform.adapters import available_backends
+from trainconform.clauses import find_clause, select_clauses
+from trainconform.errors import UsageError
+from trainconform.harness.waiting import DEFAULT_PATIENCE
+from trainconform.judge import Judge
+from trainconform.report import catalog, files, json_report, junit, terminal
+from trainconform.report.result import Report
+from trainconform.report.text import printable
+from trainconform.settings import Settings
+
+_USAGE_ERROR = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = _parser().parse_args(arguments)
+        status: int = options.command(options)
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"trainconform: {printable(str(error))}", file=sys.stderr)
+        return _USAGE_ERROR
+    except KeyboardInterrupt:
+        print("trainconform: interrupted; no report was written", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As in `trainconform list | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    # No abbreviations: a later flag would make them ambiguous, and break scripts.
+    parser = _Parser(
+        prog="trainconform", description="Does this training stack keep its promises?", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('trainconform')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser(
+        "run",
+        help="run clauses against a backend",
+        allow_abbrev=False,
+        epilog="Exit status: 0 nothing unexpected; 1 a violation, crash, timeout or stale known deviation; "
+        "2 wrong usage, an adapter error, or no clause could run.",
+    )
+    run.set_defaults(command=_run)
+    run.add_argument(
+        "backend", metavar="BACKEND", help="a name from `trainconform backends`, or module:Class"
+    )
+    _add_selection(run)
+    run.add_argument(
+        "--device", default="cpu", metavar="cpu|cuda", help="where the backend computes (default: cpu)"
+    )
+    run.add_argument(
+        "-n", type=_worker_count, default=1, metavar="N", help="run N clauses at once, or `auto`"
+    )
+    run.add_argument("--known", metavar="FILE", help="known deviations (TOML), on top of the adapter's own")
+    run.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
+    run.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    run.add_argument(
+        "--patience",
+        type=float,
+        metavar="SECONDS",
+        help=f"when an operation under test counts as hung (default: {DEFAULT_PATIENCE:g})",
+    )
+
+    listing = commands.add_parser("list", help="list the clauses", allow_abbrev=False)
+    listing.set_defaults(command=_list)
+    _add_selection(listing)
+
+    explain = commands.add_parser("explain", help="say what a clause requires, and how it is tried")
+    explain.set_defaults(command=_explain)
+    explain.add_argument("clause", metavar="CLAUSE")
+
+    commands.add_parser("backends", help="list the backends").set_defaults(command=_backends)
+    return parser
+
+
+def _add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--select", action="append", default=[], metavar="GLOB", help="such as 'loader.*'; may be repeated"
+    )
+    parser.add_argument(
+        "--level",
+        action="append",
+        default=[],
+        metavar="core|strict|paddle",
+        help="may be repeated (default: all)",
+    )
+
+
+def _worker_count(text: str) -> int:
+    if text == "auto":
+        return os.cpu_count() or 1
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number or `auto`; found {text!r}")
+    return int(text)
+
+
+def _run(options: argparse.Namespace) -> int:
+    # Only this command needs pytest, which is slow to import.
+    from trainconform.runner import run_clauses
+
+    settings = Settings.checked(
+        options.backend, options.select, options.level, options.device, options.known, options.patience
+    )
+    outputs = [(options.json, json_report.render), (options.junit, junit.render)]
+    outputs = [(path, render) for path, render in outputs if path is not None]
+    files.check_destinations([path for path, _ in outputs], settings.known)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    began = time.monotonic()
+    with (
+        closing(Judge(settings)) as judge,
+        terminal.LiveProgress(judge.backend, len(settings.clauses)) as progress,
+    ):
+        results = run_clauses(judge, options.n, progress.start, progress.finish)
+    report = Report(judge.backend, results, round(time.monotonic() - began, 3))
+    try:
+        for path, render in outputs:
+            files.write(path, render(report))
+    finally:
+        terminal.show_summary(report)
+    return report.exit_status
+
+
+def _list(options: argparse.Namespace) -> int:
+    catalog.show_clauses(select_clauses(options.select, options.level))
+    return 0
+
+
+def _explain(options: argparse.Namespace) -> int:
+    catalog.explain(find_clause(options.clause))
+    return 0
+
+
+def _backends(options: argparse.Namespace) -> int:
+    catalog.show_backends(available_backends())
+    return 0

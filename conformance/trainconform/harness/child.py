@@ -1,0 +1,119 @@
+"""The life of one child: leave the server's group, run a job, reply, and exit."""
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trainconform.backend import Backend, LoaderPart, MonitorPart, NotRun, StatePart, TrainerPart, Unsupported
+from trainconform.backend.part import AdapterError, Part
+from trainconform.harness import link, processes, verdict, waiting
+from trainconform.harness.verdict import Violation
+
+DUMP_STACKS = signal.SIGUSR2
+PART_METHODS: dict[type[Part], str] = {
+    StatePart: "state",
+    TrainerPart: "trainer",
+    LoaderPart: "loader",
+    MonitorPart: "monitor",
+}
+
+log_path = Path(os.devnull)
+"""Where this child's output goes."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Call `function(part, *arguments)` with `folder` as the working directory."""
+
+    part: type[Part]
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    folder: Path
+    patience: float
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any = None
+    failure: Exception | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def run_job(job: Job, backend: Callable[[], Backend], channel: int, log: Path) -> NoReturn:
+    """Called in a fresh fork. It never returns into the server's code."""
+    pid = os.getpid()
+    try:
+        _settle_in(job, channel, log)
+        reply = _answer(job, backend)
+        flush_output()
+        # A fork made by the framework may come back through here too.
+        if os.getpid() == pid:
+            _send(reply)
+    finally:
+        os._exit(0)
+
+
+def _settle_in(job: Job, channel: int, log: Path) -> None:
+    global log_path
+    log_path = log
+    os.setsid()
+    processes.die_with_parent()
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    faulthandler.enable()
+    faulthandler.register(DUMP_STACKS)
+    # A suite started in the background inherits an ignored SIGINT; a user's job does not.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(job.folder)
+    link.connect(channel)
+    waiting.patience = job.patience
+
+
+def _answer(job: Job, backend: Callable[[], Backend]) -> Reply:
+    try:
+        value = job.function(_make_part(backend(), job.part), *job.arguments)
+        return Reply(value, notes=verdict.notes)
+    except Violation as violation:
+        return Reply(failure=violation, notes=verdict.notes)
+    except BaseException as error:
+        return Reply(failure=_as_plain_failure(error), notes=verdict.notes)
+
+
+def _make_part(backend: Backend, kind: type[Part]) -> Part:
+    method = PART_METHODS[kind]
+    part = getattr(backend, method)()
+    if not isinstance(part, kind):
+        raise AdapterError(f"{method}() must return a {kind.__name__}; found {type(part).__name__}")
+    return part
+
+
+def _as_plain_failure(error: BaseException) -> Exception:
+    """One of our own classes, which the suite can unpickle without importing the adapter."""
+    for kind in (Unsupported, NotRun, AdapterError, verdict.Timeout):
+        if isinstance(error, kind):
+            return kind(str(error))
+    traceback.print_exception(error)
+    return AdapterError(f"{verdict.describe(error)} (outside the operation under test)")
+
+
+def _send(reply: Reply) -> None:
+    try:
+        link.send(link.Kind.REPLY, reply)
+    except Exception as error:
+        link.send(link.Kind.REPLY, Reply(failure=_as_plain_failure(error)))
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()

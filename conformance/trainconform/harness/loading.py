@@ -1,0 +1,102 @@
+"""Imports an adapter and checks its declarations. Runs only in the server and its children."""
+
+import importlib
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainconform.backend import Backend, NotRun
+from trainconform.errors import UsageError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where an adapter is."""
+
+    module: str
+    attribute: str
+    install: str = ""
+    """The command that installs its framework, if we know it."""
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.attribute}"
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A backend's declarations, as plain data."""
+
+    name: str
+    version: str
+    device: str
+    packages: dict[str, str]
+    options: list[str]
+    glue: list[str]
+    paddle_conventions: bool
+    fork_safe: bool
+    known_deviations: Path | None
+
+
+def load_backend(target: Target, device: str) -> tuple[Backend, BackendInfo]:
+    try:
+        backend_class = _find_class(target)
+        if device not in backend_class.devices:
+            offered = ", ".join(backend_class.devices)
+            raise UsageError(f"{target} does not run on {device!r}; its devices are: {offered}")
+        backend = backend_class(device)
+        return backend, _declarations(backend, target, device)
+    except UsageError:
+        raise
+    except NotRun as error:
+        raise UsageError(f"{target} cannot run here: {error}") from None
+    except ModuleNotFoundError as error:
+        raise UsageError(_missing_module(target, error.name or str(error))) from None
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{target} raised while it was loaded:\n{_users_traceback(error)}") from None
+
+
+def _find_class(target: Target) -> type[Backend]:
+    module = importlib.import_module(target.module)
+    if not hasattr(module, target.attribute):
+        hint = did_you_mean(target.attribute, dir(module))
+        raise UsageError(f"module {target.module!r} has no {target.attribute!r}.{hint}")
+    found = getattr(module, target.attribute)
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise UsageError(f"{target} is not a subclass of trainconform.backend.Backend")
+    return found
+
+
+def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
+    for name in ("name", "version"):
+        value = getattr(backend, name)
+        if not (isinstance(value, str) and value):
+            raise UsageError(f"{target} must set `{name}` to a string; found {value!r}")
+    for name in ("options", "glue"):
+        value = getattr(backend, name)
+        if not isinstance(value, list | tuple):
+            raise UsageError(f"{target} must set `{name}` to a list or tuple of strings; found {value!r}")
+    return BackendInfo(
+        name=str(backend.name),
+        version=str(backend.version),
+        device=device,
+        packages={str(name): str(version) for name, version in backend.packages.items()},
+        options=[str(option) for option in backend.options],
+        glue=[str(job) for job in backend.glue],
+        paddle_conventions=bool(backend.paddle_conventions),
+        fork_safe=bool(backend.fork_safe),
+        known_deviations=Path(backend.known_deviations).absolute() if backend.known_deviations else None,
+    )
+
+
+def _missing_module(target: Target, missing: str) -> str:
+    if f"{target.module}.".startswith(f"{missing}."):
+        return f"no module {missing!r} in the current folder or on the import path"
+    cure = f" Install it with: {target.install}" if target.install else ""
+    return f"{target} needs the module {missing!r}, which is not installed.{cure}"
+
+
+def _users_traceback(error: BaseException) -> str:
+    shown = traceback.TracebackException.from_exception(error)
+    ours = (__file__, importlib.__file__, "<frozen importlib")
+    shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+    return "".join(shown.format()).rstrip()

@@ -1,0 +1,76 @@
+"""Finding and ending the processes that we started, and no others."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Collection
+
+import psutil
+
+from trainconform.harness.waiting import wait_until
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Stay the ancestor of all that we start, even of a daemon that left our group (Linux)."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent(enable: bool = True) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if enable else 0)
+
+
+def living_descendants() -> set[psutil.Process]:
+    living = set()
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                living.add(process)
+    return living
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
+    """Kill and reap every descendant but the spared."""
+
+    def none_left() -> bool:
+        if not _reap():
+            return True
+        doomed = living_descendants().difference(spared)
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        return not doomed
+
+    wait_until(none_left)
+    _reap()
+
+
+def _reap() -> bool:
+    """Collect the dead; say whether any child remains."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {member.value: member.name for member in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

@@ -1,0 +1,66 @@
+"""Calls a function on an adapter's part in a fresh child, and turns the child's end into a verdict."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from trainconform.backend.part import Part
+from trainconform.harness import processes, verdict
+from trainconform.harness.child import Job, Reply
+from trainconform.harness.sandbox import Sandbox
+from trainconform.harness.supervisor import Ending
+from trainconform.harness.verdict import Crash, Timeout, Violation
+
+P = TypeVar("P", bound=Part)
+T = TypeVar("T")
+Arguments = ParamSpec("Arguments")
+
+
+class Remote(Generic[P]):
+    """What a clause takes when it needs more than one process. All its children work in `folder`."""
+
+    def __init__(self, sandbox: Sandbox, part: type[P], folder: Path) -> None:
+        self.sandbox = sandbox
+        self.folder = folder
+        self._part = part
+
+    def call(
+        self,
+        function: Callable[Concatenate[P, Arguments], T],
+        /,
+        *arguments: Arguments.args,
+        **no_keywords: Arguments.kwargs,
+    ) -> T:
+        assert not no_keywords
+        value: T = value_of(self.watch(function, *arguments))
+        return value
+
+    def watch(self, function: Callable[..., Any], *arguments: Any) -> Ending:
+        """The child's raw ending, for callers that want its events or expect its death."""
+        return self.sandbox.run(Job(self._part, function, arguments, self.folder, self.sandbox.patience))
+
+
+def value_of(ending: Ending) -> Any:
+    """What the child returned. Raises what it raised, or what its hang or death amounts to."""
+    if ending.reply is None:
+        raise _blame_for_silence(ending)
+    reply: Reply = pickle.loads(ending.reply)
+    for text in reply.notes:
+        verdict.note(text)
+    if reply.failure is not None:
+        raise reply.failure
+    return reply.value
+
+
+def _blame_for_silence(ending: Ending) -> Exception:
+    if ending.hung_after is None:
+        kind: type[Exception] = Crash
+        fate = f"the process {processes.describe_exit(ending.exit_code)}"
+    else:
+        kind, fate = Timeout, f"it hung for {ending.hung_after:.3g} s"
+    if not ending.stage.operation:
+        return kind(f"{fate} (outside the operation under test)")
+    violation = Violation(ending.stage.operation, "it comes to an end", fate, see_output=True)
+    violation.scenario = ending.stage.scenario
+    return violation

@@ -1,0 +1,141 @@
+"""The suite's end of the harness: starts the server, and sends it jobs."""
+
+import contextlib
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from trainconform.errors import UsageError
+from trainconform.harness import processes
+from trainconform.harness.child import Job
+from trainconform.harness.loading import BackendInfo, Target
+from trainconform.harness.server import Greeting
+from trainconform.harness.supervisor import SET_UP_FACTOR, Ending, read_tail
+from trainconform.harness.verdict import Crash
+from trainconform.harness.waiting import TICK, Countdown
+
+_SERVE = """
+import sys
+descriptor, *sys.path[:] = sys.argv[1:]
+del sys.argv[1:]
+from trainconform.harness.server import serve
+serve(int(descriptor))
+"""
+# The models are tiny. Thread pools would only slow them, and do not survive a fork.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_SECONDS_TO_CLEAN_UP = 5
+_SECONDS_TO_START_PYTHON = 10
+
+
+class Server:
+    """One server process and its scratch folder."""
+
+    def __init__(self, target: Target, device: str, patience: float, preload: bool) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="trainconform-")).resolve()
+        self._serving = False
+        self._connection, theirs = multiprocessing.Pipe()
+        import_path = [str(Path(entry).absolute()) for entry in sys.path]
+        (self.scratch / "tmp").mkdir()
+        with theirs, (self.scratch / "server.log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _SERVE, str(theirs.fileno()), *import_path],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env={**_ONE_THREAD, **os.environ, "TMPDIR": str(self.scratch / "tmp")},
+            )
+        if not target.module.startswith("trainconform."):
+            import_path.insert(0, str(Path.cwd()))
+        try:
+            greeting = Greeting(target, device, import_path, self.scratch, preload)
+            self.info: BackendInfo | None = self._greet(greeting, patience)
+        except BaseException:
+            self.close()
+            raise
+        self._serving = True
+
+    def _greet(self, greeting: Greeting, patience: float) -> Any:
+        countdown = Countdown(_SECONDS_TO_START_PYTHON + SET_UP_FACTOR * patience)
+        try:
+            self._connection.send(greeting)
+            while not self._connection.poll(TICK):
+                if countdown.expired():
+                    raise UsageError(f"{greeting.target} was not loaded after {countdown.seconds:g} s")
+            answer = self._connection.recv()
+        except (EOFError, ConnectionError):
+            fate = processes.describe_exit(self._process.wait())
+            output = read_tail(self.scratch / "server.log")
+            raise UsageError(f"the process that loaded {greeting.target} {fate}\n{output}".strip()) from None
+        if isinstance(answer, UsageError):
+            raise answer
+        return answer
+
+    def run(self, job: Job) -> Ending:
+        child = None
+        try:
+            self._connection.send(job)
+            child = self._connection.recv()
+            ending: Ending = self._connection.recv()
+        except (EOFError, ConnectionError):
+            if child is not None:
+                processes.kill_group(child)
+            fate = processes.describe_exit(self._process.wait())
+            raise Crash(f"the process that supervises the adapter {fate}") from None
+        return ending
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._serving:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_CLEAN_UP)
+        if self._process.returncode is None:
+            processes.kill_group(self._process.pid)
+            self._process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+class Sandbox:
+    """Runs one backend's jobs, one at a time. A server that is lost is replaced."""
+
+    def __init__(self, target: Target, device: str, patience: float) -> None:
+        self.patience = patience
+        self.controls: dict[object, Any] = {}
+        """Control runs that have passed, which later clauses share."""
+        self.last_output = ""
+        """The end of what the latest child printed."""
+        self._target = target
+        self._server: Server | None = Server(target, device, patience, preload=True)
+        assert self._server.info is not None
+        self.info = self._server.info
+        if not self.info.fork_safe:
+            self.close()
+
+    def _running_server(self) -> Server:
+        if self._server is None:
+            self._server = Server(self._target, self.info.device, self.patience, self.info.fork_safe)
+        return self._server
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="", dir=self._running_server().scratch))
+
+    def run(self, job: Job) -> Ending:
+        try:
+            ending = self._running_server().run(job)
+        except BaseException:
+            # After an interrupt, too, we no longer know where the conversation stands.
+            self.close()
+            raise
+        self.last_output = ending.output
+        return ending
+
+    def close(self) -> None:
+        server, self._server = self._server, None
+        if server is not None:
+            server.close()

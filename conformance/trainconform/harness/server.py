@@ -1,0 +1,96 @@
+"""The process that imports an adapter once, and forks a child for each job.
+
+It lives in its own session, out of reach of Ctrl-C, and cleans up when its connection closes. So
+children and scratch files go even if the suite is killed.
+"""
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from trainconform.backend import Backend
+from trainconform.errors import UsageError
+from trainconform.harness import processes, shared_memory
+from trainconform.harness.loading import Target, load_backend
+from trainconform.harness.supervisor import supervise
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """The first message to a server. It answers with a BackendInfo, None or a UsageError."""
+
+    target: Target
+    device: str
+    import_path: list[str]
+    scratch: Path
+    preload: bool
+
+
+def serve(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    control = Connection(descriptor)
+    faulthandler.enable()
+    processes.adopt_orphans()
+    greeting: Greeting = control.recv()
+    try:
+        backend = _prepare(greeting, control)
+        spared = processes.living_descendants()
+        forks = greeting.scratch / "forks"
+        os.register_at_fork(after_in_child=lambda: _record_own_pid(forks))
+        while True:
+            job = control.recv()
+            with _sweeping_up(forks, spared):
+                ending = supervise(job, backend, control, greeting.scratch / "child.log")
+            control.send(ending)
+    except UsageError as error:
+        with contextlib.suppress(ConnectionError):
+            control.send(error)
+    except (EOFError, ConnectionError):
+        pass
+    finally:
+        processes.end_descendants()
+        shutil.rmtree(greeting.scratch, ignore_errors=True)
+    # Skip the framework's exit handlers: they may hang, and there is nothing left to save.
+    os._exit(0)
+
+
+def _record_own_pid(ledger: Path) -> None:
+    with contextlib.suppress(OSError), ledger.open("a") as file:
+        file.write(f"{os.getpid()}\n")
+
+
+@contextlib.contextmanager
+def _sweeping_up(forks: Path, spared: set[psutil.Process]) -> Iterator[None]:
+    """Afterwards, end all that the job started, and free the shared memory that it left."""
+    forks.write_text("")
+    older = shared_memory.present()
+    try:
+        yield
+    finally:
+        processes.end_descendants(spared)
+        pids = forks.read_text().split()
+        newer = shared_memory.present() - older
+        shared_memory.remove(path for path in newer if shared_memory.is_named_after(path, pids))
+
+
+def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:
+    importlib.import_module("trainconform.clauses")
+    sys.path[:] = greeting.import_path
+    if not greeting.preload:
+        control.send(None)
+        return lambda: load_backend(greeting.target, greeting.device)[0]
+    # An import that hangs would never notice the connection closing.
+    processes.die_with_parent()
+    backend, info = load_backend(greeting.target, greeting.device)
+    processes.die_with_parent(False)
+    control.send(info)
+    return lambda: backend

@@ -1,0 +1,159 @@
+"""Who is to blame when something fails.
+
+An exception, a hang or a death inside `under_test` is the framework's violation. Anywhere else it is
+an error, a timeout or a crash. So a clause opens `under_test` only after a control has shown that
+the same adapter calls work on plain input.
+"""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
+from trainconform.harness import link
+
+T = TypeVar("T")
+
+# What a typo or a wrong call raises. Straight from the adapter's code, or ours, it is no violation.
+_SLIPS = (AttributeError, ImportError, NameError, NotImplementedError, TypeError)
+_SUITE = f"{Path(__file__).parents[1]}/"
+_LONGEST_DESCRIPTION = 400
+
+
+class Violation(Exception):
+    """The framework broke a clause."""
+
+    def __init__(self, subject: str, expected: str, actual: str, see_output: bool = False) -> None:
+        super().__init__(subject, expected, actual)
+        self.see_output = see_output
+        """Whether the child's output has the traceback or the stacks that explain it."""
+        self.subject = subject
+        self.expected = expected
+        self.actual = actual
+        self.scenario = ""
+
+
+class Crash(NoVerdict):
+    """A child died outside the operation under test."""
+
+
+class Timeout(NoVerdict):
+    """A child hung outside the operation under test."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a child is doing, so that its supervisor can judge a hang or a death."""
+
+    scenario: str = ""
+    operation: str = ""
+    """The operation under test, if any."""
+    extra_seconds: float = 0.0
+
+
+_stage = Stage()
+notes: list[str] = []
+"""Remarks on how the running clause was measured, for the report."""
+
+
+def note(text: str) -> None:
+    if text not in notes:
+        notes.append(text)
+
+
+@contextmanager
+def _entering(stage: Stage) -> Iterator[None]:
+    global _stage
+    outer, _stage = _stage, stage
+    link.send(link.Kind.STAGE, _stage)
+    try:
+        yield
+    finally:
+        _stage = outer
+        link.send(link.Kind.STAGE, _stage)
+
+
+@contextmanager
+def scenario(text: str) -> Iterator[None]:
+    """Name what is being tried, for any violation that it leads to."""
+    try:
+        with _entering(replace(_stage, scenario=text)):
+            yield
+    except Violation as violation:
+        violation.scenario = violation.scenario or text
+        raise
+
+
+@contextmanager
+def under_test(operation: str, extra_seconds: float = 0.0) -> Iterator[None]:
+    """The operation must end, and must not raise. `extra_seconds` lengthens the deadline.
+
+    An empty `operation` marks nothing, so that one function can serve as its own control.
+    """
+    try:
+        with _entering(replace(_stage, operation=operation, extra_seconds=extra_seconds)):
+            yield
+    except (Exception, SystemExit) as error:
+        if not operation:
+            raise
+        _reraise_unless_frameworks(error)
+        traceback.print_exception(error)
+        raise Violation(operation, "it succeeds", f"it raised {describe(error)}", see_output=True) from error
+
+
+@contextmanager
+def as_control(failure: str, see: str) -> Iterator[None]:
+    """A violation in here is another clause's, and leaves this one unmeasured."""
+    try:
+        yield
+    except Violation as violation:
+        raise NotRun(f"{failure} ({violation.subject}: {violation.actual}); see {see}") from None
+
+
+def attempt(
+    action: Callable[[], T], catch: tuple[type[BaseException], ...] = (Exception, SystemExit)
+) -> tuple[T | None, BaseException | None]:
+    """The action's value or the framework's exception, for operations that may rightly raise."""
+    try:
+        return action(), None
+    except catch as error:
+        _reraise_unless_frameworks(error)
+        return None, error
+
+
+def _reraise_unless_frameworks(error: BaseException) -> None:
+    if isinstance(error, Violation | NoVerdict):
+        raise error
+    origin = traceback.extract_tb(error.__traceback__)[-1].filename
+    if isinstance(error, _SLIPS) and (origin.startswith(_SUITE) or origin in _adapter_files(Part)):
+        traceback.print_exception(error)
+        raise AdapterError(f"the adapter raised {describe(error)}") from error
+
+
+def _adapter_files(base: type[Part]) -> set[str | None]:
+    files = {getattr(sys.modules.get(base.__module__), "__file__", None)}
+    return files.union(*(_adapter_files(subclass) for subclass in base.__subclasses__()))
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line."""
+    text = " ".join(str(error).split())
+    if len(text) > _LONGEST_DESCRIPTION:
+        text = text[:_LONGEST_DESCRIPTION] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def messages_of(error: BaseException | None) -> str:
+    """All that an exception says, with its causes and notes, but without source lines."""
+    chain: list[BaseException] = []
+    pending = [error]
+    while pending:
+        current = pending.pop()
+        if current is not None and not any(current is seen for seen in chain):
+            chain.append(current)
+            pending += [current.__cause__, current.__context__, *getattr(current, "exceptions", ())]
+    return "".join(line for each in chain for line in traceback.format_exception_only(each))

@@ -1,0 +1,121 @@
+"""Runs clauses against one backend, and gives each its outcome."""
+
+import inspect
+import shutil
+import time
+import traceback
+import typing
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from trainconform.adapters import find_target
+from trainconform.backend import NotRun, Unsupported
+from trainconform.backend.part import AdapterError
+from trainconform.clauses.definition import Clause, Level
+from trainconform.errors import UsageError
+from trainconform.harness import verdict
+from trainconform.harness.remote import Remote
+from trainconform.harness.sandbox import Sandbox
+from trainconform.harness.verdict import Crash, Timeout, Violation
+from trainconform.known import Deviation, read_deviations
+from trainconform.report.result import Outcome, Result
+from trainconform.scenarios.training import Training
+from trainconform.settings import Settings
+
+_NO_VERDICTS = {
+    Unsupported: Outcome.UNSUPPORTED,
+    NotRun: Outcome.NOT_RUN,
+    Crash: Outcome.CRASH,
+    Timeout: Outcome.TIMEOUT,
+    AdapterError: Outcome.ERROR,
+    UsageError: Outcome.ERROR,
+}
+
+
+class Judge:
+    """Making one loads the backend, or raises `UsageError`. Close it when done."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        users = read_deviations(Path(settings.known)) if settings.known else []
+        self._sandbox = Sandbox(find_target(settings.backend), settings.device, settings.patience)
+        self.backend = self._sandbox.info
+        try:
+            path = self.backend.known_deviations
+            shipped = read_deviations(path) if path else []
+            self._known = {each.clause: each for each in shipped + users if each.applies_to(self.backend)}
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def judge(self, clause: Clause) -> Result:
+        began = time.monotonic()
+        verdict.notes.clear()
+        result = replace(
+            self._measure(clause),
+            seconds=round(time.monotonic() - began, 3),
+            notes=list(verdict.notes),
+            rerun=self.settings.rerun_command(clause.id),
+        )
+        return _with_deviation(result, self._known.get(clause.id))
+
+    def _measure(self, clause: Clause) -> Result:
+        passed = Result(clause.id, clause.level, Outcome.PASS)
+        if clause.level == Level.PADDLE and not self.backend.paddle_conventions:
+            return replace(
+                passed, outcome=Outcome.UNSUPPORTED, message="the backend does not claim Paddle's conventions"
+            )
+        self._sandbox.last_output = ""
+        try:
+            self._run(clause.check)
+        except Violation as violation:
+            return replace(
+                passed,
+                outcome=Outcome.VIOLATION,
+                message=f"{violation.subject}: expected {violation.expected}; actual: {violation.actual}",
+                scenario=violation.scenario,
+                subject=violation.subject,
+                expected=violation.expected,
+                actual=violation.actual,
+                output=self._sandbox.last_output if violation.see_output else "",
+            )
+        except Exception as error:
+            if type(error) not in _NO_VERDICTS:
+                message = f"the suite itself failed: {verdict.describe(error)}"
+                return replace(passed, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
+            outcome = _NO_VERDICTS[type(error)]
+            output = "" if outcome.is_skip else self._sandbox.last_output
+            return replace(passed, outcome=outcome, message=str(error), output=output)
+        return passed
+
+    def _run(self, check: Callable[[Any], None]) -> None:
+        (parameter,) = inspect.signature(check).parameters.values()
+        takes = parameter.annotation
+        folder = self._sandbox.new_folder()
+        try:
+            if takes is Training:
+                check(Training(self._sandbox, folder))
+            elif typing.get_origin(takes) is Remote:
+                check(Remote(self._sandbox, typing.get_args(takes)[0], folder))
+            else:
+                Remote(self._sandbox, takes, folder).call(check)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _with_deviation(result: Result, deviation: Deviation | None) -> Result:
+    """A deviation excuses a violation and nothing else. On a pass it is stale."""
+    if deviation is None:
+        return result
+    result = replace(result, known={key: text for key, text in asdict(deviation).items() if key != "clause"})
+    if result.outcome == Outcome.VIOLATION:
+        return replace(result, outcome=Outcome.KNOWN)
+    if result.outcome == Outcome.PASS:
+        message = "stale known deviation: the clause passes now, so remove the entry or narrow its versions"
+        return replace(result, stale=True, message=message)
+    return result

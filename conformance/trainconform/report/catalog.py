@@ -1,0 +1,75 @@
+"""Clauses and backends, described: for `list`, `explain`, `backends`, and the spec page.
+
+`python -m trainconform.report.catalog > docs/spec.md` writes the page.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from trainconform.adapters import Listing
+from trainconform.clauses import CLAUSES
+from trainconform.clauses.definition import Clause
+from trainconform.report.text import new_console, printable, show_fields
+
+_INTRODUCTION = """\
+# The clauses
+
+<!-- Generated: python -m trainconform.report.catalog > docs/spec.md -->
+
+Each clause is one promise of a training runtime. Its id is fixed, and is never reused.
+
+| Level | Who is held to it |
+|---|---|
+| core | Anyone who offers the feature |
+| strict | What a job that gets pre-empted needs, though many frameworks never promised it |
+| paddle | Backends that claim Paddle's conventions; `unsupported` for the rest |
+"""
+
+
+def _description(clause: Clause) -> list[tuple[str, str]]:
+    rows = [("tried", clause.method), ("cost", clause.cost), ("cure", clause.cure), ("source", clause.source)]
+    return [(name, text) for name, text in rows if text]
+
+
+def show_clauses(clauses: Sequence[Clause]) -> None:
+    """One line for each, so that it can be searched. A terminal cuts the line at its edge."""
+    console = new_console()
+    width = max(len(clause.id) for clause in clauses)
+    for clause in clauses:
+        line = Text.assemble(
+            (f"{clause.id:<{width}}  ", "bold"), (f"{clause.level:<8}", "dim"), clause.sentence
+        )
+        if console.is_terminal:
+            line.truncate(console.width, overflow="ellipsis")
+        console.print(line)
+
+
+def explain(clause: Clause) -> None:
+    console = new_console()
+    console.print(f"{clause.id} ({clause.level})", style="bold")
+    run = ("run", f"trainconform run BACKEND --select {clause.id}")
+    show_fields(console, [("clause", clause.sentence), *_description(clause), run], verbatim=["run"])
+
+
+def show_backends(backends: Mapping[str, Listing]) -> None:
+    console = new_console()
+    width = max(map(len, backends))
+    for name, listing in backends.items():
+        cure = "" if listing.is_installed else f" (not installed: {listing.target.install})"
+        console.print(printable(f"{name:<{width}}  {listing.description}{cure}"))
+
+
+def spec_page() -> str:
+    blocks = [_INTRODUCTION.rstrip()]
+    for area, clauses in groupby(CLAUSES.values(), lambda clause: clause.area):
+        blocks.append(f"## {area}")
+        for clause in clauses:
+            facts = "\n".join(f"- {name.capitalize()}: {text}" for name, text in _description(clause))
+            blocks += [f"### {clause.id}", f"**{clause.level}.** {clause.sentence}", facts]
+    return "\n\n".join(blocks) + "\n"
+
+
+if __name__ == "__main__":
+    print(spec_page(), end="")

@@ -1,0 +1,61 @@
+"""Writes reports so that a bad path is found before the run, and an earlier report is never half lost."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainconform.errors import UsageError
+
+
+def check_destinations(paths: Sequence[Path], known: str | None) -> None:
+    taken = [Path(known).resolve()] if known else []
+    for path in paths:
+        with _explaining(path):
+            if path.is_dir():
+                raise UsageError(f"cannot write the report to {path}: it is a folder")
+            if path.exists() and not os.access(path, os.W_OK):
+                raise UsageError(f"cannot write the report to {path}: the file is read-only")
+            if _is_stream(path):
+                continue
+            if path.resolve() in taken:
+                raise UsageError(f"cannot write the report to {path}: another argument names that file")
+            if not path.resolve().parent.exists():
+                raise UsageError(f"cannot write the report to {path}: its folder does not exist")
+            taken.append(path.resolve())
+            with _draft_beside(path.resolve()) as draft:
+                draft.touch()
+
+
+def write(path: Path, text: str) -> None:
+    with _explaining(path):
+        if _is_stream(path):
+            with path.open("a", encoding="utf-8") as stream:
+                stream.write(text)
+            return
+        with _draft_beside(path.resolve()) as draft:
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path.resolve())
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device must not be replaced; nor must a file that is reached as /dev/stdout."""
+    return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
+
+
+@contextmanager
+def _draft_beside(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".trainconform-{secrets.token_hex(4)}")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None

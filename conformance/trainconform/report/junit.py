@@ -1,0 +1,54 @@
+"""The JUnit report, for CI systems. Only a pass is a test case with no child element."""
+
+from xml.etree import ElementTree
+
+from trainconform.report import detail
+from trainconform.report.result import Outcome, Report, Result
+from trainconform.report.text import printable
+
+
+def render(report: Report) -> str:
+    backend = report.backend
+    tags = [_tag(result) for result in report.results]
+    root = ElementTree.Element("testsuites")
+    suite = _add(
+        root,
+        "testsuite",
+        name=f"trainconform {backend.name}",
+        tests=len(tags),
+        failures=tags.count("failure"),
+        errors=tags.count("error"),
+        skipped=tags.count("skipped"),
+        time=report.seconds,
+    )
+    properties = _add(suite, "properties")
+    for name in ("name", "version", "device"):
+        _add(properties, "property", name=f"backend.{name}", value=getattr(backend, name))
+    for result, tag in zip(report.results, tags, strict=True):
+        case = _add(
+            suite,
+            "testcase",
+            classname=f"{backend.name}.{result.area}",
+            name=result.clause,
+            time=result.seconds,
+        )
+        if tag is not None:
+            why = result.reason if result.outcome == Outcome.KNOWN else result.message
+            kind = detail.label(result)
+            _add(case, tag, type=kind, message=f"{kind}: {why}").text = printable(detail.as_text(result))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _tag(result: Result) -> str | None:
+    if result.stale or result.outcome == Outcome.VIOLATION:
+        return "failure"
+    if result.is_unexpected:
+        return "error"
+    return None if result.outcome == Outcome.PASS else "skipped"
+
+
+def _add(parent: ElementTree.Element, tag: str, /, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(
+        parent, tag, {name: printable(str(value)) for name, value in attributes.items()}
+    )

@@ -1,0 +1,86 @@
+"""One clause's result, a whole run's, and the exit status that follows from it."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from trainconform.harness.loading import BackendInfo
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    VIOLATION = "violation"
+    KNOWN = "known"
+    UNSUPPORTED = "unsupported"
+    NOT_RUN = "not-run"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+
+    @property
+    def is_skip(self) -> bool:
+        return self in (Outcome.UNSUPPORTED, Outcome.NOT_RUN)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The fields are those of the JSON report: see docs/running.md."""
+
+    clause: str
+    level: str
+    outcome: Outcome
+    message: str = ""
+    seconds: float = 0.0
+    scenario: str = ""
+    subject: str = ""
+    expected: str = ""
+    actual: str = ""
+    notes: list[str] = field(default_factory=list)
+    known: dict[str, str] | None = None
+    stale: bool = False
+    rerun: str = ""
+    output: str = ""
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Result":
+        return replace(cls(**fields), outcome=Outcome(fields["outcome"]))
+
+    @property
+    def area(self) -> str:
+        return self.clause.partition(".")[0]
+
+    @property
+    def reason(self) -> str:
+        """The known deviation's reason, and its link."""
+        return " ".join(filter(None, [self.known["reason"], self.known["link"]])) if self.known else ""
+
+    @property
+    def is_unexpected(self) -> bool:
+        return self.stale or self.outcome in (
+            Outcome.VIOLATION,
+            Outcome.CRASH,
+            Outcome.TIMEOUT,
+            Outcome.ERROR,
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    backend: BackendInfo
+    results: list[Result]
+    seconds: float
+
+    @property
+    def counts(self) -> Counter[Outcome]:
+        return Counter(result.outcome for result in self.results)
+
+    @property
+    def nothing_ran(self) -> bool:
+        return all(result.outcome.is_skip for result in self.results)
+
+    @property
+    def exit_status(self) -> int:
+        if self.counts[Outcome.ERROR] or self.nothing_ran:
+            return 2
+        return int(any(result.is_unexpected for result in self.results))

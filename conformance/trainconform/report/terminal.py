@@ -1,0 +1,135 @@
+"""Progress while clauses run, and the summary after. Both read the same without colour."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from trainconform.harness.loading import BackendInfo
+from trainconform.report import detail
+from trainconform.report.result import Outcome, Report, Result
+from trainconform.report.text import new_console, printable, show_fields
+
+_STYLES = {"pass": "green", "known": "yellow", "unsupported": "dim", "not-run": "cyan"}
+_KNOWN_IN_BRIEF = ("scenario", "checked", "expected", "actual", "known")
+
+
+def _style(label: str) -> str:
+    return _STYLES.get(label, "bold red")
+
+
+class LiveProgress:
+    """A line for each result as it comes and, on a terminal, a bar that names the running clauses."""
+
+    def __init__(self, backend: BackendInfo, total: int) -> None:
+        self._console = new_console()
+        self._running: list[str] = []
+        self._bar = Progress(
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}"),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=4,
+            disable=not self._console.is_interactive,
+        )
+        self._task = self._bar.add_task("", total=total)
+        clauses = "1 clause" if total == 1 else f"{total} clauses"
+        self._console.print(f"{_title(backend)}: {clauses}\n", style="bold")
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def start(self, clause_id: str) -> None:
+        self._running.append(clause_id)
+        self._bar.update(self._task, description=", ".join(self._running))
+
+    def finish(self, result: Result) -> None:
+        self._running = [clause_id for clause_id in self._running if clause_id != result.clause]
+        label = detail.label(result)
+        line = Text.assemble(
+            (f"{label:<12}", _style(label)), f"{result.clause:<40}", (f"{result.seconds:5.1f} s", "dim")
+        )
+        self._console.print(line)
+        self._bar.update(self._task, advance=1, description=", ".join(self._running))
+
+
+def _title(backend: BackendInfo) -> str:
+    packages = "".join(f", {name} {version}" for name, version in backend.packages.items())
+    return printable(f"{backend.name} {backend.version}{packages} on {backend.device}")
+
+
+def show_summary(report: Report) -> None:
+    console = new_console()
+    _show_set_up(console, report)
+    for first, *others in _grouped_by_cause(result for result in report.results if result.outcome.is_skip):
+        console.print(
+            Text.assemble("\n", (f"{first.outcome}: ", _style(first.outcome)), printable(first.message))
+        )
+        show_fields(console, [("clauses", ", ".join(result.clause for result in [first, *others]))])
+    for result in report.results:
+        if result.outcome == Outcome.KNOWN:
+            # Whoever reruns one clause wants all of it.
+            _show_result(console, result, _KNOWN_IN_BRIEF if len(report.results) > 1 else None)
+    for first, *others in _grouped_by_cause(result for result in report.results if result.is_unexpected):
+        _show_result(console, first)
+        show_fields(console, [("also", ", ".join(result.clause for result in others))] if others else [])
+    console.print()
+    console.print(_matrix(report), soft_wrap=False)
+    console.print(_closing_line(report), style="bold red" if report.exit_status else "bold green")
+
+
+def _grouped_by_cause(results: Iterable[Result]) -> list[list[Result]]:
+    """One broken adapter method fails many clauses alike, and is shown once. Verdicts stand alone."""
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        is_verdict = result.outcome in (Outcome.PASS, Outcome.VIOLATION)
+        groups[result.outcome, result.clause if is_verdict else result.message].append(result)
+    return list(groups.values())
+
+
+def _show_set_up(console: Console, report: Report) -> None:
+    rows = [("option", option) for option in report.backend.options]
+    rows += [("glue", job) for job in report.backend.glue]
+    passes = [result for result in report.results if result.outcome == Outcome.PASS and result.notes]
+    rows += [("note", f"{result.clause}: {'; '.join(result.notes)}") for result in passes]
+    if rows:
+        console.print("\nHow it was measured", style="bold")
+        show_fields(console, rows)
+
+
+def _show_result(console: Console, result: Result, only: Sequence[str] | None = None) -> None:
+    console.print(f"\n{detail.heading(result)}", style=_style(detail.label(result)))
+    rows = [(name, text) for name, text in detail.fields(result) if only is None or name in only]
+    show_fields(console, rows, verbatim=("output", "rerun"))
+
+
+def _matrix(report: Report) -> Table:
+    outcomes = [outcome for outcome in Outcome if report.counts[outcome]]
+    table = Table("area", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for outcome in outcomes:
+        table.add_column(outcome, justify="right", style=_style(outcome))
+    for area in dict.fromkeys(result.area for result in report.results):
+        found = [result.outcome for result in report.results if result.area == area]
+        table.add_row(area, *(str(found.count(outcome) or "-") for outcome in outcomes))
+    return table
+
+
+def _closing_line(report: Report) -> str:
+    counts = [f"{report.counts[outcome]} {outcome}" for outcome in Outcome if report.counts[outcome]]
+    line = f"\n{_title(report.backend)}: {', '.join(counts)}, in {report.seconds:.1f} s."
+    if stale := sum(result.stale for result in report.results):
+        line += f" Stale known deviations: {stale}."
+    return line + (" No clause could run." if report.nothing_ran else "")

@@ -1,0 +1,115 @@
+"""Runs the selected clauses through pytest, sealed off from the user's own pytest set-up."""
+
+import contextlib
+import io
+import json
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import pytest
+
+from trainconform import collected, plugin
+from trainconform.clauses import CLAUSES
+from trainconform.embedding import JUDGES, RESULT_PROPERTY
+from trainconform.judge import Judge
+from trainconform.report.result import Outcome, Result
+
+_SEALED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+
+
+class _Controller:
+    """A pytest plugin that gathers results, which under xdist arrive from the workers."""
+
+    def __init__(
+        self, judge: Judge, on_start: Callable[[str], None], on_result: Callable[[Result], None]
+    ) -> None:
+        self.results: dict[str, Result] = {}
+        self._older_children = set(psutil.Process().children())
+        self._judge = judge
+        self._on_start = on_start
+        self._on_result = on_result
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash.setdefault(JUDGES, {})[repr(self._judge.settings)] = self._judge
+
+    def pytest_keyboard_interrupt(self) -> None:
+        # If the signal came to us alone, xdist would wait ten seconds for its workers.
+        for worker in set(psutil.Process().children()) - self._older_children:
+            with contextlib.suppress(psutil.Error):
+                worker.send_signal(signal.SIGINT)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._on_start(_clause_of(nodeid))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        clause_id = _clause_of(report.nodeid)
+        carried = dict(report.user_properties).get(RESULT_PROPERTY)
+        if carried is not None:
+            self.add(Result.from_dict(json.loads(str(carried))))
+        elif report.failed:
+            self.add(_suite_error(clause_id, "the suite's worker failed", report.longreprtext))
+
+    def add(self, result: Result) -> None:
+        if result.clause not in self.results:
+            self.results[result.clause] = result
+            self._on_result(result)
+
+
+def run_clauses(
+    judge: Judge, workers: int, on_start: Callable[[str], None], on_result: Callable[[Result], None]
+) -> list[Result]:
+    """One result for each selected clause, in the spec's order."""
+    clauses = judge.settings.clauses
+    workers = min(workers, len(clauses))
+    if workers > 1:
+        # Each worker loads the backend for itself.
+        judge.close()
+    controller = _Controller(judge, on_start, on_result)
+    with (
+        tempfile.TemporaryDirectory(prefix="trainconform-") as scratch,
+        mock.patch.dict(os.environ, _SEALED),
+        contextlib.redirect_stdout(io.StringIO()) as chatter,
+    ):
+        status = pytest.main(_arguments(judge, workers, Path(scratch)), plugins=[controller])
+    if status == pytest.ExitCode.INTERRUPTED:
+        raise KeyboardInterrupt
+    for clause_id in clauses:
+        controller.add(_suite_error(clause_id, "pytest did not run this clause", chatter.getvalue()[-4000:]))
+    return [controller.results[clause_id] for clause_id in clauses]
+
+
+def _arguments(judge: Judge, workers: int, scratch: Path) -> list[str]:
+    home = str(Path(plugin.__file__).parent)
+    (scratch / "pytest.ini").write_text("[pytest]\n")
+    arguments = [
+        collected.__file__,
+        "-p",
+        plugin.__name__,
+        f"{plugin.OPTION}={json.dumps(asdict(judge.settings))}",
+    ]
+    arguments += [
+        "-c",
+        str(scratch / "pytest.ini"),
+        f"--rootdir={home}",
+        f"--confcutdir={home}",
+        "--noconftest",
+    ]
+    arguments += ["-p", "no:cacheprovider", "--import-mode=importlib", "--assert=plain", "--capture=no"]
+    if workers > 1:
+        arguments += ["-p", "xdist.plugin", "-n", str(workers), "--dist=worksteal"]
+        arguments += [f"--basetemp={scratch / 'workers'}"]
+    return arguments
+
+
+def _clause_of(nodeid: str) -> str:
+    return nodeid.rpartition("[")[2].rstrip("]")
+
+
+def _suite_error(clause_id: str, message: str, output: str) -> Result:
+    return Result(clause_id, CLAUSES[clause_id].level, Outcome.ERROR, message, output=output)

@@ -1,0 +1,205 @@
+"""The suite's side of training runs: starts them, each after its control, and reads their snapshots."""
+
+import pickle
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainconform.backend import Arrays, Net, NotRun, Plan, Snapshot, TrainerPart
+from trainconform.backend.part import lacks
+from trainconform.harness.remote import Remote, value_of
+from trainconform.harness.sandbox import Sandbox
+from trainconform.harness.verdict import Violation, as_control, under_test
+from trainconform.scenarios import probe
+from trainconform.scenarios.expect import (
+    brief,
+    checked_arrays,
+    checked_count,
+    expect,
+    expect_same_bits,
+    require,
+    same_bits,
+)
+from trainconform.scenarios.probe import End, Script, Update
+
+T = TypeVar("T")
+
+_PLAIN = Plan(steps=3)
+_UNDISTURBED = Script()
+# A framework that is slow to start gets this many times its control's time, on top of the patience.
+_SLOWDOWN_ALLOWED = 10
+
+
+@dataclass(frozen=True)
+class Run:
+    """One start of a job, as the probe saw it."""
+
+    plan: Plan
+    events: list[Any]
+    end: End
+    seconds: float
+
+    def all(self, kind: type[T]) -> list[T]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def updates(self) -> list[Update]:
+        return self.all(Update)
+
+    def weights_at(self, step: int) -> Arrays | None:
+        """The weights that this run had when `step` updates were done."""
+        by_step: dict[int, Arrays | None] = {update.done: update.weights for update in self.updates}
+        by_step[max(by_step, default=-1) + 1] = self.end.weights
+        return by_step.get(step)
+
+
+class Training(Remote[TrainerPart]):
+    """What a trainer's clause takes."""
+
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+        super().__init__(sandbox, TrainerPart, folder)  # type: ignore[type-abstract]
+
+    def new_directory(self) -> str:
+        """A path for a run's folder, which does not exist yet and has no neighbours."""
+        return str(Path(tempfile.mkdtemp(prefix="", dir=self.folder), "run"))
+
+    def lacks(self, plan: Plan) -> str:
+        return self.call(lacks, plan)
+
+    def run(self, plan: Plan, script: Script = _UNDISTURBED, operation: str = "the run") -> Run:
+        """Start the job as an operation under test; in a new folder, if the plan names none."""
+        return self._start(plan, script, operation, self.control(plan))
+
+    def run_to_limit(self, plan: Plan) -> Run:
+        """Like `run`, but its control need not have stopped where it should."""
+        return self._start(plan, _UNDISTURBED, "the run", self._shared("plain", self._run_plain))
+
+    def restart(self, earlier: Run, script: Script = _UNDISTURBED, **changes: Any) -> Run:
+        return self.run(replace(earlier.plan, resume=True, **changes), script, "the restart")
+
+    def snapshots(self, run: Run) -> list[Snapshot]:
+        """Those now in the run's folder, oldest first."""
+        return self.call(_list_snapshots, self.folder / run.plan.directory)
+
+    def steps_left(self, run: Run) -> list[int]:
+        return sorted({snapshot.step for snapshot in self.snapshots(run)})
+
+    def expect_holds_its_step(self, run: Run, snapshot: Snapshot) -> None:
+        """The snapshot has the weights that the run had at its step."""
+        control = self._shared("weights", self._read_a_plain_snapshot)
+        due = run.weights_at(snapshot.step)
+        subject = f"the snapshot of step {snapshot.step}"
+        if due is None:
+            raise Violation(subject, "a step that the run reached", "the run never was at that step")
+        operation = f"loading {subject}"
+        found = self.call(_read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
+        _expect_weights_of_step(found, run, snapshot.step, f"weights in {subject}")
+
+    def control(self, plan: Plan) -> Run:
+        """A short, undisturbed run with the plan's features. It must work before the plan is judged."""
+        self._shared("plain", self._run_plain)
+        short = replace(
+            plan,
+            directory="",
+            steps=_PLAIN.steps,
+            epochs=None,
+            endless=False,
+            resume=False,
+            save_every=None if plan.save_every is None else 2,
+            keep=None if plan.keep is None else 5,
+        )
+        return self._shared(short, lambda: self._run_control(short))
+
+    def require_resume(self) -> None:
+        """No disturbance is blamed for a restart that fails without it."""
+
+        def resume() -> Run:
+            first = self.run(Plan(steps=4, save_every=2, keep=5))
+            second = self.restart(first, steps=6)
+            expect_resumed(second, first, 4)
+            return second
+
+        with as_control("an undisturbed restart fails", see="snapshot.holds-its-step"):
+            self._shared("resume", resume)
+
+    def _shared(self, key: object, make: Callable[[], Run]) -> Run:
+        if key not in self.sandbox.controls:
+            self.sandbox.controls[key] = make()
+        run: Run = self.sandbox.controls[key]
+        return run
+
+    def _run_plain(self) -> Run:
+        run = self._start(_PLAIN)
+        counts = [update.done for update in run.updates]
+        require(counts, "train() never called probe.update")
+        require(
+            counts == list(range(len(counts))),
+            f"probe.update's `done` must count 0, 1, 2, ... in a fresh run; found {brief(counts)}",
+        )
+        first = run.updates[0].weights
+        require(same_bits(first, _PLAIN.net.weights()), "the first update must see plan.net.weights()")
+        last = run.end.weights or run.updates[-1].weights
+        require(not same_bits(first, last), "the weights that the adapter reports never change")
+        return run
+
+    def _run_control(self, plan: Plan) -> Run:
+        run = self._start(plan)
+        if len(run.updates) != plan.steps:
+            raise NotRun("a plain run does not stop at its limit; see trainer.stops-at-limit")
+        if plan.save_every is not None:
+            require(self.snapshots(run), "snapshots() lists nothing after a plain run that saves")
+        return run
+
+    def _read_a_plain_snapshot(self) -> Run:
+        run = self._run_control(replace(_PLAIN, save_every=2, keep=5))
+        self.call(_read_weights, self.snapshots(run)[0], "", 0.0)
+        return run
+
+    def _start(
+        self, plan: Plan, script: Script = _UNDISTURBED, operation: str = "", control: Run | None = None
+    ) -> Run:
+        extra_seconds = _SLOWDOWN_ALLOWED * control.seconds if control else 0.0
+        plan = replace(plan, directory=plan.directory or self.new_directory())
+        began = time.monotonic()
+        ending = self.watch(probe.train, plan, script, operation, extra_seconds)
+        events = [pickle.loads(event) for event in ending.events]
+        return Run(plan, events, value_of(ending), time.monotonic() - began)
+
+
+def expect_resumed(restart: Run, earlier: Run, step: int) -> None:
+    """The restart went on from `step`, with the weights that the earlier run had there."""
+    first = restart.updates[0] if restart.updates else None
+    began = "it made no update" if first is None else f"step {first.done}"
+    expect(first and first.done == step, "where the restart begins", f"step {step}", began)
+    _expect_weights_of_step(restart.updates[0].weights, earlier, step, "weights that the restart begins with")
+
+
+def _expect_weights_of_step(found: Arrays, run: Run, step: int, subject: str) -> None:
+    due = run.weights_at(step) or {}
+    if same_bits(found, due):
+        return
+    for other in range(len(run.updates) + run.updates[0].done + 1):
+        if same_bits(found, run.weights_at(other) or {}):
+            raise Violation(subject, f"those of step {step}", f"those of step {other}")
+    expect_same_bits(found, due, subject)
+
+
+def _list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:
+    found = part.snapshots(directory)
+    require(
+        isinstance(found, Sequence) and all(isinstance(each, Snapshot) for each in found),
+        f"snapshots() must return a list of Snapshot; found {brief(found)}",
+    )
+    snapshots = [Snapshot(checked_count(each.step, "Snapshot.step"), Path(each.path)) for each in found]
+    for snapshot in snapshots:
+        require(snapshot.path.exists(), f"snapshots() lists {snapshot.path}, which does not exist")
+    return sorted(snapshots, key=lambda snapshot: (snapshot.step, snapshot.path))
+
+
+def _read_weights(part: TrainerPart, snapshot: Snapshot, operation: str, extra_seconds: float) -> Arrays:
+    with under_test(operation, extra_seconds):
+        weights = part.weights(snapshot)
+    return checked_arrays(weights, list(Net().weights()), "what weights() returns")

@@ -1,0 +1,111 @@
+"""Paddle 3.3.1's DataLoader and its tuner."""
+
+import gc
+import multiprocessing
+import time
+
+import numpy as np
+import paddle
+from cases import error_of, hangs, main
+from paddle.incubate.autotune import set_config
+from paddle.io import DataLoader, Dataset, IterableDataset
+
+TUNING = {"dataloader": {"enable": True, "tuning_steps": 10}}
+
+
+class Samples(Dataset):
+    def __init__(self, read=int, count=24):
+        self.read, self.count = read, count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return np.array([self.read(index)])
+
+
+def epoch(dataset, **options):
+    np.random.seed(0)
+    paddle.seed(0)
+    return [batch.numpy().item() for batch in DataLoader(dataset, **options)]
+
+
+def draw(index):
+    return np.random.random()
+
+
+def failing(error):
+    def read(index):
+        if index == 5:
+            raise error("sample 5 is bad")
+        return index
+
+    return Samples(read)
+
+
+def order_ignores_workers():
+    first, again, with_worker = (epoch(Samples(), shuffle=True, num_workers=count) for count in (0, 0, 1))
+    return first == again != with_worker
+
+
+def worker_error():
+    error = error_of(lambda: epoch(failing(ValueError), num_workers=2))
+    return "sample 5" not in str(error) and hangs(lambda: epoch(failing(ValueError)))
+
+
+def draws_ignore_workers():
+    return epoch(Samples(draw)) == epoch(Samples(draw)) != epoch(Samples(draw), num_workers=1)
+
+
+def stream_not_duplicated():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(np.arange(3).reshape(3, 1))
+
+    return sorted(epoch(Stream(), num_workers=2)) == [0, 0, 1, 1, 2, 2]
+
+
+def no_short_epoch():
+    return epoch(failing(StopIteration)) == [0, 1, 2, 3, 4]
+
+
+def no_leftovers():
+    for _ in range(3):
+        for _ in DataLoader(Samples(count=200), num_workers=2):
+            break
+    gc.collect()
+    time.sleep(10)
+    return len(multiprocessing.active_children()) == 6
+
+
+def same_order():
+    untuned = epoch(Samples(), shuffle=True, num_workers=2)
+    set_config(TUNING)
+    return epoch(Samples(), shuffle=True, num_workers=2) != untuned
+
+
+def same_draws():
+    untuned = epoch(Samples(draw))
+    set_config(TUNING)
+    return epoch(Samples(draw)) != untuned
+
+
+def any_loader():
+    set_config(TUNING)
+    no_batch = error_of(lambda: DataLoader(Samples(), batch_size=16, drop_last=True))
+    plain_list = error_of(lambda: DataLoader(Samples(), batch_sampler=[[0, 1]]))
+    return isinstance(no_batch, ZeroDivisionError) and isinstance(plain_list, AttributeError)
+
+
+def enable_alone():
+    set_config({"dataloader": {"enable": True}})
+    return not paddle.io.reader.USE_AUTOTUNE
+
+
+def finds_faster_setting():
+    multiprocessing.cpu_count = lambda: 2
+    set_config(TUNING)
+    return DataLoader(Samples(lambda index: time.sleep(0.05) or index)).num_workers == 0
+
+
+main(globals())

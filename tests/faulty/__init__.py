@@ -1,0 +1,13 @@
+"""Deliberately faulty backends. Each gets one thing wrong, and says which clause must catch it, and how.
+
+`faulty:KeepsOldest` names one on the command line.
+"""
+
+from faulty import loaders, monitors, paddle_conventions, states, trainers  # noqa: F401
+from faulty.registry import FAULTS
+
+
+def __getattr__(name):
+    if name not in FAULTS:
+        raise AttributeError(name)
+    return FAULTS[name].backend

@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+
+from trainconform.backend import Backend, LoaderPart, MonitorPart, StatePart, TrainerPart
+
+METHODS = {StatePart: "state", TrainerPart: "trainer", LoaderPart: "loader", MonitorPart: "monitor"}
+
+
+@dataclass(frozen=True)
+class Fault:
+    clause: str
+    evidence: str
+    backend: type[Backend]
+
+
+FAULTS = {}
+
+
+def fails(clause, evidence):
+    """Register a part as a backend that must violate `clause`, with `evidence` in the scenario or message."""
+
+    def register(part):
+        (method,) = (method for kind, method in METHODS.items() if issubclass(part, kind))
+        members = {
+            "name": part.__name__,
+            "version": "1.0",
+            "paddle_conventions": True,
+            method: lambda _: part(),
+        }
+        assert part.__name__ not in FAULTS
+        FAULTS[part.__name__] = Fault(clause, evidence, type(part.__name__, (Backend,), members))
+        return part
+
+    return register

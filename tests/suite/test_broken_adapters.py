@@ -1,0 +1,109 @@
+import psutil
+import pytest
+
+from verdicts import judge_all, still_running
+
+WRAPPER = "state.wrapper-round-trip"
+
+
+@pytest.mark.parametrize(
+    ("backend", "outcome", "words"),
+    [
+        pytest.param("Hangs", "timeout", "it hung for 3 s", marks=pytest.mark.slow),
+        ("Segfaults", "crash", "killed by SIGSEGV"),
+        ("Exits", "crash", "exited with status 3"),
+        ("KillsTheSupervisor", "crash", "supervises the adapter was killed by SIGKILL"),
+        ("CallsSysExit", "error", "SystemExit"),
+        ("Raises", "error", "KeyError: 'wrap is broken'"),
+        ("LacksALibrary", "not-run", "pip install foo"),
+    ],
+)
+def test_a_broken_method_costs_one_clause(backend, outcome, words):
+    patience = 0.5 if backend == "Hangs" else None
+    before, broken, after = judge_all(
+        f"broken:{backend}", "state.buffers", WRAPPER, "state.buffers", patience=patience
+    )
+    assert [before.outcome, broken.outcome, after.outcome] == ["pass", outcome, "pass"]
+    assert words in broken.message
+
+
+@pytest.mark.parametrize(
+    ("backend", "clause", "words"),
+    [
+        ("ReadsNothing", "state.round-trip", "read() returns must be a mapping"),
+        ("ReadsOtherNames", "state.round-trip", "must have the names ['w0', 'b0', 'w1', 'b1']"),
+        ("StateIsAList", "state.round-trip", "get_state() must return a mapping"),
+        ("ArraysAreText", "state.file-round-trip", "must be a NumPy array"),
+        ("StepsDoNothing", "state.buffers", "must move the running mean"),
+        ("StepsDoNothing", "state.optimizer-round-trip", "whose state matters"),
+        ("StepsDoNothing", "state.tied-weights", "step() must change"),
+        ("OverwritesNothing", "state.load-copies", "overwrite() did not change"),
+        ("OverwritesNothing", "state.live-view", "overwrite() did not change"),
+        ("PartIsAClass", "state.round-trip", "state() must return a StatePart"),
+        ("TypoUnderTest", "state.mismatch-reported", "the adapter raised AttributeError"),
+        ("AlwaysFailsToTrain", "snapshot.moved-folder", "no such device"),
+        ("AlwaysFailsToTrain", "snapshot.zero-limit", "no such device"),
+        ("TrainsNothing", "trainer.stops-at-limit", "never called probe.update"),
+        ("CountsFromOne", "trainer.stops-at-limit", "must count 0, 1, 2"),
+        ("ListsNoSnapshots", "snapshot.keeps-newest", "lists nothing"),
+        ("ListsSteps", "snapshot.keeps-newest", "must return a list of Snapshot"),
+        ("ListsInventedFiles", "snapshot.keeps-newest", "does not exist"),
+        ("MisspellsAFeature", "snapshot.keeps-all", "Did you mean 'save_every'?"),
+        ("BatchesAreNone", "loader.covers-epoch", "must be a NumPy array"),
+        ("HasNoBatches", "loader.worker-error", "gives no batch"),
+        ("WorkerCountIsText", "autotune.disabled-keeps-workers", "must be an integer"),
+        ("WatchesWithNothing", "monitor.periodic", "start() and stop()"),
+    ],
+)
+def test_nonsense_is_the_adapters_error(backend, clause, words):
+    (result,) = judge_all(f"broken:{backend}", clause)
+    assert result.outcome == "error", result.message
+    assert words in result.message
+
+
+def test_a_death_in_the_operation_under_test_is_a_violation_with_its_stack():
+    (result,) = judge_all("broken:SegfaultsUnderTest", "state.mismatch-reported")
+    assert (result.outcome, result.actual) == ("violation", "the process was killed by SIGSEGV")
+    assert result.scenario == "net/b1 is missing"
+    assert "in segfault_under_test" in result.output
+
+
+def test_a_feature_that_the_adapter_does_not_list_is_never_graded():
+    snapshots, limit = judge_all("broken:SupportsNothing", "snapshot.keeps-newest", "trainer.stops-at-limit")
+    assert (snapshots.outcome, snapshots.message) == (
+        "unsupported",
+        "the adapter does not support Plan.save_every",
+    )
+    assert limit.outcome == "pass"
+    assert [note.startswith("not tried") for note in limit.notes] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("backend", "clause", "see"),
+    [
+        ("NeverResumes", "snapshot.moved-folder", "snapshot.holds-its-step"),
+        ("TakesOneStepMore", "trainer.trigger-interval", "trainer.stops-at-limit"),
+        ("LeavesOutBiases", "state.load-copies", "state.round-trip"),
+        ("IgnoresTheSeed", "loader.order-ignores-workers", "loader.reshuffles"),
+    ],
+)
+def test_a_clause_whose_control_fails_points_to_the_one_at_fault(backend, clause, see):
+    (result,) = judge_all(f"faulty:{backend}", clause)
+    assert result.outcome == "not-run"
+    assert result.message.endswith(f"see {see}")
+
+
+@pytest.mark.slow
+def test_nothing_outlives_a_hung_clause(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIDS", str(tmp_path / "pids"))
+    older = set(psutil.Process().children(recursive=True))
+    (result,) = judge_all("broken:HangsWithDescendants", WRAPPER, patience=0.5)
+    assert result.outcome == "timeout"
+    assert "in hang_with_descendants" in result.output
+    assert still_running(tmp_path / "pids") == []
+    assert set(psutil.Process().children(recursive=True)) <= older
+
+
+def test_a_backend_that_is_not_fork_safe_is_imported_in_each_child():
+    results = judge_all("broken:ImportsAfresh", "state.round-trip", "state.optimizer-round-trip")
+    assert [result.outcome for result in results] == ["pass", "pass"]

@@ -1,0 +1,39 @@
+import ast
+
+import pytest
+
+from trainconform.clauses import CLAUSES
+from verdicts import TESTS, other_than, run_report
+
+
+def test_the_reference_passes_every_clause(tmp_path):
+    done, results = run_report("reference", tmp_path, "-n", 2)
+    assert other_than("pass", results) == {}, done.stdout
+    assert list(results) == list(CLAUSES)
+    assert done.returncode == 0
+
+
+@pytest.mark.slow
+def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
+    done, results = run_report("plain:PlainBackend", tmp_path)
+    paddles = {clause.id: "unsupported" for clause in CLAUSES.values() if clause.level == "paddle"}
+    assert other_than("pass", results) == paddles, done.stdout
+    assert done.returncode == 0
+
+
+def imported_by(*folders):
+    for path in (path for folder in folders for path in folder.rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module
+
+
+def test_imports_point_one_way():
+    root = TESTS.parent
+    suite = [path for path in (root / "conformance/trainconform").iterdir() if path.name != "adapters"]
+    frameworks = ("trainref", "paddle", "torch", "trainconform.adapters.")
+    assert not [name for name in imported_by(*suite, TESTS / "plain") if name.startswith(frameworks)]
+    assert not [name for name in imported_by(root / "reference") if name.startswith("trainconform")]
+    assert "trainref" in imported_by(root / "conformance/trainconform/adapters")

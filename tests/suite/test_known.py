@@ -1,0 +1,110 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainconform.errors import UsageError
+from trainconform.known import Deviation, read_deviations
+from verdicts import TESTS, judge_all, run_report
+
+SAMPLE = TESTS / "suite" / "samples" / "known-1.toml"
+ENTRY = '[[deviation]]\nclause = "{}"\nreason = "Why."\nversions = "{}"\n'
+
+
+def known(tmp_path, clause, versions="*"):
+    path = tmp_path / "known.toml"
+    path.write_text(ENTRY.format(clause, versions))
+    return path
+
+
+def test_format_1_opens_whole():
+    assert read_deviations(SAMPLE) == [
+        Deviation(
+            "state.round-trip",
+            "Weights are stored in half precision.",
+            ">=1.0,<2",
+            link="https://example.org/issues/7",
+        ),
+        Deviation("state.buffers", "Only with the old storage library.", "<0.3", package="storage"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("clause", "Clause").replace("state.buffers", "State.Buffers").encode(),
+    ],
+)
+def test_ordinary_files_just_work(resave, tmp_path):
+    (tmp_path / "known.toml").write_bytes(resave(SAMPLE.read_text()))
+    assert read_deviations(tmp_path / "known.toml") == read_deviations(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("clause = ", "not valid TOML"),
+        ("format = 2\nnew_key = 1", "its format is 2, and this trainconform reads up to 1"),
+        ("[deviation]\nclause = 'x'", "double brackets"),
+        ("[[deviations]]", "Did you mean 'deviation'?"),
+        (ENTRY.format("state.bufers", "*"), "deviation 1: unknown clause 'state.bufers'. Did you mean"),
+        (ENTRY.format("state.buffers", "latest"), "must be a range"),
+        (
+            ENTRY.format("state.buffers", "*") + "[[deviation]]\nclause = 'state.buffers'",
+            "deviation 2: `reason` is missing",
+        ),
+        (ENTRY.format("state.buffers", "*").replace('"*"', "2.10"), "must be a string in quotes"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_flaw(text, words, tmp_path):
+    (tmp_path / "known.toml").write_text(text)
+    with pytest.raises(UsageError, match=r"known\.toml") as refusal:
+        read_deviations(tmp_path / "known.toml")
+    assert words in str(refusal.value)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.integers(0, 250), st.integers(0, 8), st.binary(max_size=4))
+def test_a_damaged_file_is_read_or_refused(tmp_path_factory, start, length, patch):
+    path = tmp_path_factory.getbasetemp() / "damaged.toml"
+    data = SAMPLE.read_bytes()
+    path.write_bytes(data[:start] + patch + data[start + length :])
+    with suppress(UsageError):
+        assert all(deviation.reason and deviation.versions for deviation in read_deviations(path))
+
+
+@pytest.mark.parametrize(
+    ("versions", "outcome"), [("1.0", "known"), (">=0.9,<2", "known"), ("<1", "violation")]
+)
+def test_a_deviation_excuses_a_violation_in_its_versions(versions, outcome, tmp_path):
+    (result,) = judge_all(
+        "faulty:RoundsToHalf", "state.round-trip", known=known(tmp_path, "state.round-trip", versions)
+    )
+    assert result.outcome == outcome
+    assert result.actual
+
+
+@pytest.mark.parametrize(
+    ("backend", "outcome"), [("Raises", "error"), ("Segfaults", "crash"), ("LacksALibrary", "not-run")]
+)
+def test_it_excuses_nothing_else(backend, outcome, tmp_path):
+    clause = "state.wrapper-round-trip"
+    (result,) = judge_all(f"broken:{backend}", clause, known=known(tmp_path, clause))
+    assert (result.outcome, result.stale) == (outcome, False)
+
+
+def test_a_known_violation_is_shown_and_passes_the_run(tmp_path):
+    done, _ = run_report("faulty:RoundsToHalf", tmp_path, "--select", "state.round-trip", "--known", SAMPLE)
+    assert done.returncode == 0
+    assert "Weights are stored in half precision. https://example.org/issues/7" in done.stdout
+
+
+def test_a_stale_deviation_fails_the_run(tmp_path):
+    done, results = run_report("plain:PlainBackend", tmp_path, "--select", "state.[rb]*", "--known", SAMPLE)
+    assert done.returncode == 1
+    assert [clause for clause, result in results.items() if result["stale"]] == ["state.round-trip"]
+    assert "stale: state.round-trip" in done.stdout

@@ -1,0 +1,50 @@
+"""Helpers for tests that run the suite."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from trainconform.clauses import CLAUSES
+from trainconform.judge import Judge
+from trainconform.settings import Settings
+
+TESTS = Path(__file__).parent
+COMMAND = [sys.executable, "-m", "trainconform"]
+
+
+def judge_all(backend, *clause_ids, **options):
+    """The results of these clauses, in this order, from one load of the backend."""
+    with closing(Judge(Settings.checked(backend, **options))) as judge:
+        return [judge.judge(CLAUSES[clause_id]) for clause_id in clause_ids]
+
+
+def trainconform(*arguments, cwd=TESTS, **options):
+    """Run the command; by default in tests/, where the test backends can be imported."""
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=1200, **options
+    )
+
+
+def still_running(pid_file):
+    living = []
+    for pid in map(int, pid_file.read_text().split()):
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                living.append(pid)
+    return living
+
+
+def run_report(backend, tmp_path, *arguments):
+    """The finished command, and its JSON results by clause."""
+    done = trainconform("run", backend, "--json", tmp_path / "report.json", *arguments)
+    assert (tmp_path / "report.json").exists(), done.stderr
+    results = json.loads((tmp_path / "report.json").read_text())["results"]
+    return done, {result["clause"]: result for result in results}
+
+
+def other_than(outcome, results):
+    return {clause: result["outcome"] for clause, result in results.items() if result["outcome"] != outcome}
