@@ -68,7 +68,7 @@ def covers_epoch(loader: LoaderPart) -> None:
 @clause(
     "loader.order-ignores-workers",
     Level.CORE,
-    source="torch, DataLoader(in_order)",
+    source="Paddle, paddle.io.DataLoader",
     cost="A run cannot be repeated on a machine with another number of cores.",
     cure="Batches are handed out as they arrive, or the workers' seed is drawn from the shuffle's generator.",
 )
@@ -130,7 +130,7 @@ def _drawing(loader: LoaderPart, count: int) -> tuple[Drawing, dict[str, slice]]
 @clause(
     "loader.worker-randomness",
     Level.CORE,
-    source="Lightning issue 20412",
+    source="https://github.com/Lightning-AI/pytorch-lightning/issues/20412",
     cost="Augmentation repeats itself across workers or epochs, and the model sees less variety.",
     cure="Forked workers inherit the generators' state. Seed each one, for each worker and epoch.",
 )
@@ -153,7 +153,7 @@ def worker_randomness(loader: LoaderPart) -> None:
 @clause(
     "loader.draws-ignore-workers",
     Level.STRICT,
-    source="Grain, RandomMapTransform",
+    source="Paddle, paddle.io.DataLoader",
     cost="Results change with the worker count, so a job that resumes on another machine diverges.",
     cure="Seed by sample or batch, and not by worker.",
 )

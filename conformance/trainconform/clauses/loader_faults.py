@@ -86,7 +86,7 @@ def worker_death(loader: LoaderPart) -> None:
 @clause(
     "loader.no-short-epoch",
     Level.STRICT,
-    source="PEP 479",
+    source="torch and Paddle, DataLoader",
     cost="Epochs end early or lose a batch, and nothing says so.",
     cure="Catch StopIteration around the dataset's `__getitem__`, and raise a RuntimeError from it.",
 )
@@ -102,7 +102,7 @@ def no_short_epoch(loader: LoaderPart) -> None:
 @clause(
     "loader.no-leftovers",
     Level.STRICT,
-    source="torch, DataLoader's shutdown logic",
+    source="Paddle, paddle.io.DataLoader",
     cost="Workers and shared memory pile up until the machine runs out.",
     cure="Stop workers when the iterator goes, let them watch their parent, and use memory with no name.",
 )

@@ -18,7 +18,7 @@ from trainconform.scenarios.training import Run, Training, expect_resumed
 @clause(
     "snapshot.keeps-newest",
     Level.CORE,
-    source="Parakeet, test_snapshot; Accelerate issue 1163",
+    source="Parakeet, test_snapshot; https://github.com/huggingface/accelerate/issues/1163",
     cost="The newest work is deleted, or old snapshots fill the disk.",
     cure="Names are often sorted as text, so that 100 comes before 99. Sort by the step, as a number.",
 )
@@ -62,7 +62,7 @@ def keeps_all(trainer: Training) -> None:
 @clause(
     "snapshot.keeps-best",
     Level.CORE,
-    source="transformers issue 25129",
+    source="https://github.com/huggingface/transformers/issues/25129",
     cost="The best model of the whole job is deleted.",
     cure="Store the best score with the snapshots, and compare resolved paths, not their spelling.",
 )
@@ -117,7 +117,7 @@ def holds_its_step(trainer: Training) -> None:
 @clause(
     "snapshot.async-isolated",
     Level.CORE,
-    source="Lightning issue 20953",
+    source="https://github.com/Lightning-AI/pytorch-lightning/issues/20953",
     cost="A snapshot holds later weights than its step, or a mixture, and nothing says so.",
     cure="The writer reads the live tensors. Copy them before the save call returns.",
 )

@@ -161,7 +161,7 @@ def buffers(state: StatePart) -> None:
 @clause(
     "state.tied-weights",
     Level.CORE,
-    source="Accelerate issue 2807",
+    source="https://github.com/huggingface/accelerate/issues/2807",
     cost="A shared weight fails to load, or becomes two that drift apart.",
     cure="Write each name that the weight has, or restore the dropped ones; and load in place.",
 )
