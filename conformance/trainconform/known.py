@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from trainconform.clauses import find_clause
@@ -31,7 +32,8 @@ class Deviation:
     def applies_to(self, backend: BackendInfo) -> bool:
         if self.versions == _ANY_VERSION:
             return True
-        version = backend.packages.get(self.package) if self.package else backend.version
+        packages = {canonicalize_name(name): version for name, version in backend.packages.items()}
+        version = packages.get(canonicalize_name(self.package)) if self.package else backend.version
         if version is None:
             return False
         try:

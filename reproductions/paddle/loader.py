@@ -92,7 +92,7 @@ def same_draws():
 
 def any_loader():
     set_config(TUNING)
-    no_batch = error_of(lambda: DataLoader(Samples(), batch_size=16, drop_last=True))
+    no_batch = error_of(lambda: DataLoader(Samples(), batch_size=32, drop_last=True))
     plain_list = error_of(lambda: DataLoader(Samples(), batch_sampler=[[0, 1]]))
     return isinstance(no_batch, ZeroDivisionError) and isinstance(plain_list, AttributeError)
 

@@ -10,12 +10,13 @@ class Fault:
     clause: str
     evidence: str
     backend: type[Backend]
+    needs_strace: bool
 
 
 FAULTS = {}
 
 
-def fails(clause, evidence):
+def fails(clause, evidence, needs_strace=False):
     """Register a part as a backend that must violate `clause`, with `evidence` in the scenario or message."""
 
     def register(part):
@@ -27,7 +28,9 @@ def fails(clause, evidence):
             method: lambda _: part(),
         }
         assert part.__name__ not in FAULTS
-        FAULTS[part.__name__] = Fault(clause, evidence, type(part.__name__, (Backend,), members))
+        FAULTS[part.__name__] = Fault(
+            clause, evidence, type(part.__name__, (Backend,), members), needs_strace
+        )
         return part
 
     return register

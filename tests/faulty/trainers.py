@@ -39,12 +39,6 @@ class KeepsWorst(PlainTrainer):
 
 @fails("snapshot.keeps-best", "a restart to 20")
 class ForgetsBestOnRestart(PlainTrainer):
-    began = 0
-
-    def restore(self, snapshot):
-        super().restore(snapshot)
-        self.began = self.done
-
     def best(self, snapshots):
         return super().best([snapshot for snapshot in snapshots if snapshot.step > self.began])
 
@@ -85,7 +79,7 @@ class WritesLiveWeights(PlainTrainer):
 
 
 @fails("snapshot.rotates-after-restart", "expected [4, 6, 8]; actual: [2, 4, 6, 8]")
-class RotatesOnlyItsOwn(ForgetsBestOnRestart):
+class RotatesOnlyItsOwn(PlainTrainer):
     def doomed(self, snapshots):
         return super().doomed([snapshot for snapshot in snapshots if snapshot.step > self.began])
 
@@ -116,6 +110,9 @@ class TrustsItsIndex(PlainTrainer):
             if index.exists()
             else []
         )
+
+    def is_sound(self, snapshot):
+        return True
 
     def rotate(self):
         listed = [*self.oldest_first(), Snapshot(self.done, self.folder.absolute() / f"step-{self.done}")]

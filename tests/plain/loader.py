@@ -19,6 +19,8 @@ class Loader:
     plan: LoaderPlan
     workers: int
     tuning: bool
+    position: int = 0
+    skip: int = 0
 
 
 class PlainLoader(LoaderPart):
@@ -37,7 +39,22 @@ class PlainLoader(LoaderPart):
         if not hasattr(loader.dataset, "__len__"):
             yield from self.stream(loader)
             return
-        batches = self.batches(loader, number)
+        loader.position, loader.skip = loader.skip, 0
+        for batch in self.read(loader, self.batches(loader, number)[loader.position :], number):
+            loader.position += 1
+            yield batch
+        self.end_epoch(loader)
+
+    def end_epoch(self, loader):
+        loader.position = 0
+
+    def get_state(self, loader):
+        return loader.position
+
+    def set_state(self, loader, state):
+        loader.skip = state
+
+    def read(self, loader, batches, number):
         if loader.tuning and not loader.workers and batches:
             yield from self.tune(loader, batches, number)
         if loader.workers:

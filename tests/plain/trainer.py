@@ -1,7 +1,13 @@
-"""A hand-written loop that keeps each snapshot in a folder, `step-N`."""
+"""A hand-written loop that keeps each snapshot in a folder, `step-N`. Its draws are keyed by the batch."""
 
+import fcntl
+import io
+import logging
+import os
+import random
 import re
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,11 +16,14 @@ import numpy as np
 from plain.model import Adam, Mlp
 from trainconform.backend import Snapshot, TrainerPart
 
+PARTS = ("weights", "progress", "adam")
+
 
 class PlainTrainer(TrainerPart):
     supports = (
         *("epochs", "endless", "hooks", "cleanup"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
+        *("shuffle", "dropout", "halve_every", "accumulate"),
     )
     failures = (BaseException,)
 
@@ -23,12 +32,16 @@ class PlainTrainer(TrainerPart):
         self.plan, self.probe, self.folder = plan, probe, Path(plan.directory)
         self.model = Mlp(plan.net)
         self.adam = Adam(self.model, plan.learning_rate)
-        self.done, self.score = 0, np.inf
+        self.done, self.batches, self.score = 0, 0, np.inf
+        self.began = self.batches_at_first = 0
         self.per_epoch = -(-plan.samples // plan.batch_size)
-        self.writer = ThreadPoolExecutor(1)
-        self.writing = None
+        self.writer, self.writing, self.told_to_end = ThreadPoolExecutor(1), None, False
+        self.folder.mkdir(exist_ok=True)
+        self.lock()
+        self.heed_sigterm()
         if plan.resume and self.snapshots(self.folder):
-            self.restore(self.newest())
+            self.resume()
+            self.began, self.batches_at_first = self.done, self.batches
         try:
             self.loop()
         except self.failures as error:
@@ -41,26 +54,66 @@ class PlainTrainer(TrainerPart):
         if plan.keep == 0:
             raise ValueError("keep must be 1 or more")
 
+    def lock(self):
+        fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def heed_sigterm(self):
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "told_to_end", True))
+
+    # The loop
+
     def limit(self):
         return self.plan.epochs * self.per_epoch if self.plan.epochs else self.plan.steps
 
     def loop(self):
         stream = self.plan.endless_batches() if self.plan.endless else None
-        while self.done < self.limit():
-            ids, inputs, targets = next(stream) if stream else self.batch()
-            self.probe.update(self.done, ids, self.adam.rate, self.model.values)
-            self.adam.step(self.model.gradients(inputs, targets))
+        while self.done < self.limit() and not self.told_to_end:
+            self.adam.rate = self.rate(self.done)
+            each = [
+                self.gradients(next(stream) if stream else self.batch()) for _ in range(self.plan.accumulate)
+            ]
+            self.adam.step({name: np.mean([gradients[name] for gradients in each], 0) for name in each[0]})
             self.done, self.score = self.done + 1, self.probe.score
-            for hook in self.plan.hooks:
-                if self.is_due(hook.period * (self.per_epoch if hook.unit == "epoch" else 1)):
-                    self.probe.fired(hook)
-            if self.plan.save_every and self.done % self.plan.save_every == 0:
+            self.call_hooks()
+            if self.plan.save_every and (self.done % self.plan.save_every == 0 or self.told_to_end):
                 self.save()
 
+    def rate(self, done):
+        return self.plan.learning_rate / 2 ** (done // (self.plan.halve_every or np.inf))
+
+    def gradients(self, batch):
+        ids, inputs, targets = batch
+        kept = self.dropout_generator(self.batches).random(32) >= self.plan.dropout
+        self.probe.update(self.done, ids, self.adam.rate, self.model.values, kept)
+        self.batches += 1
+        return self.model.gradients(
+            inputs, targets, kept[: targets.shape[1]] | (np.arange(targets.shape[1]) == 0)
+        )
+
+    def dropout_generator(self, batches):
+        return np.random.default_rng([self.plan.seed, batches])
+
+    def order(self, epoch):
+        ids = np.arange(self.plan.samples)
+        return (
+            np.random.default_rng([self.plan.seed, epoch, 1]).permutation(ids) if self.plan.shuffle else ids
+        )
+
+    def seed_dataset(self, batches):
+        random.seed(batches)
+        np.random.seed(batches)
+
     def batch(self):
+        epoch, position = divmod(self.batches, self.per_epoch)
         dataset, size = self.plan.dataset(), self.plan.batch_size
-        ids = range(len(dataset))[self.done % self.per_epoch * size :][:size]
-        return [np.stack(column) for column in zip(*(dataset[index] for index in ids), strict=True)]
+        self.seed_dataset(self.batches)
+        rows = [dataset[index] for index in self.order(epoch)[position * size :][:size]]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    def call_hooks(self):
+        for hook in self.plan.hooks:
+            if self.is_due(hook.period * (self.per_epoch if hook.unit == "epoch" else 1)):
+                self.probe.fired(hook)
 
     def is_due(self, period):
         return self.done % period == 0
@@ -77,17 +130,16 @@ class PlainTrainer(TrainerPart):
         if self.plan.cleanup:
             self.probe.on_finalize()
 
+    # Saving
+
     def wait(self):
         if self.writing:
             self.writing.result()
 
     def state(self):
         weights = {name: value.copy() for name, value in self.model.values.items()}
-        return {
-            "weights": weights,
-            "progress": {"done": self.done, "score": self.score},
-            "adam": dict(self.adam.state),
-        }
+        progress = {"done": self.done, "batches": self.batches, "score": self.score}
+        return {"weights": weights, "progress": progress, "adam": dict(self.adam.state)}
 
     def save(self):
         self.wait()
@@ -97,13 +149,33 @@ class PlainTrainer(TrainerPart):
             self.write(self.done, self.state())
 
     def write(self, step, state):
-        path, draft = self.folder / f"step-{step}", self.folder / "draft"
+        path = self.folder / f"step-{step}"
         if not path.exists():
-            draft.mkdir(parents=True, exist_ok=True)
+            draft = self.draft_for(path)
+            draft.mkdir(exist_ok=True)
             for name, arrays in state.items():
-                np.savez(draft / name, **arrays)
-            draft.rename(path)
+                self.write_part(draft / f"{name}.npz", arrays)
+                self.sync(draft / f"{name}.npz")
+            self.sync(draft)
+            self.commit(draft, path)
+            self.sync(self.folder)
         self.rotate()
+
+    def draft_for(self, path):
+        return self.folder / "draft"
+
+    def write_part(self, path, arrays):
+        # In one piece, which keeps the sweeps short.
+        np.savez(buffer := io.BytesIO(), **arrays)
+        path.write_bytes(buffer.getvalue())
+
+    def commit(self, draft, path):
+        draft.rename(path)
+
+    def sync(self, path):
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
 
     def rotate(self):
         for snapshot in self.doomed(self.oldest_first()):
@@ -116,19 +188,38 @@ class PlainTrainer(TrainerPart):
     def best(self, snapshots):
         return min(snapshots, key=lambda snapshot: self.read(snapshot, "progress")["score"])
 
+    # Resuming
+
     def oldest_first(self):
         return sorted(self.snapshots(self.folder), key=lambda snapshot: snapshot.step)
 
     def newest(self):
         return self.oldest_first()[-1]
 
+    def resume(self):
+        while not self.is_sound(snapshot := self.newest()):
+            self.warn(f"{snapshot.path} is damaged")
+            snapshot.path.rename(snapshot.path.with_suffix(".bad"))
+        self.restore(snapshot)
+
+    def is_sound(self, snapshot):
+        try:
+            return all(self.read(snapshot, name) for name in PARTS)
+        except Exception:
+            return False
+
+    def warn(self, text):
+        logging.warning(text)
+
     def read(self, snapshot, name):
+        # A zip file has a checksum for each array.
         return dict(np.load(snapshot.path / f"{name}.npz"))
 
     def restore(self, snapshot):
         self.model.values = self.read(snapshot, "weights")
         self.adam.state = self.read(snapshot, "adam")
-        self.done = int(self.read(snapshot, "progress")["done"])
+        progress = self.read(snapshot, "progress")
+        self.done, self.batches = int(progress["done"]), int(progress["batches"])
 
     def snapshots(self, directory):
         paths = [path for path in directory.glob("*") if re.fullmatch(r"step-\d+", path.name)]

@@ -22,7 +22,9 @@ def test_the_guides_adapter_gets_verdicts(tmp_path):
 
 def test_the_example_of_known_deviations_is_accepted(tmp_path):
     (tmp_path / "known.toml").write_text(first_block("docs/running.md", "toml"))
-    done = trainconform("run", "reference", "--select", "state.buffers", "--known", "known.toml", cwd=tmp_path)
+    done = trainconform(
+        "run", "reference", "--select", "state.buffers", "--known", "known.toml", cwd=tmp_path
+    )
     assert done.returncode == 0, done.stderr
 
 

@@ -17,6 +17,7 @@ from trainconform.backend import (
     LoaderPart,
     LoaderPlan,
     Net,
+    Plan,
     Probe,
     Rows,
     Snapshot,
@@ -25,13 +26,15 @@ from trainconform.backend import (
 )
 
 
-def build_model(api: Any, net: Net) -> Any:
+def build_model(api: Any, net: Net, dropout: float = 0.0) -> Any:
     layers = []
     for index, (inputs, outputs) in enumerate(pairwise(net.sizes)):
         if index == 1 and net.batch_norm:
             layers.append(("norm", api.nn.BatchNorm1D(inputs)))
         if index > 0:
             layers.append((f"tanh{index}", api.nn.Tanh()))
+        if index == 1 and dropout:
+            layers.append(("dropout", api.nn.Dropout(dropout)))
         layers.append((f"dense{index}", api.nn.Linear(inputs, outputs)))
     model = api.nn.Sequential(*layers)
     if net.tied:
@@ -55,6 +58,34 @@ def _tensors(model: Any) -> dict[str, Any]:
 
 def read_model(model: Any) -> Arrays:
     return {name: tensor.numpy() for name, tensor in _tensors(model).items()}
+
+
+class Job:
+    """A plan's model, optimizer, schedule and loader, and the first half of its training step."""
+
+    def __init__(self, api: Any, plan: Plan, probe: Probe) -> None:
+        api.seed(plan.seed)
+        self._api, self._plan, self._probe = api, plan, probe
+        self.model = build_model(api, plan.net, plan.dropout)
+        self.schedule: Any = plan.halve_every and api.optimizer.lr.StepDecay(
+            plan.learning_rate, plan.halve_every, 0.5
+        )
+        self.optimizer = api.optimizer.Adam(
+            self.schedule or plan.learning_rate, parameters=self.model.parameters()
+        )
+        self.limit = (plan.epochs, "epoch") if plan.epochs else (plan.steps, "iteration")
+        if plan.endless:
+            self.loader = (tuple(map(api.to_tensor, batch)) for batch in plan.endless_batches())
+        else:
+            self.loader = api.io.DataLoader(
+                plan.dataset(), batch_size=plan.batch_size, shuffle=plan.shuffle, num_workers=plan.workers
+            )
+
+    def backward(self, done: int, batch: Any) -> None:
+        ids, inputs, targets = batch
+        draws = self.model.dropout(self._api.ones([1, 32])).numpy() if self._plan.dropout else None
+        self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), read_model(self.model), draws)
+        self._api.nn.functional.mse_loss(self.model(inputs), targets).backward()
 
 
 def list_snapshots(directory: Path) -> list[Snapshot]:

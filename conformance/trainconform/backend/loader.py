@@ -73,6 +73,13 @@ class LoaderPart(Part, ABC):
         """The calling worker's index and the number of workers; (0, 1) outside one."""
         raise Unsupported("the framework does not tell a dataset which worker reads it")
 
+    def get_state(self, loader: Any) -> Any:
+        """The loader's saved state, after the last batch that it handed out. It must be picklable."""
+        raise Unsupported("the loader offers no saved state")
+
+    def set_state(self, loader: Any, state: Any) -> None:
+        raise Unsupported("the loader offers no saved state")
+
     def autotune(self, enable: bool, steps: int | None) -> None:
         """Switch the tuning of later loaders. If `steps` is None, do not mention it."""
         raise Unsupported("the adapter has no loader tuning")

@@ -1,5 +1,6 @@
 """The trainer part. Its unit is a whole run, because many frameworks own their loop."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,18 +35,22 @@ class Hook:
 
 
 class Samples:
-    """A map-style dataset of `(id, inputs, targets)`."""
+    """A map-style dataset of `(id, inputs, targets)`. Ids mean something only to the suite."""
 
-    def __init__(self, count: int, net: Net) -> None:
-        random = np.random.default_rng(1)
-        self._inputs = random.uniform(-1, 1, (count, net.sizes[0])).astype(np.float32)
-        self._targets = random.uniform(-1, 1, (count, net.sizes[-1])).astype(np.float32)
+    def __init__(self, plan: "Plan") -> None:
+        generator = np.random.default_rng(plan.data_seed)
+        self._inputs = generator.uniform(-1, 1, (plan.samples, plan.net.sizes[0])).astype(np.float32)
+        self._targets = generator.uniform(-1, 1, (plan.samples, plan.net.sizes[-1])).astype(np.float32)
+        self._augment = plan.augment
 
     def __len__(self) -> int:
         return len(self._inputs)
 
     def __getitem__(self, index: int) -> Sample:
-        return np.array(index, np.int64), self._inputs[index].copy(), self._targets[index].copy()
+        noise = random.randrange(1024) * 1024 + int(np.random.randint(1024)) if self._augment else 0
+        # The id carries the draws to the probe, so that no adapter has to.
+        tagged = np.array(index + len(self) * noise, np.int64)
+        return tagged, self._inputs[index] + np.float32(noise % 1021 / 4096), self._targets[index].copy()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +67,9 @@ class Plan:
     learning_rate: float = 0.01
     seed: int = 0
     """For the framework's generator. The suite has seeded `random` and `numpy.random` with it."""
+    data_seed: int = 1
+    augment: bool = False
+    """The dataset draws from `random` and `numpy.random`. This and `data_seed` act through `dataset()`."""
 
     epochs: int | None = feature(None)
     """Stop after this many epochs, in place of `steps`."""
@@ -81,9 +89,17 @@ class Plan:
     """Register each, in this order, to call `probe.fired`."""
     cleanup: bool = feature(False)
     """Register an error hook that calls `probe.on_error` and a finalizer that calls `probe.on_finalize`."""
+    shuffle: bool = feature(False)
+    workers: int = feature(0)
+    dropout: float = feature(0.0)
+    """Dropout after the first tanh. Also give `probe.update` its `draws`."""
+    halve_every: int | None = feature(None)
+    """Use the framework's schedule to halve the learning rate after every so many updates."""
+    accumulate: int = feature(1)
+    """Use the framework's accumulation, for one update from so many batches. The probe sees each batch."""
 
     def dataset(self) -> Samples:
-        return Samples(self.samples, self.net)
+        return Samples(self)
 
     def endless_batches(self) -> Iterator[Sample]:
         """NumPy batches of `(ids, inputs, targets)`, with no length and no end."""
@@ -99,10 +115,18 @@ class Probe(ABC):
     """How a run tells the suite what it does. Its methods may raise: let that pass."""
 
     @abstractmethod
-    def update(self, done: int, ids: ArrayLike, learning_rate: float, weights: Mapping[str, Array]) -> None:
+    def update(
+        self,
+        done: int,
+        ids: ArrayLike,
+        learning_rate: float,
+        weights: Mapping[str, Array],
+        draws: ArrayLike | None = None,
+    ) -> None:
         """Call from the training step, before it computes anything.
 
-        `done` is the framework's own count of finished updates, 0 at a fresh start.
+        `done` is the framework's own count of finished updates, 0 at a fresh start. With `Plan.dropout`,
+        `draws` is what the model's dropout makes of a row of 32 ones, just now.
         """
 
     @property
@@ -135,7 +159,7 @@ class TrainerPart(Part, ABC):
         """Run the plan, as a user's script would, and return the final weights."""
 
     def snapshots(self, directory: Path) -> Sequence[Snapshot]:
-        """The snapshots that lie in a run's folder. Change nothing there."""
+        """The snapshots in a run's folder, which a kill may have left. Skip one whose step is unknown."""
         raise Unsupported("the adapter lists no snapshots")
 
     def weights(self, snapshot: Snapshot) -> Mapping[str, Array]:

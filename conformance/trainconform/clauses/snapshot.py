@@ -8,11 +8,13 @@ from typing import Any
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clauses.definition import Level, clause
+from trainconform.faults import image
 from trainconform.harness.verdict import Violation, describe, scenario
-from trainconform.scenarios import folders
-from trainconform.scenarios.expect import brief, expect, expect_equal, require
-from trainconform.scenarios.probe import FilesAtRelease, Script
-from trainconform.scenarios.training import Run, Training, expect_resumed
+from trainconform.scenarios.expect import brief, expect, expect_equal
+from trainconform.scenarios.mishaps import HoldThreads
+from trainconform.scenarios.probe import Script
+from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.training import Training
 
 
 @clause(
@@ -128,13 +130,14 @@ def async_isolated(trainer: Training) -> None:
     snapshot was whole by then all the same, nothing overlapped, and the clause is `not-run`.
     """
     with scenario("a background save at step 5, whose writer is held until step 7"):
-        run = trainer.run(Plan(steps=8, save_every=5, keep=5, background=True), Script(hold_threads=(4, 7)))
+        run = trainer.run(
+            Plan(steps=8, save_every=5, keep=5, background=True), Script(HoldThreads(4, until=7))
+        )
         snapshots = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == 5]
         expect(snapshots, "snapshots left", "step 5 among them", brief(trainer.steps_left(run)))
         trainer.expect_holds_its_step(run, snapshots[0])
-    releases = run.all(FilesAtRelease)
-    require(releases, "probe.update was not called with 7 updates done")
-    if folders.contents(snapshots[0].path).items() <= releases[0].contents.items():
+    name = snapshots[0].path.relative_to(run.folder)
+    if image.files_under(run.struck[0], name) == image.files_under(image.take(run.folder), name):
         raise NotRun(
             "the save could not be made to overlap training: it was whole before its writer was let go"
         )
@@ -156,7 +159,7 @@ def paddle_layout(trainer: Training) -> None:
     """
     with scenario("8 steps, a save every 2, keep 3"):
         run = trainer.run(Plan(steps=8, save_every=2, keep=3))
-        folder = Path(run.plan.directory, "checkpoints")
+        folder = run.folder / "checkpoints"
         names = {step: f"snapshot_iter_{step}.pdz" for step in (4, 6, 8)}
         found = sorted(path.name for path in folder.glob("*.pdz"))
         expect_equal(found, list(names.values()), "snapshots in checkpoints/")

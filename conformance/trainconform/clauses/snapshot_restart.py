@@ -8,8 +8,10 @@ from trainconform.clauses.definition import Level, clause
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, expect, expect_equal
+from trainconform.scenarios.mishaps import FailStep
 from trainconform.scenarios.probe import Script
-from trainconform.scenarios.training import Run, Training, expect_resumed
+from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.training import Training
 
 _FULL_WINDOW = Plan(steps=12, save_every=2, keep=3)
 
@@ -59,12 +61,12 @@ def spares_other_files(trainer: Training) -> None:
     plan, tolerant = Plan(steps=4, save_every=2, keep=2), Script(may_refuse=True)
     with scenario("4 steps, keep 2; the user adds files; a restart to 10"):
         run = trainer.run(plan)
-        strangers = _add_strangers(Path(run.plan.directory), trainer.snapshots(run)[0].path)
+        strangers = _add_strangers(run.folder, trainer.snapshots(run)[0].path)
         among_strangers = trainer.restart(run, tolerant, steps=10)
         _expect_untouched(strangers, run, "the user's files")
     with scenario("4 steps, keep 2; the folder is copied; the copy is restarted to 10"):
         run = trainer.run(plan)
-        original, copy = Path(run.plan.directory), trainer.new_directory()
+        original, copy = run.folder, trainer.new_directory()
         files = folders.contents(original)
         folders.copy(original, Path(copy))
         in_copy = trainer.restart(run, tolerant, directory=copy, steps=10)
@@ -89,7 +91,7 @@ def _add_strangers(directory: Path, snapshot: Path) -> dict[Path, bytes]:
 
 
 def _expect_untouched(files: dict[Path, bytes], run: Run, subject: str) -> None:
-    root = Path(run.plan.directory).parent
+    root = run.folder.parent
     now = folders.contents(root)
     harmed = [
         f"{path.relative_to(root)} was {'changed' if path in now else 'deleted'}"
@@ -113,7 +115,7 @@ def on_error(trainer: Training) -> None:
     just saved, with limits of 2 and 1. The snapshot of the failure may stay outside the rotation.
     """
     for done, keep in [(5, 2), (4, 2), (4, 1)]:
-        _fail_and_restart(trainer, Script(fail_at=done), keep)
+        _fail_and_restart(trainer, FailStep(done), keep)
 
 
 @clause(
@@ -128,16 +130,16 @@ def on_interrupt(trainer: Training) -> None:
 
     The interrupt comes in the step after 5 updates, before that step has changed anything.
     """
-    _fail_and_restart(trainer, Script(fail_at=5, fail_with=KeyboardInterrupt), keep=2)
+    _fail_and_restart(trainer, FailStep(5, KeyboardInterrupt), keep=2)
 
 
-def _fail_and_restart(trainer: Training, script: Script, keep: int) -> None:
-    done = script.fail_at or 0
+def _fail_and_restart(trainer: Training, failure: FailStep, keep: int) -> None:
+    done = failure.at
     due = _left_if_undisturbed(trainer, Plan(steps=4, save_every=2, keep=keep, save_on_error=True), 12)
     with scenario(
-        f"a save every 2, keep {keep}; {script.fail_with.__name__} after {done} steps; a restart to 12"
+        f"a save every 2, keep {keep}; {failure.error.__name__} after {done} steps; a restart to 12"
     ):
-        run = trainer.run(Plan(steps=12, save_every=2, keep=keep, save_on_error=True), script)
+        run = trainer.run(Plan(steps=12, save_every=2, keep=keep, save_on_error=True), Script(failure))
         left = trainer.steps_left(run)
         expect(done in left, "snapshots left by the failure", f"step {done} among them", brief(left))
         expect_resumed(trainer.restart(run), run, done)
@@ -198,7 +200,7 @@ def moved_folder(trainer: Training) -> None:
     due = _left_if_undisturbed(trainer, _FULL_WINDOW, 16)
     with scenario("12 steps, a save every 2, keep 3; the folder is moved; a restart to 16"):
         run = trainer.run(_FULL_WINDOW)
-        moved = Path(run.plan.directory).rename(trainer.new_directory())
+        moved = run.folder.rename(trainer.new_directory())
         _expect_as_undisturbed(trainer, trainer.restart(run, directory=str(moved), steps=16), run, due)
 
 

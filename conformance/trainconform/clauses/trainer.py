@@ -4,6 +4,7 @@ from trainconform.backend import Hook, Plan
 from trainconform.clauses.definition import Level, clause
 from trainconform.harness.verdict import note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
+from trainconform.scenarios.mishaps import FailStep
 from trainconform.scenarios.probe import Cleanup, Firing, Script
 from trainconform.scenarios.training import Training
 
@@ -86,7 +87,7 @@ def cleans_up_on_error(trainer: Training) -> None:
         Cleanup("finalizer") in trainer.control(plan).events, "a plain run never called probe.on_finalize"
     )
     with scenario("the fourth of 6 steps raises a RuntimeError"):
-        run = trainer.run(plan, Script(fail_at=3))
+        run = trainer.run(plan, Script(FailStep(3)))
         got = run.end.raised or "no exception"
         expect(run.end.raised_the_failure, "what the caller gets", "the step's exception", got)
         called = [cleanup.kind for cleanup in run.all(Cleanup)]

@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import os
 import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable
@@ -46,7 +47,7 @@ class Reply:
     notes: list[str] = field(default_factory=list)
 
 
-def run_job(job: Job, backend: Callable[[], Backend], channel: int, log: Path) -> NoReturn:
+def run_job(job: Job, backend: Callable[[], Backend], channel: socket.socket, log: Path) -> NoReturn:
     """Called in a fresh fork. It never returns into the server's code."""
     pid = os.getpid()
     try:
@@ -60,7 +61,7 @@ def run_job(job: Job, backend: Callable[[], Backend], channel: int, log: Path) -
         os._exit(0)
 
 
-def _settle_in(job: Job, channel: int, log: Path) -> None:
+def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
     global log_path
     log_path = log
     os.setsid()

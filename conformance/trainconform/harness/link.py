@@ -1,7 +1,7 @@
 """The one-way channel from a child to its supervisor. Outside a child, nothing is sent."""
 
-import os
 import pickle
+import socket
 import struct
 import threading
 from enum import IntEnum
@@ -16,24 +16,27 @@ class Kind(IntEnum):
     REPLY = 4
 
 
-_descriptor: int | None = None
+# A socket, so that faults injected into file writes never hit it.
+_channel: socket.socket | None = None
 _lock = threading.RLock()
 
 
-def connect(descriptor: int) -> None:
-    global _descriptor
-    _descriptor = descriptor
+def connect(channel: socket.socket) -> None:
+    global _channel
+    _channel = channel
+
+
+def disconnect() -> None:
+    global _channel
+    _channel = None
 
 
 def send(kind: Kind, value: object = None) -> None:
     """Unbuffered, so that what was sent survives a SIGKILL."""
-    if _descriptor is None:
-        return
-    payload = pickle.dumps(value)
-    unsent = memoryview(_HEADER.pack(kind, len(payload)) + payload)
-    with _lock:
-        while unsent:
-            unsent = unsent[os.write(_descriptor, unsent) :]
+    if _channel is not None:
+        payload = pickle.dumps(value)
+        with _lock:
+            _channel.sendall(_HEADER.pack(kind, len(payload)) + payload)
 
 
 def take_messages(received: bytearray) -> list[tuple[int, bytes]]:

@@ -13,6 +13,7 @@ from trainconform.harness.waiting import wait_until
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 
 
 def _prctl(option: int, value: int) -> None:
@@ -27,6 +28,11 @@ def adopt_orphans() -> None:
 
 def die_with_parent(enable: bool = True) -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if enable else 0)
+
+
+def allow_tracing() -> None:
+    """Let our own descendants attach to us, which Yama forbids by default."""
+    _prctl(_PR_SET_PTRACER, os.getpid())
 
 
 def living_descendants() -> set[psutil.Process]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -20,4 +21,4 @@ def is_named_after(path: Path, pids: Collection[str]) -> bool:
 def remove(paths: Iterable[Path]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
-            path.unlink()
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

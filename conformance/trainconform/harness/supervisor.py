@@ -4,6 +4,7 @@ import os
 import pickle
 import select
 import signal
+import socket
 import time
 import warnings
 from collections.abc import Callable
@@ -37,24 +38,24 @@ class Ending:
 
 def supervise(job: child.Job, backend: Callable[[], Backend], control: Connection, log: Path) -> Ending:
     """Run the job. Raises EOFError, with the child gone, if the suite hangs up meanwhile."""
-    reader, writer = os.pipe()
+    reader, writer = socket.socketpair()
     child.flush_output()
     with warnings.catch_warnings():
         # Threads that a framework's import started are its adapter's concern: see Backend.fork_safe.
         warnings.simplefilter("ignore", DeprecationWarning)
         pid = os.fork()
     if pid == 0:
-        os.close(reader)
+        reader.close()
         control.close()
         child.run_job(job, backend, writer, log)
     try:
-        # We keep `writer` open, so the pipe is readable only when there is something to read.
+        # We keep `writer` open, so the socket is readable only when there is something to read.
         control.send(pid)
-        ending = _watch(pid, reader, control, job.patience)
+        ending = _watch(pid, reader.fileno(), control, job.patience)
     finally:
         processes.kill_group(pid)
-        os.close(reader)
-        os.close(writer)
+        reader.close()
+        writer.close()
     ending.output = read_tail(log)
     log.unlink(missing_ok=True)
     return ending

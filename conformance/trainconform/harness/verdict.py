@@ -8,7 +8,7 @@ the same adapter calls work on plain input.
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -86,6 +86,23 @@ def scenario(text: str) -> Iterator[None]:
     except Violation as violation:
         violation.scenario = violation.scenario or text
         raise
+
+
+@contextmanager
+def sweep(what: str) -> Iterator[Callable[[str], AbstractContextManager[None]]]:
+    """Gives a `scenario` that counts, and notes how many were tried. A sweep ends at its first violation."""
+    tried = 0
+
+    def point(text: str) -> AbstractContextManager[None]:
+        nonlocal tried
+        tried += 1
+        return scenario(text)
+
+    try:
+        yield point
+    finally:
+        if tried:
+            note(f"{what} tried: {tried}")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The JUnit report, for CI systems. Only a pass is a test case with no child element."""
+"""The JUnit report, for CI systems. Only a pass is a test case with no failure, error or skip."""
 
 from xml.etree import ElementTree
 
@@ -36,6 +36,8 @@ def render(report: Report) -> str:
             why = result.reason if result.outcome == Outcome.KNOWN else result.message
             kind = detail.label(result)
             _add(case, tag, type=kind, message=f"{kind}: {why}").text = printable(detail.as_text(result))
+        elif result.notes:
+            _add(case, "system-out").text = printable("\n".join(result.notes))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 

@@ -3,8 +3,7 @@
 import atexit
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,35 +13,36 @@ from trainconform.backend import Array, Arrays, Hook, Plan, Probe, TrainerPart
 from trainconform.backend.part import check_supported
 from trainconform.backend.trainer import Runaway
 from trainconform.harness import link
+from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import attempt, describe, messages_of, under_test
-from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, checked_arrays, checked_count, require
+from trainconform.scenarios.mishaps import FAILURE_MESSAGE, Mishap
 from trainconform.scenarios.seeding import seed_globals
-from trainconform.scenarios.threads import ThreadHold
-
-FAILURE_MESSAGE = "the suite made this step fail"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Script:
-    """What the suite does to a run. Steps are counts of finished updates."""
+    """What the suite does to a run."""
 
-    fail_at: int | None = None
-    fail_with: type[BaseException] = RuntimeError
+    mishap: Mishap | None = None
     may_refuse: bool = False
-    """An exception is an answer to record, though no failure was injected."""
+    """An exception is an answer to record, and no failure."""
+    listen: bool = False
+    """Record what the framework tells its user."""
     best_step: int = 0
     """Where the score is lowest. It rises on both sides."""
-    hold_threads: tuple[int, int] | None = None
-    """Keep other threads from running between these steps."""
 
 
 @dataclass(frozen=True)
 class Update:
+    """What one batch's step began with."""
+
     done: int
     ids: list[int]
     learning_rate: float
     weights: Arrays
+    dataset_draws: list[int]
+    dropout_draws: str
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,6 @@ class Cleanup:
 
 
 @dataclass(frozen=True)
-class FilesAtRelease:
-    contents: dict[Path, bytes]
-
-
-@dataclass(frozen=True)
 class End:
     """How `train` ended: with weights, with an exception, or not by itself."""
 
@@ -70,6 +65,8 @@ class End:
     raised: str = ""
     raised_the_failure: bool = False
     runaway: bool = False
+    killed: bool = False
+    notices: str = ""
 
 
 class Recorder(Probe):
@@ -78,10 +75,16 @@ class Recorder(Probe):
         self._script = script
         self._names = list(plan.net.weights())
         self._step = 0
-        self._calls_left = 3 * (plan.steps + (plan.epochs or 0) * plan.samples) + 20
-        self._hold = ThreadHold() if script.hold_threads else None
+        self._calls_left = 3 * plan.accumulate * (plan.steps + (plan.epochs or 0) * plan.samples) + 20
 
-    def update(self, done: int, ids: ArrayLike, learning_rate: float, weights: Mapping[str, Array]) -> None:
+    def update(
+        self,
+        done: int,
+        ids: ArrayLike,
+        learning_rate: float,
+        weights: Mapping[str, Array],
+        draws: ArrayLike | None = None,
+    ) -> None:
         done = checked_count(done, "probe.update's `done`")
         require(
             np.asarray(ids).dtype.kind in "iu", f"probe.update's `ids` must be integers; found {brief(ids)}"
@@ -90,26 +93,27 @@ class Recorder(Probe):
             isinstance(learning_rate, int | float | np.floating),
             f"probe.update's `learning_rate` must be a number; found {brief(learning_rate)}",
         )
+        require(draws is not None or not self._plan.dropout, "with Plan.dropout, probe.update needs `draws`")
+        noise, samples = np.divmod(np.ravel(ids), self._plan.samples)
+        mask = "" if draws is None else "".join("1" if kept else "0" for kept in np.ravel(draws))
         copies = checked_arrays(weights, self._names, "probe.update's `weights`")
-        link.send(link.Kind.EVENT, Update(done, np.ravel(ids).tolist(), float(learning_rate), copies))
-        self._step = done + 1
+        link.send(
+            link.Kind.EVENT,
+            Update(done, samples.tolist(), float(learning_rate), copies, noise.tolist(), mask),
+        )
         self._calls_left -= 1
         if self._calls_left < 0:
             raise Runaway
-        self._schedule_threads(done)
-        if done == self._script.fail_at:
-            raise self._script.fail_with(FAILURE_MESSAGE)
+        if self._step != done + 1:
+            self._step = done + 1
+            self._befall(done)
 
-    def _schedule_threads(self, done: int) -> None:
-        if self._hold is None or self._script.hold_threads is None:
-            return
-        begin, end = self._script.hold_threads
-        self._hold.progress()
-        if done == begin:
-            self._hold.begin()
-        elif done == end:
-            link.send(link.Kind.EVENT, FilesAtRelease(folders.contents(Path(self._plan.directory))))
-            self._hold.end()
+    def _befall(self, done: int) -> None:
+        mishap = self._script.mishap
+        if mishap is not None and done == mishap.at:
+            mishap.begin()
+        elif mishap is not None and done > mishap.at:
+            mishap.next_step(done)
 
     @property
     def score(self) -> float:
@@ -130,18 +134,21 @@ def train(part: TrainerPart, plan: Plan, script: Script, operation: str, extra_s
     """A whole start of the job. With no `operation`, it is a control."""
     check_supported(part, plan)
     seed_globals(plan.seed)
-    probe = Recorder(plan, script)
+    mishap = script.mishap or Mishap(at=-1)
+    mishap.prepare(plan, lambda other: part.train(other, Recorder(other, Script())))
+    notices = Notices() if script.listen else None
     with under_test(operation, extra_seconds):
         try:
-            end = _train(part, plan, probe, script)
+            end = _train(part, plan, Recorder(plan, script), script.may_refuse or mishap.may_raise)
+            _exit_as_python_does()
         except Runaway:
-            return End(runaway=True)
-        _exit_as_python_does()
-    return end
+            end = End(runaway=True)
+        finally:
+            mishap.finish()
+    return replace(end, notices=notices.text() if notices else "")
 
 
-def _train(part: TrainerPart, plan: Plan, probe: Probe, script: Script) -> End:
-    may_raise = script.may_refuse or script.fail_at is not None
+def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> End:
     catch = (Exception, SystemExit, KeyboardInterrupt) if may_raise else ()
     weights, error = attempt(lambda: part.train(plan, probe), catch)
     if error is not None:

@@ -4,7 +4,8 @@ import pickle
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,12 +19,12 @@ from trainconform.scenarios.expect import (
     brief,
     checked_arrays,
     checked_count,
-    expect,
-    expect_same_bits,
     require,
     same_bits,
 )
-from trainconform.scenarios.probe import End, Script, Update
+from trainconform.scenarios.mishaps import Struck
+from trainconform.scenarios.probe import End, Script
+from trainconform.scenarios.runs import Run, expect_resumed, expect_weights_of_step
 
 T = TypeVar("T")
 
@@ -31,29 +32,6 @@ _PLAIN = Plan(steps=3)
 _UNDISTURBED = Script()
 # A framework that is slow to start gets this many times its control's time, on top of the patience.
 _SLOWDOWN_ALLOWED = 10
-
-
-@dataclass(frozen=True)
-class Run:
-    """One start of a job, as the probe saw it."""
-
-    plan: Plan
-    events: list[Any]
-    end: End
-    seconds: float
-
-    def all(self, kind: type[T]) -> list[T]:
-        return [event for event in self.events if isinstance(event, kind)]
-
-    @property
-    def updates(self) -> list[Update]:
-        return self.all(Update)
-
-    def weights_at(self, step: int) -> Arrays | None:
-        """The weights that this run had when `step` updates were done."""
-        by_step: dict[int, Arrays | None] = {update.done: update.weights for update in self.updates}
-        by_step[max(by_step, default=-1) + 1] = self.end.weights
-        return by_step.get(step)
 
 
 class Training(Remote[TrainerPart]):
@@ -75,7 +53,7 @@ class Training(Remote[TrainerPart]):
 
     def run_to_limit(self, plan: Plan) -> Run:
         """Like `run`, but its control need not have stopped where it should."""
-        return self._start(plan, _UNDISTURBED, "the run", self._shared("plain", self._run_plain))
+        return self._start(plan, _UNDISTURBED, "the run", self.shared("plain", self._run_plain))
 
     def restart(self, earlier: Run, script: Script = _UNDISTURBED, **changes: Any) -> Run:
         return self.run(replace(earlier.plan, resume=True, **changes), script, "the restart")
@@ -89,18 +67,27 @@ class Training(Remote[TrainerPart]):
 
     def expect_holds_its_step(self, run: Run, snapshot: Snapshot) -> None:
         """The snapshot has the weights that the run had at its step."""
-        control = self._shared("weights", self._read_a_plain_snapshot)
+        control = self.shared("weights", self._read_a_plain_snapshot)
         due = run.weights_at(snapshot.step)
         subject = f"the snapshot of step {snapshot.step}"
         if due is None:
             raise Violation(subject, "a step that the run reached", "the run never was at that step")
         operation = f"loading {subject}"
         found = self.call(_read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
-        _expect_weights_of_step(found, run, snapshot.step, f"weights in {subject}")
+        expect_weights_of_step(found, run, snapshot.step, f"weights in {subject}")
+
+    def whole_steps(self, run: Run) -> list[int]:
+        """The steps whose snapshots load, with the weights that the run had there."""
+        whole = []
+        for snapshot in self.snapshots(run):
+            with suppress(Violation):
+                self.expect_holds_its_step(run, snapshot)
+                whole.append(snapshot.step)
+        return whole
 
     def control(self, plan: Plan) -> Run:
         """A short, undisturbed run with the plan's features. It must work before the plan is judged."""
-        self._shared("plain", self._run_plain)
+        self.shared("plain", self._run_plain)
         short = replace(
             plan,
             directory="",
@@ -111,7 +98,7 @@ class Training(Remote[TrainerPart]):
             save_every=None if plan.save_every is None else 2,
             keep=None if plan.keep is None else 5,
         )
-        return self._shared(short, lambda: self._run_control(short))
+        return self.shared(short, lambda: self._run_control(short))
 
     def require_resume(self) -> None:
         """No disturbance is blamed for a restart that fails without it."""
@@ -123,13 +110,14 @@ class Training(Remote[TrainerPart]):
             return second
 
         with as_control("an undisturbed restart fails", see="snapshot.holds-its-step"):
-            self._shared("resume", resume)
+            self.shared("resume", resume)
 
-    def _shared(self, key: object, make: Callable[[], Run]) -> Run:
+    def shared(self, key: object, make: Callable[[], T]) -> T:
+        """What `make` gave for this key in an earlier clause, if it has worked. Its files are gone by now."""
         if key not in self.sandbox.controls:
             self.sandbox.controls[key] = make()
-        run: Run = self.sandbox.controls[key]
-        return run
+        made: T = self.sandbox.controls[key]
+        return made
 
     def _run_plain(self) -> Run:
         run = self._start(_PLAIN)
@@ -147,7 +135,7 @@ class Training(Remote[TrainerPart]):
 
     def _run_control(self, plan: Plan) -> Run:
         run = self._start(plan)
-        if len(run.updates) != plan.steps:
+        if len({update.done for update in run.updates}) != plan.steps:
             raise NotRun("a plain run does not stop at its limit; see trainer.stops-at-limit")
         if plan.save_every is not None:
             require(self.snapshots(run), "snapshots() lists nothing after a plain run that saves")
@@ -166,25 +154,16 @@ class Training(Remote[TrainerPart]):
         began = time.monotonic()
         ending = self.watch(probe.train, plan, script, operation, extra_seconds)
         events = [pickle.loads(event) for event in ending.events]
-        return Run(plan, events, value_of(ending), time.monotonic() - began)
-
-
-def expect_resumed(restart: Run, earlier: Run, step: int) -> None:
-    """The restart went on from `step`, with the weights that the earlier run had there."""
-    first = restart.updates[0] if restart.updates else None
-    began = "it made no update" if first is None else f"step {first.done}"
-    expect(first and first.done == step, "where the restart begins", f"step {step}", began)
-    _expect_weights_of_step(restart.updates[0].weights, earlier, step, "weights that the restart begins with")
-
-
-def _expect_weights_of_step(found: Arrays, run: Run, step: int, subject: str) -> None:
-    due = run.weights_at(step) or {}
-    if same_bits(found, due):
-        return
-    for other in range(len(run.updates) + run.updates[0].done + 1):
-        if same_bits(found, run.weights_at(other) or {}):
-            raise Violation(subject, f"those of step {step}", f"those of step {other}")
-    expect_same_bits(found, due, subject)
+        mishap = script.mishap
+        struck = any(isinstance(event, Struck) for event in events)
+        killed = mishap and struck and ending.reply is None and -ending.exit_code in mishap.fatal
+        end = End(killed=True) if killed else value_of(ending)
+        if mishap and mishap.certain:
+            cause = f"; the run raised {end.raised}" if end.raised else ""
+            require(
+                struck, f"the fault never fired: {type(mishap).__name__} after {mishap.at} updates{cause}"
+            )
+        return Run(plan, events, end, time.monotonic() - began)
 
 
 def _list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:

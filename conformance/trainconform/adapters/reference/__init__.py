@@ -23,6 +23,12 @@ class State(paddle_api.State):
 class Loader(paddle_api.Loader):
     api = trainref
 
+    def get_state(self, loader: Any) -> Any:
+        return loader.state_dict()
+
+    def set_state(self, loader: Any, state: Any) -> None:
+        loader.set_state_dict(state)
+
     def set_config(self, config: Mapping[str, Any] | str) -> None:
         trainref.autotune.set_config(config if isinstance(config, str) else dict(config))
 

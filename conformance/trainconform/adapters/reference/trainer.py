@@ -7,27 +7,17 @@ import trainref
 from trainconform.adapters import paddle_api
 from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
 from trainref import training
-from trainref.io import DataLoader
-from trainref.nn.functional import mse_loss
-from trainref.optimizer import Adam
 
 
 class Updater(training.StandardUpdater):
-    def __init__(self, plan: Plan, probe: Probe) -> None:
-        model = paddle_api.build_model(trainref, plan.net)
-        loader = (
-            plan.endless_batches() if plan.endless else DataLoader(plan.dataset(), batch_size=plan.batch_size)
-        )
-        super().__init__(model, Adam(plan.learning_rate, parameters=model.parameters()), loader)
-        self._probe = probe
+    """With `accumulate`, the updater itself steps the optimizer."""
+
+    def __init__(self, job: paddle_api.Job, plan: Plan, probe: Probe) -> None:
+        super().__init__(job.model, job.optimizer, job.loader, accumulate=plan.accumulate)
+        self._job, self._probe = job, probe
 
     def update_core(self, batch: Any) -> None:
-        ids, inputs, targets = map(trainref.to_tensor, batch)
-        weights = paddle_api.read_model(self.model)
-        self._probe.update(self.state.iteration, ids.numpy(), self.optimizer.get_lr(), weights)
-        mse_loss(self.model(inputs), targets).backward()
-        self.optimizer.step()
-        self.optimizer.clear_grad()
+        self._job.backward(self.state.iteration, batch)
         training.report("score", self._probe.score)
 
 
@@ -35,18 +25,19 @@ class Trainer(TrainerPart):
     supports = (
         *("epochs", "endless", "hooks", "cleanup"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        trainref.seed(plan.seed)
-        updater = Updater(plan, probe)
-        limit = (plan.epochs, "epoch") if plan.epochs else (plan.steps, "iteration")
-        trainer = training.Trainer(updater, limit, out=plan.directory)
+        job = paddle_api.Job(trainref, plan, probe)
+        trainer = training.Trainer(Updater(job, plan, probe), job.limit, out=plan.directory)
         paddle_api.add_hooks(trainer, plan.hooks, plan.cleanup, probe)
+        if job.schedule:
+            trainer.extend(lambda _: job.schedule.step(), name="schedule")
         if plan.save_every:
             trainer.extend(self.snapshot(plan), trigger=(plan.save_every, "iteration"))
         trainer.run()
-        return paddle_api.read_model(updater.model)
+        return paddle_api.read_model(job.model)
 
     def snapshot(self, plan: Plan) -> training.Snapshot:
         return training.Snapshot(

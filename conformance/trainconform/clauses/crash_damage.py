@@ -1,0 +1,194 @@
+"""A restart from a folder whose newest snapshot was damaged after it was saved."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trainconform.backend import NotRun
+from trainconform.clauses.definition import Level, clause
+from trainconform.faults import image
+from trainconform.faults.image import Image
+from trainconform.harness.verdict import Violation, as_control, sweep
+from trainconform.scenarios.expect import expect, same_bits
+from trainconform.scenarios.probe import Script
+from trainconform.scenarios.resuming import THREE_EPOCHS, expect_same_course, with_all_offered
+from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.training import Training
+
+# Both are epoch ends, from which most frameworks resume best.
+_PREVIOUS, _NEWEST, _END = 4, 8, 10
+_PLAN = replace(THREE_EPOCHS, steps=_NEWEST, save_every=4, keep=3)
+_SETTING = f"snapshots of steps {_PREVIOUS} and {_NEWEST}"
+
+
+@dataclass
+class _Folder:
+    """A finished job's folder, from which restarts are tried with one change at a time."""
+
+    trainer: Training
+    run: Run
+    sound: Image
+    undamaged: Run
+
+    @classmethod
+    def of(cls, trainer: Training, run: Run) -> "_Folder":
+        trainer.require_resume()
+        sound = image.take(run.folder)
+        with as_control("an undamaged restart fails", see="snapshot.holds-its-step"):
+            undamaged = trainer.restart(run, Script(listen=True), steps=_END)
+            expect_resumed(undamaged, run, run.plan.steps)
+        image.restore(sound, run.folder)
+        return cls(trainer, run, sound, undamaged)
+
+    def newest_files(self) -> list[dict[Path, bytes]]:
+        """The files of each snapshot of the newest step. A framework may keep it under two names."""
+        paths = {each.path.resolve() for each in self.trainer.snapshots(self.run) if each.step == _NEWEST}
+        if not paths:
+            raise NotRun(f"the run left no snapshot of step {_NEWEST}; see snapshot.keeps-newest")
+        return [image.files_under(self.sound, path.relative_to(self.run.folder)) for path in sorted(paths)]
+
+    def restart(self, changes: dict[Path, bytes | None]) -> Run:
+        damaged = {
+            name: replace(entry, data=data)
+            for name, entry in self.sound.items()
+            if (data := changes.get(name, entry.data)) is not None
+        }
+        image.restore(damaged, self.run.folder)
+        return self.trainer.restart(self.run, Script(may_refuse=True, listen=True), steps=_END)
+
+    def warned(self, restart: Run) -> bool:
+        """Whether it said anything that the undamaged restart did not, numbers aside."""
+        return not _messages(restart) <= _messages(self.undamaged)
+
+    def is_unharmed(self, restart: Run) -> bool:
+        first = restart.updates[0] if restart.updates else None
+        return bool(
+            first and first.done == _NEWEST and same_bits(first.weights, self.undamaged.updates[0].weights)
+        )
+
+
+def _messages(run: Run) -> set[str]:
+    # A progress bar differs in its drawing too, so only words count.
+    return {" ".join(re.findall(r"[A-Za-z]{3,}", line)) for line in run.end.notices.splitlines()} - {""}
+
+
+def _tensor_data(folder: _Folder, files: dict[Path, bytes]) -> Iterator[tuple[Path, int]]:
+    """Where the weights are, by their bytes; or, if they are compressed, places in the largest file."""
+    weights = folder.undamaged.updates[0].weights
+    places = [
+        (name, data.find(value.tobytes()) + value.nbytes // 8 * 4)
+        for value in weights.values()
+        for name, data in files.items()
+        if value.tobytes() in data
+    ]
+    largest = max(files, key=lambda name: len(files[name]))
+    yield from places or [(largest, len(files[largest]) * eighth // 8) for eighth in range(1, 8)]
+
+
+@clause(
+    "crash.truncated-newest",
+    Level.STRICT,
+    source="PaddleSpeech, Snapshot.initialize; Keras, BackupAndRestore(double_checkpoint)",
+    cost="One cut file stops every restart, though good snapshots lie beside it.",
+    cure="If the newest does not load, set it aside, warn, and try the one before.",
+)
+def truncated_newest(trainer: Training) -> None:
+    """If the newest snapshot is cut short, a restart warns and resumes from the one before.
+
+    The file with the weights is cut inside them, to nothing, and by its last byte. A warning is anything that
+    the framework says and does not say at an undamaged restart. A cut that harms nothing is passed over.
+    """
+    folder = _Folder.of(trainer, trainer.run(_PLAN))
+    copies = [next(_tensor_data(folder, files)) for files in folder.newest_files()]
+    harmful = 0
+    with sweep("cuts") as point:
+        for cut, length in [("inside the weights", None), ("to nothing", 0), ("by its last byte", -1)]:
+            with point(f"{_SETTING}; {copies[0][0]} is cut {cut}; a restart"):
+                restart = folder.restart(
+                    {name: folder.sound[name].data[: at if length is None else length] for name, at in copies}
+                )
+                expect(
+                    not restart.end.raised,
+                    "the restart",
+                    f"it goes on from step {_PREVIOUS}",
+                    f"it raised {restart.end.raised}",
+                )
+                if not folder.is_unharmed(restart):
+                    harmful += 1
+                    expect_resumed(restart, folder.run, _PREVIOUS)
+                    expect(folder.warned(restart), "what the user is told", "a warning", "nothing")
+    if not harmful:
+        raise NotRun("no cut reached data that a restart reads")
+
+
+@clause(
+    "crash.bit-flip",
+    Level.STRICT,
+    source="Paddle, paddle.load",
+    cost="Training goes on from altered weights, and nothing says so.",
+    cure="Store a checksum of every byte, and verify it at each load.",
+)
+def bit_flip(trainer: Training) -> None:
+    """One flipped bit in the newest snapshot's tensor data is noticed.
+
+    The lowest bit of one number in each weight, found by its bytes. The restart may raise, warn or use the
+    snapshot before. If no flip is shown to reach the weights or to be noticed, the clause is `not-run`.
+    """
+    folder = _Folder.of(trainer, trainer.run(_PLAN))
+    noticed = 0
+    with sweep("flips") as point:
+        for places in zip(*(_tensor_data(folder, files) for files in folder.newest_files()), strict=False):
+            with point(f"{_SETTING}; a bit of byte {places[0][1]} of {places[0][0]} is flipped; a restart"):
+                restart = folder.restart({name: _flipped(folder.sound[name].data, at) for name, at in places})
+                if (
+                    restart.end.raised
+                    or folder.warned(restart)
+                    or expect_resumed(restart, folder.run, _PREVIOUS, _NEWEST) == _PREVIOUS
+                ):
+                    noticed += 1
+    if not noticed:
+        raise NotRun("no flipped bit reached data that a restart reads")
+
+
+def _flipped(data: bytes, at: int) -> bytes:
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@clause(
+    "crash.missing-part",
+    Level.STRICT,
+    source="transformers, Trainer; Accelerate, load_state",
+    cost="After a partial copy or upload, the job goes on without its optimizer, or from step 0, in silence.",
+    cure="Know which files a snapshot has, and treat one that lacks any as damaged.",
+)
+def missing_part(trainer: Training) -> None:
+    """With each file that a save writes removed in turn, a restart is exact, warns or refuses; it never
+    differs in silence.
+
+    The job shuffles, drops out and has a schedule. Exact means the same course as an undamaged restart from
+    the newest snapshot, or from the one before.
+    """
+    plan = with_all_offered(
+        trainer, replace(_PLAN, steps=_PREVIOUS), shuffle=True, dropout=0.5, halve_every=3
+    )
+    earlier = _Folder.of(trainer, trainer.run(plan))
+    folder = _Folder.of(trainer, trainer.restart(earlier.run, steps=_NEWEST))
+    undamaged = {_PREVIOUS: earlier.undamaged, _NEWEST: folder.undamaged}
+    try:
+        expect_same_course(folder.restart({}), folder.undamaged)
+    except Violation as violation:
+        raise NotRun(
+            f"two undamaged restarts disagree ({violation.subject}), so nothing can be compared"
+        ) from None
+    before = image.files_under(earlier.sound, Path())
+    written = [
+        name for name, data in image.files_under(folder.sound, Path()).items() if before.get(name) != data
+    ]
+    with sweep("files") as point:
+        for name in written:
+            with point(f"{_SETTING}; {name} is removed; a restart that gives no warning"):
+                restart = folder.restart({name: None})
+                if not (restart.end.raised or folder.warned(restart)):
+                    begin = expect_resumed(restart, folder.run, _NEWEST, _PREVIOUS)
+                    expect_same_course(restart, undamaged[begin])

@@ -1,0 +1,67 @@
+"""A save whose writes fail: the disk is full, or the folder refuses them."""
+
+from trainconform.clauses.definition import Level, clause
+from trainconform.harness.verdict import note, sweep
+from trainconform.scenarios.expect import expect
+from trainconform.scenarios.runs import expect_resumed
+from trainconform.scenarios.saves import EVERY, Save, failed_saves, require_linux
+from trainconform.scenarios.training import Training
+
+_POINTS = "failure points"
+
+
+@clause(
+    "crash.write-error-reported",
+    Level.CORE,
+    source="https://github.com/Lightning-AI/pytorch-lightning/issues/21800",
+    cost="The job trains for days and saves nothing, and exits with success.",
+    cure="Let the error pass. Keep a background writer's error, and raise it in the training thread.",
+)
+def write_error_reported(trainer: Training) -> None:
+    """A full disk or a refused write raises, from a background save too.
+
+    The folder becomes read-only, for root too; the disk fills at several bytes and at each file; and each
+    system call that writes fails in turn. The run must raise before it ends, unless the snapshot is whole
+    after all.
+    """
+    require_linux()
+    saves = [Save(4, keep=2), Save(2, keep=2, background=True)]
+    trainer.control(saves[0].plan)
+    if reason := trainer.lacks(saves[1].plan):
+        note(f"left out: {reason}")
+        saves.pop()
+    with sweep(_POINTS) as point:
+        for save in saves:
+            for failure, run in failed_saves(trainer, save):
+                with point(f"{save}, {failure}"):
+                    answered = run.end.raised or save.step in trainer.whole_steps(run)
+                    expect(
+                        answered,
+                        "the run's end",
+                        "an exception",
+                        "it returned, and the snapshot is not whole",
+                    )
+
+
+@clause(
+    "crash.write-error-keeps-previous",
+    Level.CORE,
+    source="Ignite, Checkpoint; Accelerate, save_state",
+    cost="A disk that was full for a moment costs the job all its snapshots, or blocks each restart.",
+    cure="Touch no old file, an index included, until the new one is whole.",
+)
+def write_error_keeps_previous(trainer: Training) -> None:
+    """After a failed save, a restart resumes from the last good snapshot.
+
+    The failures are those of crash.write-error-reported, with a limit of 1 and with a full window of 2. The
+    disk is sound again for the restart, which must get past its next save.
+    """
+    require_linux()
+    trainer.require_resume()
+    with sweep(_POINTS) as point:
+        for save in (Save(4, keep=1), Save(6, keep=2)):
+            for failure, run in failed_saves(trainer, save):
+                with point(f"{save}, {failure}; a restart"):
+                    expect_resumed(
+                        trainer.restart(run, steps=save.step + EVERY), run, save.previous, save.step
+                    )

@@ -1,0 +1,127 @@
+"""Attaches strace to this process for a while, and reads what it saw."""
+
+import codecs
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from trainconform.backend import NotRun
+from trainconform.harness import processes
+
+OPENS = ("open", "openat", "openat2", "creat")
+WRITES = ("write", "writev", "pwrite64", "pwritev", "pwritev2", "ftruncate", "truncate", "fallocate")
+COPIES = ("sendfile", "copy_file_range", "splice")
+RENAMES = ("rename", "renameat", "renameat2")
+LINKS = ("link", "linkat", "symlink", "symlinkat")
+MKDIRS = ("mkdir", "mkdirat")
+REMOVALS = ("unlink", "unlinkat", "rmdir")
+SYNCS = ("fsync", "fdatasync", "sync", "syncfs")
+_TRACED = (*OPENS, *WRITES, *COPIES, *RENAMES, *LINKS, *MKDIRS, *REMOVALS, *SYNCS, "close")
+
+_CALL = re.compile(r"(\w+)\((.*)\)\s+= (-?\d+|\?)(.*)")
+# With -xx, strace writes every byte of a name in hex: <name> for a descriptor, and "name" for an argument.
+_NAME = re.compile(r'<((?:\\x\w\w)+)>|"((?:\\x\w\w)+)"')
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    ordinal: int
+    """Its number among its thread's calls of that name, as strace counts for `when=`."""
+    paths: tuple[Path, ...]
+    """Absolute; the one that is changed comes last."""
+    arguments: str
+    failed: bool
+    injected: bool
+
+    @property
+    def opens_to_write(self) -> bool:
+        return self.name in OPENS and (
+            self.name == "creat" or bool(re.search("O_WRONLY|O_RDWR", self.arguments))
+        )
+
+
+@functools.cache
+def why_unavailable() -> str:
+    """Empty if strace works here."""
+    if shutil.which("strace") is None:
+        return "strace is not installed (apt install strace)"
+    command = ["strace", "-o", os.devnull, "-e", "inject=sync:signal=CONT", "true"]
+    trial = subprocess.run(command, capture_output=True, text=True)
+    if trial.returncode:
+        return f"strace does not work here: {' '.join(trial.stderr.split())[-200:]}"
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if scope.exists() and int(scope.read_text()) > 1 and os.geteuid() != 0:
+        return "strace may not attach to a process here (kernel.yama.ptrace_scope is above 1)"
+    return ""
+
+
+def call_set(names: Iterable[str]) -> str:
+    # Not every architecture has every call.
+    return ",".join(f"?{name}" for name in names)
+
+
+@contextmanager
+def attached(output: IO[bytes], inject: str = "") -> Iterator[None]:
+    """Trace all our threads and new children. `inject` is strace's tampering rule."""
+    processes.allow_tracing()
+    command = ["strace", "-f", "-y", "-xx", "-s0", "-o", "/dev/stdout", "-e", f"trace={call_set(_TRACED)}"]
+    command += ["-e", f"inject={inject}"] if inject else []
+    with subprocess.Popen(
+        [*command, "-p", str(os.getpid())], stdout=output, stderr=subprocess.PIPE
+    ) as tracer:
+        assert tracer.stderr is not None
+        greeting = tracer.stderr.readline().decode(errors="replace").strip()
+        try:
+            if "attached" not in greeting:
+                raise NotRun(f"strace could not attach: {greeting}")
+            yield
+        finally:
+            tracer.terminate()
+            tracer.stderr.read()
+
+
+def parse(trace: str, cwd: Path) -> list[Call]:
+    """The calls, in the order in which they returned."""
+    calls = []
+    unfinished: dict[str, str] = {}
+    counts: Counter[tuple[str, str]] = Counter()
+    for line in trace.splitlines():
+        thread, _, text = line.partition(" ")
+        text = text.strip()
+        if text.endswith("<unfinished ...>"):
+            unfinished[thread] = text.removesuffix("<unfinished ...>")
+            continue
+        if text.startswith("<..."):
+            text = unfinished.pop(thread, "") + text.partition("resumed>")[2]
+        if match := _CALL.fullmatch(text):
+            name, arguments, returned, rest = match.groups()
+            counts[thread, name] += 1
+            paths = _paths(name, arguments, cwd)
+            calls.append(
+                Call(
+                    name, counts[thread, name], paths, arguments, not returned.isdecimal(), "INJECTED" in rest
+                )
+            )
+    return calls
+
+
+def _paths(name: str, arguments: str, cwd: Path) -> tuple[Path, ...]:
+    paths: list[Path] = []
+    after_descriptor = False
+    for descriptor, argument in _NAME.findall(arguments):
+        path = Path(os.fsdecode(codecs.decode((descriptor or argument).replace("\\x", ""), "hex")))
+        if argument:
+            path = Path(os.path.normpath((paths.pop() if after_descriptor else cwd) / path))
+        paths.append(path)
+        after_descriptor = bool(descriptor)
+    # Alone among these calls, sendfile names its destination first.
+    return tuple(reversed(paths) if name == "sendfile" else paths)

@@ -1,0 +1,120 @@
+"""What can befall a run at a chosen step. A mishap is sent to the run's child, and acts there."""
+
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from trainconform.backend import Plan
+from trainconform.faults import image
+from trainconform.harness import link
+from trainconform.harness.verdict import attempt
+from trainconform.harness.waiting import wait_until
+from trainconform.scenarios.threads import ThreadHold
+
+FAILURE_MESSAGE = "the suite made this step fail"
+
+
+@dataclass(frozen=True)
+class Struck:
+    """The event that proves that a mishap happened."""
+
+    detail: object = None
+
+
+def report(detail: object = None) -> None:
+    link.send(link.Kind.EVENT, Struck(detail))
+
+
+@dataclass
+class Mishap:
+    at: int
+    """It begins at the top of the step that follows this many updates."""
+
+    may_raise: ClassVar[bool] = False
+    """An exception from the run is an answer to record, and no failure."""
+    fatal: ClassVar[tuple[int, ...]] = ()
+    """Signals of which the run may rightly die."""
+    certain: ClassVar[bool] = True
+    """A run in which it does not strike is an error."""
+
+    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
+        """Before the run, while the child has one thread."""
+
+    def begin(self) -> None: ...
+
+    def next_step(self, done: int) -> None:
+        """At the top of each later step."""
+
+    def finish(self) -> None:
+        """After the run."""
+
+
+@dataclass
+class FailStep(Mishap):
+    error: type[BaseException] = RuntimeError
+    may_raise = True
+
+    def begin(self) -> None:
+        report()
+        raise self.error(FAILURE_MESSAGE)
+
+
+class Kill(Mishap):
+    fatal = (signal.SIGKILL,)
+
+    def begin(self) -> None:
+        report()
+        os.kill(os.getpid(), self.fatal[0])
+
+
+class Terminate(Kill):
+    fatal = (signal.SIGTERM,)
+    may_raise = True
+
+
+@dataclass
+class HoldThreads(Mishap):
+    """Keeps other threads from running. Reports the folder's image as it lets them go."""
+
+    until: int
+
+    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
+        self._hold, self._folder = ThreadHold(), Path(plan.directory)
+
+    def begin(self) -> None:
+        self._hold.begin()
+
+    def next_step(self, done: int) -> None:
+        self._hold.progress()
+        if done == self.until:
+            report(image.take(self._folder))
+            self._hold.end()
+
+
+@dataclass
+class SecondJob(Mishap):
+    """Pauses the run while another job runs in its folder. Reports what became of that one."""
+
+    other: Callable[[Plan], Plan]
+
+    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
+        cue, self._cue = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            status = 1
+            try:
+                link.disconnect()
+                os.read(cue, 1)
+                status = 0 if attempt(lambda: start_again(self.other(plan)))[1] is None else 3
+            finally:
+                os._exit(status)
+
+    def begin(self) -> None:
+        os.write(self._cue, b".")
+        if not wait_until(lambda: os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            os.kill(self._pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        report({0: "ran to its end", 3: "raised an error", -signal.SIGKILL: "waited"}.get(status))

@@ -1,0 +1,204 @@
+import contextlib
+import ctypes
+import io
+import os
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from faulty.registry import fails
+from plain import PlainTrainer
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Trusting(PlainTrainer):
+    def is_sound(self, snapshot):
+        return True
+
+
+@fails("crash.kill-during-save", "killed after creating step-4, before creating step-4/weights.npz")
+class WritesInPlace(Trusting):
+    def draft_for(self, path):
+        return path
+
+
+@fails("crash.kill-during-save", "killed while writing step-4/weights.npz, after 1 of its")
+class TakesAnyBytesForAFile(WritesInPlace):
+    """Only a cut in the middle of a write shows it."""
+
+    def state(self):
+        return dict(reversed(super().state().items()))
+
+    def is_sound(self, snapshot):
+        return (snapshot.path / "weights.npz").exists() and (snapshot.path / "weights.npz").stat().st_size
+
+
+@fails("crash.kill-during-save", "killed after emptying latest", needs_strace=True)
+class RewritesAPointerInNativeCode(PlainTrainer):
+    """Python's audit hooks see none of it, and the file is smaller than those before it."""
+
+    def rotate(self):
+        descriptor = libc.open(bytes(self.folder / "latest"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+        libc.write(descriptor, b"%04d" % self.done, 4)
+        libc.close(descriptor)
+        super().rotate()
+
+    def resume(self):
+        int((self.folder / "latest").read_text())
+        super().resume()
+
+
+@fails("crash.kill-during-save", "with the temporary folder on another filesystem")
+class StagesInTheTemporaryFolder(Trusting):
+    def draft_for(self, path):
+        return Path(tempfile.mkdtemp())
+
+    def commit(self, draft, path):
+        shutil.move(draft, path)
+
+
+@fails("crash.kill-during-save", "keep 2; in the save at step 6")
+class TripsOverAHalfDeletedSnapshot(PlainTrainer):
+    """Only a full window shows it."""
+
+    def resume(self):
+        for snapshot in self.oldest_first():
+            self.read(snapshot, "adam"), self.read(snapshot, "weights"), self.read(snapshot, "progress")
+        super().resume()
+
+
+@fails("crash.kill-during-save", "FileExistsError")
+class TripsOverItsOwnDraft(PlainTrainer):
+    """The restart begins well, and dies at its first save."""
+
+    def draft_for(self, path):
+        super().draft_for(path).mkdir()
+        return super().draft_for(path)
+
+
+@fails("crash.kill-during-save", "expected step 2 or 4; actual: step 0")
+class StartsOverAfterAKill(PlainTrainer):
+    def resume(self):
+        if not (self.folder / "draft").exists():
+            super().resume()
+
+
+@fails("crash.never-zero-snapshots", "deleting step-2/weights.npz")
+class DeletesBeforeWriting(PlainTrainer):
+    def write(self, step, state):
+        for snapshot in self.doomed([*self.oldest_first(), None]):
+            shutil.rmtree(snapshot.path)
+        super().write(step, state)
+
+
+@fails("crash.write-error-reported", "the folder becomes read-only")
+class SwallowsARefusal(PlainTrainer):
+    def write(self, step, state):
+        with contextlib.suppress(PermissionError):
+            super().write(step, state)
+
+
+@fails("crash.write-error-reported", "in the background save")
+class DropsTheWritersError(PlainTrainer):
+    def wait(self):
+        if self.writing:
+            self.writing.exception()
+
+
+@fails("crash.write-error-reported", "the disk is full at byte 0")
+class IgnoresAShortWrite(PlainTrainer):
+    def write_part(self, path, arrays):
+        np.savez(buffer := io.BytesIO(), **arrays)
+        with path.open("wb") as file:
+            libc.write(file.fileno(), buffer.getvalue(), len(buffer.getvalue()))
+
+
+@fails("crash.write-error-reported", "fails with EACCES", needs_strace=True)
+class IgnoresAFailedNativeRename(PlainTrainer):
+    def commit(self, draft, path):
+        libc.rename(bytes(draft), bytes(path))
+
+
+@fails("crash.write-error-keeps-previous", "expected step 2 or 4; actual: step 0")
+class MakesRoomFirst(DeletesBeforeWriting):
+    pass
+
+
+@fails("crash.write-error-keeps-previous", "when file number 4 is opened")
+class RewritesItsIndex(PlainTrainer):
+    def rotate(self):
+        (self.folder / "index").write_text(str(self.done))
+        super().rotate()
+
+    def resume(self):
+        int((self.folder / "index").read_text())
+        super().resume()
+
+
+@fails("crash.truncated-newest", "it raised BadZipFile")
+class HasNoFallback(Trusting):
+    pass
+
+
+@fails("crash.truncated-newest", "expected a warning; actual: nothing")
+class FallsBackInSilence(PlainTrainer):
+    def warn(self, text):
+        pass
+
+    def restore(self, snapshot):
+        print(f"Resuming from {snapshot.path}")
+        super().restore(snapshot)
+
+
+@fails("crash.bit-flip", "weights that the restart begins with: expected w0[")
+class SkipsTheChecksum(PlainTrainer):
+    def __init__(self):
+        zipfile.ZipExtFile._update_crc = lambda *_: None
+
+
+@fails("crash.missing-part", "step-8/adam.npz is removed; a restart that gives no warning step 9, weights")
+class GoesOnWithoutItsOptimizer(PlainTrainer):
+    def read(self, snapshot, name):
+        absent = name == "adam" and not (snapshot.path / "adam.npz").exists()
+        return self.adam.state if absent else super().read(snapshot, name)
+
+
+@fails("crash.missing-part", "actual: step 0")
+class StartsOverWithoutItsIndex(RewritesItsIndex):
+    def resume(self):
+        if (self.folder / "index").exists():
+            super().resume()
+
+
+@fails("crash.no-litter", "expected no growth")
+class NamesDraftsAtRandom(PlainTrainer):
+    def draft_for(self, path):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+
+@fails("crash.synced-before-delete", "step-4/adam.npz was not synced", needs_strace=True)
+class NeverSyncs(PlainTrainer):
+    def sync(self, path):
+        pass
+
+
+@fails("crash.synced-before-delete", "actual: step-4 was in a folder that was not synced", needs_strace=True)
+class ForgetsToSyncTheRename(PlainTrainer):
+    def sync(self, path):
+        if path != self.folder:
+            super().sync(path)
+
+
+@fails("crash.synced-before-delete", "step-4 did not exist yet", needs_strace=True)
+class SyncsAfterDeleting(DeletesBeforeWriting):
+    pass
+
+
+@fails("crash.second-writer", "expected step 6; actual: step 10")
+class TakesNoLock(PlainTrainer):
+    def lock(self):
+        pass
