@@ -110,6 +110,33 @@ WorkerCountIsText = having(PlainLoader, "workers", returning("many"))
 WatchesWithNothing = having(PlainMonitor, "watch", returning(None))
 
 
+class LoaderWithATypo(PlainLoader):
+    def draw(self):
+        return self.generator.random() if os.getpid() == os.getsid(0) else self.generater.random()
+
+
+class TypoInAWorker(PlainBackend):
+    def loader(self):
+        return LoaderWithATypo()
+
+
+class SavesAtTheEnd(PlainTrainer):
+    """It writes nothing while the suite watches its save."""
+
+    def save(self):
+        if self.done == self.limit() - 1:
+            self.pending = self.done, self.state()
+
+    def finalize(self):
+        if self.plan.save_every:
+            self.write(*self.pending)
+
+
+class IsNeverHit(PlainBackend):
+    def trainer(self):
+        return SavesAtTheEnd()
+
+
 class PartIsAClass(PlainBackend):
     def state(self):
         return PlainState

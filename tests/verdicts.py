@@ -7,13 +7,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from trainconform.clauses import CLAUSES
+from trainconform.faults import strace
 from trainconform.judge import Judge
 from trainconform.settings import Settings
 
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "trainconform"]
+UNMEASURED = {"crash.synced-before-delete": "not-run"} if strace.why_unavailable() else {}
+needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
 
 
 def judge_all(backend, *clause_ids, **options):

@@ -28,5 +28,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq strace
       - run: pip install tox
       - run: tox -e ${{ matrix.env }} --skip-missing-interpreters false

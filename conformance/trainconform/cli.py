@@ -31,6 +31,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
+        if sys.stdout is None:
+            raise UsageError("standard output is closed")
         options = _parser().parse_args(arguments)
         status: int = options.command(options)
         sys.stdout.flush()
@@ -40,10 +42,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("trainconform: interrupted; no report was written", file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # As in `trainconform list | head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        # If it was stdout that failed, Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(
+            f"trainconform: cannot use the output, the current folder or a scratch file: {error}",
+            file=sys.stderr,
+        )
+        return _USAGE_ERROR
     return status
 
 

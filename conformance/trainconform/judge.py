@@ -45,6 +45,7 @@ class Judge:
         try:
             path = self.backend.known_deviations
             shipped = read_deviations(path) if path else []
+            self._listed = {each.clause: each for each in shipped + users}
             self._known = {each.clause: each for each in shipped + users if each.applies_to(self.backend)}
         except BaseException:
             self.close()
@@ -56,8 +57,13 @@ class Judge:
     def judge(self, clause: Clause) -> Result:
         began = time.monotonic()
         verdict.notes.clear()
+        result = self._measure(clause)
+        if clause.id not in self._known and (entry := self._listed.get(clause.id)):
+            verdict.note(
+                f"its known deviation is for {entry.package or self.backend.name} {entry.versions}, not this"
+            )
         result = replace(
-            self._measure(clause),
+            result,
             seconds=round(time.monotonic() - began, 3),
             notes=list(verdict.notes),
             rerun=self.settings.rerun_command(clause.id),

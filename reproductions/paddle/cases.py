@@ -28,6 +28,17 @@ def error_of(action):
     return None
 
 
+def in_fork(action):
+    """The signal that ended it, or None."""
+    if (pid := os.fork()) == 0:
+        try:
+            action()
+        finally:
+            os._exit(0)
+    status = os.waitpid(pid, 0)[1]
+    return os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
+
+
 def main(functions):
     reproduce = functions[sys.argv[1].partition(".")[2].replace("-", "_")]
     with tempfile.TemporaryDirectory() as scratch:

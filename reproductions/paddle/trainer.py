@@ -1,51 +1,18 @@
 """PaddleSpeech 1.5.0's Trainer and Snapshot."""
 
-import importlib.util
-import logging
 import shutil
-import sys
 from pathlib import Path
 
-import numpy as np
-import paddle
 from cases import error_of, main
-
-# Skip the packages' __init__ files, which need audio libraries.
-for suffix in ("", ".t2s", ".t2s.training", ".t2s.utils", ".t2s.datasets"):
-    name = f"paddlespeech{suffix}"
-    sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))
-
-from paddlespeech.t2s.training.extensions.snapshot import Snapshot  # noqa: E402
-from paddlespeech.t2s.training.trainer import Trainer  # noqa: E402
-from paddlespeech.t2s.training.updaters.standard_updater import StandardUpdater  # noqa: E402
+from speech import left, train
 
 
-def train(steps, keep=2, out="run", fail_at=None, error=RuntimeError, hook=None):
-    """Trains to `steps` with a snapshot every 2, resuming if `out` has one."""
-
-    def update_core(batch):
-        if updater.state.iteration == fail_at:
+def failing(after, error):
+    def before_step(done):
+        if done == after:
             raise error
-        model(batch[0]).square().mean().backward()
-        optimizer.step()
-        optimizer.clear_grad()
 
-    with paddle.utils.unique_name.guard():
-        model = paddle.nn.Linear(1, 1)
-        optimizer = paddle.optimizer.Adam(parameters=model.parameters())
-        rows = [[row] for row in np.arange(8, dtype="float32").reshape(8, 1)]
-        updater = StandardUpdater(model, optimizer, paddle.io.DataLoader(rows, batch_size=2))
-        updater.update_core, updater.msg = update_core, ""
-        updater.logger, updater.filehandler = logging.Logger("quiet", logging.ERROR), None
-        trainer = Trainer(updater, (steps, "iteration"), out)
-        trainer.extend(Snapshot(keep, snapshot_on_error=True), trigger=(2, "iteration"))
-        if hook:
-            trainer.extend(hook, trigger=(1, "iteration"))
-        trainer.run()
-
-
-def left():
-    return sorted(int(path.stem.rpartition("_")[2]) for path in Path("run/checkpoints").glob("*.pdz"))
+    return before_step
 
 
 def spares_other_files():
@@ -56,12 +23,12 @@ def spares_other_files():
 
 
 def on_error():
-    error_of(lambda: train(12, fail_at=4))
+    error_of(lambda: train(12, before_step=failing(4, RuntimeError)))
     return isinstance(error_of(lambda: train(12)), FileNotFoundError)
 
 
 def on_interrupt():
-    error_of(lambda: train(12, fail_at=5, error=KeyboardInterrupt))
+    error_of(lambda: train(12, before_step=failing(5, KeyboardInterrupt)))
     return left() == [2, 4]
 
 
@@ -90,7 +57,7 @@ def old_file_removed():
 
 def trigger_interval():
     fired = []
-    train(3, hook=lambda trainer: fired.append(trainer.updater.state.iteration))
+    train(3, hook=fired.append)
     return fired == [2, 3]
 
 

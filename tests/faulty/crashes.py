@@ -37,6 +37,23 @@ class TakesAnyBytesForAFile(WritesInPlace):
         return (snapshot.path / "weights.npz").exists() and (snapshot.path / "weights.npz").stat().st_size
 
 
+@fails("crash.kill-during-save", "step-4/weights.npz, after 1 of its", needs_strace=True)
+class WritesInPlaceInNativeCode(WritesInPlace):
+    """Without strace, the limit on file size reaches it."""
+
+    def is_sound(self, snapshot):
+        sizes = [path.stat().st_size for path in snapshot.path.iterdir()]
+        return PlainTrainer.is_sound(self, snapshot) or sizes == [1]
+
+    def write_part(self, path, arrays):
+        np.savez(buffer := io.BytesIO(), **arrays)
+        unwritten = buffer.getvalue()
+        descriptor = libc.open(bytes(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+        while unwritten:
+            unwritten = unwritten[libc.write(descriptor, unwritten, len(unwritten)) :]
+        libc.close(descriptor)
+
+
 @fails("crash.kill-during-save", "killed after emptying latest", needs_strace=True)
 class RewritesAPointerInNativeCode(PlainTrainer):
     """Python's audit hooks see none of it, and the file is smaller than those before it."""

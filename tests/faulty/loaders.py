@@ -2,6 +2,7 @@ import os
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing import resource_tracker, shared_memory
 
@@ -35,6 +36,39 @@ class ReadsWorkerByWorker(PlainLoader):
     def in_workers(self, loader, batches, number):
         dealt = [batch for worker in range(loader.workers) for batch in batches[worker :: loader.workers]]
         return super().in_workers(loader, dealt, number)
+
+
+@fails("loader.order-ignores-workers", "3 workers against 0")
+class YieldsInOrderOfArrival(PlainLoader):
+    def in_workers(self, loader, batches, number):
+        with ThreadPoolExecutor(loader.workers) as pool:
+            pending = [pool.submit(self.fetch, loader, batch, number) for batch in batches]
+            arrived = []
+            for future in pending:
+                future.add_done_callback(arrived.append)
+        return [future.result() for future in (arrived if loader.workers > 1 else pending)]
+
+
+@fails("loader.covers-epoch", "sizes of the batches")
+class IgnoresTheBatchSize(PlainLoader):
+    def batches(self, loader, number):
+        return [[index] for batch in super().batches(loader, number) for index in batch]
+
+
+@fails("loader.reshuffles", "2 ranks")
+class ShufflesOnceOnRanks(PlainLoader):
+    def order(self, loader, number):
+        return super().order(loader, 0 if loader.plan.ranks else number)
+
+
+@fails("loader.worker-error", "sample 3 raises")
+class HearsOnlyTheFirstWorker(PlainLoader):
+    def work(self, loader, batches, number, pipe):
+        for batch in batches:
+            try:
+                pipe.send(self.fetch(loader, batch, number))
+            except ValueError as error:
+                pipe.send(error if batches[0][0] == 0 else self.fetch(loader, [0], number))
 
 
 @fails("loader.reshuffles", "expected 3; actual: 1")

@@ -1,4 +1,5 @@
 import functools
+import logging
 import threading
 import time
 
@@ -84,6 +85,19 @@ class OnlyPauses(Ticker):
 
     def stop(self):
         self.stopping.set()
+
+
+@monitor_fails("monitor.silent-after-stop", "it returned first")
+class NeverJoins(Ticker):
+    def stop(self):
+        self.stopping.set()
+
+
+@monitor_fails("monitor.missing-variable", "expected a warning; actual: nothing")
+class WarnsOfSomethingElse(GivesNoneInSilence):
+    def start(self):
+        logging.warning("this monitor is experimental")
+        super().start()
 
 
 @monitor_fails("monitor.stops-promptly", "it never did")

@@ -110,6 +110,13 @@ class SkipsMissingKeys(PlainState):
             super().check(key, target, state)
 
 
+@fails("state.mismatch-reported", "is missing")
+class NamesEveryKeyAlike(SkipsMissingKeys):
+    def check(self, key, target, state):
+        print(f"loading {key}")
+        super().check(key, target, state)
+
+
 @fails("state.mismatch-reported", "has length 1")
 class Broadcasts(PlainState):
     def check(self, key, target, state):

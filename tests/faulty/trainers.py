@@ -50,6 +50,33 @@ class ComparesPathsBySpelling(PlainTrainer):
         return best if str(best.path) == f"{self.plan.directory}/{best.path.name}" else None
 
 
+@fails("snapshot.keeps-best", "expected those of step 4; actual: those of step 12")
+class OverwritesTheBest(PlainTrainer):
+    def rotate(self):
+        super().rotate()
+        self.write_part(self.best(self.oldest_first()).path / "weights.npz", self.model.values)
+
+
+@fails("snapshot.keeps-best", "expected at most 3")
+class StopsRotatingToKeepTheBest(PlainTrainer):
+    def doomed(self, snapshots):
+        return [] if self.plan.keep_best else super().doomed(snapshots)
+
+
+@fails("snapshot.async-isolated", "step 6, weights")
+class WritesLiveMoments(PlainTrainer):
+    def state(self):
+        return super().state() | {"adam": self.adam.state}
+
+
+@fails("snapshot.ignores-mtime", "a failure after 5 steps")
+class PrefersARescueOnlyIfItIsNewer(PlainTrainer):
+    def newest(self):
+        *_, regular, last = self.oldest_first()
+        stale = last.step % 2 and last.path.stat().st_mtime < regular.path.stat().st_mtime
+        return regular if stale else last
+
+
 @fails("snapshot.holds-its-step", "expected those of step 2; actual: those of step 1")
 class SavesWeightsOfTheStepBefore(PlainTrainer):
     def batch(self):

@@ -7,7 +7,7 @@ import pytest
 
 import trainconform.adapters
 from trainconform.known import read_deviations
-from verdicts import TESTS
+from verdicts import TESTS, UNMEASURED
 
 SCRIPTS = TESTS.parent / "reproductions" / "paddle"
 SHARED_SCRIPTS = {"snapshot": "trainer", "autotune": "loader"}
@@ -23,6 +23,8 @@ def test_the_scripts_import_nothing_of_ours():
 @pytest.mark.paddle
 @pytest.mark.parametrize("clause", [deviation.clause for deviation in KNOWN])
 def test_each_known_deviation_shows_without_the_suite(clause):
+    if clause in UNMEASURED:
+        pytest.skip("needs strace")
     area = clause.partition(".")[0]
     script = SCRIPTS / f"{SHARED_SCRIPTS.get(area, area)}.py"
     done = subprocess.run([sys.executable, script, clause], capture_output=True, text=True, timeout=300)

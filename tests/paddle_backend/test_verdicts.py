@@ -1,17 +1,17 @@
 import pytest
 
-from verdicts import judge_all, other_than, run_report
+from verdicts import UNMEASURED, judge_all, other_than, run_report
 
 pytestmark = pytest.mark.paddle
 
-NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated"}
+NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-state", "resume.accumulation"}
 
 
 def test_paddle_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("paddle", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
     listed = {clause: "known" for clause, result in results.items() if result["known"]}
-    assert other_than("pass", results) == listed | dict.fromkeys(NOT_OFFERED, "unsupported")
+    assert other_than("pass", results) == listed | dict.fromkeys(NOT_OFFERED, "unsupported") | UNMEASURED
     for clause, words in {
         "snapshot.spares-other-files": "snapshot_iter_2.pdz was deleted",
         "snapshot.moved-folder": "ValueError",
@@ -19,6 +19,15 @@ def test_paddle_passes_all_but_its_known_deviations(tmp_path):
         "autotune.enable-alone": "no sign of it",
     }.items():
         assert words in results[clause]["actual"]
+
+
+def test_without_strace_its_crash_verdicts_are_the_same(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done, results = run_report("paddle", tmp_path, "--select", "crash.*")
+    assert done.returncode == 0, done.stdout
+    assert [clause for clause in results if results[clause]["outcome"] == "not-run"] == [
+        "crash.synced-before-delete"
+    ]
 
 
 def test_the_tuners_verdicts_do_not_depend_on_the_core_count(tmp_path, monkeypatch):

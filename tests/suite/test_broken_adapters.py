@@ -49,6 +49,8 @@ def test_a_broken_method_costs_one_clause(backend, outcome, words):
         ("ListsSteps", "snapshot.keeps-newest", "must return a list of Snapshot"),
         ("ListsInventedFiles", "snapshot.keeps-newest", "does not exist"),
         ("MisspellsAFeature", "snapshot.keeps-all", "Did you mean 'save_every'?"),
+        ("TypoInAWorker", "loader.worker-randomness", "'generater' in a worker"),
+        ("IsNeverHit", "crash.never-zero-snapshots", "the fault never fired"),
         ("BatchesAreNone", "loader.covers-epoch", "must be a NumPy array"),
         ("HasNoBatches", "loader.worker-error", "gives no batch"),
         ("WorkerCountIsText", "autotune.disabled-keeps-workers", "must be an integer"),

@@ -79,6 +79,19 @@ def test_a_missing_framework_gets_its_install_command(capsys, tmp_path, monkeypa
     assert "pip install paddlepaddle==3.3.1" in refusal(capsys, "run", "paddle")
 
 
+@pytest.mark.parametrize(
+    "shell",
+    ["exec $0 >/dev/full", "exec $0 >&-", 'rmdir "$PWD"; exec $0', "ln -s loop loop; exec $0 --json loop"],
+)
+def test_a_broken_surrounding_is_no_violation(shell, tmp_path):
+    command = " ".join([*COMMAND, "run", "plain:PlainBackend", *ONE]).replace(" -m", " -P -m")
+    environment = os.environ | {"PYTHONPATH": str(TESTS)}
+    done = subprocess.run(
+        ["sh", "-c", shell, command], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+
+
 def test_list_explain_and_backends(capsys):
     assert main(["list"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(CLAUSES)

@@ -3,12 +3,12 @@ import ast
 import pytest
 
 from trainconform.clauses import CLAUSES
-from verdicts import TESTS, other_than, run_report
+from verdicts import TESTS, UNMEASURED, judge_all, needs_strace, other_than, run_report
 
 
 def test_the_reference_passes_every_clause(tmp_path):
     done, results = run_report("reference", tmp_path, "-n", 2)
-    assert other_than("pass", results) == {}, done.stdout
+    assert other_than("pass", results) == UNMEASURED, done.stdout
     assert list(results) == list(CLAUSES)
     assert done.returncode == 0
 
@@ -17,8 +17,24 @@ def test_the_reference_passes_every_clause(tmp_path):
 def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
     done, results = run_report("plain:PlainBackend", tmp_path)
     paddles = {clause.id: "unsupported" for clause in CLAUSES.values() if clause.level == "paddle"}
-    assert other_than("pass", results) == paddles, done.stdout
+    assert other_than("pass", results) == paddles | UNMEASURED, done.stdout
     assert done.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("backend", "clause"),
+    [
+        ("NestedLoops", "trainer.trigger-interval"),
+        ("OwnLogger", "state.optimizer-mismatch-reported"),
+        ("LoadReport", "state.mismatch-reported"),
+        ("CacheFromImport", "snapshot.holds-its-step"),
+        ("OneSlot", "crash.never-zero-snapshots"),
+        pytest.param("OneSlot", "crash.synced-before-delete", marks=needs_strace),
+    ],
+)
+def test_other_habits_are_no_violation(backend, clause):
+    (result,) = judge_all(f"unusual:{backend}", clause)
+    assert result.outcome == "pass", result.message
 
 
 def imported_by(*folders):

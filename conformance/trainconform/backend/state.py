@@ -11,7 +11,8 @@ from trainconform.backend.part import Part, Unsupported
 class StatePart(Part, ABC):
     """Models, tensors and optimizers are the framework's own objects, which the suite hands back.
 
-    The abstract methods are needed; a clause that meets one of the others unwritten is `unsupported`.
+    Tensors must take NumPy's slices. The abstract methods are needed; a clause that meets one of the others
+    unwritten is `unsupported`.
     """
 
     dtypes: Collection[str] = ("float32",)
@@ -83,6 +84,6 @@ class StatePart(Part, ABC):
         """The framework's list, with `len`, iteration, `[i] =` and `append`. `get_state` must take it."""
         raise Unsupported("the adapter has no list of parameters")
 
-    def square_gradients(self, parameter_list: Any) -> Sequence[Array]:
+    def square_gradients(self, parameter_list: Any) -> Sequence[Array | None]:
         """Sum the squares of all entries, run backward, and give each registered parameter's gradient."""
         raise Unsupported("the adapter has no list of parameters")

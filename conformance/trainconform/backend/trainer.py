@@ -88,7 +88,10 @@ class Plan:
     hooks: tuple[Hook, ...] = feature(())
     """Register each, in this order, to call `probe.fired`."""
     cleanup: bool = feature(False)
-    """Register an error hook that calls `probe.on_error` and a finalizer that calls `probe.on_finalize`."""
+    """Register an error hook that calls `probe.on_error` and a finalizer that calls `probe.on_finalize`.
+
+    A finalizer is a hook that the framework's docs say runs however training ends.
+    """
     shuffle: bool = feature(False)
     workers: int = feature(0)
     dropout: float = feature(0.0)
@@ -150,7 +153,7 @@ class Snapshot:
     step: int
     """How many updates were done when it was taken, by its name or its contents."""
     path: Path
-    """A file or a folder."""
+    """A file or a folder; of several files, the one with the weights. List a copy such as `last` too."""
 
 
 class TrainerPart(Part, ABC):

@@ -239,7 +239,8 @@ def finds_faster_setting(loader: LoaderPart) -> None:
     """On a dataset that mostly waits, tuning leaves 0 workers.
 
     Each sample waits 5 ms. The count is read after an epoch twice as long as `tuning_steps`, in up to three
-    tries. A machine with more than 2 cores is tried as it is and as one with 2, so that all give one verdict.
+    tries. A machine with more than 2 cores is tried as it is and, as far as `os` is asked after the
+    import, as one with 2.
     """
 
     def leaves_zero() -> bool:

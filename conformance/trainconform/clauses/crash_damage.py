@@ -1,6 +1,5 @@
 """A restart from a folder whose newest snapshot was damaged after it was saved."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from trainconform.backend import NotRun
 from trainconform.clauses.definition import Level, clause
 from trainconform.faults import image
 from trainconform.faults.image import Image
+from trainconform.harness.notices import news
 from trainconform.harness.verdict import Violation, as_control, sweep
 from trainconform.scenarios.expect import expect, same_bits
 from trainconform.scenarios.probe import Script
@@ -59,18 +59,13 @@ class _Folder:
 
     def warned(self, restart: Run) -> bool:
         """Whether it said anything that the undamaged restart did not, numbers aside."""
-        return not _messages(restart) <= _messages(self.undamaged)
+        return bool(news(restart.end.notices, self.undamaged.end.notices))
 
     def is_unharmed(self, restart: Run) -> bool:
         first = restart.updates[0] if restart.updates else None
         return bool(
             first and first.done == _NEWEST and same_bits(first.weights, self.undamaged.updates[0].weights)
         )
-
-
-def _messages(run: Run) -> set[str]:
-    # A progress bar differs in its drawing too, so only words count.
-    return {" ".join(re.findall(r"[A-Za-z]{3,}", line)) for line in run.end.notices.splitlines()} - {""}
 
 
 def _tensor_data(folder: _Folder, files: dict[Path, bytes]) -> Iterator[tuple[Path, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Unsupported
 from trainconform.backend.part import check_supported
 from trainconform.clauses.definition import Level, clause
-from trainconform.harness.verdict import note, scenario, under_test
+from trainconform.harness.verdict import Guarded, note, scenario, under_test
 from trainconform.scenarios.batches import (
     Epoch,
     batches,
@@ -24,7 +24,7 @@ from trainconform.scenarios.batches import (
     setting,
     workers_of,
 )
-from trainconform.scenarios.datasets import DRAW_COLUMNS, Drawing, Numbered, NumberedStream
+from trainconform.scenarios.datasets import DRAW_COLUMNS, Drawing, Numbered, NumberedStream, OneSlow
 from trainconform.scenarios.expect import brief, expect, expect_equal
 
 
@@ -38,9 +38,11 @@ from trainconform.scenarios.expect import brief, expect, expect_equal
 def covers_epoch(loader: LoaderPart) -> None:
     """An epoch has each sample once, for any batch size and worker count; `drop_last` drops only the tail.
 
-    Ten samples, in batches of 1 to 16, with 0 to 3 workers, shuffled and not, for two epochs.
+    Ten samples, in batches of 1 to 16, with 0 to 3 workers, shuffled and not, for two epochs. All batches but
+    one must be full.
     """
-    control(loader, LoaderPlan())
+    for plan in offered(loader, [LoaderPlan(), LoaderPlan(workers=1)]):
+        control(loader, plan)
     plans = [LoaderPlan(batch_size=size) for size in (1, 3, 5, 16)] + [
         LoaderPlan(batch_size=4, shuffle=True),
         LoaderPlan(batch_size=4, drop_last=True),
@@ -63,6 +65,9 @@ def covers_epoch(loader: LoaderPart) -> None:
                     )
                 else:
                     expect_equal(seen, list(range(kept)), subject)
+                sizes = sorted(map(len, epoch), reverse=True)
+                full = [min(plan.batch_size, kept - start) for start in range(0, kept, plan.batch_size)]
+                expect_equal(sizes, full, f"sizes of the batches in epoch {number}")
 
 
 @clause(
@@ -75,7 +80,8 @@ def covers_epoch(loader: LoaderPart) -> None:
 def order_ignores_workers(loader: LoaderPart) -> None:
     """One seed gives one order, for 0, 1 or 3 workers.
 
-    Two shuffled epochs, under two seeds. First, two loaders with no workers must agree.
+    Two shuffled epochs, under two seeds, with a slow first batch. First, two loaders with no workers must
+    agree.
     """
     control(loader, LoaderPlan(shuffle=True, workers=1))
     for plan in (LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, seed=1)):
@@ -87,8 +93,9 @@ def order_ignores_workers(loader: LoaderPart) -> None:
                 scenario(f"24 shuffled samples, seed {plan.seed}, {workers_of(workers)} against 0"),
                 under_test("reading"),
             ):
-                for number, order in enumerate(_orders(loader, replace(plan, workers=workers))):
-                    expect_equal(order, due[number], f"order of epoch {number}")
+                slow_first = OneSlow(24, due[0][0])
+                for number, epoch in enumerate(epochs(loader, slow_first, replace(plan, workers=workers))):
+                    expect_equal(ids(epoch), due[number], f"order of epoch {number}")
 
 
 def _orders(loader: LoaderPart, plan: LoaderPlan, count: int = 2) -> list[list[int]]:
@@ -105,10 +112,11 @@ def _orders(loader: LoaderPart, plan: LoaderPlan, count: int = 2) -> list[list[i
 def reshuffles(loader: LoaderPart) -> None:
     """Shuffled epochs differ from each other, and repeat under the same seed.
 
-    Three epochs of 24 samples, with 0 and 2 workers.
+    Three epochs of 24 samples, with 0 and 2 workers, and with the distributed sampler.
     """
     control(loader, LoaderPlan(shuffle=True))
-    for plan in offered(loader, [LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, workers=2)]):
+    plain = LoaderPlan(shuffle=True)
+    for plan in offered(loader, [plain, replace(plain, workers=2), replace(plain, ranks=2)]):
         with scenario(setting(24, plan)), under_test("reading three epochs"):
             orders = _orders(loader, plan, 3)
             distinct = len({tuple(order) for order in orders})
@@ -124,7 +132,7 @@ def _drawing(loader: LoaderPart, count: int) -> tuple[Drawing, dict[str, slice]]
     except Unsupported as reason:
         note(f"only `random` and `numpy.random` were tried: {reason}")
         return Drawing(count), dict(list(DRAW_COLUMNS.items())[:2])
-    return Drawing(count, loader.draw), DRAW_COLUMNS
+    return Drawing(count, Guarded(loader.draw)), DRAW_COLUMNS
 
 
 @clause(
@@ -231,7 +239,7 @@ def stream_not_duplicated(loader: LoaderPart) -> None:
     streams = {"does not shard itself": NumberedStream(12)}
     try:
         loader.worker()
-        streams = {"shards itself by worker": NumberedStream(12, loader.worker)} | streams
+        streams = {"shards itself by worker": NumberedStream(12, Guarded(loader.worker))} | streams
     except Unsupported as reason:
         note(f"a stream that shards itself was not tried: {reason}")
     for kind, stream in streams.items():

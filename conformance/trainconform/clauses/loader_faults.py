@@ -22,12 +22,14 @@ from trainconform.scenarios.batches import (
     require_worker_processes,
     setting,
 )
-from trainconform.scenarios.datasets import ERROR_MESSAGE, Killing, Numbered, Raising
+from trainconform.scenarios.datasets import ERROR_MESSAGE, PID, Killing, Numbered, Raising
 from trainconform.scenarios.expect import brief, expect, require
 from trainconform.scenarios.leftovers import Leftovers
 
 _TWO_WORKERS = LoaderPlan(batch_size=2, workers=2)
 _WITH_AND_WITHOUT_WORKERS = (_TWO_WORKERS, LoaderPlan(batch_size=2))
+# In the first worker's batch, in the second's, and in the last.
+_BAD_SAMPLES = (5, 3, 11)
 
 
 def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int], BaseException | None]:
@@ -53,12 +55,16 @@ def worker_error(loader: LoaderPart) -> None:
     """
     for plan in offered(loader, _WITH_AND_WITHOUT_WORKERS):
         control(loader, plan)
-        with scenario(f"{setting(12, plan)}; sample 5 raises a ValueError"):
-            seen, error = _read(loader, Raising(12, 5, ValueError), plan)
-            got = describe(error) if error else f"no exception, and the samples {seen}"
-            expect(
-                ERROR_MESSAGE in messages_of(error), "what the consumer gets", "the dataset's message", got
-            )
+        for bad in _BAD_SAMPLES:
+            with scenario(f"{setting(12, plan)}; sample {bad} raises a ValueError"):
+                seen, error = _read(loader, Raising(12, bad, ValueError), plan)
+                got = describe(error) if error else f"no exception, and the samples {seen}"
+                expect(
+                    ERROR_MESSAGE in messages_of(error),
+                    "what the consumer gets",
+                    "the dataset's message",
+                    got,
+                )
 
 
 @clause(
@@ -68,19 +74,24 @@ def worker_error(loader: LoaderPart) -> None:
     cost="The job holds its machines and trains no further, or skips samples in silence.",
     cure="Wait on the workers' lives as well as on their results.",
 )
-def worker_death(loader: LoaderPart) -> None:
+def worker_death(loader: Remote[LoaderPart]) -> None:
     """A killed worker gives an error, not a hang.
 
-    A worker gets SIGKILL while it reads a sample. A loader that replaces it and delivers the whole epoch
-    passes too.
+    Each worker in turn gets SIGKILL while it reads a sample, also in the last batch. A loader that replaces
+    it and delivers the whole epoch passes too.
     """
-    require_worker_processes(loader, _TWO_WORKERS)
-    marker = Path("killed").absolute()
-    with scenario(f"{setting(12, _TWO_WORKERS)}; the worker that reads sample 5 is killed"):
-        seen, error = _read(loader, Killing(12, 5, marker), _TWO_WORKERS)
-        require(marker.exists(), "no worker was killed, so the fault was not tried")
-        whole = sorted(seen) == list(range(12))
-        expect(error or whole, "the epoch's end", "an error", f"a quiet end after the samples {seen}")
+    loader.call(require_worker_processes, _TWO_WORKERS)
+    for bad in _BAD_SAMPLES:
+        with scenario(f"{setting(12, _TWO_WORKERS)}; the worker that reads sample {bad} is killed"):
+            loader.call(_read_past_a_death, bad)
+
+
+def _read_past_a_death(loader: LoaderPart, bad: int) -> None:
+    marker = Path(f"killed-{bad}").absolute()
+    seen, error = _read(loader, Killing(12, bad, marker), _TWO_WORKERS)
+    require(marker.exists(), "the fault never fired: no worker was killed")
+    whole = sorted(seen) == list(range(12))
+    expect(error or whole, "the epoch's end", "an error", f"a quiet end after the samples {seen}")
 
 
 @clause(
@@ -94,9 +105,10 @@ def no_short_epoch(loader: LoaderPart) -> None:
     """A stray `StopIteration` in a map-style dataset is an error, not the epoch's end."""
     for plan in offered(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
         control(loader, plan)
-        with scenario(f"{setting(12, plan)}; sample 5 raises StopIteration"):
-            seen, error = _read(loader, Raising(12, 5, StopIteration), plan)
-            expect(error, "the epoch's end", "an error", f"a quiet end after the samples {brief(seen)}")
+        for bad in _BAD_SAMPLES:
+            with scenario(f"{setting(12, plan)}; sample {bad} raises StopIteration"):
+                seen, error = _read(loader, Raising(12, bad, StopIteration), plan)
+                expect(error, "the epoch's end", "an error", f"a quiet end after the samples {brief(seen)}")
 
 
 @clause(
@@ -158,9 +170,13 @@ def _be_killed(loader: LoaderPart, leftovers: Leftovers) -> None:
     consumer = os.fork()
     if consumer == 0:
         try:
-            for _ in batches(loader, build(loader, Numbered(200), _TWO_WORKERS)):
-                leftovers.observe()
-                os.kill(os.getpid(), signal.SIGKILL)
+            readers = set()
+            for count, rows in enumerate(batches(loader, build(loader, Numbered(200), _TWO_WORKERS))):
+                # A kill that races a worker's start would decide the verdict by chance.
+                readers.update(rows[:, PID].tolist())
+                if len(readers) == _TWO_WORKERS.workers or count == 50:
+                    leftovers.observe()
+                    os.kill(os.getpid(), signal.SIGKILL)
         finally:
             os._exit(1)
     _, status = os.waitpid(consumer, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from trainconform.backend import Array, Arrays, MonitorPart, NotRun
 from trainconform.clauses.definition import Level, clause
 from trainconform.harness import waiting
-from trainconform.harness.notices import Notices
+from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import scenario, under_test
 from trainconform.harness.waiting import Countdown
@@ -99,31 +99,33 @@ def current_values(monitor: MonitorPart) -> None:
 def missing_variable(monitor: Remote[MonitorPart]) -> None:
     """A variable that is None or absent gives None and a warning, and the others still arrive.
 
-    A warning is a Python warning, a log record, or printed text that names the key or the variable.
+    A warning is anything that the monitor says, and does not say when both variables are there.
     """
-    monitor.call(_first_call_arrives)
-    for name, kind in [(None, "None"), ("never_set", "a variable that was never set")]:
+    usually_said = monitor.call(_watch_both)
+    for name, kind in [(None, "None"), ("b", "a variable that was never set")]:
         with scenario(f"one of two entries is {kind}"):
-            monitor.call(_watch_missing, name)
+            said = monitor.call(_watch_missing, name)
+            expect(news(said, usually_said), "what the user is told", "a warning", "nothing")
 
 
-def _first_call_arrives(monitor: MonitorPart) -> None:
-    plain_watch(monitor).start_as_control()
+def _watch_both(monitor: MonitorPart) -> str:
+    monitor.set("a", _table(0))
+    monitor.set("b", _table(0))
+    notices = Notices()
+    Watch(monitor, {"other": "b", "good": "a"}).start_as_control()
+    return notices.text()
 
 
-def _watch_missing(monitor: MonitorPart, name: str | None) -> None:
+def _watch_missing(monitor: MonitorPart, name: str | None) -> str:
     monitor.set("a", _table(0))
     notices = Notices()
     with under_test("starting the monitor"):
-        watch = Watch(monitor, {"the_gap": name, "good": "a"})
+        watch = Watch(monitor, {"other": name, "good": "a"})
         watch.monitor.start()
     watch.expect_a_call()
-    _expect_values(watch.calls[0], {"the_gap": None, "good": _table(0)}, "values")
+    _expect_values(watch.calls[0], {"other": None, "good": _table(0)}, "values")
     watch.expect_more_calls(1)
-    warned = (
-        notices.warnings or notices.logged or any(word in notices.text() for word in ("the_gap", "never_set"))
-    )
-    expect(warned, "what the user is told", "a warning", "nothing")
+    return notices.text()
 
 
 @clause(

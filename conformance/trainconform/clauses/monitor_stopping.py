@@ -27,8 +27,9 @@ _HANDLER_FAILURE = "the suite's handler failed"
 def silent_after_stop(monitor: MonitorPart) -> None:
     """No call begins after `stop()` returns, and the monitor's thread ends.
 
-    It is stopped between two calls. Locks are handed over fairly, so that a `stop()` that is slow only by
-    bad luck does not decide this clause.
+    It is stopped between two calls, and when its thread has decided on a call and is held at the handler's
+    door. Locks are handed over fairly, so that a `stop()` that is slow only by bad luck does not decide this
+    clause.
     """
     share_locks_fairly()
     watch = plain_watch(monitor, 0.3).start_as_control()
@@ -42,6 +43,21 @@ def silent_after_stop(monitor: MonitorPart) -> None:
         time.sleep(0.6)
         expect_equal(sum(call.time > stopped for call in watch.calls), 0, "calls after stop() returned")
         expect(ended, "the monitor's thread", "it ends", "it still runs")
+    with scenario("stop() just as a call is about to begin"):
+        arrived, returned = threading.Event(), threading.Event()
+        overtaken: list[bool] = []
+
+        def linger(watch: Watch) -> None:
+            if not arrived.is_set():
+                arrived.set()
+                overtaken.append(returned.wait(0.5))
+
+        watch = plain_watch(monitor, in_handler=linger).start_as_control()
+        with under_test("stop()"):
+            watch.monitor.stop()
+        returned.set()
+        wait_until(lambda: overtaken)
+        expect(overtaken == [False], "stop()", "it waits for that call", "it returned first")
 
 
 @clause(

@@ -3,16 +3,18 @@
 import json
 import pickle
 from collections import OrderedDict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clauses.definition import Level, clause
 from trainconform.faults import image
-from trainconform.harness.verdict import Violation, describe, scenario
+from trainconform.harness.verdict import Violation, describe, note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal
 from trainconform.scenarios.mishaps import HoldThreads
 from trainconform.scenarios.probe import Script
+from trainconform.scenarios.resuming import expect_same_course
 from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.training import Training
 
@@ -72,7 +74,7 @@ def keeps_best(trainer: Training) -> None:
     """The best snapshot by a metric survives rotation, the end of training and a restart into worse scores.
 
     The score is lowest at an early step or the last one. Limits of 2 and 1, in an absolute folder and
-    in `./run`. A backend with no resume is `unsupported`.
+    in `./run`. It must still hold its step's weights, and the others must still rotate.
     """
     trainer.require_resume()
     for steps, best, keep, directory in [(12, 4, 2, ""), (6, 2, 1, "./run"), (4, 4, 1, "./other")]:
@@ -88,8 +90,13 @@ def keeps_best(trainer: Training) -> None:
 
 
 def _expect_best_kept(trainer: Training, run: Run, best: int) -> None:
-    left = trainer.steps_left(run)
+    snapshots = trainer.snapshots(run)
+    left, most = sorted({snapshot.step for snapshot in snapshots}), (run.plan.keep or 0) + 1
     expect(best in left, "snapshots left", f"step {best} among them", brief(left))
+    expect(len(left) <= most, "snapshots left", f"at most {most}, with the best", brief(left))
+    for snapshot in snapshots:
+        if snapshot.step == best:
+            trainer.expect_holds_its_step(run, snapshot)
 
 
 @clause(
@@ -126,21 +133,38 @@ def holds_its_step(trainer: Training) -> None:
 def async_isolated(trainer: Training) -> None:
     """A background save holds the state at the call, though training goes on.
 
-    The framework's Python threads are held from the save until two more updates are done. If the
-    snapshot was whole by then all the same, nothing overlapped, and the clause is `not-run`.
+    The framework's Python threads are held from the save until two more updates are done. The snapshot must
+    have its step's weights, and a restart from it must go as one from an ordinary save does. If no thread was
+    held, or the snapshot was whole before it was let go, the clause is `not-run`.
     """
+    plan = Plan(steps=8, save_every=5, keep=5, background=True)
     with scenario("a background save at step 5, whose writer is held until step 7"):
-        run = trainer.run(
-            Plan(steps=8, save_every=5, keep=5, background=True), Script(HoldThreads(4, until=7))
-        )
+        run = trainer.run(plan, Script(HoldThreads(4, until=7)))
         snapshots = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == 5]
         expect(snapshots, "snapshots left", "step 5 among them", brief(trainer.steps_left(run)))
         trainer.expect_holds_its_step(run, snapshots[0])
-    name = snapshots[0].path.relative_to(run.folder)
-    if image.files_under(run.struck[0], name) == image.files_under(image.take(run.folder), name):
-        raise NotRun(
-            "the save could not be made to overlap training: it was whole before its writer was let go"
+        (at_release,), name = run.struck, snapshots[0].path.relative_to(run.folder)
+        overlapped = at_release is not None and (
+            image.files_under(at_release, name) != image.files_under(image.take(run.folder), name)
         )
+        _expect_same_restart_as_ordinary(trainer, run)
+    if not overlapped:
+        raise NotRun(
+            "the save could not be made to overlap training: no Python thread that writes it was held"
+        )
+
+
+def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
+    """The weights are only part of the state. The rest shows in the steps after a restart."""
+    if reason := trainer.lacks(replace(run.plan, resume=True)):
+        note(f"only the weights were compared: {reason}")
+        return
+    trainer.require_resume()
+    ordinary = trainer.run(replace(run.plan, directory="", background=False))
+    if not run.repeats(ordinary):
+        note("only the weights were compared: two plain runs disagree")
+        return
+    expect_same_course(trainer.restart(run), trainer.restart(ordinary))
 
 
 @clause(

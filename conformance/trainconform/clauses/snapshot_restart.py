@@ -214,16 +214,35 @@ def moved_folder(trainer: Training) -> None:
 def ignores_mtime(trainer: Training) -> None:
     """File times change neither resume nor rotation.
 
-    The snapshots of steps 8, 10 and 12 get times in reverse order, minutes apart, and then equal times.
+    The snapshots of steps 8, 10 and 12, and all other files, get times in reverse order, minutes apart, and
+    then equal times. With a save on failure, a failed job's folder gets reversed times too.
     """
     due = _left_if_undisturbed(trainer, _FULL_WINDOW, 14)
     for times, seconds_apart in [("reversed", 300), ("equal", 0)]:
         with scenario(f"12 steps, a save every 2, keep 3; file times {times}; a restart to 14"):
             run = trainer.run(_FULL_WINDOW)
-            an_hour_ago = round(time.time()) - 3600
-            for position, snapshot in enumerate(trainer.snapshots(run)):
-                folders.set_times(snapshot.path, an_hour_ago - position * seconds_apart)
+            _turn_times_back(trainer, run, seconds_apart)
             _expect_as_undisturbed(trainer, trainer.restart(run, steps=14), run, due)
+    rescuing = Plan(steps=6, save_every=2, keep=3, save_on_error=True)
+    if not trainer.lacks(rescuing):
+        with scenario(
+            "a save every 2; a failure after 5 steps, which are saved; file times reversed; a restart"
+        ):
+            untouched, run = (trainer.run(rescuing, Script(FailStep(5))) for _ in range(2))
+            with as_control("a failed job does not restart", see="snapshot.on-error"):
+                begin = expect_resumed(trainer.restart(untouched), untouched, 5, 4)
+            _turn_times_back(trainer, run, 300)
+            expect_resumed(trainer.restart(run), run, begin)
+
+
+def _turn_times_back(trainer: Training, run: Run, seconds_apart: int) -> None:
+    an_hour_ago = round(time.time()) - 3600
+    files = [path for path in folders.entries_under(run.folder) if not path.is_dir()]
+    by_time = sorted(files, key=lambda path: path.lstat().st_mtime_ns)
+    # Snapshots come last and by step, because the clock is too coarse to have ordered them.
+    for paths in (by_time, [snapshot.path for snapshot in trainer.snapshots(run)]):
+        for position, path in enumerate(paths):
+            folders.set_times(path, an_hour_ago - position * seconds_apart)
 
 
 @clause(

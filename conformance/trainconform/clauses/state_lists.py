@@ -34,7 +34,7 @@ def _expect_entries(state: StatePart, parameters: Any, due: list[int]) -> None:
 
 
 def _expect_gradients(state: StatePart, parameters: Any, entries: list[int]) -> None:
-    gradients = sorted(_numbers(state.square_gradients(parameters)))
+    gradients = sorted(_numbers(each for each in state.square_gradients(parameters) if each is not None))
     expect_equal(gradients, sorted(2 * entry for entry in entries), "gradients of the sum of squares")
 
 

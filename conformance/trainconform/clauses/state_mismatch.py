@@ -1,12 +1,13 @@
 """A state dict that does not fit its model."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trainconform.backend import Arrays, StatePart, Unsupported
 from trainconform.clauses.definition import Level, clause
-from trainconform.harness.notices import Notices
+from trainconform.harness.notices import Notices, news, wording
 from trainconform.harness.verdict import attempt, messages_of, scenario, under_test
 from trainconform.scenarios.expect import (
     brief,
@@ -39,19 +40,21 @@ def _spoiled_states(state: StatePart, values: Arrays, key: str) -> dict[str, dic
 def mismatch_reported(state: StatePart) -> None:
     """A missing key or a wrong shape is reported by name.
 
-    An exception, a warning, a log record, printed text or the returned value may carry the name. One of
+    An exception, a warning, a log record, printed text or the returned value may carry the name, if a
+    load that fits does not say the same. One of
     the wrong shapes would broadcast.
     """
     model = loadable_model(state)
     values = values_of(state, model.state())
     key = list(values)[-1]
-    named_anyway = key in repr(model.load(tensors_of(state, values)))
+    other, notices = model.sibling(), Notices()
+    usually_returned, usually_said = wording(repr(other.load(tensors_of(state, values)))), notices.text()
     for flaw, spoiled in _spoiled_states(state, values, key).items():
         other, notices = model.sibling(), Notices()
         with scenario(f"{key} {flaw}"), under_test("loading the state"):
-            returned, error = attempt(lambda: other.load(spoiled))  # noqa: B023
-            said = " ".join([messages_of(error), notices.text()]).strip()
-            named = key in said or (key in repr(returned) and not named_anyway)
+            returned, error = attempt(partial(other.load, spoiled))
+            said = " ".join([messages_of(error), news(notices.text(), usually_said)]).strip()
+            named = key in said or (key in repr(returned) and wording(repr(returned)) != usually_returned)
             expect(named, "what the load says", f"the name {key}", brief(said) if said else "nothing")
 
 
@@ -79,7 +82,7 @@ def rejected_load_changes_nothing(state: StatePart) -> None:
             model = source.sibling()
             before = model.read()
             with scenario(f"{key} {flaw}"), under_test("loading the state"):
-                _, error = attempt(lambda: model.load(tensors))  # noqa: B023
+                _, error = attempt(partial(model.load, tensors))
                 if error is not None:
                     rejected = True
                     expect_same_bits(

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from trainconform.backend import Arrays, Net, NotRun, StatePart
 from trainconform.clauses.definition import Level, clause
-from trainconform.harness.notices import Notices
+from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote
-from trainconform.harness.verdict import as_control, attempt, scenario, under_test
+from trainconform.harness.verdict import as_control, attempt, messages_of, scenario, under_test
 from trainconform.scenarios.expect import expect, expect_same_bits, require, same_bits
 from trainconform.scenarios.models import Model
 
@@ -70,8 +70,9 @@ def optimizer_round_trip(state: Remote[StatePart]) -> None:
         expect_same_bits(*state.call(_in_one_process), "weights after 6 steps")
 
 
-def _load_into_deeper_model(state: StatePart) -> None:
-    model = Model(state, Net(sizes=(4, 5, 3, 3)))
+def _load_into(state: StatePart, net: Net) -> tuple[str, str]:
+    """What the load and the next steps raise, and what they say."""
+    model = Model(state, net)
     optimizer, saved = model.optimizer(), state.load(_file(state, "optimizer"))
 
     def load_and_step() -> None:
@@ -81,8 +82,7 @@ def _load_into_deeper_model(state: StatePart) -> None:
     notices = Notices()
     with under_test("loading the optimizer's state"):
         _, error = attempt(load_and_step)
-    told = error is not None or notices.warnings or notices.logged
-    expect(told, "the load and the steps after it", "an exception or a warning", "they pass in silence")
+    return messages_of(error), notices.text()
 
 
 @clause(
@@ -100,5 +100,8 @@ def optimizer_mismatch_reported(state: Remote[StatePart]) -> None:
     state.call(_train_and_save, Net())
     with as_control("a state that fits does not load", see="state.optimizer-round-trip"):
         state.call(_go_on, True)
+        _, usually_said = state.call(_load_into, Net())
     with scenario("the saved state lacks the last layer"):
-        state.call(_load_into_deeper_model)
+        raised, said = state.call(_load_into, Net(sizes=(4, 5, 3, 3)))
+        told = raised or news(said, usually_said)
+        expect(told, "the load and the steps after it", "an exception or a warning", "they pass in silence")

@@ -50,7 +50,8 @@ def stops_at_limit(trainer: Training) -> None:
 def trigger_interval(trainer: Training) -> None:
     """A hook with period p fires after p, 2p, ... iterations or epochs, also for p = 1.
 
-    Periods of 5, 3 and 1 iterations, and of 2 and 1 epochs, in a run of 4 epochs.
+    Periods of 5, 3 and 1 iterations, and of 2 and 1 epochs, in a run that ends one step after its fourth
+    epoch.
     """
     per_epoch = 6
     hooks = (
@@ -59,14 +60,14 @@ def trigger_interval(trainer: Training) -> None:
         Hook("every epoch", 1, "epoch"),
         Hook("every iteration"),
     )
-    with scenario(f"24 steps, {per_epoch} to an epoch"):
-        firings = trainer.run(Plan(steps=24, hooks=hooks)).all(Firing)
+    with scenario(f"25 steps, {per_epoch} to an epoch"):
+        firings = trainer.run(Plan(steps=25, hooks=hooks)).all(Firing)
         require(firings, "no hook ever called probe.fired")
         for hook in hooks:
             period = hook.period * (per_epoch if hook.unit == "epoch" else 1)
             steps = [firing.step for firing in firings if firing.label == hook.label]
             expect_equal(
-                steps, list(range(period, 25, period)), f"steps at which the hook for {hook.label} fired"
+                steps, list(range(period, 26, period)), f"steps at which the hook for {hook.label} fired"
             )
 
 

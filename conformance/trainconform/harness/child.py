@@ -1,5 +1,6 @@
 """The life of one child: leave the server's group, run a job, reply, and exit."""
 
+import atexit
 import contextlib
 import faulthandler
 import os
@@ -75,6 +76,8 @@ def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
     # A suite started in the background inherits an ignored SIGINT; a user's job does not.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The import's exit handlers would clean up what later children still need.
+    atexit._clear()
     os.chdir(job.folder)
     link.connect(channel)
     waiting.patience = job.patience
@@ -82,7 +85,10 @@ def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
 
 def _answer(job: Job, backend: Callable[[], Backend]) -> Reply:
     try:
-        value = job.function(_make_part(backend(), job.part), *job.arguments)
+        try:
+            value = job.function(_make_part(backend(), job.part), *job.arguments)
+        finally:
+            verdict.raise_recorded_slip()
         return Reply(value, notes=verdict.notes)
     except Violation as violation:
         return Reply(failure=violation, notes=verdict.notes)

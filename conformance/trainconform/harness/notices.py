@@ -1,22 +1,27 @@
 """Hears all the ways in which a framework may tell its user something. For use in a child."""
 
+import calendar
 import logging
+import re
 import warnings
 from typing import Any
 
 from trainconform.harness import child
 
+_DATE_WORDS = {*calendar.day_abbr, *calendar.month_abbr}
 
-class Notices(logging.Handler):
-    """Warnings, log records of level WARNING and up, and output, from now until the child ends."""
+
+class Notices:
+    """Warnings, log records of level WARNING and up, and output, from now on."""
 
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
         self.warnings: list[str] = []
-        self.logged: list[str] = []
+        self._logged: list[logging.LogRecord] = []
         child.flush_output()
         self._start = child.log_path.stat().st_size
-        logging.getLogger().addHandler(self)
+        # A handler would miss loggers that do not propagate.
+        self._make_record = logging.getLogRecordFactory()
+        logging.setLogRecordFactory(self._hear_record)
         warnings.simplefilter("always")
         warnings.showwarning = self._hear_warning
 
@@ -25,10 +30,24 @@ class Notices(logging.Handler):
         if not issubclass(category, DeprecationWarning | PendingDeprecationWarning | ResourceWarning):
             self.warnings.append(str(message))
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.logged.append(self.format(record))
+    def _hear_record(self, *arguments: Any, **keywords: Any) -> logging.LogRecord:
+        record = self._make_record(*arguments, **keywords)
+        if (record.levelno or 0) >= logging.WARNING:
+            self._logged.append(record)
+        return record
 
     def text(self) -> str:
         child.flush_output()
         printed = child.log_path.read_bytes()[self._start :].decode(errors="replace")
-        return "\n".join([*self.warnings, *self.logged, printed]).strip()
+        return "\n".join([*self.warnings, *map(logging.Formatter().format, self._logged), printed]).strip()
+
+
+def wording(text: str) -> str:
+    """The text without what changes from run to run: numbers, dates and a progress bar's drawing."""
+    return " ".join(word for word in re.findall(r"[A-Za-z]{3,}", text) if word not in _DATE_WORDS)
+
+
+def news(text: str, usual: str) -> str:
+    """The lines that a framework does not also say when all is well."""
+    known = {"", *map(wording, usual.splitlines())}
+    return "\n".join(line for line in text.splitlines() if wording(line) not in known)

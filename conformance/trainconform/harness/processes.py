@@ -9,8 +9,10 @@ from collections.abc import Collection
 
 import psutil
 
-from trainconform.harness.waiting import wait_until
+from trainconform.harness.waiting import Countdown, wait_until
 
+# Python's resource tracker frees its users' semaphores and shared memory once they are dead, and then exits.
+_TRACKER_GRACE_SECONDS = 2
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
@@ -49,16 +51,30 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
+def end_child(pid: int) -> None:
+    """On Linux its orphans become ours, for `end_descendants`. Elsewhere only its group can find them."""
+    if sys.platform != "linux":
+        kill_group(pid)
+    with contextlib.suppress(ChildProcessError):
+        if not os.waitpid(pid, os.WNOHANG)[0]:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
 def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
     """Kill and reap every descendant but the spared."""
+
+    grace = Countdown(_TRACKER_GRACE_SECONDS)
 
     def none_left() -> bool:
         if not _reap():
             return True
         doomed = living_descendants().difference(spared)
+        in_grace = not grace.expired()
         for process in doomed:
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                if not (in_grace and "multiprocessing.resource_tracker" in " ".join(process.cmdline())):
+                    process.kill()
         return not doomed
 
     wait_until(none_left)

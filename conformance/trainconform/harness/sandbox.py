@@ -28,6 +28,8 @@ serve(int(descriptor))
 """
 # The models are tiny. Thread pools would only slow them, and do not survive a fork.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# Frameworks put sockets in the temporary folder, and a socket's path has room for about 100 bytes.
+_LONGEST_TMPDIR = 50
 _SECONDS_TO_CLEAN_UP = 5
 _SECONDS_TO_START_PYTHON = 10
 
@@ -36,11 +38,15 @@ class Server:
     """One server process and its scratch folder."""
 
     def __init__(self, target: Target, device: str, patience: float, preload: bool) -> None:
+        own_folder = [] if target.module.startswith("trainconform.") else [str(Path.cwd())]
+        import_path = [str(Path(entry).absolute()) for entry in sys.path]
         self.scratch = Path(tempfile.mkdtemp(prefix="trainconform-")).resolve()
         self._serving = False
         self._connection, theirs = multiprocessing.Pipe()
-        import_path = [str(Path(entry).absolute()) for entry in sys.path]
-        (self.scratch / "tmp").mkdir()
+        environment = {**_ONE_THREAD, **os.environ}
+        if len(os.fsencode(self.scratch)) <= _LONGEST_TMPDIR:
+            (self.scratch / "tmp").mkdir()
+            environment["TMPDIR"] = str(self.scratch / "tmp")
         with theirs, (self.scratch / "server.log").open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _SERVE, str(theirs.fileno()), *import_path],
@@ -49,12 +55,10 @@ class Server:
                 stderr=log,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env={**_ONE_THREAD, **os.environ, "TMPDIR": str(self.scratch / "tmp")},
+                env=environment,
             )
-        if not target.module.startswith("trainconform."):
-            import_path.insert(0, str(Path.cwd()))
         try:
-            greeting = Greeting(target, device, import_path, self.scratch, preload)
+            greeting = Greeting(target, device, own_folder + import_path, self.scratch, preload)
             self.info: BackendInfo | None = self._greet(greeting, patience)
         except BaseException:
             self.close()

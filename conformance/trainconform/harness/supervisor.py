@@ -1,9 +1,8 @@
-"""Watches one child until it replies, dies or falls silent, and then ends all that it started."""
+"""Watches one child until it replies, dies or falls silent, and then ends it."""
 
 import os
 import pickle
 import select
-import signal
 import socket
 import time
 import warnings
@@ -53,7 +52,7 @@ def supervise(job: child.Job, backend: Callable[[], Backend], control: Connectio
         control.send(pid)
         ending = _watch(pid, reader.fileno(), control, job.patience)
     finally:
-        processes.kill_group(pid)
+        processes.end_child(pid)
         reader.close()
         writer.close()
     ending.output = read_tail(log)
@@ -85,7 +84,6 @@ def _watch(pid: int, reader: int, control: Connection, patience: float) -> Endin
             ending.hung_after = overdue[0].seconds
             os.kill(pid, child.DUMP_STACKS)
             time.sleep(2 * TICK)
-            os.kill(pid, signal.SIGKILL)
             break
     return ending
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.harness import link
@@ -21,6 +21,7 @@ T = TypeVar("T")
 # What a typo or a wrong call raises. Straight from the adapter's code, or ours, it is no violation.
 _SLIPS = (AttributeError, ImportError, NameError, NotImplementedError, TypeError)
 _SUITE = f"{Path(__file__).parents[1]}/"
+_SLIP_FILE = Path("adapter-slip")
 _LONGEST_DESCRIPTION = 400
 
 
@@ -145,10 +146,35 @@ def attempt(
 def _reraise_unless_frameworks(error: BaseException) -> None:
     if isinstance(error, Violation | NoVerdict):
         raise error
-    origin = traceback.extract_tb(error.__traceback__)[-1].filename
-    if isinstance(error, _SLIPS) and (origin.startswith(_SUITE) or origin in _adapter_files(Part)):
+    if _is_slip(error):
         traceback.print_exception(error)
         raise AdapterError(f"the adapter raised {describe(error)}") from error
+
+
+class Guarded(Generic[T]):
+    """An adapter's method that a framework's worker will call. The framework would hide whose slip it was."""
+
+    def __init__(self, method: Callable[[], T]) -> None:
+        self._method = method
+        self._ledger = _SLIP_FILE.absolute()
+
+    def __call__(self) -> T:
+        try:
+            return self._method()
+        except Exception as error:
+            if _is_slip(error):
+                self._ledger.write_text(describe(error), errors="replace")
+            raise
+
+
+def raise_recorded_slip() -> None:
+    if _SLIP_FILE.exists():
+        raise AdapterError(f"the adapter raised {_SLIP_FILE.read_text()} in a worker")
+
+
+def _is_slip(error: BaseException) -> bool:
+    origin = traceback.extract_tb(error.__traceback__)[-1].filename
+    return isinstance(error, _SLIPS) and (origin.startswith(_SUITE) or origin in _adapter_files(Part))
 
 
 def _adapter_files(base: type[Part]) -> set[str | None]:

@@ -10,7 +10,7 @@ from trainconform.errors import UsageError
 
 
 def check_destinations(paths: Sequence[Path], known: str | None) -> None:
-    taken = [Path(known).resolve()] if known else []
+    taken = [_real(Path(known))] if known else []
     for path in paths:
         with _explaining(path):
             if path.is_dir():
@@ -19,12 +19,14 @@ def check_destinations(paths: Sequence[Path], known: str | None) -> None:
                 raise UsageError(f"cannot write the report to {path}: the file is read-only")
             if _is_stream(path):
                 continue
-            if path.resolve() in taken:
+            if _real(path) in taken:
                 raise UsageError(f"cannot write the report to {path}: another argument names that file")
-            if not path.resolve().parent.exists():
+            if not _real(path).parent.exists():
                 raise UsageError(f"cannot write the report to {path}: its folder does not exist")
-            taken.append(path.resolve())
-            with _draft_beside(path.resolve()) as draft:
+            if _real(path).is_symlink():
+                raise UsageError(f"cannot write the report to {path}: it is a loop of symbolic links")
+            taken.append(_real(path))
+            with _draft_beside(_real(path)) as draft:
                 draft.touch()
 
 
@@ -34,9 +36,14 @@ def write(path: Path, text: str) -> None:
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(text)
             return
-        with _draft_beside(path.resolve()) as draft:
+        with _draft_beside(_real(path)) as draft:
             draft.write_text(text, encoding="utf-8")
-            draft.replace(path.resolve())
+            draft.replace(_real(path))
+
+
+def _real(path: Path) -> Path:
+    """Unlike `resolve`, it raises nothing for a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _is_stream(path: Path) -> bool:

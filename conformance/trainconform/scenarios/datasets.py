@@ -55,6 +55,17 @@ class Drawing(Numbered):
 
 
 @dataclass
+class OneSlow(Numbered):
+    """One sample takes long, so that later batches are ready before its own."""
+
+    index: int
+
+    def _read(self, index: int) -> list[int]:
+        time.sleep(0.05 if index == self.index else 0)
+        return []
+
+
+@dataclass
 class Raising(Numbered):
     index: int
     error: type[Exception]

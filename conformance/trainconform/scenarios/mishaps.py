@@ -77,7 +77,7 @@ class Terminate(Kill):
 
 @dataclass
 class HoldThreads(Mishap):
-    """Keeps other threads from running. Reports the folder's image as it lets them go."""
+    """Keeps other threads from running. Reports the folder's image as they go on; None if none came."""
 
     until: int
 
@@ -90,7 +90,7 @@ class HoldThreads(Mishap):
     def next_step(self, done: int) -> None:
         self._hold.progress()
         if done == self.until:
-            report(image.take(self._folder))
+            report(image.take(self._folder) if self._hold.caught_one() else None)
             self._hold.end()
 
 

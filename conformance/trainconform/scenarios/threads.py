@@ -9,7 +9,7 @@ import threading
 import time
 from types import FrameType
 
-from trainconform.harness.waiting import TICK, Countdown
+from trainconform.harness.waiting import TICK, Countdown, wait_until
 
 _STALL_SECONDS = 3.0
 
@@ -53,6 +53,10 @@ class ThreadHold:
 
     def progress(self) -> None:
         self._stall = Countdown(_STALL_SECONDS)
+
+    def caught_one(self) -> bool:
+        """Whether a thread is held. On a loaded machine it may need a moment to get there."""
+        return wait_until(lambda: self._held, _STALL_SECONDS)
 
     def end(self) -> None:
         self._ended.set()

@@ -1,0 +1,88 @@
+"""PaddleSpeech 1.5.0's snapshots, killed, starved and damaged."""
+
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from cases import error_of, in_fork, main
+from speech import train
+
+RECORDS = Path("run/checkpoints/records.jsonl")
+NEWEST = Path("run/checkpoints/snapshot_iter_4.pdz")
+
+
+def restart_fails_after(file_size_signal):
+    """No file can grow once records.jsonl is opened to be rewritten."""
+
+    def fill_the_disk(event, arguments):
+        if event == "open" and str(arguments[0]).endswith(RECORDS.name) and "w" in (arguments[1] or ""):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    def job():
+        train(2)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGXFSZ, file_size_signal)
+        sys.addaudithook(fill_the_disk)
+        train(4)
+
+    sys.dont_write_bytecode = True
+    in_fork(job)
+    return isinstance(error_of(lambda: train(8)), IndexError)
+
+
+def kill_during_save():
+    return restart_fails_after(signal.SIG_DFL)
+
+
+def write_error_keeps_previous():
+    return restart_fails_after(signal.SIG_IGN)
+
+
+def job_in_new_process(call):
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path.insert(0, {sys.path[0]!r}); import speech; speech.{call}",
+    ]
+
+
+def synced_before_delete():
+    calls = "trace=?unlink,unlinkat,fsync,fdatasync,sync,syncfs"
+    subprocess.run(
+        ["strace", "-f", "-o", "trace", "-e", calls, *job_in_new_process("train(4, keep=1)")], check=True
+    )
+    trace = Path("trace").read_text()
+    return "snapshot_iter_2.pdz" in trace and "sync" not in trace
+
+
+def second_writer():
+    second_job = job_in_new_process("train(10)")
+    error = error_of(
+        lambda: train(6, before_step=lambda done: done == 5 and subprocess.run(second_job, check=True))
+    )
+    return isinstance(error, FileNotFoundError)
+
+
+def truncated_newest():
+    train(4)
+    NEWEST.write_bytes(NEWEST.read_bytes()[:200])
+    return error_of(lambda: train(8))
+
+
+def bit_flip():
+    weight = train(5)[4]["weight"]
+    data = bytearray(NEWEST.read_bytes())
+    data[data.index(weight.tobytes())] ^= 1
+    NEWEST.write_bytes(data)
+    return train(5)[4]["weight"] != weight
+
+
+def missing_part():
+    train(4)
+    RECORDS.unlink()
+    return min(train(8)) == 0
+
+
+main(globals())

@@ -1,0 +1,48 @@
+"""PaddleSpeech 1.5.0, stopped and started again."""
+
+import os
+import signal
+
+from cases import in_fork, main
+from speech import left, train
+
+
+def differs(aspect, stop, **options):
+    straight, again = (train(8, out=out, **options) for out in ("straight", "again"))
+    train(stop, **options)
+    resumed = train(8, **options)
+    courses = [[str(run[done][aspect]) for done in range(stop, 8)] for run in (straight, again, resumed)]
+    return courses[0] == courses[1] != courses[2]
+
+
+def triggers_once():
+    fired = []
+    for steps in (2, 6):
+        train(steps, hook=fired.append, period=3)
+    return fired == [6]
+
+
+def epoch_order():
+    return differs("batch", 4, shuffle=True)
+
+
+def data_order():
+    return differs("batch", 2)
+
+
+def random_state():
+    return differs("draw", 4)
+
+
+def exact():
+    return differs("weight", 2)
+
+
+def sigterm():
+    died_of = in_fork(
+        lambda: train(8, before_step=lambda done: done == 3 and os.kill(os.getpid(), signal.SIGTERM))
+    )
+    return died_of == signal.SIGTERM and left() == [2]
+
+
+main(globals())

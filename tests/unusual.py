@@ -1,0 +1,78 @@
+"""Correct backends with habits of their own, which a careless clause would take for faults."""
+
+import atexit
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from plain import PlainBackend, PlainState, PlainTrainer
+from trainconform.backend import Snapshot
+
+
+def having(name, part):
+    return type(part.__name__, (PlainBackend,), {name: lambda _: part()})
+
+
+class _NestedLoops(PlainTrainer):
+    """It returns at the step limit, before that epoch's hooks."""
+
+    def call_hooks(self):
+        for hook in self.plan.hooks:
+            by_epoch = hook.unit == "epoch"
+            if self.is_due(hook.period * (self.per_epoch if by_epoch else 1)) and not (
+                by_epoch and self.done == self.limit()
+            ):
+                self.probe.fired(hook)
+
+
+class _OwnLogger(PlainState):
+    def set_optimizer_state(self, optimizer, state):
+        logger = logging.getLogger("framework")
+        logger.propagate, logger.handlers = False, [logging.FileHandler(os.devnull)]
+        if state.keys() != optimizer.state.keys():
+            logger.warning("some moments are missing")
+        optimizer.state |= state
+
+
+class _LoadReport(PlainState):
+    def set_state(self, model, state):
+        report = {"loaded": [], "skipped": []}
+        for key, target in self.live(model).items():
+            fits = key in state and state[key].shape == target.shape
+            target[...] = state[key] if fits else target
+            report["loaded" if fits else "skipped"].append(key)
+        return report
+
+
+_CACHE = Path(tempfile.mkdtemp())
+atexit.register(_CACHE.rmdir)
+
+
+class _CacheFromImport(PlainTrainer):
+    def check(self, plan):
+        _CACHE.stat()
+
+
+class _OneSlot(PlainTrainer):
+    """With a limit of 1 it has one file, which each save replaces by a rename."""
+
+    def write(self, step, state):
+        self.write_part(self.folder / "draft", state["weights"] | {"step": step})
+        self.sync(self.folder / "draft")
+        (self.folder / "draft").replace(self.folder / "slot.npz")
+
+    def snapshots(self, directory):
+        return [Snapshot(int(np.load(path)["step"]), path) for path in directory.glob("slot.npz")]
+
+    def weights(self, snapshot):
+        return dict(np.load(snapshot.path))
+
+
+NestedLoops = having("trainer", _NestedLoops)
+OwnLogger = having("state", _OwnLogger)
+LoadReport = having("state", _LoadReport)
+CacheFromImport = having("trainer", _CacheFromImport)
+OneSlot = having("trainer", _OneSlot)
