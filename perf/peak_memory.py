@@ -1,4 +1,5 @@
-"""Measure the extra memory that `trainref.save` and `trainref.load` need at their peak.
+"""Measure the extra memory that `trainref.save`, `trainref.load` and a trainer's snapshots need at their
+peak.
 
     python perf/peak_memory.py [MIB ...]
 
@@ -7,6 +8,7 @@ share of the state's size. Linux only. Exits with 1 if a figure is over its limi
 """
 
 import argparse
+import itertools
 import multiprocessing
 import re
 import sys
@@ -17,8 +19,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trainref import Tensor
+from trainref import Tensor, nn
+from trainref.optimizer import SGD
 from trainref.serialization import load, save
+from trainref.training import Snapshot, StandardUpdater, Trainer
 
 MIB = 2**20
 SAVE_LIMIT = 0.10
@@ -61,6 +65,16 @@ def measure_load(mib: int, path: Path) -> float:
     return peak_growth(lambda: load(path)) / (mib * MIB)
 
 
+def measure_trainer(mib: int, out: Path, background: bool) -> float:
+    """Two saves in a row or, if `out` holds the last of them, only the resume."""
+    model = nn.ParameterList([nn.Parameter(np.ones((256, 1024), np.float32)) for _ in range(mib)])
+    updater = StandardUpdater(model, SGD(parameters=model.parameters()), itertools.count())
+    updater.update_core = lambda batch: None
+    trainer = Trainer(updater, (2, "iteration"), out)
+    trainer.extend(Snapshot(max_size=1, background=background), trigger=(1, "iteration"))
+    return peak_growth(trainer.run) / (mib * MIB)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description="Peak extra memory of save and load.")
     parser.add_argument("sizes", metavar="MIB", type=int, nargs="*", default=[200, 2048])
@@ -81,6 +95,17 @@ def main() -> int:
             path.unlink()
             print(f"{mib:>5}  {name:<16} {suffix:<13} {saving:>6.1%} {loading:>7.1%}", flush=True)
             within_limits &= saving < SAVE_LIMIT and loading < LOAD_LIMIT
+        for mib in sizes:
+            saving, background, resuming = (
+                pool.submit(
+                    measure_trainer, mib, Path(folder, f"{mib}-{in_background}"), in_background
+                ).result()
+                for in_background in (False, True, True)
+            )
+            print(
+                f"{mib:>5}  a trainer: save {saving:.1%}, background save {background:.1%}, resume {resuming:.1%}"
+            )
+            within_limits &= saving < SAVE_LIMIT and max(background, resuming) < LOAD_LIMIT
     return 0 if within_limits else 1
 
 

@@ -71,6 +71,14 @@ class _OneSlot(PlainTrainer):
         return dict(np.load(snapshot.path))
 
 
+class _NeverRotatesOlderStarts(PlainTrainer):
+    """That is a fault, and another clause's: what piles up is whole."""
+
+    def doomed(self, snapshots):
+        return super().doomed([snapshot for snapshot in snapshots if snapshot.step > self.began])
+
+
+NeverRotatesOlderStarts = having("trainer", _NeverRotatesOlderStarts)
 NestedLoops = having("trainer", _NestedLoops)
 OwnLogger = having("state", _OwnLogger)
 LoadReport = having("state", _LoadReport)

@@ -11,6 +11,7 @@ import numpy as np
 
 from faulty.registry import fails
 from plain import PlainTrainer
+from trainconform.backend import Snapshot
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -175,6 +176,15 @@ class FallsBackInSilence(PlainTrainer):
 class SkipsTheChecksum(PlainTrainer):
     def __init__(self):
         zipfile.ZipExtFile._update_crc = lambda *_: None
+
+
+@fails("crash.bit-flip", "weights that the restart begins with: expected w0[")
+class ResumesFromAnUnlistedCopy(SkipsTheChecksum):
+    def rotate(self):
+        shutil.copytree(self.newest().path, self.folder / "last", dirs_exist_ok=True)
+
+    def restore(self, snapshot):
+        super().restore(Snapshot(snapshot.step, self.folder / "last"))
 
 
 @fails("crash.missing-part", "step-8/adam.npz is removed; a restart that gives no warning step 9, weights")

@@ -28,6 +28,7 @@ def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
         ("OwnLogger", "state.optimizer-mismatch-reported"),
         ("LoadReport", "state.mismatch-reported"),
         ("CacheFromImport", "snapshot.holds-its-step"),
+        ("NeverRotatesOlderStarts", "crash.no-litter"),
         ("OneSlot", "crash.never-zero-snapshots"),
         pytest.param("OneSlot", "crash.synced-before-delete", marks=needs_strace),
     ],

@@ -46,7 +46,13 @@ class _Folder:
         paths = {each.path.resolve() for each in self.trainer.snapshots(self.run) if each.step == _NEWEST}
         if not paths:
             raise NotRun(f"the run left no snapshot of step {_NEWEST}; see snapshot.keeps-newest")
-        return [image.files_under(self.sound, path.relative_to(self.run.folder)) for path in sorted(paths)]
+        copies = [image.files_under(self.sound, path.relative_to(self.run.folder)) for path in sorted(paths)]
+        # An alias that the adapter did not list, such as last.ckpt, may be the one that a restart reads.
+        bias = self.undamaged.updates[0].weights["b0"].tobytes()
+        for name, data in image.files_under(self.sound, Path()).items():
+            if bias in data and not any(name in files for files in copies):
+                copies.append({name: data})
+        return copies
 
     def restart(self, changes: dict[Path, bytes | None]) -> Run:
         damaged = {

@@ -89,22 +89,30 @@ def never_zero_snapshots(trainer: Training) -> None:
 def no_litter(trainer: Training) -> None:
     """Repeated kills do not pile up partial files.
 
-    Four starts in a row each finish a save, and are killed in the middle of writing the next. The folder must
-    hold no more files after the last kill than after the second.
+    Four starts in a row each finish a save, and are killed in the middle of writing the next. From the second
+    kill to the last, the folder must grow by no more entries than it does when the kills come between saves.
     """
     require_linux()
     trainer.require_resume()
+    counts = _entries_after_kills(trainer, mid_write=True)
+    with scenario("keep 2; four starts, each killed in the middle of a write"):
+        if counts[-1] > counts[1]:
+            usual = _entries_after_kills(trainer, mid_write=False)
+            piles_up = counts[-1] - counts[1] > usual[-1] - usual[1]
+            expect(not piles_up, "entries in the folder after each kill", "no growth", brief(counts))
+
+
+def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
     run = trainer.run(Plan(steps=4, save_every=EVERY, keep=2))
     counts = []
     for step in (8, 12, 16, 20):
         with as_control("a restart after a kill fails", see="crash.kill-during-save"):
             run, states = kill_points(trainer, replace(run.plan, resume=True, steps=step + 1), step)
-        cut = [state for state in states if state.mid_write] or states
-        state = cut[min(1, len(cut) - 1)]
+        cuts = [state for state in states if state.mid_write] or states
+        state = cuts[min(1, len(cuts) - 1)] if mid_write else states[0]
         image.restore(state.image, run.folder)
         counts.append(len(state.image))
-    with scenario("keep 2; four starts, each killed in the middle of a write"):
-        expect(counts[-1] <= counts[1], "entries in the folder after each kill", "no growth", brief(counts))
+    return counts
 
 
 @clause(
