@@ -102,9 +102,7 @@ def main() -> int:
                 ).result()
                 for in_background in (False, True, True)
             )
-            print(
-                f"{mib:>5}  a trainer: save {saving:.1%}, background save {background:.1%}, resume {resuming:.1%}"
-            )
+            print(f"{mib:>5}  trainer: save {saving:.1%}, background {background:.1%}, resume {resuming:.1%}")
             within_limits &= saving < SAVE_LIMIT and max(background, resuming) < LOAD_LIMIT
     return 0 if within_limits else 1
 
