@@ -31,6 +31,12 @@ class KeepsTenByDefault(PlainTrainer):
         return snapshots[: -(self.plan.keep or 10)]
 
 
+@fails("snapshot.keeps-all", "actual: []")
+class TakesNoLimitForZero(PlainTrainer):
+    def doomed(self, snapshots):
+        return super().doomed(snapshots) if self.plan.keep else snapshots
+
+
 @fails("snapshot.keeps-best", "expected step 4 among them")
 class KeepsWorst(PlainTrainer):
     def best(self, snapshots):

@@ -1,5 +1,6 @@
 """A job that is killed in the middle of a save. The fault model is stated in `trainconform.faults`."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from trainconform.backend import NotRun, Plan
@@ -90,7 +91,8 @@ def no_litter(trainer: Training) -> None:
     """Repeated kills do not pile up partial files.
 
     Four starts in a row each finish a save, and are killed in the middle of writing the next. From the second
-    kill to the last, the folder must grow by no more entries than it does when the kills come between saves.
+    kill to the last, the entries beside snapshots that load must grow no more than when kills come between
+    saves.
     """
     require_linux()
     trainer.require_resume()
@@ -99,7 +101,9 @@ def no_litter(trainer: Training) -> None:
         if counts[-1] > counts[1]:
             usual = _entries_after_kills(trainer, mid_write=False)
             piles_up = counts[-1] - counts[1] > usual[-1] - usual[1]
-            expect(not piles_up, "entries in the folder after each kill", "no growth", brief(counts))
+            expect(
+                not piles_up, "entries beside whole snapshots, after each kill", "no growth", brief(counts)
+            )
 
 
 def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
@@ -111,7 +115,12 @@ def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
         cuts = [state for state in states if state.mid_write] or states
         state = cuts[min(1, len(cuts) - 1)] if mid_write else states[0]
         image.restore(state.image, run.folder)
-        counts.append(len(state.image))
+        litter = {run.folder / name for name in state.image}
+        for snapshot in trainer.snapshots(run):
+            with suppress(Violation):
+                trainer.weights(snapshot)
+                litter -= set(folders.entries_under(snapshot.path))
+        counts.append(len(litter))
     return counts
 
 

@@ -65,16 +65,18 @@ class Training(Remote[TrainerPart]):
     def steps_left(self, run: Run) -> list[int]:
         return sorted({snapshot.step for snapshot in self.snapshots(run)})
 
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        """What the framework loads from it, as an operation under test."""
+        control = self.shared("weights", self._read_a_plain_snapshot)
+        operation = f"loading the snapshot of step {snapshot.step}"
+        return self.call(_read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
+
     def expect_holds_its_step(self, run: Run, snapshot: Snapshot) -> None:
         """The snapshot has the weights that the run had at its step."""
-        control = self.shared("weights", self._read_a_plain_snapshot)
-        due = run.weights_at(snapshot.step)
         subject = f"the snapshot of step {snapshot.step}"
-        if due is None:
+        if run.weights_at(snapshot.step) is None:
             raise Violation(subject, "a step that the run reached", "the run never was at that step")
-        operation = f"loading {subject}"
-        found = self.call(_read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
-        expect_weights_of_step(found, run, snapshot.step, f"weights in {subject}")
+        expect_weights_of_step(self.weights(snapshot), run, snapshot.step, f"weights in {subject}")
 
     def whole_steps(self, run: Run) -> list[int]:
         """The steps whose snapshots load, with the weights that the run had there."""
@@ -88,6 +90,8 @@ class Training(Remote[TrainerPart]):
     def control(self, plan: Plan) -> Run:
         """A short, undisturbed run with the plan's features. It must work before the plan is judged."""
         self.shared("plain", self._run_plain)
+        # With a generous limit, so that a flaw in "no limit" is not taken for the adapter's.
+        limited = plan.keep is not None or (plan.save_every and not self.lacks(replace(plan, keep=5)))
         short = replace(
             plan,
             directory="",
@@ -96,7 +100,7 @@ class Training(Remote[TrainerPart]):
             endless=False,
             resume=False,
             save_every=None if plan.save_every is None else 2,
-            keep=None if plan.keep is None else 5,
+            keep=5 if limited else None,
         )
         return self.shared(short, lambda: self._run_control(short))
 
