@@ -13,4 +13,4 @@ def test_peak_memory_is_within_its_limits():
     script = Path(__file__).parents[3] / "perf" / "peak_memory.py"
     run = subprocess.run([sys.executable, script, "64"], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert run.stdout.count("%") == 12
+    assert run.stdout.count("%") == 15
