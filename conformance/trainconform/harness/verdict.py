@@ -5,7 +5,9 @@ an error, a timeout or a crash. So a clause opens `under_test` only after a cont
 the same adapter calls work on plain input.
 """
 
+import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -163,7 +165,10 @@ class Guarded(Generic[T]):
             return self._method()
         except Exception as error:
             if _is_slip(error):
-                self._ledger.write_text(describe(error), errors="replace")
+                # Renamed into place: the framework may kill a second worker in the middle of its write.
+                draft = self._ledger.with_suffix(f".{os.getpid()}.{threading.get_native_id()}")
+                draft.write_text(describe(error), errors="replace")
+                draft.replace(self._ledger)
             raise
 
 
