@@ -1,0 +1,90 @@
+"""The CPU's kernels, in NumPy. `Kernels` says what each one computes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainref.device.base import AdamUpdate, Array
+
+# Abramowitz and Stegun, formula 7.1.26, highest power first. Its error, 1.5e-7, is float32's own.
+_ERF_SCALE = 0.3275911
+_ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+# Adam passes over its arrays a dozen times, so it works on blocks that stay in the cache.
+_ADAM_BLOCKS = {f"blocks of {size}": size for size in (65536, 8192, 32768, 262144)}
+
+
+class CpuKernels:
+    adam_variants: Sequence[str] = tuple(_ADAM_BLOCKS)
+
+    def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
+        size = _ADAM_BLOCKS[variant]
+        for update in updates:
+            arrays = [array.reshape(-1) for array in update[:4]]
+            for start in range(0, update.weight.size, size):
+                _adam_block(update, *(array[start : start + size] for array in arrays))
+
+    def sum_of_squares(self, arrays: Sequence[Array]) -> Array:
+        return np.asarray(sum(np.square(array, dtype=np.float64).sum() for array in arrays), np.float64)
+
+    def random_words(self, key: int, count: int) -> Array:
+        outputs = np.random.Philox(key=key).random_raw((count + 1) // 2)
+        return outputs.astype("<u8", copy=False).view("<u4")[:count]
+
+    def dropout(self, x: Array, key: int, p: float) -> Array:
+        kept = self.random_words(key, x.size).reshape(x.shape) >= int(p * 2**32)
+        return x * kept * (1 / (1 - p))
+
+    def scatter_add(self, target: Array, rows: Array, values: Array) -> None:
+        # NumPy is several times faster on single elements than on rows, and the order of sums is the same.
+        width = target.shape[1]
+        elements = rows.reshape(-1, 1) * width + np.arange(width)
+        np.add.at(target.reshape(-1), elements.reshape(-1), values.reshape(-1))
+
+    def erf(self, x: Array) -> Array:
+        if x.dtype == np.float64:
+            return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+        t = 1 / (1 + _ERF_SCALE * np.abs(x))
+        series = np.zeros_like(t)
+        for coefficient in _ERF_COEFFICIENTS:
+            series += coefficient
+            series *= t
+        return np.copysign(1 - series * np.exp(-x * x), x)
+
+    def mean_cross_entropy(self, logits: Array, labels: Array, ignore_index: int) -> Array:
+        (rows,) = np.nonzero(labels != ignore_index)
+        if len(rows) < len(labels):
+            logits, labels = logits[rows], labels[rows]
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        losses = np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(rows)), labels]
+        return np.asarray(losses.sum() / max(len(rows), 1))
+
+    def mean_cross_entropy_gradient(self, g: Array, logits: Array, labels: Array, ignore_index: int) -> Array:
+        counted = labels != ignore_index
+        (rows,) = np.nonzero(counted)
+        gradient = np.exp(logits - logits.max(axis=1, keepdims=True))
+        gradient /= gradient.sum(axis=1, keepdims=True)
+        gradient[rows, labels[rows]] -= 1
+        gradient *= g / max(len(rows), 1)
+        gradient[~counted] = 0
+        return gradient
+
+
+def _adam_block(update: AdamUpdate, weight: Array, gradient: Array, moment1: Array, moment2: Array) -> None:
+    if update.decay:
+        gradient = gradient + update.decay * weight
+    term = (1 - update.beta1) * gradient
+    moment1 *= update.beta1
+    moment1 += term
+    np.multiply(1 - update.beta2, gradient, out=term)
+    term *= gradient
+    moment2 *= update.beta2
+    moment2 += term
+    if update.shrink != 1:
+        weight *= update.shrink
+    root = np.sqrt(moment2)
+    root += update.epsilon
+    np.multiply(update.step_size, moment1, out=term)
+    term /= root
+    weight -= term
