@@ -48,18 +48,19 @@ class PinnedBlock(Memory):
                 return
 
 
+class PinnedMemoryPointer:
+    @property
+    def ptr(self):
+        return ctypes.addressof(self)
+
+    def size(self):
+        return ctypes.sizeof(self)
+
+
 @cache
 def _pointer_type(nbytes):
     # Before Python 3.12, a class can offer the buffer protocol only by inheriting it.
-    class PinnedMemoryPointer(ctypes.c_byte * nbytes):
-        @property
-        def ptr(self):
-            return ctypes.addressof(self)
-
-        def size(self):
-            return nbytes
-
-    return PinnedMemoryPointer
+    return type("PinnedMemoryPointer", (ctypes.c_byte * nbytes, PinnedMemoryPointer), {})
 
 
 def alloc_pinned_memory(gpu, size, /):

@@ -75,6 +75,7 @@ def _cuda(gpu):
         "cupy.cuda",
         Device=_bound(gpu, streams.Device),
         Event=_bound(gpu, streams.Event),
+        PinnedMemoryPointer=host_memory.PinnedMemoryPointer,
         Stream=stream,
         alloc_pinned_memory=partial(host_memory.alloc_pinned_memory, gpu),
         get_current_stream=partial(streams.get_current_stream, gpu),
