@@ -59,7 +59,7 @@ class Library:
         return list(self._kernel(name).sizes)
 
     def launch(self, name, grid, block, arguments, reverse=False):
-        """Run a kernel on the raw bytes of its parameters. `reverse` flips the order of threads and blocks."""
+        """Run a kernel on its parameters' raw bytes. `reverse` flips the order of threads and blocks."""
         kernel = self._kernel(name)
         sizes = [len(argument) for argument in arguments]
         if sizes != kernel.sizes:
