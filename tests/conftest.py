@@ -3,6 +3,51 @@ from importlib.util import find_spec
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "stand-in", "cuda"],
+        default="cpu",
+        help="the device for tests/reference; cuda also selects the tests marked gpu",
+    )
+
+
+def pytest_configure(config):
+    # Before collection, at which some modules make tensors.
+    if (device := config.getoption("device")) != "cpu":
+        import trainref
+
+        if device == "stand-in":
+            import standin
+
+            standin.install()
+        try:
+            trainref.set_device("gpu")
+        except trainref.device.DeviceUnavailable as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+def pytest_collection_modifyitems(config, items):
+    device = config.getoption("device")
+    unwanted = {"cpu": ["gpu"], "stand-in": ["gpu", "cpu_only"], "cuda": ["cpu_only"]}[device]
+    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("paddle") and not (find_spec("paddle") and find_spec("paddlespeech")):
         pytest.skip("needs Paddle and PaddleSpeech: see the paddle environment in tox.ini")
+
+
+@pytest.fixture(autouse=True)
+def _no_mistake_on_the_stand_in(request):
+    yield
+    if request.config.getoption("device") == "stand-in":
+        import cupy
+
+        import standin
+
+        mistakes = standin.gpu_of(cupy).mistakes
+        found, mistakes[:] = list(mistakes), []
+        assert not found

@@ -1,10 +1,11 @@
-"""A small training runtime on NumPy, with Paddle's names."""
+"""A small training runtime on NumPy and CuPy, with Paddle's names."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from trainref import device
 from trainref.autograd import is_grad_enabled, no_grad
-from trainref.device import CPUPlace, CUDAPlace, get_device, set_device
+from trainref.device import CPUPlace, CUDAPinnedPlace, CUDAPlace, get_device, set_device
 from trainref.device.dtypes import float16, float32, float64, int32, int64
 from trainref.rng import get_rng_state, seed, set_rng_state
 from trainref.tensor import Tensor, to_tensor
@@ -40,6 +41,7 @@ from trainref.tensor.layout import (
     triu,
     unsqueeze,
 )
+from trainref.tensor.placement import async_write
 from trainref.tensor.reduction import all, any, argmax, argmin, max, mean, min, sum
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CPUPlace",
+    "CUDAPinnedPlace",
     "CUDAPlace",
     "DataParallel",
     "Tensor",
@@ -58,11 +61,13 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "async_write",
     "autotune",
     "cast",
     "clip",
     "concat",
     "cos",
+    "device",
     "distributed",
     "exp",
     "expand",

@@ -141,7 +141,8 @@ def _unshared(gradients: Sequence[Array]) -> list[Array]:
     """Copy the gradients that are views or repeats, as when a sum hands one array to both of its terms."""
     seen: set[int] = set()
     arrays = []
-    for gradient in map(xp().asarray, gradients):
+    for given in gradients:
+        gradient = xp(given).asarray(given)
         shared = gradient.base is not None or id(gradient) in seen
         seen.add(id(gradient))
         arrays.append(gradient.copy() if shared else gradient)

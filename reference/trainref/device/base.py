@@ -5,7 +5,7 @@ Only `download`, `synchronize` and a `Transfer` make the host wait.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -127,4 +127,12 @@ class Device(ABC):
 
     @abstractmethod
     def timed(self) -> AbstractContextManager[Callable[[], float | None]]:
-        """Time the work asked for in a block. The function gives its seconds, or None while it is under way."""
+        """Time the work asked for in a block. The function gives its seconds, or None until it is done."""
+
+
+def deal_rows(source: Array, target: HostArray, runs: Sequence[range]) -> Iterator[tuple[Array, HostArray]]:
+    """Pair each run of `target`'s rows with as many of `source`'s next rows."""
+    dealt = 0
+    for run in filter(None, runs):
+        yield source[dealt : dealt + len(run)], target[run.start : run.stop]
+        dealt += len(run)

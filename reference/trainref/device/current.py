@@ -1,61 +1,91 @@
-"""The device that holds the arrays. Only the CPU is served; a GPU is refused, never replaced by the CPU."""
+"""Which device holds an array, and which one gets new arrays. A GPU is never replaced by the CPU."""
 
-import re
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-# An array of the current array module. NumPy and CuPy share no static type.
-Array: TypeAlias = Any
-
-
-@dataclass(frozen=True)
-class CPUPlace:
-    """Host memory."""
+from trainref.device import cuda
+from trainref.device.base import Array, Device
+from trainref.device.cpu import CPU
+from trainref.device.places import CUDAPinnedPlace, CUDAPlace, Place, as_place
 
 
-@dataclass(frozen=True)
-class CUDAPlace:
-    """The memory of one GPU."""
-
-    device_id: int = 0
+class _Thread(threading.local):
+    stays_on_host = False
 
 
-Place: TypeAlias = CPUPlace | CUDAPlace
+_thread = _Thread()
+_default_is_gpu = False
 
 
-def xp() -> Any:
-    """Return the current array module."""
-    return np
+def current_device() -> Device:
+    """Return the device for new arrays."""
+    return cuda.gpu() if _default_is_gpu and not _thread.stays_on_host else CPU
 
 
-def to_host(array: Array) -> NDArray[Any]:
-    """Return a device array as a NumPy array. On the CPU this makes no copy."""
-    return np.asarray(array)
+def resolve(place: Place | str) -> Place:
+    """Return the place that a name stands for. A bare "gpu" is the one in use, or else the first."""
+    return as_place(place, default_gpu=cuda.gpu_in_use() or 0)
 
 
-def to_device(host: NDArray[Any]) -> Array:
-    """Return a NumPy array as a device array. On the CPU this makes no copy."""
-    return np.asarray(host)
-
-
-def check_place(place: Place | str | None) -> None:
-    """Raise unless arrays can be kept at `place`. None stands for the current device."""
-    if place is None or isinstance(place, CPUPlace) or place == "cpu":
-        return
-    if isinstance(place, CUDAPlace) or (isinstance(place, str) and re.fullmatch(r"(gpu|cuda)(:\d+)?", place)):
-        raise RuntimeError(f"cannot use {place!r}: this version of trainref runs on the CPU only; use 'cpu'")
-    raise ValueError(f"unknown device {place!r}; expected 'cpu', 'gpu', 'gpu:N' or a place")
+def device_at(place: Place | str | None) -> Device:
+    """Return the device that computes on `place`, starting it if need be. None is the current one."""
+    if place is None:
+        return current_device()
+    found = resolve(place)
+    return cuda.gpu(found.device_id) if isinstance(found, CUDAPlace) else CPU
 
 
 def set_device(device: Place | str) -> Place:
-    """Choose the device for new tensors, and return its place."""
-    check_place(device)
-    return CPUPlace()
+    """Choose the device for new tensors, in all threads, and return its place."""
+    global _default_is_gpu
+    if isinstance(resolve(device), CUDAPinnedPlace):
+        raise ValueError("pinned memory is no device; use 'cpu' or 'gpu', and pin_memory() on a tensor")
+    chosen = device_at(device)
+    _default_is_gpu = chosen is not CPU
+    return chosen.place
 
 
 def get_device() -> str:
-    """Return the current device's name."""
-    return "cpu"
+    """Return the current device's name: "cpu" or "gpu:N"."""
+    return current_device().name
+
+
+def synchronize() -> None:
+    """Wait until all work and all copies that were asked for are done."""
+    if cuda.gpu_in_use() is not None:
+        cuda.gpu().synchronize()
+
+
+@contextmanager
+def staying_on_host() -> Iterator[None]:
+    """Inside, this thread's new arrays are the CPU's."""
+    outer, _thread.stays_on_host = _thread.stays_on_host, True
+    try:
+        yield
+    finally:
+        _thread.stays_on_host = outer
+
+
+def is_gpu_array(value: object) -> bool:
+    """Say whether `value` is CuPy's, without importing CuPy."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def device_of(array: Array) -> Device:
+    """Return the device that holds an array. A scalar is the CPU's."""
+    return CPU if type(array) is np.ndarray or not is_gpu_array(array) else cuda.gpu()
+
+
+def xp(*operands: Array) -> Any:
+    """Return the array module for these arrays, which are on one device, and scalars."""
+    for operand in operands:
+        if type(operand) is np.ndarray:
+            return np
+        if is_gpu_array(operand):
+            return cuda.gpu().xp
+    return np

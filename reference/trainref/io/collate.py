@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import to_device, to_host
+from trainref.device import Device, to_host
 from trainref.tensor import Tensor
 
 _NOT_NUMBERS = "OSUMm"  # dtype kinds: objects, strings and times
@@ -51,15 +51,16 @@ def to_host_batch(batch: Any, copy: bool) -> Any:
     return _map_leaves(convert, batch)
 
 
-def to_tensor_batch(batch: Any) -> Any:
-    """The batch with a Tensor on the current device for each array of numbers."""
-    return _map_leaves(_as_tensor, batch)
+def to_tensor_batch(batch: Any, device: Device) -> Any:
+    """The batch with a Tensor on `device` for each array of numbers."""
+    hosts: list[Any] = []
+    _map_leaves(lambda leaf: hosts.append(leaf) if _holds_numbers(leaf) else None, batch)
+    arrays = iter(device.upload_batch(hosts))
+    return _map_leaves(lambda leaf: Tensor(next(arrays)) if _holds_numbers(leaf) else leaf, batch)
 
 
-def _as_tensor(leaf: Any) -> Any:
-    if not isinstance(leaf, np.ndarray) or leaf.dtype.kind in _NOT_NUMBERS or leaf.dtype.names:
-        return leaf
-    return Tensor(to_device(leaf if leaf.flags.writeable else leaf.copy()))
+def _holds_numbers(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind not in _NOT_NUMBERS and not leaf.dtype.names
 
 
 def _stack(samples: Sequence[Any]) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trainref.device import to_device, to_host
-from trainref.tensor import Tensor
+from trainref.device import CUDAPinnedPlace, to_host
+from trainref.tensor import Tensor, to_tensor
 
 Sample = TypeVar("Sample")
 
@@ -49,7 +49,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         if not isinstance(tensors, list | tuple):
             raise TypeError(f"tensors must be a list or tuple, found {type(tensors).__name__}")
         self.tensors = tensors
-        self._columns = [to_host(t.array) if isinstance(t, Tensor) else np.asarray(t) for t in tensors]
+        self._columns = [_readable_by_workers(tensor) for tensor in tensors]
         shapes = [column.shape for column in self._columns]
         if () in shapes or len({shape[0] for shape in shapes}) != 1:
             raise ValueError(f"tensors must share their first dimension, found shapes {shapes}")
@@ -58,7 +58,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
                 raise TypeError(f"tensors must hold numbers, found dtype {column.dtype}")
 
     def __getitem__(self, index: int) -> tuple[Tensor, ...]:
-        return tuple(Tensor(to_device(np.array(column[index]))) for column in self._columns)
+        return tuple(to_tensor(column[index]) for column in self._columns)
 
     def __len__(self) -> int:
         return len(self._columns[0])
@@ -67,6 +67,13 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         """What collating these samples gives, in one pass over each column."""
         rows = np.asarray(indices)
         return [column.take(rows, axis=0) for column in self._columns]
+
+
+def _readable_by_workers(column: Tensor | ArrayLike) -> NDArray[Any]:
+    if not isinstance(column, Tensor):
+        return np.asarray(column)
+    # A fork does not inherit pinned memory.
+    return column.numpy() if isinstance(column.place, CUDAPinnedPlace) else to_host(column.array)
 
 
 class Subset(Dataset[Sample]):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trainref import rng
+from trainref.device.current import staying_on_host
 from trainref.io.dataset import Subset
 
 
@@ -22,6 +23,8 @@ def derive_key(*parts: int | str) -> int:
 def keyed_draws(key: int, restore: bool = True) -> Iterator[None]:
     """Inside, draws from `random`, `numpy.random` and trainref depend on `key` alone.
 
+    New tensors are on the host, as they are in a worker.
+
     A worker has no streams of its own to go back to, and saves the time with `restore=False`.
     """
     if restore:
@@ -30,7 +33,7 @@ def keyed_draws(key: int, restore: bool = True) -> Iterator[None]:
     try:
         random.seed(key)
         np.random.seed(key >> 32)
-        with rng.keyed(key):
+        with rng.keyed(key), staying_on_host():
             yield
     finally:
         if restore:

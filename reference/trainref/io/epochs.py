@@ -4,6 +4,7 @@ import time
 import weakref
 from typing import Any
 
+from trainref.device import Place, device_at
 from trainref.io.collate import to_tensor_batch
 from trainref.io.feed import IndexFeed, StreamFeed
 from trainref.io.pool import Pool, WorkerOptions
@@ -17,11 +18,17 @@ class Epochs:
     """`progress` is that of the epoch begun last. Iterators are held weakly: a break ends their workers."""
 
     def __init__(
-        self, source: IndexSource | StreamSource, options: WorkerOptions, workers: int, key: int
+        self,
+        source: IndexSource | StreamSource,
+        options: WorkerOptions,
+        workers: int,
+        key: int,
+        place: Place | str | None,
     ) -> None:
         self.source = source
         self.options = options
         self.workers = workers
+        self.place = place
         self.tuner: Tuner | None = None
         self.progress = Progress(key)
         self.iterators: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
@@ -103,7 +110,7 @@ class EpochIterator:
                 self.progress, self._finished = None, False
                 return self._next_batch()
             raise StopIteration
-        batch = to_tensor_batch(reading.batch)
+        batch = to_tensor_batch(reading.batch, device_at(epochs.place))
         if isinstance(feed, IndexFeed):
             self._tune(reading, feed.served_by, pool, asked_at, pool.forking_seconds - forking_before)
         if feed.ended:

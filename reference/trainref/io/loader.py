@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from trainref import autotune, rng
-from trainref.device import Place, check_place
+from trainref.device import Place, device_at
 from trainref.io.arguments import flag, whole_number
 from trainref.io.channel import MOST_IN_FLIGHT
 from trainref.io.dataset import IterableDataset
@@ -51,7 +51,7 @@ class DataLoader:
     ) -> None:
         if feed_list is not None or not return_list:
             raise ValueError("feed_list and return_list=False are for Paddle's static graphs; leave them out")
-        check_place(places)
+        device_at(places)
         for name, function in (("collate_fn", collate_fn), ("worker_init_fn", worker_init_fn)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be callable, found {function!r}")
@@ -86,7 +86,7 @@ class DataLoader:
         self._has_workers: bool = platform_has_workers()
         tunes = autotune.setting("dataloader", "enable") and isinstance(source, IndexSource)
         workers = self._usable_workers(num_workers, tunes)
-        self._epochs: Epochs = Epochs(source, options, workers, rng.next_key())
+        self._epochs: Epochs = Epochs(source, options, workers, rng.next_key(), places)
         if tunes and self._has_workers:
             self._epochs.tuner = _new_tuner(workers, options, source.batch_count())
 

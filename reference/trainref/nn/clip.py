@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from trainref.device import xp
+from trainref.device import is_half
 from trainref.tensor import Tensor, arguments
+from trainref.tensor.dispatch import cast, common_device
 
 
 class ClipGradByGlobalNorm:
@@ -14,14 +15,13 @@ class ClipGradByGlobalNorm:
 
     def __call__(self, params_grads: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
         """Return the (parameter, gradient) pairs with clipped copies of the gradients."""
-        # In float64, because the squares of exploding gradients overflow. The factor stays on the device.
-        squares = sum(xp().square(grad.array, dtype="float64").sum() for _, grad in params_grads)
-        factor = self.clip_norm / xp().maximum(xp().sqrt(squares), self.clip_norm)
-        scale = Tensor(xp().asarray(factor))
-        return [(parameter, _scaled(grad, scale)) for parameter, grad in params_grads]
-
-
-def _scaled(grad: Tensor, scale: Tensor) -> Tensor:
-    if grad.dtype.itemsize == 2:  # a small factor would underflow in half precision
-        return (grad * scale).astype(grad.dtype)
-    return grad * scale.astype(grad.dtype)
+        if not params_grads:
+            return []
+        device = common_device((grad for _, grad in params_grads), "the gradients")
+        norm = device.xp.sqrt(device.kernels.sum_of_squares([grad.array for _, grad in params_grads]))
+        # The factor stays on the device, so that the host need not wait for it.
+        factor = Tensor(device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm)))
+        # A small factor would underflow in half precision.
+        dtypes = {grad.dtype for _, grad in params_grads}
+        factors = {dtype: factor if is_half(dtype) else cast(factor, dtype) for dtype in dtypes}
+        return [(parameter, cast(grad * factors[grad.dtype], grad.dtype)) for parameter, grad in params_grads]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from trainref.device import DType
+from trainref.device import DType, current_device
 from trainref.tensor import Tensor, creation
 
 __all__ = ["Assign", "Constant", "Normal", "Uniform", "XavierUniform"]
@@ -30,7 +30,7 @@ class Assign:
     value: Any
 
     def __call__(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        return creation.to_tensor(self.value, dtype)
+        return creation.to_tensor(self.value, dtype, current_device().place)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
-from trainref.device import DTypeLike, Place, as_dtype, check_place, is_floating
+from trainref.device import DTypeLike, Place, as_dtype, device_at, is_floating, to_device
 from trainref.nn import state
 from trainref.nn.initializer import Constant, Initializer, XavierUniform
 from trainref.tensor import Parameter, Tensor
@@ -195,18 +195,19 @@ class Layer:
             parameter.clear_grad(set_to_zero)
 
     def to(self, device: Place | str | None = None, dtype: DTypeLike | None = None) -> Self:
-        """Convert the float parameters and buffers. They stay the same objects, so ties hold."""
-        check_place(device)
-        if dtype is None:
-            return self
-        wanted = as_dtype(dtype)
-        if not is_floating(wanted):
+        """Move the parameters and buffers, or convert floats. They stay the same objects, so ties hold."""
+        target = None if device is None else device_at(device)
+        wanted = None if dtype is None else as_dtype(dtype)
+        if wanted is not None and not is_floating(wanted):
             raise TypeError(f"a layer needs a float dtype, found {wanted}")
-        for _, tensor in self._named_members(Tensor, "", deep=True):
-            if is_floating(tensor.dtype) and tensor.dtype != wanted:
-                tensor.array = tensor.array.astype(wanted)
-                tensor.grad = None if tensor.grad is None else tensor.grad.astype(wanted)
-                tensor.mark_written()
+        for _, member in self._named_members(Tensor, "", deep=True):
+            for tensor in [member] if member.grad is None else [member, member.grad]:
+                array = tensor.array if target is None else to_device(tensor.array, target)
+                if wanted is not None and is_floating(array.dtype):
+                    array = array.astype(wanted, copy=False)
+                if array is not tensor.array:
+                    tensor.array = array
+                    tensor.mark_written()
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:

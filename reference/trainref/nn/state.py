@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainref.device import to_host
+from trainref.device import device_of, to_device, to_host
 from trainref.tensor import Tensor
-from trainref.tensor.loading import device_array, misfit, refuse_misfits, require_mapping
+from trainref.tensor.loading import array_of, misfit, refuse_misfits, require_mapping
 
 
 def check(targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) -> None:
@@ -37,7 +37,7 @@ def conflicts(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> list[t
 def _same_bits(first: Any, second: Any) -> bool:
     if first is second:
         return True
-    return to_host(device_array(first)).tobytes() == to_host(device_array(second)).tobytes()
+    return to_host(array_of(first)).tobytes() == to_host(array_of(second)).tobytes()
 
 
 def copy_in(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
@@ -50,5 +50,5 @@ def copy_in(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
             is_own = isinstance(state[key], Tensor) and id(state[key].last_write) in own_memory
             sources[target] = state[key].detach().clone() if is_own else state[key]
     for target, source in sources.items():
-        target.array[...] = device_array(source)
+        target.array[...] = to_device(array_of(source), device_of(target.array))
         target.mark_written()

@@ -1,6 +1,6 @@
 """Operators that work element by element and broadcast their inputs. `g` is the output's gradient."""
 
-from trainref.device import Array, xp
+from trainref.device import Array, device_at, device_of, to_device, xp
 from trainref.ops.registry import define
 
 ADD = define("add", lambda x, y: x + y, lambda g, out, x, y: g, lambda g, out, x, y: g)
@@ -17,46 +17,53 @@ POW = define(
     "pow",
     lambda x, y: x**y,
     lambda g, out, x, y: g * y * x ** (y - (y != 0)),
-    lambda g, out, x, y: g * out * xp().log(x + (x == 0)),
+    lambda g, out, x, y: g * out * xp(x).log(x + (x == 0)),
 )
 
 # At a tie the second input gets the gradient.
 MAXIMUM = define(
     "maximum",
-    lambda x, y: xp().maximum(x, y),
+    lambda x, y: xp(x, y).maximum(x, y),
     lambda g, out, x, y: g * (x > y),
     lambda g, out, x, y: g * (x <= y),
 )
 MINIMUM = define(
     "minimum",
-    lambda x, y: xp().minimum(x, y),
+    lambda x, y: xp(x, y).minimum(x, y),
     lambda g, out, x, y: g * (x < y),
     lambda g, out, x, y: g * (x >= y),
 )
 WHERE = define(
     "where",
-    lambda condition, x, y: xp().where(condition, x, y),
+    lambda condition, x, y: xp(condition).where(condition, x, y),
     None,
-    lambda g, out, condition, x, y: xp().where(condition, g, 0),
-    lambda g, out, condition, x, y: xp().where(condition, 0, g),
+    lambda g, out, condition, x, y: xp(condition).where(condition, g, 0),
+    lambda g, out, condition, x, y: xp(condition).where(condition, 0, g),
 )
 
 
 def _sigmoid(x: Array) -> Array:
-    small = xp().exp(-abs(x))  # never overflows
-    return xp().where(x >= 0, 1, small) / (1 + small)
+    small = xp(x).exp(-abs(x))  # never overflows
+    return xp(x).where(x >= 0, 1, small) / (1 + small)
 
 
 NEGATIVE = define("negative", lambda x: -x, lambda g, out, x: -g)
-ABS = define("abs", abs, lambda g, out, x: g * xp().sign(x))
-EXP = define("exp", lambda x: xp().exp(x), lambda g, out, x: g * out)
-LOG = define("log", lambda x: xp().log(x), lambda g, out, x: g / x)
-SQRT = define("sqrt", lambda x: xp().sqrt(x), lambda g, out, x: g / (2 * out))
-SIN = define("sin", lambda x: xp().sin(x), lambda g, out, x: g * xp().cos(x))
-COS = define("cos", lambda x: xp().cos(x), lambda g, out, x: -g * xp().sin(x))
-TANH = define("tanh", lambda x: xp().tanh(x), lambda g, out, x: g * (1 - out * out))
+ABS = define("abs", abs, lambda g, out, x: g * xp(x).sign(x))
+EXP = define("exp", lambda x: xp(x).exp(x), lambda g, out, x: g * out)
+LOG = define("log", lambda x: xp(x).log(x), lambda g, out, x: g / x)
+SQRT = define("sqrt", lambda x: xp(x).sqrt(x), lambda g, out, x: g / (2 * out))
+SIN = define("sin", lambda x: xp(x).sin(x), lambda g, out, x: g * xp(x).cos(x))
+COS = define("cos", lambda x: xp(x).cos(x), lambda g, out, x: -g * xp(x).sin(x))
+TANH = define("tanh", lambda x: xp(x).tanh(x), lambda g, out, x: g * (1 - out * out))
 SIGMOID = define("sigmoid", _sigmoid, lambda g, out, x: g * out * (1 - out))
 CAST = define("cast", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: g, moves_data=True)
+
+TO_DEVICE = define(
+    "to_device",
+    lambda x, place: to_device(x, device_at(place)),
+    lambda g, out, x, place: to_device(g, device_of(x)),
+    moves_data=True,
+)
 
 EQUAL = define("equal", lambda x, y: x == y)
 NOT_EQUAL = define("not_equal", lambda x, y: x != y)

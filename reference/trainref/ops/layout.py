@@ -1,10 +1,11 @@
 """Operators that select and rearrange elements without computing on them."""
 
+import math
 from functools import partial
 from typing import Any
 
-from trainref.device import Array, xp
-from trainref.device.kernels import scatter_add
+from trainref.device import CPU, Array, device_of, is_half, xp
+from trainref.device.dtypes import float32, int64
 from trainref.ops.registry import Operator, define, register
 
 # In an index's `key`, this stands for the next of the operator's index arrays.
@@ -19,18 +20,52 @@ def fill_key(key: Key, arrays: tuple[Array, ...]) -> Key:
     return tuple(next(remaining) if part == INDEX_ARRAY else part for part in key)
 
 
+def check_key(shape: tuple[int, ...], key: Key, arrays: tuple[Array, ...]) -> None:
+    """Check the integer arrays of an index against their axes, as NumPy does and CuPy does not."""
+    parts = [part for part in fill_key(key, arrays) if part is not None]
+    is_mask = [hasattr(part, "dtype") and part.dtype.kind == "b" for part in parts]
+    spans = [
+        part.ndim if mask else int(part is not Ellipsis) for part, mask in zip(parts, is_mask, strict=True)
+    ]
+    axis = 0
+    for part, span in zip(parts, spans, strict=True):
+        if hasattr(part, "dtype") and part.dtype.kind in "iu" and 0 <= axis < len(shape):
+            size = shape[axis]
+            device_of(part).check_indices(part, range(-size, size), partial(_out_of_bounds, axis, size))
+        axis += len(shape) - sum(spans) if part is Ellipsis else span
+
+
+def _out_of_bounds(axis: int, size: int, index: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+
+
+def summed_into_rows(g: Array, rows: Array, shape: tuple[int, ...]) -> Array:
+    """Return zeros of `shape`, with each part of `g` added, in order, to the row that `rows` names for it."""
+    device, width = device_of(g), math.prod(shape[1:])
+    dtype = float32 if is_half(g.dtype) else g.dtype
+    sums = device.xp.zeros(shape, dtype)
+    values = g.astype(dtype, copy=False).reshape(rows.size, width)
+    device.kernels.scatter_add(sums.reshape(shape[0], width), rows.reshape(-1), values)
+    return sums
+
+
 def _index(x: Array, *arrays: Array, key: Key) -> Array:
+    if arrays and device_of(x) is not CPU:
+        check_key(x.shape, key, arrays)
     # Without an ellipsis, a single element would come back as a copy instead of a view.
     return x[fill_key(key if Ellipsis in key else (*key, ...), arrays)]
 
 
 def _index_gradient(g: Array, out: Array, x: Array, *arrays: Array, key: Key) -> Array:
-    gradient = xp().zeros(x.shape, g.dtype)
-    if arrays:
-        scatter_add(gradient, fill_key(key, arrays), g)
-    else:
-        gradient[key] = g
-    return gradient
+    if not arrays or not g.size:
+        gradient = xp(x).zeros(x.shape, g.dtype)
+        if g.size:
+            gradient[key] = g
+        return gradient
+    if key == (INDEX_ARRAY,) and arrays[0].dtype.kind != "b":
+        return summed_into_rows(g, arrays[0].astype(int64, copy=False) % len(x), x.shape)
+    elements = xp(x).arange(x.size, dtype=int64).reshape(x.shape)[fill_key(key, arrays)]
+    return summed_into_rows(g, elements, (x.size,)).reshape(x.shape)
 
 
 def _concat_gradient(position: int, g: Array, out: Array, *parts: Array, axis: int) -> Array:
@@ -48,26 +83,29 @@ TRANSPOSE = define(
     moves_data=True,
 )
 EXPAND = define(
-    "expand", lambda x, shape: xp().broadcast_to(x, shape).copy(), lambda g, out, x, shape: g, moves_data=True
+    "expand",
+    lambda x, shape: xp(x).broadcast_to(x, shape).copy(),
+    lambda g, out, x, shape: g,
+    moves_data=True,
 )
 INDEX = define("index", _index, _index_gradient, moves_data=True)
 CONCAT = register(
     Operator(
         "concat",
-        lambda *parts, axis: xp().concatenate(parts, axis=axis),
+        lambda *parts, axis: xp(*parts).concatenate(parts, axis=axis),
         lambda position: partial(_concat_gradient, position),
         moves_data=True,
     )
 )
 TRIL = define(
     "tril",
-    lambda x, diagonal: xp().tril(x, diagonal),
-    lambda g, out, x, diagonal: xp().tril(g, diagonal),
+    lambda x, diagonal: xp(x).tril(x, diagonal),
+    lambda g, out, x, diagonal: xp(x).tril(g, diagonal),
     moves_data=True,
 )
 TRIU = define(
     "triu",
-    lambda x, diagonal: xp().triu(x, diagonal),
-    lambda g, out, x, diagonal: xp().triu(g, diagonal),
+    lambda x, diagonal: xp(x).triu(x, diagonal),
+    lambda g, out, x, diagonal: xp(x).triu(g, diagonal),
     moves_data=True,
 )

@@ -2,8 +2,8 @@
 
 import math
 
-from trainref.device import Array, xp
-from trainref.device.kernels import check_indices, erf, random_words, scatter_add
+from trainref.device import Array, device_of, xp
+from trainref.ops.layout import summed_into_rows
 from trainref.ops.registry import define
 
 # Both inputs have two axes or more.
@@ -35,7 +35,7 @@ LINEAR = define(
     lambda g, out, x, weight, bias: _rows(g).sum(axis=0),
 )
 
-RELU = define("relu", lambda x: xp().maximum(x, 0), lambda g, out, x: g * (x > 0))
+RELU = define("relu", lambda x: xp(x).maximum(x, 0), lambda g, out, x: g * (x > 0))
 
 _GELU_CUBIC = 0.044715
 _GELU_SCALE = math.sqrt(2 / math.pi)
@@ -43,8 +43,8 @@ _GELU_SCALE = math.sqrt(2 / math.pi)
 
 def _normal_cdf(x: Array, approximate: bool) -> Array:
     if approximate:
-        return 0.5 + 0.5 * xp().tanh(_GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+        return 0.5 + 0.5 * xp(x).tanh(_GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
+    return 0.5 + 0.5 * device_of(x).kernels.erf(x * math.sqrt(0.5))
 
 
 def _gelu_gradient(g: Array, out: Array, x: Array, approximate: bool) -> Array:
@@ -52,7 +52,7 @@ def _gelu_gradient(g: Array, out: Array, x: Array, approximate: bool) -> Array:
     if approximate:
         density = 2 * _GELU_SCALE * cdf * (1 - cdf) * (1 + 3 * _GELU_CUBIC * x * x)
     else:
-        density = xp().exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+        density = xp(x).exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
     return g * (cdf + x * density)
 
 
@@ -60,20 +60,20 @@ GELU = define("gelu", lambda x, approximate: x * _normal_cdf(x, approximate), _g
 
 
 def _softmax(x: Array, axis: int) -> Array:
-    powers = xp().exp(x - x.max(axis=axis, keepdims=True))
+    powers = xp(x).exp(x - x.max(axis=axis, keepdims=True))
     return powers / powers.sum(axis=axis, keepdims=True)
 
 
 def _log_softmax(x: Array, axis: int) -> Array:
     shifted = x - x.max(axis=axis, keepdims=True)
-    return shifted - xp().log(xp().exp(shifted).sum(axis=axis, keepdims=True))
+    return shifted - xp(x).log(xp(x).exp(shifted).sum(axis=axis, keepdims=True))
 
 
 SOFTMAX = define(
     "softmax", _softmax, lambda g, out, x, axis: out * (g - (g * out).sum(axis=axis, keepdims=True))
 )
 LOG_SOFTMAX = define(
-    "log_softmax", _log_softmax, lambda g, out, x, axis: g - xp().exp(out) * g.sum(axis=axis, keepdims=True)
+    "log_softmax", _log_softmax, lambda g, out, x, axis: g - xp(x).exp(out) * g.sum(axis=axis, keepdims=True)
 )
 
 
@@ -84,7 +84,7 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
 def _center(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array]:
     """Return `x` less its mean, and its standard deviation."""
     centered = x - _mean(x, axes)
-    return centered, xp().sqrt(_mean(centered * centered, axes) + epsilon)
+    return centered, xp(x).sqrt(_mean(centered * centered, axes) + epsilon)
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
@@ -100,32 +100,53 @@ def _standardize_gradient(g: Array, out: Array, x: Array, axes: tuple[int, ...],
 STANDARDIZE = define("standardize", _standardize, _standardize_gradient)
 
 
+def check_range(indices: Array, size: int, what: str, ignored: int | None = None) -> None:
+    """Raise unless all indices are in [0, size). A GPU raises later."""
+
+    def error(found: int) -> ValueError:
+        return ValueError(f"{what} {found} is out of range; expected 0 to {size - 1}")
+
+    device_of(indices).check_indices(indices, range(size), error, ignored)
+
+
 def _embedding(weight: Array, ids: Array) -> Array:
-    check_indices(ids, len(weight), "the id")
+    check_range(ids, len(weight), "the id")
     return weight.take(ids, axis=0)
 
 
-def _embedding_gradient(g: Array, out: Array, weight: Array, ids: Array) -> Array:
-    gradient = xp().zeros(weight.shape, g.dtype)
-    scatter_add(gradient, ids, g)
-    return gradient
+EMBEDDING = define(
+    "embedding",
+    _embedding,
+    lambda g, out, weight, ids: summed_into_rows(g, ids, weight.shape),
+    moves_data=True,
+)
 
 
-EMBEDDING = define("embedding", _embedding, _embedding_gradient, moves_data=True)
+def _mean_cross_entropy(x: Array, labels: Array, ignore_index: int) -> Array:
+    check_range(labels, x.shape[1], "the label", ignored=ignore_index)
+    return device_of(x).kernels.mean_cross_entropy(x, labels, ignore_index)
+
+
+def _mean_cross_entropy_gradient(g: Array, out: Array, x: Array, labels: Array, ignore_index: int) -> Array:
+    return device_of(x).kernels.mean_cross_entropy_gradient(g, x, labels, ignore_index)
+
+
+# The usual loss in one piece. Built from the operators around it, it is most of a small step's launches.
+MEAN_CROSS_ENTROPY = define("mean_cross_entropy", _mean_cross_entropy, _mean_cross_entropy_gradient)
 
 
 def _negative_pick(x: Array, labels: Array, ignore_index: int) -> Array:
     """Return `-x[row, labels[row]]` for each row, and 0 where the label is the ignored one."""
     counted = labels != ignore_index
     columns = labels * counted
-    check_indices(columns, x.shape[1], "the label")
-    return xp().where(counted, -x[xp().arange(len(x)), columns], 0)
+    check_range(columns, x.shape[1], "the label")
+    return xp(x).where(counted, -x[xp(x).arange(len(x)), columns], 0)
 
 
 def _negative_pick_gradient(g: Array, out: Array, x: Array, labels: Array, ignore_index: int) -> Array:
     counted = labels != ignore_index
-    gradient = xp().zeros(x.shape, g.dtype)
-    gradient[xp().arange(len(x)), labels * counted] = -g * counted
+    gradient = xp(x).zeros(x.shape, g.dtype)
+    gradient[xp(x).arange(len(x)), labels * counted] = -g * counted
     return gradient
 
 
@@ -134,21 +155,19 @@ NEGATIVE_PICK = define("negative_pick", _negative_pick, _negative_pick_gradient)
 
 def _total(counts: Array, like: Array) -> Array:
     total = counts.sum().astype(like.dtype)
-    return xp().where(total == 0, 1, total)
+    return xp(like).where(total == 0, 1, total)
 
 
 # The sum of `x` over the sum of `counts`, which are constants. Where nothing counts, the divisor is 1.
 COUNTED_MEAN = define(
     "counted_mean",
     lambda x, counts: x.sum() / _total(counts, x),
-    lambda g, out, x, counts: xp().ones_like(x) * (g / _total(counts, x)),
+    lambda g, out, x, counts: xp(x).ones_like(x) * (g / _total(counts, x)),
 )
 
 
 def _dropout(x: Array, key: int, p: float) -> Array:
-    """Keep element i, scaled, if word i of the key's stream is at least p * 2**32. `p` is below 1."""
-    kept = random_words(key, x.size).reshape(x.shape) >= int(p * 2**32)
-    return x * kept * (1 / (1 - p))
+    return device_of(x).kernels.dropout(x, key, p)
 
 
 # The key is an input, not an attribute, because it differs from call to call.

@@ -13,7 +13,7 @@ def _with_axes_kept(reduced: Array, x: Array, axes: Axes) -> Array:
 
 
 def _sum_gradient(g: Array, out: Array, x: Array, axes: Axes, keepdim: bool) -> Array:
-    spread = xp().empty(x.shape, g.dtype)
+    spread = xp(x).empty(x.shape, g.dtype)
     spread[...] = _with_axes_kept(g, x, axes)
     return spread
 

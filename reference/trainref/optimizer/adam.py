@@ -1,17 +1,18 @@
 """Adam and AdamW. Each parameter has two moments and the powers beta ** (t + 1) after its t updates."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trainref.device import Array, xp
-from trainref.device.kernels import adam_update
+from trainref.device import Device, device_of
+from trainref.device.base import AdamUpdate
 from trainref.nn.clip import ClipGradByGlobalNorm
-from trainref.optimizer.groups import Group, Parameters
+from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.optimizer import Optimizer, Slots
+from trainref.optimizer.optimizer import Change, Optimizer, Slots
 from trainref.optimizer.paddle_state import read_adam_slots
-from trainref.tensor import Tensor
+from trainref.optimizer.tuner import KernelTuner
+from trainref.tensor import Tensor, to_tensor
 
 
 class Adam(Optimizer):
@@ -40,35 +41,47 @@ class Adam(Optimizer):
             weight_decay=weight_decay,
             grad_clip=grad_clip,
         )
+        self._tuner = KernelTuner()
 
-    def _update(self, parameter: Tensor, weight: Array, gradient: Array, rate: float, group: Group) -> None:
-        if decay := group.options["weight_decay"]:
-            gradient = gradient + decay * weight
-        self._advance(self._slots[parameter], weight, gradient, rate, group, shrink=1.0)
+    @property
+    def kernel_variant(self) -> str | None:
+        """How the last step's kernel was run: the default way, or autotune's choice. None before a step."""
+        return self._tuner.variant
 
-    def _advance(
-        self, slots: Slots, weight: Array, gradient: Array, rate: float, group: Group, shrink: float
-    ) -> None:
-        beta1, beta2 = group.options["beta1"], group.options["beta2"]
+    def _update(self, changes: Sequence[Change], device: Device) -> None:
+        self._tuner.run(device, [self._planned(change, device) for change in changes])
+        for change in changes:
+            slots, options = self._slots[change.parameter], change.group.options
+            slots["beta1_power"] *= options["beta1"]
+            slots["beta2_power"] *= options["beta2"]
+
+    def _planned(self, change: Change, device: Device) -> AdamUpdate:
+        slots, options, weight = self._slots[change.parameter], change.group.options, change.weight
         if not slots:
-            slots.update({name: Tensor(xp().zeros_like(weight)) for name in self._tensor_slots})
-            slots.update(beta1_power=beta1, beta2_power=beta2)
-        elif slots["moment1"].dtype != weight.dtype:  # the layer was converted after a step
-            slots.update({name: slots[name].astype(weight.dtype) for name in self._tensor_slots})
+            slots.update({name: Tensor(device.xp.zeros_like(weight)) for name in self._tensor_slots})
+            slots.update(beta1_power=options["beta1"], beta2_power=options["beta2"])
+        elif slots["moment1"].dtype != weight.dtype or device_of(slots["moment1"].array) is not device:
+            # The layer was converted or moved after a step.
+            slots.update(
+                {name: to_tensor(slots[name], weight.dtype, device.place) for name in self._tensor_slots}
+            )
         correction = math.sqrt(1 - slots["beta2_power"])
-        adam_update(
+        shrink, decay = self._shrink_and_decay(change)
+        return AdamUpdate(
             weight,
-            gradient,
+            change.gradient,
             slots["moment1"].array,
             slots["moment2"].array,
-            beta1=beta1,
-            beta2=beta2,
-            step_size=rate * correction / (1 - slots["beta1_power"]),
-            epsilon=group.options["epsilon"] * correction,
+            beta1=options["beta1"],
+            beta2=options["beta2"],
+            step_size=change.rate * correction / (1 - slots["beta1_power"]),
+            epsilon=options["epsilon"] * correction,
             shrink=shrink,
+            decay=decay,
         )
-        slots["beta1_power"] *= beta1
-        slots["beta2_power"] *= beta2
+
+    def _shrink_and_decay(self, change: Change) -> tuple[float, float]:
+        return 1.0, change.group.options["weight_decay"]
 
     def _paddle_slots(self, state: Mapping[str, Any]) -> dict[Tensor, Slots]:
         return read_adam_slots(state, list(self._slots))
@@ -98,6 +111,6 @@ class AdamW(Adam):
         decays = apply_decay_param_fun
         self._undecayed = {tensor for tensor in self._slots if decays is not None and not decays(tensor.name)}
 
-    def _update(self, parameter: Tensor, weight: Array, gradient: Array, rate: float, group: Group) -> None:
-        decay = 0.0 if parameter in self._undecayed else group.options["weight_decay"]
-        self._advance(self._slots[parameter], weight, gradient, rate, group, shrink=1 - rate * decay)
+    def _shrink_and_decay(self, change: Change) -> tuple[float, float]:
+        decay = 0.0 if change.parameter in self._undecayed else change.group.options["weight_decay"]
+        return 1 - change.rate * decay, 0.0

@@ -6,16 +6,17 @@ read as Paddle's.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from trainref.device import Array, DType, is_half
+from trainref.device import Array, Device, DType, device_of, is_half
 from trainref.device.dtypes import float32
 from trainref.optimizer.groups import Group, Parameters, make_groups
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.names import pair_names, state_names
 from trainref.tensor import Tensor, arguments, creation
+from trainref.tensor.dispatch import common_device
 from trainref.tensor.loading import misfit, refuse_misfits, require_mapping
 
 _FORMAT = 1
@@ -37,6 +38,22 @@ class _Load:
 def working_dtype(parameter: Tensor) -> DType:
     """Return the type in which a parameter's update is computed and its moments are kept."""
     return float32 if is_half(parameter.dtype) else parameter.dtype
+
+
+class Change(NamedTuple):
+    """One parameter's part in a step. The arrays are contiguous, and in the working dtype."""
+
+    parameter: Tensor
+    weight: Array
+    gradient: Array
+    rate: float
+    group: Group
+
+
+def _change(parameter: Tensor, gradient: Tensor, rate: float, group: Group) -> Change:
+    dtype = working_dtype(parameter)
+    weight = parameter.array.astype(dtype, order="C", copy=False)
+    return Change(parameter, weight, gradient.array.astype(dtype, order="C", copy=False), rate, group)
 
 
 class Optimizer:
@@ -82,19 +99,21 @@ class Optimizer:
         """Update each trainable parameter that has a gradient. The gradients are left as they are."""
         base_rate = self.get_lr()
         gradients = self._clipped_gradients()
-        for group in self._groups:
-            rate = base_rate * group.options["learning_rate"]
-            for parameter in group.parameters:
-                if parameter not in gradients:
-                    continue
-                dtype = working_dtype(parameter)
-                weight = parameter.array.astype(dtype, copy=False)
-                self._update(
-                    parameter, weight, gradients[parameter].array.astype(dtype, copy=False), rate, group
-                )
-                if weight is not parameter.array:
-                    parameter.array[...] = weight
-                parameter.mark_written()
+        if not gradients:
+            return
+        device = common_device([*gradients, *gradients.values()], "the parameters and their gradients")
+        device.raise_late_error()
+        changes = [
+            _change(parameter, gradients[parameter], base_rate * group.options["learning_rate"], group)
+            for group in self._groups
+            for parameter in group.parameters
+            if parameter in gradients
+        ]
+        self._update(changes, device)
+        for parameter, weight, *_ in changes:
+            if weight is not parameter.array:
+                parameter.array[...] = weight
+            parameter.mark_written()
 
     def minimize(self, loss: Tensor) -> None:
         """Run `loss.backward()` unless it has run, and then `step()`."""
@@ -102,8 +121,8 @@ class Optimizer:
             loss.backward()
         self.step()
 
-    def _update(self, parameter: Tensor, weight: Array, gradient: Array, rate: float, group: Group) -> None:
-        """Change `weight`, the parameter's values in the working dtype, in place."""
+    def _update(self, changes: Sequence[Change], device: Device) -> None:
+        """Move each `weight` in place."""
         raise NotImplementedError
 
     def _clipped_gradients(self) -> dict[Tensor, Tensor]:
@@ -148,15 +167,16 @@ class Optimizer:
         load = self._checked(state_dict)
         for message in load.warnings:
             warnings.warn(message, stacklevel=2)
-        copies = {parameter: self._copied(slots) for parameter, slots in load.slots.items()}
+        copies = {parameter: self._copied(slots, parameter) for parameter, slots in load.slots.items()}
         if self._schedule is not None:
             self._schedule.set_state_dict(state_dict[_SCHEDULE])
         self._slots = {parameter: copies.get(parameter, {}) for parameter in self._slots}
         self._set_rate = load.learning_rate
 
-    def _copied(self, slots: Slots) -> Slots:
+    def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
+        place = device_of(parameter.array).place
         return {
-            name: creation.to_tensor(value) if name in self._tensor_slots else float(value)
+            name: creation.to_tensor(value, place=place) if name in self._tensor_slots else float(value)
             for name, value in slots.items()
         }
 

@@ -1,11 +1,12 @@
 """Plain stochastic gradient descent."""
 
-from trainref.device import Array
+from collections.abc import Sequence
+
+from trainref.device import Device
 from trainref.nn.clip import ClipGradByGlobalNorm
-from trainref.optimizer.groups import Group, Parameters
+from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.optimizer import Optimizer
-from trainref.tensor import Tensor
+from trainref.optimizer.optimizer import Change, Optimizer
 
 
 class SGD(Optimizer):
@@ -22,7 +23,7 @@ class SGD(Optimizer):
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
 
-    def _update(self, parameter: Tensor, weight: Array, gradient: Array, rate: float, group: Group) -> None:
-        if decay := group.options["weight_decay"]:
-            gradient = gradient + decay * weight
-        weight -= rate * gradient
+    def _update(self, changes: Sequence[Change], device: Device) -> None:
+        for _, weight, gradient, rate, group in changes:
+            decay = group.options["weight_decay"]
+            weight -= rate * (gradient + decay * weight if decay else gradient)

@@ -1,31 +1,64 @@
 """A copy of a state that training can no longer change, for saving in the background."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from trainref.device import to_host
+from trainref.device import Array
+from trainref.device.moving import hold
 from trainref.serialization.values import DICT_TYPES, SEQUENCE_TYPES, check_savable, is_array
 from trainref.tensor import Tensor
 
 
-def frozen_copy(obj: Any) -> Any:
-    """Copy every container of `obj`, and every tensor and array to host memory. What was tied stays tied.
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """Stands for an array, or for a tensor of this name, until the values are on the host."""
 
-    The copy is for `save`. What `save` would refuse is refused here, where the caller still sees it.
+    position: int
+    tensor_name: str | None
+
+
+def frozen_copy(obj: Any) -> Callable[[], Any]:
+    """Copy every container, tensor and array of `obj` now. What was tied stays tied.
+
+    The result gives the copy in host memory, for `save`; on a GPU only its caller waits for the values. What
+    `save` would refuse is refused here, where training still sees it.
     """
     check_savable(obj)
-    return _copy(obj, {})
+    arrays: list[Array] = []
+    positions: dict[int, int] = {}
+
+    def take(leaf: Any) -> Any:
+        array, name = (leaf.array, leaf.name) if isinstance(leaf, Tensor) else (leaf, None)
+        if not is_array(array) and name is None:
+            return leaf
+        if id(array) not in positions:
+            positions[id(array)] = len(arrays)
+            arrays.append(array)
+        return _Held(positions[id(array)], name)
+
+    outline = _rebuilt(obj, take, {})
+    on_host = hold(arrays)
+
+    def give(leaf: Any) -> Any:
+        if not isinstance(leaf, _Held):
+            return leaf
+        if leaf.tensor_name is None:
+            return on_host()[leaf.position]
+        tensor = Tensor(on_host()[leaf.position])
+        tensor.name = leaf.tensor_name
+        return tensor
+
+    return lambda: _rebuilt(outline, give, {})
 
 
-def _copy(value: Any, copies: dict[int, Any]) -> Any:
+def _rebuilt(value: Any, convert: Callable[[Any], Any], converted: dict[int, Any]) -> Any:
+    """New containers, with each leaf converted once, however often it occurs."""
     kind = type(value)
     if kind in DICT_TYPES:
-        return kind({key: _copy(item, copies) for key, item in value.items()})
+        return kind({key: _rebuilt(item, convert, converted) for key, item in value.items()})
     if kind in SEQUENCE_TYPES:
-        return kind([_copy(item, copies) for item in value])
-    if isinstance(value, Tensor):
-        if id(value) not in copies:
-            copies[id(value)] = Tensor(_copy(value.array, copies))
-            copies[id(value)].name = value.name
-    elif is_array(value) and id(value) not in copies:
-        copies[id(value)] = to_host(value).copy()
-    return copies.get(id(value), value)
+        return kind([_rebuilt(item, convert, converted) for item in value])
+    if id(value) not in converted:
+        converted[id(value)] = convert(value)
+    return converted[id(value)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import to_device
+from trainref.device import current_device
 from trainref.serialization.dtypes import HostArray
 from trainref.serialization.errors import DamagedFileError
 from trainref.serialization.pickle_calls import CopyBudget, Payload, StoredArray, StoredTensor
@@ -86,7 +86,7 @@ class StateBuilder(TreeWalk):
 
     def _tensor(self, name: str, stored: StoredArray) -> Tensor:
         if (name, stored) not in self._tensors:
-            tensor = self._tensors[name, stored] = Tensor(to_device(filled(stored)))
+            tensor = self._tensors[name, stored] = Tensor(current_device().upload(filled(stored)))
             if name:
                 tensor.name = name
         return self._tensors[name, stored]

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from trainref.device import to_device
+from trainref.device import current_device
 from trainref.serialization.errors import DamagedFileError
 from trainref.serialization.foreign import not_this_format
 from trainref.serialization.safetensors_header import (
@@ -83,7 +83,7 @@ def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
     state = dict.fromkeys((entry.name for entry in entries), object())
     for name, dtype, shape, start, end, is_tensor in stored_order:
         array: Any = np.ndarray(shape, dtype, source.read_buffer(end - start))
-        state[name] = Tensor(to_device(array)) if is_tensor and not return_numpy else array
+        state[name] = Tensor(current_device().upload(array)) if is_tensor and not return_numpy else array
     if checksum is not None:
         source.verify(checksum)
     return state

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import DType, xp
+from trainref.device import DType, is_gpu_array
 from trainref.serialization.dtypes import is_storable
 from trainref.tensor import Tensor
 
@@ -26,7 +26,7 @@ Place = tuple[str | int, ...]
 
 def is_array(value: object) -> bool:
     """Whether `value` is a plain array, on the host or on the device."""
-    return type(value) in (np.ndarray, np.memmap, xp().ndarray)
+    return type(value) in (np.ndarray, np.memmap) or is_gpu_array(value)
 
 
 def check_savable(value: Any, place: Place = ()) -> None:

@@ -8,23 +8,30 @@ between two steps, so a `Watch` asks for its copies and the lender makes them at
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from trainref.device import CPUPlace, CUDAPlace, to_host
+from trainref.device import Array, Place, is_gpu_array
+from trainref.device.moving import hold
 from trainref.tensor import Tensor
 
 Copies = dict[str, np.ndarray | None]
 
 
-def _host_copy(value: Any) -> np.ndarray:
+def _held(values: Mapping[str, Any]) -> Callable[[], Copies]:
+    """Copy the values as they are now. The result gives the copies on the host."""
+    unset: Copies = dict.fromkeys(values)
+    names = [name for name, value in values.items() if value is not None]
+    on_host = hold([_as_array(values[name]) for name in names])
+    return lambda: unset | dict(zip(names, on_host(), strict=True))
+
+
+def _as_array(value: Any) -> Array:
     if isinstance(value, Tensor):
-        return value.numpy()
-    if hasattr(value, "__cuda_array_interface__"):
-        return to_host(value)
-    return np.array(value)
+        return value.array
+    return value if is_gpu_array(value) else np.asarray(value)
 
 
 def _check_name(name: object) -> None:
@@ -59,14 +66,13 @@ class Scope:
             _check_name(name)
             if value is None:
                 raise TypeError(f"variable {name!r} must be set to an array or a number, found None")
-        copies = {name: _host_copy(value) for name, value in values.items()}
+        copies = _held(values)()
         with self._lock:
             self._values.update(copies)
 
-    def _copy(self, names: Iterable[str]) -> Copies:
+    def _hold(self, names: Iterable[str]) -> Callable[[], Copies]:
         with self._lock:
-            values = {name: self._values.get(name) for name in names}
-            return {name: None if value is None else _host_copy(value) for name, value in values.items()}
+            return _held({name: self._values.get(name) for name in names})
 
 
 class ScopeVariable:
@@ -86,16 +92,16 @@ class ScopeTensor:
         self._scope = scope
         self._name = name
 
-    def set(self, array: Any, place: CPUPlace | CUDAPlace | None = None) -> None:
-        """Store a copy of `array`. The scope's own copies are on the host, so `place` must be a CPUPlace."""
-        if place is not None and not isinstance(place, CPUPlace):
-            raise ValueError(f"a scope keeps its copies on the host: expected CPUPlace(), found {place!r}")
+    def set(self, array: Any, place: Place | None = None) -> None:
+        """Store a copy of `array`. Whatever `place` is, the scope keeps its own copies on the host."""
+        if place is not None and not isinstance(place, Place):
+            raise ValueError(f"expected a place such as CPUPlace(), found {place!r}")
         self._scope.update({self._name: array})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a scope hands out copies only")
-        value = self._scope._copy([self._name])[self._name]
+        value = self._scope._hold([self._name])()[self._name]
         if value is None:
             raise ValueError(f"variable {self._name!r} has no value yet")
         return value if dtype is None else value.astype(dtype, copy=False)
@@ -136,14 +142,14 @@ class Watch:
     def __init__(self, scope: Scope, names: Iterable[str]) -> None:
         self._scope = scope
         self._names = tuple(names)
-        self._latest: Copies | None = None
+        self._latest: Callable[[], Copies] | None = None
         self.wanted = False
         self.closed = threading.Event()
         with scope._lock:
             scope._watches.append(self)
 
     def serve(self) -> None:
-        self._latest = self._scope._copy(self._names)
+        self._latest = self._scope._hold(self._names)
         self.wanted = False
         self._scope._served.notify_all()
 
@@ -159,7 +165,9 @@ class Watch:
             else:
                 self.wanted = True
                 self._scope._served.wait_for(lambda: not self.wanted or self.closed.is_set(), patience)
-            return self._latest
+            latest = self._latest
+        # Outside the lock, so that the lender does not wait for a GPU's values to arrive.
+        return None if latest is None else latest()
 
     def close(self) -> None:
         """Leave the scope and wake a `fetch` that is waiting. Closing twice is harmless."""

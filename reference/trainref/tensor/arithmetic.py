@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trainref.device import DTypeLike, as_dtype
+from trainref.device.dtypes import float32
 from trainref.ops import Operator, elementwise, network
-from trainref.tensor import dispatch
+from trainref.tensor import core, dispatch
 
 if TYPE_CHECKING:
     from trainref.tensor.core import Tensor
@@ -27,7 +28,10 @@ def divide(x: Operand, y: Operand) -> Tensor:
     """Return `x / y`. Integers give float32."""
     first, second = dispatch.promote(x, y)
     if first.dtype.kind in "biu":
-        first, second = dispatch.as_floating(first), dispatch.as_floating(second)
+        first, second = (
+            dispatch.as_floating(each) if isinstance(each, core.Tensor) else float32.type(each)
+            for each in (first, second)
+        )
     return dispatch.apply(elementwise.DIVIDE, first, second)
 
 
@@ -56,10 +60,10 @@ def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tenso
 
 def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
     """Return `x` where `condition` holds and `y` elsewhere."""
-    condition = dispatch.as_tensor(condition)
+    condition = dispatch.as_tensor(condition, beside=x if isinstance(x, core.Tensor) else y)
     if condition.dtype.kind != "b":
         raise TypeError(f"the condition has dtype {condition.dtype}; expected bool")
-    return dispatch.apply(elementwise.WHERE, condition, *dispatch.promote(x, y))
+    return dispatch.apply(elementwise.WHERE, condition, *dispatch.promote(x, y, beside=condition))
 
 
 def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
@@ -109,7 +113,7 @@ def tanh(x: Tensor) -> Tensor:
 
 def matmul(x: Operand, y: Operand, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """Return the matrix product over the last two axes. Leading axes broadcast; a vector is as in NumPy."""
-    x, y = dispatch.as_tensor(x), dispatch.as_tensor(y)
+    x, y = dispatch.as_tensor(x, beside=y), dispatch.as_tensor(y, beside=x)
     if x.dtype != y.dtype:
         raise TypeError(f"matmul needs one dtype, found {x.dtype} and {y.dtype}; convert one with astype()")
     left = x.unsqueeze(0) if x.ndim == 1 else _last_axes_swapped(x) if transpose_x else x

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainref import autograd
-from trainref.device import Array, CPUPlace, DType, Place, is_floating, to_host, xp
+from trainref.device import CPU, Array, DType, Place, device_of, is_floating, to_host, xp
+from trainref.device.moving import place_of
 from trainref.ops import Operator, elementwise
-from trainref.ops.layout import fill_key
-from trainref.tensor import arithmetic, creation, dispatch, layout, reduction, storage
+from trainref.ops.layout import check_key, fill_key
+from trainref.tensor import arithmetic, creation, dispatch, layout, placement, reduction, storage
 
 if TYPE_CHECKING:
     from trainref.tensor.dispatch import Operand
@@ -77,7 +78,7 @@ class Tensor:
 
     @property
     def place(self) -> Place:
-        return CPUPlace()
+        return place_of(self.array)
 
     @property
     def T(self) -> Tensor:  # noqa: N802 - NumPy's name
@@ -87,7 +88,8 @@ class Tensor:
 
     def numpy(self) -> NDArray[Any]:
         """Return a copy of the values."""
-        return to_host(self.array).copy()
+        host = to_host(self.array)
+        return host.copy() if host is self.array or host.base is not None else host
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
@@ -146,9 +148,9 @@ class Tensor:
                 "or from no float tensor with stop_gradient=False"
             )
         if grad_tensor is None:
-            seed = xp().ones(self.array.shape, self.dtype)
+            seed = xp(self.array).ones(self.array.shape, self.dtype)
         else:
-            seed = creation.to_tensor(grad_tensor, self.dtype).array
+            seed = creation.to_tensor(grad_tensor, self.dtype, device_of(self.array).place).array
             if seed.shape != self.array.shape:
                 raise ValueError(f"grad_tensor has the shape {list(seed.shape)}; expected {self.shape}")
         for leaf, gradient in autograd.leaf_gradients(self, seed, retain_graph):
@@ -176,7 +178,7 @@ class Tensor:
 
     def set_value(self, value: Tensor | NDArray[Any]) -> None:
         """Copy in a tensor or array of the same shape and dtype."""
-        source = dispatch.as_tensor(value)
+        source = dispatch.as_tensor(value, beside=self)
         if source.shape != self.shape or source.dtype != self.dtype:
             raise ValueError(f"the value is {source.dtype}{source.shape}; expected {self.dtype}{self.shape}")
         self[...] = source.detach()
@@ -196,9 +198,11 @@ class Tensor:
             raise RuntimeError(
                 "a change in place would lose a gradient; use where() or concat(), or do it under no_grad()"
             )
-        parts, indices = layout.parse_key(key)
-        values = value if isinstance(value, int | float) else creation.to_tensor(value, self.dtype).array
-        self.array[fill_key(parts, tuple(index.array for index in indices))] = values
+        parts, indices = layout.parse_key(key, self)
+        arrays = tuple(index.array for index in indices)
+        if arrays and device_of(self.array) is not CPU:
+            check_key(self.array.shape, parts, arrays)
+        self.array[fill_key(parts, arrays)] = creation.assignable(value, self.array)
         self.mark_written()
 
     def mark_written(self) -> None:
@@ -260,6 +264,10 @@ class Tensor:
     sqrt = arithmetic.sqrt
     square = arithmetic.square
     tanh = arithmetic.tanh
+
+    cpu = placement.cpu
+    cuda = placement.cuda
+    pin_memory = placement.pin_memory
 
     all = reduction.all
     any = reduction.any

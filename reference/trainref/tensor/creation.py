@@ -10,8 +10,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainref import rng
-from trainref.device import Array, DType, DTypeLike, Place, as_dtype, check_place, is_floating, to_device, xp
-from trainref.device.kernels import random_words
+from trainref.device import (
+    CPU,
+    Array,
+    CUDAPinnedPlace,
+    Device,
+    DType,
+    DTypeLike,
+    Place,
+    as_dtype,
+    current_device,
+    device_at,
+    device_of,
+    is_floating,
+    is_gpu_array,
+    to_device,
+    xp,
+)
+from trainref.device.current import resolve
+from trainref.device.moving import pinned_copy
 from trainref.tensor import core
 
 if TYPE_CHECKING:
@@ -21,33 +38,55 @@ if TYPE_CHECKING:
 def to_tensor(
     data: Any, dtype: DTypeLike | None = None, place: Place | str | None = None, stop_gradient: bool = True
 ) -> Tensor:
-    """Return a tensor with a copy of `data`. Arrays and tensors keep their dtype."""
-    check_place(place)
-    if isinstance(data, core.Tensor):
-        array = data.array.astype(data.dtype if dtype is None else as_dtype(dtype), order="C")
-    else:
-        host = np.asarray(data)
-        if host.dtype.kind in "OSU":
-            raise TypeError(f"a tensor holds numbers, found {type(data).__name__} data of dtype {host.dtype}")
-        if dtype is None:
-            dtype = "float32" if host.dtype == np.float64 and _is_plain(data) else host.dtype
-        array = to_device(host.astype(as_dtype(dtype), order="C"))
+    """Return a tensor with a copy of `data`. Arrays and tensors keep their dtype, and a tensor its device."""
+    is_tensor = isinstance(data, core.Tensor)
+    device = device_of(data.array) if is_tensor and place is None else device_at(place)
+    source = data.array if is_tensor else data if is_gpu_array(data) else _host_array(data)
+    if dtype is None:
+        dtype = "float32" if source.dtype == np.float64 and _is_plain(data) else source.dtype
+    # A move to another device is a copy already.
+    array = to_device(source.astype(as_dtype(dtype), order="C", copy=device_of(source) is device), device)
+    if place is not None and isinstance(resolve(place), CUDAPinnedPlace):
+        array = pinned_copy(array)
     if not stop_gradient and not is_floating(array.dtype):
         raise TypeError(f"only a float tensor can have a gradient, found dtype {array.dtype}")
     return core.Tensor(array, stop_gradient)
+
+
+def _host_array(data: Any) -> Array:
+    host = np.asarray(data)
+    if host.dtype.kind in "OSU":
+        raise TypeError(f"a tensor holds numbers, found {type(data).__name__} data of dtype {host.dtype}")
+    return host
 
 
 def _is_plain(data: Any) -> bool:
     """Say whether `data` starts with a Python number, which names no precision of its own."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return not isinstance(data, np.ndarray | np.generic | core.Tensor)
+    return not (isinstance(data, np.ndarray | np.generic | core.Tensor) or is_gpu_array(data))
 
 
 def full(shape: Sequence[int], fill_value: float, dtype: DTypeLike | None = None) -> Tensor:
     """Return a tensor filled with one value: float32, or bool for a bool, unless `dtype` says otherwise."""
     default = "bool" if isinstance(fill_value, bool) else "float32"
-    return core.Tensor(xp().full(_sizes(shape), fill_value, as_dtype(default if dtype is None else dtype)))
+    return _filled(shape, fill_value, default if dtype is None else dtype, current_device())
+
+
+def _filled(shape: Sequence[int], value: float, dtype: DTypeLike, device: Device) -> Tensor:
+    array = device.xp.empty(_sizes(shape), as_dtype(dtype))
+    array[...] = assignable(value, array)
+    return core.Tensor(array)
+
+
+def assignable(value: Any, target: Array) -> Any:
+    """Return a number, an array or a tensor in the form that can be assigned to a part of `target`."""
+    device = device_of(target)
+    if not isinstance(value, int | float):
+        return to_tensor(value, target.dtype, device.place).array
+    number = np.array(value, target.dtype)
+    # CuPy fills by clearing the memory if the value equals 0, as -0.0 does.
+    return device.upload(number) if device is not CPU and not value and any(number.tobytes()) else number[()]
 
 
 def zeros(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
@@ -61,13 +100,13 @@ def ones(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
 
 
 def zeros_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
-    """Return zeros with the shape and, by default, the dtype of `x`."""
-    return zeros(x.shape, x.dtype if dtype is None else dtype)
+    """Return zeros with the shape, the device and, by default, the dtype of `x`."""
+    return _filled(x.shape, 0, x.dtype if dtype is None else dtype, device_of(x.array))
 
 
 def ones_like(x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
-    """Return ones with the shape and, by default, the dtype of `x`."""
-    return ones(x.shape, x.dtype if dtype is None else dtype)
+    """Return ones with the shape, the device and, by default, the dtype of `x`."""
+    return _filled(x.shape, 1, x.dtype if dtype is None else dtype, device_of(x.array))
 
 
 def arange(
@@ -76,7 +115,7 @@ def arange(
     """Return evenly spaced values from `start` up to, but without, `end`."""
     if end is None:
         start, end = 0, start
-    values = xp().arange(start, end, step)
+    values = current_device().xp.arange(start, end, step)
     default = "float32" if values.dtype.kind == "f" else "int64"
     return core.Tensor(values.astype(as_dtype(default if dtype is None else dtype), copy=False))
 
@@ -93,8 +132,8 @@ def randn(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
     """Return values drawn from the standard normal distribution, by the Box-Muller method."""
     sizes, wanted = _sizes(shape), _float_dtype(dtype)
     fractions = _fractions(2 * math.prod(sizes), 53)
-    radius = xp().sqrt(-2 * xp().log(1 - fractions[::2]))
-    values = radius * xp().cos(2 * math.pi * fractions[1::2])
+    radius = xp(fractions).sqrt(-2 * xp(fractions).log(1 - fractions[::2]))
+    values = radius * xp(fractions).cos(2 * math.pi * fractions[1::2])
     return core.Tensor(values.astype(wanted).reshape(sizes))
 
 
@@ -109,12 +148,12 @@ def randint(
     if not np.iinfo(wanted).min <= low < high <= np.iinfo(wanted).max + 1 or high - low >= 2**64:
         raise ValueError(f"randint needs low < high, both within {wanted}; found {low} and {high}")
     # Unsigned sums wrap around, so this is right for a negative `low` too.
-    values = _draw(math.prod(sizes)) % (high - low) + low % 2**64
+    values = _draw(math.prod(sizes)) % np.uint64(high - low) + np.uint64(low % 2**64)
     return core.Tensor(values.astype(wanted).reshape(sizes))
 
 
 def _draw(count: int) -> Array:
-    return random_words(rng.next_key(), 2 * count).view("<u8")
+    return current_device().kernels.random_words(rng.next_key(), 2 * count).view("<u8")
 
 
 def _fractions(count: int, bits: int) -> Array:

@@ -7,13 +7,14 @@ need a fraction the result is float32. Half-precision tensors are computed in fl
 from __future__ import annotations
 
 import operator as builtin_operator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainref import autograd
-from trainref.device import DType, is_floating, is_half, xp
+from trainref.device import Array, Device, DType, device_of, is_floating, is_half
 from trainref.device.dtypes import float32, int64
 from trainref.ops import Operator
 from trainref.ops.elementwise import CAST
@@ -30,20 +31,27 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     inputs = []
     sources = []
     last_writes = []
+    device = None
     for position, operand in enumerate(operands):
         if not isinstance(operand, core.Tensor):
             inputs.append(operand)
             continue
         if operand.array.itemsize == 2 and is_half(operand.dtype) and not operator.moves_data:
             return _apply_in_float32(operator, operands, attributes, operand.dtype)
+        holder = device_of(operand.array)
+        if device is not None and holder is not device:
+            raise _mixed_devices(f"the operands of {operator.name!r}", device, holder)
+        device = holder
         inputs.append(operand.array)
         last_writes.append(operand.last_write)
         if not operand.stop_gradient and operator.rule_for(position):
             sources.append((position, operand))
 
-    output = xp().asarray(operator.forward(*inputs, **attributes))
+    output = operator.forward(*inputs, **attributes)
+    if isinstance(output, np.generic):
+        output = np.asarray(output)
     result = core.Tensor(output)
-    if operator.moves_data and xp().may_share_memory(output, inputs[0]):
+    if operator.moves_data and _is_view(output, inputs[0]):
         result.last_write = last_writes[0]
     if sources and not autograd.mode.no_grad_depth and is_floating(output.dtype):
         last_writes.append(result.last_write)
@@ -52,6 +60,23 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
             operator, inputs, attributes, output, sources, last_writes, autograd.tick()
         )
     return result
+
+
+def _is_view(output: Array, source: Array) -> bool:
+    device = device_of(output)
+    return device is device_of(source) and bool(device.xp.may_share_memory(output, source))
+
+
+def common_device(tensors: Iterable[Tensor], what: str) -> Device:
+    """Return the device that holds all of these tensors, of which there is at least one."""
+    first, *others = dict.fromkeys(device_of(tensor.array) for tensor in tensors)
+    if others:
+        raise _mixed_devices(what, first, others[0])
+    return first
+
+
+def _mixed_devices(what: str, first: Device, second: Device) -> ValueError:
+    return ValueError(f"{what} are on {first.name} and on {second.name}; move one with cpu() or cuda()")
 
 
 def _apply_in_float32(
@@ -70,9 +95,13 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.array.dtype == dtype else apply(CAST, x, dtype=dtype)
 
 
-def as_tensor(x: Operand) -> Tensor:
-    """Return `x` if it is a tensor, or else a tensor with its values."""
-    return x if isinstance(x, core.Tensor) else creation.to_tensor(x)
+def as_tensor(x: Operand, beside: object = None) -> Tensor:
+    """Return `x` if it is a tensor, or else its values as one, on the device of `beside` if that has one."""
+    if isinstance(x, core.Tensor):
+        return x
+    return creation.to_tensor(
+        x, place=device_of(beside.array).place if isinstance(beside, core.Tensor) else None
+    )
 
 
 def as_floating(x: Operand) -> Tensor:
@@ -92,13 +121,14 @@ def common_dtype(first: DType, second: DType) -> DType:
     return np.promote_types(first, second)
 
 
-def promote(x: Operand, y: Operand) -> tuple[Any, Any]:
+def promote(x: Operand, y: Operand, beside: Tensor | None = None) -> tuple[Any, Any]:
     """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
     if isinstance(y, int | float | np.generic):
-        return _promote_number(as_tensor(x), y)
+        return _promote_number(as_tensor(x, beside), y)
     if isinstance(x, int | float | np.generic):
-        return _promote_number(as_tensor(y), x)[::-1]
-    first, second = as_tensor(x), as_tensor(y)
+        return _promote_number(as_tensor(y, beside), x)[::-1]
+    first = as_tensor(x, y if beside is None else beside)
+    second = as_tensor(y, first)
     dtype = common_dtype(first.array.dtype, second.array.dtype)
     return cast(first, dtype), cast(second, dtype)
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trainref.device import device_of, to_device
 from trainref.ops import layout
-from trainref.tensor import core, dispatch
+from trainref.tensor import core, creation, dispatch
 
 if TYPE_CHECKING:
     from trainref.tensor.core import Tensor
@@ -127,21 +128,27 @@ def split(x: Tensor, num_or_sections: int | Sequence[int], axis: int = 0) -> lis
 
 def index(x: Tensor, key: Any) -> Tensor:
     """Return `x[key]`, by NumPy's rules."""
-    parts, tensors = parse_key(key)
+    parts, tensors = parse_key(key, x)
     return dispatch.apply(layout.INDEX, x, *tensors, key=parts)
 
 
-def parse_key(key: Any) -> tuple[layout.Key, list[Tensor]]:
-    """Separate an index into its plain parts and its arrays."""
+def parse_key(key: Any, x: Tensor) -> tuple[layout.Key, list[Tensor]]:
+    """Separate an index of `x` into its plain parts and its arrays, which go to the device of `x`."""
     parts: list[Any] = []
     tensors = []
     for part in key if isinstance(key, tuple) else (key,):
         if isinstance(part, core.Tensor | np.ndarray | list | tuple | range | bool):
-            tensor = part if isinstance(part, core.Tensor) else dispatch.as_tensor(np.asarray(part))
+            tensor = (
+                part if isinstance(part, core.Tensor) else creation.to_tensor(np.asarray(part), place="cpu")
+            )
             tensors.append(tensor if tensor.size or tensor.dtype.kind == "b" else tensor.astype("int64"))
             parts.append(layout.INDEX_ARRAY)
         elif part is None or part is Ellipsis or isinstance(part, slice):
             parts.append(part)
         else:
             parts.append(operator.index(part))
+    arrays = tuple(tensor.array for tensor in tensors)
+    if arrays and any(device_of(array) is not device_of(x.array) for array in arrays):
+        layout.check_key(x.array.shape, tuple(parts), arrays)  # on the host it can still raise at once
+        tensors = [core.Tensor(to_device(array, device_of(x.array))) for array in arrays]
     return tuple(parts), tensors

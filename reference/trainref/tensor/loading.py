@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import Array, DType, to_device
+from trainref.device import Array, DType
 from trainref.tensor.core import Tensor
 
 
@@ -31,6 +31,6 @@ def refuse_misfits(problems: Sequence[str], what: str) -> None:
         raise ValueError("\n  ".join([f"the state does not fit {what}, so nothing was loaded:", *problems]))
 
 
-def device_array(value: Any) -> Array:
-    """Return a tensor's or host array's values on the device, copying only if they are not there."""
-    return value.array if isinstance(value, Tensor) else to_device(value)
+def array_of(value: Any) -> Array:
+    """Return a tensor's array, or a host value as an array."""
+    return value.array if isinstance(value, Tensor) else np.asarray(value)

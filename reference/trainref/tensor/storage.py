@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainref.device import Place, check_place
+from trainref.device import Place, device_at
 from trainref.tensor import creation
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ class ArraySlot:
         self._is_fixed = tensor is not None
 
     def set(self, array: Tensor | NDArray[Any], place: Place | str | None = None) -> None:
-        """Store a copy of `array`. A tensor's slot takes only that tensor's shape and dtype."""
-        check_place(place)
+        """Store a copy of `array`. A tensor's slot keeps that tensor's shape, dtype and place."""
+        device_at(place)
         if self._is_fixed and self.tensor is not None:
             self.tensor.set_value(array)
         else:
-            self.tensor = creation.to_tensor(array)
+            self.tensor = creation.to_tensor(array, place=place)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.tensor is None:

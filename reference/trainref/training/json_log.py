@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainref.training.extension import Extension
-from trainref.training.reporter import Means
+from trainref.training.reporter import Means, numbers_in
 
 if TYPE_CHECKING:
     from trainref.training.trainer import Trainer
@@ -70,7 +70,7 @@ class JsonLog(Extension):
         }
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._means.sums, self._means.weights = dict(state["sums"]), dict(state["weights"])
+        self._means.sums, self._means.weights = numbers_in(state["sums"]), dict(state["weights"])
         self._counted_iteration, self._counted_names = state["counted_iteration"], state["counted_names"]
         self._written_iteration = state["written_iteration"]
         # The saved step's own line goes too if it came after the save: it is about to be written again.

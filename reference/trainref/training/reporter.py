@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import to_host
+from trainref.device import is_gpu_array, to_host
 from trainref.tensor import Tensor
 
 Observation = dict[str, Any]
@@ -60,17 +60,35 @@ def numbers_in(observation: Mapping[str, Any]) -> dict[str, int | float]:
     return {name: number for name, number in converted.items() if number is not None}
 
 
+def unread_numbers_in(observation: Mapping[str, Any]) -> dict[str, Any]:
+    """The same, but a number on a GPU stays there as a 0-d array, since a read would make the host wait."""
+    converted = {name: _unread(value) for name, value in observation.items()}
+    return {name: number for name, number in converted.items() if number is not None}
+
+
+def _unread(value: Any) -> Any:
+    array = value.array if isinstance(value, Tensor) else value
+    if not is_gpu_array(array):
+        return as_number(array)
+    return array.reshape(()) if array.size == 1 and array.dtype.kind != "c" else None
+
+
 class Means:
-    """Weighted means of reported numbers, by name."""
+    """Weighted means of reported numbers, by name. Those on a GPU are summed there, to the same bits."""
 
     def __init__(self) -> None:
-        self.sums: dict[str, float] = {}
+        self.sums: dict[str, Any] = {}
         self.weights: dict[str, float] = {}
 
     def add(self, observation: Mapping[str, Any], weight: float = 1) -> None:
-        for name, number in numbers_in(observation).items():
-            self.sums[name] = self.sums.get(name, 0.0) + number * weight
+        for name, number in unread_numbers_in(observation).items():
+            term = number.astype(np.float64) if is_gpu_array(number) else number
+            self.sums[name] = self.sums.get(name, 0.0) + (term if weight == 1 else term * weight)
             self.weights[name] = self.weights.get(name, 0) + weight
 
+    def unread_result(self) -> dict[str, float | Tensor]:
+        means = {name: total / self.weights[name] for name, total in self.sums.items()}
+        return {name: Tensor(mean) if is_gpu_array(mean) else mean for name, mean in means.items()}
+
     def result(self) -> dict[str, float]:
-        return {name: total / self.weights[name] for name, total in self.sums.items()}
+        return numbers_in(self.unread_result())

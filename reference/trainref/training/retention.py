@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from trainref.training.reporter import as_number
+
 
 @dataclass(frozen=True)
 class Retention:
@@ -31,7 +33,7 @@ class Retention:
 
     def score(self, state: Mapping[str, Any]) -> float | None:
         """Lower is better. None if the value was not reported at the snapshot's step, or was NaN."""
-        value = state.get("trainer", {}).get("observation", {}).get(self.keep_best)
+        value = as_number(state.get("trainer", {}).get("observation", {}).get(self.keep_best))
         if value is None or math.isnan(value):
             return None
         return float(value if self.mode == "min" else -value)

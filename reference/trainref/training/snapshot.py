@@ -7,7 +7,6 @@ one of them fires after the step was saved, the step is saved again, so that it 
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -56,7 +55,7 @@ class Snapshot(Extension):
         self._folder: SnapshotFolder | None = None
         self._is_running = False
         self._saved_iteration: int | None = None
-        self._last_whole: State | None = None
+        self._last_whole: _Frozen | None = None
         self._in_flight: BackgroundCall | None = None
 
     @property
@@ -90,8 +89,8 @@ class Snapshot(Extension):
         try:
             self._wait()
         finally:
-            if self._last_whole is not None and self._last_whole["iteration"] != self._saved_iteration:
-                self._save(self._last_whole, in_background=False)
+            if self._last_whole is not None and self._last_whole.iteration != self._saved_iteration:
+                self._save(self._last_whole.on_host(), in_background=False)
 
     def finalize(self, trainer: Trainer) -> None:
         try:
@@ -103,16 +102,16 @@ class Snapshot(Extension):
 
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
-            self._last_whole = frozen_copy(_live_state(trainer))
+            self._last_whole = _Frozen(trainer)
         if self._in_flight is not None and self._in_flight.is_done():
             self._wait()
 
     def _after_extension(self, trainer: Trainer, entry: Entry) -> None:
         if self._saves_on_error:
             if self._last_whole is not None and (entry.leaves_updater_alone or entry.extension is self):
-                self._last_whole["trainer"] = frozen_copy(trainer_state(trainer))
+                self._last_whole.trainer_part = frozen_copy(trainer_state(trainer))
             else:
-                self._last_whole = frozen_copy(_live_state(trainer))
+                self._last_whole = _Frozen(trainer)
         if self._saved_iteration == trainer.updater.state.iteration and entry.extension is not self:
             self._save(_live_state(trainer), in_background=self._in_background)
 
@@ -126,7 +125,8 @@ class Snapshot(Extension):
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
         self._wait()
         if in_background:
-            self._in_flight = BackgroundCall(partial(self._folder.add, frozen_copy(state)))
+            folder, on_host = self._folder, frozen_copy(state)
+            self._in_flight = BackgroundCall(lambda: folder.add(on_host()))
         else:
             self._folder.add(state)
         self._saved_iteration = state["iteration"]
@@ -140,6 +140,18 @@ class Snapshot(Extension):
         if error is not None:
             self._saved_iteration = None
             raise error
+
+
+class _Frozen:
+    """A whole point, in two parts, because an extension often changes only the trainer's."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.iteration = trainer.updater.state.iteration
+        self.updater_part = frozen_copy(trainer.updater.state_dict())
+        self.trainer_part = frozen_copy(trainer_state(trainer))
+
+    def on_host(self) -> State:
+        return {**self.updater_part(), "trainer": self.trainer_part()}
 
 
 def _live_state(trainer: Trainer) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from trainref.device import synchronize
 from trainref.serialization.atomic import make_folders
 from trainref.training import reporter
 from trainref.training.batch_reader import stop_workers
@@ -155,6 +156,7 @@ class Trainer:
                 snapshot._after_update(self)
             self._run_extensions(entries)
 
+        synchronize()  # an error that a GPU finds in the last steps belongs to this run
         if sigterm.is_set and snapshot is not None:
             snapshot._before_exit(self)
 

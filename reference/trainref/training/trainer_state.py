@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trainref.training.batch_reader import has_state
 from trainref.training.extension import Entry
 from trainref.training.random_state import get_random_state, set_random_state
-from trainref.training.reporter import numbers_in
+from trainref.training.reporter import numbers_in, unread_numbers_in
 
 if TYPE_CHECKING:
     from trainref.training.trainer import Trainer
@@ -18,7 +18,7 @@ def trainer_state(trainer: Trainer) -> dict[str, Any]:
     entries = trainer.extensions.values()
     return {
         "elapsed_time": trainer.elapsed_time,
-        "observation": numbers_in(trainer.observation),
+        "observation": unread_numbers_in(trainer.observation),
         "pending": [entry.name for entry in trainer._pending],
         "only_epoch_ended": trainer._only_epoch_ended,
         "extensions": _states({entry.name: entry.extension for entry in entries}),
@@ -38,7 +38,7 @@ def restore_extensions(trainer: Trainer, state: Mapping[str, Any], entries: list
     _set_states({"stop": trainer.stop_trigger}, state["stop_trigger"])
     trainer._elapsed = state["elapsed_time"]
     trainer._only_epoch_ended = state["only_epoch_ended"]
-    trainer.observation = dict(state["observation"])
+    trainer.observation = dict(numbers_in(state["observation"]))
     set_random_state(state["random"])
     return [entry for entry in entries if entry.name in state["pending"]]
 

@@ -137,7 +137,7 @@ class StandardUpdater:
             means.add(observation)
             latest |= observation
             batches += 1
-        for name, value in (latest | means.result()).items():
+        for name, value in (latest | means.unread_result()).items():
             report(name, value)
         return batches, ends_epoch
 

@@ -55,6 +55,7 @@ CHECKS = {
         (lambda x: x[1:, None, ::-2], [(3, 4)]),
         (lambda x: x[1, 2], [(3, 4)]),
         (lambda x: x[IDS], [(3, 2)]),
+        (lambda x: x[[-1, 2, 0]], [(3,)]),
         (lambda x: x[..., [0, 0, -1]], [(2, 3)]),
         (lambda x: x[IDS, :, IDS], [(3, 2, 3)]),
         (lambda x: x[MASK], [(3, 2)]),
@@ -84,8 +85,12 @@ CHECKS = {
         (lambda x: F.batch_norm(x, trainref.zeros([2]), trainref.ones([2]), training=True), [(3, 2, 2)]),
     ],
     "embedding": [(lambda w: F.embedding(IDS, w), [(3, 2)]), (lambda w: F.embedding(IDS, w, 0), [(3, 2)])],
-    "negative_pick": [
+    "mean_cross_entropy": [
         (lambda x: F.cross_entropy(x, IDS), [(2, 2, 3)]),
+        (lambda x: F.cross_entropy(x, IDS, ignore_index=0), [(2, 2, 3)]),
+    ],
+    "negative_pick": [
+        (lambda x: F.cross_entropy(x, IDS, reduction="none"), [(2, 2, 3)]),
         (lambda x: F.cross_entropy(x, IDS, ignore_index=0, label_smoothing=0.1), [(2, 2, 3)]),
     ],
     "counted_mean": [(lambda x: F.cross_entropy(x, IDS, trainref.to_tensor([1.0, 2.0, 3.0])), [(2, 2, 3)])],
@@ -95,7 +100,8 @@ CASES = [pytest.param(name, *check, id=name) for name, checks in CHECKS.items() 
 
 
 def test_every_operator_with_a_gradient_has_a_check():
-    assert set(CHECKS) == {
+    # A move needs two devices, so its check is with the GPU's tests.
+    assert {*CHECKS, "to_device"} == {
         name for name, operator in OPERATORS.items() if any(map(operator.rule_for, range(4)))
     }
 

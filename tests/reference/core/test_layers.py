@@ -161,7 +161,7 @@ def test_a_masked_class_does_not_spoil_the_loss():
         (lambda x: nn.LayerList()[0], IndexError, "out of range for 0 items"),
         (lambda x: setattr(nn.Linear(2, 3), "weight", x), TypeError, "set_value"),
         (lambda x: nn.Linear(2, 3).register_buffer("forward", x), ValueError, "already has"),
-        (lambda x: nn.Linear(2, 3).to("gpu"), RuntimeError, "CPU only"),
+        (lambda x: nn.Linear(2, 3).to("tpu"), ValueError, "unknown device 'tpu'"),
         (lambda x: nn.Layer()(x), NotImplementedError, "no forward"),
     ],
 )

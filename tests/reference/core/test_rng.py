@@ -8,7 +8,7 @@ import pytest
 import trainref
 import trainref.nn.functional as F
 from trainref import rng
-from trainref.device.kernels import random_words
+from trainref.device import current_device
 
 
 def philox_block(counter, key):
@@ -33,7 +33,9 @@ def draws():
 
 @pytest.mark.parametrize("key", [0, 12345, 2**64 - 1])
 def test_each_word_can_be_computed_alone(key):
-    assert random_words(key, 21).tolist() == [word(key, index) for index in range(21)]
+    assert current_device().kernels.random_words(key, 21).tolist() == [
+        word(key, index) for index in range(21)
+    ]
 
 
 def test_a_dropout_mask_follows_from_one_key():

@@ -199,8 +199,8 @@ def test_gelu_in_float32_is_near_the_exact_one():
         (lambda x: x[[5]], IndexError, "5"),
         (lambda x: x[[0.5]], IndexError, "integer"),
         (bool, ValueError, "one element"),
-        (lambda x: trainref.set_device("gpu"), RuntimeError, "CPU only"),
-        (lambda x: to_tensor(x, place=trainref.CUDAPlace(0)), RuntimeError, "CPU only"),
+        (lambda x: trainref.set_device("gpu_pinned"), ValueError, "pinned memory is no device"),
+        (lambda x: trainref.CUDAPlace(-1), ValueError, "0 or more"),
         (lambda x: trainref.set_device("tpu"), ValueError, "unknown device 'tpu'"),
     ],
 )

@@ -196,10 +196,11 @@ def test_bad_paths_are_refused(tmp_path):
 
 def test_a_frozen_copy_keeps_ties_and_ignores_later_changes():
     state = nested_sample()
-    copy = frozen_copy(state)
+    on_host = frozen_copy(state)
     state["params"]["weight"].array[...] = 0
     state["pair"][1][...] = 0
     state[3].clear()
+    copy = on_host()
     assert exactly(copy) == exactly(nested_sample())
     assert copy["params"]["tied"] is copy["params"]["weight"]
 

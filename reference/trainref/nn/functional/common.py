@@ -1,16 +1,16 @@
 """Linear maps, table look-ups and dropout."""
 
 from trainref import rng
+from trainref.device import xp
 from trainref.device.dtypes import int64
-from trainref.device.kernels import check_indices
 from trainref.ops import network
-from trainref.tensor import Tensor, arguments, arithmetic, creation
+from trainref.tensor import Tensor, arguments, arithmetic
 from trainref.tensor.dispatch import apply, as_floating, as_tensor, cast
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, for a weight of shape [in, out]."""
-    x = as_tensor(x)
+    x = as_tensor(x, beside=weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[:1]:
         raise ValueError(f"an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
     if x.dtype != weight.dtype:
@@ -22,9 +22,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return apply(network.LINEAR, x, weight, bias)
 
 
-def as_indices(x: Tensor, what: str) -> Tensor:
+def as_indices(x: Tensor, what: str, beside: Tensor | None = None) -> Tensor:
     """Return `x` as an int64 tensor, if it holds integers."""
-    x = as_tensor(x)
+    x = as_tensor(x, beside)
     if x.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, found dtype {x.dtype}")
     return cast(x, int64)
@@ -39,7 +39,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
 
 def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """Return the weight's row for each id. The padding id gives zeros, and its row gets no gradient."""
-    ids = as_indices(x, "ids")
+    ids = as_indices(x, "ids", beside=weight)
     if weight.ndim != 2:
         raise ValueError(f"the weight has the shape {weight.shape}; expected two axes")
     rows = apply(network.EMBEDDING, weight, ids)
@@ -51,8 +51,8 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tens
 def one_hot(x: Tensor, num_classes: int) -> Tensor:
     """Return float32 rows with a 1 at each id."""
     ids = as_indices(x, "ids")
-    check_indices(ids.array, arguments.integer("num_classes", num_classes), "the id")
-    return as_floating(ids.unsqueeze(-1) == creation.arange(num_classes))
+    network.check_range(ids.array, arguments.integer("num_classes", num_classes), "the id")
+    return as_floating(ids.unsqueeze(-1) == Tensor(xp(ids.array).arange(num_classes)))
 
 
 def dropout(x: Tensor, p: float = 0.5, *, training: bool = True) -> Tensor:

@@ -22,7 +22,7 @@ def _reduce(losses: Tensor, reduction: str) -> Tensor:
 
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     """Return the squared error. Shapes must be equal, since broadcasting [n, 1] with [n] trains wrongly."""
-    input, label = as_floating(input), as_tensor(label)
+    input, label = as_floating(input), as_tensor(label, beside=input)
     if input.shape != label.shape:
         raise ValueError(f"the label has the shape {label.shape}; expected the input's, {input.shape}")
     return _reduce((input - label).square(), reduction)
@@ -54,10 +54,13 @@ def cross_entropy(
     if soft_label:
         if ignore_index != -100:
             raise ValueError("ignore_index cannot be combined with soft_label")
-        return _reduce(_soft_losses(input, as_tensor(label), axis, smoothing), reduction)
+        return _reduce(_soft_losses(input, as_tensor(label, beside=input), axis, smoothing), reduction)
 
-    label = as_indices(label, "without soft_label, labels")
-    losses, counts = _hard_losses(input, label, axis, weight, ignore_index, smoothing)
+    label = as_indices(label, "without soft_label, labels", beside=input)
+    logits, labels = _as_rows(input, label, axis)
+    if reduction == "mean" and weight is None and not smoothing:
+        return cast(apply(network.MEAN_CROSS_ENTROPY, logits, labels, ignore_index=ignore_index), input.dtype)
+    losses, counts = _hard_losses(logits, labels, weight, ignore_index, smoothing)
     if reduction != "mean":
         return _reduce(cast(losses.reshape(label.shape), input.dtype), reduction)
     return cast(apply(network.COUNTED_MEAN, losses, counts), input.dtype)
@@ -72,10 +75,8 @@ def _soft_losses(logits: Tensor, label: Tensor, axis: int, smoothing: float) -> 
     return -(target * logarithms).sum(axis, keepdim=True)
 
 
-def _hard_losses(
-    logits: Tensor, label: Tensor, axis: int, weight: Tensor | None, ignore_index: int, smoothing: float
-) -> tuple[Tensor, Tensor]:
-    """Return each label's loss and how much it counts toward the mean, both flat."""
+def _as_rows(logits: Tensor, label: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Return the logits with one row for each label, and the labels flat."""
     before, classes, after = logits.shape[:axis], logits.shape[axis], logits.shape[axis + 1 :]
     if label.shape not in ([*before, *after], [*before, 1, *after]):
         raise ValueError(
@@ -88,8 +89,14 @@ def _hard_losses(
         logits = logits.reshape([-1, classes])
     if logits.dtype.itemsize == 2:  # a sum of many losses overflows half precision
         logits = logits.astype("float32")
-    if label.ndim != 1:
-        label = label.flatten()
+    return logits, label if label.ndim == 1 else label.flatten()
+
+
+def _hard_losses(
+    logits: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """Return each row's loss and how much it counts toward the mean."""
+    classes = logits.shape[1]
     logarithms = log_softmax(logits)
     losses = apply(network.NEGATIVE_PICK, logarithms, label, ignore_index=ignore_index)
     counted = label != ignore_index
@@ -97,7 +104,7 @@ def _hard_losses(
         losses = losses * (1 - smoothing) - logarithms.mean(-1) * counted * smoothing
     if weight is None:
         return losses, counted
-    weight = as_tensor(weight).detach()
+    weight = as_tensor(weight, beside=logits).detach()
     if weight.shape != [classes]:
         raise ValueError(f"the weight has the shape {weight.shape}; expected [{classes}], one for each class")
     weights = weight[label * counted] * counted

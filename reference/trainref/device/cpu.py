@@ -1,0 +1,65 @@
+"""The CPU as a device: NumPy, with all work done by the time that a call returns."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from trainref.device.base import Array, Device, HostArray, Transfer, deal_rows
+from trainref.device.cpu_kernels import CpuKernels
+from trainref.device.places import CPUPlace
+
+
+class _Finished:
+    def wait(self) -> None:
+        """The copy was made before this existed."""
+
+
+class Cpu(Device):
+    name = "cpu"
+    place = CPUPlace()
+    xp = np
+    kernels = CpuKernels()
+
+    def upload(self, host: HostArray) -> Array:
+        return np.asarray(host)
+
+    def upload_batch(self, hosts: Sequence[HostArray]) -> list[Array]:
+        return [host if host.flags.writeable else host.copy() for host in hosts]
+
+    def download(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def hold(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        copies = [np.array(array, order="C") for array in arrays]
+        return lambda: copies
+
+    def write_rows(self, source: Array, target: HostArray, runs: Sequence[range]) -> Transfer:
+        rows = source.copy() if np.may_share_memory(source, target) else source
+        for part, slot in deal_rows(rows, target, runs):
+            slot[...] = part
+        return _Finished()
+
+    def synchronize(self) -> None:
+        """Nothing is ever under way."""
+
+    def check_indices(
+        self, indices: Array, allowed: range, error: Callable[[int], Exception], ignored: int | None = None
+    ) -> None:
+        if indices.size and (indices.min() < allowed.start or indices.max() >= allowed.stop):
+            outside = indices[(indices < allowed.start) | (indices >= allowed.stop)]
+            if (found := outside[outside != ignored]).size:
+                raise error(int(found[0]))
+
+    def raise_late_error(self) -> None:
+        """Every error was raised at once."""
+
+    @contextmanager
+    def timed(self) -> Iterator[Callable[[], float | None]]:
+        started = time.perf_counter()
+        yield lambda: ended - started
+        ended = time.perf_counter()
+
+
+CPU = Cpu()

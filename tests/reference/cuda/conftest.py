@@ -1,0 +1,63 @@
+"""Each test here runs on the stand-in and, with `--device cuda`, on real CuPy. All need CuPy installed."""
+
+import gc
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import trainref
+from trainref.device import cuda, current
+
+collect_ignore_glob = [] if find_spec("cupy") else ["*.py"]
+REAL = pytest.param("real", marks=pytest.mark.gpu)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.cupy)
+
+
+def _array_module(kind):
+    if kind == "real":
+        yield cuda.import_cupy()
+        return
+    import standin
+
+    module = standin.new_cupy(reverse_threads=kind == "stand-in-reversed")
+    yield module
+    gc.collect()
+    assert not standin.gpu_of(module).mistakes
+
+
+@pytest.fixture(params=["stand-in", "stand-in-reversed", REAL])
+def cupy(request):
+    yield from _array_module(request.param)
+
+
+def _started(kind, monkeypatch):
+    for module in _array_module(kind):
+        monkeypatch.setattr(current, "_default_is_gpu", False)
+        if kind != "real":
+            monkeypatch.setitem(sys.modules, "cupy", module)
+            monkeypatch.setattr(cuda, "_gpu", None)
+        trainref.set_device("gpu")
+        yield module
+
+
+@pytest.fixture(params=["stand-in", REAL])
+def gpu(request, monkeypatch):
+    """Makes the GPU trainref's current device, and gives its array module."""
+    yield from _started(request.param, monkeypatch)
+
+
+@pytest.fixture
+def counters(monkeypatch):
+    """Makes a new stand-in trainref's current device, and gives its counters."""
+    import standin
+
+    for module in _started("stand-in", monkeypatch):
+        yield standin.gpu_of(module)
