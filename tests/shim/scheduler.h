@@ -19,7 +19,7 @@ constexpr int MAX_THREADS = 1024;
 constexpr size_t STACK_BYTES = 64 << 10;
 constexpr int EXITED = -1;
 
-// swapcontext makes a system call for each switch, so it only gives a fiber its stack. These jumps do the rest.
+// swapcontext makes a system call for each switch, so contexts only start fibers. These jumps do the rest.
 using Jump = void* [5];
 
 struct Fiber {
@@ -99,7 +99,8 @@ static Span shared_memory() {
 
 static cuda::dim3 position(unsigned long long index, cuda::dim3 shape) {
     if (index < shape.x) return {unsigned(index), 0, 0};
-    return {unsigned(index % shape.x), unsigned(index / shape.x % shape.y), unsigned(index / shape.x / shape.y)};
+    unsigned long long line = index / shape.x;
+    return {unsigned(index % shape.x), unsigned(line % shape.y), unsigned(line / shape.y)};
 }
 
 static const char* disagreement(const Fiber& a, const Fiber& b) {
@@ -107,7 +108,7 @@ static const char* disagreement(const Fiber& a, const Fiber& b) {
         int line = a.site == EXITED ? b.line : a.line;
         snprintf(message, sizeof message, "a thread exited and skipped the barrier on line %d", line);
     } else {
-        snprintf(message, sizeof message, "threads diverged to the barriers on lines %d and %d", a.line, b.line);
+        snprintf(message, sizeof message, "threads diverged to barriers on lines %d and %d", a.line, b.line);
     }
     return message;
 }

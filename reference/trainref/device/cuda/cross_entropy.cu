@@ -43,7 +43,8 @@ struct Row {
 // The whole block must call it, threads past the last row too.
 template <typename T>
 __device__ Row<T> read_row(
-    const T* logits, const long long* labels, long long rows, long long classes, long long ignored, int lanes) {
+    const T* logits, const long long* labels, long long rows, long long classes, long long ignored,
+    int lanes) {
     Row<T> row;
     row.index = (long long)blockIdx.x * (THREADS / lanes) + threadIdx.x / lanes;
     row.lane = threadIdx.x % lanes;

@@ -35,7 +35,9 @@ __device__ void for_each_word(unsigned long long key, long long count, Use use) 
     int own = threadIdx.x * WORDS_PER_COUNTER;
     if (start + own < count) philox((start + own) / WORDS_PER_COUNTER + 1, key, words + own);
     __syncthreads();
-    for (int i = threadIdx.x; i < WORDS_PER_BLOCK && start + i < count; i += THREADS) use(start + i, words[i]);
+    for (int i = threadIdx.x; i < WORDS_PER_BLOCK && start + i < count; i += THREADS) {
+        use(start + i, words[i]);
+    }
 }
 
 template <typename T>
@@ -52,11 +54,13 @@ extern "C" __global__ void random_words(long long count, unsigned long long key,
 }
 
 extern "C" __global__ void dropout_float(
-    const float* x, long long count, unsigned long long key, unsigned int threshold, float scale, float* out) {
+    const float* x, long long count, unsigned long long key, unsigned int threshold,
+    float scale, float* out) {
     dropout(x, count, key, threshold, scale, out);
 }
 
 extern "C" __global__ void dropout_double(
-    const double* x, long long count, unsigned long long key, unsigned int threshold, double scale, double* out) {
+    const double* x, long long count, unsigned long long key, unsigned int threshold,
+    double scale, double* out) {
     dropout(x, count, key, threshold, scale, out);
 }

@@ -4,7 +4,8 @@
 __device__ long long thread_index() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // Returns where the rows below `row`, or also those equal to it, end in the sorted rows[low:high].
-__device__ long long search(const long long* rows, long long low, long long high, long long row, bool or_equal) {
+__device__ long long search(
+    const long long* rows, long long low, long long high, long long row, bool or_equal) {
     while (low < high) {
         long long middle = low + (high - low) / 2;
         if (rows[middle] < row || (or_equal && rows[middle] == row)) low = middle + 1;
