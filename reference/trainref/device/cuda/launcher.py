@@ -101,8 +101,11 @@ def _number_check(where: str, value: Value, convert: Callable[[Any], Any]) -> Ch
         low = -high
     else:
         low, high = np.iinfo(value.dtype).min, np.iinfo(value.dtype).max
+    usual_type: Any = types[0]
 
     def check(number: Any) -> Any:
+        if type(number) is usual_type and low <= number <= high:
+            return convert(number)
         if not isinstance(number, types):
             raise TypeError(f"{where} must be a number of type {value.dtype}, but is {_described(number)}")
         if isinstance(number, np.generic):

@@ -1,4 +1,4 @@
-"""Without any one of its barriers a kernel gives a wrong result, so the comparisons would see a race."""
+"""The comparisons notice a kernel that lacks any one of its barriers, or that overruns an array."""
 
 import re
 
@@ -32,3 +32,10 @@ def test_a_missing_barrier_is_seen(name, without_it):
     compare_in_both_orders(name, SOURCES[name])
     with pytest.raises(AssertionError, match=r"not equal|Not equal"):
         compare_in_both_orders(name, without_it)
+
+
+def test_an_overrun_by_one_element_is_seen():
+    bench = Bench(standin.new_cupy(), {"erf.cu": SOURCES["erf.cu"].replace("i < count", "i <= count")})
+    bench.kernels.erf(bench.put(normal(3, np.float32)))
+    with pytest.raises(AssertionError, match="not equal"):
+        bench.check_guards()
