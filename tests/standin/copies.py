@@ -39,7 +39,9 @@ def get(self, stream=None, order="C", out=None, blocking=True):
         timeline = gpu.queue((self,), (), timeline_of(gpu, stream))
         block = pinned_block(gpu, out)
         gpu.count_copy("d2h", self.nbytes, block is not None, timeline)
-        if self.size:
+        if blocking and block is None:
+            out[...] = self._values
+        elif self.size:
             gpu.in_flight.write(timeline, block, out, bytes_of(self._values.copy(_dense_order(out))))
         if blocking:
             gpu.wait(timeline.clock())
@@ -84,7 +86,7 @@ def array(gpu, obj, dtype=None, copy=True, order="K", *, blocking=False):
         order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
     host = np.asarray(host, host.dtype.newbyteorder("=") if not host.dtype.isnative else None, order)
     if host.ndim == 0:
-        return launch(gpu, host.copy, ())  # the value travels as a kernel's argument
+        return launch(gpu, lambda: _as_filled(host), ())  # the value travels as a kernel's argument
     with gpu.lock:
         result = allocate(gpu, np.empty_like(host))
         _upload(result, host, gpu.current.timeline, keep_alive=True)
@@ -130,13 +132,21 @@ def ascontiguousarray(a, dtype=None):
     return result if result.ndim else view_of(result, result._values.reshape(1))
 
 
+def _as_filled(value):
+    """CuPy fills contiguous memory with any zero by a memset, so -0.0 loses its sign."""
+    return np.zeros_like(value) if value == 0 else value.copy()
+
+
 def fill(self, value):
     if np.ndim(value._values if type(value) is ndarray else value):
         raise ValueError(f"non-scalar {type(value).__module__}.ndarray cannot be used for fill")
     if type(value) is ndarray:
         assign(self, value)
-    else:
-        launch(self._buffer.gpu, lambda: self._values.fill(np.asarray(value, self.dtype)), (), self)
+        return
+    convert = _as_filled if self._values.flags.c_contiguous else np.asarray
+    launch(
+        self._buffer.gpu, lambda: np.copyto(self._values, convert(np.asarray(value, self.dtype))), (), self
+    )
 
 
 def assign(target, source):

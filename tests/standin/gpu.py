@@ -51,9 +51,12 @@ class Gpu:
     @property
     def mistakes(self):
         """Every mistake so far. That includes CUDA calls in forked children."""
-        if self._used_by_child is not None and self._used_by_child[0] and not self.is_forked():
-            self._used_by_child[0] = 0
-            self._mistakes.append(CudaMistake(INITIALIZATION_ERROR, _FORKED))
+        if self.owner_pid == os.getpid():
+            with self.lock:
+                self.in_flight.audit()
+                if self._used_by_child[0]:
+                    self._used_by_child[0] = 0
+                    self.record(CudaMistake(INITIALIZATION_ERROR, _FORKED))
         return self._mistakes
 
     def record(self, mistake):

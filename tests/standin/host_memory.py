@@ -3,11 +3,13 @@
 import ctypes
 import operator
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from standin.errors import Mistake
 from standin.ordering import Memory
 
 # As floats of any width these bytes are NaN.
@@ -120,6 +122,8 @@ class InFlight:
     def read(self, timeline, block, source, keep_alive):
         """Queue a read of a pinned array. Returns the bytes that the device gets."""
         host = self._claim(timeline, block, source, writes=False)
+        for transfer in self._overlapping(host):
+            self._check_unchanged(transfer)
         held = (block, source if keep_alive else None)
         self._transfers.append(_Transfer(timeline, timeline.tick, host, None, True, host.copy(), held))
         return self.as_device_sees(host)
@@ -148,6 +152,12 @@ class InFlight:
             self._check_unchanged(transfer)
             if transfer.arriving is not None:
                 self._change(transfer.host, transfer.arriving, transfer.where)
+
+    def audit(self):
+        """Record what the host has changed too soon, without waiting for the copies to land."""
+        for transfer in list(self._transfers):
+            with suppress(Mistake):
+                self._check_unchanged(transfer)
 
     def _claim(self, timeline, block, array, writes):
         # The result views the block and not `array`, so that the program can still free its memory too soon.
