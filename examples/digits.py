@@ -81,9 +81,10 @@ def make_loaders():
     )
 
 
-def main(out, epochs):
+def main(out, epochs, device):
+    trainref.set_device(device)
     trainref.seed(0)
-    trainref.autotune.set_config({"dataloader": {"enable": True}})
+    trainref.autotune.set_config({"dataloader": {"enable": True}, "kernel": {"enable": True}})
     train_loader, validation_loader, test_loader = make_loaders()
     model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Dropout(0.2), nn.Linear(256, 10))
     schedule = ExponentialDecay(0.005, gamma=0.97)
@@ -113,9 +114,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, default="result/digits", help="folder for snapshots and the log")
     parser.add_argument("--epochs", type=int, default=60)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     arguments = parser.parse_args()
     try:
-        main(arguments.out, arguments.epochs)
+        main(arguments.out, arguments.epochs, arguments.device)
+    except trainref.device.DeviceUnavailable as error:
+        sys.exit(str(error))
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to go on.", file=sys.stderr)
         sys.exit(130)

@@ -28,16 +28,16 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    device = config.getoption("device")
-    unwanted = {"cpu": ["gpu"], "stand-in": ["gpu", "cpu_only"], "cuda": ["cpu_only"]}[device]
-    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+    if config.getoption("device") != "cuda":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("paddle") and not (find_spec("paddle") and find_spec("paddlespeech")):
         pytest.skip("needs Paddle and PaddleSpeech: see the paddle environment in tox.ini")
+    if item.get_closest_marker("cupy") and not find_spec("cupy"):
+        pytest.skip("needs CuPy: see the cupy environment in tox.ini")
 
 
 @pytest.fixture(autouse=True)

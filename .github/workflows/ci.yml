@@ -22,12 +22,13 @@ jobs:
           - { env: py311, python: "3.11" }
           - { env: py312, python: "3.12" }
           - { env: py313, python: "3.13" }
+          - { env: cupy, python: "3.11" }
           - { env: paddle, python: "3.11" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update -qq && sudo apt-get install -y -qq strace
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq strace g++
       - run: pip install tox
       - run: tox -e ${{ matrix.env }} --skip-missing-interpreters false

@@ -168,3 +168,4 @@ def test_a_masked_class_does_not_spoil_the_loss():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(trainref.ones([2, 3]))
+        trainref.device.synchronize()  # a GPU reports a bad index late

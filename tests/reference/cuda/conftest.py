@@ -1,14 +1,14 @@
 """Each test here runs on the stand-in and, with `--device cuda`, on real CuPy. All need CuPy installed."""
 
 import gc
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import trainref
-from trainref.device import cuda, current
+from reference.cuda.switching import use_as_gpu
+from trainref.device import cuda
 
 collect_ignore_glob = [] if find_spec("cupy") else ["*.py"]
 REAL = pytest.param("real", marks=pytest.mark.gpu)
@@ -38,20 +38,13 @@ def cupy(request):
     yield from _array_module(request.param)
 
 
-def _started(kind, monkeypatch):
-    for module in _array_module(kind):
-        monkeypatch.setattr(current, "_default_is_gpu", False)
-        if kind != "real":
-            monkeypatch.setitem(sys.modules, "cupy", module)
-            monkeypatch.setattr(cuda, "_gpu", None)
-        trainref.set_device("gpu")
-        yield module
-
-
 @pytest.fixture(params=["stand-in", REAL])
 def gpu(request, monkeypatch):
     """Makes the GPU trainref's current device, and gives its array module."""
-    yield from _started(request.param, monkeypatch)
+    for module in _array_module(request.param):
+        use_as_gpu(module, monkeypatch)
+        yield module
+        trainref.device.synchronize()  # before this GPU's buffers go
 
 
 @pytest.fixture
@@ -59,5 +52,7 @@ def counters(monkeypatch):
     """Makes a new stand-in trainref's current device, and gives its counters."""
     import standin
 
-    for module in _started("stand-in", monkeypatch):
+    for module in _array_module("stand-in"):
+        use_as_gpu(module, monkeypatch)
         yield standin.gpu_of(module)
+        trainref.device.synchronize()

@@ -135,7 +135,7 @@ def test_kept_batches_are_never_overwritten(options):
     for index, (whole, strided) in enumerate(kept):
         assert np.array_equal(whole.numpy(), np.full(sizes[index], index))
         assert np.array_equal(strided.numpy(), whole.numpy()[::2])
-        assert whole.array.flags.writeable
+        assert not whole.zero_().any()
 
 
 def test_huge_index_lists_and_batches_do_not_block_each_other():

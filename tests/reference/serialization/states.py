@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from trainref import Tensor
+from trainref.device import to_host
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -18,7 +19,7 @@ DTYPES = [*SAFETENSORS_DTYPES, np.dtype("c16")]
 def exactly(value):
     """Plain data that is equal for two states only if they are the same in every way that is promised."""
     if isinstance(value, Tensor):
-        return "Tensor", exactly(value.array)
+        return "Tensor", exactly(to_host(value.array))
     if isinstance(value, np.ndarray | np.generic):
         return type(value).__name__, str(value.dtype), value.shape, np.asarray(value).tobytes()
     if isinstance(value, dict):

@@ -16,8 +16,9 @@ import numpy as np
 from trainref.device.base import Array, HostArray
 from trainref.device.cuda.pinned import pinned_bytes
 
-# A host that is this many batches ahead waits for the oldest, while the GPU works on the others.
-MOST_BATCHES_AHEAD = 4
+# A host that is this far ahead, by both measures, waits for the oldest batch while the GPU has the others.
+_BATCHES_AHEAD = 4
+_BYTES_AHEAD = 256 * 2**20
 # CuPy stages an upload in pinned memory that it never gives back, so larger ones go without, and wait.
 _LARGEST_STAGED_BYTES = 64 * 2**20
 _ALIGNMENT = 256
@@ -83,7 +84,7 @@ class Uploads:
         oldest = None
         if slots and slots[0].emptied.done:
             oldest = slots.popleft()
-        elif len(slots) == MOST_BATCHES_AHEAD:
+        elif len(slots) >= _BATCHES_AHEAD and sum(slot.pinned.size for slot in slots) >= _BYTES_AHEAD:
             slots[0].emptied.synchronize()
             oldest = slots.popleft()
         if oldest is None or oldest.pinned.size < needed_bytes:
