@@ -26,10 +26,10 @@ def judge_all(backend, *clause_ids, **options):
         return [judge.judge(CLAUSES[clause_id]) for clause_id in clause_ids]
 
 
-def trainconform(*arguments, cwd=TESTS, **options):
+def trainconform(*arguments, cwd=TESTS, timeout=1200, **options):
     """Run the command; by default in tests/, where the test backends can be imported."""
     return subprocess.run(
-        [*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=1200, **options
+        [*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=timeout, **options
     )
 
 
@@ -42,9 +42,9 @@ def still_running(pid_file):
     return living
 
 
-def run_report(backend, tmp_path, *arguments):
+def run_report(backend, tmp_path, *arguments, **options):
     """The finished command, and its JSON results by clause."""
-    done = trainconform("run", backend, "--json", tmp_path / "report.json", *arguments)
+    done = trainconform("run", backend, "--json", tmp_path / "report.json", *arguments, **options)
     assert (tmp_path / "report.json").exists(), done.stderr
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     return done, {result["clause"]: result for result in results}

@@ -88,7 +88,8 @@ def _parser() -> argparse.ArgumentParser:
         "--patience",
         type=float,
         metavar="SECONDS",
-        help=f"when an operation under test counts as hung (default: {DEFAULT_PATIENCE:g})",
+        help="when an operation under test counts as hung "
+        f"(default: {DEFAULT_PATIENCE['cpu']:g}, and {DEFAULT_PATIENCE['cuda']:g} on cuda)",
     )
 
     listing = commands.add_parser("list", help="list the clauses", allow_abbrev=False)

@@ -12,11 +12,12 @@ from typing import Any
 
 from trainconform.adapters import find_target
 from trainconform.backend import NotRun, Unsupported
-from trainconform.backend.part import AdapterError
+from trainconform.backend.part import AdapterError, NoVerdict
 from trainconform.clauses.definition import Clause, Level
 from trainconform.errors import UsageError
 from trainconform.harness import verdict
-from trainconform.harness.remote import Remote
+from trainconform.harness.loading import cannot_run
+from trainconform.harness.remote import Remote, try_start
 from trainconform.harness.sandbox import Sandbox
 from trainconform.harness.verdict import Crash, Timeout, Violation
 from trainconform.known import Deviation, read_deviations
@@ -35,7 +36,7 @@ _NO_VERDICTS = {
 
 
 class Judge:
-    """Making one loads the backend, or raises `UsageError`. Close it when done."""
+    """Making one loads the backend and tries its device, or raises `UsageError`. Close it when done."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -47,9 +48,19 @@ class Judge:
             shipped = read_deviations(path) if path else []
             self._listed = {each.clause: each for each in shipped + users}
             self._known = {each.clause: each for each in shipped + users if each.applies_to(self.backend)}
+            self._require_device()
         except BaseException:
             self.close()
             raise
+
+    def _require_device(self) -> None:
+        """Without it every clause would be `not-run`, one after the other."""
+        try:
+            try_start(self._sandbox)
+        except NoVerdict as failure:
+            output = "" if isinstance(failure, NotRun | Unsupported) else self._sandbox.last_output
+            reason = f"{failure}\n{output}".strip()
+            raise UsageError(cannot_run(self.backend.device, reason)) from None
 
     def close(self) -> None:
         self._sandbox.close()

@@ -44,13 +44,14 @@ class Settings:
             raise UsageError(f"the patience must be a number of seconds above 0; found {patience}")
         clauses = [clause.id for clause in select_clauses(_as_list(select), _as_list(level))]
         known_path = None if known is None else str(Path(known).absolute())
-        return cls(backend, clauses, device.lower(), known_path, patience or DEFAULT_PATIENCE)
+        device = device.lower()
+        return cls(backend, clauses, device, known_path, patience or DEFAULT_PATIENCE[device])
 
     def rerun_command(self, clause_id: str) -> str:
         words = ["trainconform", "run", self.backend, "--select", clause_id]
         if self.device != "cpu":
             words += ["--device", self.device]
-        if self.patience != DEFAULT_PATIENCE:
+        if self.patience != DEFAULT_PATIENCE[self.device]:
             words += ["--patience", f"{self.patience:g}"]
         return shlex.join(words)
 

@@ -3,7 +3,7 @@
 `faulty:KeepsOldest` names one on the command line.
 """
 
-from faulty import crashes, loaders, monitors, paddle_conventions, resumes, states, trainers  # noqa: F401
+from faulty import crashes, loaders, monitors, paddle_conventions, resumes, states, tensors, trainers  # noqa: F401
 from faulty.registry import FAULTS
 
 

@@ -1,8 +1,7 @@
 from dataclasses import dataclass
 
-from trainconform.backend import Backend, LoaderPart, MonitorPart, StatePart, TrainerPart
-
-METHODS = {StatePart: "state", TrainerPart: "trainer", LoaderPart: "loader", MonitorPart: "monitor"}
+from trainconform.backend import Backend
+from trainconform.harness.remote import PART_METHODS
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ def fails(clause, evidence, needs_strace=False):
     """Register a part as a backend that must violate `clause`, with `evidence` in the scenario or message."""
 
     def register(part):
-        (method,) = (method for kind, method in METHODS.items() if issubclass(part, kind))
+        (method,) = (method for kind, method in PART_METHODS.items() if issubclass(part, kind))
         members = {
             "name": part.__name__,
             "version": "1.0",

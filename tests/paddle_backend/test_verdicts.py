@@ -5,6 +5,7 @@ from verdicts import UNMEASURED, judge_all, other_than, run_report
 pytestmark = pytest.mark.paddle
 
 NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-state", "resume.accumulation"}
+NOT_OFFERED |= {"tensor.async-copy"}
 
 
 def test_paddle_passes_all_but_its_known_deviations(tmp_path):

@@ -7,6 +7,7 @@ method, so that a faulty backend can get exactly one of them wrong.
 from plain.loader import PlainLoader
 from plain.monitor import PlainMonitor
 from plain.state import PlainState
+from plain.tensor import PlainTensor
 from plain.trainer import PlainTrainer
 from trainconform.backend import Backend
 
@@ -26,3 +27,6 @@ class PlainBackend(Backend):
 
     def monitor(self):
         return PlainMonitor()
+
+    def tensor(self):
+        return PlainTensor()

@@ -3,6 +3,7 @@
 `api` is the framework's top module.
 """
 
+from abc import ABC
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,7 @@ from trainconform.backend import (
     Snapshot,
     StatePart,
     Stream,
+    TensorPart,
 )
 
 
@@ -156,7 +158,10 @@ class State(StatePart):
         return tensor.numpy()
 
     def overwrite(self, tensor: Any, array: Array) -> None:
-        tensor.value().get_tensor().set(array, self.api.CPUPlace())
+        tensor.value().get_tensor().set(array, self.place_of(tensor))
+
+    def place_of(self, tensor: Any) -> Any:
+        return tensor.place
 
     def save(self, state: Any, path: str) -> None:
         self.api.save(state, path)
@@ -193,6 +198,14 @@ class State(StatePart):
     def square_gradients(self, parameter_list: Any) -> list[Array]:
         self.api.stack([(entry * entry).sum() for entry in parameter_list]).sum().backward()
         return [entry.grad.numpy() for entry in parameter_list.parameters() if entry.grad is not None]
+
+
+class Tensors(TensorPart, ABC):
+    def fill(self, tensor: Any, value: bool | int | float) -> None:
+        tensor.fill_(value)
+
+    def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
+        return tensor[index]
 
 
 class Loader(LoaderPart):

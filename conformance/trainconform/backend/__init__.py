@@ -6,6 +6,7 @@ from trainconform.backend.monitor import Handler, Monitor, MonitorPart
 from trainconform.backend.net import Array, Arrays, Net
 from trainconform.backend.part import NotRun, Unsupported
 from trainconform.backend.state import StatePart
+from trainconform.backend.tensor import TensorPart
 from trainconform.backend.trainer import Hook, Plan, Probe, Snapshot, TrainerPart
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Snapshot",
     "StatePart",
     "Stream",
+    "TensorPart",
     "TrainerPart",
     "Unsupported",
 ]

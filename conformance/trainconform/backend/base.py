@@ -7,6 +7,7 @@ from trainconform.backend.loader import LoaderPart
 from trainconform.backend.monitor import MonitorPart
 from trainconform.backend.part import Unsupported
 from trainconform.backend.state import StatePart
+from trainconform.backend.tensor import TensorPart
 from trainconform.backend.trainer import TrainerPart
 
 
@@ -14,7 +15,7 @@ class Backend:
     """A framework under test. Set `name` and `version`, and override the parts that it has.
 
     Import the framework at the top of the adapter's module: that happens once, and each scenario
-    then runs in a fork. Do nothing there, or in `__init__`, that starts CUDA or threads.
+    then runs in a fork. Do nothing there, or in `__init__`, that starts CUDA or threads: see `start`.
     """
 
     name: str = ""
@@ -36,6 +37,13 @@ class Backend:
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
 
+    def start(self) -> None:
+        """Start `self.device`. Each child calls this once, before its part is made.
+
+        Raise `NotRun`, with the cause and the cure, if the device is not there; never go on with another.
+        It is tried once before any clause, and a failure then ends the run.
+        """
+
     def state(self) -> StatePart:
         raise Unsupported("the adapter has no state part")
 
@@ -47,3 +55,6 @@ class Backend:
 
     def monitor(self) -> MonitorPart:
         raise Unsupported("the adapter has no monitor part")
+
+    def tensor(self) -> TensorPart:
+        raise Unsupported("the adapter has no tensor part")

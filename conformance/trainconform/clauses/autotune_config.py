@@ -12,9 +12,7 @@ from trainconform.backend import LoaderPart
 from trainconform.clauses.definition import Level, clause
 from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import note, scenario, under_test
-from trainconform.scenarios.batches import (
-    build,
-)
+from trainconform.scenarios.batches import build, control
 from trainconform.scenarios.datasets import Numbered
 from trainconform.scenarios.expect import expect_equal
 from trainconform.scenarios.tuning import (
@@ -105,6 +103,8 @@ def platform_rule(loader: LoaderPart) -> None:
     and the report says so.
     """
     tuning_control(loader)
+    # Libraries that are loaded at first use, as CUDA's are, must be looked for under the real platform.
+    control(loader, PAIRS)
     for platform in ("darwin", "win32"):
         if platform != sys.platform:
             note(f"{platform} was simulated")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows
 from trainconform.clauses.definition import Level, clause
-from trainconform.harness.remote import Remote
+from trainconform.harness.remote import Remote, value_of
+from trainconform.harness.sibling import Sibling
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
 from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.batches import (
@@ -130,18 +131,22 @@ def no_leftovers(loader: Remote[LoaderPart]) -> None:
     for event, cause in [
         ("the consumer breaks out of the loop, 3 times", _break_early),
         ("the dataset raises", _meet_error),
-        ("the consumer gets SIGKILL", _be_killed),
     ]:
         with scenario(f"2 workers; {event}"):
-            loader.call(_expect_nothing_left, cause)
+            loader.call(_end_early, cause)
+    with scenario("2 workers; the consumer gets SIGKILL"):
+        value_of(loader.watch(_kill_a_consumer))
 
 
-def _expect_nothing_left(loader: LoaderPart, cause: Callable[[LoaderPart, Leftovers], None]) -> None:
-    if cause is not _be_killed:
-        control(loader, _TWO_WORKERS)
+def _end_early(loader: LoaderPart, cause: Callable[[LoaderPart, Leftovers], None]) -> None:
+    control(loader, _TWO_WORKERS)
     leftovers = Leftovers()
+    _expect_nothing_left(leftovers, lambda: cause(loader, leftovers))
+
+
+def _expect_nothing_left(leftovers: Leftovers, end_the_epoch: Callable[[], None]) -> None:
     with under_test("ending the epoch early"):
-        cause(loader, leftovers)
+        end_the_epoch()
         gc.collect()
     gone = wait_until(lambda: not leftovers.describe())
     left = leftovers.describe()
@@ -166,18 +171,25 @@ def _meet_error(loader: LoaderPart, leftovers: Leftovers) -> None:
     attempt(read)
 
 
-def _be_killed(loader: LoaderPart, leftovers: Leftovers) -> None:
-    consumer = os.fork()
-    if consumer == 0:
-        try:
-            readers = set()
-            for count, rows in enumerate(batches(loader, build(loader, Numbered(200), _TWO_WORKERS))):
-                # A kill that races a worker's start would decide the verdict by chance.
-                readers.update(rows[:, PID].tolist())
-                if len(readers) == _TWO_WORKERS.workers or count == 50:
-                    leftovers.observe()
-                    os.kill(os.getpid(), signal.SIGKILL)
-        finally:
-            os._exit(1)
-    _, status = os.waitpid(consumer, 0)
-    require(os.WIFSIGNALED(status), "the consumer ended before it could be killed")
+def _kill_a_consumer(make_loader: Callable[[], LoaderPart]) -> None:
+    """Only the consumer starts the backend."""
+    leftovers = Leftovers()
+
+    def read_until_killed(loader: LoaderPart) -> int:
+        readers = set()
+        for count, rows in enumerate(batches(loader, build(loader, Numbered(200), _TWO_WORKERS))):
+            # A kill that races a worker's start would decide the verdict by chance.
+            readers.update(rows[:, PID].tolist())
+            if len(readers) == _TWO_WORKERS.workers or count == 50:
+                leftovers.observe()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return 1
+
+    def let_it_read() -> None:
+        consumer.cue()
+        require(consumer.wait() < 0, "the consumer ended before it could be killed")
+
+    consumer = Sibling(make_loader, read_until_killed)
+    consumer.wait_until_ready()
+    leftovers.excuse_what_is_there()
+    _expect_nothing_left(leftovers, let_it_read)

@@ -31,7 +31,7 @@ _AUDITED = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link",
 def by_system_calls(folder: Path) -> Recording:
     """Reaches native code: strace stops us after each call, and a watcher looks and lets us go on.
 
-    It forks the watcher, so call it before any thread starts.
+    It forks the watcher, so call it before any thread or device starts.
     """
     trace_reader, trace_writer = os.pipe()
     images_reader, images_writer = os.pipe()

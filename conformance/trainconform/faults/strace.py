@@ -41,6 +41,7 @@ class Call:
     arguments: str
     failed: bool
     injected: bool
+    by_main_thread: bool
 
     @property
     def opens_to_write(self) -> bool:
@@ -70,10 +71,11 @@ def call_set(names: Iterable[str]) -> str:
 
 
 @contextmanager
-def attached(output: IO[bytes], inject: str = "") -> Iterator[None]:
-    """Trace all our threads and new children. `inject` is strace's tampering rule."""
+def attached(output: IO[bytes], inject: str = "", main_thread_only: bool = False) -> Iterator[None]:
+    """Trace all our threads and new children. `inject` is strace's tampering rule, for each one alike."""
     processes.allow_tracing()
-    command = ["strace", "-f", "-y", "-xx", "-s0", "-o", "/dev/stdout", "-e", f"trace={call_set(_TRACED)}"]
+    command = ["strace", "-y", "-xx", "-s0", "-o", "/dev/stdout", "-e", f"trace={call_set(_TRACED)}"]
+    command += [] if main_thread_only else ["-f"]
     command += ["-e", f"inject={inject}"] if inject else []
     with subprocess.Popen(
         [*command, "-p", str(os.getpid())], stdout=output, stderr=subprocess.PIPE
@@ -89,13 +91,14 @@ def attached(output: IO[bytes], inject: str = "") -> Iterator[None]:
             tracer.stderr.read()
 
 
-def parse(trace: str, cwd: Path) -> list[Call]:
+def parse(trace: str, cwd: Path, pid: int = 0) -> list[Call]:
     """The calls, in the order in which they returned."""
     calls = []
     unfinished: dict[str, str] = {}
     counts: Counter[tuple[str, str]] = Counter()
     for line in trace.splitlines():
-        thread, _, text = line.partition(" ")
+        # A trace of the main thread alone does not name it.
+        thread, _, text = line.partition(" ") if line[:1].isdecimal() else (str(pid), "", line)
         text = text.strip()
         if text.endswith("<unfinished ...>"):
             unfinished[thread] = text.removesuffix("<unfinished ...>")
@@ -106,10 +109,9 @@ def parse(trace: str, cwd: Path) -> list[Call]:
             name, arguments, returned, rest = match.groups()
             counts[thread, name] += 1
             paths = _paths(name, arguments, cwd)
+            failed, injected = not returned.isdecimal(), "INJECTED" in rest
             calls.append(
-                Call(
-                    name, counts[thread, name], paths, arguments, not returned.isdecimal(), "INJECTED" in rest
-                )
+                Call(name, counts[thread, name], paths, arguments, failed, injected, thread == str(pid))
             )
     return calls
 

@@ -13,18 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainconform.backend import Backend, LoaderPart, MonitorPart, NotRun, StatePart, TrainerPart, Unsupported
-from trainconform.backend.part import AdapterError, Part
+from trainconform.backend import Backend, NotRun, Unsupported
+from trainconform.backend.part import AdapterError
 from trainconform.harness import link, processes, verdict, waiting
 from trainconform.harness.verdict import Violation
 
 DUMP_STACKS = signal.SIGUSR2
-PART_METHODS: dict[type[Part], str] = {
-    StatePart: "state",
-    TrainerPart: "trainer",
-    LoaderPart: "loader",
-    MonitorPart: "monitor",
-}
 
 log_path = Path(os.devnull)
 """Where this child's output goes."""
@@ -32,9 +26,11 @@ log_path = Path(os.devnull)
 
 @dataclass(frozen=True)
 class Job:
-    """Call `function(part, *arguments)` with `folder` as the working directory."""
+    """Call `function(start, *arguments)` with `folder` as the working directory.
 
-    part: type[Part]
+    `start()` gives the backend, with its device started. Until then the child may fork.
+    """
+
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     folder: Path
@@ -84,27 +80,24 @@ def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
 
 
 def _answer(job: Job, backend: Callable[[], Backend]) -> Reply:
+    def start() -> Backend:
+        started = backend()
+        started.start()
+        return started
+
     try:
         try:
-            value = job.function(_make_part(backend(), job.part), *job.arguments)
+            value = job.function(start, *job.arguments)
         finally:
             verdict.raise_recorded_slip()
         return Reply(value, notes=verdict.notes)
     except Violation as violation:
         return Reply(failure=violation, notes=verdict.notes)
     except BaseException as error:
-        return Reply(failure=_as_plain_failure(error), notes=verdict.notes)
+        return Reply(failure=as_plain_failure(error), notes=verdict.notes)
 
 
-def _make_part(backend: Backend, kind: type[Part]) -> Part:
-    method = PART_METHODS[kind]
-    part = getattr(backend, method)()
-    if not isinstance(part, kind):
-        raise AdapterError(f"{method}() must return a {kind.__name__}; found {type(part).__name__}")
-    return part
-
-
-def _as_plain_failure(error: BaseException) -> Exception:
+def as_plain_failure(error: BaseException) -> Exception:
     """One of our own classes, which the suite can unpickle without importing the adapter."""
     for kind in (Unsupported, NotRun, AdapterError, verdict.Timeout):
         if isinstance(error, kind):
@@ -117,7 +110,7 @@ def _send(reply: Reply) -> None:
     try:
         link.send(link.Kind.REPLY, reply)
     except Exception as error:
-        link.send(link.Kind.REPLY, Reply(failure=_as_plain_failure(error)))
+        link.send(link.Kind.REPLY, Reply(failure=as_plain_failure(error)))
 
 
 def flush_output() -> None:

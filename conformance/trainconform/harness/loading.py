@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainconform.backend import Backend, NotRun
 from trainconform.errors import UsageError, did_you_mean
+from trainconform.harness import cuda
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,15 @@ def load_backend(target: Target, device: str) -> tuple[Backend, BackendInfo]:
     except UsageError:
         raise
     except NotRun as error:
-        raise UsageError(f"{target} cannot run here: {error}") from None
+        raise UsageError(cannot_run(device, error)) from None
     except ModuleNotFoundError as error:
         raise UsageError(_missing_module(target, error.name or str(error))) from None
     except (Exception, SystemExit) as error:
         raise UsageError(f"{target} raised while it was loaded:\n{_users_traceback(error)}") from None
+
+
+def cannot_run(device: str, reason: object) -> str:
+    return f"the backend cannot run on {device} here: {reason}"
 
 
 def _find_class(target: Target) -> type[Backend]:
@@ -83,7 +88,7 @@ def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
         options=[str(option) for option in backend.options],
         glue=[str(job) for job in backend.glue],
         paddle_conventions=bool(backend.paddle_conventions),
-        fork_safe=bool(backend.fork_safe),
+        fork_safe=bool(backend.fork_safe) and not cuda.has_started(),
         known_deviations=Path(backend.known_deviations).absolute() if backend.known_deviations else None,
     )
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from trainconform.backend.part import Part
+from trainconform.backend import Backend, LoaderPart, MonitorPart, StatePart, TensorPart, TrainerPart
+from trainconform.backend.part import AdapterError, Part
 from trainconform.harness import processes, verdict
 from trainconform.harness.child import Job, Reply
 from trainconform.harness.sandbox import Sandbox
@@ -15,6 +16,14 @@ from trainconform.harness.verdict import Crash, Timeout, Violation
 P = TypeVar("P", bound=Part)
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
+
+PART_METHODS: dict[type[Part], str] = {
+    StatePart: "state",
+    TrainerPart: "trainer",
+    LoaderPart: "loader",
+    MonitorPart: "monitor",
+    TensorPart: "tensor",
+}
 
 
 class Remote(Generic[P]):
@@ -33,12 +42,43 @@ class Remote(Generic[P]):
         **no_keywords: Arguments.kwargs,
     ) -> T:
         assert not no_keywords
-        value: T = value_of(self.watch(function, *arguments))
+        value: T = value_of(self.watch(_with_part, function, *arguments))
         return value
 
     def watch(self, function: Callable[..., Any], *arguments: Any) -> Ending:
-        """The child's raw ending, for callers that want its events or expect its death."""
-        return self.sandbox.run(Job(self._part, function, arguments, self.folder, self.sandbox.patience))
+        """The child's raw ending, for callers that want its events or expect its death.
+
+        The function gets a function that makes the part. It must make its own forks before it calls that,
+        since a fork cannot use a device that has started.
+        """
+        job = Job(_with_maker, (self._part, function, *arguments), self.folder, self.sandbox.patience)
+        return self.sandbox.run(job)
+
+
+def _with_maker(
+    start: Callable[[], Backend], kind: type[Part], function: Callable[..., T], *arguments: Any
+) -> T:
+    def make_part() -> Part:
+        method = PART_METHODS[kind]
+        part = getattr(start(), method)()
+        if not isinstance(part, kind):
+            raise AdapterError(f"{method}() must return a {kind.__name__}; found {type(part).__name__}")
+        return part
+
+    return function(make_part, *arguments)
+
+
+def _with_part(make_part: Callable[[], Part], function: Callable[..., T], *arguments: Any) -> T:
+    return function(make_part(), *arguments)
+
+
+def try_start(sandbox: Sandbox) -> None:
+    """Start the backend's device in a child, and raise what a clause would meet."""
+    value_of(sandbox.run(Job(_start_only, (), sandbox.new_folder(), sandbox.patience)))
+
+
+def _start_only(start: Callable[[], Backend]) -> None:
+    start()
 
 
 def value_of(ending: Ending) -> Any:

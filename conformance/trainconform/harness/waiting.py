@@ -6,9 +6,10 @@ from collections.abc import Callable
 from trainconform.harness import link
 
 TICK = 0.05
-DEFAULT_PATIENCE = 20.0
+# On a GPU, any operation may be the first to need a kernel, and has to wait for its compiler.
+DEFAULT_PATIENCE = {"cpu": 20.0, "cuda": 60.0}
 
-patience = DEFAULT_PATIENCE
+patience = DEFAULT_PATIENCE["cpu"]
 """Seconds after which something that should be quick counts as hung. Each child sets it."""
 
 

@@ -16,17 +16,28 @@ import psutil
 from trainconform.harness import processes, shared_memory
 
 
+def _living_threads() -> set[threading.Thread]:
+    """Python lists a native thread that has called into it, such as a driver's, even after its end."""
+    return {
+        thread for thread in threading.enumerate() if Path(f"/proc/self/task/{thread.native_id}").exists()
+    }
+
+
 class Leftovers:
     """Compares with the moment when it was made."""
 
     def __init__(self) -> None:
         processes.adopt_orphans()
-        self._processes = processes.living_descendants()
-        self._threads = set(threading.enumerate())
-        self._files = shared_memory.present()
+        self.excuse_what_is_there()
         # A file, so that forks can write to it.
         self._ledger = os.open("leftovers", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC)
         sys.addaudithook(self._on_audit)
+
+    def excuse_what_is_there(self) -> None:
+        """Compare with this moment instead: what a device's start made is not the loader's."""
+        self._processes = processes.living_descendants()
+        self._threads = _living_threads()
+        self._files = shared_memory.present()
 
     def _record(self, word: object) -> None:
         os.write(self._ledger, f"{word}\n".encode(errors="replace"))
@@ -57,7 +68,7 @@ class Leftovers:
         """Empty if nothing is left."""
         counts = {
             "processes": len(processes.living_descendants() - self._processes),
-            "threads": len(set(threading.enumerate()) - self._threads),
+            "threads": len(_living_threads() - self._threads),
             "shared-memory files": len(self.files()),
         }
         return ", ".join(f"{kind}: {count}" for kind, count in counts.items() if count)

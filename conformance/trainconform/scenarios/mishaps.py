@@ -10,11 +10,15 @@ from typing import ClassVar
 from trainconform.backend import Plan
 from trainconform.faults import image
 from trainconform.harness import link
+from trainconform.harness.sibling import Sibling
 from trainconform.harness.verdict import attempt
 from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.threads import ThreadHold
 
 FAILURE_MESSAGE = "the suite made this step fail"
+
+Trainer = Callable[[Plan], object]
+"""Runs a whole job, with a probe of its own."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,11 @@ class Mishap:
     certain: ClassVar[bool] = True
     """A run in which it does not strike is an error."""
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
-        """Before the run, while the child has one thread."""
+    def fork(self, plan: Plan, make_trainer: Callable[[], Trainer]) -> None:
+        """Before the backend starts its device: the last moment at which the child may fork."""
+
+    def prepare(self, plan: Plan) -> None:
+        """Just before the run."""
 
     def begin(self) -> None: ...
 
@@ -81,7 +88,7 @@ class HoldThreads(Mishap):
 
     until: int
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
+    def prepare(self, plan: Plan) -> None:
         self._hold, self._folder = ThreadHold(), Path(plan.directory)
 
     def begin(self) -> None:
@@ -100,21 +107,18 @@ class SecondJob(Mishap):
 
     other: Callable[[Plan], Plan]
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
-        cue, self._cue = os.pipe()
-        self._pid = os.fork()
-        if self._pid == 0:
-            status = 1
-            try:
-                link.disconnect()
-                os.read(cue, 1)
-                status = 0 if attempt(lambda: start_again(self.other(plan)))[1] is None else 3
-            finally:
-                os._exit(status)
+    def fork(self, plan: Plan, make_trainer: Callable[[], Trainer]) -> None:
+        def run(train: Trainer) -> int:
+            link.disconnect()
+            return 0 if attempt(lambda: train(self.other(plan)))[1] is None else 3
+
+        self._job = Sibling(make_trainer, run)
+
+    def prepare(self, plan: Plan) -> None:
+        self._job.wait_until_ready()
 
     def begin(self) -> None:
-        os.write(self._cue, b".")
-        if not wait_until(lambda: os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-            os.kill(self._pid, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        report({0: "ran to its end", 3: "raised an error", -signal.SIGKILL: "waited"}.get(status))
+        self._job.cue()
+        if not wait_until(self._job.has_ended):
+            os.kill(self._job.pid, signal.SIGKILL)
+        report({0: "ran to its end", 3: "raised an error", -signal.SIGKILL: "waited"}.get(self._job.wait()))

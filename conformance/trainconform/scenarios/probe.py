@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,7 +16,7 @@ from trainconform.harness import link
 from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import attempt, describe, messages_of, under_test
 from trainconform.scenarios.expect import brief, checked_arrays, checked_count, require
-from trainconform.scenarios.mishaps import FAILURE_MESSAGE, Mishap
+from trainconform.scenarios.mishaps import FAILURE_MESSAGE, Mishap, Trainer
 from trainconform.scenarios.seeding import seed_globals
 
 
@@ -130,12 +130,25 @@ class Recorder(Probe):
         link.send(link.Kind.EVENT, Cleanup("finalizer"))
 
 
-def train(part: TrainerPart, plan: Plan, script: Script, operation: str, extra_seconds: float) -> End:
+def train(
+    make_part: Callable[[], TrainerPart], plan: Plan, script: Script, operation: str, extra_seconds: float
+) -> End:
     """A whole start of the job. With no `operation`, it is a control."""
-    check_supported(part, plan)
-    seed_globals(plan.seed)
+
+    def seeded_part() -> TrainerPart:
+        part = make_part()
+        check_supported(part, plan)
+        seed_globals(plan.seed)
+        return part
+
+    def make_trainer() -> Trainer:
+        part = seeded_part()
+        return lambda other: part.train(other, Recorder(other, Script()))
+
     mishap = script.mishap or Mishap(at=-1)
-    mishap.prepare(plan, lambda other: part.train(other, Recorder(other, Script())))
+    mishap.fork(plan, make_trainer)
+    part = seeded_part()
+    mishap.prepare(plan)
     notices = Notices() if script.listen else None
     with under_test(operation, extra_seconds):
         try:

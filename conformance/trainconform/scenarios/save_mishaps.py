@@ -13,11 +13,14 @@ from typing import Any
 from trainconform.backend import Plan
 from trainconform.faults import disk, recording, strace
 from trainconform.harness import shared_memory
-from trainconform.scenarios.mishaps import Mishap, report
+from trainconform.scenarios.mishaps import Mishap, Trainer, report
+
+TRACE_FILE = Path("trace")
+"""The latest trace, in the clause's folder. It outlasts a run that hangs or dies."""
 
 
 class _InFolder(Mishap):
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
+    def prepare(self, plan: Plan) -> None:
         self._folder = Path(plan.directory)
         self._active = ExitStack()
 
@@ -29,16 +32,17 @@ class RecordSave(_InFolder):
     with_strace: bool
     far_temporary_folder: bool = False
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
-        super().prepare(plan, start_again)
+    def fork(self, plan: Plan, make_trainer: Callable[[], Trainer]) -> None:
+        record = recording.by_system_calls if self.with_strace else recording.by_audit_hooks
+        self._recording = record(Path(plan.directory))
+
+    def prepare(self, plan: Plan) -> None:
+        super().prepare(plan)
         if self.far_temporary_folder:
             # The server removes what is named after one of its children.
             temporary = shared_memory.FOLDER / f"trainconform-{os.getpid()}"
             temporary.mkdir()
             os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
-        self._recording = (recording.by_system_calls if self.with_strace else recording.by_audit_hooks)(
-            self._folder
-        )
 
     def begin(self) -> None:
         self._images = self._active.enter_context(self._recording())
@@ -54,18 +58,18 @@ class TraceSave(_InFolder):
     """Reports the system calls from here to the run's end. `inject` is strace's rule for failing one."""
 
     inject: str = ""
+    main_thread_only: bool = False
     may_raise = True
 
     def begin(self) -> None:
-        self._trace = Path(f"trace-{os.getpid()}").absolute()
-        self._active.enter_context(
-            strace.attached(self._active.enter_context(self._trace.open("wb")), self.inject)
-        )
+        self._trace = TRACE_FILE.absolute()
+        output = self._active.enter_context(self._trace.open("wb"))
+        self._active.enter_context(strace.attached(output, self.inject, self.main_thread_only))
 
     def finish(self) -> None:
         self._active.close()
         if hasattr(self, "_trace"):
-            report(strace.parse(self._trace.read_text(), Path.cwd()))
+            report(strace.parse(self._trace.read_text(), Path.cwd(), os.getpid()))
 
 
 @dataclass
@@ -75,7 +79,7 @@ class KillAtByte(Mishap):
     size: int
     fatal = (signal.SIGXFSZ,)
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
+    def prepare(self, plan: Plan) -> None:
         disk.prepare_size_limit(None)
 
     def begin(self) -> None:
@@ -91,8 +95,8 @@ class FullDisk(_InFolder):
     from_open: int = 0
     may_raise = True
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
-        super().prepare(plan, start_again)
+    def prepare(self, plan: Plan) -> None:
+        super().prepare(plan)
         disk.prepare_size_limit(on_hit=report)
 
     def begin(self) -> None:
@@ -118,8 +122,8 @@ class LateFullDisk(FullDisk):
 class ReadOnlyFolder(_InFolder):
     may_raise = True
 
-    def prepare(self, plan: Plan, start_again: Callable[[Plan], object]) -> None:
-        super().prepare(plan, start_again)
+    def prepare(self, plan: Plan) -> None:
+        super().prepare(plan)
         disk.obey_permissions()
 
     def begin(self) -> None:

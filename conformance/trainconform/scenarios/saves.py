@@ -12,12 +12,13 @@ from trainconform.faults import image, strace
 from trainconform.faults.crash_states import CrashState, crash_states
 from trainconform.faults.strace import Call
 from trainconform.harness import shared_memory
-from trainconform.harness.verdict import note
+from trainconform.harness.verdict import Violation, note
 from trainconform.scenarios.expect import require
 from trainconform.scenarios.mishaps import Mishap
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run
 from trainconform.scenarios.save_mishaps import (
+    TRACE_FILE,
     FullDisk,
     KillAtByte,
     LateFullDisk,
@@ -29,7 +30,7 @@ from trainconform.scenarios.training import Training
 
 EVERY = 2
 _MOST_FILES = 50
-_TRIES_TO_HIT = 3
+_TRIES_TO_HIT = 10
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def _kills_by_size_limit(
 
 def failed_saves(trainer: Training, save: Save) -> Iterator[tuple[str, Run]]:
     """A run for each way in which the save's writes can fail, with the name of that way."""
-
+    # It also fills any cache of compiled kernels, whose writes the faults would otherwise meet first.
     plain = trainer.run(save.plan)
     for failure, run in _failed_saves(trainer, save, plain):
         if run.end.raised and run.repeats(plain):
@@ -164,10 +165,25 @@ def _error_for(call: Call, folder: Path) -> str:
 
 
 def _failed_call(trainer: Training, save: Save, call: Call, error: str) -> tuple[str, Run]:
+    """A device's driver makes the same calls on files of its own, so a fault may miss. That is no verdict."""
     rule = f"{call.name}:error={error}:when={call.ordinal}"
+    script = Script(TraceSave(save.step - 1, rule, call.by_main_thread))
+    trace = trainer.folder / TRACE_FILE
     for _ in range(_TRIES_TO_HIT):
-        run = trainer.run(save.plan, Script(TraceSave(save.step - 1, rule)))
-        hit = [each.paths[-1] for each in run.struck[0] if each.injected and each.paths]
-        if hit and all(path.is_relative_to(run.folder) for path in hit):
-            return f"{call.name}() on {hit[0].relative_to(run.folder)} fails with {error}", run
+        folder = Path(trainer.new_directory())
+        trace.write_text("")
+        try:
+            run = trainer.run(replace(save.plan, directory=str(folder)), script)
+        except Violation:
+            hit = _injected(strace.parse(trace.read_text(), trainer.folder))
+            if all(path.is_relative_to(folder) for path in hit):
+                raise
+            continue
+        hit = _injected(run.struck[0])
+        if hit and all(path.is_relative_to(folder) for path in hit):
+            return f"{call.name}() on {hit[0].relative_to(folder)} fails with {error}", run
     raise AdapterError(f"the fault never fired where it was aimed: {rule} hit {hit or 'nothing'}")
+
+
+def _injected(calls: list[Call]) -> list[Path]:
+    return [call.paths[-1] for call in calls if call.injected and call.paths]

@@ -45,7 +45,8 @@ class Training(Remote[TrainerPart]):
         return str(Path(tempfile.mkdtemp(prefix="", dir=self.folder), "run"))
 
     def lacks(self, plan: Plan) -> str:
-        return self.call(lacks, plan)
+        # Each child starts the device anew, which takes a GPU a second.
+        return self.shared(("lacks", replace(plan, directory="")), lambda: self.call(lacks, plan))
 
     def run(self, plan: Plan, script: Script = _UNDISTURBED, operation: str = "the run") -> Run:
         """Start the job as an operation under test; in a new folder, if the plan names none."""

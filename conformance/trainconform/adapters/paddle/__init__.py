@@ -31,6 +31,22 @@ class State(paddle_api.State):
     def array(self, tensor: Any) -> Any:
         return tensor.numpy().view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
 
+    def place_of(self, tensor: Any) -> Any:
+        """`set` refuses the general kind of place that a tensor reports."""
+        return paddle.CPUPlace()
+
+
+class Tensors(paddle_api.Tensors):
+    """Its `async_write` is private, and is not in the CPU build."""
+
+    dtypes = State.dtypes
+
+    def tensor(self, array: Array) -> Any:
+        return State().tensor(array)
+
+    def array(self, tensor: Any) -> Any:
+        return State().array(tensor)
+
 
 class Loader(paddle_api.Loader):
     api = paddle
@@ -62,3 +78,6 @@ class PaddleBackend(Backend):
 
     def monitor(self) -> Monitor:
         return Monitor()
+
+    def tensor(self) -> Tensors:
+        return Tensors()

@@ -1,27 +1,35 @@
 """The adapter for trainref, the reference runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import metadata
 from typing import Any
 
 import trainref
 from trainconform.adapters import paddle_api
+from trainconform.adapters.reference.device import load_cupy, on_device, read_on_device, start_gpu
 from trainconform.adapters.reference.monitor import Monitor
+from trainconform.adapters.reference.tensor import DTYPES, Tensors
 from trainconform.adapters.reference.trainer import Trainer
-from trainconform.backend import Backend
+from trainconform.backend import Array, Backend
 
 
 class State(paddle_api.State):
     api = trainref
-    dtypes = (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("bfloat16", "float16", "float32", "float64", "complex64"),
-    )
+    dtypes = DTYPES
     suffixes = (".pdparams", ".safetensors")
+
+    def read(self, model: Any) -> dict[str, Array]:
+        return read_on_device(model)
+
+    def tensor(self, array: Array) -> Any:
+        return on_device(super().tensor(array))
 
 
 class Loader(paddle_api.Loader):
     api = trainref
+
+    def array(self, batch: Any) -> Array:
+        return super().array(on_device(batch))
 
     def get_state(self, loader: Any) -> Any:
         return loader.state_dict()
@@ -36,7 +44,17 @@ class Loader(paddle_api.Loader):
 class ReferenceBackend(Backend):
     name = "reference"
     version = metadata.version("trainconform")
+    devices: Collection[str] = ("cpu", "cuda")
     paddle_conventions = True
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        if device == "cuda":
+            self.packages = {"cupy": load_cupy()}
+
+    def start(self) -> None:
+        if self.device == "cuda":
+            start_gpu()
 
     def state(self) -> State:
         return State()
@@ -49,3 +67,6 @@ class ReferenceBackend(Backend):
 
     def monitor(self) -> Monitor:
         return Monitor()
+
+    def tensor(self) -> Tensors:
+        return Tensors()

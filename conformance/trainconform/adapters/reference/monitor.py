@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any
 
 import trainref
+from trainconform.adapters.reference.device import on_device
 from trainconform.backend import Array, Handler, MonitorPart
 from trainref import nn, training
 from trainref.optimizer import SGD
@@ -17,7 +18,7 @@ class Counters(nn.Layer):
     def __init__(self, first: Mapping[str, Array]) -> None:
         super().__init__()
         for name, value in first.items():
-            self.add_parameter(name, nn.Parameter(value))
+            self.add_parameter(name, on_device(nn.Parameter(value)))
 
     def forward(self, *batch: Any) -> trainref.Tensor:
         return -trainref.stack([parameter.sum() for parameter in self.parameters()]).sum()
@@ -28,7 +29,7 @@ class Monitor(MonitorPart):
         self._scope = Scope()
 
     def set(self, name: str, value: Array) -> None:
-        self._scope.var(name).get_tensor().set(value, trainref.CPUPlace())
+        self._scope.var(name).get_tensor().set(value, on_device(trainref.to_tensor(value)).place)
 
     def watch(
         self, variables: Mapping[str, str | None], period: float, handler: Handler

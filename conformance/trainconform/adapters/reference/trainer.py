@@ -5,6 +5,7 @@ from typing import Any
 
 import trainref
 from trainconform.adapters import paddle_api
+from trainconform.adapters.reference.device import read_on_device
 from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
 from trainref import training
 
@@ -37,7 +38,7 @@ class Trainer(TrainerPart):
         if plan.save_every:
             trainer.extend(self.snapshot(plan), trigger=(plan.save_every, "iteration"))
         trainer.run()
-        return paddle_api.read_model(job.model)
+        return read_on_device(job.model)
 
     def snapshot(self, plan: Plan) -> training.Snapshot:
         return training.Snapshot(
