@@ -2,6 +2,13 @@ from importlib.util import find_spec
 
 import pytest
 
+NEEDED_MODULES = {
+    "cupy": ["cupy"],
+    "mpi": ["mpi4py"],
+    "paddle": ["paddle", "paddlespeech"],
+    "torch": ["torch", "torchdata"],
+}
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -34,10 +41,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("paddle") and not (find_spec("paddle") and find_spec("paddlespeech")):
-        pytest.skip("needs Paddle and PaddleSpeech: see the paddle environment in tox.ini")
-    if item.get_closest_marker("cupy") and not find_spec("cupy"):
-        pytest.skip("needs CuPy: see the cupy environment in tox.ini")
+    for marker, modules in NEEDED_MODULES.items():
+        if item.get_closest_marker(marker) and not all(map(find_spec, modules)):
+            pytest.skip(f"needs {' and '.join(modules)}: see the {marker} environment in tox.ini")
 
 
 @pytest.fixture(autouse=True)

@@ -23,7 +23,9 @@ jobs:
           - { env: py312, python: "3.12" }
           - { env: py313, python: "3.13" }
           - { env: cupy, python: "3.11" }
+          - { env: mpi, python: "3.11" }
           - { env: paddle, python: "3.11" }
+          - { env: torch, python: "3.11" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
