@@ -10,7 +10,8 @@ import heapq
 import inspect
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -27,8 +28,21 @@ _Result = TypeVar("_Result")
 tick = itertools.count(1).__next__
 
 
+class GradientSink(ABC):
+    """Takes the gradients of the leaves whose `sink` it is, all at once, and sets their `grad` itself."""
+
+    def __init__(self) -> None:
+        self.serial = tick()
+
+    @abstractmethod
+    def receive(self, gradients: Mapping[Tensor, Array]) -> None: ...
+
+
 class _Mode(threading.local):
-    no_grad_depth = 0
+    def __init__(self) -> None:
+        self.no_grad_depth = 0
+        # Sinks that the next backward pass calls, even with no gradient for them.
+        self.expecting: set[GradientSink] = set()
 
 
 mode = _Mode()

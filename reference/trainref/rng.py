@@ -25,6 +25,7 @@ class _Stream:
 class _Current(threading.local):
     # All threads share this stream, until `keyed` gives one its own.
     stream = _Stream(int.from_bytes(os.urandom(8)) >> 1)
+    rank = 0
 
 
 _current = _Current()
@@ -64,7 +65,18 @@ def next_key() -> int:
     """Return the next draw's 64-bit key, and advance the stream."""
     stream = _current.stream
     stream.draws = draws = stream.draws + 1
-    return _combine(_combine(0, stream.seed), draws)
+    key = _combine(_combine(0, stream.seed), draws)
+    return _combine(key, _current.rank) if _current.rank else key
+
+
+@contextmanager
+def for_rank(rank: int) -> Iterator[None]:
+    """Make this thread's draws differ from those of other ranks with the same seed. Rank 0's do not change."""
+    outer, _current.rank = _current.rank, rank
+    try:
+        yield
+    finally:
+        _current.rank = outer
 
 
 @contextmanager

@@ -27,23 +27,20 @@ def current_device() -> Device:
     return cuda.gpu() if _default_is_gpu and not _thread.stays_on_host else CPU
 
 
-def resolve(place: Place | str) -> Place:
-    """Return the place that a name stands for. A bare "gpu" is the one in use, or else the first."""
-    return as_place(place, default_gpu=cuda.gpu_in_use() or 0)
-
-
 def device_at(place: Place | str | None) -> Device:
     """Return the device that computes on `place`, starting it if need be. None is the current one."""
     if place is None:
         return current_device()
-    found = resolve(place)
+    found = as_place(place)
+    if found is None:
+        return cuda.gpu()
     return cuda.gpu(found.device_id) if isinstance(found, CUDAPlace) else CPU
 
 
 def set_device(device: Place | str) -> Place:
     """Choose the device for new tensors, in all threads, and return its place."""
     global _default_is_gpu
-    if isinstance(resolve(device), CUDAPinnedPlace):
+    if isinstance(as_place(device), CUDAPinnedPlace):
         raise ValueError("pinned memory is no device; use 'cpu' or 'gpu', and pin_memory() on a tensor")
     chosen = device_at(device)
     _default_is_gpu = chosen is not CPU

@@ -29,8 +29,8 @@ class CUDAPlace:
 Place: TypeAlias = CPUPlace | CUDAPinnedPlace | CUDAPlace
 
 
-def as_place(place: Place | str, default_gpu: int) -> Place:
-    """Return the place that a name stands for. A bare "gpu" or "cuda" is number `default_gpu`."""
+def as_place(place: Place | str) -> Place | None:
+    """Return the place that a name stands for, or None for a bare "gpu" or "cuda"."""
     if isinstance(place, Place):
         return place
     name = place.lower() if isinstance(place, str) else ""
@@ -39,5 +39,5 @@ def as_place(place: Place | str, default_gpu: int) -> Place:
     if name == "gpu_pinned":
         return CUDAPinnedPlace()
     if gpu := re.fullmatch(r"(?:gpu|cuda)(?::([0-9]+))?", name):
-        return CUDAPlace(default_gpu if gpu[1] is None else int(gpu[1]))
+        return None if gpu[1] is None else CUDAPlace(int(gpu[1]))
     raise ValueError(f"unknown device {place!r}; expected 'cpu', 'gpu', 'gpu:N' or a place")

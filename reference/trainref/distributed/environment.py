@@ -1,27 +1,60 @@
-"""This process's place in the job. A job of several ranks is refused, not run as unconnected copies."""
+"""Joining the job. Ranks that cannot reach each other are refused, not run as unconnected copies."""
 
-import os
+import importlib
+import sys
+from typing import Any
 
-# Where MPICH, Open MPI, Paddle's launcher and torchrun put the number of ranks.
-_WORLD_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "PADDLE_TRAINERS_NUM", "WORLD_SIZE")
+from trainref.distributed.group import Group
+from trainref.launcher import Launch, read_launch
+
+_group = Group()
 
 
 def init_parallel_env() -> None:
-    """Join the job. With no launcher it is this process alone."""
-    for variable in _WORLD_SIZE_VARIABLES:
-        size = os.environ.get(variable, "")
-        if size.isdecimal() and int(size) > 1:
-            raise RuntimeError(
-                f"a launcher started {size} ranks ({variable}={size}), but this version of trainref "
-                "trains in one process; run the script without the launcher"
-            )
+    """Join the ranks that mpiexec or srun has started. With no launcher the job is this process alone."""
+    global _group
+    if _group.size > 1:
+        return
+    launch = read_launch()
+    # A program that has started MPI itself may have a launcher that we do not know.
+    mpi = _import_mpi(launch) if launch.size > 1 else sys.modules.get("mpi4py.MPI")
+    size = 1 if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() else mpi.COMM_WORLD.Get_size()
+    if launch.size > 1 and size != launch.size:
+        raise RuntimeError(
+            f"a launcher started {launch.size} ranks ({launch.evidence}), but MPI connects {size}. Use the "
+            "mpiexec of the MPI library that mpi4py loads; for srun, add --mpi=pmi2 or --mpi=pmix."
+        )
+    if size > 1:
+        from trainref.distributed.mpi import MpiGroup
+
+        _group = MpiGroup(mpi)
+
+
+def _import_mpi(launch: Launch) -> Any:
+    started = f"a launcher started {launch.size} ranks ({launch.evidence})"
+    if not launch.is_mpi:
+        raise RuntimeError(
+            f"{started}, but not MPI's; start the script with: mpiexec -n {launch.size} python"
+        )
+    try:
+        return importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise RuntimeError(
+            f"{started}, but MPI is missing ({cause}); run: pip install mpi4py mpich"
+        ) from None
+
+
+def current_group() -> Group:
+    """Return the ranks that have joined: this process alone, until `init_parallel_env`."""
+    return _group
 
 
 def get_rank() -> int:
-    """Return this process's number in the job."""
-    return 0
+    """Return this process's number in the job, also before it has joined."""
+    return _group.rank if _group.size > 1 else read_launch().rank
 
 
 def get_world_size() -> int:
-    """Return the number of processes in the job."""
-    return 1
+    """Return the number of processes in the job, also before this one has joined."""
+    return _group.size if _group.size > 1 else read_launch().size

@@ -1,34 +1,54 @@
 """The data-parallel wrapper."""
 
+import itertools
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from trainref.distributed.environment import init_parallel_env
+from trainref import rng
+from trainref.autograd import is_grad_enabled
+from trainref.device import device_of
+from trainref.distributed.buckets import Bucket, make_buckets
+from trainref.distributed.environment import current_group, init_parallel_env
+from trainref.distributed.reducer import Reducer
 from trainref.nn import Layer
-from trainref.tensor import Tensor
+from trainref.tensor import Tensor, arguments
 
 
 class DataParallel(Layer):
     """A layer that all ranks train together. In one process it computes just what the inner layer does.
 
-    Its state has the inner layer's keys, so that either loads the other's.
+    Wrapping gives every rank rank 0's state. After `backward()`, each gradient is the mean over the ranks; a
+    parameter that a rank did not use counts as zero there, whatever `find_unused_parameters` says. Gradients
+    travel in buckets of `comm_buffer_size` MiB. The state has the inner layer's keys.
     """
 
     _layers: Layer
 
-    def __init__(self, layers: Layer) -> None:
+    def __init__(
+        self, layers: Layer, *, comm_buffer_size: float = 25, find_unused_parameters: bool = False
+    ) -> None:
         super().__init__()
-        init_parallel_env()
+        self._bucket_bytes = arguments.positive_number("comm_buffer_size", comm_buffer_size) * 2**20
         # Sharing the location keeps the wrapper out of the names in optimizer state.
         if isinstance(layers, Layer):
             self._model_location = layers._model_location
             self.training = layers.training
         self.add_sublayer("_layers", layers)
+        init_parallel_env()
+        if current_group().size > 1:
+            self._start_equal()
+            self._connect(sharded=[])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._layers(*args, **kwargs)
+        group = current_group()
+        if group.size == 1:
+            return self._layers(*args, **kwargs)
+        if is_grad_enabled():
+            self._expect_backward()
+        with rng.for_rank(group.rank):
+            return self._layers(*args, **kwargs)
 
     def state_dict(self) -> OrderedDict[str, Tensor]:
         """Return the inner layer's state."""
@@ -36,5 +56,59 @@ class DataParallel(Layer):
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Keep gradients on this rank inside the block, as they always are in one process."""
-        yield
+        """Keep gradients on this rank inside the block. The next backward pass outside averages them too."""
+        with holding_gradients(self.parameters()):
+            yield
+
+    def _start_equal(self) -> None:
+        group, state = current_group(), self.state_dict()
+        outline = [
+            f"{key} ({tensor.dtype}{tensor.shape} on the {device_of(tensor.array).name[:3]}"
+            f"{', frozen' if tensor.stop_gradient else ''})"
+            for key, tensor in state.items()
+        ]
+        first, *others = group.meet("the wrapping of a model", outline)
+        for rank, other in enumerate(others, start=1):
+            for expected, found in itertools.zip_longest(first, other, fillvalue="nothing"):
+                if expected != found:
+                    raise ValueError(
+                        f"the ranks' models differ: rank 0 has {expected} where rank {rank} has {found}"
+                    )
+        for tensor in dict.fromkeys(state.values()):
+            array = tensor.array.astype(tensor.dtype, order="C", copy=False)
+            group.broadcast(array)
+            if array is not tensor.array:
+                tensor.array[...] = array
+            tensor.mark_written()
+
+    def _connect(self, sharded: Sequence[Bucket]) -> Reducer:
+        group, taken = current_group(), {parameter for bucket in sharded for parameter in bucket.parameters}
+        rest = [parameter for parameter in self.parameters() if parameter not in taken]
+        return Reducer(group, make_buckets(rest, group, self._bucket_bytes), sharded)
+
+    def _expect_backward(self) -> None:
+        parameters = self.parameters()
+        if any(each.sink is None and not each.stop_gradient for each in parameters):
+            name = next(name for name, each in self._layers.named_parameters() if each.sink is None)
+            raise RuntimeError(
+                f"{name} was added, replaced or copied after the model was wrapped, so its gradient would "
+                "not be averaged; wrap the model again"
+            )
+        for reducer in reducers_of(parameters):
+            reducer.expect_backward()
+
+
+def reducers_of(parameters: Sequence[Tensor]) -> list[Reducer]:
+    """Return what averages these parameters' gradients, in an order that all ranks share."""
+    sinks = {parameter.sink for parameter in parameters}
+    return sorted((sink for sink in sinks if isinstance(sink, Reducer)), key=lambda reducer: reducer.serial)
+
+
+@contextmanager
+def holding_gradients(parameters: Sequence[Tensor]) -> Iterator[list[Reducer]]:
+    """Inside, these parameters' gradients add up on this rank alone."""
+    with ExitStack() as stack:
+        reducers = reducers_of(parameters)
+        for reducer in reducers:
+            stack.enter_context(reducer.holding())
+        yield reducers

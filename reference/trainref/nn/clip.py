@@ -1,8 +1,8 @@
 """Gradient clipping, for an optimizer's `grad_clip`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from trainref.device import is_half
+from trainref.device import Array, is_half
 from trainref.tensor import Tensor, arguments
 from trainref.tensor.dispatch import cast, common_device
 
@@ -15,10 +15,16 @@ class ClipGradByGlobalNorm:
 
     def __call__(self, params_grads: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
         """Return the (parameter, gradient) pairs with clipped copies of the gradients."""
+        return self._clipped(params_grads, lambda squares: squares)
+
+    def _clipped(
+        self, params_grads: Sequence[tuple[Tensor, Tensor]], with_other_shares: Callable[[Array], Array]
+    ) -> list[tuple[Tensor, Tensor]]:
         if not params_grads:
             return []
         device = common_device((grad for _, grad in params_grads), "the gradients")
-        norm = device.xp.sqrt(device.kernels.sum_of_squares([grad.array for _, grad in params_grads]))
+        squares = device.kernels.sum_of_squares([grad.array for _, grad in params_grads])
+        norm = device.xp.sqrt(with_other_shares(squares))
         # The factor stays on the device, so that the host need not wait for it.
         factor = Tensor(device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm)))
         # A small factor would underflow in half precision.

@@ -9,8 +9,9 @@ from trainref.device.base import AdamUpdate
 from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.optimizer import Change, Optimizer, Slots
+from trainref.optimizer.optimizer import Change, Optimizer
 from trainref.optimizer.paddle_state import read_adam_slots
+from trainref.optimizer.sharing import Slots
 from trainref.optimizer.tuner import KernelTuner
 from trainref.tensor import Tensor, to_tensor
 

@@ -8,22 +8,20 @@ read as Paddle's.
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 from trainref.device import Array, Device, DType, device_of, is_half
 from trainref.device.dtypes import float32
 from trainref.optimizer.groups import Group, Parameters, make_groups
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.names import pair_names, state_names
+from trainref.optimizer.sharing import Sharing, Slots
 from trainref.tensor import Tensor, arguments, creation
 from trainref.tensor.dispatch import common_device
-from trainref.tensor.loading import misfit, refuse_misfits, require_mapping
+from trainref.tensor.loading import array_of, misfit, refuse_misfits, require_mapping
 
 _FORMAT = 1
 _SCHEDULE = "LR_Scheduler"
-
-# What the optimizer remembers of one parameter. It is empty until that parameter's first update.
-Slots: TypeAlias = dict[str, Any]
 
 
 @dataclass
@@ -41,19 +39,14 @@ def working_dtype(parameter: Tensor) -> DType:
 
 
 class Change(NamedTuple):
-    """One parameter's part in a step. The arrays are contiguous, and in the working dtype."""
+    """One parameter's part in a step. `weight` and `gradient` are contiguous, and in the working dtype."""
 
     parameter: Tensor
+    stored: Array  # the parameter's own memory, which `weight` is or goes back to
     weight: Array
     gradient: Array
     rate: float
     group: Group
-
-
-def _change(parameter: Tensor, gradient: Tensor, rate: float, group: Group) -> Change:
-    dtype = working_dtype(parameter)
-    weight = parameter.array.astype(dtype, order="C", copy=False)
-    return Change(parameter, weight, gradient.array.astype(dtype, order="C", copy=False), rate, group)
 
 
 class Optimizer:
@@ -73,6 +66,7 @@ class Optimizer:
         tensors = [parameter for group in self._groups for parameter in group.parameters]
         self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
         self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
+        self._sharing = Sharing()
 
     def get_lr(self) -> float:
         """Return the rate that the next step will use."""
@@ -98,28 +92,43 @@ class Optimizer:
     def step(self) -> None:
         """Update each trainable parameter that has a gradient. The gradients are left as they are."""
         base_rate = self.get_lr()
+        self._sharing.before_step()
         gradients = self._clipped_gradients()
         if not gradients:
             return
         device = common_device([*gradients, *gradients.values()], "the parameters and their gradients")
         device.raise_late_error()
         changes = [
-            _change(parameter, gradients[parameter], base_rate * group.options["learning_rate"], group)
+            self._change(parameter, gradients[parameter], base_rate * group.options["learning_rate"], group)
             for group in self._groups
             for parameter in group.parameters
             if parameter in gradients
         ]
         self._update(changes, device)
-        for parameter, weight, *_ in changes:
-            if weight is not parameter.array:
-                parameter.array[...] = weight
-            parameter.mark_written()
+        for change in changes:
+            if change.weight is not change.stored:
+                change.stored[...] = change.weight
+            change.parameter.mark_written()
+        self._sharing.after_step(gradients)
 
     def minimize(self, loss: Tensor) -> None:
         """Run `loss.backward()` unless it has run, and then `step()`."""
+        if self._sharing.is_sharded:
+            raise RuntimeError("a sharded optimizer has no minimize(); call backward() and optimizer.step()")
         if loss.node is None or not loss.node.has_run_backward:
             loss.backward()
         self.step()
+
+    def _change(self, parameter: Tensor, gradient: Tensor, rate: float, group: Group) -> Change:
+        stored, dtype = self._sharing.own_part(parameter, parameter.array), working_dtype(parameter)
+        if gradient.array.shape != stored.shape:
+            raise ValueError(
+                f"{parameter.name}'s gradient has shape {gradient.shape}; expected {list(stored.shape)}"
+            )
+        weight = stored.astype(dtype, order="C", copy=False)
+        return Change(
+            parameter, stored, weight, gradient.array.astype(dtype, order="C", copy=False), rate, group
+        )
 
     def _update(self, changes: Sequence[Change], device: Device) -> None:
         """Move each `weight` in place."""
@@ -131,25 +140,20 @@ class Optimizer:
         for group in self._groups:
             pairs = by_clip.setdefault(group.options["grad_clip"], [])
             for parameter in group.parameters:
-                if parameter.grad is None or parameter.stop_gradient:
-                    continue
-                if parameter.grad.array.shape != parameter.array.shape:
-                    found = parameter.grad.shape
-                    raise ValueError(
-                        f"{parameter.name}'s gradient has shape {found}; expected {parameter.shape}"
-                    )
-                pairs.append((parameter, parameter.grad))
+                if parameter.grad is not None and not parameter.stop_gradient:
+                    pairs.append((parameter, parameter.grad))
         gradients: dict[Tensor, Tensor] = {}
         for clip, pairs in by_clip.items():
-            gradients.update(clip(pairs) if clip and pairs else pairs)
+            gradients.update(self._sharing.clipped(clip, pairs) if clip and pairs else pairs)
         return gradients
 
     # State
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
+        slots = self._sharing.whole_slots(self._slots, self._tensor_slots)
         entries = {
-            name: {"shape": tensor.shape, **self._slots[tensor]} for name, tensor in self._parameters.items()
+            name: {"shape": tensor.shape, **slots[tensor]} for name, tensor in self._parameters.items()
         }
         state: dict[str, Any] = {"format": _FORMAT, "optimizer": self._kind, "parameters": entries}
         if self._schedule is not None:
@@ -173,10 +177,18 @@ class Optimizer:
         self._slots = {parameter: copies.get(parameter, {}) for parameter in self._slots}
         self._set_rate = load.learning_rate
 
+    def _share(self, sharing: Sharing) -> None:
+        """Keep, from now on, only what `sharing` says is ours."""
+        self._sharing = sharing
+        self._slots = {parameter: self._copied(slots, parameter) for parameter, slots in self._slots.items()}
+
     def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
-        place = device_of(parameter.array).place
+        def own_copy(whole: Any) -> Tensor:
+            part = self._sharing.own_part(parameter, array_of(whole))
+            return creation.to_tensor(part, place=device_of(parameter.array).place)
+
         return {
-            name: creation.to_tensor(value, place=place) if name in self._tensor_slots else float(value)
+            name: own_copy(value) if name in self._tensor_slots else float(value)
             for name, value in slots.items()
         }
 

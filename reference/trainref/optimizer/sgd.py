@@ -24,6 +24,6 @@ class SGD(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
 
     def _update(self, changes: Sequence[Change], device: Device) -> None:
-        for _, weight, gradient, rate, group in changes:
+        for _, _, weight, gradient, rate, group in changes:
             decay = group.options["weight_decay"]
             weight -= rate * (gradient + decay * weight if decay else gradient)

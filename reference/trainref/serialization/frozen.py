@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from trainref.device import Array
+from trainref.device import Array, Device, to_device
 from trainref.device.moving import hold
 from trainref.serialization.values import DICT_TYPES, SEQUENCE_TYPES, check_savable, is_array
 from trainref.tensor import Tensor
@@ -50,6 +50,17 @@ def frozen_copy(obj: Any) -> Callable[[], Any]:
         return tensor
 
     return lambda: _rebuilt(outline, give, {})
+
+
+def with_tensors_on(device: Device, obj: Any) -> Any:
+    """Move the tensors of a state that was just loaded, and return it."""
+
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            leaf.array = to_device(leaf.array, device)
+        return leaf
+
+    return _rebuilt(obj, move, {})
 
 
 def _rebuilt(value: Any, convert: Callable[[Any], Any], converted: dict[int, Any]) -> Any:

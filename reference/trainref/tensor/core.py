@@ -39,11 +39,11 @@ def _equality(operator: Operator) -> Callable[[Any, Any], Any]:
 class Tensor:
     """An n-dimensional array with reverse-mode gradients. Make one with `to_tensor`.
 
-    The constructor wraps a device array without a copy. `array`, `node`, `last_write` and `mark_written`
-    are internal.
+    The constructor wraps a device array without a copy. `array`, `node`, `sink`, `last_write` and
+    `mark_written` are internal.
     """
 
-    __slots__ = ("__weakref__", "array", "grad", "last_write", "name", "node", "stop_gradient")
+    __slots__ = ("__weakref__", "array", "grad", "last_write", "name", "node", "sink", "stop_gradient")
 
     # Makes `ndarray + tensor` call this class, which keeps the gradient, while `np.exp(tensor)` still works.
     __array_priority__ = 100
@@ -56,6 +56,7 @@ class Tensor:
         self.name = "tensor"
         self.grad: Tensor | None = None
         self.node: autograd.Node | None = None
+        self.sink: autograd.GradientSink | None = None
         # When the memory was last changed in place: one cell, shared by all views of it.
         self.last_write = [0]
 
@@ -153,10 +154,20 @@ class Tensor:
             seed = creation.to_tensor(grad_tensor, self.dtype, device_of(self.array).place).array
             if seed.shape != self.array.shape:
                 raise ValueError(f"grad_tensor has the shape {list(seed.shape)}; expected {self.shape}")
-        for leaf, gradient in autograd.leaf_gradients(self, seed, retain_graph):
+        gradients = autograd.leaf_gradients(self, seed, retain_graph)
+        by_sink: dict[autograd.GradientSink, dict[Tensor, Array]] = {
+            sink: {} for sink in autograd.mode.expecting
+        }
+        autograd.mode.expecting.clear()
+        for leaf, gradient in gradients:
+            if leaf.sink is not None:
+                by_sink.setdefault(leaf.sink, {})[leaf] = gradient
+                continue
             if leaf.grad is not None:
                 gradient += leaf.grad.array
             leaf.grad = Tensor(gradient)
+        for sink in sorted(by_sink, key=lambda sink: sink.serial):
+            sink.receive(by_sink[sink])
 
     def clear_grad(self, set_to_zero: bool = False) -> None:
         """Drop the gradient, or with `set_to_zero` replace it by zeros."""

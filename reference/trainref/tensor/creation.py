@@ -27,8 +27,8 @@ from trainref.device import (
     to_device,
     xp,
 )
-from trainref.device.current import resolve
 from trainref.device.moving import pinned_copy
+from trainref.device.places import as_place
 from trainref.tensor import core
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def to_tensor(
         dtype = "float32" if source.dtype == np.float64 and _is_plain(data) else source.dtype
     # A move to another device is a copy already.
     array = to_device(source.astype(as_dtype(dtype), order="C", copy=device_of(source) is device), device)
-    if place is not None and isinstance(resolve(place), CUDAPinnedPlace):
+    if place is not None and isinstance(as_place(place), CUDAPinnedPlace):
         array = pinned_copy(array)
     if not stop_gradient and not is_floating(array.dtype):
         raise TypeError(f"only a float tensor can have a gradient, found dtype {array.dtype}")

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from trainref.autograd import no_grad
+from trainref.distributed.environment import current_group
 from trainref.nn import Layer
 from trainref.training.batch_reader import check_iterable, has_state, stop_workers
 from trainref.training.extension import PRIORITY_WRITER, Extension
 from trainref.training.losses import compute_losses
 from trainref.training.random_state import get_random_state, set_random_state
-from trainref.training.reporter import Means, collecting, report
+from trainref.training.reporter import Means, collecting, numbers_in, report
 
 if TYPE_CHECKING:
     from trainref.training.trainer import Trainer
@@ -21,7 +22,8 @@ class Evaluator(Extension):
     """Calls `evaluate_core` on every batch, and reports the mean of each number that it reported.
 
     Batches count by their number of rows, so a short last batch does not skew the mean. The model is in
-    eval mode and records no gradients. Its mode and the random streams are put back afterwards.
+    eval mode and records no gradients. Its mode and the random streams are put back afterwards. With a
+    DistributedBatchSampler the means are over all ranks, which must all evaluate.
     """
 
     trigger = (1, "epoch")
@@ -81,6 +83,12 @@ class Evaluator(Extension):
             means.add(observation, weight=_rows(batch) or 1)
         if is_empty:
             raise ValueError("the evaluator's dataloader is empty")
+        if getattr(getattr(self.dataloader, "batch_sampler", None), "nranks", 1) > 1:
+            own = numbers_in(means.sums), means.weights
+            means = Means()
+            for sums, weights in current_group().meet("the end of an evaluation", own):
+                for name, weight in weights.items():
+                    means.add({name: sums[name] / weight}, weight)
         return means.result()
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trainref.distributed.environment import current_group
 from trainref.training.extension import Extension
 from trainref.training.reporter import Means, numbers_in
 
@@ -21,7 +22,8 @@ class JsonLog(Extension):
 
     A line has "iteration", "epoch", "elapsed_time", and the mean of each number reported since the line
     before. NaN and infinity are written as the strings "nan", "inf" and "-inf". At the start of a run, the
-    lines of steps that it is about to make again are dropped: all of them, if it does not resume.
+    lines of steps that it is about to make again are dropped: all of them, if it does not resume. Of several
+    ranks, rank 0 writes, and the numbers are its own.
     """
 
     name = "log"
@@ -35,8 +37,10 @@ class JsonLog(Extension):
         self._counted_iteration = self._written_iteration = 0
         self._counted_names: list[str] = []
         self._path = trainer.out / self._filename
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch()
+        self._writes = current_group().rank == 0
+        if self._writes:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch()
         self._trim(trainer.updater.state.iteration)
 
     def _observe(self, trainer: Trainer) -> None:
@@ -55,8 +59,9 @@ class JsonLog(Extension):
         }
         for name, mean in self._means.result().items():
             line.setdefault(name, mean if math.isfinite(mean) else str(mean))
-        with self._path.open("ab") as file:
-            file.write(json.dumps(line).encode() + b"\n")
+        if self._writes:
+            with self._path.open("ab") as file:
+                file.write(json.dumps(line).encode() + b"\n")
         self._means = Means()
         self._written_iteration = state.iteration
 
@@ -78,6 +83,8 @@ class JsonLog(Extension):
 
     def _trim(self, last_iteration: int) -> None:
         """Cut the file at its first line that is torn, or later than `last_iteration`."""
+        if not self._writes:
+            return
         with self._path.open("r+b") as file:
             size = 0
             for line in file:

@@ -8,6 +8,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from trainref.distributed.environment import current_group
 from trainref.training.extension import Extension
 from trainref.training.reporter import numbers_in
 from trainref.training.triggers import LimitTrigger
@@ -33,9 +34,10 @@ class ProgressBar(Extension):
         self._total = _total_iterations(trainer)
         self._first_iteration = trainer.updater.state.iteration
         self._started = time.monotonic()
-        if self._first_iteration:
+        self._is_shown = current_group().rank == 0
+        if self._first_iteration and self._is_shown:
             print(f"Resuming after iteration {self._first_iteration}", file=sys.stderr, flush=True)
-        self._live = _start_live_display()
+        self._live = _start_live_display() if self._is_shown else None
         self._pause = _SECONDS_BETWEEN_LINES if self._live is None else _SECONDS_BETWEEN_FRAMES
         self._next_draw = -math.inf
 
@@ -56,6 +58,8 @@ class ProgressBar(Extension):
                 self._live.stop()
 
     def _draw(self, trainer: Trainer) -> None:
+        if not self._is_shown:
+            return
         status = self._status(trainer)
         values = "  ".join(f"{name} {number:.4g}" for name, number in numbers_in(self._latest).items())
         if self._live is None:

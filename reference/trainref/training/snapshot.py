@@ -11,7 +11,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
+from trainref.training import ranks
 from trainref.training.background import BackgroundCall
 from trainref.training.extension import Entry, Extension
 from trainref.training.retention import Retention
@@ -55,23 +57,30 @@ class Snapshot(Extension):
         self._folder: SnapshotFolder | None = None
         self._is_running = False
         self._saved_iteration: int | None = None
+        self._is_stale = False  # whether an extension has fired since the save
         self._last_whole: _Frozen | None = None
         self._in_flight: BackgroundCall | None = None
 
     @property
     def best_path(self) -> Path | None:
-        """The snapshot that is best by `keep_best`, during a run or after it. None if there is none."""
+        """The best snapshot by `keep_best`, during a run or after it, or None. Only rank 0 knows it."""
         self._wait()
         return None if self._folder is None else self._folder.best_path()
 
     def initialize(self, trainer: Trainer) -> None:
         if self._is_running:
             raise RuntimeError("this Snapshot belongs to a trainer that is still running")
-        folder = SnapshotFolder(trainer.out / "checkpoints", self._retention)
+        group = current_group()
+        if self._saves_on_error and group.size > 1:
+            raise ValueError(
+                "snapshot_on_error needs one rank: a snapshot takes them all, and one has failed"
+            )
+        folder = SnapshotFolder(trainer.out / "checkpoints", self._retention) if group.rank == 0 else None
         try:
-            state = folder.resume(trainer.updater.set_state_dict)
+            state = ranks.resume(trainer, folder)
         except BaseException:
-            folder.close()
+            if folder is not None:
+                folder.close()
             raise
         self._folder, self._is_running = folder, True
         self._saved_iteration = None if state is None else state["iteration"]
@@ -113,6 +122,14 @@ class Snapshot(Extension):
             else:
                 self._last_whole = _Frozen(trainer)
         if self._saved_iteration == trainer.updater.state.iteration and entry.extension is not self:
+            self._is_stale = True
+            if current_group().size == 1:
+                self._save_if_stale(trainer)
+
+    def _save_if_stale(self, trainer: Trainer) -> None:
+        """Several ranks do this only at the step's end, since their extensions may differ."""
+        is_saved = self._saved_iteration == trainer.updater.state.iteration
+        if is_saved and ranks.any_rank("the end of a saved step", self._is_stale):
             self._save(_live_state(trainer), in_background=self._in_background)
 
     def _before_exit(self, trainer: Trainer) -> None:
@@ -121,15 +138,16 @@ class Snapshot(Extension):
             self._save(_live_state(trainer), in_background=False)
 
     def _save(self, state: State, in_background: bool) -> None:
-        if self._folder is None or not self._is_running:
+        if not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
         self._wait()
-        if in_background:
-            folder, on_host = self._folder, frozen_copy(state)
+        folder = self._folder
+        if folder is not None and in_background:
+            on_host = frozen_copy(state)
             self._in_flight = BackgroundCall(lambda: folder.add(on_host()))
-        else:
-            self._folder.add(state)
-        self._saved_iteration = state["iteration"]
+        elif folder is not None:
+            folder.add(state)
+        self._saved_iteration, self._is_stale = state["iteration"], False
 
     def _wait(self) -> None:
         """Wait for the background save, if there is one, and raise its error here."""
@@ -155,4 +173,6 @@ class _Frozen:
 
 
 def _live_state(trainer: Trainer) -> dict[str, Any]:
-    return {**trainer.updater.state_dict(), "trainer": trainer_state(trainer)}
+    return ranks.joint_state(
+        {**trainer.updater.state_dict(), "trainer": trainer_state(trainer)}, trainer.updater
+    )

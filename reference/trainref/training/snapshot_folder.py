@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from trainref.device.current import staying_on_host
 from trainref.serialization import DamagedFileError, load, save
 from trainref.serialization.atomic import make_folders, remove_partials, sync_folder
 from trainref.training import records
@@ -98,7 +99,8 @@ class SnapshotFolder:
 
     def _load(self, iteration: int) -> State:
         path = self._file(iteration)
-        state = load(path)
+        with staying_on_host():
+            state = load(path)
         found = state.get("iteration") if isinstance(state, dict) else None
         if not isinstance(found, int) or found != iteration:
             raise DamagedFileError(f"{path} should hold iteration {iteration}, found {found!r}")

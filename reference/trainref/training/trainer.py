@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from trainref.device import synchronize
+from trainref.distributed.environment import current_group
 from trainref.serialization.atomic import make_folders
 from trainref.training import reporter
 from trainref.training.batch_reader import stop_workers
 from trainref.training.extension import Entry, Extension, Hook
+from trainref.training.ranks import any_rank
 from trainref.training.sigterm import EXIT_STATUS, SigtermFlag
 from trainref.training.snapshot import Snapshot
 from trainref.training.trainer_state import restore_extensions
@@ -22,6 +24,9 @@ from trainref.training.triggers import IntervalTrigger, LimitTrigger, Trigger, T
 from trainref.training.updater import StandardUpdater
 
 logger = logging.getLogger(__name__)
+
+
+_FINISHED, _TERMINATED = 1, 2
 
 
 def _never(trainer: Trainer) -> bool:
@@ -129,6 +134,7 @@ class Trainer:
             stop_workers(self.updater.dataloader)
 
         _raise_first(errors)
+        current_group().meet("the end of a run", None)  # rank 0's last save is on disk when any rank goes on
         if sigterm.is_set:
             raise SystemExit(EXIT_STATUS)
 
@@ -142,7 +148,7 @@ class Trainer:
         reporter.target.set(self.observation)
         self._run_extensions(unfinished)
 
-        while not sigterm.is_set and not self.stop_trigger(self):
+        while not (ending := self._reason_to_end(sigterm)):
             self._in_update = True
             # A loader with no length shows its end only now. Then epoch triggers get a round of their own.
             self._only_epoch_ended = updater._end_spent_epoch()
@@ -157,8 +163,18 @@ class Trainer:
             self._run_extensions(entries)
 
         synchronize()  # an error that a GPU finds in the last steps belongs to this run
-        if sigterm.is_set and snapshot is not None:
-            snapshot._before_exit(self)
+        if ending == _TERMINATED:
+            sigterm.is_set = True
+            if snapshot is not None:
+                snapshot._before_exit(self)
+
+    def _reason_to_end(self, sigterm: SigtermFlag) -> int:
+        """The strongest reason that any rank has, or 0."""
+        if self._snapshot is not None:
+            self._snapshot._save_if_stale(self)
+        is_finished = not sigterm.is_set and self.stop_trigger(self)
+        own = _TERMINATED if sigterm.is_set else _FINISHED if is_finished else 0
+        return max(current_group().meet("the end of a step", own))
 
     def _run_extensions(self, entries: list[Entry]) -> None:
         for done, entry in enumerate(entries, start=1):
@@ -166,7 +182,10 @@ class Trainer:
                 entry.observe(self)
             if self._only_epoch_ended and not entry.counts_epochs:
                 continue
-            if entry.trigger(self):
+            fires = entry.trigger(self)
+            if entry.extension is self._snapshot:
+                fires = any_rank("a snapshot's trigger", fires)  # a trigger may read a clock or a local loss
+            if fires:
                 self._pending = entries[done:]
                 entry.extension(self)
                 if self._snapshot is not None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trainref.distributed.parallel import holding_gradients
 from trainref.nn import Layer
 from trainref.optimizer import Optimizer
 from trainref.serialization import load, save
@@ -103,9 +104,10 @@ class StandardUpdater:
         return True
 
     def _update_accumulating(self, limit: int) -> bool:
-        parameters = {parameter for model in self.models.values() for parameter in model.parameters()}
+        parameters = [*dict.fromkeys(each for model in self.models.values() for each in model.parameters())]
         writes_before = [parameter.last_write[0] for parameter in parameters]
-        batches, ends_epoch = self._run_batches(limit)
+        with holding_gradients(parameters) as reducers:
+            batches, ends_epoch = self._run_batches(limit)
 
         gradients = {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
         if batches > 1:
@@ -116,6 +118,8 @@ class StandardUpdater:
                 )
             for parameter, gradient in gradients.items():
                 parameter.grad = gradient / batches
+        for reducer in reducers:
+            reducer.average()
         for optimizer in self.optimizers.values():
             optimizer.step()
         for optimizer in self.optimizers.values():

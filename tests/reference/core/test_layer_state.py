@@ -100,9 +100,3 @@ def test_the_wrapper_has_the_inner_state_and_loads_it_back():
 def test_a_nested_wrapper_adds_paddles_prefix():
     outer = nn.Sequential(trainref.DataParallel(nn.Linear(1, 1)))
     assert list(outer.state_dict()) == ["0._layers.weight", "0._layers.bias"]
-
-
-def test_several_ranks_are_refused_rather_than_run_apart(monkeypatch):
-    monkeypatch.setenv("PMI_SIZE", "2")
-    with pytest.raises(RuntimeError, match="PMI_SIZE=2"):
-        trainref.DataParallel(build())

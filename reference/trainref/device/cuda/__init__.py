@@ -7,6 +7,8 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
+from trainref.launcher import read_launch
+
 if TYPE_CHECKING:
     from trainref.device.cuda.device import Gpu
 
@@ -61,7 +63,7 @@ def gpu_in_use() -> int | None:
 
 
 def gpu(number: int | None = None) -> Gpu:
-    """Return this process's GPU, ready for this thread. The first call starts it."""
+    """Return this process's GPU, ready for this thread. The first call starts it, or the local rank's."""
     global _gpu
     if _started_before_fork:
         raise DeviceUnavailable(
@@ -70,7 +72,7 @@ def gpu(number: int | None = None) -> Gpu:
         )
     if _gpu is None:
         with _starting:
-            _gpu = _gpu or _start(number or 0)
+            _gpu = _gpu or _start(number)
     if number is not None and number != _gpu.place.device_id:
         raise DeviceUnavailable(
             f"gpu:{number} was asked for, but this process uses {_gpu.name}. Start a process for each GPU."
@@ -79,7 +81,7 @@ def gpu(number: int | None = None) -> Gpu:
     return _gpu
 
 
-def _start(number: int) -> Gpu:
+def _start(number: int | None) -> Gpu:
     from trainref.device.cuda.device import Gpu
 
     cupy = import_cupy()
@@ -89,6 +91,8 @@ def _start(number: int) -> Gpu:
         status = str(error).partition(":")[0]
         cure = _CURES.get(status, f"CUDA did not start: {_one_line(error)}. Check nvidia-smi.")
         raise DeviceUnavailable(f"{cure} ({status})" if status in _CURES else cure) from None
+    if number is None:
+        number = read_launch().local_rank % max(count, 1)
     if number >= count:
         raise DeviceUnavailable(f"there is no gpu:{number}; CUDA sees {count}. Check CUDA_VISIBLE_DEVICES.")
     try:

@@ -1,0 +1,63 @@
+"""Moving arrays from GPU to GPU with NCCL, on the computing stream, so that the host does not wait.
+
+NCCL only carries bytes here. Its sums would take an order of their own.
+"""
+
+import importlib
+import socket
+import warnings
+from typing import Any
+
+from trainref.device import Array, cuda
+from trainref.distributed.group import Group
+
+
+class Nccl:
+    def __init__(self, library: Any, group: Group) -> None:
+        self._cupy = cuda.gpu().xp
+        self._library = library
+        self._size = group.size
+        identity = group.spread("NCCL's start", library.get_unique_id() if group.rank == 0 else None)
+        self._comm = library.NcclCommunicator(group.size, identity, group.rank)
+
+    def all_to_all(self, rows: Array) -> Array:
+        received = self._cupy.empty_like(rows)
+        count, byte, stream = rows.nbytes // self._size, self._library.NCCL_UINT8, self._stream()
+        self._library.groupStart()
+        for peer in range(self._size):
+            self._comm.send(rows.data.ptr + peer * count, count, byte, peer, stream)
+            self._comm.recv(received.data.ptr + peer * count, count, byte, peer, stream)
+        self._library.groupEnd()
+        return received
+
+    def all_gather(self, row: Array) -> Array:
+        received = self._cupy.empty((self._size, *row.shape), row.dtype)
+        self._comm.allGather(
+            row.data.ptr, received.data.ptr, row.nbytes, self._library.NCCL_UINT8, self._stream()
+        )
+        return received
+
+    def broadcast(self, array: Array) -> None:
+        address = array.data.ptr
+        self._comm.broadcast(address, address, array.nbytes, self._library.NCCL_UINT8, 0, self._stream())
+
+    def _stream(self) -> int:
+        return int(self._cupy.cuda.get_current_stream().ptr)
+
+
+def connect_gpus(group: Group) -> Nccl | None:
+    """Return the link between the ranks' GPUs, or None if two ranks share one or a rank lacks NCCL."""
+    with warnings.catch_warnings(action="ignore"):  # CuPy's own advice is for other ways to install it
+        library = importlib.import_module("cupy.cuda.nccl")
+    own_gpu = socket.gethostname(), cuda.gpu().xp.cuda.Device().pci_bus_id
+    gpus, has_library = zip(*group.meet("the choice of NCCL", (own_gpu, library.available)), strict=True)
+    if len(set(gpus)) < group.size:
+        return None
+    if not all(has_library):
+        warnings.warn(
+            f"rank {has_library.index(False)} has no NCCL, so GPU arrays go through the host. "
+            "Install nvidia-nccl-cu12 or nvidia-nccl-cu13.",
+            stacklevel=1,
+        )
+        return None
+    return Nccl(library, group)

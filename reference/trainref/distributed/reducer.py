@@ -1,0 +1,118 @@
+"""Averaging gradients over the ranks, at the end of a backward pass.
+
+Each rank sums its own chunk of every bucket, in rank order. A replicated parameter then gathers all chunks,
+and a sharded one keeps its share, so the two get the same bits.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from trainref import autograd
+from trainref.device import Array
+from trainref.distributed.buckets import Bucket
+from trainref.distributed.group import Group
+from trainref.optimizer.optimizer import working_dtype
+from trainref.tensor import Tensor
+
+
+def has_share(parameter: Tensor) -> bool:
+    """Say whether its gradient is this rank's share of an average, as opposed to a whole one or none."""
+    return parameter.grad is not None and parameter.grad.ndim > parameter.ndim
+
+
+class Reducer(autograd.GradientSink):
+    def __init__(self, group: Group, replicated: Sequence[Bucket], sharded: Sequence[Bucket] = ()) -> None:
+        super().__init__()
+        self._group = group
+        self._buckets = [*replicated, *sharded]
+        self._sharded = set(sharded)
+        self.shards = bool(sharded)
+        self._bucket_of = {parameter: bucket for bucket in self._buckets for parameter in bucket.parameters}
+        self._holds = 0
+        self._forward_was_held = False
+        self._has_local_gradients = False
+        for parameter in self._bucket_of:
+            parameter.sink = self
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Inside, gradients add up on this rank alone."""
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+
+    def expect_backward(self) -> None:
+        """The next backward pass must meet the other ranks, even if here it reaches no parameter."""
+        self._forward_was_held = self._holds > 0
+        if not self._holds:
+            autograd.mode.expecting.add(self)
+
+    def receive(self, gradients: Mapping[Tensor, Array]) -> None:
+        is_held, self._forward_was_held = self._holds or self._forward_was_held, False
+        if is_held:
+            self._keep_local(gradients)
+        else:
+            self._average(gradients, is_needed=bool(gradients) or self._has_local_gradients)
+
+    def average(self) -> None:
+        """Average the gradients as they stand."""
+        self._average({}, is_needed=True)
+
+    def _keep_local(self, gradients: Mapping[Tensor, Array]) -> None:
+        self._has_local_gradients = True
+        for parameter, gradient in gradients.items():
+            if parameter.grad is not None and has_share(parameter):
+                # The share is an average already, and only this rank will bring it to the next one.
+                gradient = gradient.astype(gradient.dtype, order="C", copy=False)
+                share = gradient.reshape(-1)[self._bucket_of[parameter].shares[parameter].in_parameter]
+                share += parameter.grad.array.reshape(-1) * self._group.size
+            elif parameter.grad is not None:
+                gradient += parameter.grad.array
+            parameter.grad = Tensor(gradient)
+
+    def _average(self, gradients: Mapping[Tensor, Array], is_needed: bool) -> None:
+        is_used = np.packbits([each in gradients or each.grad is not None for each in self._bucket_of])
+        answers = self._group.meet(
+            "the averaging of gradients", (is_needed, len(self._bucket_of), is_used.tobytes())
+        )
+        needs, counts, flags = zip(*answers, strict=True)
+        if len(set(counts)) > 1:
+            raise RuntimeError(
+                f"the ranks ran backward() through different models, of {list(counts)} parameters"
+            )
+        if not any(needs):
+            return
+        anywhere = np.unpackbits(np.bitwise_or.reduce([np.frombuffer(each, np.uint8) for each in flags]))
+        used = {parameter for parameter, flag in zip(self._bucket_of, anywhere, strict=False) if flag}
+        for bucket in self._buckets:
+            if not used.isdisjoint(bucket.parameters):
+                for parameter, mean in self._means(bucket, gradients):
+                    if parameter in used:
+                        parameter.grad = Tensor(mean.astype(parameter.dtype, copy=False))
+        self._has_local_gradients = False
+
+    def _means(self, bucket: Bucket, gradients: Mapping[Tensor, Array]) -> Iterator[tuple[Tensor, Array]]:
+        wholes = {each: gradients[each] for each in bucket.parameters if each in gradients}
+        shares = {}
+        for parameter in bucket.parameters:
+            if parameter.grad is None:
+                continue
+            if has_share(parameter):
+                shares[parameter] = parameter.grad.array
+            elif parameter in wholes:
+                wholes[parameter] += parameter.grad.array
+            else:
+                wholes[parameter] = parameter.grad.array
+        dtype = working_dtype(bucket.parameters[0])
+        rows = self._group.all_to_all(bucket.rows_of(wholes, dtype))
+        if shares:
+            rows += bucket.chunk_of(shares, dtype)  # as each replica would have added the earlier average
+        mean = self._group.sum_rows(rows)
+        mean /= self._group.size
+        if bucket in self._sharded:
+            return bucket.shares_in(mean)
+        return bucket.wholes_in(self._group.all_gather(mean))

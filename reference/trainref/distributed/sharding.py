@@ -1,0 +1,119 @@
+"""Stage-2 sharding: each rank keeps and updates one share of the averaged gradients and of the moments."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+from trainref.device import Array, to_host
+from trainref.distributed.buckets import Bucket, make_buckets
+from trainref.distributed.environment import current_group
+from trainref.distributed.parallel import DataParallel
+from trainref.distributed.reducer import Reducer, has_share
+from trainref.nn import ClipGradByGlobalNorm, Layer
+from trainref.optimizer import Optimizer
+from trainref.optimizer.optimizer import working_dtype
+from trainref.optimizer.sharing import Pairs, Sharing, Slots
+from trainref.tensor import Tensor
+
+_Optimizer = TypeVar("_Optimizer", bound=Optimizer)
+
+
+def group_sharded_parallel(
+    model: Layer, optimizer: _Optimizer, level: str, scaler: None = None
+) -> tuple[DataParallel, _Optimizer, None]:
+    """Return the wrapped model, the same optimizer, now sharded, and None for Paddle's scaler.
+
+    From then on a parameter's `grad` is this rank's share, and all ranks must call the optimizer's `step` and
+    `state_dict` together. That state is whole, and loads on any number of ranks.
+    """
+    if level != "os_g":
+        raise ValueError(f"level is {level!r}; only 'os_g', stage 2, is offered")
+    if scaler is not None:
+        raise ValueError("there is no loss scaling; leave scaler out")
+    if not isinstance(model, Layer) or not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"expected a Layer and an Optimizer, found {type(model).__name__} and {type(optimizer).__name__}"
+        )
+    if optimizer._sharing.is_sharded:
+        raise ValueError("this optimizer is sharded already")
+    if any(_is_sharded_elsewhere(parameter) for parameter in model.parameters()):
+        raise ValueError(
+            "this model has a sharded optimizer already; use one optimizer with parameter groups"
+        )
+    trained, members = set(optimizer._slots), model.parameters()
+    if strangers := trained.difference(members):
+        raise ValueError(f"the optimizer trains {len(strangers)} tensors that are no parameters of the model")
+    for group in optimizer._groups:
+        if not isinstance(group.options["grad_clip"], ClipGradByGlobalNorm | None):
+            raise TypeError("a sharded optimizer clips only with nn.ClipGradByGlobalNorm")
+
+    wrapped = model if isinstance(model, DataParallel) else DataParallel(model)
+    ranks = current_group()
+    if ranks.size == 1:
+        optimizer._share(Sharing(is_sharded=True))
+        return wrapped, optimizer, None
+    positions = [position for position, parameter in enumerate(members) if parameter in trained]
+    if any(other != positions for other in ranks.meet("the sharding of an optimizer", positions)):
+        raise ValueError("the ranks' optimizers train different parameters")
+    buckets = make_buckets((members[position] for position in positions), ranks, wrapped._bucket_bytes)
+    optimizer._share(_Shards(buckets, wrapped._connect(buckets)))
+    return wrapped, optimizer, None
+
+
+def _is_sharded_elsewhere(parameter: Tensor) -> bool:
+    return isinstance(parameter.sink, Reducer) and parameter.sink.shards
+
+
+class _Shards(Sharing):
+    def __init__(self, buckets: Sequence[Bucket], reducer: Reducer) -> None:
+        super().__init__(is_sharded=True)
+        self._group = current_group()
+        self._buckets = buckets
+        self._reducer = reducer
+        self._shares = {parameter: share for bucket in buckets for parameter, share in bucket.shares.items()}
+
+    def own_part(self, parameter: Tensor, whole: Array) -> Array:
+        share = self._shares[parameter]
+        return whole.reshape(-1)[share.in_parameter].reshape(share.shape)
+
+    def before_step(self) -> None:
+        if any(parameter.sink is not self._reducer for parameter in self._shares):
+            raise RuntimeError("the model was wrapped again after this optimizer was sharded")
+        kinds = bytes(0 if each.grad is None else 1 if has_share(each) else 2 for each in self._shares)
+        all_kinds = self._group.meet("a sharded optimizer's step()", kinds)
+        # Whole gradients are from no_sync, or were set by hand.
+        if 2 in kinds or len(set(all_kinds)) > 1:
+            self._reducer.average()
+
+    def clipped(self, clip: Any, pairs: Pairs) -> Pairs:
+        group = self._group
+        clipped: Pairs = clip._clipped(pairs, lambda own: group.sum_rows(group.all_gather(own.reshape(1)))[0])
+        return clipped
+
+    def after_step(self, changed: Collection[Tensor]) -> None:
+        for bucket in self._buckets:
+            if any(parameter in changed for parameter in bucket.parameters):
+                own = {
+                    parameter: self.own_part(parameter, parameter.array) for parameter in bucket.parameters
+                }
+                rows = self._group.all_gather(bucket.chunk_of(own, bucket.parameters[0].dtype))
+                for parameter, whole in bucket.wholes_in(rows):
+                    if parameter in changed:
+                        parameter.array[...] = whole
+
+    def whole_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
+        has_slots = [bool(slots[parameter]) for parameter in self._shares]
+        if any(
+            other != has_slots for other in self._group.meet("a sharded optimizer's state_dict()", has_slots)
+        ):
+            raise RuntimeError("the ranks' optimizers have loaded different states")
+        whole = {parameter: dict(own) for parameter, own in slots.items()}
+        for bucket in self._buckets:
+            stepped = [parameter for parameter in bucket.parameters if slots[parameter]]
+            for name in names if stepped else ():
+                own = {parameter: slots[parameter][name].array for parameter in stepped}
+                rows = self._group.all_gather(bucket.chunk_of(own, working_dtype(stepped[0])))
+                # On the host, since a GPU may have room for no more than its share.
+                for parameter, moment in bucket.wholes_in(to_host(rows)):
+                    if parameter in own:
+                        whole[parameter][name] = Tensor(moment)
+        return whole

@@ -1,0 +1,29 @@
+"""Running this folder's scripts on real ranks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parents[2]
+
+
+def command(ranks, *arguments):
+    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    return [*([mpiexec, "-n", str(ranks)] if ranks > 1 else []), sys.executable, *map(str, arguments)]
+
+
+def environment(**more):
+    return {**os.environ, "PYTHONPATH": str(TESTS), "OPENBLAS_NUM_THREADS": "1", **more}
+
+
+def launch(ranks, *arguments, **more_environment):
+    return subprocess.run(
+        command(ranks, *arguments),
+        env=environment(**more_environment),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )

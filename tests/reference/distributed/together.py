@@ -1,0 +1,324 @@
+"""Checks that every rank runs, in one launch: together.py FOLDER [DEVICE]. Rank 0 prints each that passes."""
+
+import copy
+import gc
+import json
+import sys
+import tracemalloc
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trainref
+import trainref.distributed as dist
+import trainref.nn.functional as F
+from trainref import nn, to_tensor
+from trainref.distributed.environment import current_group
+from trainref.io import DataLoader, DistributedBatchSampler, TensorDataset
+from trainref.optimizer import SGD, Adam, AdamW
+from trainref.training import Evaluator, JsonLog, Snapshot, StandardUpdater, Trainer, report
+
+RANK, SIZE = dist.get_rank(), dist.get_world_size()
+CHECKS = []
+
+
+def check(function):
+    CHECKS.append(function)
+    return function
+
+
+class Net(nn.Layer):
+    def __init__(self, seed=0, dtype="float32"):
+        super().__init__()
+        trainref.seed(seed)
+        self.body = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 1))
+        self.branch, self.never = nn.Linear(5, 1), nn.Linear(1, 1)
+        self.scale, self.empty = nn.Parameter(np.float32(1.5)), nn.Parameter(np.zeros(0, "f4"))
+        self.to(dtype=dtype)
+
+    def forward(self, x, branch=True):
+        out = self.body(x) * self.scale
+        return (out + self.branch(x) if branch else out).square().mean()
+
+
+def rows(step, rank=RANK, dtype="float32"):
+    return to_tensor(np.random.default_rng([step, rank]).normal(size=(4, 5)), dtype)
+
+
+def bits(model):
+    return [tensor.numpy().tobytes() for tensor in model.state_dict().values()]
+
+
+def is_same_everywhere(value):
+    return all(other == value for other in current_group().meet("a check", value))
+
+
+def make_adamw(model):
+    first, *rest = model.parameters()
+    groups = [{"params": [first], "weight_decay": 0.3, "learning_rate": 2}, {"params": rest}]
+    return AdamW(0.05, parameters=groups, grad_clip=nn.ClipGradByGlobalNorm(0.2))
+
+
+def build(sharded, make=make_adamw, dtype="float32", seed=RANK):
+    model = trainref.DataParallel(Net(seed, dtype), comm_buffer_size=100 / 2**20)
+    optimizer = make(model)
+    return dist.group_sharded_parallel(model, optimizer, "os_g")[:2] if sharded else (model, optimizer)
+
+
+def train(model, optimizer, steps, held=(False,), dtype="float32"):
+    for step in steps:
+        for number, is_held in enumerate(held):
+            with model.no_sync() if is_held else nullcontext():
+                model(rows(10 * step + number, dtype=dtype), branch=(RANK + step) % 3 == 0).backward()
+        optimizer.step()
+        (model.clear_gradients if step % 2 else optimizer.clear_grad)()
+    return bits(model)
+
+
+@check
+def gradients_are_the_mean_and_an_unused_parameter_counts_as_zero(folder):
+    model, alone = build(False, dtype="float64")[0], Net(0, "float64")
+    assert bits(model) == bits(alone)
+    model(rows(0, dtype="float64"), branch=RANK == 1).backward()
+    for rank in range(SIZE):
+        (alone(rows(0, rank, "float64"), branch=rank == 1) / SIZE).backward()
+    assert [each.grad is None for each in model.parameters()] == [
+        each.grad is None for each in alone.parameters()
+    ]
+    for found, expected in zip(model.parameters(), alone.parameters(), strict=True):
+        if expected.grad is not None:
+            np.testing.assert_allclose(found.grad, expected.grad, atol=1e-14, strict=True)
+
+
+@check
+def a_rank_that_reaches_no_parameter_still_takes_part(folder):
+    model, stranger = build(False)[0], nn.Parameter(np.float32(1))
+    loss = model(rows(0))
+    (loss if RANK == 0 else stranger * 2).backward()
+    assert is_same_everywhere(model._layers.scale.grad.item())
+
+
+@check
+def no_sync_keeps_gradients_local(folder):
+    model = build(False)[0]
+    with model.no_sync():
+        model(rows(0)).backward()
+    assert not is_same_everywhere(model._layers.scale.grad.item())
+    model(rows(1)).backward()
+    assert is_same_everywhere(model._layers.scale.grad.item())
+
+
+@check
+def sharding_gives_the_replicas_bits(folder):
+    def make_sgd(model):
+        return SGD(0.1, parameters=model.parameters(), weight_decay=0.1)
+
+    for make in (make_adamw, make_sgd):
+        for held in [(False,), (False, False, False), (True, True, False)]:
+            replicated, sharded = (train(*build(each, make), range(4), held) for each in (False, True))
+            assert replicated == sharded
+            assert is_same_everywhere(sharded)
+    halves = [train(*build(each, dtype="float16"), range(3), dtype="float16") for each in (False, True)]
+    assert halves[0] == halves[1]
+
+
+@check
+def a_share_survives_a_later_no_sync(folder):
+    results = [
+        train(*build(each, dtype="float64"), range(3), (False, True, False), "float64")
+        for each in (False, True)
+    ]
+    for replicated, sharded in zip(*results, strict=True):
+        np.testing.assert_allclose(np.frombuffer(sharded), np.frombuffer(replicated), rtol=1e-12)
+    assert train(*build(True), range(2), (True, True)) == train(*build(True), range(2), (True, False))
+
+
+@check
+def a_sharded_state_is_whole_and_loads_either_way(folder):
+    straight = train(*build(False), range(5))
+    for saver, loader in [(True, True), (True, False), (False, True)]:
+        model, optimizer = build(saver)
+        train(model, optimizer, range(2))
+        path = folder / f"state{RANK}.pdz"
+        trainref.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, path)
+        model, optimizer = build(loader, seed=9)
+        model.set_state_dict(trainref.load(path)["model"])
+        optimizer.set_state_dict(trainref.load(path)["optimizer"])
+        assert train(model, optimizer, range(2, 5)) == straight
+
+
+@check
+def an_optimizer_may_be_sharded_after_some_steps(folder):
+    model, optimizer = build(False)
+    train(model, optimizer, range(2))
+    dist.group_sharded_parallel(model, optimizer, "os_g")
+    assert train(model, optimizer, range(2, 4)) == train(*build(False), range(4))
+
+
+@check
+def a_rank_keeps_its_share_of_the_memory(folder):
+    def kept_bytes(sharded):
+        model = nn.Sequential(
+            nn.Linear(700, 901), nn.Linear(901, 333), nn.Linear(333, 2000), nn.Linear(2000, 3)
+        )
+        model[2].weight.stop_gradient = True
+        optimizer = Adam(parameters=model.parameters())
+        model = (
+            dist.group_sharded_parallel(model, optimizer, "os_g")[0]
+            if sharded
+            else trainref.DataParallel(model)
+        )
+        tracemalloc.start()
+        model(trainref.ones([2, 700])).sum().backward()
+        optimizer.step()
+        gc.collect()
+        kept = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        return kept
+
+    if trainref.get_device() == "cpu":
+        share = kept_bytes(True) / kept_bytes(False)
+        print(f"rank {RANK} of {SIZE} keeps {share:.2%}", file=sys.stderr)
+        assert share == pytest.approx(1 / SIZE, rel=0.02)
+
+
+@check
+def dropout_differs_by_rank_and_other_draws_do_not(folder):
+    trainref.seed(0)
+    assert not is_same_everywhere(trainref.DataParallel(nn.Dropout())(trainref.ones([64])).tolist())
+    assert is_same_everywhere(trainref.rand([4]).tolist())
+
+
+@check
+def all_reduce_sums_in_rank_order(folder):
+    terms = np.float32([1e8, 1, -1e8][:SIZE])
+    total = to_tensor(np.full((2, 3), terms[RANK])).T
+    dist.all_reduce(total)
+    assert (total == np.add.accumulate(terms)[-1]).all()
+
+
+@check
+def misuse_is_refused_on_every_rank(folder):
+    with pytest.raises(
+        ValueError, match=r"rank 0 has weight \(float32\[2, 1\].* rank 1 has weight \(float32\[2, 2\]"
+    ):
+        trainref.DataParallel(nn.Linear(2, 1 + RANK))
+    with pytest.raises(ValueError, match="same kind of tensor"):
+        dist.all_reduce(trainref.ones([1 + RANK]))
+    model, optimizer = build(True)
+    with pytest.raises(RuntimeError, match=r"optimizer\.step\(\)"):
+        optimizer.minimize(model(rows(0)))
+    with pytest.raises(ValueError, match="has a sharded optimizer already"):
+        dist.group_sharded_parallel(model, make_adamw(model), "os_g")
+    with pytest.raises(RuntimeError, match="scale was added, replaced or copied"):
+        copy.deepcopy(model)(rows(0))
+    with pytest.raises(ValueError, match="snapshot_on_error needs one rank"):
+        make_trainer(folder, 1, snapshot_on_error=True).run()
+
+
+class Classifier(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1D(5), nn.Dropout(0.3), nn.Linear(5, 2))
+
+    def forward(self, x, labels):
+        return F.cross_entropy(self.layers(x), labels)
+
+
+class OwnAccumulation(StandardUpdater):
+    def update_core(self, batch):
+        self.model(*batch).backward()
+        if self.state.iteration % 3 == 2:
+            self.optimizer.step()
+            self.optimizer.clear_grad()
+
+
+def make_loader(samples=41, **options):
+    data = TensorDataset(
+        [np.random.default_rng(0).normal(size=(samples, 3)).astype("f4"), np.arange(samples) % 2]
+    )
+    return DataLoader(data, batch_sampler=DistributedBatchSampler(data, 4, **options))
+
+
+def make_trainer(out, steps, sharded=True, updater=StandardUpdater, accumulate=None, **options):
+    trainref.seed(RANK)
+    model = trainref.DataParallel(Classifier())
+    optimizer = make_adamw(model)
+    if sharded:
+        dist.group_sharded_parallel(model, optimizer, "os_g")
+    trainer = Trainer(
+        updater(model, optimizer, make_loader(shuffle=True), accumulate=accumulate), (steps, "iteration"), out
+    )
+    trainer.extend(Evaluator(model, make_loader(12)), trigger=(4, "iteration"))
+    trainer.extend(JsonLog())
+    trainer.extend(Snapshot(max_size=2, **options), trigger=(1, "iteration"))
+    return trainer
+
+
+def run(out, steps, **options):
+    trainer = make_trainer(out, steps, **options)
+    trainer.run()
+    return bits(trainer.updater.model)
+
+
+@check
+def each_rank_resumes_exactly(folder):
+    for number, options in enumerate([{"background": True}, {"accumulate": 3}, {"updater": OwnAccumulation}]):
+        straight, out = run(folder / f"straight{number}", 12, **options), folder / f"resumed{number}"
+        assert not is_same_everywhere(straight)  # running statistics are each rank's own
+        assert run(folder / f"replicated{number}", 12, sharded=False, **options) == straight
+        assert [run(out, steps, **options) for steps in (2, 7, 12)][-1] == straight
+        assert sorted(path.stem[-2:] for path in out.glob("checkpoints/*.pdz")) == ["11", "12"]
+        lines = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
+        assert [line["iteration"] for line in lines] == list(range(1, 13))
+
+
+@check
+def ranks_agree_on_triggers_and_may_have_extensions_of_their_own(folder):
+    def fired_steps(stop_at):
+        fired = []
+        trainer = make_trainer(folder / "own", 99)
+        trainer.stop_trigger = lambda _: RANK == 1 and trainer.updater.state.iteration == stop_at
+        trainer.extensions["snapshot"].trigger = lambda _: (
+            RANK == 0 and trainer.updater.state.iteration % 2 == 0
+        )
+        if RANK == 1:
+            trainer.extend(lambda _: fired.append(trainer.updater.state.iteration), priority=-200)
+        trainer.run()
+        return fired
+
+    assert fired_steps(2) + fired_steps(4) == ([1, 2, 3, 4] if RANK == 1 else [])
+
+
+@check
+def an_evaluation_covers_all_ranks_rows(folder):
+    class Rows(Evaluator):
+        def evaluate_core(self, batch):
+            report("first", batch[0][:, 0].mean())
+
+    loader = make_loader(18)
+    expected = np.asarray(loader.dataset.tensors[0])[:, 0].mean()
+    assert Rows(nn.Layer(), loader).evaluate()["first"] == pytest.approx(expected, abs=1e-6)
+
+
+def main(folder, device="cpu"):
+    warnings.simplefilter("error")
+    if device != "cpu":
+        from reference.distributed import gpus
+
+        finish = gpus.start(device)
+    dist.init_parallel_env()
+    for function in CHECKS:
+        function(Path(folder))
+        dist.barrier()
+        if RANK == 0:
+            print(function.__name__, flush=True)
+    if device != "cpu":
+        finish()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
