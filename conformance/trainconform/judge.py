@@ -22,6 +22,7 @@ from trainconform.harness.sandbox import Sandbox
 from trainconform.harness.verdict import Crash, Timeout, Violation
 from trainconform.known import Deviation, read_deviations
 from trainconform.report.result import Outcome, Result
+from trainconform.scenarios.ranks import Ranks
 from trainconform.scenarios.training import Training
 from trainconform.settings import Settings
 
@@ -115,8 +116,8 @@ class Judge:
         takes = parameter.annotation
         folder = self._sandbox.new_folder()
         try:
-            if takes is Training:
-                check(Training(self._sandbox, folder))
+            if takes in (Training, Ranks):
+                check(takes(self._sandbox, folder))
             elif typing.get_origin(takes) is Remote:
                 check(Remote(self._sandbox, typing.get_args(takes)[0], folder))
             else:

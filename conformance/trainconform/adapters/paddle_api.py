@@ -41,13 +41,13 @@ def build_model(api: Any, net: Net, dropout: float = 0.0) -> Any:
     model = api.nn.Sequential(*layers)
     if net.tied:
         model.dense1.weight = model.dense0.weight
-    tensors = _tensors(model)
+    tensors = named_tensors(model)
     for name, value in net.weights().items():
         tensors[name].set_value(value)
     return model
 
 
-def _tensors(model: Any) -> dict[str, Any]:
+def named_tensors(model: Any) -> dict[str, Any]:
     tensors: dict[str, Any] = {}
     for name, layer in model.named_children():
         if name.startswith("dense"):
@@ -59,7 +59,7 @@ def _tensors(model: Any) -> dict[str, Any]:
 
 
 def read_model(model: Any) -> Arrays:
-    return {name: tensor.numpy() for name, tensor in _tensors(model).items()}
+    return {name: tensor.numpy() for name, tensor in named_tensors(model).items()}
 
 
 class Job:
@@ -69,6 +69,8 @@ class Job:
         api.seed(plan.seed)
         self._api, self._plan, self._probe = api, plan, probe
         self.model = build_model(api, plan.net, plan.dropout)
+        self.wrapped = self.model
+        """What is called and saved. On several ranks it is the data-parallel wrapper."""
         self.schedule: Any = plan.halve_every and api.optimizer.lr.StepDecay(
             plan.learning_rate, plan.halve_every, 0.5
         )
@@ -87,7 +89,7 @@ class Job:
         ids, inputs, targets = batch
         draws = self.model.dropout(self._api.ones([1, 32])).numpy() if self._plan.dropout else None
         self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), read_model(self.model), draws)
-        self._api.nn.functional.mse_loss(self.model(inputs), targets).backward()
+        self._api.nn.functional.mse_loss(self.wrapped(inputs), targets).backward()
 
 
 def list_snapshots(directory: Path) -> list[Snapshot]:

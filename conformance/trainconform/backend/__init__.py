@@ -4,6 +4,7 @@ from trainconform.backend.base import Backend
 from trainconform.backend.loader import LoaderPart, LoaderPlan, Rows, Stream
 from trainconform.backend.monitor import Handler, Monitor, MonitorPart
 from trainconform.backend.net import Array, Arrays, Net
+from trainconform.backend.parallel import Batch, Group, ParallelPart, ReplicaPlan, World
 from trainconform.backend.part import NotRun, Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
@@ -13,6 +14,8 @@ __all__ = [
     "Array",
     "Arrays",
     "Backend",
+    "Batch",
+    "Group",
     "Handler",
     "Hook",
     "LoaderPart",
@@ -21,8 +24,10 @@ __all__ = [
     "MonitorPart",
     "Net",
     "NotRun",
+    "ParallelPart",
     "Plan",
     "Probe",
+    "ReplicaPlan",
     "Rows",
     "Snapshot",
     "StatePart",
@@ -30,4 +35,5 @@ __all__ = [
     "TensorPart",
     "TrainerPart",
     "Unsupported",
+    "World",
 ]

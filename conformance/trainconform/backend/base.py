@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainconform.backend.loader import LoaderPart
 from trainconform.backend.monitor import MonitorPart
+from trainconform.backend.parallel import ParallelPart
 from trainconform.backend.part import Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
@@ -38,7 +39,7 @@ class Backend:
         self.device = device
 
     def start(self) -> None:
-        """Start `self.device`. Each child calls this once, before its part is made.
+        """Start `self.device`. Each child and each rank calls this once, before its part is made.
 
         Raise `NotRun`, with the cause and the cure, if the device is not there; never go on with another.
         It is tried once before any clause, and a failure then ends the run.
@@ -58,3 +59,6 @@ class Backend:
 
     def tensor(self) -> TensorPart:
         raise Unsupported("the adapter has no tensor part")
+
+    def parallel(self) -> ParallelPart:
+        raise Unsupported("the adapter has no parallel part")

@@ -41,7 +41,8 @@ def clause(clause_id: str, level: Level, *, source: str, cost: str, cure: str) -
     """The docstring's first paragraph is the clause, and the rest says how it is tried.
 
     The function's one parameter says where it runs. Annotated as a part, such as `StatePart`, the whole
-    function runs in one child. As a `Remote[...]` or `Training`, it runs in the suite and starts children.
+    function runs in one child. As a `Remote[...]`, `Training` or `Ranks`, it runs in the suite and starts
+    children.
     """
 
     def register(check: Check) -> Check:

@@ -25,11 +25,20 @@ log_path = Path(os.devnull)
 
 
 @dataclass(frozen=True)
-class Job:
-    """Call `function(start, *arguments)` with `folder` as the working directory.
+class Start:
+    """Call it for the backend, with its device started. Until then the child may fork."""
 
-    `start()` gives the backend, with its device started. Until then the child may fork.
-    """
+    unstarted: Callable[[], Backend]
+
+    def __call__(self) -> Backend:
+        backend = self.unstarted()
+        backend.start()
+        return backend
+
+
+@dataclass(frozen=True)
+class Job:
+    """Call `function(start, *arguments)` with `folder` as the working directory. See `Start`."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -49,11 +58,11 @@ def run_job(job: Job, backend: Callable[[], Backend], channel: socket.socket, lo
     pid = os.getpid()
     try:
         _settle_in(job, channel, log)
-        reply = _answer(job, backend)
+        reply = answer(lambda: job.function(Start(backend), *job.arguments))
         flush_output()
         # A fork made by the framework may come back through here too.
         if os.getpid() == pid:
-            _send(reply)
+            send_reply(reply)
     finally:
         os._exit(0)
 
@@ -79,15 +88,10 @@ def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
     waiting.patience = job.patience
 
 
-def _answer(job: Job, backend: Callable[[], Backend]) -> Reply:
-    def start() -> Backend:
-        started = backend()
-        started.start()
-        return started
-
+def answer(action: Callable[[], Any]) -> Reply:
     try:
         try:
-            value = job.function(start, *job.arguments)
+            value = action()
         finally:
             verdict.raise_recorded_slip()
         return Reply(value, notes=verdict.notes)
@@ -106,7 +110,7 @@ def as_plain_failure(error: BaseException) -> Exception:
     return AdapterError(f"{verdict.describe(error)} (outside the operation under test)")
 
 
-def _send(reply: Reply) -> None:
+def send_reply(reply: Reply) -> None:
     try:
         link.send(link.Kind.REPLY, reply)
     except Exception as error:

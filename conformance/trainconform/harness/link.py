@@ -14,6 +14,7 @@ class Kind(IntEnum):
     EVENT = 2
     HEARTBEAT = 3
     REPLY = 4
+    MEET = 5
 
 
 # A socket, so that faults injected into file writes never hit it.

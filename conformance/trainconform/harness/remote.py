@@ -5,7 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from trainconform.backend import Backend, LoaderPart, MonitorPart, StatePart, TensorPart, TrainerPart
+from trainconform.backend import (
+    Backend,
+    LoaderPart,
+    MonitorPart,
+    ParallelPart,
+    StatePart,
+    TensorPart,
+    TrainerPart,
+)
 from trainconform.backend.part import AdapterError, Part
 from trainconform.harness import processes, verdict
 from trainconform.harness.child import Job, Reply
@@ -23,6 +31,7 @@ PART_METHODS: dict[type[Part], str] = {
     LoaderPart: "loader",
     MonitorPart: "monitor",
     TensorPart: "tensor",
+    ParallelPart: "parallel",
 }
 
 

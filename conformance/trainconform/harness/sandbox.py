@@ -114,7 +114,7 @@ class Sandbox:
         """Control runs that have passed, which later clauses share."""
         self.last_output = ""
         """The end of what the latest child printed."""
-        self._target = target
+        self.target = target
         self._server: Server | None = Server(target, device, patience, preload=True)
         assert self._server.info is not None
         self.info = self._server.info
@@ -123,11 +123,16 @@ class Sandbox:
 
     def _running_server(self) -> Server:
         if self._server is None:
-            self._server = Server(self._target, self.info.device, self.patience, self.info.fork_safe)
+            self._server = Server(self.target, self.info.device, self.patience, self.info.fork_safe)
         return self._server
 
+    @property
+    def scratch(self) -> Path:
+        """A folder that lasts as long as the server."""
+        return self._running_server().scratch
+
     def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(prefix="", dir=self._running_server().scratch))
+        return Path(tempfile.mkdtemp(prefix="", dir=self.scratch))
 
     def run(self, job: Job) -> Ending:
         try:

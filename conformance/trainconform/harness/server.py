@@ -45,6 +45,7 @@ def serve(descriptor: int) -> None:
         backend = _prepare(greeting, control)
         spared = processes.living_descendants()
         forks = greeting.scratch / "forks"
+        shared_memory.ledger = greeting.scratch / "mapped"
         os.register_at_fork(after_in_child=lambda: _record_own_pid(forks))
         while True:
             job = control.recv()
@@ -72,14 +73,19 @@ def _record_own_pid(ledger: Path) -> None:
 def _sweeping_up(forks: Path, spared: set[psutil.Process]) -> Iterator[None]:
     """Afterwards, end all that the job started, and free the shared memory that it left."""
     forks.write_text("")
+    shared_memory.ledger.write_text("")
     older = shared_memory.present()
     try:
         yield
     finally:
+        if shared_memory.present() - older:
+            for process in processes.living_descendants() - spared:
+                shared_memory.record_mapped(process.pid, shared_memory.ledger)
         processes.end_descendants(spared)
         pids = forks.read_text().split()
         newer = shared_memory.present() - older
         shared_memory.remove(path for path in newer if shared_memory.is_named_after(path, pids))
+        shared_memory.remove(newer & shared_memory.recorded())
 
 
 def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:

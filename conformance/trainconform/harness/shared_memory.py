@@ -1,12 +1,16 @@
-"""Named shared memory outlives its owner. Frameworks put the owner's pid in the name, which tells us ours."""
+"""Named shared memory outlives its owner. Ours has one of our pids in its name, or was mapped by one."""
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 FOLDER = Path("/dev/shm")
+
+ledger = Path(os.devnull)
+"""Where a job's processes list what they have mapped. The server sets it."""
 
 
 def present() -> set[Path]:
@@ -16,6 +20,17 @@ def present() -> set[Path]:
 def is_named_after(path: Path, pids: Collection[str]) -> bool:
     numbers = [word for word in re.split(r"[_.-]", path.name) if word.isdecimal()]
     return bool(numbers) and numbers[0] in pids
+
+
+def record_mapped(pid: int, into: Path) -> None:
+    """For names that tell nothing, such as MPICH's."""
+    with contextlib.suppress(OSError), into.open("ab") as file:
+        maps = Path(f"/proc/{pid}/maps").read_bytes()
+        file.write(b"".join(set(re.findall(rb" (%b/[^/\n]+\n)" % bytes(FOLDER), maps))))
+
+
+def recorded() -> set[Path]:
+    return {Path(os.fsdecode(line)) for line in ledger.read_bytes().splitlines()}
 
 
 def remove(paths: Iterable[Path]) -> None:

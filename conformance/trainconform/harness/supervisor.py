@@ -34,6 +34,14 @@ class Ending:
     exit_code: int = 0
     output: str = ""
 
+    def absorb(self, kind: int, payload: bytes) -> None:
+        if kind == link.Kind.STAGE:
+            self.stage = pickle.loads(payload)
+        elif kind == link.Kind.EVENT:
+            self.events.append(payload)
+        elif kind == link.Kind.REPLY:
+            self.reply = payload
+
 
 def supervise(job: child.Job, backend: Callable[[], Backend], control: Connection, log: Path) -> Ending:
     """Run the job. Raises EOFError, with the child gone, if the suite hangs up meanwhile."""
@@ -72,7 +80,8 @@ def _watch(pid: int, reader: int, control: Connection, patience: float) -> Endin
             raise EOFError
         if reader in ready:
             received += os.read(reader, 1 << 16)
-            _absorb(ending, link.take_messages(received))
+            for kind, payload in link.take_messages(received):
+                ending.absorb(kind, payload)
             silence = Countdown(_allowed_silence(ending.stage, patience))
         elif exited:
             break
@@ -86,16 +95,6 @@ def _watch(pid: int, reader: int, control: Connection, patience: float) -> Endin
             time.sleep(2 * TICK)
             break
     return ending
-
-
-def _absorb(ending: Ending, messages: list[tuple[int, bytes]]) -> None:
-    for kind, payload in messages:
-        if kind == link.Kind.STAGE:
-            ending.stage = pickle.loads(payload)
-        elif kind == link.Kind.EVENT:
-            ending.events.append(payload)
-        elif kind == link.Kind.REPLY:
-            ending.reply = payload
 
 
 def _allowed_silence(stage: Stage, patience: float) -> float:

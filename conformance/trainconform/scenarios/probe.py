@@ -1,7 +1,5 @@
 """The child's side of a training run: records what the run does, and injects its faults."""
 
-import atexit
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -14,6 +12,7 @@ from trainconform.backend.part import check_supported
 from trainconform.backend.trainer import Runaway
 from trainconform.harness import link
 from trainconform.harness.notices import Notices
+from trainconform.harness.rank import exit_as_python_does
 from trainconform.harness.verdict import attempt, describe, messages_of, under_test
 from trainconform.scenarios.expect import brief, checked_arrays, checked_count, require
 from trainconform.scenarios.mishaps import FAILURE_MESSAGE, Mishap, Trainer
@@ -153,7 +152,7 @@ def train(
     with under_test(operation, extra_seconds):
         try:
             end = _train(part, plan, Recorder(plan, script), script.may_refuse or mishap.may_raise)
-            _exit_as_python_does()
+            exit_as_python_does()
         except Runaway:
             end = End(runaway=True)
         finally:
@@ -167,9 +166,3 @@ def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> End:
     if error is not None:
         return End(raised=describe(error), raised_the_failure=FAILURE_MESSAGE in messages_of(error))
     return End(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
-
-
-def _exit_as_python_does() -> None:
-    """A fork skips both of these, and a framework may count on them to finish its last save."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()

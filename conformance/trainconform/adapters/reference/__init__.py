@@ -8,6 +8,7 @@ import trainref
 from trainconform.adapters import paddle_api
 from trainconform.adapters.reference.device import load_cupy, on_device, read_on_device, start_gpu
 from trainconform.adapters.reference.monitor import Monitor
+from trainconform.adapters.reference.parallel import Parallel
 from trainconform.adapters.reference.tensor import DTYPES, Tensors
 from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Array, Backend
@@ -70,3 +71,6 @@ class ReferenceBackend(Backend):
 
     def tensor(self) -> Tensors:
         return Tensors()
+
+    def parallel(self) -> Parallel:
+        return Parallel()

@@ -1,5 +1,6 @@
 """trainref's Trainer and Snapshot."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ class Updater(training.StandardUpdater):
     """With `accumulate`, the updater itself steps the optimizer."""
 
     def __init__(self, job: paddle_api.Job, plan: Plan, probe: Probe) -> None:
-        super().__init__(job.model, job.optimizer, job.loader, accumulate=plan.accumulate)
+        super().__init__(job.wrapped, job.optimizer, job.loader, accumulate=plan.accumulate)
         self._job, self._probe = job, probe
 
     def update_core(self, batch: Any) -> None:
@@ -23,14 +24,14 @@ class Updater(training.StandardUpdater):
 
 
 class Trainer(TrainerPart):
-    supports = (
+    supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        job = paddle_api.Job(trainref, plan, probe)
+        job = self.job(plan, probe)
         trainer = training.Trainer(Updater(job, plan, probe), job.limit, out=plan.directory)
         paddle_api.add_hooks(trainer, plan.hooks, plan.cleanup, probe)
         if job.schedule:
@@ -39,6 +40,9 @@ class Trainer(TrainerPart):
             trainer.extend(self.snapshot(plan), trigger=(plan.save_every, "iteration"))
         trainer.run()
         return read_on_device(job.model)
+
+    def job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
+        return paddle_api.Job(trainref, plan, probe)
 
     def snapshot(self, plan: Plan) -> training.Snapshot:
         return training.Snapshot(

@@ -1,0 +1,106 @@
+"""Starts the ranks of one launch, from a child that never starts the device itself.
+
+server --fork--> child (conducts) --fork, or the framework's launcher--> ranks
+"""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from trainconform.backend import Backend, NotRun, ParallelPart, World
+from trainconform.backend.part import AdapterError
+from trainconform.harness import child, network, processes, rank, shared_memory, waiting
+from trainconform.harness.conductor import Account, Conductor
+from trainconform.harness.loading import BackendInfo, Target
+from trainconform.harness.rank import Launch, Orders
+
+Poll = Callable[[], int | None]
+"""A process's exit status, or None while it runs."""
+
+_SCRIPT = """\
+import sys
+
+sys.path[:] = {import_path!r}
+from trainconform.harness.rank import run_script
+
+run_script({folder!r}, {rank!r})
+"""
+_NO_PRIVATE_NETWORK = (
+    "its ranks may listen on every interface, and this machine allows no private network for them; "
+    "run as root, or allow user namespaces (`unshare -Urn ip link set lo up` must work)"
+)
+
+
+def launch_ranks(start: child.Start, launch: Launch, target: Target, info: BackendInfo) -> Account:
+    """A child's job. Its working directory becomes the launch's folder."""
+    # Before any import starts a thread.
+    is_private = network.go_private()
+    backend = start.unstarted()
+    part = rank.parallel_part(backend)
+    if not (is_private or part.loopback_only):
+        raise NotRun(_NO_PRIVATE_NETWORK)
+    world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
+    world.folder.mkdir()
+    orders = Orders(launch, world, target, info.device, waiting.patience, shared_memory.ledger)
+    Path(rank.ORDERS).write_bytes(pickle.dumps(orders))
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(rank.SOCKET)
+        listener.listen()
+        if part.needs_launcher or launch.finale:
+            polls = [_spawn(_launch_command(part, world))]
+        elif info.fork_safe:
+            polls = [_fork(orders, backend, index) for index in range(launch.size)]
+        else:
+            polls = [_spawn([sys.executable, _write_script(index)]) for index in range(launch.size)]
+        return Conductor(launch, listener, lambda: _status(polls)).conduct(lambda: _check_claim(part))
+
+
+def _write_script(index: int | None) -> str:
+    path = Path("script.py" if index is None else f"script{index}.py").absolute()
+    path.write_text(_SCRIPT.format(import_path=sys.path, folder=str(path.parent), rank=index), "utf-8")
+    return str(path)
+
+
+def _launch_command(part: ParallelPart, world: World) -> Sequence[str]:
+    command = part.launch_command(world, _write_script(None))
+    if not (command and isinstance(command, list | tuple) and all(isinstance(word, str) for word in command)):
+        raise AdapterError(f"launch_command() must return a list of strings; found {command!r}")
+    return command
+
+
+def _spawn(command: Sequence[str]) -> Poll:
+    # A session of its own, since a launcher may signal its whole group.
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True).poll
+
+
+def _fork(orders: Orders, backend: Backend, index: int) -> Poll:
+    child.flush_output()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pid = os.fork()
+    if pid == 0:
+        rank.run_fork(orders, backend, index)
+
+    def poll() -> int | None:
+        ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended is None:
+            return None
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+    return poll
+
+
+def _status(polls: Sequence[Poll]) -> int | None:
+    """The first failure; 0 once all have ended well."""
+    statuses = [poll() for poll in polls]
+    return next(filter(None, statuses), None if None in statuses else 0)
+
+
+def _check_claim(part: ParallelPart) -> None:
+    if part.loopback_only and (found := network.exposed(processes.living_descendants())):
+        raise AdapterError(f"{type(part).__name__}.loopback_only is set, but {'; '.join(found)}")

@@ -1,0 +1,74 @@
+"""Keeps ranks off the machine's network, where many frameworks would listen with no password."""
+
+import contextlib
+import ctypes
+import fcntl
+import ipaddress
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWNET = 0x40000000
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 1
+
+
+def go_private() -> bool:
+    """Move this process, which must have one thread, to a network of loopback alone, if that is allowed."""
+    for flags in (_CLONE_NEWNET, _CLONE_NEWUSER | _CLONE_NEWNET):
+        if sys.platform == "linux" and _works_in_a_fork(flags):
+            _enter(flags)
+            return True
+    return False
+
+
+def _works_in_a_fork(flags: int) -> bool:
+    # Some systems grant the namespace and then refuse to bring loopback up, and there is no way back.
+    if (pid := os.fork()) == 0:
+        try:
+            _enter(flags)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def _enter(flags: int) -> None:
+    user, group = os.geteuid(), os.getegid()
+    if ctypes.CDLL(None, use_errno=True).unshare(flags):
+        raise OSError(ctypes.get_errno(), "unshare")
+    if flags & _CLONE_NEWUSER:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def free_ports(count: int) -> tuple[int, ...]:
+    with contextlib.ExitStack() as stack:
+        handles = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for handle in handles:
+            handle.bind(("127.0.0.1", 0))
+        return tuple(handle.getsockname()[1] for handle in handles)
+
+
+def exposed(processes: Iterable[psutil.Process]) -> list[str]:
+    """Which of these processes listen beyond loopback, and where."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            for each in process.net_connections("tcp"):
+                if each.status == psutil.CONN_LISTEN and not _is_loopback(each.laddr.ip):
+                    found.append(f"{process.name()} listens on {each.laddr.ip}")
+    return sorted(set(found))
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback

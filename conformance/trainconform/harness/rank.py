@@ -1,0 +1,150 @@
+"""The life of one rank: join the others, do each task in step with them, and end as a script does."""
+
+import atexit
+import faulthandler
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trainconform.backend import Backend, ParallelPart, World
+from trainconform.backend.part import AdapterError
+from trainconform.harness import child, link, shared_memory, waiting
+from trainconform.harness.loading import Target, load_backend
+
+SOCKET = "conductor"
+ORDERS = "orders"
+
+
+@dataclass(frozen=True)
+class Member:
+    """What a task gets."""
+
+    part: ParallelPart
+    rank: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """Each rank calls `function(member, *arguments)`. Equal tasks are taken to give equal results."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    size: int
+    tasks: tuple[Task, ...]
+    spare_tasks: tuple[Task, ...] = ()
+    """Done next, to save a later launch. They get little time, and their failure counts for nothing."""
+    finale: Task | None = None
+    """Done last, under the framework's launcher, with nothing to catch what it raises."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    """All that a rank needs, even one that is no fork."""
+
+    launch: Launch
+    world: World
+    target: Target
+    device: str
+    patience: float
+    shared_memory_ledger: Path
+
+
+_conductor: socket.socket
+
+
+def meet() -> list[int]:
+    """Wait for all ranks, without the framework's help. Returns their process ids."""
+    link.send(link.Kind.MEET, os.getpid())
+    answer = b""
+    while not answer.endswith(b"\n"):
+        if not (more := _conductor.recv(1024)):
+            os._exit(1)
+        answer += more
+    return [int(word) for word in answer.split()]
+
+
+def run_script(folder: str, rank: int | None) -> None:
+    """The whole of a rank's script. `folder` is the launch's."""
+    os.chdir(folder)
+    orders: Orders = pickle.loads(Path(ORDERS).read_bytes())
+    waiting.patience = orders.patience
+    faulthandler.enable()
+    faulthandler.register(child.DUMP_STACKS)
+    _live(orders, lambda: load_backend(orders.target, orders.device)[0], rank)
+
+
+def run_fork(orders: Orders, backend: Backend, rank: int) -> NoReturn:
+    status = 1
+    try:
+        _live(orders, lambda: backend, rank)
+        exit_as_python_does()
+        status = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        child.flush_output()
+        os._exit(status)
+
+
+def exit_as_python_does() -> None:
+    """A fork skips both of these, and a framework may count on them to finish its last save."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+
+
+def parallel_part(backend: Backend) -> ParallelPart:
+    part = backend.parallel()
+    if not isinstance(part, ParallelPart):
+        raise AdapterError(f"parallel() must return a ParallelPart; found {type(part).__name__}")
+    return part
+
+
+def _live(orders: Orders, load: Callable[[], Backend], rank: int | None) -> None:
+    global _conductor
+    _conductor = socket.socket(socket.AF_UNIX)
+    # By a relative path, since an absolute one may be too long for a socket.
+    _conductor.connect(SOCKET)
+    link.connect(_conductor)
+    member: Member
+
+    def join() -> int:
+        nonlocal member
+        backend = load()
+        backend.start()
+        part = parallel_part(backend)
+        member = Member(part, part.join(orders.world, rank), orders.world.size)
+        if type(member.rank) is not int:
+            raise AdapterError(f"join() must return the rank, an int; found {member.rank!r}")
+        return member.rank
+
+    _do(join, orders)
+    for task in (*orders.launch.tasks, *orders.launch.spare_tasks):
+        _do(partial(task.function, member, *task.arguments), orders)
+    meet()
+    if finale := orders.launch.finale:
+        finale.function(member, *finale.arguments)
+    member.part.leave()
+
+
+def _do(action: Callable[[], Any], orders: Orders) -> None:
+    meet()
+    reply = child.answer(action)
+    shared_memory.record_mapped(os.getpid(), orders.shared_memory_ledger)
+    child.flush_output()
+    child.send_reply(reply)
+    # If this rank left, the others' complaints about that could be taken for the cause.
+    while reply.failure is not None:
+        signal.pause()

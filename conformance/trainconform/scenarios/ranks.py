@@ -1,0 +1,60 @@
+"""The suite's side of runs on several ranks. A launch is costly, so clauses share its results."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainconform.backend import ParallelPart
+from trainconform.harness.child import Job
+from trainconform.harness.conductor import Account
+from trainconform.harness.launching import launch_ranks
+from trainconform.harness.rank import Launch, Task
+from trainconform.harness.remote import Remote, value_of
+from trainconform.harness.sandbox import Sandbox
+from trainconform.harness.supervisor import Ending
+
+T = TypeVar("T")
+
+SIZES = (2, 3)
+
+
+class Ranks(Remote[ParallelPart]):
+    """What a clause on several ranks takes."""
+
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+        super().__init__(sandbox, ParallelPart, folder)  # type: ignore[type-abstract]
+        # Results may point to files, which go with the server's folder.
+        self._known: dict[object, Any] = sandbox.controls.setdefault(sandbox.scratch, {})
+
+    def shared(self, key: object, make: Callable[[], T]) -> T:
+        """What `make` gave for this key in an earlier clause, if it has worked."""
+        if key not in self._known:
+            self._known[key] = make()
+        made: T = self._known[key]
+        return made
+
+    def values(self, size: int, task: Task, spare: Iterable[Task] = ()) -> list[Any]:
+        """What the task returns, by rank. If that takes a launch, it also does the spare tasks."""
+        if (size, task) not in self._known:
+            tried: set[Task] = self.shared(("tried as spare", size), set)
+            others = tuple(each for each in spare if each != task and each not in tried)
+            tried.update((task, *others))
+            account = self.launch(Launch(size, (task,), others))
+            for finished, endings in zip((task, *others), account.done, strict=False):
+                self._known[size, finished] = [value_of(ending) for ending in endings]
+        values: list[Any] = self._known[size, task]
+        return values
+
+    def endings(self, size: int, task: Task) -> list[Ending]:
+        """By rank, from new processes that do nothing else."""
+        return self.launch(Launch(size, (task,))).done[0]
+
+    def launch(self, launch: Launch) -> Account:
+        """Raises what the failure of one of its tasks amounts to."""
+        sandbox = self.sandbox
+        arguments = (launch, sandbox.target, sandbox.info)
+        job = Job(launch_ranks, arguments, sandbox.new_folder(), sandbox.patience)
+        account: Account = value_of(sandbox.run(job))
+        if account.failure is not None and len(account.done) < len(launch.tasks):
+            value_of(account.failure)
+        return account

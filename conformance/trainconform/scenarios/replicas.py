@@ -1,0 +1,153 @@
+"""A rank's side of the parallel clauses: builds replicas and steps them, each after its controls."""
+
+import os
+import shutil
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainconform.backend import Arrays, Net, ReplicaPlan
+from trainconform.backend.part import AdapterError, check_supported
+from trainconform.harness.rank import Member, Task, meet
+from trainconform.harness.verdict import Violation, attempt, describe, messages_of, scenario, under_test
+from trainconform.scenarios import mishaps
+from trainconform.scenarios.expect import brief, checked_arrays, require, same_bits
+from trainconform.scenarios.one_process import Course, batches, expect_close_course, one_process
+
+UNEVEN = Net(sizes=(4, 5, 5, 1))
+"""61 values in 6 parameters. The last has fewer values than there are ranks."""
+_EVEN = Net(sizes=(6, 6, 6, 6))
+SAVED_AFTER = 3
+
+
+class Refusal(Violation):
+    """An exception where the clause allows one. It ends the launch, as it would end a job."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Some steps of one replica on each rank."""
+
+    words: str
+    plan: ReplicaPlan
+    steps: range = range(3)
+    own_weights: bool = False
+    """Each rank starts from other weights."""
+    save_to: Path | None = None
+    """Save here after `SAVED_AFTER` steps, and go on."""
+    load_from: Path | None = None
+
+    @property
+    def task(self) -> Task:
+        return Task(_run_trial, (self,))
+
+    def describe(self, size: int) -> str:
+        return f"{size} ranks, {self.words}"
+
+
+def _run_trial(member: Member, trial: Trial) -> Course:
+    check_supported(member.part, trial.plan)
+    _controls(member, trial)
+    with scenario(trial.describe(member.size)), under_test("training on the ranks"):
+        course, error = attempt(lambda: _course(member, trial), (Exception,) if trial.plan.unused else ())
+        if course is None:
+            assert error is not None
+            raise Refusal("training on the ranks", "it succeeds", describe(error))
+    return course
+
+
+def _controls(member: Member, trial: Trial) -> None:
+    """The plan with no wrapper; then the wrapper with no options, on sizes that divide evenly."""
+    plan = replace(trial.plan, alone=True, sharded=False)
+    found = _course(Member(member.part, 0, 1), Trial("", plan, trial.steps))
+    require(
+        same_bits(found.weights[0], plan.net.weights()), "read() of a new replica must give net.weights()"
+    )
+    try:
+        expect_close_course(
+            found, one_process(plan, trial.steps, 1), plan.optimizer, "with ReplicaPlan.alone"
+        )
+    except Violation as wrong:
+        raise AdapterError(
+            f"the plan is not followed ({trial.words}): {wrong.subject}: expected {wrong.expected}; "
+            f"found {wrong.actual}"
+        ) from None
+    plain = Trial("", ReplicaPlan(net=_EVEN, optimizer=plan.optimizer, sharded=trial.plan.sharded), range(1))
+    if trial.save_to or trial.load_from:
+        folder = Path("control").absolute()
+        _course(member, replace(plain, steps=range(SAVED_AFTER), save_to=folder))
+        plain = replace(plain, load_from=folder)
+    _course(member, plain)
+    meet()
+
+
+def _course(member: Member, trial: Trial) -> Course:
+    part, plan = member.part, trial.plan
+    if trial.own_weights:
+        plan = replace(plan, net=replace(plan.net, seed=plan.net.seed + member.rank))
+    names = list(plan.net.weights())
+    replica = part.build(plan)
+    if trial.load_from:
+        part.load(replica, trial.load_from)
+    course = Course([checked_arrays(part.read(replica), names, "what read() returns")])
+    for step in trial.steps:
+        part.backward(replica, batches(plan, step, member.rank, member.size))
+        if not plan.sharded:
+            course.gradients.append(_checked_gradients(part.gradients(replica), course.weights[0]))
+        part.step(replica)
+        course.weights.append(checked_arrays(part.read(replica), names, "what read() returns"))
+        if trial.save_to and step + 1 == SAVED_AFTER:
+            with _emptied(trial.save_to, member.rank):
+                part.save(replica, trial.save_to)
+    return course
+
+
+def _checked_gradients(found: Any, weights: Arrays) -> Arrays:
+    require(isinstance(found, Mapping), f"gradients() must return a mapping; found {brief(found)}")
+    zeros = {name: np.zeros_like(weights[name]) for name in weights if found.get(name, ...) is None}
+    return checked_arrays({**found, **zeros}, weights, "what gradients() returns")
+
+
+@contextmanager
+def _emptied(folder: Path, rank: int) -> Iterator[None]:
+    """All ranks enter together, and leave together."""
+    meet()
+    if rank == 0:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+    meet()
+    yield
+    meet()
+
+
+def try_minimize(member: Member) -> str | None:
+    """What a sharded optimizer's `minimize` raises."""
+    trial = Trial("a sharded optimizer", ReplicaPlan(net=UNEVEN, sharded=True))
+    check_supported(member.part, trial.plan)
+    _controls(member, trial)
+    replica = member.part.build(trial.plan)
+    (batch,) = batches(trial.plan, 0, member.rank, member.size)
+    with scenario(trial.describe(member.size)), under_test("minimize()"):
+        _, error = attempt(lambda: member.part.minimize(replica, batch))
+    return None if error is None else messages_of(error).strip()
+
+
+def train_and_fail(member: Member, failing_rank: int | None, dies: bool) -> None:
+    """One rank fails after two steps, while the others go on to need it."""
+    plan = ReplicaPlan(net=_EVEN)
+    replica = member.part.build(plan)
+    for step in range(4):
+        if step == 2:
+            meet()
+        if step == 2 and member.rank == failing_rank:
+            mishaps.report()
+            if dies:
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise RuntimeError(mishaps.FAILURE_MESSAGE)
+        member.part.backward(replica, batches(plan, step, member.rank, member.size))
+        member.part.step(replica)
