@@ -1,9 +1,11 @@
 """Helpers for tests that run the suite."""
 
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -17,6 +19,11 @@ from trainconform.settings import Settings
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "trainconform"]
 UNMEASURED = {"crash.synced-before-delete": "not-run"} if strace.why_unavailable() else {}
+HAS_MPI = find_spec("mpi4py") and (
+    shutil.which("mpiexec") or Path(sys.executable).with_name("mpiexec").exists()
+)
+PARALLEL = [clause.id for clause in CLAUSES.values() if clause.area == "parallel"]
+UNMEASURED_ON_REFERENCE = UNMEASURED | dict.fromkeys([] if HAS_MPI else PARALLEL, "not-run")
 needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
 
 

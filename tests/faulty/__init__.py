@@ -3,7 +3,18 @@
 `faulty:KeepsOldest` names one on the command line.
 """
 
-from faulty import crashes, loaders, monitors, paddle_conventions, resumes, states, tensors, trainers  # noqa: F401
+from faulty import (  # noqa: F401
+    crashes,
+    loaders,
+    monitors,
+    paddle_conventions,
+    rank_jobs,
+    replicas,
+    resumes,
+    states,
+    tensors,
+    trainers,
+)
 from faulty.registry import FAULTS
 
 

@@ -6,6 +6,7 @@ method, so that a faulty backend can get exactly one of them wrong.
 
 from plain.loader import PlainLoader
 from plain.monitor import PlainMonitor
+from plain.parallel import PlainParallel
 from plain.state import PlainState
 from plain.tensor import PlainTensor
 from plain.trainer import PlainTrainer
@@ -30,3 +31,6 @@ class PlainBackend(Backend):
 
     def tensor(self):
         return PlainTensor()
+
+    def parallel(self):
+        return PlainParallel()

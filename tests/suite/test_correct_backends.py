@@ -3,12 +3,20 @@ import ast
 import pytest
 
 from trainconform.clauses import CLAUSES
-from verdicts import TESTS, UNMEASURED, judge_all, needs_strace, other_than, run_report
+from verdicts import (
+    TESTS,
+    UNMEASURED,
+    UNMEASURED_ON_REFERENCE,
+    judge_all,
+    needs_strace,
+    other_than,
+    run_report,
+)
 
 
 def test_the_reference_passes_every_clause(tmp_path):
     done, results = run_report("reference", tmp_path, "-n", 2)
-    assert other_than("pass", results) == UNMEASURED, done.stdout
+    assert other_than("pass", results) == UNMEASURED_ON_REFERENCE, done.stdout
     assert list(results) == list(CLAUSES)
     assert done.returncode == 0
 

@@ -14,7 +14,7 @@ from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
 from trainconform.judge import Judge
 from trainconform.settings import Settings
-from verdicts import UNMEASURED, judge_all, needs_strace, other_than, run_report, trainconform
+from verdicts import UNMEASURED_ON_REFERENCE, judge_all, needs_strace, other_than, run_report, trainconform
 
 # A fork inherits the mark of a start, and can do nothing with it.
 MOCK_DRIVER = """
@@ -154,7 +154,7 @@ def test_a_gpu_gets_more_patience_by_default():
 @pytest.mark.gpu
 def test_the_reference_passes_every_clause_on_a_gpu(tmp_path):
     done, results = run_report("reference", tmp_path, "--device", "cuda", "-n", 4, timeout=3 * 3600)
-    assert other_than("pass", results) == UNMEASURED, done.stdout
+    assert other_than("pass", results) == UNMEASURED_ON_REFERENCE, done.stdout
     assert list(results) == list(CLAUSES)
     assert json.loads((tmp_path / "report.json").read_text())["backend"]["device"] == "cuda"
     assert done.returncode == 0

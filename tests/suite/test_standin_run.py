@@ -7,7 +7,7 @@ import pytest
 
 from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
-from verdicts import UNMEASURED, judge_all, other_than, run_report, trainconform
+from verdicts import UNMEASURED_ON_REFERENCE, judge_all, other_than, run_report, trainconform
 
 pytestmark = [pytest.mark.cupy, pytest.mark.slow]
 
@@ -62,7 +62,7 @@ def test_the_gpu_path_passes_every_clause(tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_LOG", str(log))
     # As on a GPU, the first use of a kernel waits for a compiler.
     done, results = run_report(BACKEND, tmp_path, "-n", 2, "--patience", 60)
-    assert other_than("pass", results) == UNMEASURED, done.stdout
+    assert other_than("pass", results) == UNMEASURED_ON_REFERENCE, done.stdout
     assert list(results) == list(CLAUSES)
     assert done.returncode == 0
 

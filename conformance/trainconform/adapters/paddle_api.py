@@ -79,7 +79,7 @@ class Job:
         )
         self.limit = (plan.epochs, "epoch") if plan.epochs else (plan.steps, "iteration")
         if plan.endless:
-            self.loader = (tuple(map(api.to_tensor, batch)) for batch in plan.endless_batches())
+            self.loader: Any = (tuple(map(api.to_tensor, batch)) for batch in plan.endless_batches())
         else:
             self.loader = api.io.DataLoader(
                 plan.dataset(), batch_size=plan.batch_size, shuffle=plan.shuffle, num_workers=plan.workers

@@ -9,7 +9,7 @@ from trainconform.clauses.definition import Level, clause
 from trainconform.harness.rank import Task
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios.expect import expect, expect_same_bits, require
-from trainconform.scenarios.one_process import Course, expect_close_course, one_process
+from trainconform.scenarios.one_process import Course, expect_close_courses, one_process
 from trainconform.scenarios.ranks import SIZES, Ranks
 from trainconform.scenarios.replicas import SAVED_AFTER, UNEVEN, Refusal, Trial, try_minimize
 
@@ -72,7 +72,7 @@ def _require_sharding(ranks: Ranks) -> None:
     _require(ranks, _sharded(REPLICATED[0]))
     sharding = ranks.shared(_declared, lambda: ranks.call(_declared))[0]
     require(sharding and isinstance(sharding, str), "a part that supports `sharded` must set `sharding`")
-    note(f"sharding: {sharding}")
+    note(f"sharded as {sharding}")
 
 
 def _spare_tasks(ranks: Ranks, size: int) -> list[Task]:
@@ -91,19 +91,17 @@ def _courses(ranks: Ranks, size: int, trial: Trial) -> list[Course]:
 def _expect_as_one_process(ranks: Ranks, size: int, trial: Trial) -> None:
     due = one_process(trial.plan, trial.steps, size)
     with scenario(trial.describe(size)):
-        for rank, course in enumerate(_courses(ranks, size, trial)):
-            expect_close_course(course, due, trial.plan.optimizer, f"rank {rank}")
+        expect_close_courses(_courses(ranks, size, trial), due, trial.plan.optimizer)
 
 
 def _expect_loaded(ranks: Ranks, saved_by: int, size: int) -> None:
     savers = {each: _courses(ranks, each, _saving(ranks, each))[0].after(SAVED_AFTER) for each in SIZES}
     trial, due = _loading(ranks, saved_by), savers[saved_by]
+    courses = ranks.values(size, trial.task, [_loading(ranks, each).task for each in SIZES])
     with scenario(trial.describe(size)):
-        for rank, course in enumerate(
-            ranks.values(size, trial.task, [_loading(ranks, n).task for n in SIZES])
-        ):
+        for rank, course in enumerate(courses):
             expect_same_bits(course.weights[0], due.weights[0], f"rank {rank}, weights after the load")
-            expect_close_course(course, due, "adam", f"rank {rank}", SAVED_AFTER + 1)
+        expect_close_courses(courses, due, "adam", SAVED_AFTER + 1)
 
 
 @clause(
@@ -130,7 +128,7 @@ def ranks_start_equal(ranks: Ranks) -> None:
 @clause(
     "parallel.equals-one-process",
     Level.CORE,
-    source="Paddle, dygraph_group_sharded_stage2; PyTorch, DistributedDataParallel's docs",
+    source="Paddle, test_dp_stage2; PyTorch, DistributedDataParallel's docs",
     cost="The number of ranks changes the learning rate, or some samples count for nothing.",
     cure="Average over the ranks all that was accumulated, and clip only after that.",
 )
@@ -172,7 +170,7 @@ def unused_parameters(ranks: Ranks) -> None:
 @clause(
     "parallel.sharded-equals-replicated",
     Level.CORE,
-    source="Paddle, dygraph_group_sharded_stage2",
+    source="Paddle, test_dp_stage2",
     cost="Turning sharding on to save memory changes what the model learns.",
     cure="Give each shard its group's options, sum the norm over all shards, and reduce every batch.",
 )
@@ -190,14 +188,13 @@ def sharded_equals_replicated(ranks: Ranks) -> None:
                 _expect_as_one_process(ranks, size, trial)
             due = _courses(ranks, size, trial)[0]
             with scenario(_sharded(trial).describe(size)):
-                for rank, course in enumerate(_courses(ranks, size, _sharded(trial))):
-                    expect_close_course(course, due, trial.plan.optimizer, f"rank {rank}")
+                expect_close_courses(_courses(ranks, size, _sharded(trial)), due, trial.plan.optimizer)
 
 
 @clause(
     "parallel.sharded-round-trip",
     Level.CORE,
-    source="Paddle, dygraph_group_sharded_stage2",
+    source="Paddle, test_dp_stage2",
     cost="A resumed job silently restarts the moments of most of its weights.",
     cure="Save every rank's share of the optimizer, and give each rank its own back.",
 )
@@ -215,7 +212,7 @@ def sharded_round_trip(ranks: Ranks) -> None:
 @clause(
     "parallel.reshard",
     Level.STRICT,
-    source="PyTorch, torch.distributed.checkpoint's docs",
+    source="PyTorch, the resharding of torch.distributed.checkpoint",
     cost="A job that comes back on another number of machines cannot resume, or loses its moments.",
     cure="Save whole tensors, or each shard with its place in the whole.",
 )

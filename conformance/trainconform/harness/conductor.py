@@ -131,8 +131,12 @@ class Conductor:
         return ending
 
     def _await_exit(self) -> None:
-        countdown = Countdown(waiting.patience)
+        # A finale's first event starts the clock. Until then it is set-up.
+        is_timed = self._launch.finale is None
+        countdown = Countdown(waiting.patience * (1 if is_timed else SET_UP_FACTOR))
         while not countdown.expired():
+            if not is_timed and any(rank.ending.events for rank in self._ranks):
+                is_timed, countdown = True, Countdown(waiting.patience)
             has_ended = self._status() is not None and not any(rank.is_alive() for rank in self._ranks)
             self._let_meet()
             if not self._listen(0 if has_ended else TICK / 5) and has_ended:

@@ -39,10 +39,10 @@ _NO_PRIVATE_NETWORK = (
 def launch_ranks(start: child.Start, launch: Launch, target: Target, info: BackendInfo) -> Account:
     """A child's job. Its working directory becomes the launch's folder."""
     # Before any import starts a thread.
-    is_private = network.go_private()
+    network.go_private()
     backend = start.unstarted()
     part = rank.parallel_part(backend)
-    if not (is_private or part.loopback_only):
+    if not (network.is_private() or part.loopback_only):
         raise NotRun(_NO_PRIVATE_NETWORK)
     world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
     world.folder.mkdir()

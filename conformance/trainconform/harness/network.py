@@ -19,13 +19,19 @@ _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
 
 
-def go_private() -> bool:
+def go_private() -> None:
     """Move this process, which must have one thread, to a network of loopback alone, if that is allowed."""
     for flags in (_CLONE_NEWNET, _CLONE_NEWUSER | _CLONE_NEWNET):
         if sys.platform == "linux" and _works_in_a_fork(flags):
             _enter(flags)
-            return True
-    return False
+            return
+
+
+def is_private() -> bool:
+    """Whether this process's network has no address that another machine could reach."""
+    addresses = [each for interface in psutil.net_if_addrs().values() for each in interface]
+    internet = (socket.AF_INET, socket.AF_INET6)
+    return all(_is_loopback(each.address) for each in addresses if each.family in internet)
 
 
 def _works_in_a_fork(flags: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
@@ -77,11 +78,11 @@ def _gradients(weights: Arrays, batch: Batch) -> Arrays:
     return gradients
 
 
-def expect_close_course(found: Course, due: Course, optimizer: str, whose: str, first_step: int = 1) -> None:
-    """Names the first step whose gradients or weights are further off than rounding explains."""
+def expect_close_courses(by_rank: Sequence[Course], due: Course, optimizer: str, first_step: int = 1) -> None:
+    """Names the first step in which a rank's gradients or weights are further off than rounding explains."""
     start = due.weights[0]
-    for index, weights in enumerate(due.weights[1:]):
-        step = f"{whose}, step {first_step + index}"
+    for (index, weights), (rank, found) in product(enumerate(due.weights[1:]), enumerate(by_rank)):
+        step = f"rank {rank}, step {first_step + index}"
         if found.gradients:
             room = OF_GRADIENT * _largest(list(due.gradients[index].values()))
             _expect_close(found.gradients[index], due.gradients[index], room, f"{step}, gradients")

@@ -1,6 +1,7 @@
 """The suite's side of runs on several ranks. A launch is costly, so clauses share its results."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +33,13 @@ class Ranks(Remote[ParallelPart]):
             self._known[key] = make()
         made: T = self._known[key]
         return made
+
+    @contextmanager
+    def control_afterwards(self) -> Iterator[None]:
+        """For a control that costs a launch, and so runs only once there is a violation to confirm."""
+        output = self.sandbox.last_output
+        yield
+        self.sandbox.last_output = output
 
     def values(self, size: int, task: Task, spare: Iterable[Task] = ()) -> list[Any]:
         """What the task returns, by rank. If that takes a launch, it also does the spare tasks."""

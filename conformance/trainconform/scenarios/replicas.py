@@ -17,7 +17,7 @@ from trainconform.harness.rank import Member, Task, meet
 from trainconform.harness.verdict import Violation, attempt, describe, messages_of, scenario, under_test
 from trainconform.scenarios import mishaps
 from trainconform.scenarios.expect import brief, checked_arrays, require, same_bits
-from trainconform.scenarios.one_process import Course, batches, expect_close_course, one_process
+from trainconform.scenarios.one_process import Course, batches, expect_close_courses, one_process
 
 UNEVEN = Net(sizes=(4, 5, 5, 1))
 """61 values in 6 parameters. The last has fewer values than there are ranks."""
@@ -69,13 +69,11 @@ def _controls(member: Member, trial: Trial) -> None:
         same_bits(found.weights[0], plan.net.weights()), "read() of a new replica must give net.weights()"
     )
     try:
-        expect_close_course(
-            found, one_process(plan, trial.steps, 1), plan.optimizer, "with ReplicaPlan.alone"
-        )
+        expect_close_courses([found], one_process(plan, trial.steps, 1), plan.optimizer)
     except Violation as wrong:
         raise AdapterError(
-            f"the plan is not followed ({trial.words}): {wrong.subject}: expected {wrong.expected}; "
-            f"found {wrong.actual}"
+            f"with ReplicaPlan.alone, the plan is not followed ({trial.words}): {wrong.subject}: "
+            f"expected {wrong.expected}; found {wrong.actual}"
         ) from None
     plain = Trial("", ReplicaPlan(net=_EVEN, optimizer=plan.optimizer, sharded=trial.plan.sharded), range(1))
     if trial.save_to or trial.load_from:
@@ -108,7 +106,8 @@ def _course(member: Member, trial: Trial) -> Course:
 
 
 def _checked_gradients(found: Any, weights: Arrays) -> Arrays:
-    require(isinstance(found, Mapping), f"gradients() must return a mapping; found {brief(found)}")
+    if not isinstance(found, Mapping):
+        raise AdapterError(f"gradients() must return a mapping; found {brief(found)}")
     zeros = {name: np.zeros_like(weights[name]) for name in weights if found.get(name, ...) is None}
     return checked_arrays({**found, **zeros}, weights, "what gradients() returns")
 

@@ -61,7 +61,7 @@ class Training(Remote[TrainerPart]):
 
     def snapshots(self, run: Run) -> list[Snapshot]:
         """Those now in the run's folder, oldest first."""
-        return self.call(_list_snapshots, self.folder / run.plan.directory)
+        return self.call(list_snapshots, self.folder / run.plan.directory)
 
     def steps_left(self, run: Run) -> list[int]:
         return sorted({snapshot.step for snapshot in self.snapshots(run)})
@@ -70,7 +70,7 @@ class Training(Remote[TrainerPart]):
         """What the framework loads from it, as an operation under test."""
         control = self.shared("weights", self._read_a_plain_snapshot)
         operation = f"loading the snapshot of step {snapshot.step}"
-        return self.call(_read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
+        return self.call(read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
 
     def expect_holds_its_step(self, run: Run, snapshot: Snapshot) -> None:
         """The snapshot has the weights that the run had at its step."""
@@ -148,7 +148,7 @@ class Training(Remote[TrainerPart]):
 
     def _read_a_plain_snapshot(self) -> Run:
         run = self._run_control(replace(_PLAIN, save_every=2, keep=5))
-        self.call(_read_weights, self.snapshots(run)[0], "", 0.0)
+        self.call(read_weights, self.snapshots(run)[0], "", 0.0)
         return run
 
     def _start(
@@ -171,7 +171,7 @@ class Training(Remote[TrainerPart]):
         return Run(plan, events, end, time.monotonic() - began)
 
 
-def _list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:
+def list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:
     found = part.snapshots(directory)
     require(
         isinstance(found, Sequence) and all(isinstance(each, Snapshot) for each in found),
@@ -183,7 +183,7 @@ def _list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:
     return sorted(snapshots, key=lambda snapshot: (snapshot.step, snapshot.path))
 
 
-def _read_weights(part: TrainerPart, snapshot: Snapshot, operation: str, extra_seconds: float) -> Arrays:
+def read_weights(part: TrainerPart, snapshot: Snapshot, operation: str, extra_seconds: float) -> Arrays:
     with under_test(operation, extra_seconds):
         weights = part.weights(snapshot)
     return checked_arrays(weights, list(Net().weights()), "what weights() returns")

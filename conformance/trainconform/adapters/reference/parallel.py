@@ -15,7 +15,9 @@ from trainconform.adapters import paddle_api
 from trainconform.adapters.reference.device import read_on_device
 from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Array, Arrays, Batch, NotRun, ParallelPart, Plan, Probe, ReplicaPlan, World
+from trainconform.harness import network
 
+_NO_TCP = ("UCX_TLS=self,sm", "FI_PROVIDER=shm")
 _NEEDS_MPI = "several ranks need mpi4py and mpiexec; install them with: pip install mpi4py mpich"
 
 
@@ -62,10 +64,14 @@ class Parallel(ParallelPart):
         mpiexec = shutil.which("mpiexec", path=folders)
         if mpiexec is None or find_spec("mpi4py") is None:
             raise NotRun(_NEEDS_MPI)
-        self._mpiexec = mpiexec
+        self._launcher = [mpiexec]
+        # MPICH's mpiexec listens on every interface, whatever its options. Its other launcher uses no port.
+        forker = Path(f"{mpiexec}.gforker")
+        if forker.exists() and not network.is_private():
+            self._launcher, self.loopback_only = ["env", *_NO_TCP, str(forker)], True
 
     def launch_command(self, world: World, script: str) -> list[str]:
-        return [self._mpiexec, "-n", str(world.size), sys.executable, script]
+        return [*self._launcher, "-n", str(world.size), sys.executable, script]
 
     def join(self, world: World, rank: int | None) -> int:
         trainref.distributed.init_parallel_env()

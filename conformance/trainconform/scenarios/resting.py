@@ -1,0 +1,54 @@
+"""Tells when other processes have done all that they can, whether they then sleep or spin."""
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+from trainconform.faults import image
+from trainconform.harness.waiting import TICK, wait_until
+
+_REST_SECONDS = 0.3
+
+
+class _OwnTime:
+    """Time in which a process ran or slept. Time in which it waited for a core or the disk is left out."""
+
+    def __init__(self, pid: int) -> None:
+        self._process = psutil.Process(pid)
+        self._clock, self._cpu = time.monotonic(), self._cpu_seconds()
+        self.seconds = 0.0
+
+    def _cpu_seconds(self) -> float:
+        return float(sum(self._process.cpu_times()[:2]))
+
+    def advance(self) -> float:
+        try:
+            clock, cpu = time.monotonic(), self._cpu_seconds()
+            sleeps = self._process.status() in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return _REST_SECONDS
+        self.seconds += min(clock - self._clock, TICK) if sleeps else cpu - self._cpu
+        self._clock, self._cpu = clock, cpu
+        return self.seconds
+
+
+def wait_until_at_rest(pids: Iterable[int], folder: Path) -> image.Image:
+    """The folder's image, once each other process has had a while of its own without changing it."""
+    others = [_OwnTime(pid) for pid in pids if pid != os.getpid()]
+    latest = image.take(folder)
+
+    def at_rest() -> bool:
+        nonlocal latest
+        least = min(other.advance() for other in others)
+        earlier, latest = latest, image.take(folder)
+        if latest == earlier:
+            return least >= _REST_SECONDS
+        for other in others:
+            other.seconds = 0.0
+        return False
+
+    wait_until(at_rest)
+    return latest

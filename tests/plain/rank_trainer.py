@@ -1,0 +1,91 @@
+"""A loop for several ranks. Each writes its own file of a snapshot, and rank 0 commits them together."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from plain.model import Adam, Mlp
+from trainconform.backend import Snapshot, TrainerPart
+
+
+class PlainRankTrainer(TrainerPart):
+    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+
+    def __init__(self, peers):
+        self.peers = peers
+
+    def train(self, plan, probe):
+        self.plan, self.folder, self.rank = plan, Path(plan.directory), self.peers.rank
+        self.model = Mlp(plan.net)
+        self.adam = Adam(self.model, plan.learning_rate)
+        self.done, self.epoch, self.unread = 0, 0, []
+        self.generator = np.random.default_rng([plan.seed, self.rank])
+        if plan.resume and self.snapshots(self.folder):
+            self.restore(self.snapshots(self.folder)[-1].path)
+        while self.done < plan.steps:
+            ids, inputs, targets = self.batch()
+            kept = self.generator.random(32) >= plan.dropout
+            probe.update(self.done, ids, plan.learning_rate, self.model.values, kept)
+            every = self.peers.exchange(self.model.gradients(inputs, targets, kept[: targets.shape[1]]))
+            self.adam.step({name: self.average([one[name] for one in every]) for name in every[0]})
+            self.done += 1
+            for hook in plan.hooks:
+                probe.fired(hook)
+            if plan.save_every and self.done % plan.save_every == 0:
+                self.save()
+        return self.model.values
+
+    def average(self, gradients):
+        return sum(gradients) / len(gradients)
+
+    def batch(self):
+        plan, size = self.plan, self.peers.size
+        if not self.unread:
+            order = np.random.default_rng([plan.seed, self.epoch]).permutation(plan.samples)
+            padded = np.resize(order if plan.shuffle else np.sort(order), -(-plan.samples // size) * size)
+            self.epoch, self.unread = self.epoch + 1, list(padded[self.rank :: size])
+        indices, self.unread = self.unread[: plan.batch_size], self.unread[plan.batch_size :]
+        dataset = plan.dataset()
+        return [np.stack(column) for column in zip(*(dataset[index] for index in indices), strict=True)]
+
+    # Saving
+
+    def save(self):
+        draft = self.folder / f"draft-{self.done}"
+        self.write(draft)
+        self.peers.exchange()
+        if self.rank == 0:
+            draft.rename(self.folder / f"step-{self.done}")
+            self.rotate()
+
+    def write(self, folder):
+        state = {name: getattr(self, name) for name in ("done", "epoch", "unread", "generator")}
+        state |= {"weights": self.model.values, "adam": self.adam.state}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"rank-{self.rank}").write_bytes(pickle.dumps(state))
+
+    def rotate(self):
+        for snapshot in self.snapshots(self.folder)[: -self.plan.keep] if self.plan.keep else []:
+            shutil.rmtree(snapshot.path)
+
+    # Resuming
+
+    def read(self, path, rank):
+        return pickle.loads((path / f"rank-{rank}").read_bytes())
+
+    def own_state(self, path):
+        return self.read(path, self.rank)
+
+    def restore(self, path):
+        state = self.own_state(path)
+        self.model.values, self.adam.state = state.pop("weights"), state.pop("adam")
+        vars(self).update(state)
+
+    def snapshots(self, directory):
+        found = [Snapshot(int(path.name[5:]), path) for path in directory.glob("step-*")]
+        return sorted(found, key=lambda snapshot: snapshot.step)
+
+    def weights(self, snapshot):
+        return self.read(snapshot.path, 0)["weights"]
