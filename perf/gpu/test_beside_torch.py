@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from mlp import problem, reference_steps, torch_model, torch_steps
 
 import trainref
 from trainref import nn
@@ -20,71 +21,25 @@ def _on_the_gpu():
     trainref.set_device("cpu")
 
 
-def problem(hidden):
-    random = np.random.default_rng(0)
-    shapes = [(784, hidden), (hidden,), (hidden, 10), (10,)]
-    weights = [random.normal(0, 0.05, shape).astype(np.float32) for shape in shapes]
-    return weights, random.random((64, 784), np.float32), random.integers(0, 10, 64)
+def on_reference(hidden):
+    return reference_steps(*problem(hidden)), trainref.device.synchronize
 
 
-def training(model, optimizer, clear, loss_of, wait):
-    def steps(count):
-        for _ in range(count):
-            loss = loss_of(model)
-            loss.backward()
-            optimizer.step()
-            clear()
-        wait()
-        return loss.detach()
-
-    return steps
-
-
-def reference_training(hidden):
-    weights, inputs, labels = problem(hidden)
-    model = nn.Sequential(nn.Linear(784, hidden), nn.ReLU(), nn.Linear(hidden, 10))
-    for parameter, values in zip(model.parameters(), weights, strict=True):
-        parameter.set_value(values)
-    optimizer = trainref.optimizer.Adam(parameters=model.parameters())
-    inputs, labels = trainref.to_tensor(inputs), trainref.to_tensor(labels)
-    return training(
-        model,
-        optimizer,
-        optimizer.clear_grad,
-        lambda model: nn.functional.cross_entropy(model(inputs), labels),
-        trainref.device.synchronize,
-    )
-
-
-def torch_training(hidden):
+def on_torch(hidden):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip(f"torch {torch.__version__} has no CUDA")
     weights, inputs, labels = problem(hidden)
-    model = torch.nn.Sequential(
-        torch.nn.Linear(784, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, 10)
-    ).cuda()
-    with torch.no_grad():
-        for parameter, values in zip(model.parameters(), weights, strict=True):
-            parameter.copy_(torch.from_numpy(values.T))
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    inputs, labels = torch.from_numpy(inputs).cuda(), torch.from_numpy(labels).cuda()
-    return training(
-        model,
-        optimizer,
-        optimizer.zero_grad,
-        lambda model: torch.nn.functional.cross_entropy(model(inputs), labels),
-        torch.cuda.synchronize,
-    )
+    return torch_steps(torch_model(weights).cuda(), inputs, labels), torch.cuda.synchronize
 
 
-@pytest.mark.parametrize("side", [reference_training, torch_training], ids=["trainref", "torch"])
+@pytest.mark.parametrize("side", [on_reference, on_torch], ids=["trainref", "torch"])
 @pytest.mark.parametrize("hidden", [10, 1024])
 def test_adam_steps(benchmark, side, hidden):
     benchmark.group = f"GPU: {STEPS} Adam steps, MLP 784-{hidden}-10, batch 64"
-    steps = side(hidden)
-    assert steps(3).item() == pytest.approx(reference_training(hidden)(3).item(), rel=1e-3)
-    benchmark.pedantic(steps, [STEPS], rounds=30, warmup_rounds=2)
+    steps, wait = side(hidden)
+    assert steps(3).item() == pytest.approx(on_reference(hidden)[0](3).item(), rel=1e-3)
+    benchmark.pedantic(lambda: (steps(STEPS), wait()), rounds=30, warmup_rounds=2)
 
 
 SNAPSHOT_GROUP = "GPU: training blocked by a background snapshot of 2 GiB"

@@ -71,7 +71,7 @@ def next_key() -> int:
 
 @contextmanager
 def for_rank(rank: int) -> Iterator[None]:
-    """Make this thread's draws differ from those of other ranks with the same seed. Rank 0's do not change."""
+    """Make this thread's draws differ from those of other ranks with the same seed. Rank 0's stay."""
     outer, _current.rank = _current.rank, rank
     try:
         yield

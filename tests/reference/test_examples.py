@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import trainref
+from reference.distributed.launching import launch
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits.py"
 
@@ -49,5 +50,18 @@ def test_digits_reaches_95_percent_and_survives_a_kill(tmp_path):
 
     assert run("-c", KILLED_DIGITS, *options, tmp_path / "killed").returncode == -9
     resumed = run(DIGITS, *options, tmp_path / "killed")
+    assert resumed.stderr.startswith(f"Resuming after iteration {9 * 34}\n")
+    assert outcome(tmp_path / "killed") == outcome(tmp_path / "straight")
+
+
+@pytest.mark.mpi
+def test_digits_on_two_ranks_survives_a_killed_rank(tmp_path):
+    options = [DIGITS.with_name("digits_parallel.py"), "--epochs", "20", "--out"]
+    straight = launch(2, *options, tmp_path / "straight")
+    assert straight.returncode == 0, straight.stderr
+    assert float(re.search(r"held-out accuracy: (\S+)%", straight.stdout)[1]) >= 95
+
+    assert launch(2, *options, tmp_path / "killed", "--kill-at", "320").returncode != 0
+    resumed = launch(2, *options, tmp_path / "killed")
     assert resumed.stderr.startswith(f"Resuming after iteration {9 * 34}\n")
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "straight")

@@ -7,7 +7,7 @@ from standin.array import allocate, launch, ndarray, require_array, view_of
 from standin.host_memory import bytes_of, poison_for
 
 UFUNCS = """
-    abs absolute add bitwise_and bitwise_or bitwise_xor ceil copysign cos divide equal exp expm1 floor
+    abs absolute add bitwise_and bitwise_or bitwise_xor ceil copysign cos divide equal exp expm1 floor fmod
     floor_divide greater greater_equal invert isfinite isinf isnan left_shift less less_equal log log1p
     logical_and logical_not logical_or maximum minimum mod multiply negative not_equal positive power
     reciprocal remainder right_shift rint sign sin sqrt square subtract tanh true_divide
@@ -52,12 +52,13 @@ def apply_ufunc(gpu, ufunc, operands, out=None, **options):
 
 
 def ufunc(gpu, name):
-    function = getattr(np, name)
+    inputs = getattr(np, name).nin
+    function = {"floor_divide": floor_divide, "remainder": remainder}.get(name, getattr(np, name))
 
     def call(*operands, out=None, casting="same_kind", dtype=None):
-        if len(operands) == function.nin + 1 and out is None:
+        if len(operands) == inputs + 1 and out is None:
             *operands, out = operands
-        if len(operands) != function.nin:
+        if len(operands) != inputs:
             raise TypeError(f"Wrong number of arguments for {name!r}")
         return apply_ufunc(gpu, function, operands, out, casting=casting, dtype=dtype)
 
@@ -104,8 +105,31 @@ def matmul(a, b, /, *, out=None):
     return apply_ufunc(a._buffer.gpu, np.matmul, (a, b), out)
 
 
+def floor_divide(x, y, **options):
+    """CuPy rounds a float quotient before it takes the floor."""
+    return (
+        np.floor(x / y, **options) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y, **options)
+    )
+
+
+def remainder(x, y, **options):
+    if np.result_type(x, y).kind != "f":
+        return np.remainder(x, y, **options)
+    return np.subtract(x, floor_divide(x, y) * y, **options)
+
+
+def widened(function):
+    """CuPy's `where`, and what is built on it, has no loop for bfloat16."""
+
+    def call(*arguments, **options):
+        result = function(*arguments, **options)
+        return result.astype(np.float32) if result.dtype.kind == "V" else result
+
+    return call
+
+
 def where(condition, x, y):
-    return apply_ufunc(require_array(condition)._buffer.gpu, np.where, (condition, x, y))
+    return apply_ufunc(require_array(condition)._buffer.gpu, widened(np.where), (condition, x, y))
 
 
 def clip(a, a_min, a_max):

@@ -41,7 +41,11 @@ _FUNCTIONS = {
     "zeros_like": compute.zeros_like,
     **{
         name: compute.forward(getattr(real.cupy, name), options, getattr(np, name))
-        for name, options in {**compute.REDUCTIONS, "tril": "k", "triu": "k"}.items()
+        for name, options in compute.REDUCTIONS.items()
+    },
+    **{
+        name: compute.forward(getattr(real.cupy, name), "k", compute.widened(getattr(np, name)))
+        for name in ("tril", "triu")
     },
 }
 

@@ -50,8 +50,9 @@ class Transfer(Protocol):
 class Kernels(Protocol):
     """The work that each device has its own code for. Floats are float32 or float64, and indices int64."""
 
-    # The ways to run `adam`, by name, the default first. All give the same bits.
-    adam_variants: Sequence[str]
+    @property
+    def adam_variants(self) -> Sequence[str]:
+        """The ways to run `adam`, by name, the default first. All give the same bits."""
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
         """Take the steps, in place."""

@@ -1,24 +1,31 @@
-"""The CPU's kernels, in NumPy. `Kernels` says what each one computes."""
+"""The CPU's kernels. `Kernels` says what each one computes."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from trainref.device import compiled
 from trainref.device.base import AdamUpdate, Array
 
 # Abramowitz and Stegun, formula 7.1.26, highest power first. Its error, 1.5e-7, is float32's own.
 _ERF_SCALE = 0.3275911
 _ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
-# Adam passes over its arrays a dozen times, so it works on blocks that stay in the cache.
+_COMPILED = "compiled"
+# In NumPy, Adam passes over its arrays a dozen times, so it works on blocks that stay in the cache.
 _ADAM_BLOCKS = {f"blocks of {size}": size for size in (65536, 8192, 32768, 262144)}
 
 
 class CpuKernels:
-    adam_variants: Sequence[str] = tuple(_ADAM_BLOCKS)
+    @functools.cached_property
+    def adam_variants(self) -> Sequence[str]:
+        return (*([_COMPILED] if compiled.library() else []), *_ADAM_BLOCKS)
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
+        if variant == _COMPILED:
+            updates, variant = compiled.adam(updates), next(iter(_ADAM_BLOCKS))
         size = _ADAM_BLOCKS[variant]
         for update in updates:
             arrays = [array.reshape(-1) for array in update[:4]]

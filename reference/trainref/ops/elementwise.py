@@ -1,5 +1,7 @@
 """Operators that work element by element and broadcast their inputs. `g` is the output's gradient."""
 
+import numpy as np
+
 from trainref.device import Array, device_at, device_of, to_device, xp
 from trainref.ops.registry import define
 
@@ -7,9 +9,27 @@ ADD = define("add", lambda x, y: x + y, lambda g, out, x, y: g, lambda g, out, x
 SUBTRACT = define("subtract", lambda x, y: x - y, lambda g, out, x, y: g, lambda g, out, x, y: -g)
 MULTIPLY = define("multiply", lambda x, y: x * y, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
 DIVIDE = define("divide", lambda x, y: x / y, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * out / y)
-FLOOR_DIVIDE = define("floor_divide", lambda x, y: x // y)
+
+
+def _divmod(x: Array, y: Array) -> tuple[Array, Array]:
+    """Python's divmod. CuPy rounds a float quotient first, so that 1 // 0.1 is 10 and 1e10 % 3 is 0."""
+    module = xp(x, y)
+    if module is np or x.dtype.kind != "f":
+        return x // y, x % y
+    rest = module.fmod(x, y)
+    is_wrapped = (rest != 0) & ((rest < 0) != (y < 0))
+    quotient = module.rint((x - rest) / y) - is_wrapped
+    return module.where(module.asarray(y) == 0, x / y, quotient), module.copysign(
+        module.where(is_wrapped, rest + y, rest), y
+    )
+
+
+FLOOR_DIVIDE = define("floor_divide", lambda x, y: _divmod(x, y)[0])
 REMAINDER = define(
-    "remainder", lambda x, y: x % y, lambda g, out, x, y: g, lambda g, out, x, y: -g * (x // y)
+    "remainder",
+    lambda x, y: _divmod(x, y)[1],
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g * _divmod(x, y)[0],
 )
 
 # The comparisons keep 0 ** 0 and 0 ** y from giving NaN gradients.

@@ -97,15 +97,14 @@ CONCAT = register(
         moves_data=True,
     )
 )
-TRIL = define(
-    "tril",
-    lambda x, diagonal: xp(x).tril(x, diagonal),
-    lambda g, out, x, diagonal: xp(x).tril(g, diagonal),
-    moves_data=True,
-)
-TRIU = define(
-    "triu",
-    lambda x, diagonal: xp(x).triu(x, diagonal),
-    lambda g, out, x, diagonal: xp(x).triu(g, diagonal),
-    moves_data=True,
-)
+
+
+def _define_triangle(name: str) -> Operator:
+    def keep(x: Array, diagonal: int) -> Array:
+        return getattr(xp(x), name)(x, diagonal).astype(x.dtype, copy=False)  # CuPy widens bfloat16
+
+    return define(name, keep, lambda g, out, x, diagonal: keep(g, diagonal), moves_data=True)
+
+
+TRIL = _define_triangle("tril")
+TRIU = _define_triangle("triu")

@@ -50,7 +50,7 @@ def _unshared(own: State, updater: StandardUpdater) -> State:
 
 
 def resume(trainer: Trainer, folder: SnapshotFolder | None) -> State | None:
-    """Give each rank's updater its part of the newest good snapshot, if there is one, and return that part."""
+    """Give each rank's updater its part of the newest good snapshot, if any, and return that part."""
     group = current_group()
     own: State | None = None
 

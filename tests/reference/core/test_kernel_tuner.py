@@ -42,7 +42,8 @@ def test_tuning_changes_no_bit():
 
 @pytest.mark.parametrize("fastest", range(4))
 def test_the_fastest_is_kept_though_its_first_call_was_slow(monkeypatch, fastest):
-    seconds = iter([100] * 4 + [1 if number == fastest else 2 for number in range(4)])
+    names = list(current_device().kernels.adam_variants)
+    seconds = iter([100] * len(names) + [1 if name == names[fastest] else 2 for name in names])
 
     @contextmanager
     def timed(device):
@@ -50,6 +51,5 @@ def test_the_fastest_is_kept_though_its_first_call_was_slow(monkeypatch, fastest
         yield lambda: taken
 
     monkeypatch.setattr(type(current_device()), "timed", timed)
-    autotune.set_config({"kernel": {"enable": True, "tuning_range": [3, 10]}})
-    names = list(current_device().kernels.adam_variants)
-    assert train(13, size=5)[0] == [names[0]] * 2 + names * 2 + [names[fastest]] * 3
+    autotune.set_config({"kernel": {"enable": True, "tuning_range": [3, 2 + 2 * len(names)]}})
+    assert train(5 + 2 * len(names), size=5)[0] == [names[0]] * 2 + names * 2 + [names[fastest]] * 3

@@ -45,6 +45,21 @@ def test_operator_and_gradients(gpu, monkeypatch, name, function, shapes, dtype,
     assert_near(*on_each_device(compute), tolerance)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_floor_division_and_remainder(gpu, dtype):
+    values = [1, -1, 3, -7, 10**9] + (
+        [] if dtype == "int32" else [0, 0.1, -0.1, 2.5, np.inf, -np.inf, np.nan]
+    )
+
+    def divide(_):
+        x = to_tensor(values, dtype)
+        return [result.numpy() for y in (x[:, None], 3) for result in (x // y, x % y, y // x, y % x)]
+
+    for found, expected in zip(*on_each_device(divide), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=2e-7, strict=True)
+
+
 def test_random_draws(gpu):
     def draw(_):
         trainref.seed(11)

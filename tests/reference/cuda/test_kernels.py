@@ -43,7 +43,7 @@ def check_adam(bench, updates, variant=CudaKernels.adam_variants[0]):
     for _ in range(2):
         bench.kernels.adam(on_device, variant)
         with np.errstate(all="ignore"):
-            CPU.adam(updates, CPU.adam_variants[0])
+            CPU.adam(updates, CPU.adam_variants[-1])
     for actual, expected in zip(on_device, updates, strict=True):
         for i in range(4):
             assert_same_bits(actual[i].get(), expected[i])

@@ -1,4 +1,4 @@
-"""With no launcher it is one process and needs no MPI. Under a launcher it never runs as unconnected copies."""
+"""With no launcher it is one process and needs no MPI. Under one it never runs as unconnected copies."""
 
 import numpy as np
 import pytest

@@ -89,7 +89,7 @@ def test_sigterm_to_one_rank_saves_all_at_one_step(tmp_path):
 def test_a_signal_to_the_launcher_leaves_no_rank(tmp_path, signal_number):
     body = script(f"""
         trainer = make_trainer({str(tmp_path)!r}, 10**9)
-        trainer.extend(lambda _: RANK or print(flush=True), trigger=lambda _: trainer.updater.state.iteration == 3)
+        trainer.extend(lambda _: RANK or print(flush=True), trigger=(3, "iteration"))
         trainer.run()
     """)
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}

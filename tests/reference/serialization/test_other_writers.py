@@ -35,7 +35,7 @@ def assert_holds_expected_values(path, expected_path):
     for key, value in expected.items():
         wanted = Tensor(value.view(BFLOAT16) if value.dtype == np.uint16 else value)
         assert exactly(loaded[key]) == exactly(wanted if value.ndim else value.item()), key
-        assert not value.ndim or loaded[key].array.flags.writeable
+        assert not value.ndim or not loaded[key].zero_().any()
 
 
 @pytest.mark.parametrize("path", PADDLE_FILES, ids=lambda path: path.name)

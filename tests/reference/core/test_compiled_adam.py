@@ -1,0 +1,59 @@
+"""The compiled loop gives NumPy's bits, and an installation without it still trains."""
+
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainref.device import compiled
+from trainref.device.base import AdamUpdate
+from trainref.device.cpu_kernels import CpuKernels
+
+needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+
+
+def stepped(variant, seed, sizes, decay, shrink):
+    random = np.random.default_rng(seed)
+    updates = []
+    for size, dtype in zip(sizes, ["f4", "f8", "g", "f4"], strict=False):
+        arrays = [
+            (random.normal(size=size) * 10.0 ** random.integers(-25, 15, size)).astype(dtype)
+            for _ in range(4)
+        ]
+        arrays[1][: size // 9] = random.choice([np.inf, np.nan, 0.0, -0.0], size // 9)
+        updates.append(AdamUpdate(*arrays[:3], np.abs(arrays[3]), 0.9, 0.999, 0.01, 1e-8, shrink, decay))
+    with np.errstate(all="ignore"):
+        CpuKernels().adam(updates, variant)
+    return [array for update in updates for array in update[:4]]
+
+
+@needs_compiler
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(
+    st.integers(0, 99),
+    st.lists(st.integers(0, 70), max_size=4),
+    st.sampled_from([0, 0.1]),
+    st.sampled_from([1, 0.99]),
+)
+def test_the_same_bits_as_numpy(seed, sizes, decay, shrink):
+    default, in_numpy = CpuKernels().adam_variants[:2]
+    assert default == "compiled"
+    for found, expected in zip(
+        *(stepped(each, seed, sizes, decay, shrink) for each in (default, in_numpy)), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_without_the_library_numpy_is_the_default(monkeypatch):
+    monkeypatch.setattr(compiled, "library", lambda: None)
+    assert CpuKernels().adam_variants[0] == "blocks of 65536"
+
+
+@needs_compiler
+def test_read_only_memory_is_not_written():
+    weight, *others = (np.ones(3) for _ in range(4))
+    weight.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        CpuKernels().adam([AdamUpdate(weight, *others, 0.9, 0.9, 1, 1, 1, 0)], "compiled")
