@@ -38,6 +38,11 @@ def exact():
     return differs("weight", 2)
 
 
+def resume_per_rank():
+    # One rank's sampler shows it, so nothing has to listen on the network.
+    return differs("batch", 4, shuffle=True, ranks=2)
+
+
 def sigterm():
     died_of = in_fork(
         lambda: train(8, before_step=lambda done: done == 3 and os.kill(os.getpid(), signal.SIGTERM))

@@ -18,10 +18,10 @@ from paddlespeech.t2s.training.trainer import Trainer  # noqa: E402
 from paddlespeech.t2s.training.updaters.standard_updater import StandardUpdater  # noqa: E402
 
 
-def train(steps, keep=2, out="run", shuffle=False, before_step=None, hook=None, period=1):
+def train(steps, keep=2, out="run", shuffle=False, before_step=None, hook=None, period=1, ranks=1):
     """Trains to `steps`, 4 to an epoch, with a snapshot every 2. Resumes if `out` has one.
 
-    Returns what each step began with, by the number of steps done.
+    Returns what each step began with, by the number of steps done. With `ranks`, it reads rank 0's share.
     """
     seen = {}
 
@@ -44,7 +44,12 @@ def train(steps, keep=2, out="run", shuffle=False, before_step=None, hook=None, 
         model = paddle.nn.Linear(1, 1)
         optimizer = paddle.optimizer.Adam(parameters=model.parameters())
         rows = [[row] for row in np.arange(8, dtype="float32").reshape(8, 1)]
-        updater = StandardUpdater(model, optimizer, paddle.io.DataLoader(rows, batch_size=2, shuffle=shuffle))
+        if ranks > 1:
+            sampler = paddle.io.DistributedBatchSampler(rows, 2, ranks, rank=0, shuffle=shuffle)
+            loader = paddle.io.DataLoader(rows, batch_sampler=sampler)
+        else:
+            loader = paddle.io.DataLoader(rows, batch_size=2, shuffle=shuffle)
+        updater = StandardUpdater(model, optimizer, loader)
         updater.update_core, updater.msg = update_core, ""
         updater.logger, updater.filehandler = logging.Logger("quiet", logging.ERROR), None
         trainer = Trainer(updater, (steps, "iteration"), out)

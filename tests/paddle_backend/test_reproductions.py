@@ -10,7 +10,7 @@ from trainconform.known import read_deviations
 from verdicts import TESTS, UNMEASURED
 
 SCRIPTS = TESTS.parent / "reproductions" / "paddle"
-SHARED_SCRIPTS = {"snapshot": "trainer", "autotune": "loader"}
+SHARED_SCRIPTS = {"snapshot": "trainer", "autotune": "loader", "parallel": "resume"}
 KNOWN = read_deviations(Path(trainconform.adapters.__file__).parent / "paddle" / "known.toml")
 
 

@@ -1,18 +1,31 @@
+import subprocess
+import sys
+
 import pytest
 
+from trainconform.clauses import CLAUSES
 from verdicts import UNMEASURED, judge_all, other_than, run_report
 
 pytestmark = pytest.mark.paddle
 
 NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-state", "resume.accumulation"}
 NOT_OFFERED |= {"tensor.async-copy"}
+SHARDED = {"sharded-equals-replicated", "sharded-round-trip", "reshard", "minimize-refused"}
+ON_RANKS = [clause for clause in CLAUSES if clause.startswith("parallel.")]
+
+
+def has_private_network():
+    probe = "from trainconform.harness.network import *; go_private(); raise SystemExit(not is_private())"
+    return subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
 def test_paddle_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("paddle", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
     listed = {clause: "known" for clause, result in results.items() if result["known"]}
-    assert other_than("pass", results) == listed | dict.fromkeys(NOT_OFFERED, "unsupported") | UNMEASURED
+    unrun = [f"parallel.{name}" for name in SHARDED] if has_private_network() else ON_RANKS
+    unmeasured = dict.fromkeys(NOT_OFFERED, "unsupported") | dict.fromkeys(unrun, "not-run") | UNMEASURED
+    assert other_than("pass", results) == listed | unmeasured
     for clause, words in {
         "snapshot.spares-other-files": "snapshot_iter_2.pdz was deleted",
         "snapshot.moved-folder": "ValueError",
@@ -38,6 +51,19 @@ def test_the_tuners_verdicts_do_not_depend_on_the_core_count(tmp_path, monkeypat
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     done, _ = run_report("large_machine:PaddleBackend", tmp_path, "--select", "autotune.*", "-n", 2)
     assert done.returncode == 0, done.stdout
+
+
+def test_without_a_private_network_no_rank_starts(tmp_path, monkeypatch):
+    (tmp_path / "open_machine.py").write_text(
+        "from trainconform.adapters.paddle import PaddleBackend, Parallel\n"
+        "from trainconform.harness import network\n"
+        "network.is_private = lambda: False\n"
+        "Parallel.join = Parallel.launch_command = None\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    for result in judge_all("open_machine:PaddleBackend", *ON_RANKS):
+        assert result.outcome == "not-run"
+        assert "private network" in result.message
 
 
 def test_without_paddlespeech_the_trainers_clauses_are_not_run(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import paddle
 from trainconform.adapters import paddle_api
 from trainconform.adapters.paddle import speech
 from trainconform.adapters.paddle.monitor import Monitor
+from trainconform.adapters.paddle.parallel import Parallel
 from trainconform.adapters.paddle.trainer import Trainer
 from trainconform.backend import Array, Backend
 
@@ -60,6 +61,7 @@ class PaddleBackend(Backend):
     version = paddle.__version__
     packages = speech.versions()
     paddle_conventions = True
+    options = ("Ranks use gloo on loopback, and find_unused_parameters where a layer may go unused.",)
     glue = (
         "The updater has its own update_core, as in PaddleSpeech's recipes; the stock one calls methods "
         "that Adam lacks.",
@@ -81,3 +83,6 @@ class PaddleBackend(Backend):
 
     def tensor(self) -> Tensors:
         return Tensors()
+
+    def parallel(self) -> Parallel:
+        return Parallel()

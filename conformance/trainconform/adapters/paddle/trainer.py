@@ -1,6 +1,7 @@
 """PaddleSpeech's own Trainer, StandardUpdater and Snapshot."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
 
 
 class Trainer(TrainerPart):
-    supports = (
+    supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup", "save_every", "keep", "resume", "save_on_error"),
         *("shuffle", "workers", "dropout", "halve_every"),
     )
@@ -21,7 +22,7 @@ class Trainer(TrainerPart):
         self._classes = classes
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        job = paddle_api.Job(paddle, plan, probe)
+        job = self._job(plan, probe)
         trainer = self._classes.trainer(self._updater(job, plan), job.limit, out=plan.directory)
         paddle_api.add_hooks(trainer, plan.hooks, plan.cleanup, probe)
         if plan.save_every:
@@ -29,6 +30,9 @@ class Trainer(TrainerPart):
             trainer.extend(snapshot, trigger=(plan.save_every, "iteration"))
         trainer.run()
         return paddle_api.read_model(job.model)
+
+    def _job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
+        return paddle_api.Job(paddle, plan, probe)
 
     def _updater(self, job: paddle_api.Job, plan: Plan) -> Any:
         def update_core(batch: Any) -> None:
@@ -38,7 +42,7 @@ class Trainer(TrainerPart):
             if job.schedule:
                 job.schedule.step()
 
-        updater = self._classes.updater(job.model, job.optimizer, job.loader)
+        updater = self._classes.updater(job.wrapped, job.optimizer, job.loader)
         updater.update_core = update_core
         updater.logger = logging.Logger("progress", logging.WARNING)
         updater.filehandler, updater.msg, updater.batch_size = logging.NullHandler(), "", plan.batch_size
@@ -49,3 +53,16 @@ class Trainer(TrainerPart):
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         return paddle_api.snapshot_weights(paddle, snapshot)
+
+
+class RankTrainer(Trainer):
+    """As in PaddleSpeech's recipes. Its updater calls `set_epoch`, and its Snapshot saves on rank 0."""
+
+    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+
+    def _job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
+        job, dataset = super()._job(plan, probe), plan.dataset()
+        sampler = paddle.io.DistributedBatchSampler(dataset, plan.batch_size, shuffle=plan.shuffle)
+        job.loader = paddle.io.DataLoader(dataset, batch_sampler=sampler)
+        job.wrapped = paddle.DataParallel(job.model)
+        return job
