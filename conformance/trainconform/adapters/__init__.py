@@ -32,6 +32,11 @@ _SHIPPED = {
         "PaddlePaddle, with PaddleSpeech's trainer",
         framework="paddle",
     ),
+    "torch": Listing(
+        Target("trainconform.adapters.torch", "TorchBackend", "pip install torch==2.13.0 torchdata==0.11.0"),
+        "PyTorch, with torchdata's StatefulDataLoader",
+        framework="torch",
+    ),
 }
 
 

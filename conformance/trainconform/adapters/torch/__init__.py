@@ -1,0 +1,55 @@
+"""The adapter for PyTorch, with torchdata's loader for saved state. Plain torch has no trainer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+# A process's first optimizer imports this, which takes seconds. Here that happens once, before the forks.
+import torch._dynamo
+
+from trainconform.adapters.torch.device import start_gpu
+from trainconform.adapters.torch.loader import Loader, torchdata_version
+from trainconform.adapters.torch.parallel import Parallel
+from trainconform.adapters.torch.state import State, Tensors
+from trainconform.backend import Backend
+
+_ON_CUDA = ("Loaders have pin_memory=True.", "Ranks use NCCL if each has a GPU, and else share one on gloo.")
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    version = str(torch.__version__)
+    packages = torchdata_version()
+    devices = ("cpu", "cuda")
+    options: Sequence[str] = (
+        "resume.loader-state grades torchdata's StatefulDataLoader; loader.* grade torch's own DataLoader.",
+        "Ranks and torchrun meet through file stores, and listen on loopback alone.",
+        "DistributedDataParallel has find_unused_parameters where a layer may go unused.",
+    )
+    glue = (
+        "DistributedSampler.set_epoch is called before each epoch, as its docs ask.",
+        "Clipping is a call of clip_grad_norm_ before the optimizer's step.",
+    )
+    known_deviations = Path(__file__).with_name("known.toml")
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        if device == "cuda":
+            self.options = (*self.options, *_ON_CUDA)
+
+    def start(self) -> None:
+        if self.device == "cuda":
+            start_gpu()
+
+    def state(self) -> State:
+        return State(self.device)
+
+    def loader(self) -> Loader:
+        return Loader(self.device)
+
+    def tensor(self) -> Tensors:
+        return Tensors(self.device)
+
+    def parallel(self) -> Parallel:
+        return Parallel(self.device)

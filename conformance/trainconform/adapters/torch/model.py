@@ -1,0 +1,47 @@
+"""The suite's `Net` as a torch module, for the adapter of any framework that is built on torch."""
+
+from collections import OrderedDict
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainconform.adapters.torch.device import to_array, to_tensor
+from trainconform.backend import Arrays, Net
+
+
+def build_model(net: Net, device: str, dropout: float = 0.0) -> Any:
+    layers = OrderedDict()
+    for index, (inputs, outputs) in enumerate(pairwise(net.sizes)):
+        if index == 1 and net.batch_norm:
+            layers["norm"] = nn.BatchNorm1d(inputs, device=device)
+        if index > 0:
+            layers[f"tanh{index}"] = nn.Tanh()
+        if index == 1 and dropout:
+            layers["dropout"] = nn.Dropout(dropout)
+        layers[f"dense{index}"] = nn.Linear(inputs, outputs, device=device)
+    model = nn.Sequential(layers)
+    if net.tied:
+        model.dense1.weight = model.dense0.weight
+    tensors = named_tensors(model)
+    with torch.no_grad():
+        for name, value in net.weights().items():
+            tensors[name].copy_(to_tensor(value.T, device))
+    return model
+
+
+def named_tensors(model: Any) -> dict[str, Any]:
+    """The layers' own tensors under `Net`'s names. A weight is the transpose of `Net`'s."""
+    tensors: dict[str, Any] = {}
+    for name, layer in model.named_children():
+        if name.startswith("dense"):
+            index = name.removeprefix("dense")
+            tensors |= {f"w{index}": layer.weight, f"b{index}": layer.bias}
+        elif name == "norm":
+            tensors |= {"mean": layer.running_mean, "variance": layer.running_var}
+    return tensors
+
+
+def read_model(model: Any, device: str) -> Arrays:
+    return {name: to_array(tensor, device).T for name, tensor in named_tensors(model).items()}

@@ -1,0 +1,159 @@
+"""DistributedDataParallel, and `fully_shard` with torch.distributed.checkpoint for sharded plans."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed, nn
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+from trainconform.adapters.torch.device import stay_on_loopback, to_array, to_tensor
+from trainconform.adapters.torch.model import build_model, named_tensors, read_model
+from trainconform.backend import Array, Arrays, Batch, NotRun, ParallelPart, ReplicaPlan, World
+
+
+class _Bypassable(nn.Module):  # type: ignore[misc]
+    def __init__(self, layers: Any) -> None:
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, values: Any, bypass: bool) -> Any:
+        for name, layer in self.layers.named_children():
+            if not (bypass and name in ("dense1", "tanh2")):
+                values = layer(values)
+        return values
+
+
+@dataclass(frozen=True)
+class Replica:
+    plan: ReplicaPlan
+    layers: Any
+    model: Any
+    """The layers in their wrapper."""
+    optimizer: Any
+
+
+class Parallel(ParallelPart):
+    supports = ("sharded", "groups", "clip_norm", "accumulate", "unused")
+    sharding = "stage 2, by FSDP's fully_shard(reshard_after_forward=False)"
+    loopback_only = True
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    def launch_command(self, world: World, script: str) -> list[str]:
+        """torchrun, without its two TCP stores, which would listen on every interface."""
+        return [
+            *("env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", sys.executable, "-m", "torch.distributed.run"),
+            *("--nnodes=1", f"--nproc-per-node={world.size}", "--local-addr=127.0.0.1"),
+            *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={world.folder}/agent"),
+            script,
+        ]
+
+    def join(self, world: World, rank: int | None) -> int:
+        rank = int(os.environ["RANK"]) if rank is None else rank
+        # NCCL refuses two ranks on one GPU.
+        has_own_gpu = self._device == "cuda" and torch.cuda.device_count() >= world.size
+        if has_own_gpu:
+            torch.cuda.set_device(rank)
+        stay_on_loopback()
+        store = distributed.FileStore(str(world.folder / "store"), world.size)
+        backend = "nccl" if has_own_gpu else "gloo"
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=world.size)
+        return int(distributed.get_rank())
+
+    def leave(self) -> None:
+        distributed.destroy_process_group()
+
+    def build(self, plan: ReplicaPlan) -> Replica:
+        layers = build_model(plan.net, self._device)
+        model = _Bypassable(layers)
+        if plan.sharded:
+            self._shard(model, plan)
+        elif not plan.alone:
+            model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=plan.unused)
+        # Only now, since fully_shard replaces the parameters.
+        tensors = named_tensors(layers)
+        groups = [
+            {
+                "params": [tensors[name] for name in group.names],
+                "lr": plan.learning_rate * group.rate_factor,
+                "weight_decay": group.weight_decay,
+            }
+            for group in plan.groups
+        ]
+        kind = torch.optim.Adam if plan.optimizer == "adam" else torch.optim.SGD
+        return Replica(plan, layers, model, kind(groups or model.parameters(), plan.learning_rate))
+
+    def _shard(self, model: Any, plan: ReplicaPlan) -> None:
+        if self._device == "cuda" and distributed.get_backend() != "nccl":
+            raise NotRun(f"FSDP on cuda needs NCCL, and so {distributed.get_world_size()} GPUs")
+        mesh = init_device_mesh(self._device, (distributed.get_world_size(),))
+        # A layer that is sharded apart has collectives of its own, so no rank may skip it.
+        layers = [] if plan.unused else [each for each in model.modules() if isinstance(each, nn.Linear)]
+        for module in [*layers, model]:
+            fully_shard(module, mesh=mesh, reshard_after_forward=False)
+        if plan.unused:
+            model.set_reduce_scatter_unused_params(True)
+
+    def read(self, replica: Replica) -> Arrays:
+        if not replica.plan.sharded:
+            return read_model(replica.layers, self._device)
+        tensors = named_tensors(replica.layers)
+        return {name: to_array(each.full_tensor(), self._device).T for name, each in tensors.items()}
+
+    def backward(self, replica: Replica, batches: Sequence[Batch]) -> None:
+        for number, batch in enumerate(batches, 1):
+            with _no_sync(replica) if number < len(batches) and not replica.plan.alone else nullcontext():
+                outputs = replica.model(to_tensor(batch.inputs, self._device), batch.bypass)
+                loss = nn.functional.mse_loss(outputs, to_tensor(batch.targets, self._device))
+                (loss / len(batches)).backward()
+
+    def gradients(self, replica: Replica) -> dict[str, Array | None]:
+        return {
+            name: None if each.grad is None else to_array(each.grad, self._device).T
+            for name, each in named_tensors(replica.layers).items()
+        }
+
+    def step(self, replica: Replica) -> None:
+        if replica.plan.clip_norm is not None:
+            nn.utils.clip_grad_norm_(replica.model.parameters(), replica.plan.clip_norm)
+        replica.optimizer.step()
+        replica.optimizer.zero_grad()
+
+    def save(self, replica: Replica, folder: Path) -> None:
+        checkpoint.save(_state_of(replica), checkpoint_id=folder)
+
+    def load(self, replica: Replica, folder: Path) -> None:
+        state = _state_of(replica)
+        checkpoint.load(state, checkpoint_id=folder)
+        set_state_dict(
+            replica.model,
+            replica.optimizer,
+            model_state_dict=state["model"],
+            optim_state_dict=state["optimizer"],
+        )
+
+
+def _state_of(replica: Replica) -> dict[str, Any]:
+    model, optimizer = get_state_dict(replica.model, replica.optimizer)
+    return {"model": model, "optimizer": optimizer}
+
+
+@contextmanager
+def _no_sync(replica: Replica) -> Iterator[None]:
+    if replica.plan.sharded:
+        replica.model.set_requires_gradient_sync(False)
+        yield
+        replica.model.set_requires_gradient_sync(True)
+    else:
+        with replica.model.no_sync():
+            yield

@@ -1,0 +1,90 @@
+"""torch's state dicts, `torch.save` and `torch.load`, and `Tensor.fill_`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import distributed, nn
+
+from trainconform.adapters.torch.device import DTYPES, stay_on_loopback, to_array, to_tensor
+from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.backend import Array, Arrays, Net, StatePart, TensorPart
+
+
+class _OnDevice:
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    def tensor(self, array: Array) -> Any:
+        return to_tensor(array, self._device)
+
+    def array(self, tensor: Any) -> Array:
+        return to_array(tensor, self._device)
+
+
+class State(_OnDevice, StatePart):
+    dtypes = DTYPES
+    suffixes = (".pt",)
+
+    def build(self, net: Net) -> Any:
+        return build_model(net, self._device)
+
+    def read(self, model: Any) -> Arrays:
+        return read_model(model, self._device)
+
+    def get_state(self, model: Any) -> Any:
+        return model.state_dict()
+
+    def set_state(self, model: Any, state: Mapping[str, Any]) -> object:
+        return model.load_state_dict(state)
+
+    def overwrite(self, tensor: Any, array: Array) -> None:
+        tensor.detach().copy_(self.tensor(array))
+
+    def save(self, state: Any, path: str) -> None:
+        torch.save(state, path)
+
+    def load(self, path: str) -> Any:
+        return torch.load(path, weights_only=True)
+
+    def optimizer(self, model: Any, learning_rate: float) -> Any:
+        return torch.optim.Adam(model.parameters(), learning_rate)
+
+    def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
+        nn.functional.mse_loss(model(self.tensor(inputs)), self.tensor(targets)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def get_optimizer_state(self, optimizer: Any) -> Any:
+        return optimizer.state_dict()
+
+    def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
+        return optimizer.load_state_dict(state)
+
+    def wrap(self, model: Any) -> Any:
+        if not distributed.is_initialized():
+            stay_on_loopback()
+            distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+        return nn.parallel.DistributedDataParallel(model)
+
+    def parameter(self, array: Array) -> Any:
+        return nn.Parameter(self.tensor(array))
+
+    def parameter_list(self, parameters: Sequence[Any]) -> Any:
+        return nn.ParameterList(parameters)
+
+    def square_gradients(self, parameter_list: Any) -> list[Array | None]:
+        torch.stack([entry.square().sum() for entry in parameter_list]).sum().backward()
+        return [None if each.grad is None else self.array(each.grad) for each in parameter_list.parameters()]
+
+
+class Tensors(_OnDevice, TensorPart):
+    """torch has no copy of rows by offset and count."""
+
+    dtypes = DTYPES
+
+    def fill(self, tensor: Any, value: bool | int | float) -> None:
+        tensor.fill_(value)
+
+    def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
+        return tensor[index]
