@@ -1,8 +1,11 @@
 """The torch adapter, changed in ways that show what its passes rest on."""
 
+from dataclasses import replace
+
 from torch.distributed import checkpoint
 
 from trainconform.adapters.torch import TorchBackend
+from trainconform.adapters.torch.model import named_tensors
 from trainconform.adapters.torch.parallel import Parallel
 from trainconform.backend.part import AdapterError
 
@@ -41,3 +44,18 @@ class NeverReduces(Parallel):
             return super().backward(replica, batches)
         with replica.model.no_sync():
             return super().backward(replica, batches)
+
+
+@with_parallel
+class ShardsUnused(Parallel):
+    """No clause asks for both at once."""
+
+    def build(self, plan):
+        return super().build(replace(plan, sharded=plan.sharded or (plan.unused and not plan.alone)))
+
+    def gradients(self, replica):
+        if not replica.plan.sharded:
+            return super().gradients(replica)
+        return {
+            name: each.grad.full_tensor().numpy().T for name, each in named_tensors(replica.layers).items()
+        }

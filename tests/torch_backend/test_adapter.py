@@ -13,6 +13,7 @@ pytestmark = pytest.mark.torch
     ("backend", "clause", "outcome", "words"),
     [
         ("ChecksShards", "parallel.sharded-equals-replicated", "pass", ""),
+        ("ShardsUnused", "parallel.unused-parameters", "pass", ""),
         ("LoadsNoMoments", "parallel.sharded-round-trip", "violation", "step 4, weights"),
         ("NeverReduces", "parallel.equals-one-process", "violation", "step 1, gradients"),
     ],
@@ -22,6 +23,7 @@ def test_the_passes_on_ranks_rest_on_what_torch_does(backend, clause, outcome, w
     (result,) = judge_all(f"altered:{backend}", clause)
     assert result.outcome == outcome, result.message
     assert words in result.message
+    assert "refuses" not in " ".join(result.notes)
 
 
 def test_a_tensor_on_the_host_is_never_graded_as_a_gpus():
