@@ -56,6 +56,10 @@ class LoaderPart(Part, ABC):
         """The same for an iterable dataset."""
         raise Unsupported("the adapter has no iterable datasets")
 
+    def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
+        """The loader that `get_state` and `set_state` get, if the framework has another class for that."""
+        return self.build(dataset, plan)
+
     def epoch(self, loader: Any, number: int) -> Iterable[Any]:
         """The batches of an epoch, counted from 0. Call `set_epoch` here if the docs ask for it."""
         batches: Iterable[Any] = loader

@@ -37,8 +37,17 @@ def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int
     """The samples of one epoch, and the exception that cut it short."""
     epoch: Epoch = []
     native = build(loader, dataset, plan)
+
+    def read() -> None:
+        try:
+            epoch.extend(batches(loader, native))
+        finally:
+            if isinstance(dataset, Killing):
+                # torch reports a death from a SIGCHLD handler too, which would raise in the suite's own code.
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
     with under_test("reading the epoch"):
-        _, error = attempt(lambda: epoch.extend(batches(loader, native)))
+        _, error = attempt(read)
     return ids(epoch), error
 
 

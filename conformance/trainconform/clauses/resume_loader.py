@@ -19,14 +19,14 @@ def _state(loader: LoaderPart, native: Any) -> bytes:
 
 
 def _restored(loader: LoaderPart, plan: LoaderPlan, state: bytes) -> Any:
-    native = build(loader, Numbered(_COUNT), plan)
+    native = build(loader, Numbered(_COUNT), plan, resumable=True)
     loader.set_state(native, pickle.loads(state))
     return native
 
 
 def _second_epoch(loader: LoaderPart, plan: LoaderPlan) -> tuple[list[list[int]], list[bytes]]:
     """Its batches, and the state after each of them and after the loop."""
-    native = build(loader, Numbered(_COUNT), plan)
+    native = build(loader, Numbered(_COUNT), plan, resumable=True)
     list(batches(loader, native, 0))
     seen = [(rows, _state(loader, native)) for rows in batches(loader, native, 1)]
     return ids_by_batch([rows for rows, _ in seen]), [*(state for _, state in seen), _state(loader, native)]

@@ -19,10 +19,10 @@ _MOST_BATCHES = 1000
 Epoch = list[Array]
 
 
-def build(part: LoaderPart, dataset: Rows, plan: LoaderPlan) -> Any:
+def build(part: LoaderPart, dataset: Rows, plan: LoaderPlan, resumable: bool = False) -> Any:
     check_supported(part, plan)
     seed_globals(plan.seed)
-    return part.build(dataset, plan)
+    return part.build_resumable(dataset, plan) if resumable else part.build(dataset, plan)
 
 
 def batches(part: LoaderPart, loader: Any, number: int = 0) -> Iterator[Array]:
