@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trainref import device
+from trainref import autograd, device
 from trainref.autograd import is_grad_enabled, no_grad
 from trainref.device import CPUPlace, CUDAPinnedPlace, CUDAPlace, get_device, set_device
 from trainref.device.dtypes import float16, float32, float64, int32, int64
@@ -45,7 +45,7 @@ from trainref.tensor.placement import async_write
 from trainref.tensor.reduction import all, any, argmax, argmin, max, mean, min, sum
 
 if TYPE_CHECKING:
-    from trainref import autotune, distributed, io, nn, optimizer, static, training
+    from trainref import autotune, distributed, io, jit, nn, onnx, optimizer, static, text, training
     from trainref.distributed import DataParallel
     from trainref.serialization import load, save
 
@@ -62,6 +62,7 @@ __all__ = [
     "argmax",
     "argmin",
     "async_write",
+    "autograd",
     "autotune",
     "cast",
     "clip",
@@ -82,6 +83,7 @@ __all__ = [
     "int64",
     "io",
     "is_grad_enabled",
+    "jit",
     "load",
     "log",
     "masked_fill",
@@ -95,6 +97,7 @@ __all__ = [
     "no_grad",
     "ones",
     "ones_like",
+    "onnx",
     "optimizer",
     "pow",
     "rand",
@@ -114,6 +117,7 @@ __all__ = [
     "static",
     "sum",
     "tanh",
+    "text",
     "to_tensor",
     "training",
     "transpose",
@@ -126,7 +130,18 @@ __all__ = [
 ]
 
 # Imported at first use, which keeps `import trainref` cheap.
-_LAZY_MODULES = {"autotune", "distributed", "io", "nn", "optimizer", "static", "training"}
+_LAZY_MODULES = {
+    "autotune",
+    "distributed",
+    "io",
+    "jit",
+    "nn",
+    "onnx",
+    "optimizer",
+    "static",
+    "text",
+    "training",
+}
 _LAZY_NAMES = {"DataParallel": "distributed", "load": "serialization", "save": "serialization"}
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

@@ -7,19 +7,22 @@ from __future__ import annotations
 
 import functools
 import heapq
+import importlib
 import inspect
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from trainref.device import Array, is_half, xp
 from trainref.ops import Operator
 
 if TYPE_CHECKING:
+    from trainref.py_layer import PyLayer, PyLayerContext
     from trainref.tensor import Tensor
+
+__all__ = ["PyLayer", "PyLayerContext"]
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -74,39 +77,123 @@ def is_grad_enabled() -> bool:
     return not mode.no_grad_depth
 
 
-@dataclass(slots=True, eq=False)
-class Node:
-    """One call of an operator, with all that its gradient rules need."""
+class Node(ABC):
+    """One call that the backward pass goes through."""
 
-    operator: Operator
-    inputs: list[Array]
-    attributes: dict[str, Any]
-    output: Array
-    # The inputs that want a gradient, each with its position.
-    sources: list[tuple[int, Tensor]]
-    # The `last_write` cells of the tensors behind `inputs` and `output`.
-    last_writes: list[list[int]]
-    time: int
-    has_run_backward: bool = False
+    __slots__ = ("has_run_backward", "is_freed", "last_writes", "name", "time")
+
+    def __init__(self, name: str, last_writes: list[list[int]]) -> None:
+        self.name = name
+        # The `last_write` cells of the tensors whose values its gradients need.
+        self.last_writes = last_writes
+        self.time = tick()
+        self.has_run_backward = self.is_freed = False
+
+    @abstractmethod
+    def gradients(self, output_gradient: Any) -> Iterable[tuple[Any, Any]]:
+        """Yield each input that wants a gradient with that gradient, once for each time that it was used."""
+
+    @abstractmethod
+    def free(self) -> None:
+        """Let go of the arrays, and of the graph behind this node."""
 
     def check(self) -> None:
         """Raise if the values of the forward pass are gone."""
-        if self.output is None:
+        if self.is_freed:
             raise RuntimeError(
                 "backward() has already run through this graph and freed it; "
                 "run the forward pass again, or pass retain_graph=True the first time"
             )
-        if max(self.last_writes)[0] > self.time:
+        if self.last_writes and max(self.last_writes)[0] > self.time:
             raise RuntimeError(
-                f"a tensor that {self.operator.name!r} used was changed in place after the forward pass, "
+                f"a tensor that {self.name!r} used was changed in place after the forward pass, "
                 "so its gradient would be wrong; call backward() before step() or set_value()"
             )
 
+
+class OperatorNode(Node):
+    """One call of an operator. `sources` are the inputs that want a gradient, each with its position."""
+
+    __slots__ = ("attributes", "inputs", "operator", "output", "sources")
+
+    def __init__(
+        self,
+        operator: Operator,
+        inputs: list[Array],
+        attributes: dict[str, Any],
+        output: Array,
+        sources: list[tuple[int, Tensor]],
+        last_writes: list[list[int]],
+    ) -> None:
+        Node.__init__(self, operator.name, last_writes)
+        self.operator, self.inputs, self.attributes = operator, inputs, attributes
+        self.output, self.sources = output, sources
+
+    def gradients(self, output_gradient: Array) -> Iterable[tuple[Tensor, Array]]:
+        for position, source in self.sources:
+            rule = self.operator.rule_for(position)
+            assert rule is not None
+            gradient = rule(output_gradient, self.output, *self.inputs, **self.attributes)
+            yield source, fit(gradient, self.inputs[position])
+
     def free(self) -> None:
-        """Let go of the arrays, and of the graph behind this node."""
-        self.inputs = []
-        self.sources = []
-        self.output = None
+        self.inputs, self.sources, self.output, self.is_freed = [], [], None, True
+
+
+# Takes a gradient, or None, for each output.
+JointRule: TypeAlias = Callable[[Sequence[Array | None]], Iterable[tuple["Tensor", Array]]]
+
+
+class _Bundle(dict[int, Array]):
+    """Gradients by output. The walk adds two bundles as it would two gradients."""
+
+    def __add__(self, other: _Bundle) -> _Bundle:
+        return _Bundle(self | other)
+
+
+class _JointNode(Node):
+    """A call with any number of outputs, which needs the gradients of all at once."""
+
+    def __init__(self, name: str, rule: JointRule, output_count: int, last_writes: list[list[int]]) -> None:
+        super().__init__(name, last_writes)
+        self._rule: JointRule | None = rule
+        self._output_count = output_count
+
+    @property
+    def node(self) -> Node:
+        """Its outputs send their gradients here as if this were a tensor."""
+        return self
+
+    def gradients(self, output_gradient: Any) -> Iterable[tuple[Tensor, Array]]:
+        assert self._rule is not None
+        if self._output_count == 1:
+            return self._rule([output_gradient])
+        return self._rule([output_gradient.get(position) for position in range(self._output_count)])
+
+    def free(self) -> None:
+        self._rule, self.is_freed = None, True
+
+
+class _OutputNode(Node):
+    def __init__(self, joint: _JointNode, position: int) -> None:
+        super().__init__(joint.name, [])
+        self._joint, self._position = joint, position
+
+    def gradients(self, output_gradient: Array) -> Iterable[tuple[_JointNode, _Bundle]]:
+        return [(self._joint, _Bundle({self._position: output_gradient}))]
+
+    def free(self) -> None:
+        """It holds no array."""
+
+
+def record_joint(
+    name: str, rule: JointRule, output_count: int, outputs: Mapping[int, Tensor], last_writes: list[list[int]]
+) -> None:
+    """Make these outputs of one call, by position, pass their gradients to `rule`."""
+    joint = _JointNode(name, rule, output_count, last_writes)
+    for position, output in outputs.items():
+        output.stop_gradient = False
+        output.node = joint if output_count == 1 else _OutputNode(joint, position)
 
 
 def leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple[Tensor, Array]]:
@@ -129,19 +216,15 @@ def leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple[
     while latest_first:
         _, node = heapq.heappop(latest_first)
         node.check()
-        output_gradient = pending.pop(node)
-        for position, source in node.sources:
-            rule = node.operator.rule_for(position)
-            assert rule is not None
-            gradient = rule(output_gradient, node.output, *node.inputs, **node.attributes)
-            send(source, _fit(gradient, node.inputs[position]))
+        for source, gradient in node.gradients(pending.pop(node)):
+            send(source, gradient)
         node.has_run_backward = True
         if not retain_graph:
             node.free()
     return list(zip(leaves, _unshared(list(leaves.values())), strict=True))
 
 
-def _fit(gradient: Array, like: Array) -> Array:
+def fit(gradient: Array, like: Array) -> Array:
     """Undo broadcasting and type promotion."""
     if gradient.shape != like.shape:
         added = gradient.ndim - like.ndim
@@ -161,3 +244,12 @@ def _unshared(gradients: Sequence[Array]) -> list[Array]:
         seen.add(id(gradient))
         arrays.append(gradient.copy() if shared else gradient)
     return arrays
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # They are built on tensors, which are built on this module.
+        if name in __all__:
+            return getattr(importlib.import_module("trainref.py_layer"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -105,6 +105,7 @@ class Stream(_Polled):
 
 class Device:
     __slots__ = ("id",)
+    pci_bus_id = "0000:00:00.0"
 
     def __init__(self, device=None):
         self.id = get_device(self._gpu) if device is None else int(device)

@@ -13,7 +13,7 @@ from trainref.distributed.buckets import Bucket, make_buckets
 from trainref.distributed.environment import current_group, init_parallel_env
 from trainref.distributed.reducer import Reducer
 from trainref.nn import Layer
-from trainref.tensor import Tensor, arguments
+from trainref.tensor import Tensor, arguments, capturing
 
 
 class DataParallel(Layer):
@@ -45,6 +45,7 @@ class DataParallel(Layer):
         group = current_group()
         if group.size == 1:
             return self._layers(*args, **kwargs)
+        capturing.refuse("a DataParallel layer on several ranks")
         if is_grad_enabled():
             self._expect_backward()
         with rng.for_rank(group.rank):

@@ -6,16 +6,20 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
+from trainref.autograd import tick
 from trainref.device import DTypeLike, Place, as_dtype, device_at, is_floating, to_device
 from trainref.nn import state
 from trainref.nn.initializer import Constant, Initializer, XavierUniform
-from trainref.tensor import Parameter, Tensor
+from trainref.tensor import Parameter, Tensor, capturing
 from trainref.tensor.parameter import Location
 
 # How a parameter starts: by an initializer, by the layer's default (None), or not at all (False).
 ParameterSpec: TypeAlias = Initializer | Literal[False] | None
 
 _Member = TypeVar("_Member")
+
+# When an attribute of any layer was last set, so that captured code need not compare them at every call.
+last_change = [0]
 
 
 class Layer:
@@ -35,6 +39,8 @@ class Layer:
         pass
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := capturing.current.recorder) is not None:
+            recorder.on_layer(self)
         return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,7 +64,14 @@ class Layer:
             )
         elif isinstance(value, Layer):
             value._model_location.attach(self._model_location, name)
+        elif isinstance(value, Tensor) and (recorder := capturing.current.recorder) is not None:
+            recorder.release(value)
         super().__setattr__(name, value)
+        last_change[0] = tick()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        last_change[0] = tick()
 
     def create_parameter(
         self,

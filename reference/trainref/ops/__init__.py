@@ -1,6 +1,6 @@
 """Every operator, defined once on plain arrays: its forward computation and its gradient rules."""
 
-from trainref.ops import elementwise, layout, network, reduction
+from trainref.ops import creation, elementwise, layout, network, reduction
 from trainref.ops.registry import OPERATORS, Operator
 
-__all__ = ["OPERATORS", "Operator", "elementwise", "layout", "network", "reduction"]
+__all__ = ["OPERATORS", "Operator", "creation", "elementwise", "layout", "network", "reduction"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainref.device import CPU, Array, device_of, is_half, xp
 from trainref.device.dtypes import float32, int64
+from trainref.ops.creation import assignable
 from trainref.ops.registry import Operator, define, register
 
 # In an index's `key`, this stands for the next of the operator's index arrays.
@@ -68,6 +69,13 @@ def _index_gradient(g: Array, out: Array, x: Array, *arrays: Array, key: Key) ->
     return summed_into_rows(g, elements, (x.size,)).reshape(x.shape)
 
 
+def _assign(x: Array, value: Any, *arrays: Array, key: Key) -> Array:
+    if arrays and device_of(x) is not CPU:
+        check_key(x.shape, key, arrays)
+    x[fill_key(key, arrays)] = assignable(value, x) if isinstance(value, int | float) else value
+    return x
+
+
 def _concat_gradient(position: int, g: Array, out: Array, *parts: Array, axis: int) -> Array:
     start = sum(part.shape[axis] for part in parts[:position])
     return g[(slice(None),) * axis + (slice(start, start + parts[position].shape[axis]),)]
@@ -89,6 +97,9 @@ EXPAND = define(
     moves_data=True,
 )
 INDEX = define("index", _index, _index_gradient, moves_data=True)
+DETACH = define("detach", lambda x: x, moves_data=True)
+# The one operator that changes an input.
+ASSIGN = define("assign", _assign, moves_data=True)
 CONCAT = register(
     Operator(
         "concat",

@@ -4,7 +4,7 @@ import math
 
 from trainref.device import Array, device_of, xp
 from trainref.ops.layout import summed_into_rows
-from trainref.ops.registry import define
+from trainref.ops.registry import Operator, define, register
 
 # Both inputs have two axes or more.
 MATMUL = define(
@@ -122,6 +122,14 @@ EMBEDDING = define(
 )
 
 
+def _one_hot(ids: Array, classes: int) -> Array:
+    check_range(ids, classes, "the id")
+    return (ids[..., None] == xp(ids).arange(classes)).astype("float32")
+
+
+ONE_HOT = define("one_hot", _one_hot)
+
+
 def _mean_cross_entropy(x: Array, labels: Array, ignore_index: int) -> Array:
     check_range(labels, x.shape[1], "the label", ignored=ignore_index)
     return device_of(x).kernels.mean_cross_entropy(x, labels, ignore_index)
@@ -172,3 +180,15 @@ def _dropout(x: Array, key: int, p: float) -> Array:
 
 # The key is an input, not an attribute, because it differs from call to call.
 DROPOUT = define("dropout", _dropout, lambda g, out, x, key, p: _dropout(g, key, p))
+
+
+def _raise_lost(g: Array, out: Array, *inputs: Array, name: str) -> Array:
+    raise RuntimeError(
+        f"the gradient of the PyLayer {name} is Python code, which a saved program does not hold"
+    )
+
+
+# Marks `x` as the output of a PyLayer on `sources`, so that training through it fails rather than goes wrong.
+LOST_GRADIENT = register(
+    Operator("lost_gradient", lambda x, *sources, name: x, lambda position: _raise_lost, moves_data=True)
+)

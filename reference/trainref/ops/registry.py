@@ -1,9 +1,9 @@
 """What an operator is, and the table of all of them.
 
-`forward(*inputs, **attributes)` is a pure function. Inputs are device arrays or scalars; attributes are plain
-values that are known before any array is. A gradient rule, `rule(grad, out, *inputs, **attributes)`, turns
-the output's gradient into one input's. It changes none of its arguments. It may leave its result broadcast:
-autograd sums it down to the input's shape.
+`forward(*inputs, **attributes)` is a pure function, but for `assign`. Inputs are device arrays or scalars;
+attributes are plain values that are known before any array is. A gradient rule, `rule(grad, out, *inputs,
+**attributes)`, turns the output's gradient into one input's. It changes none of its arguments. It may leave
+its result broadcast: autograd sums it down to the input's shape.
 """
 
 from collections.abc import Callable

@@ -16,7 +16,7 @@ from trainref.optimizer.groups import Group, Parameters, make_groups
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.names import pair_names, state_names
 from trainref.optimizer.sharing import Sharing, Slots
-from trainref.tensor import Tensor, arguments, creation
+from trainref.tensor import Tensor, arguments, capturing, creation
 from trainref.tensor.dispatch import common_device
 from trainref.tensor.loading import array_of, misfit, refuse_misfits, require_mapping
 
@@ -91,6 +91,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient. The gradients are left as they are."""
+        capturing.refuse("an optimizer's step()")
         base_rate = self.get_lr()
         self._sharing.before_step()
         gradients = self._clipped_gradients()
@@ -112,9 +113,12 @@ class Optimizer:
         self._sharing.after_step(gradients)
 
     def minimize(self, loss: Tensor) -> None:
-        """Run `loss.backward()` unless it has run, and then `step()`."""
+        """Run `loss.backward()` unless it has run, and then `step()`. In `program_guard`, at each run."""
         if self._sharing.is_sharded:
             raise RuntimeError("a sharded optimizer has no minimize(); call backward() and optimizer.step()")
+        if (recorder := capturing.current.recorder) is not None and recorder.is_building:
+            recorder.program.objectives.append((recorder.name_of(loss), self))
+            return
         if loss.node is None or not loss.node.has_run_backward:
             loss.backward()
         self.step()

@@ -14,8 +14,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from trainref.nn import Parameter
 from trainref.static.program import Variable
 from trainref.static.scope import Copies, Scope, Watch
+from trainref.static.symbol import Symbol
+from trainref.tensor import Tensor
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +33,12 @@ def _checked_period(seconds: Any) -> float:
 class FetchHandler:
     """What to fetch, how often, and what to do with it. Override `handler`.
 
-    `var_dict` maps keys of your choice to Variables, or to the names of scope variables.
+    `var_dict` maps keys of your choice to Variables, a program's tensors, or names in the scope.
     """
 
-    def __init__(self, var_dict: Mapping[str, Variable | str | None], period_secs: float = 60) -> None:
+    def __init__(
+        self, var_dict: Mapping[str, Variable | Tensor | str | None], period_secs: float = 60
+    ) -> None:
         if not isinstance(var_dict, Mapping):
             raise TypeError(f"var_dict must be a dict of Variables, found {type(var_dict).__name__}")
         self.var_dict = var_dict
@@ -139,7 +144,7 @@ class _Reporter(threading.Thread):
 
 
 def _name_of(key: str, variable: object) -> str | None:
-    if isinstance(variable, Variable):
+    if isinstance(variable, Variable | Symbol | Parameter):
         return variable.name
     if isinstance(variable, str):
         return variable

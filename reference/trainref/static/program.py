@@ -1,25 +1,90 @@
-"""Programs declare variables by name. The values live in a Scope."""
+"""A program is a list of steps over named values. A step is an operator of `trainref.ops`, or one of these:
+
+    "key"       Draws a random key.
+    "size"      The size of its input's axis `axis`.
+    "require"   Raises unless its input equals `expected`. `place` says which line of the source relied on it.
+    "py_layer"  Calls the PyLayer `layer` with `options`. It may have several outputs.
+
+A value is a tensor, or a Python integer: a key, a size, or arithmetic on sizes. An input or an attribute that
+is a `Ref`, also within tuples and slices, stands for a value; all else is literal.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
+from trainref.device import DType, as_dtype
 
-from trainref.device import as_dtype
+if TYPE_CHECKING:
+    from trainref.optimizer import Optimizer
+    from trainref.static.recorder import Recorder
+    from trainref.tensor import Tensor
+
+KEY, SIZE, REQUIRE, PY_LAYER = "key", "size", "require", "py_layer"
+
+# None is a size that is known only when the program runs.
+Shape: TypeAlias = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
 class Variable:
-    """The name and element type of a value in a scope. `Block.create_var` makes one."""
+    """The name, element type and shape of a tensor, in a program or a scope."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
+    shape: Shape = ()
+
+
+@dataclass(frozen=True)
+class Ref:
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    operator: str
+    inputs: tuple[Any, ...]
+    attributes: dict[str, Any]
+    outputs: tuple[str, ...]
+    no_grad: bool = False
+
+    def reads(self) -> Iterator[str]:
+        """The names of the values that it needs."""
+        names: list[str] = []
+        mapped((*self.inputs, *self.attributes.values()), Ref, lambda ref: names.append(ref.name))
+        return iter(names)
+
+    def __str__(self) -> str:
+        def shown(value: Any) -> str:
+            return repr(mapped(value, Ref, lambda ref: _Bare(ref.name)))
+
+        arguments = [
+            *map(shown, self.inputs),
+            *(f"{name}={shown(value)}" for name, value in self.attributes.items()),
+        ]
+        assigned = f"{', '.join(self.outputs)} = " if self.outputs else ""
+        return f"{assigned}{self.operator}({', '.join(arguments)}){'  # no_grad' if self.no_grad else ''}"
+
+
+class _Bare(str):
+    __repr__ = str.__str__
+
+
+def mapped(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """`value`, with each `kind` in it converted, within tuples and slices too."""
+    if isinstance(value, kind):
+        return convert(value)
+    if type(value) is tuple:
+        return tuple(mapped(item, kind, convert) for item in value)
+    if type(value) is slice:
+        return slice(*mapped((value.start, value.stop, value.step), kind, convert))
+    return value
 
 
 class Block:
-    """The variables of a program, by name."""
+    """The tensor variables of a program, by name."""
 
     def __init__(self) -> None:
         self.vars: dict[str, Variable] = {}
@@ -36,9 +101,22 @@ class Block:
 
 
 class Program:
-    """A block of variable declarations."""
+    """A computation that can be run again without the Python that described it. `print` lists its steps.
+
+    `feed_names` are its inputs, and `fetch_names` the outputs of one that came from a layer. The other
+    attributes are internal.
+    """
 
     def __init__(self) -> None:
+        self.feed_names: list[str] = []
+        self.fetch_names: list[str] = []
+        self.steps: list[Step] = []
+        # Parameters, buffers and constants: the live tensors, so that a run sees their present values.
+        self.state: dict[str, Tensor] = {}
+        # What `minimize` has added: a loss, and who trains on it.
+        self.objectives: list[tuple[str, Optimizer]] = []
+        # For one that `program_guard` builds, and may go on with.
+        self.recorder: Recorder | None = None
         self._block = Block()
 
     def global_block(self) -> Block:
@@ -46,3 +124,21 @@ class Program:
 
     def current_block(self) -> Block:
         return self._block
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return self._block.vars
+
+    def __str__(self) -> str:
+        def declared(role: str, names: Any) -> list[str]:
+            variables = (self.variables[name] for name in names)
+            return [f"{role} {each.name}: {each.dtype}{list(each.shape)}" for each in variables]
+
+        lines = [*declared("feed", self.feed_names), *declared("state", self.state), *map(str, self.steps)]
+        return "\n".join([*lines, *(f"fetch {name}" for name in self.fetch_names)])
+
+
+def check_program(program: object) -> Program:
+    if not isinstance(program, Program):
+        raise TypeError(f"program must be a static.Program, found {type(program).__name__}")
+    return program

@@ -48,6 +48,7 @@ class Scope:
         self._served = threading.Condition(self._lock)
         self._watches: list[Watch] = []
         self._loan: Loan | None = None
+        self._set_by_user: dict[str, Any] = {}
 
     def var(self, name: str) -> ScopeVariable:
         """The variable of this name, made if there is none."""
@@ -69,10 +70,19 @@ class Scope:
         copies = _held(values)()
         with self._lock:
             self._values.update(copies)
+            self._set_by_user.update(copies)
 
     def _hold(self, names: Iterable[str]) -> Callable[[], Copies]:
         with self._lock:
             return _held({name: self._values.get(name) for name in names})
+
+
+_global_scope = Scope()
+
+
+def global_scope() -> Scope:
+    """The scope of an executor's run that names none."""
+    return _global_scope
 
 
 class ScopeVariable:
@@ -110,14 +120,14 @@ class ScopeTensor:
 class Loan:
     """Live values in a scope, which watches may copy only while the lender is inside `offer`."""
 
-    def __init__(self, scope: Scope, values: Mapping[str, Any]) -> None:
+    def __init__(self, scope: Scope, values: Mapping[str, Any], serves_at_once: bool = True) -> None:
         self._scope = scope
         with scope._lock:
             if scope._loan is not None:
-                raise RuntimeError("another running trainer publishes to this scope")
+                raise RuntimeError("another running trainer or executor publishes to this scope")
             scope._loan = self
             for watch in scope._watches:
-                watch.wanted = True
+                watch.wanted |= serves_at_once
             self.offer(values)
 
     def offer(self, values: Mapping[str, Any]) -> None:

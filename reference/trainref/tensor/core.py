@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainref import autograd
-from trainref.device import CPU, Array, DType, Place, device_of, is_floating, to_host, xp
+from trainref.device import Array, DType, Place, device_of, is_floating, to_host, xp
 from trainref.device.moving import place_of
 from trainref.ops import Operator, elementwise
-from trainref.ops.layout import check_key, fill_key
-from trainref.tensor import arithmetic, creation, dispatch, layout, placement, reduction, storage
+from trainref.ops.layout import ASSIGN, DETACH
+from trainref.tensor import arithmetic, capturing, creation, dispatch, layout, placement, reduction, storage
+from trainref.tensor.number import Number
 
 if TYPE_CHECKING:
     from trainref.tensor.dispatch import Operand
@@ -30,7 +31,7 @@ def _reflected(operator: Operator) -> Callable[[Tensor, Operand], Tensor]:
 def _equality(operator: Operator) -> Callable[[Any, Any], Any]:
     def compare(x: Tensor, y: Any) -> Any:
         # `tensor == None` and `tensor in ["a"]` must answer, not raise.
-        is_numeric = isinstance(y, Tensor | int | float | list | tuple | np.generic | np.ndarray)
+        is_numeric = isinstance(y, Tensor | Number | int | float | list | tuple | np.generic | np.ndarray)
         return arithmetic.binary(operator, x, y) if is_numeric else NotImplemented
 
     return compare
@@ -87,25 +88,31 @@ class Tensor:
 
     # Reading values
 
+    def _read(self) -> NDArray[Any]:
+        if (recorder := capturing.current.recorder) is not None:
+            recorder.check_readable(self)
+        self.array.strides  # noqa: B018 - raises for a symbol outside its capture
+        return to_host(self.array)
+
     def numpy(self) -> NDArray[Any]:
         """Return a copy of the values."""
-        host = to_host(self.array)
+        host = self._read()
         return host.copy() if host is self.array or host.base is not None else host
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
         if self.size != 1:
             raise ValueError(f"only a tensor of one element is a number, found the shape {self.shape}")
-        return to_host(self.array).item()
+        return self._read().item()
 
     def tolist(self) -> Any:
         """Return the values as nested lists."""
-        return to_host(self.array).tolist()
+        return self._read().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a tensor's values are given to NumPy only as a copy")
-        return np.array(to_host(self.array), dtype)
+        return np.array(self._read(), dtype)
 
     def __float__(self) -> float:
         return float(self.item())
@@ -143,6 +150,7 @@ class Tensor:
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add to each leaf's `grad` the gradient of this tensor's sum, weighted by `grad_tensor`."""
+        capturing.refuse("backward()")
         if self.stop_gradient or not is_floating(self.dtype):
             raise RuntimeError(
                 "backward() has nothing to differentiate: this tensor was computed under no_grad, "
@@ -177,9 +185,7 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """Return a tensor on the same memory through which no gradient flows."""
-        view = Tensor(self.array)
-        view.last_write = self.last_write
-        return view
+        return dispatch.apply(DETACH, self)
 
     def clone(self) -> Tensor:
         """Return a copy through which gradients flow."""
@@ -204,20 +210,19 @@ class Tensor:
         return self.fill_(0)
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        value_wants_gradient = isinstance(value, Tensor) and not value.stop_gradient
-        if autograd.is_grad_enabled() and (self.node is not None or value_wants_gradient):
-            raise RuntimeError(
-                "a change in place would lose a gradient; use where() or concat(), or do it under no_grad()"
-            )
         parts, indices = layout.parse_key(key, self)
-        arrays = tuple(index.array for index in indices)
-        if arrays and device_of(self.array) is not CPU:
-            check_key(self.array.shape, parts, arrays)
-        self.array[fill_key(parts, arrays)] = creation.assignable(value, self.array)
-        self.mark_written()
+        if isinstance(value, Tensor):
+            value = placement.at(
+                value.astype(self.dtype), device_of(self.array).place
+            )  # a copy: it may overlap
+        elif not isinstance(value, int | float | Number) or isinstance(value, np.generic):
+            value = creation.to_tensor(value, self.dtype, device_of(self.array).place)
+        dispatch.apply(ASSIGN, self, value, *indices, key=parts)
 
     def mark_written(self) -> None:
         """Note that `array` was changed in place, so that a stale graph refuses to run backward."""
+        if (recorder := capturing.current.recorder) is not None and not recorder.is_building:
+            capturing.refuse("loading a state")
         self.last_write[0] = autograd.tick()
 
     def value(self) -> Tensor:

@@ -18,7 +18,9 @@ from trainref.device import Array, Device, DType, device_of, is_floating, is_hal
 from trainref.device.dtypes import float32, int64
 from trainref.ops import Operator
 from trainref.ops.elementwise import CAST
-from trainref.tensor import core, creation
+from trainref.ops.layout import ASSIGN
+from trainref.tensor import capturing, core, creation
+from trainref.tensor.number import Number
 
 if TYPE_CHECKING:
     from trainref.tensor.core import Tensor
@@ -28,6 +30,15 @@ Operand: TypeAlias = "Tensor | float | np.generic | NDArray[Any]"
 
 def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     """Run `operator` on tensors and scalars, and record the call if an input wants a gradient."""
+    if (recorder := capturing.current.recorder) is not None:
+        halves = (each.dtype for each in operands if isinstance(each, core.Tensor) and is_half(each.dtype))
+        if operator.moves_data or (half := next(halves, None)) is None:
+            return recorder.apply(operator, operands, attributes)
+        return _apply_in_float32(operator, operands, attributes, half)
+    if operator is ASSIGN and autograd.is_grad_enabled():
+        target, value = operands[:2]
+        if target.node is not None or not getattr(value, "stop_gradient", True):
+            raise gradient_lost_in_place()
     inputs = []
     sources = []
     last_writes = []
@@ -51,18 +62,26 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     if isinstance(output, np.generic):
         output = np.asarray(output)
     result = core.Tensor(output)
-    if operator.moves_data and _is_view(output, inputs[0]):
+    if operator.moves_data and is_view(output, inputs[0]):
         result.last_write = last_writes[0]
+        if operator is ASSIGN:
+            result.last_write[0] = autograd.tick()
     if sources and not autograd.mode.no_grad_depth and is_floating(output.dtype):
         last_writes.append(result.last_write)
         result.stop_gradient = False
-        result.node = autograd.Node(
-            operator, inputs, attributes, output, sources, last_writes, autograd.tick()
-        )
+        result.node = autograd.OperatorNode(operator, inputs, attributes, output, sources, last_writes)
     return result
 
 
-def _is_view(output: Array, source: Array) -> bool:
+def gradient_lost_in_place() -> RuntimeError:
+    return RuntimeError(
+        "a change in place would lose a gradient; use where() or concat(), or do it under no_grad()"
+    )
+
+
+def is_view(output: Array, source: Array) -> bool:
+    if output is source:
+        return True
     device = device_of(output)
     return device is device_of(source) and bool(device.xp.may_share_memory(output, source))
 
@@ -123,6 +142,13 @@ def common_dtype(first: DType, second: DType) -> DType:
 
 def promote(x: Operand, y: Operand, beside: Tensor | None = None) -> tuple[Any, Any]:
     """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
+    if isinstance(x, Number) or isinstance(y, Number):
+        # A free size takes the other's type, as a Python integer would.
+        size: Any
+        size, other = (x, as_tensor(y, beside)) if isinstance(x, Number) else (y, as_tensor(x, beside))
+        other, scalar = _promote_number(other, 0)
+        pair = creation.full([], size, scalar.dtype), other
+        return pair if isinstance(x, Number) else pair[::-1]
     if isinstance(y, int | float | np.generic):
         return _promote_number(as_tensor(x, beside), y)
     if isinstance(x, int | float | np.generic):

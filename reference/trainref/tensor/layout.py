@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainref.device import device_of, to_device
+from trainref.device import device_of
 from trainref.ops import layout
-from trainref.tensor import core, creation, dispatch
+from trainref.tensor import capturing, core, dispatch, placement
+from trainref.tensor.number import Number
 
 if TYPE_CHECKING:
     from trainref.tensor.core import Tensor
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Return `x` in another shape. One size may be -1, for the rest; 0 copies the size of that axis."""
     x = dispatch.as_tensor(x)
-    sizes = [x.shape[axis] if size == 0 and axis < x.ndim else size for axis, size in enumerate(shape)]
+    sizes = [
+        x.shape[axis] if not isinstance(size, Number) and size == 0 and axis < x.ndim else size
+        for axis, size in enumerate(shape)
+    ]
     return _reshape(x, sizes)
 
 
@@ -46,7 +50,7 @@ def squeeze(x: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     x = dispatch.as_tensor(x)
     listed = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     axes = {dispatch.normalize_axis(one, x.ndim) for one in listed}
-    return _reshape(x, [size for one, size in enumerate(x.shape) if size != 1 or one not in axes])
+    return _reshape(x, [size for one, size in enumerate(x.shape) if one not in axes or size != 1])
 
 
 def unsqueeze(x: Tensor, axis: int | Sequence[int]) -> Tensor:
@@ -73,7 +77,10 @@ def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
     present = [-1] * (len(shape) - x.ndim) + x.shape
     if len(present) != len(shape):
         raise ValueError(f"cannot expand the shape {x.shape} to {list(shape)}, which has fewer axes")
-    sizes = tuple(old if new == -1 else new for old, new in zip(present, shape, strict=True))
+    sizes = tuple(
+        old if not isinstance(new, Number) and new == -1 else new
+        for old, new in zip(present, shape, strict=True)
+    )
     return dispatch.apply(layout.EXPAND, x, shape=sizes)
 
 
@@ -135,20 +142,27 @@ def index(x: Tensor, key: Any) -> Tensor:
 def parse_key(key: Any, x: Tensor) -> tuple[layout.Key, list[Tensor]]:
     """Separate an index of `x` into its plain parts and its arrays, which go to the device of `x`."""
     parts: list[Any] = []
-    tensors = []
+    indices: list[Any] = []
     for part in key if isinstance(key, tuple) else (key,):
         if isinstance(part, core.Tensor | np.ndarray | list | tuple | range | bool):
-            tensor = (
-                part if isinstance(part, core.Tensor) else creation.to_tensor(np.asarray(part), place="cpu")
-            )
-            tensors.append(tensor if tensor.size or tensor.dtype.kind == "b" else tensor.astype("int64"))
+            index = part if isinstance(part, core.Tensor) else np.asarray(part)
+            is_empty_list = index.dtype.kind not in "biu" and not index.size
+            indices.append(index.astype("int64") if is_empty_list else index)
             parts.append(layout.INDEX_ARRAY)
-        elif part is None or part is Ellipsis or isinstance(part, slice):
+        elif part is None or part is Ellipsis or isinstance(part, Number):
             parts.append(part)
+        elif isinstance(part, slice):
+            parts.append(slice(*map(_as_bound, (part.start, part.stop, part.step))))
         else:
             parts.append(operator.index(part))
-    arrays = tuple(tensor.array for tensor in tensors)
-    if arrays and any(device_of(array) is not device_of(x.array) for array in arrays):
+    device = device_of(x.array)
+    arrays = tuple(index.array if isinstance(index, core.Tensor) else index for index in indices)
+    if any(device_of(array) is not device for array in arrays) and capturing.current.recorder is None:
         layout.check_key(x.array.shape, tuple(parts), arrays)  # on the host it can still raise at once
-        tensors = [core.Tensor(to_device(array, device_of(x.array))) for array in arrays]
-    return tuple(parts), tensors
+    return tuple(parts), [
+        placement.at(dispatch.as_tensor(index, beside=x), device.place) for index in indices
+    ]
+
+
+def _as_bound(bound: Any) -> Any:
+    return bound if bound is None or isinstance(bound, Number) else operator.index(bound)

@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 
 def cpu(x: Tensor) -> Tensor:
     """Return `x` on the host: itself if it is there, or else a copy through which gradients flow."""
-    return _at(x, CPUPlace())
+    return at(x, CPUPlace())
 
 
 def cuda(x: Tensor, device_id: int | None = None) -> Tensor:
     """Return `x` on the GPU: itself if it is there, or else a copy through which gradients flow."""
-    return _at(x, "gpu" if device_id is None else CUDAPlace(device_id))
+    return at(x, "gpu" if device_id is None else CUDAPlace(device_id))
 
 
-def _at(x: Tensor, place: Place | str) -> Tensor:
+def at(x: Tensor, place: Place | str) -> Tensor:
     device = device_at(place)
     return x if device_of(x.array) is device else dispatch.apply(elementwise.TO_DEVICE, x, place=device.place)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trainref.device import is_gpu_array, to_host
-from trainref.tensor import Tensor
+from trainref.tensor import Tensor, capturing
 
 Observation = dict[str, Any]
 
@@ -25,6 +25,7 @@ def report(name: str, value: Any) -> None:
     """
     if not isinstance(name, str):
         raise TypeError(f"a reported value's name must be a string, found {type(name).__name__}")
+    capturing.refuse("report()")
     observation = target.get()
     if observation is not None:
         observation[name] = value

@@ -100,8 +100,8 @@ CASES = [pytest.param(name, *check, id=name) for name, checks in CHECKS.items() 
 
 
 def test_every_operator_with_a_gradient_has_a_check():
-    # A move needs two devices, so its check is with the GPU's tests.
-    assert {*CHECKS, "to_device"} == {
+    # A move needs two devices, so its check is with the GPU's tests. A lost gradient only raises.
+    assert {*CHECKS, "to_device", "lost_gradient"} == {
         name for name, operator in OPERATORS.items() if any(map(operator.rule_for, range(4)))
     }
 

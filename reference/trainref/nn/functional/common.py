@@ -1,10 +1,8 @@
 """Linear maps, table look-ups and dropout."""
 
-from trainref import rng
-from trainref.device import xp
 from trainref.device.dtypes import int64
 from trainref.ops import network
-from trainref.tensor import Tensor, arguments, arithmetic
+from trainref.tensor import Tensor, arguments, arithmetic, capturing
 from trainref.tensor.dispatch import apply, as_floating, as_tensor, cast
 
 
@@ -51,8 +49,7 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tens
 def one_hot(x: Tensor, num_classes: int) -> Tensor:
     """Return float32 rows with a 1 at each id."""
     ids = as_indices(x, "ids")
-    network.check_range(ids.array, arguments.integer("num_classes", num_classes), "the id")
-    return as_floating(ids.unsqueeze(-1) == Tensor(xp(ids.array).arange(num_classes)))
+    return apply(network.ONE_HOT, ids, classes=arguments.integer("num_classes", num_classes))
 
 
 def dropout(x: Tensor, p: float = 0.5, *, training: bool = True) -> Tensor:
@@ -63,4 +60,4 @@ def dropout(x: Tensor, p: float = 0.5, *, training: bool = True) -> Tensor:
         return x
     if p == 1:
         return x * 0
-    return apply(network.DROPOUT, x, rng.next_key(), p=p)
+    return apply(network.DROPOUT, x, capturing.next_key(), p=p)

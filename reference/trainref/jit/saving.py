@@ -1,0 +1,90 @@
+"""A layer's programs and tensors in one file. docs/file-formats.md describes it."""
+
+import os
+from typing import Any
+
+from trainref import serialization
+from trainref.jit.encoding import decode, encode
+from trainref.jit.exporting import export, inner_layer, refuse_unused_inputs
+from trainref.jit.loaded import Mode, TranslatedLayer
+from trainref.jit.static_function import Specs
+from trainref.nn import Layer, Parameter
+from trainref.serialization.errors import DamagedFileError, NewerFormatError, check_version
+from trainref.tensor import Tensor
+
+_VERSION = 1
+_SUFFIX = ".trainref"
+_MODES = {"eval": False, "train": True}
+
+
+def save(layer: Layer, path: str | os.PathLike[str], input_spec: Specs | None = None) -> None:
+    """Write the layer, in both modes, to `path` + ".trainref". What no output needs is left out.
+
+    `input_spec` has a static.InputSpec, or an example tensor, for each input. By default it is the one that
+    `to_static` was given.
+    """
+    name, layer = _file_name(path), inner_layer(layer)
+    captures = {mode: export(layer, input_spec, training) for mode, training in _MODES.items()}
+    refuse_unused_inputs(*(each.program for each in captures.values()))
+    used = dict.fromkeys(tensor for each in captures.values() for tensor in each.program.state.values())
+    state = {key: tensor for key, tensor in layer.state_dict().items() if tensor in used}
+    paths = {tensor: key for key, tensor in reversed(state.items())}
+    # Constants, and tensors that the layer uses but does not list.
+    others = {
+        f"_unlisted_{number}": tensor
+        for number, tensor in enumerate(each for each in used if each not in paths)
+    }
+    paths |= {tensor: key for key, tensor in others.items()}
+    content = {
+        "program_version": _VERSION,
+        "tensors": state | others,
+        "unlisted": list(others),
+        "parameters": {
+            key: not tensor.stop_gradient for key, tensor in state.items() if isinstance(tensor, Parameter)
+        },
+        "programs": {
+            mode: encode(
+                each.program,
+                each.results,
+                {name: paths[tensor] for name, tensor in each.program.state.items()},
+            )
+            for mode, each in captures.items()
+        },
+    }
+    serialization.save(content, name)
+
+
+def load(path: str | os.PathLike[str]) -> TranslatedLayer:
+    """Read a layer that `jit.save` wrote, onto the current device. No code in the file is run."""
+    name = _file_name(path)
+    content = serialization.load(name)
+    try:
+        if not isinstance(content, dict) or "program_version" not in content:
+            raise DamagedFileError("it holds no program; read it with trainref.load")
+        check_version(content["program_version"], _VERSION)
+        return _layer_of(content)
+    except (DamagedFileError, NewerFormatError) as error:
+        raise type(error)(f"cannot load {name}: {error}") from None
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DamagedFileError(f"cannot load {name}: its program is malformed ({error!r})") from error
+
+
+def _layer_of(content: dict[str, Any]) -> TranslatedLayer:
+    tensors: dict[str, Tensor] = dict(content["tensors"])
+    parameters: dict[Tensor, Parameter] = {}  # one for all the keys of a tied weight
+    for key, is_trainable in content["parameters"].items():
+        if tensors[key] not in parameters:
+            parameters[tensors[key]] = Parameter(tensors[key], stop_gradient=not is_trainable)
+        tensors[key] = parameters[tensors[key]]
+    programs = {training: content["programs"][mode] for mode, training in _MODES.items()}
+    modes = {training: Mode(*decode(data, tensors), data["state"]) for training, data in programs.items()}
+    return TranslatedLayer(tensors, set(content["unlisted"]), modes)
+
+
+def _file_name(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path is of type {type(path).__name__}, expected a str or a Path")
+    name = os.fsdecode(path)
+    if not os.path.basename(name):  # noqa: PTH119 - a Path would drop the trailing slash
+        raise ValueError(f"{name!r} is a folder; expected the file's name, such as {name + 'model'!r}")
+    return name if name.lower().endswith(_SUFFIX) else name + _SUFFIX

@@ -1,0 +1,169 @@
+"""`to_static`: a function that captures itself, and runs the program for as long as that is right."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any, TypeVar, overload
+
+from trainref import autograd
+from trainref.device import current_device
+from trainref.distributed import DataParallel
+from trainref.jit.capture import STATIC_METHODS, Capture, Feed, capture, changed_attributes, feed_names
+from trainref.jit.plan import Plan
+from trainref.jit.trees import Outline, flatten, unflatten
+from trainref.nn import Layer
+from trainref.nn.layer import last_change
+from trainref.static import InputSpec, Program, Variable
+from trainref.static.program import PY_LAYER
+from trainref.static.pruning import pruned
+from trainref.static.replay import check_fits, replay
+from trainref.tensor import Tensor, capturing
+
+_Layer = TypeVar("_Layer", bound=Layer)
+Specs = Sequence[InputSpec | Tensor]
+
+# The oldest captures are dropped beyond these counts: of kinds of arguments, and of states of the layers.
+_MOST_SIGNATURES = 256
+_MOST_CAPTURES = 4
+
+
+def _kinds(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    return tuple([(array.shape, array.dtype, type(array)) for array in [tensor.array for tensor in tensors]])
+
+
+class _Captured:
+    def __init__(self, captured: Capture) -> None:
+        self.whole = captured.program
+        self._program = pruned(self.whole, self.whole.fetch_names, as_eager=True)
+        self._results, self._layers = captured.results, captured.layers
+        self._state = list(self._program.state.values())
+        self._names = [*self.whole.feed_names, *self._program.state]
+        self._kinds = _kinds(self._state)
+        self._checked_at, self._layers_fit = last_change[0], True
+        self._calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
+        self._plans: dict[tuple[bool, ...], Plan] = {}
+
+    def is_current(self) -> bool:
+        if self._checked_at != (now := last_change[0]):
+            self._layers_fit = not any(changed_attributes(*pair) for pair in self._layers.items())
+            self._checked_at = now
+        return self._layers_fit and _kinds(self._state) == self._kinds
+
+    def run(self, inputs: list[Tensor]) -> Any:
+        tensors = inputs + self._state
+        if self._calls_python:
+            outputs = replay(self._program, dict(zip(self._names, tensors, strict=True)))
+        else:
+            records = not autograd.mode.no_grad_depth
+            wanted = tuple([records and not tensor.stop_gradient for tensor in tensors])
+            if wanted not in self._plans:
+                self._plans[wanted] = Plan(self._program, self._names, wanted)
+            outputs = self._plans[wanted].run(tensors)
+        return unflatten(self._results, iter(outputs))
+
+
+class StaticFunction:
+    """`dygraph_function` is the Python that it stands for."""
+
+    def __init__(self, function: Callable[..., Any], input_spec: Specs | None = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.dygraph_function = function
+        self.input_spec = input_spec
+        self._captures: dict[Any, list[_Captured]] = {}
+        self._latest: _Captured | None = None
+
+    @property
+    def main_program(self) -> Program:
+        """The program of the latest call."""
+        if self._latest is None:
+            raise RuntimeError("there is no program yet; call the layer once")
+        return self._latest.whole
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if capturing.current.recorder is not None:
+            return self.dygraph_function(*args, **kwargs)
+        inputs: list[Tensor] = []
+        arguments = flatten((args, kwargs), inputs)
+        signature = arguments, _kinds(inputs), current_device()
+        for captured in self._captures.get(signature, ()):
+            if captured.is_current():
+                break
+        else:
+            captured = self._capture(arguments, inputs)
+            self._captures[signature] = [captured, *self._captures.pop(signature, [])][:_MOST_CAPTURES]
+            if len(self._captures) > _MOST_SIGNATURES:
+                del self._captures[next(iter(self._captures))]
+        self._latest = captured
+        return captured.run(inputs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> StaticFunction:
+        """As a decorated method, it gives each instance captures of its own."""
+        if instance is None:
+            return self
+        own: dict[str, StaticFunction] = vars(instance).setdefault(STATIC_METHODS, {})
+        if (name := self.dygraph_function.__qualname__) not in own:
+            own[name] = StaticFunction(MethodType(self.dygraph_function, instance), self.input_spec)
+        return own[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StaticFunction, (self.dygraph_function, self.input_spec)  # a copy must capture its own tensors
+
+    def _capture(self, arguments: Outline, inputs: list[Tensor]) -> _Captured:
+        function = self.dygraph_function
+        names = feed_names(function, arguments)
+        if self.input_spec is not None:
+            if len(self.input_spec) != len(inputs):
+                raise TypeError(
+                    f"input_spec describes {len(self.input_spec)} tensors, but the call has {len(inputs)}"
+                )
+            for position, spec in enumerate(as_specs(self.input_spec)):
+                names[position] = spec.name or names[position]
+                check_fits(Variable(names[position], spec.dtype, spec.shape), inputs[position])
+        feeds = [
+            Feed(name, tensor.array, tensor.array.shape, wants_gradient=True)
+            for name, tensor in zip(names, inputs, strict=True)
+        ]
+        owner = getattr(function, "__self__", None)
+        return _Captured(capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds))
+
+
+def as_specs(input_spec: Specs) -> list[InputSpec]:
+    if not isinstance(input_spec, list | tuple) or not all(
+        isinstance(each, InputSpec | Tensor) for each in input_spec
+    ):
+        raise TypeError("input_spec must be a list with an InputSpec or an example tensor for each input")
+    return [each if isinstance(each, InputSpec) else InputSpec(each.shape, each.dtype) for each in input_spec]
+
+
+@overload
+def to_static(function: _Layer, input_spec: Specs | None = None) -> _Layer: ...  # type: ignore[overload-overlap]
+@overload
+def to_static(function: Callable[..., Any], input_spec: Specs | None = None) -> StaticFunction: ...
+@overload
+def to_static(function: None = None, input_spec: Specs | None = None) -> Callable[[Any], Any]: ...
+def to_static(function: Any = None, input_spec: Specs | None = None) -> Any:
+    """Make a layer, in place, or a function run as a captured program. It also works as a decorator.
+
+    It captures again when a shape, a dtype, a plain argument or an attribute of a layer changes. `input_spec`
+    restricts the inputs, and serves `jit.save`.
+    """
+    if input_spec is not None:
+        as_specs(input_spec)
+    if function is None:
+        return functools.partial(to_static, input_spec=input_spec)
+    if isinstance(function, DataParallel):
+        to_static(function._layers, input_spec)
+    elif isinstance(function, Layer):
+        earlier_spec = getattr(function.forward, "input_spec", None)
+        vars(function)["forward"] = StaticFunction(python_of(function.forward), input_spec or earlier_spec)
+    elif callable(function) and not isinstance(function, type):
+        return StaticFunction(python_of(function), input_spec)
+    else:
+        raise TypeError(f"to_static needs a Layer or a function, found {function!r}")
+    return function
+
+
+def python_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.dygraph_function if isinstance(function, StaticFunction) else function

@@ -1,0 +1,43 @@
+"""Separating the tensors in nested arguments or results from everything else in them."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trainref.tensor import Tensor, to_tensor
+
+# Hashable: TENSOR, (container type, keys or None, outlines), or (type, value, None) for a plain value.
+Outline: TypeAlias = Any
+TENSOR = "tensor"
+_PLAIN = (type(None), int, float, str, bytes, np.generic, np.dtype)
+
+
+def flatten(tree: Any, tensors: list[Tensor]) -> Outline:
+    """Add the tree's tensors to `tensors`, arrays as tensors, and return the rest."""
+    if isinstance(tree, Tensor | np.ndarray):
+        tensors.append(tree if isinstance(tree, Tensor) else to_tensor(tree))
+        return TENSOR
+    kind = type(tree)
+    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_make")):
+        return kind, None, tuple([flatten(item, tensors) for item in tree])
+    if isinstance(tree, dict):
+        return kind, tuple(tree), tuple([flatten(item, tensors) for item in tree.values()])
+    if isinstance(tree, _PLAIN) or callable(tree):
+        return kind, tree, None
+    raise TypeError(
+        "captured code takes and returns tensors, plain values and layers, alone or in lists, tuples and "
+        f"dicts; found {kind.__name__}"
+    )
+
+
+def unflatten(outline: Outline, tensors: Iterator[Tensor]) -> Any:
+    if outline is TENSOR:
+        return next(tensors)
+    kind, content, children = outline
+    if children is None:
+        return content
+    items = [unflatten(child, tensors) for child in children]
+    if content is not None:
+        return kind(zip(content, items, strict=True))
+    return kind._make(items) if hasattr(kind, "_make") else kind(items)

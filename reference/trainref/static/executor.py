@@ -1,0 +1,132 @@
+"""Runs programs on feeds, over a scope that other threads may watch."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from trainref.autograd import no_grad
+from trainref.device import Place, device_at, device_of, is_gpu_array
+from trainref.static.program import Program, Variable, check_program
+from trainref.static.pruning import pruned
+from trainref.static.replay import check_fits, replay
+from trainref.static.scope import Loan, Scope, global_scope
+from trainref.static.symbol import Symbol
+from trainref.tensor import Tensor, capturing, to_tensor
+
+
+class Executor:
+    """Feeds go to `place`, by default the current device."""
+
+    def __init__(self, place: Place | str | None = None) -> None:
+        device_at(place)
+        self._place = place
+
+    def run(
+        self,
+        program: Program,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Sequence[Tensor | Variable | str] | None = None,
+        *,
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Compute what is fetched, and no more, and return copies. With `minimize`, also take a step.
+
+        `fetch_list` is by default the outputs of a program that came from a layer. Afterwards the scope has
+        the program's parameters and the fetched values. A value that you set there takes a parameter's place.
+        """
+        check_program(program)
+        capturing.refuse("Executor.run")
+        scope = global_scope() if scope is None else scope
+        if not isinstance(scope, Scope):
+            raise TypeError(f"scope must be a Scope, found {type(scope).__name__}")
+        if not isinstance(fetch_list, list | tuple | None):
+            raise TypeError(f"fetch_list must be a list, found {type(fetch_list).__name__}")
+        fetched = (
+            program.fetch_names if fetch_list is None else [_name_in(program, each) for each in fetch_list]
+        )
+        needed = pruned(program, [*fetched, *(loss for loss, _ in program.objectives)], as_eager=False)
+        feeds = self._feeds(program, needed, {} if feed is None else feed)
+        state = _state_in(scope, needed, trains=bool(program.objectives))
+
+        loan, left = Loan(scope, state, serves_at_once=False), dict(state)
+        try:
+            with nullcontext() if program.objectives else no_grad():
+                results = replay(needed, state | feeds)
+            copies = [to_tensor(result) for result in results[: len(fetched)]]
+            for (_, optimizer), loss in zip(program.objectives, results[len(fetched) :], strict=True):
+                optimizer.clear_grad()
+                loss.backward(retain_graph=True)
+            for _, optimizer in program.objectives:
+                optimizer.step()
+                optimizer.clear_grad()
+            left = dict(zip(fetched, copies, strict=True)) | state
+        finally:
+            loan.close(left)
+        return [copy.numpy() if return_numpy else to_tensor(copy) for copy in copies]
+
+    def _feeds(self, program: Program, needed: Program, feed: Mapping[str, Any]) -> dict[str, Tensor]:
+        if not isinstance(feed, Mapping):
+            raise TypeError(f"feed must be a dict of arrays by name, found {type(feed).__name__}")
+        for name in feed:
+            if name not in program.feed_names:
+                raise ValueError(f"the program has no feed {name!r}.{_hint(name, program.feed_names)}")
+        if missing := [name for name in needed.feed_names if name not in feed]:
+            raise ValueError(f"the feeds {missing} are missing; what is fetched needs {needed.feed_names}")
+        if unused := [name for name in feed if name not in needed.feed_names]:
+            raise ValueError(f"the feeds {unused} are unused; what is fetched needs only {needed.feed_names}")
+        tensors = {}
+        for name, value in feed.items():
+            variable = program.variables[name]
+            has_dtype = isinstance(value, Tensor | np.ndarray | np.generic) or is_gpu_array(value)
+            tensors[name] = to_tensor(
+                value, None if has_dtype else variable.dtype, device_at(self._place).place
+            )
+            check_fits(variable, tensors[name])
+        return tensors
+
+
+def _name_in(program: Program, wanted: object) -> str:
+    if isinstance(wanted, Tensor):
+        name = None if program.recorder is None else program.recorder.known_name(wanted)
+        name = name or next((name for name, tensor in program.state.items() if tensor is wanted), None)
+        if name is None:
+            kind = (
+                "belongs to another program" if isinstance(wanted, Symbol) else "is no part of this program"
+            )
+            raise ValueError(f"cannot fetch {wanted.name}, which {kind}")
+        return name
+    if not isinstance(wanted, Variable | str):
+        raise TypeError(f"fetch_list holds tensors, variables and names; found {type(wanted).__name__}")
+    name = wanted if isinstance(wanted, str) else wanted.name
+    computed = {*program.feed_names, *program.state}.union(*(step.outputs for step in program.steps))
+    if name not in computed or name not in program.variables:
+        raise ValueError(f"the program computes no {name!r}.{_hint(name, computed)}")
+    return name
+
+
+def _state_in(scope: Scope, program: Program, trains: bool) -> dict[str, Tensor]:
+    """The program's own tensors, but for those that the user has set in the scope."""
+    state = {}
+    for name, own in program.state.items():
+        given = scope._set_by_user.get(name)
+        if given is None:
+            state[name] = own
+            continue
+        state[name] = to_tensor(given, place=device_of(own.array).place)
+        check_fits(program.variables[name], state[name])
+    for name, own in program.state.items() if trains else ():
+        if state[name] is not own:  # the optimizer knows only the layer's own tensor
+            with no_grad():
+                own.set_value(state[name])
+            state[name] = own
+            del scope._set_by_user[name]
+    return state
+
+
+def _hint(name: object, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(str(name), sorted(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

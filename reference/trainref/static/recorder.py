@@ -1,0 +1,289 @@
+"""Writes down a program while its Python runs once, on an example. That run changes no tensor outside it."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainref import autograd, rng
+from trainref.device import Array, is_floating
+from trainref.ops import Operator, layout, network
+from trainref.py_layer import PyLayer, PyLayerContext, outputs_of
+from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Ref, Shape, Step, Variable, mapped
+from trainref.static.symbol import Absent, Symbol
+from trainref.tensor import Tensor, capturing, dispatch
+from trainref.tensor.capturing import CaptureError
+from trainref.tensor.number import Number
+
+if TYPE_CHECKING:
+    from trainref.nn import Layer
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+class _Origin(IntEnum):
+    """What a memory's values depend on."""
+
+    LITERALS = 0
+    STATE_OR_CHANCE = 1
+    FEEDS = 2
+
+
+class Recorder:
+    """With `is_portable`, the program is for a file, so a PyLayer is captured as the steps of its forward."""
+
+    def __init__(self, program: Program, names: Mapping[Tensor, str] = {}, is_portable: bool = False) -> None:
+        self.program = program
+        self.on_layer: Callable[[Layer], None] = lambda layer: None
+        self.on_draw: Callable[[], AbstractContextManager[None]] = nullcontext
+        self._given_names = names
+        self._is_portable = is_portable
+        self._numbers = itertools.count()
+        self._names: dict[Tensor, str] = {}
+        self._taken = set[str]()
+        self._examples: dict[Tensor, Array] = {}
+        self._wanted_gradient: set[Tensor] = set()
+        # By the id of a memory's `last_write` cell, which all views of it share.
+        self._origins: dict[int, _Origin] = {}
+        self._outside: set[int] = set()
+        self._scalars: dict[tuple[Any, ...], Number] = {}
+
+    @property
+    def is_building(self) -> bool:
+        """Whether this is `program_guard`'s, in which layers may be built too."""
+        return self.program.recorder is self
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        for symbol, example in self._examples.items():
+            symbol.array = example
+        try:
+            with _recorder_set_to(self):
+                yield
+        finally:
+            for symbol, example in self._examples.items():
+                symbol.array = Absent(symbol.name, example, self.program.variables[symbol.name].shape)
+
+    # Values
+
+    def add_feed(self, name: str, example: Array, shape: Shape, wants_gradient: bool) -> Tensor:
+        if name in self.program.variables:
+            raise ValueError(f"the program already has a variable named {name!r}")
+        symbol = self._declare(
+            Tensor(example, not (wants_gradient and is_floating(example.dtype))), name, shape, _Origin.FEEDS
+        )
+        self._outside.add(id(symbol.last_write))
+        self.program.feed_names.append(name)
+        return symbol
+
+    def add_constant(self, tensor: Tensor) -> None:
+        self._add_state(tensor, self._new_name("constant"), _Origin.LITERALS)
+
+    def name_of(self, tensor: Tensor) -> str:
+        """The value that a tensor stands for now. One that the program has not met becomes state."""
+        if tensor.stop_gradient and tensor in self._wanted_gradient:
+            self._wanted_gradient.remove(tensor)
+            detached = self.name_of(tensor.detach())
+            self._names[tensor] = detached
+        if tensor not in self._names:
+            tensor.array.strides  # noqa: B018 - raises for another program's symbol
+            self._add_state(
+                tensor, self._unique(self._given_names.get(tensor, tensor.name)), _Origin.STATE_OR_CHANCE
+            )
+        return self._names[tensor]
+
+    def known_name(self, tensor: Tensor) -> str | None:
+        return self._names.get(tensor)
+
+    def release(self, tensor: Tensor) -> None:
+        """Make a symbol an ordinary tensor again, as a layer that is being built keeps it."""
+        if (
+            self.is_building
+            and tensor in self._examples
+            and self._origins[id(tensor.last_write)] < _Origin.FEEDS
+        ):
+            del self._names[tensor], self._examples[tensor]
+            tensor.__class__, tensor.name, tensor.last_write, tensor.node = Tensor, "buffer", [0], None
+
+    def shape_of(self, symbol: Tensor) -> list[Any]:
+        name, example = self._names[symbol], symbol.array.shape
+        return [
+            self._scalar(SIZE, (Ref(name),), {"axis": axis}, example[axis]) if size is None else size
+            for axis, size in enumerate(self.program.variables[name].shape)
+        ]
+
+    def check_readable(self, tensor: Tensor) -> None:
+        if self._origin_of((tensor,)) is not _Origin.LITERALS:
+            raise CaptureError(
+                f"{_users_line()} reads a tensor's value, as `if`, `item()` and `numpy()` do. A captured "
+                "program would keep this run's answer for ever. Use trainref.where() or a PyLayer, or run "
+                "it eagerly."
+            )
+
+    # Steps
+
+    def apply(self, operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Tensor:
+        if operator is layout.INDEX:
+            masks = tuple(index for index in operands[1:] if index.dtype.kind == "b")
+            if self._origin_of(masks) is not _Origin.LITERALS:
+                raise CaptureError(
+                    f"{_users_line()} indexes with a boolean mask, so a shape would depend on values. "
+                    "Use trainref.where() or masked_fill()."
+                )
+        step = Step(operator.name, self._refs(operands), self._attribute_refs(attributes), (), _is_no_grad())
+        examples = {name: _example_of(value) for name, value in attributes.items()}
+        inputs = list(_example_of(operands))
+        is_write = operator is layout.ASSIGN
+        is_outside = is_write and id(inputs[0].last_write) in self._outside
+        # While a program is built, a literal that is written to a layer is a first value, and no step.
+        is_first_value = is_outside and self.is_building and self._origin_of(operands[1:]) is _Origin.LITERALS
+        if is_outside and not is_first_value:
+            inputs[0] = Tensor(inputs[0].array.copy())
+        # Whether a write loses a gradient depends on who wants one when the program runs.
+        with _recorder_set_to(None), autograd.no_grad() if is_write else nullcontext():
+            result = dispatch.apply(operator, *inputs, **examples)
+        if is_first_value:
+            return result
+        return self._finish(step, [result], self._origin_of((*operands, *attributes.values())))[0]
+
+    def apply_py_layer(self, layer: type[PyLayer], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if self._is_portable:
+            with autograd.no_grad():
+                returned = layer.forward(PyLayerContext(), *args, **options)
+            sources = [arg for arg in args if isinstance(arg, Tensor)]
+            outputs = [
+                dispatch.apply(network.LOST_GRADIENT, output.detach(), *sources, name=layer.__name__)
+                for output in outputs_of(layer, returned)
+            ]
+        else:
+            attributes = {"layer": layer, "options": self._refs(tuple(options.items()))}
+            step = Step(PY_LAYER, self._refs(args), attributes, (), _is_no_grad())
+            # Its Python runs again at every run, so it may read the values.
+            readable = mapped(
+                _example_of(args), Tensor, lambda each: Tensor(each.array.copy(), each.stop_gradient)
+            )
+            with _recorder_set_to(None), self.on_draw():
+                returned = layer.apply(*readable, **dict(_example_of(tuple(options.items()))))
+            origin = max(self._origin_of(args), _Origin.STATE_OR_CHANCE)
+            outputs = self._finish(step, outputs_of(layer, returned), origin)
+        return outputs[0] if isinstance(returned, Tensor) else tuple(outputs)
+
+    def next_key(self) -> Number:
+        with self.on_draw():
+            key = Number(self, self._new_name(KEY), rng.next_key())
+        self.program.steps.append(Step(KEY, (), {}, (key.name,)))
+        return key
+
+    def calculate(self, operator: Operator, x: Number | int, y: Number | int) -> Number:
+        return self._scalar(operator.name, self._refs((x, y)), {}, operator.forward(*_example_of((x, y))))
+
+    def settle(self, number: Number) -> int:
+        if (REQUIRE, number.name) not in self._scalars:
+            self._scalars[REQUIRE, number.name] = number
+            attributes = {"expected": number.example, "place": _users_line()}
+            self.program.steps.append(
+                Step(REQUIRE, (Ref(number.name),), attributes, (self._new_name("check"),))
+            )
+        return number.example
+
+    def _scalar(
+        self, operator: str, inputs: tuple[Any, ...], attributes: dict[str, Any], example: int
+    ) -> Number:
+        key = (operator, inputs, *attributes.values())
+        if key not in self._scalars:
+            number = self._scalars[key] = Number(self, self._new_name(SIZE), example)
+            self.program.steps.append(Step(operator, inputs, attributes, (number.name,)))
+        return self._scalars[key]
+
+    def _refs(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        with_tensors = mapped(values, Tensor, lambda tensor: Ref(self.name_of(tensor)))
+        refs: tuple[Any, ...] = mapped(with_tensors, Number, lambda number: Ref(number.name))
+        return refs
+
+    def _attribute_refs(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(attributes, self._refs(tuple(attributes.values())), strict=True))
+
+    def _origin_of(self, values: tuple[Any, ...]) -> _Origin:
+        origins = [_Origin.LITERALS]
+        mapped(
+            values,
+            Tensor,
+            lambda each: origins.append(self._origins.get(id(each.last_write), _Origin.STATE_OR_CHANCE)),
+        )
+        mapped(
+            values,
+            Number,
+            lambda each: origins.append(_Origin.STATE_OR_CHANCE if _is_key(each.name) else _Origin.FEEDS),
+        )
+        return max(origins)
+
+    def _finish(self, step: Step, results: list[Tensor], origin: _Origin) -> list[Tensor]:
+        # No operator has a rule for its shape. So whatever follows from a free size is free in every axis.
+        variables = self.program.variables
+        is_free = any(
+            None in variables[name].shape if name in variables else not _is_key(name) for name in step.reads()
+        )
+        for result in results:
+            shape = (None,) * result.ndim if is_free else result.array.shape
+            self._declare(result, self._new_name("tmp"), shape, origin)
+        outputs = tuple(result.name for result in results)
+        self.program.steps.append(Step(step.operator, step.inputs, step.attributes, outputs, step.no_grad))
+        return results
+
+    def _declare(self, tensor: Tensor, name: str, shape: Shape, origin: _Origin) -> Tensor:
+        tensor.__class__, tensor.name = Symbol, name
+        self._examples[tensor] = tensor.array
+        if not tensor.stop_gradient:
+            self._wanted_gradient.add(tensor)
+        self._register(tensor, name, shape, origin)
+        return tensor
+
+    def _add_state(self, tensor: Tensor, name: str, origin: _Origin) -> None:
+        self.program.state[name] = tensor
+        self._outside.add(id(tensor.last_write))
+        self._register(tensor, name, tensor.array.shape, origin)
+
+    def _register(self, tensor: Tensor, name: str, shape: Shape, origin: _Origin) -> None:
+        self._names[tensor] = name
+        self._taken.add(name)
+        self.program.variables[name] = Variable(name, tensor.dtype, shape)
+        memory = id(tensor.last_write)
+        self._origins[memory] = max(origin, self._origins.get(memory, origin))
+
+    def _new_name(self, kind: str) -> str:
+        return self._unique(f"{kind}_{next(self._numbers)}")
+
+    def _unique(self, wanted: str) -> str:
+        return wanted if wanted not in self._taken else self._new_name(wanted)
+
+
+@contextmanager
+def _recorder_set_to(recorder: Recorder | None) -> Iterator[None]:
+    outer, capturing.current.recorder = capturing.current.recorder, recorder
+    try:
+        yield
+    finally:
+        capturing.current.recorder = outer
+
+
+def _is_no_grad() -> bool:
+    return not autograd.is_grad_enabled()
+
+
+def _is_key(name: str) -> bool:
+    return name.startswith(KEY)
+
+
+def _example_of(value: Any) -> Any:
+    return mapped(value, Number, lambda number: number.example)
+
+
+def _users_line() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    frame = next(each for each in frames if not each.f_code.co_filename.startswith(_PACKAGE))
+    return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno},"

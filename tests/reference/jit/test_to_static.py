@@ -1,0 +1,279 @@
+"""A captured layer gives eager's bits, captures again when it must, and refuses what it could not repeat."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import trainref
+import trainref.nn.functional as F
+from reference.core.test_gradients import CASES, inputs_of
+from reference.core.test_transformer import Run
+from trainref import nn, to_tensor
+from trainref.jit import CaptureError, to_static
+from trainref.optimizer import Adam
+from trainref.training import report
+
+
+def bits(*tensors):
+    return [None if each is None else (each.dtype, each.shape, each.numpy().tobytes()) for each in tensors]
+
+
+class Counting(nn.Layer):
+    """Counts its captures in a list, which is no attribute that a capture watches."""
+
+    def __init__(self):
+        super().__init__()
+        self.captures = []
+        self.body = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.5), nn.Linear(4, 2))
+
+    def forward(self, x, scale=1):
+        self.captures.append(x.shape)
+        return self.body(x) * scale
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+@pytest.mark.parametrize(("name", "function", "shapes"), [case for case in CASES if case.id != "dropout"])
+def test_each_operator_gives_eagers_bits(name, function, shapes, dtype):
+    def outcome(call):
+        inputs = inputs_of(shapes, dtype)
+        out = call(*inputs)
+        out.backward()
+        return bits(out, *(x.grad for x in inputs))
+
+    captured = to_static(function)
+    try:
+        assert outcome(captured) == outcome(captured) == outcome(function)
+    except CaptureError as error:
+        assert (name, shapes) == ("index", [(3, 2)]) and "boolean mask" in str(error)
+
+
+UNARY = [trainref.tanh, F.dropout, lambda x: x.T, lambda x: x.detach() * 2, lambda x: x * trainref.rand([3])]
+BINARY = [
+    lambda x, y: x + y,
+    lambda x, y: x * y,
+    lambda x, y: x @ y / 3,
+    lambda x, y: x[[0, 0, 2]] - y.mean(),
+]
+
+
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(UNARY + BINARY), st.integers(0, 9), st.integers(0, 9)),
+        min_size=1,
+        max_size=9,
+    ),
+    st.lists(st.integers(0, 9), min_size=1, max_size=3),
+    st.booleans(),
+)
+def test_any_graph_gives_eagers_bits_within_a_larger_one(steps, returned, uses_all):
+    def graph(*values):
+        for function, *picks in steps:
+            picked = [values[pick % len(values)] for pick in picks]
+            values += (function(*picked[: 1 + (function in BINARY)]),)
+        return [values[-1 - pick % len(values)] for pick in returned]
+
+    def outcome(function):
+        trainref.seed(1)
+        x, y = inputs_of([(3, 3), (3, 3)], "float32")
+        outputs = function(x, y.sin(), x)
+        (sum(out.square().sum() for out in outputs[: 3 if uses_all else 1]) + (x * y).sum()).backward()
+        return bits(*outputs, x.grad, y.grad), trainref.get_rng_state()
+
+    assert outcome(to_static(graph)) == outcome(graph)
+
+
+def test_a_transformer_trains_to_eagers_bits():
+    def outcome(wrap):
+        run = Run(0)
+        wrap(run.model)
+        run.train(6)
+        return bits(*run.model.parameters())
+
+    assert outcome(to_static) == outcome(lambda model: model)
+
+
+def test_buffers_draws_and_modes_follow_eager():
+    def outcome(wrap):
+        trainref.seed(0)
+        model, x = wrap(Counting()), trainref.randn([5, 3])
+        optimizer, seen = Adam(0.1, parameters=model.parameters()), []
+        for mode in ("train", "train", "eval", "train", "eval"):
+            out = getattr(model, mode)()(x)
+            optimizer.minimize(out.square().sum())
+            with trainref.no_grad():
+                seen += [out, quiet := model(x)]
+            assert quiet.stop_gradient
+        return bits(*seen, *model.state_dict().values()), len(model.captures)
+
+    (found, captures), (expected, _) = outcome(to_static), outcome(lambda model: model)
+    assert (found, captures) == (expected, 2)
+
+
+def test_it_captures_again_only_when_something_has_changed():
+    model, x = to_static(Counting().eval()), trainref.ones([2, 3])
+
+    def captures_again(change, *args, **kwargs):
+        before = len(model.captures)
+        change()
+        out = model(*args or [x], **kwargs)
+        count = len(model.captures) - before
+        assert bits(out) == bits(Counting.forward(model, *args or [x], **kwargs))
+        return count
+
+    assert captures_again(lambda: None) == 1
+    assert captures_again(lambda: model.body[0].weight.fill_(2)) == 0
+    assert captures_again(lambda: model.set_state_dict(Counting().state_dict())) == 0
+    assert captures_again(lambda: setattr(model.body[0].bias, "stop_gradient", True)) == 0
+    assert captures_again(lambda: None, trainref.ones([7, 3])) == 1
+    assert captures_again(lambda: None, scale=2) == 1
+    assert captures_again(lambda: setattr(model.body[0], "weight", nn.Parameter(trainref.rand([3, 4])))) == 1
+    assert captures_again(lambda: model.body.append(nn.Tanh())) == 1
+    assert captures_again(lambda: model.astype("float64"), x.astype("float64")) == 1
+
+
+def test_a_copy_has_its_own_captures_and_decorators_work():
+    class Decorated(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = to_static(nn.Linear(1, 1))
+
+        @to_static(input_spec=[trainref.static.InputSpec([None, 1], name="rows")])
+        def forward(self, x):
+            return {"out": self.inner(x), "plain": ("a", None)}
+
+    for first in (Decorated(), trainref.DataParallel(Decorated())):
+        x = np.ones((1, 1), "f4")
+        before = to_static(first)(x)
+        second = copy.deepcopy(first)
+        second.parameters()[1].fill_(5)
+        assert (second(x)["out"] - first(x)["out"]).item() == pytest.approx(5)
+        assert bits(before["out"]) == bits(first(x)["out"]) and before["plain"] == ("a", None)
+    with pytest.raises(ValueError, match=r"rows has the shape \[1, 2\]; expected \[None, 1\]"):
+        first(trainref.ones([1, 2]))
+
+
+def test_changes_in_place_happen_once_a_call_and_never_to_a_constant():
+    total = trainref.zeros([2])
+
+    @to_static
+    def accumulate(x):
+        fresh = to_tensor([1.0, 2.0])
+        fresh[0] += x[0]
+        total[...] = total + fresh
+        x[1] = 0
+        return fresh, total
+
+    for call in (1, 2, 3):
+        x = to_tensor([10.0, 20.0])
+        fresh, same = accumulate(x)
+        assert (fresh.tolist(), total.tolist(), x.tolist()) == ([11, 2], [11 * call, 2 * call], [10, 0])
+        assert same is total
+        fresh.zero_()
+    with pytest.raises(RuntimeError, match="would lose a gradient"):
+        accumulate(to_tensor([1.0, 2.0], stop_gradient=False))
+
+
+def test_a_stale_or_freed_graph_raises_as_in_eager():
+    model, x = to_static(nn.Linear(2, 2)), trainref.ones([1, 2])
+    out = model(x)
+    out.backward(retain_graph=True)
+    out.backward()
+    with pytest.raises(RuntimeError, match="already run"):
+        out.backward()
+    out = model(x)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="changed in place"):
+        out.backward()
+
+    @to_static
+    def spoiling(x):
+        factor = trainref.ones([1, 2])
+        product = model(x) * factor
+        factor[0] = 5
+        return product + factor
+
+    with pytest.raises(RuntimeError, match="changed in place"):
+        spoiling(x).backward()
+
+
+def test_stop_gradient_set_inside_holds():
+    def half_stopped(x):
+        y = x * 2
+        z = y * 3
+        y.stop_gradient = True
+        return z + y
+
+    x = to_tensor(1.0, stop_gradient=False)
+    to_static(half_stopped)(x).backward()
+    assert x.grad.item() == 6
+
+
+WEIGHT = nn.Parameter(np.ones(2, "f4"))
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, r"test_to_static.py, line \d+, reads a tensor's value"),
+        (lambda x: x * WEIGHT[0].item(), "reads a tensor's value"),
+        (lambda x: to_tensor(x.numpy()), "reads a tensor's value"),
+        (lambda x: to_tensor([x[0], x[1]]), "reads a tensor's value"),
+        (lambda x: x * float(trainref.rand([])), "reads a tensor's value"),
+        (lambda x: x[: x.argmax()], "reads a tensor's value"),
+        (lambda x: x[x > 0], "boolean mask"),
+        (lambda x: x * random.random(), "uses Python's random"),
+        (lambda x: F.dropout(x + np.random.rand()), "uses numpy.random"),
+        (lambda x: (trainref.seed(5), x)[1], "uses trainref.seed"),
+        (lambda x: (x * WEIGHT).sum().backward(), r"backward\(\) cannot be captured"),
+        (lambda x: report("x", x), r"report\(\) cannot be captured"),
+    ],
+)
+def test_what_a_program_would_freeze_is_refused(code, words):
+    states = trainref.get_rng_state(), random.getstate()
+    with pytest.raises(CaptureError, match=words):
+        to_static(code)(trainref.ones([2]))
+    assert (trainref.get_rng_state(), random.getstate()) == states
+    assert (trainref.ones([1]) + 1).item() == 2
+
+
+def test_constants_may_be_read_and_values_printed(capsys):
+    def code(x):
+        print(x)
+        return x[[True, False]] * int(trainref.ones([3]).sum())
+
+    assert to_static(code)(trainref.ones([2])).tolist() == [3]
+    assert capsys.readouterr().out == "Symbol('x', shape=[2], dtype=float32)\n"
+
+
+def test_state_in_python_is_refused_and_left_as_it_was():
+    class Recurrent(nn.Layer):
+        def forward(self, x):
+            self.hidden = x + getattr(self, "hidden", 0)
+            return self.hidden
+
+    model, leaked = to_static(Recurrent()), []
+    with pytest.raises(CaptureError, match=r"sets Recurrent\.hidden"):
+        model(trainref.ones([1]))
+    assert not hasattr(model, "hidden")
+    to_static(lambda x: leaked.append(x + 1))(trainref.ones([1]))
+    for use in (lambda x: x + 1, lambda x: x.numpy(), lambda x: to_static(lambda y: x + y)(1)):
+        with pytest.raises(CaptureError, match="belongs to a captured program"):
+            use(leaked[0])
+
+
+def test_bad_arguments():
+    with pytest.raises(TypeError, match="needs a Layer or a function"):
+        to_static(nn.Linear)
+    with pytest.raises(TypeError, match="found set"):
+        to_static(lambda x: x)({1})
+    with pytest.raises(ValueError, match="does not fit a weight"):
+        to_static(nn.Linear(2, 2))(trainref.ones([3]))
+    table = to_static(nn.Embedding(2, 2))
+    table(to_tensor([1]))
+    with pytest.raises(ValueError, match="the id 2 is out of range"):
+        table(to_tensor([2])).numpy()
