@@ -7,6 +7,7 @@ NEEDED_MODULES = {
     "mpi": ["mpi4py"],
     "paddle": ["paddle", "paddlespeech"],
     "torch": ["torch", "torchdata"],
+    "transformers": ["transformers"],
 }
 
 

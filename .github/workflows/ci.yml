@@ -26,6 +26,7 @@ jobs:
           - { env: mpi, python: "3.11" }
           - { env: paddle, python: "3.11" }
           - { env: torch, python: "3.11" }
+          - { env: transformers, python: "3.11" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

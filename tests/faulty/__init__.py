@@ -13,6 +13,7 @@ from faulty import (  # noqa: F401
     resumes,
     states,
     tensors,
+    texts,
     trainers,
 )
 from faulty.registry import FAULTS

@@ -9,6 +9,7 @@ from plain.monitor import PlainMonitor
 from plain.parallel import PlainParallel
 from plain.state import PlainState
 from plain.tensor import PlainTensor
+from plain.text import PlainText
 from plain.trainer import PlainTrainer
 from trainconform.backend import Backend
 
@@ -34,3 +35,6 @@ class PlainBackend(Backend):
 
     def parallel(self):
         return PlainParallel()
+
+    def text(self):
+        return PlainText()

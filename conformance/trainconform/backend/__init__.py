@@ -8,6 +8,7 @@ from trainconform.backend.parallel import Batch, Group, ParallelPart, ReplicaPla
 from trainconform.backend.part import NotRun, Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
+from trainconform.backend.text import TextPart
 from trainconform.backend.trainer import Hook, Plan, Probe, Snapshot, TrainerPart
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "StatePart",
     "Stream",
     "TensorPart",
+    "TextPart",
     "TrainerPart",
     "Unsupported",
     "World",

@@ -9,6 +9,7 @@ from trainconform.backend.parallel import ParallelPart
 from trainconform.backend.part import Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
+from trainconform.backend.text import TextPart
 from trainconform.backend.trainer import TrainerPart
 
 
@@ -62,3 +63,6 @@ class Backend:
 
     def parallel(self) -> ParallelPart:
         raise Unsupported("the adapter has no parallel part")
+
+    def text(self) -> TextPart:
+        raise Unsupported("the adapter has no text part")

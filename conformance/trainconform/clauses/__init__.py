@@ -13,7 +13,7 @@ for _module in (
     *("state", "state_lists", "state_mismatch", "state_optimizer"),
     *("loader", "loader_faults", "autotune", "autotune_config", "monitor", "monitor_stopping"),
     *("resume", "resume_loader", "crash_kills", "crash_write_errors", "crash_damage"),
-    *("parallel", "parallel_jobs", "tensor"),
+    *("parallel", "parallel_jobs", "tensor", "text"),
 ):
     importlib.import_module(f"{__name__}.{_module}")
 

@@ -24,6 +24,7 @@ from trainconform.harness.verdict import Crash, Timeout, Violation
 P = TypeVar("P", bound=Part)
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
+from trainconform.backend import TextPart
 
 PART_METHODS: dict[type[Part], str] = {
     StatePart: "state",
@@ -31,6 +32,7 @@ PART_METHODS: dict[type[Part], str] = {
     LoaderPart: "loader",
     MonitorPart: "monitor",
     TensorPart: "tensor",
+    TextPart: "text",
     ParallelPart: "parallel",
 }
 

@@ -10,6 +10,7 @@ from trainconform.adapters.reference.device import load_cupy, on_device, read_on
 from trainconform.adapters.reference.monitor import Monitor
 from trainconform.adapters.reference.parallel import Parallel
 from trainconform.adapters.reference.tensor import DTYPES, Tensors
+from trainconform.adapters.reference.text import Text
 from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Array, Backend
 
@@ -74,3 +75,6 @@ class ReferenceBackend(Backend):
 
     def parallel(self) -> Parallel:
         return Parallel()
+
+    def text(self) -> Text:
+        return Text()

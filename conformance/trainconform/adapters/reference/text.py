@@ -1,0 +1,7 @@
+"""trainref's BertTokenizer."""
+
+from trainconform.backend import TextPart
+
+
+class Text(TextPart):
+    pass

@@ -1,0 +1,5 @@
+from trainconform.backend import TextPart
+
+
+class PlainText(TextPart):
+    pass
