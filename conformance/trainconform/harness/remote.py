@@ -12,6 +12,7 @@ from trainconform.backend import (
     ParallelPart,
     StatePart,
     TensorPart,
+    TextPart,
     TrainerPart,
 )
 from trainconform.backend.part import AdapterError, Part
@@ -24,7 +25,6 @@ from trainconform.harness.verdict import Crash, Timeout, Violation
 P = TypeVar("P", bound=Part)
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
-from trainconform.backend import TextPart
 
 PART_METHODS: dict[type[Part], str] = {
     StatePart: "state",
