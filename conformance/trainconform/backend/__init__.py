@@ -1,6 +1,7 @@
 """The adapter protocol: all that an adapter's author imports."""
 
 from trainconform.backend.base import Backend
+from trainconform.backend.graph import GraphPart, GraphPlan, mark_python
 from trainconform.backend.loader import LoaderPart, LoaderPlan, Rows, Stream
 from trainconform.backend.monitor import Handler, Monitor, MonitorPart
 from trainconform.backend.net import Array, Arrays, Net
@@ -16,6 +17,8 @@ __all__ = [
     "Arrays",
     "Backend",
     "Batch",
+    "GraphPart",
+    "GraphPlan",
     "Group",
     "Handler",
     "Hook",
@@ -38,4 +41,5 @@ __all__ = [
     "TrainerPart",
     "Unsupported",
     "World",
+    "mark_python",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from trainconform.backend.graph import GraphPart
 from trainconform.backend.loader import LoaderPart
 from trainconform.backend.monitor import MonitorPart
 from trainconform.backend.parallel import ParallelPart
@@ -63,6 +64,9 @@ class Backend:
 
     def parallel(self) -> ParallelPart:
         raise Unsupported("the adapter has no parallel part")
+
+    def graph(self) -> GraphPart:
+        raise Unsupported("the adapter has no graph part")
 
     def text(self) -> TextPart:
         raise Unsupported("the adapter has no text part")

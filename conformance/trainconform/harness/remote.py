@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from trainconform.backend import (
     Backend,
+    GraphPart,
     LoaderPart,
     MonitorPart,
     ParallelPart,
@@ -32,6 +33,7 @@ PART_METHODS: dict[type[Part], str] = {
     LoaderPart: "loader",
     MonitorPart: "monitor",
     TensorPart: "tensor",
+    GraphPart: "graph",
     TextPart: "text",
     ParallelPart: "parallel",
 }

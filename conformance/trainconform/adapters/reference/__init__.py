@@ -7,6 +7,7 @@ from typing import Any
 import trainref
 from trainconform.adapters import paddle_api
 from trainconform.adapters.reference.device import load_cupy, on_device, read_on_device, start_gpu
+from trainconform.adapters.reference.graph import Graph
 from trainconform.adapters.reference.monitor import Monitor
 from trainconform.adapters.reference.parallel import Parallel
 from trainconform.adapters.reference.tensor import DTYPES, Tensors
@@ -75,6 +76,9 @@ class ReferenceBackend(Backend):
 
     def parallel(self) -> Parallel:
         return Parallel()
+
+    def graph(self) -> Graph:
+        return Graph()
 
     def text(self) -> Text:
         return Text()
