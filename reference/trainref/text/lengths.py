@@ -1,0 +1,80 @@
+"""How long a call's rows are: the arguments for padding and truncation, checked, and what follows from them.
+
+The `tokenizers` library keeps these as state of its tokenizer, which calls from two threads would share.
+"""
+
+import numbers
+from dataclasses import dataclass
+
+_PADDING = ("do_not_pad", "longest", "max_length")
+_TRUNCATION = ("do_not_truncate", "longest_first", "only_first", "only_second")
+
+
+@dataclass(frozen=True)
+class Lengths:
+    padding: str
+    truncation: str
+    limit: int | None
+    special: int
+    """How many special tokens a row gets."""
+
+    def kept(self, first: int, second: int) -> tuple[int, int]:
+        """How many tokens stay, of a text and its pair with these counts."""
+        if self.limit is None or first + second + self.special <= self.limit:
+            return first, second
+        room = self.limit - self.special
+        if self.truncation == "do_not_truncate":
+            raise ValueError(
+                f"a text has {first + second + self.special} tokens, and the limit is {self.limit}; "
+                "pass truncation=True or a larger max_length"
+            )
+        if self.truncation == "longest_first":
+            # As in the tokenizers library, the odd token stays with the longer text, or the second of equals.
+            shorter = min(first, second, room // 2)
+            return (shorter, room - shorter) if first <= second else (room - shorter, shorter)
+        spared = second if self.truncation == "only_first" else first
+        if spared >= room:
+            raise ValueError(
+                f"truncation={self.truncation!r} would leave nothing of the text that it cuts: the other has "
+                f"{spared} tokens, and max_length={self.limit} has room for {room}"
+            )
+        return (room - spared, spared) if self.truncation == "only_first" else (spared, room - spared)
+
+    def width(self, lengths: list[int]) -> int:
+        """What rows of these lengths are padded to; 0 for no padding."""
+        if self.padding == "max_length" and self.limit is not None:
+            return self.limit
+        return max(lengths, default=0) if self.padding == "longest" else 0
+
+
+def checked_lengths(
+    padding: bool | str,
+    truncation: bool | str | None,
+    max_length: int | None,
+    default: int | None,
+    special: int,
+) -> Lengths:
+    padding = _choice("padding", padding, _PADDING)
+    if truncation is None:
+        # PaddleNLP and Hugging Face both take a lone max_length as a wish to truncate.
+        truncation = max_length is not None and padding == "do_not_pad"
+    truncation = _choice("truncation", truncation, _TRUNCATION)
+    if max_length is None and (padding == "max_length" or truncation != "do_not_truncate"):
+        if default is None:
+            wish = "padding='max_length'" if padding == "max_length" else "truncation"
+            raise ValueError(f"{wish} needs max_length, since this tokenizer has no model_max_length")
+        max_length = default
+    if max_length is not None:
+        if isinstance(max_length, bool) or not isinstance(max_length, numbers.Integral):
+            raise TypeError(f"max_length must be an integer; found {max_length!r}")
+        if max_length < special:
+            raise ValueError(f"max_length is {max_length}, but the special tokens alone take {special}")
+    return Lengths(padding, truncation, max_length, special)
+
+
+def _choice(name: str, value: bool | str, choices: tuple[str, ...]) -> str:
+    if isinstance(value, bool):
+        return choices[value]
+    if value not in choices:
+        raise ValueError(f"{name} must be True, False or one of {', '.join(choices)}; found {value!r}")
+    return value
