@@ -37,6 +37,59 @@ _SHIPPED = {
         "PyTorch, with torchdata's StatefulDataLoader",
         framework="torch",
     ),
+    "transformers": Listing(
+        Target(
+            "trainconform.adapters.transformers", "TransformersBackend", "pip install transformers==5.27.1"
+        ),
+        "Hugging Face's transformers: its BERT tokenizer",
+        framework="transformers",
+    ),
+    "lightning": Listing(
+        Target(
+            "trainconform.adapters.lightning",
+            "LightningBackend",
+            "pip install torch==2.13.0 lightning==2.6.6",
+        ),
+        "Lightning's Trainer, on PyTorch",
+        framework="lightning",
+    ),
+    "ignite": Listing(
+        Target(
+            "trainconform.adapters.ignite", "IgniteBackend", "pip install torch==2.13.0 pytorch-ignite==0.5.5"
+        ),
+        "PyTorch-Ignite",
+        framework="ignite",
+    ),
+    "accelerate": Listing(
+        Target(
+            "trainconform.adapters.accelerate",
+            "AccelerateBackend",
+            "pip install torch==2.13.0 accelerate==1.16.0",
+        ),
+        "Hugging Face's Accelerate, on PyTorch",
+        framework="accelerate",
+    ),
+    "ppe": Listing(
+        Target(
+            "trainconform.adapters.ppe", "PpeBackend", "pip install torch==2.13.0 pytorch-pfn-extras==0.9.0"
+        ),
+        "pytorch-pfn-extras",
+        framework="pytorch_pfn_extras",
+    ),
+    "keras": Listing(
+        Target("trainconform.adapters.keras", "KerasBackend", "pip install keras==3.16.0 jax==0.10.2"),
+        "Keras, on JAX",
+        framework="keras",
+    ),
+    "orbax": Listing(
+        Target(
+            "trainconform.adapters.orbax",
+            "OrbaxBackend",
+            "pip install orbax-checkpoint==0.12.13 grain==0.2.19 jax==0.10.2 optax",
+        ),
+        "Orbax and Grain, on JAX",
+        framework="orbax",
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""Reads a vocabulary, and a model folder's settings. A wrong id is silent, so whatever is unclear is refused."""
+"""Reads a vocabulary and a model folder's settings. A wrong id is silent, so what is unclear is refused."""
 
 import json
 import numbers
