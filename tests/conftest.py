@@ -3,11 +3,18 @@ from importlib.util import find_spec
 import pytest
 
 NEEDED_MODULES = {
+    "browser": ["playwright"],
     "cupy": ["cupy"],
     "mpi": ["mpi4py"],
     "paddle": ["paddle", "paddlespeech"],
     "torch": ["torch", "torchdata"],
-    "transformers": ["transformers"],
+    "transformers": ["transformers", "accelerate"],
+    "lightning": ["lightning"],
+    "ignite": ["ignite"],
+    "accelerate": ["accelerate"],
+    "ppe": ["pytorch_pfn_extras"],
+    "keras": ["keras"],
+    "orbax": ["orbax"],
 }
 
 

@@ -1,6 +1,7 @@
 """Helpers for tests that run the suite."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -53,6 +54,9 @@ def run_report(backend, tmp_path, *arguments, **options):
     """The finished command, and its JSON results by clause."""
     done = trainconform("run", backend, "--json", tmp_path / "report.json", *arguments, **options)
     assert (tmp_path / "report.json").exists(), done.stderr
+    if (kept := os.environ.get("KEEP_REPORTS")) and backend.isalpha() and "--select" not in arguments:
+        Path(kept).mkdir(parents=True, exist_ok=True)  # for the matrix: see tox.ini
+        shutil.copy(tmp_path / "report.json", Path(kept, f"{backend}.json"))
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     return done, {result["clause"]: result for result in results}
 

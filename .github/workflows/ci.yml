@@ -22,10 +22,12 @@ jobs:
           - { env: py311, python: "3.11" }
           - { env: py312, python: "3.12" }
           - { env: py313, python: "3.13" }
+          - { env: browser, python: "3.11" }
           - { env: cupy, python: "3.11" }
           - { env: mpi, python: "3.11" }
           - { env: paddle, python: "3.11" }
           - { env: torch, python: "3.11" }
+          - { env: lightning, python: "3.11" }
           - { env: transformers, python: "3.11" }
     steps:
       - uses: actions/checkout@v4

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +16,9 @@ from trainconform.clauses import find_clause, select_clauses
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_PATIENCE
 from trainconform.judge import Judge
-from trainconform.report import catalog, files, json_report, junit, terminal
+from trainconform.new_backend import write_package
+from trainconform.report import catalog, diff, files, json_report, junit, terminal
+from trainconform.report.reading import read_report
 from trainconform.report.result import Report
 from trainconform.report.text import printable
 from trainconform.settings import Settings
@@ -84,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--known", metavar="FILE", help="known deviations (TOML), on top of the adapter's own")
     run.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
     run.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    run.add_argument("--html", type=Path, metavar="FILE", help="write the report as a web page")
     run.add_argument(
         "--patience",
         type=float,
@@ -101,6 +104,27 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("clause", metavar="CLAUSE")
 
     commands.add_parser("backends", help="list the backends").set_defaults(command=_backends)
+
+    new = commands.add_parser("new-backend", help="write a package with an adapter, to start from")
+    new.set_defaults(command=_new_backend)
+    new.add_argument("name", metavar="NAME")
+
+    report = commands.add_parser(
+        "report", help="put JSON reports side by side in a web page", allow_abbrev=False
+    )
+    report.set_defaults(command=_report)
+    report.add_argument("reports", type=Path, nargs="+", metavar="REPORT.json")
+    report.add_argument("--html", type=Path, required=True, metavar="FILE", help="the page to write")
+
+    compare = commands.add_parser(
+        "diff",
+        help="list what changed between two JSON reports",
+        epilog="Exit status: 0 no regression; 1 a clause that passed no longer does, or a violation has "
+        "become a crash or a timeout; 2 wrong usage.",
+    )
+    compare.set_defaults(command=_diff)
+    compare.add_argument("old", type=Path, metavar="OLD.json")
+    compare.add_argument("new", type=Path, metavar="NEW.json")
     return parser
 
 
@@ -132,9 +156,10 @@ def _run(options: argparse.Namespace) -> int:
     settings = Settings.checked(
         options.backend, options.select, options.level, options.device, options.known, options.patience
     )
-    outputs = [(options.json, json_report.render), (options.junit, junit.render)]
+    outputs: list[tuple[Path, Callable[[Report], str]]]
+    outputs = [(options.json, json_report.render), (options.junit, junit.render), (options.html, _page)]
     outputs = [(path, render) for path, render in outputs if path is not None]
-    files.check_destinations([path for path, _ in outputs], settings.known)
+    files.check_destinations([path for path, _ in outputs], [Path(settings.known)] if settings.known else [])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     began = time.monotonic()
     with (
@@ -149,6 +174,29 @@ def _run(options: argparse.Namespace) -> int:
     finally:
         terminal.show_summary(report)
     return report.exit_status
+
+
+def _page(*reports: Report) -> str:
+    from trainconform.report import matrix  # only this needs jinja2
+
+    return matrix.render(reports)
+
+
+def _report(options: argparse.Namespace) -> int:
+    if options.html.suffix.lower() == ".json":  # as in `report --html *.json`
+        raise UsageError(f"--html names the page to write, and {options.html} looks like a report")
+    files.check_destinations([options.html], options.reports)
+    files.write(options.html, _page(*map(read_report, options.reports)))
+    return 0
+
+
+def _diff(options: argparse.Namespace) -> int:
+    return diff.show_diff(read_report(options.old), read_report(options.new))
+
+
+def _new_backend(options: argparse.Namespace) -> int:
+    print(*write_package(options.name), sep="\n")
+    return 0
 
 
 def _list(options: argparse.Namespace) -> int:

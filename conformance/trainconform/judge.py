@@ -101,6 +101,7 @@ class Judge:
                 expected=violation.expected,
                 actual=violation.actual,
                 output=self._sandbox.last_output if violation.see_output else "",
+                course=violation.course,
             )
         except Exception as error:
             if type(error) not in _NO_VERDICTS:

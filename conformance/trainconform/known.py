@@ -17,7 +17,7 @@ from trainconform.harness.loading import BackendInfo
 FORMAT = 1
 _ANY_VERSION = "*"
 _REQUIRED = ("clause", "reason", "versions")
-_OPTIONAL = ("package", "link")
+_OPTIONAL = ("package", "link", "cure", "disclaimed")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Deviation:
     package: str = ""
     """The package that `versions` speaks of, if not the backend itself."""
     link: str = ""
+    cure: str = ""
+    """A documented option of the framework that changes the verdict."""
+    disclaimed: bool | None = None
+    """Whether the framework's docs say that it behaves so. None if nobody has looked."""
 
     def applies_to(self, backend: BackendInfo) -> bool:
         if self.versions == _ANY_VERSION:
@@ -87,6 +91,9 @@ def _parse(document: dict[str, Any]) -> list[Deviation]:
 
 def _parse_entry(entry: dict[str, Any]) -> Deviation:
     _refuse_unknown_keys(entry, _REQUIRED + _OPTIONAL)
+    disclaimed = entry.pop("disclaimed", None)
+    if not isinstance(disclaimed, bool | None):
+        raise UsageError(f"`disclaimed` must be true or false, with no quotes; found {disclaimed!r}")
     for key, value in entry.items():
         if not isinstance(value, str):
             raise UsageError(f"`{key}` must be a string in quotes; found {value!r}")
@@ -96,7 +103,7 @@ def _parse_entry(entry: dict[str, Any]) -> Deviation:
             raise UsageError(f"`{key}` is missing or empty; each deviation has {', '.join(_REQUIRED)}")
     text["clause"] = find_clause(text["clause"]).id
     text["versions"] = _version_range(text["versions"])
-    return Deviation(**text)
+    return Deviation(**text, disclaimed=disclaimed)
 
 
 def _version_range(text: str) -> str:

@@ -100,7 +100,7 @@ def test_it_excuses_nothing_else(backend, outcome, tmp_path):
 def test_a_known_violation_is_shown_and_passes_the_run(tmp_path):
     done, _ = run_report("faulty:RoundsToHalf", tmp_path, "--select", "state.round-trip", "--known", SAMPLE)
     assert done.returncode == 0
-    assert "Weights are stored in half precision. https://example.org/issues/7" in done.stdout
+    assert "Weights are stored in half precision.\n  link      https://example.org/issues/7" in done.stdout
 
 
 def test_a_stale_deviation_fails_the_run(tmp_path):

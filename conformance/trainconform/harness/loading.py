@@ -8,6 +8,7 @@ from pathlib import Path
 from trainconform.backend import Backend, NotRun
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness import cuda
+from trainconform.report.result import Graded
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,9 @@ class Target:
 
 
 @dataclass(frozen=True)
-class BackendInfo:
+class BackendInfo(Graded):
     """A backend's declarations, as plain data."""
 
-    name: str
-    version: str
-    device: str
-    packages: dict[str, str]
-    options: list[str]
-    glue: list[str]
     paddle_conventions: bool
     fork_safe: bool
     known_deviations: Path | None

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.harness import link
@@ -38,6 +38,8 @@ class Violation(Exception):
         self.expected = expected
         self.actual = actual
         self.scenario = ""
+        self.course: dict[str, list[dict[str, Any]]] | None = None
+        """For a plot: see `scenarios.course`."""
 
 
 class Crash(NoVerdict):

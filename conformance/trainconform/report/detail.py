@@ -4,6 +4,10 @@ from trainconform.clauses import CLAUSES
 from trainconform.report.result import Outcome, Result
 
 _OUTPUT_LINES = 15
+_DISCLAIMED = {
+    True: "The framework's docs disclaim this.",
+    False: "No disclaimer was found in the framework's docs.",
+}
 
 
 def label(result: Result) -> str:
@@ -15,15 +19,22 @@ def heading(result: Result) -> str:
 
 
 def fields(result: Result) -> list[tuple[str, str]]:
-    clause = CLAUSES[result.clause]
-    rows = [("clause", clause.sentence)]
-    if result.outcome in (Outcome.VIOLATION, Outcome.KNOWN):
+    clause = CLAUSES.get(result.clause)  # a report may be from a later version
+    rows = [("clause", clause.sentence)] if clause else []
+    if result.outcome in (Outcome.VIOLATION, Outcome.KNOWN) and result.subject:
         rows += [("scenario", result.scenario), ("checked", result.subject)]
         rows += [("expected", result.expected), ("actual", result.actual)]
-        rows += [("cost", clause.cost), ("cure", clause.cure)]
+        rows += [("cost", clause.cost), ("cure", clause.cure)] if clause else []
     else:
         rows.append(("problem", result.message))
-    rows += [("known", result.reason), *(("note", note) for note in result.notes)]
+    if known := result.known:
+        disclaimed = known.get("disclaimed")
+        rows += [
+            ("known", result.reason),
+            ("docs", _DISCLAIMED[disclaimed] if isinstance(disclaimed, bool) else ""),
+        ]
+        rows += [("link", known.get("link", "")), ("option", known.get("cure", ""))]
+    rows += [("note", note) for note in result.notes]
     rows += [("output", "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])), ("rerun", result.rerun)]
     return [(name, text) for name, text in rows if text]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from trainconform.errors import UsageError
 
 
-def check_destinations(paths: Sequence[Path], known: str | None) -> None:
-    taken = [_real(Path(known))] if known else []
+def check_destinations(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
+    taken = [_real(path) for path in inputs]
     for path in paths:
         with _explaining(path):
             if path.is_dir():

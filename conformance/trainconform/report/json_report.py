@@ -2,19 +2,18 @@
 
 import json
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from importlib.metadata import version
 
-from trainconform.report.result import Report
+from trainconform.report.result import Graded, Report
 
 FORMAT = 1
-_BACKEND_FIELDS = ("name", "version", "device", "packages", "options", "glue")
 
 
 def render(report: Report) -> str:
     document = {
         "format": FORMAT,
-        "backend": {name: getattr(report.backend, name) for name in _BACKEND_FIELDS},
+        "backend": {each.name: getattr(report.backend, each.name) for each in fields(Graded)},
         "suite": {
             "version": version("trainconform"),
             "python": platform.python_version(),

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from trainconform.harness.loading import BackendInfo
-
 
 class Outcome(StrEnum):
     PASS = "pass"
@@ -37,10 +35,11 @@ class Result:
     expected: str = ""
     actual: str = ""
     notes: list[str] = field(default_factory=list)
-    known: dict[str, str] | None = None
+    known: dict[str, Any] | None = None
     stale: bool = False
     rerun: str = ""
     output: str = ""
+    course: dict[str, list[dict[str, Any]]] | None = None
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Result":
@@ -52,8 +51,8 @@ class Result:
 
     @property
     def reason(self) -> str:
-        """The known deviation's reason, and its link."""
-        return " ".join(filter(None, [self.known["reason"], self.known["link"]])) if self.known else ""
+        """The known deviation's reason."""
+        return str(self.known["reason"]) if self.known else ""
 
     @property
     def is_unexpected(self) -> bool:
@@ -66,8 +65,25 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Graded:
+    """What a report says of its backend."""
+
+    name: str
+    version: str
+    device: str
+    packages: dict[str, str]
+    options: list[str]
+    glue: list[str]
+
+    @property
+    def title(self) -> str:
+        packages = "".join(f", {name} {version}" for name, version in self.packages.items())
+        return f"{self.name} {self.version}{packages} on {self.device}"
+
+
+@dataclass(frozen=True)
 class Report:
-    backend: BackendInfo
+    backend: Graded
     results: list[Result]
     seconds: float
 

@@ -16,7 +16,7 @@ from trainconform.report.result import Outcome, Report, Result
 from trainconform.report.text import new_console, printable, show_fields
 
 _STYLES = {"pass": "green", "known": "yellow", "unsupported": "dim", "not-run": "cyan"}
-_KNOWN_IN_BRIEF = ("scenario", "checked", "expected", "actual", "known")
+_KNOWN_IN_BRIEF = ("scenario", "checked", "expected", "actual", "known", "link", "option")
 
 
 def _style(label: str) -> str:
@@ -43,7 +43,7 @@ class LiveProgress:
         )
         self._task = self._bar.add_task("", total=total)
         clauses = "1 clause" if total == 1 else f"{total} clauses"
-        self._console.print(f"{_title(backend)}: {clauses}\n", style="bold")
+        self._console.print(f"{printable(backend.title)}: {clauses}\n", style="bold")
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -64,11 +64,6 @@ class LiveProgress:
         )
         self._console.print(line)
         self._bar.update(self._task, advance=1, description=", ".join(self._running))
-
-
-def _title(backend: BackendInfo) -> str:
-    packages = "".join(f", {name} {version}" for name, version in backend.packages.items())
-    return printable(f"{backend.name} {backend.version}{packages} on {backend.device}")
 
 
 def show_summary(report: Report) -> None:
@@ -129,7 +124,7 @@ def _matrix(report: Report) -> Table:
 
 def _closing_line(report: Report) -> str:
     counts = [f"{report.counts[outcome]} {outcome}" for outcome in Outcome if report.counts[outcome]]
-    line = f"\n{_title(report.backend)}: {', '.join(counts)}, in {report.seconds:.1f} s."
+    line = f"\n{printable(report.backend.title)}: {', '.join(counts)}, in {report.seconds:.1f} s."
     if stale := sum(result.stale for result in report.results):
         line += f" Stale known deviations: {stale}."
     return line + (" No clause could run." if report.nothing_ran else "")

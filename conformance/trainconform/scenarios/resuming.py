@@ -6,6 +6,7 @@ from typing import Any
 
 from trainconform.backend import NotRun, Plan
 from trainconform.harness.verdict import Violation, note
+from trainconform.scenarios.course import plotting
 from trainconform.scenarios.expect import expect, expect_equal, expect_same_bits
 from trainconform.scenarios.mishaps import Kill
 from trainconform.scenarios.probe import Script, Update
@@ -87,6 +88,11 @@ def describe_plan(plan: Plan) -> str:
 
 def expect_same_course(restart: Run, straight: Run, aspects: Sequence[str] = EVERYTHING) -> None:
     """Names the first step that differs, and what differed first in it."""
+    with plotting(restart, straight):
+        _compare_courses(restart, straight, aspects)
+
+
+def _compare_courses(restart: Run, straight: Run, aspects: Sequence[str]) -> None:
     begin = restart.updates[0].done if restart.updates else 0
     due = [update for update in straight.updates if update.done >= begin]
     for found, expected in zip(restart.updates, due, strict=False):
