@@ -5,6 +5,7 @@ import numpy as np
 
 from faulty.registry import fails
 from plain import PlainLoader, PlainTrainer
+from plain.model import Traced
 
 
 @fails("resume.step-count", "where the restart begins: expected step 5; actual: step 0")
@@ -156,3 +157,52 @@ class CountsFromItsRestore(PlainLoader):
 class CountsPrefetchedBatches(PlainLoader):
     def get_state(self, loader):
         return loader.position and loader.position + loader.workers
+
+
+# Right in eager mode, and wrong in graph mode.
+
+_GRAPH = "graph mode; 12 steps, 4 batches to an epoch"
+
+
+class BindsArrays(Traced):
+    """It follows updates in place, and misses a restore that rebinds."""
+
+    def source(self, name, training):
+        array = self.values[name]
+        return lambda: array
+
+
+@fails("resume.optimizer", f"{_GRAPH}; SIGKILL after step 4, which was saved; a restart step 5, weights")
+class GraphKeepsTheArraysFromBeforeTheRestore(PlainTrainer):
+    def capture(self, model):
+        return BindsArrays(model)
+
+
+@fails("resume.exact", f"{_GRAPH}, shuffled")
+class StaleGraphInAChain(GraphKeepsTheArraysFromBeforeTheRestore):
+    pass
+
+
+@fails("resume.sigterm", f"{_GRAPH}, shuffled")
+class GraphBlocksSigterm(PlainTrainer):
+    def heed_sigterm(self):
+        (IgnoresSigterm if self.plan.graph else PlainTrainer).heed_sigterm(self)
+
+
+@fails("resume.learning-rate", f"{_GRAPH}, the rate halves every 3")
+class GraphCountsItsOwnSchedule(PlainTrainer):
+    def rate(self, done):
+        return super().rate(done - (self.began if self.plan.graph else 0))
+
+
+@fails("resume.random-state", f"{_GRAPH}, dropout")
+class GraphHasAnUnsavedGenerator(PlainTrainer):
+    def dropout_generator(self, batches):
+        return super().dropout_generator(batches - (self.batches_at_first if self.plan.graph else 0))
+
+
+@fails("resume.accumulation", "graph mode; 7 steps, 4 batches to an epoch, 3 batches to an update")
+class GraphCountsOnlyUpdates(PlainTrainer):
+    def restore(self, snapshot):
+        super().restore(snapshot)
+        self.batches = self.done if self.plan.graph else self.batches

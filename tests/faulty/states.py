@@ -1,10 +1,11 @@
 import itertools
+import os
 
 import numpy as np
 
 from faulty.registry import fails
 from plain import PlainState
-from plain.model import Mlp
+from plain.model import Mlp, Traced
 from plain.state import Parameters, Replicated
 
 
@@ -166,3 +167,84 @@ class NamesByACounter(PlainState):
 class LoadsTheMomentsThatItFinds(PlainState):
     def set_optimizer_state(self, optimizer, state):
         optimizer.state |= state
+
+
+# Right in eager mode, and wrong in graph mode.
+
+
+def folding(is_constant):
+    """A capture that takes some operands for constants."""
+
+    class Folding(Traced):
+        def source(self, name, training):
+            constant = self.values[name].copy()
+            return (lambda: constant) if is_constant(name, training) else super().source(name, training)
+
+    return staticmethod(Folding)
+
+
+@fails("state.round-trip", "graph mode; two dense layers outputs after loading zeros, in evaluation")
+class FoldsWeightsForEvaluation(PlainState):
+    capture = folding(lambda name, training: not training)
+
+
+@fails("state.round-trip", "graph mode; two dense layers outputs after loading zeros, in training")
+class FoldsBiasesForTraining(PlainState):
+    capture = folding(lambda name, training: training and name.startswith("b"))
+
+
+@fails("state.round-trip", "graph mode; two dense layers loading zeros: expected it comes to an end")
+class DiesOfALoadIntoAGraph(PlainState):
+    def set_state(self, model, state):
+        if isinstance(model, Traced):
+            os._exit(1)
+        super().set_state(model, state)
+
+
+@fails("state.buffers", "graph mode; batch normalization, after 3 steps outputs after the load")
+class FoldsStatistics(PlainState):
+    capture = folding(lambda name, training: not training and name in ("mean", "variance"))
+
+
+@fails("state.buffers", "graph mode; batch normalization, after 3 steps, a load and 3 steps of the graph")
+class GraphMovesItsOwnStatistics(PlainState):
+    capture = folding(lambda name, training: training and name in ("mean", "variance"))
+
+
+@fails("state.tied-weights", "graph mode; two layers share a weight; the state goes direct the second use")
+class CaptureUnties(PlainState):
+    def capture(self, model):
+        model.values = {name: value.copy() for name, value in model.values.items()}
+        return Traced(model)
+
+
+@fails("state.load-copies", "graph mode; a state dict is loaded, and then zeroed in place")
+class GraphAdoptsTheGivenArrays(KeepsTheGivenArrays):
+    def set_state(self, model, state):
+        (KeepsTheGivenArrays if isinstance(model, Traced) else PlainState).set_state(self, model, state)
+
+
+@fails("state.parameter-list", "graph mode; a list of 11 parameters; one is appended gradients")
+class CapturesTenEntriesAtMost(PlainState):
+    def captured_square_gradients(self, parameter_list):
+        return self.square_gradients(parameter_list)[:10]
+
+
+@fails("state.mismatch-reported", "graph mode; net/b1 is missing")
+class GraphLoadsWhatItFinds(PlainState):
+    def set_state(self, model, state):
+        super().set_state(model, (self.live(model) if isinstance(model, Traced) else {}) | state)
+
+
+@fails("state.optimizer-round-trip", "graph mode; 3 steps; a new model and optimizer in a new process")
+class GraphKeepsItsOwnStepCount(PlainState):
+    def set_optimizer_state(self, optimizer, state):
+        own = {"t": optimizer.state["t"]} if isinstance(optimizer.model, Traced) else {}
+        super().set_optimizer_state(optimizer, state | own)
+
+
+@fails("state.crosses-modes", "saved in graph mode, and loaded in eager mode")
+class CaptureAddsAPrefix(PlainState):
+    def live(self, model):
+        prefix = "traced/" if isinstance(model, Traced) else ""
+        return {prefix + key: value for key, value in super().live(model).items()}

@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -260,3 +261,30 @@ class FinalizesOnlyOnSuccess(PlainTrainer):
     def finalize(self):
         if self.done == self.limit():
             super().finalize()
+
+
+# Right in eager mode, and wrong in graph mode.
+
+
+@fails("snapshot.holds-its-step", "graph mode; 10 steps, a save every 2, keep 5 weights in the snapshot of")
+class SavesTheModelThatItCapturedFrom(PlainTrainer):
+    def capture(self, model):
+        self.original = copy.deepcopy(model)
+        return super().capture(model)
+
+    def state(self):
+        return super().state() | ({"weights": self.original.values} if self.plan.graph else {})
+
+
+@fails("snapshot.async-isolated", "graph mode; a background save at step 5")
+class WritesTheGraphsOwnBuffers(PlainTrainer):
+    def state(self):
+        return super().state() | ({"weights": self.model.values} if self.plan.graph else {})
+
+
+@fails("snapshot.on-error", "graph mode; a save every 2, keep 2; RuntimeError after 5 steps")
+class CannotSaveAFailedGraph(PlainTrainer):
+    def on_failure(self, error):
+        if self.plan.graph:
+            raise error
+        super().on_failure(error)

@@ -14,8 +14,19 @@ class Mlp:
             width = net.sizes[1]
             self.values |= {"mean": np.zeros(width, np.float32), "variance": np.ones(width, np.float32)}
 
+    def operands(self, training):
+        return self.values
+
+    def outputs(self, inputs, training):
+        values = self.operands(training)
+        for layer in range(self.depth):
+            inputs = (np.tanh(inputs) if layer else inputs) @ values[f"w{layer}"] + values[f"b{layer}"]
+            if layer == 0 and "mean" in values and not training:
+                inputs = (inputs - values["mean"]) / np.sqrt(values["variance"] + 1e-5)
+        return inputs
+
     def gradients(self, inputs, targets, mask=1):
-        values, seen = self.values, [inputs]
+        values, seen = self.operands(True), [inputs]
         for layer in range(self.depth):
             output = seen[-1] @ values[f"w{layer}"] + values[f"b{layer}"]
             if layer == 0 and "mean" in values:
@@ -30,6 +41,22 @@ class Mlp:
             gradients[f"b{layer}"] += slope.sum(0)
             slope = slope @ values[f"w{layer}"].T * (1 - below**2)
         return gradients
+
+
+class Traced(Mlp):
+    """Graph mode, as far as state goes: a phase's first call settles where its operands come from."""
+
+    def __init__(self, model):
+        vars(self).update(vars(model))
+        self.sources = {}
+
+    def operands(self, training):
+        if training not in self.sources:
+            self.sources[training] = {name: self.source(name, training) for name in self.values}
+        return {name: fetch() for name, fetch in self.sources[training].items()}
+
+    def source(self, name, training):
+        return lambda: self.values[name]
 
 
 class Adam:

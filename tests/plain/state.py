@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plain.model import Adam, Mlp
+from plain.model import Adam, Mlp, Traced
 from trainconform.backend import StatePart
 
 
@@ -77,6 +77,12 @@ class PlainState(StatePart):
             raise ValueError("the state is another optimizer's")
         optimizer.state = dict(state)
 
+    def capture(self, model):
+        return Traced(model)
+
+    def outputs(self, model, inputs, training):
+        return model.outputs(inputs, training)
+
     def wrap(self, model):
         return Replicated(model)
 
@@ -85,3 +91,6 @@ class PlainState(StatePart):
 
     def square_gradients(self, parameter_list):
         return [2 * entry for entry in parameter_list.registered()]
+
+    def captured_square_gradients(self, parameter_list):
+        return self.square_gradients(parameter_list)

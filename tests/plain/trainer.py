@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from plain.model import Adam, Mlp
+from plain.model import Adam, Mlp, Traced
 from trainconform.backend import Snapshot, TrainerPart
 
 PARTS = ("weights", "progress", "adam")
@@ -23,7 +23,7 @@ class PlainTrainer(TrainerPart):
     supports = (
         *("epochs", "endless", "hooks", "cleanup"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
-        *("shuffle", "dropout", "halve_every", "accumulate"),
+        *("shuffle", "dropout", "halve_every", "accumulate", "graph"),
     )
     failures = (BaseException,)
 
@@ -31,6 +31,9 @@ class PlainTrainer(TrainerPart):
         self.check(plan)
         self.plan, self.probe, self.folder = plan, probe, Path(plan.directory)
         self.model = Mlp(plan.net)
+        if plan.graph:
+            self.model = self.capture(self.model)
+            self.model.outputs(plan.example_inputs(), training=True)
         self.adam = Adam(self.model, plan.learning_rate)
         self.done, self.batches, self.score = 0, 0, np.inf
         self.began = self.batches_at_first = 0
@@ -49,6 +52,9 @@ class PlainTrainer(TrainerPart):
         finally:
             self.finalize()
         return self.model.values
+
+    def capture(self, model):
+        return Traced(model)
 
     def check(self, plan):
         if plan.keep == 0:

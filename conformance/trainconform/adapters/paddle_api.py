@@ -4,7 +4,7 @@
 """
 
 from abc import ABC
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -65,10 +65,15 @@ def read_model(model: Any) -> Arrays:
 class Job:
     """A plan's model, optimizer, schedule and loader, and the first half of its training step."""
 
-    def __init__(self, api: Any, plan: Plan, probe: Probe) -> None:
+    def __init__(self, api: Any, plan: Plan, probe: Probe, capture: Callable[[Any], Any]) -> None:
         api.seed(plan.seed)
-        self._api, self._plan, self._probe = api, plan, probe
+        self._api, self._probe = api, probe
         self.model = build_model(api, plan.net, plan.dropout)
+        self._dropout = api.nn.Sequential(self.model.dropout) if plan.dropout else None
+        if plan.graph:
+            self.model = capture(self.model)
+            self.model(api.to_tensor(plan.example_inputs()))
+            self._dropout = capture(self._dropout) if plan.dropout else None
         self.wrapped = self.model
         """What is called and saved. On several ranks it is the data-parallel wrapper."""
         self.schedule: Any = plan.halve_every and api.optimizer.lr.StepDecay(
@@ -87,7 +92,7 @@ class Job:
 
     def backward(self, done: int, batch: Any) -> None:
         ids, inputs, targets = batch
-        draws = self.model.dropout(self._api.ones([1, 32])).numpy() if self._plan.dropout else None
+        draws = None if self._dropout is None else self._dropout(self._api.ones([1, 32])).numpy()
         self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), read_model(self.model), draws)
         self._api.nn.functional.mse_loss(self.wrapped(inputs), targets).backward()
 
@@ -185,6 +190,13 @@ class State(StatePart):
     def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
         return optimizer.set_state_dict(state)
 
+    def outputs(self, model: Any, inputs: Array, training: bool) -> Any:
+        if not training:
+            model.eval()
+        outputs = model(self.tensor(inputs))
+        model.train()
+        return outputs.numpy()
+
     def wrap(self, model: Any) -> Any:
         self.api.distributed.init_parallel_env()
         return self.api.DataParallel(model)
@@ -198,8 +210,27 @@ class State(StatePart):
         return self.api.nn.ParameterList(parameters)
 
     def square_gradients(self, parameter_list: Any) -> list[Array]:
-        self.api.stack([(entry * entry).sum() for entry in parameter_list]).sum().backward()
-        return [entry.grad.numpy() for entry in parameter_list.parameters() if entry.grad is not None]
+        return _gradients_of(self._squares(parameter_list))
+
+    def captured_square_gradients(self, parameter_list: Any) -> list[Array]:
+        return _gradients_of(self.capture(self._squares(parameter_list)))
+
+    def _squares(self, parameter_list: Any) -> Any:
+        class Squares(self.api.nn.Layer):  # type: ignore[name-defined, misc]
+            def forward(self) -> Any:
+                total = 0
+                for entry in self.entries:
+                    total = total + (entry * entry).sum()
+                return total
+
+        squares = Squares()
+        squares.entries = parameter_list
+        return squares
+
+
+def _gradients_of(layer: Any) -> list[Array]:
+    layer().backward()
+    return [entry.grad.numpy() for entry in layer.parameters() if entry.grad is not None]
 
 
 class Tensors(TensorPart, ABC):

@@ -72,6 +72,17 @@ class StatePart(Part, ABC):
     def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
         raise Unsupported("the adapter loads no optimizer state")
 
+    def capture(self, model: Any) -> Any:
+        """The model in graph mode, as the framework returns it. Every method that takes a model must take it.
+
+        Calls must run as one graph, with no silent fallback to eager mode. It needs `outputs` too.
+        """
+        raise Unsupported("the adapter captures no graph")
+
+    def outputs(self, model: Any, inputs: Array, training: bool) -> Array:
+        """Call the model as `step` does, or else in evaluation mode, and leave it in training mode."""
+        raise Unsupported("the adapter does not call a model")
+
     def wrap(self, model: Any) -> Any:
         """The data-parallel wrapper, in one process. `get_state` and `set_state` must take it."""
         raise Unsupported("the adapter has no data-parallel wrapper")
@@ -87,3 +98,7 @@ class StatePart(Part, ABC):
     def square_gradients(self, parameter_list: Any) -> Sequence[Array | None]:
         """Sum the squares of all entries, run backward, and give each registered parameter's gradient."""
         raise Unsupported("the adapter has no list of parameters")
+
+    def captured_square_gradients(self, parameter_list: Any) -> Sequence[Array | None]:
+        """Like `square_gradients`, with the sum computed by a graph that is captured now."""
+        raise Unsupported("the adapter captures no list of parameters")

@@ -100,6 +100,15 @@ class Plan:
     """Use the framework's schedule to halve the learning rate after every so many updates."""
     accumulate: int = feature(1)
     """Use the framework's accumulation, for one update from so many batches. The probe sees each batch."""
+    graph: bool = feature(False)
+    """Train through the captured model, and take dropout's `draws` from a captured graph too.
+
+    Call the model once on `example_inputs()` before anything is restored, so that a restart loads into a
+    graph that has already run. Calls must not fall back to eager mode.
+    """
+
+    def example_inputs(self) -> Array:
+        return np.ones((self.batch_size, self.net.sizes[0]), np.float32)
 
     def dataset(self) -> Samples:
         return Samples(self)

@@ -1,17 +1,19 @@
 """A job that is killed between steps goes on as if it had never stopped.
 
 Every start gets the same seed, as a script's would. Each clause looks at its own aspect, with the rest
-switched off, so that one flaw is not charged to all of them.
+switched off, so that one flaw is not charged to all of them. Where a graph can matter, graph mode gets one
+stop of the sweep.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from trainconform.backend import Hook, Plan, Unsupported
+from trainconform.backend import Hook, NotRun, Plan, Unsupported
 from trainconform.clauses.definition import Level, clause
 from trainconform.harness.verdict import Violation, note, scenario, sweep
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
 from trainconform.scenarios.mishaps import Kill, Terminate
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Firing, Script
 from trainconform.scenarios.resuming import (
     DRAWS,
@@ -32,17 +34,27 @@ from trainconform.scenarios.resuming import (
 from trainconform.scenarios.runs import expect_resumed
 from trainconform.scenarios.training import Training
 
-_STOPS = "stop points"
+_STOPS = {Mode.EAGER: "stop points", Mode.GRAPH: "stop points in graph mode"}
 _SPEECH = "PaddleSpeech, StandardUpdater.state_dict"
 
 
+def _three_epochs(trainer: Training, mode: Mode) -> Plan:
+    """The plan in this mode, once a plain restart has worked in it."""
+    trainer.require_resume(mode.graph)
+    return replace(THREE_EPOCHS, graph=mode.graph)
+
+
 def _sweep_stops(
-    trainer: Training, plans: Iterable[Plan], stops: Sequence[int], aspects: Sequence[str]
+    trainer: Training,
+    plans: Iterable[Plan],
+    stops: Sequence[int],
+    aspects: Sequence[str],
+    mode: Mode = Mode.EAGER,
 ) -> None:
-    with sweep(_STOPS) as point:
+    with sweep(_STOPS[mode]) as point:
         for plan in plans:
             straight = straight_run(trainer, plan, aspects)
-            for stop, name in stop_points(plan, stops):
+            for stop, name in stop_points(plan, stops[:1] if mode.graph else stops):
                 with point(name):
                     expect_same_course(killed_and_resumed(trainer, plan, stop)[1], straight, aspects)
 
@@ -75,16 +87,16 @@ def step_count(trainer: Training) -> None:
     cost="The schedule starts again, or slips by a step at each restart.",
     cure="Save the schedule's state, and save it after it has stepped.",
 )
-def learning_rate(trainer: Training) -> None:
+@in_both_modes
+def learning_rate(trainer: Training, mode: Mode) -> None:
     """After a restart, the learning rate at each update equals the straight run's.
 
-    The rate halves every 3 updates. SIGKILL after each step of the second epoch.
+    The rate halves every 3 updates. SIGKILL after each step of the second epoch; in graph mode, its first.
     """
-    trainer.require_resume()
-    plan = replace(THREE_EPOCHS, halve_every=3)
+    plan = replace(_three_epochs(trainer, mode), halve_every=3)
     rates = {update.learning_rate for update in straight_run(trainer, plan, [RATE]).updates}
     require(len(rates) > 1, "with Plan.halve_every, the learning rate that the probe gets never changes")
-    _sweep_stops(trainer, [plan], SECOND_EPOCH, [RATE])
+    _sweep_stops(trainer, [plan], SECOND_EPOCH, [RATE], mode)
 
 
 @clause(
@@ -94,10 +106,10 @@ def learning_rate(trainer: Training) -> None:
     cost="Adam's moments start again from zero, and the loss jumps at each restart.",
     cure="Save the optimizer's whole state, its step count too, with the weights.",
 )
-def optimizer(trainer: Training) -> None:
+@in_both_modes
+def optimizer(trainer: Training, mode: Mode) -> None:
     """Unshuffled, with no dropout, and stopped at an epoch's end, a resumed job ends on the same bits."""
-    trainer.require_resume()
-    _sweep_stops(trainer, [THREE_EPOCHS], EPOCH_ENDS, EVERYTHING)
+    _sweep_stops(trainer, [_three_epochs(trainer, mode)], EPOCH_ENDS, EVERYTHING, mode)
 
 
 @clause(
@@ -118,7 +130,7 @@ def triggers_once(trainer: Training) -> None:
     plan = replace(THREE_EPOCHS, hooks=hooks)
     due = straight_run(trainer, plan, ()).all(Firing)
     require(due, "no hook ever called probe.fired")
-    with sweep(_STOPS) as point:
+    with sweep(_STOPS[Mode.EAGER]) as point:
         for stop, name in stop_points(plan, SECOND_EPOCH):
             with point(name):
                 killed, restart = killed_and_resumed(trainer, plan, stop)
@@ -164,7 +176,7 @@ def data_order(trainer: Training) -> None:
     order.
     """
     trainer.require_resume()
-    with sweep(_STOPS) as point:
+    with sweep(_STOPS[Mode.EAGER]) as point:
         for plan in dict.fromkeys([THREE_EPOCHS, with_all_offered(trainer, THREE_EPOCHS, shuffle=True)]):
             for stop, name in stop_points(plan, SECOND_EPOCH[:-1]):
                 with point(name):
@@ -186,24 +198,23 @@ def data_order(trainer: Training) -> None:
     cost="Each restart draws the same dropout masks and augmentations as the job's first steps did.",
     cure="Save each generator's state, or key the draws by the step and the sample.",
 )
-def random_state(trainer: Training) -> None:
+@in_both_modes
+def random_state(trainer: Training, mode: Mode) -> None:
     """After a restart, the draws of dropout and of the dataset's augmentation go on as in the straight run.
 
     The dataset draws from `random` and `numpy.random`. SIGKILL after each step of the second epoch, its last
-    step first.
+    step first; in graph mode, only that one.
     """
-    trainer.require_resume()
-    plan = with_all_offered(trainer, replace(THREE_EPOCHS, augment=True), dropout=0.5)
+    plan = with_all_offered(trainer, replace(_three_epochs(trainer, mode), augment=True), dropout=0.5)
     updates = straight_run(trainer, plan, [DRAWS]).updates
-    require(
-        not plan.dropout or updates[0].dropout_draws != updates[1].dropout_draws,
-        "with Plan.dropout, the `draws` that the probe gets never change",
-    )
+    if plan.dropout and updates[0].dropout_draws == updates[1].dropout_draws:
+        require(mode.graph, "with Plan.dropout, the `draws` that the probe gets never change")
+        raise NotRun("dropout repeats its mask; see modes.fresh-randomness")
     if updates[0].dataset_draws == updates[PER_EPOCH].dataset_draws:
         if not plan.dropout:
             raise Unsupported("there is no dropout, and the dataset's draws are the same in each epoch")
         note("the dataset's draws are the same in each epoch, so only dropout's can go wrong")
-    _sweep_stops(trainer, [plan], SECOND_EPOCH[::-1], [DRAWS])
+    _sweep_stops(trainer, [plan], SECOND_EPOCH[::-1], [DRAWS], mode)
 
 
 @clause(
@@ -213,21 +224,21 @@ def random_state(trainer: Training) -> None:
     cost="After a restart, batches are grouped into other updates, or some are lost.",
     cure="Save the place in the data in batches. It does not follow from the count of updates.",
 )
-def accumulation(trainer: Training) -> None:
+@in_both_modes
+def accumulation(trainer: Training, mode: Mode) -> None:
     """A resume is exact with gradient accumulation that does not divide the epoch.
 
     Three batches to an update and four to an epoch, unshuffled, with no dropout. SIGKILL after updates 2 to
-    5.
+    5; in graph mode, after update 3.
     """
-    trainer.require_resume()
-    plan = replace(THREE_EPOCHS, steps=7, accumulate=3)
+    plan = replace(_three_epochs(trainer, mode), steps=7, accumulate=3)
     batches = len(straight_run(trainer, plan, EVERYTHING).updates)
     require(batches > plan.steps, "with Plan.accumulate, call probe.update for each batch")
-    _sweep_stops(trainer, [plan], range(2, 6), EVERYTHING)
+    _sweep_stops(trainer, [plan], [3] if mode.graph else range(2, 6), EVERYTHING, mode)
 
 
-def _with_everything(trainer: Training, save_every: int) -> Plan:
-    plan = replace(THREE_EPOCHS, augment=True, save_every=save_every)
+def _with_everything(trainer: Training, save_every: int, mode: Mode) -> Plan:
+    plan = replace(THREE_EPOCHS, augment=True, save_every=save_every, graph=mode.graph)
     return with_all_offered(trainer, plan, shuffle=True, dropout=0.5, halve_every=3)
 
 
@@ -238,14 +249,16 @@ def _with_everything(trainer: Training, save_every: int) -> Plan:
     cost="The result depends on when the job was pre-empted, so it cannot be repeated.",
     cure="Save all that the next step depends on. The other resume clauses say what is missing.",
 )
-def exact(trainer: Training) -> None:
+@in_both_modes
+def exact(trainer: Training, mode: Mode) -> None:
     """With shuffling, dropout, augmentation and a schedule, a chain of three restarts ends on the same bits.
 
     A save every 2 steps, and SIGKILL after steps 3, 4 and 7, so that unsaved steps are done again. Once more
-    with 2 workers and accumulation.
+    with 2 workers and accumulation, in eager mode alone.
     """
-    plan = _with_everything(trainer, save_every=2)
-    for each in dict.fromkeys([plan, with_all_offered(trainer, plan, workers=2, accumulate=3)]):
+    plan = _with_everything(trainer, 2, mode)
+    fuller = plan if mode.graph else with_all_offered(trainer, plan, workers=2, accumulate=3)
+    for each in dict.fromkeys([plan, fuller]):
         straight = straight_run(trainer, each, EVERYTHING)
         run = trainer.run(each, Script(Kill(3)))
         for number, (saved, stop) in enumerate([(2, 4), (4, 7), (6, None)], 1):
@@ -263,17 +276,18 @@ def exact(trainer: Training) -> None:
     cost="A scheduler's notice goes unused, and all work since the last regular save is lost.",
     cure="Let the handler set a flag. At the step's end, save and exit.",
 )
-def sigterm(trainer: Training) -> None:
+@in_both_modes
+def sigterm(trainer: Training, mode: Mode) -> None:
     """On SIGTERM a job saves at a step's end and exits, and the resumed run is exact.
 
     The signal comes at the top of each step of the second epoch, long before a regular save is due. The job
-    may take up to two more steps, and may end in any way.
+    may take up to two more steps, and may end in any way. Graph mode gets the first of these steps.
     """
-    trainer.require_resume()
-    plan = _with_everything(trainer, save_every=100)
+    trainer.require_resume(mode.graph)
+    plan = _with_everything(trainer, 100, mode)
     straight = straight_run(trainer, plan, EVERYTHING)
-    with sweep(_STOPS) as point:
-        for step in SECOND_EPOCH:
+    with sweep(_STOPS[mode]) as point:
+        for step in SECOND_EPOCH[:1] if mode.graph else SECOND_EPOCH:
             with point(f"{describe_plan(plan)}; SIGTERM in step {step}; a restart"):
                 run = trainer.run(plan, Script(Terminate(step - 1)))
                 last = run.updates[-1].done + 1

@@ -13,6 +13,7 @@ from trainconform.faults import image
 from trainconform.harness.verdict import Violation, describe, note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal
 from trainconform.scenarios.mishaps import HoldThreads
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.resuming import expect_same_course
 from trainconform.scenarios.runs import Run, expect_resumed
@@ -106,14 +107,15 @@ def _expect_best_kept(trainer: Training, run: Run, best: int) -> None:
     cost="A restart silently repeats or skips an update, or starts from other weights.",
     cure="Save after the update and the counter have both moved, and restore both.",
 )
-def holds_its_step(trainer: Training) -> None:
+@in_both_modes
+def holds_its_step(trainer: Training, mode: Mode) -> None:
     """Each snapshot restores the state of the step that it names.
 
     Each one's weights are compared, bit for bit, with those that the same run had at that step. Then a
     restart must begin at the newest one's step, with its weights.
     """
     with scenario("10 steps, a save every 2, keep 5"):
-        run = trainer.run(Plan(steps=10, save_every=2, keep=5))
+        run = trainer.run(Plan(steps=10, save_every=2, keep=5, graph=mode.graph))
         snapshots = trainer.snapshots(run)
         if not snapshots:
             raise NotRun("the run left no snapshot; see snapshot.keeps-newest")
@@ -130,14 +132,15 @@ def holds_its_step(trainer: Training) -> None:
     cost="A snapshot holds later weights than its step, or a mixture, and nothing says so.",
     cure="The writer reads the live tensors. Copy them before the save call returns.",
 )
-def async_isolated(trainer: Training) -> None:
+@in_both_modes
+def async_isolated(trainer: Training, mode: Mode) -> None:
     """A background save holds the state at the call, though training goes on.
 
     The framework's Python threads are held from the save until two more updates are done. The snapshot must
     have its step's weights, and a restart from it must go as one from an ordinary save does. If no thread was
     held, or the snapshot was whole before it was let go, the clause is `not-run`.
     """
-    plan = Plan(steps=8, save_every=5, keep=5, background=True)
+    plan = Plan(steps=8, save_every=5, keep=5, background=True, graph=mode.graph)
     with scenario("a background save at step 5, whose writer is held until step 7"):
         run = trainer.run(plan, Script(HoldThreads(4, until=7)))
         snapshots = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == 5]
@@ -159,7 +162,7 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
     if reason := trainer.lacks(replace(run.plan, resume=True)):
         note(f"only the weights were compared: {reason}")
         return
-    trainer.require_resume()
+    trainer.require_resume(run.plan.graph)
     ordinary = trainer.run(replace(run.plan, directory="", background=False))
     if not run.repeats(ordinary):
         note("only the weights were compared: two plain runs disagree")

@@ -1,6 +1,7 @@
 """What happens to a folder of snapshots when the job starts again, after a user or a failure disturbed it."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from trainconform.backend import NotRun, Plan
@@ -9,6 +10,7 @@ from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, expect, expect_equal
 from trainconform.scenarios.mishaps import FailStep
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.training import Training
@@ -18,7 +20,7 @@ _FULL_WINDOW = Plan(steps=12, save_every=2, keep=3)
 
 def _left_if_undisturbed(trainer: Training, plan: Plan, steps: int) -> list[int]:
     """What a plain restart leaves. A flaw in plain rotation is charged to its own clause alone."""
-    trainer.require_resume()
+    trainer.require_resume(plan.graph)
     with as_control("an undisturbed restart fails", see="snapshot.rotates-after-restart"):
         return trainer.steps_left(trainer.restart(trainer.run(plan), steps=steps))
 
@@ -108,14 +110,16 @@ def _expect_untouched(files: dict[Path, bytes], run: Run, subject: str) -> None:
     cost="The save that should rescue a failed job breaks its folder, or deletes its only snapshot.",
     cure="A step that is saved twice is counted twice. Keep one entry for each step.",
 )
-def on_error(trainer: Training) -> None:
+@in_both_modes
+def on_error(trainer: Training, mode: Mode) -> None:
     """A save on failure, also at a step just saved, leaves a folder that resumes from that step and rotates.
 
     The step after 5 updates fails, before it has changed anything; so does the step after 4, which were
-    just saved, with limits of 2 and 1. The snapshot of the failure may stay outside the rotation.
+    just saved, with limits of 2 and 1. The snapshot of the failure may stay outside the rotation. Graph mode
+    gets the first of these.
     """
-    for done, keep in [(5, 2), (4, 2), (4, 1)]:
-        _fail_and_restart(trainer, FailStep(done), keep)
+    for done, keep in [(5, 2)] if mode.graph else [(5, 2), (4, 2), (4, 1)]:
+        _fail_and_restart(trainer, FailStep(done), keep, mode.graph)
 
 
 @clause(
@@ -133,13 +137,14 @@ def on_interrupt(trainer: Training) -> None:
     _fail_and_restart(trainer, FailStep(5, KeyboardInterrupt), keep=2)
 
 
-def _fail_and_restart(trainer: Training, failure: FailStep, keep: int) -> None:
+def _fail_and_restart(trainer: Training, failure: FailStep, keep: int, graph: bool = False) -> None:
     done = failure.at
-    due = _left_if_undisturbed(trainer, Plan(steps=4, save_every=2, keep=keep, save_on_error=True), 12)
+    plan = Plan(steps=12, save_every=2, keep=keep, save_on_error=True, graph=graph)
+    due = _left_if_undisturbed(trainer, replace(plan, steps=4), 12)
     with scenario(
         f"a save every 2, keep {keep}; {failure.error.__name__} after {done} steps; a restart to 12"
     ):
-        run = trainer.run(Plan(steps=12, save_every=2, keep=keep, save_on_error=True), Script(failure))
+        run = trainer.run(plan, Script(failure))
         left = trainer.steps_left(run)
         expect(done in left, "snapshots left by the failure", f"step {done} among them", brief(left))
         expect_resumed(trainer.restart(run), run, done)

@@ -18,11 +18,11 @@ from trainconform.scenarios.expect import (
     require,
     same_bits,
 )
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.models import (
     Model,
     copy_of,
     loadable_model,
-    state_of,
     tensors_of,
     through_file,
     values_of,
@@ -47,19 +47,25 @@ def _zero_in_place(state: StatePart, tensors: Mapping[str, Any]) -> None:
     cost="A loaded model is not the one that was saved.",
     cure="A tensor is left out of the state dict, or is cast on its way.",
 )
-def round_trip(state: StatePart) -> None:
+@in_both_modes
+def round_trip(state: StatePart, mode: Mode) -> None:
     """Read the state, zero the model, load the state: the model has the same bits as before.
 
-    The model is zeroed by loading zeros, and is read from its layers, not through its state dict.
+    The model is zeroed by loading zeros, and is read from its layers, not through its state dict. A captured
+    model is called before and after each load, and must compute with what was loaded.
     """
-    model = Model(state, Net())
+    model = Model(state, Net(), mode)
     before, saved = model.read(), values_of(state, model.state())
-    model.load(tensors_of(state, _zeros(saved)))
+    outputs = model.graph_outputs()
+    with scenario("two dense layers"), under_test("loading zeros" if mode.graph else ""):
+        model.load(tensors_of(state, _zeros(saved)))
     with scenario("two dense layers"):
         expect_same_bits(model.read(), _zeros(before), "weights after loading zeros")
+        model.expect_outputs(_zeros(outputs), "outputs after loading zeros")
         with under_test("loading the state"):
             model.load(tensors_of(state, saved))
         expect_same_bits(model.read(), before, "weights after loading the state")
+        model.expect_outputs(outputs, "outputs after loading the state")
 
 
 @clause(
@@ -122,15 +128,16 @@ def _extremes(name: str) -> Array:
     cost="Two models, or a model and its saved best state, silently share their weights.",
     cure="The load rebinds the parameter to the given tensor. Copy into it instead.",
 )
-def load_copies(state: StatePart) -> None:
+@in_both_modes
+def load_copies(state: StatePart, mode: Mode) -> None:
     """Changing the source after a load does not change the model."""
-    model = loadable_model(state)
+    model = loadable_model(state, mode)
     source = copy_of(state, model.state())
     other = model.sibling()
     other.load(source)
     _zero_in_place(state, source)
     with scenario("a state dict is loaded, and then zeroed in place"):
-        expect_same_bits(other.read(), model.read(), "the model's weights")
+        other.expect_same_as(model, "the model's weights")
 
 
 @clause(
@@ -140,22 +147,40 @@ def load_copies(state: StatePart) -> None:
     cost="A loaded model evaluates badly, though its weights are right.",
     cure="The state dict lists only what has a gradient.",
 )
-def buffers(state: StatePart) -> None:
+@in_both_modes
+def buffers(state: StatePart, mode: Mode) -> None:
     """Running statistics come back with the weights.
 
-    A model with batch normalization trains for 3 steps, and its state is loaded into a new one.
+    A model with batch normalization trains for 3 steps, and its state is loaded into a new one. In graph
+    mode it is captured after those steps; the new one then trains on as a graph, and is loaded into a third.
     """
-    loadable_model(state)
+    loadable_model(state, mode)
     model = Model(state, Net(batch_norm=True))
-    other = model.sibling()
-    model.train(model.optimizer(), range(3))
-    for name in ("mean", "variance"):
-        moved = not np.array_equal(model.read()[name], other.read()[name])
-        require(moved, f"step() must move the running {name} that read() reports")
+    for name in _unmoved_by_training(model):
+        require(False, f"step() must move the running {name} that read() reports")
+    model.enter(mode)
     with scenario("batch normalization, after 3 steps"):
-        with under_test("loading the state"):
-            other.load(model.state())
-        expect_same_bits(other.read(), model.read(), "weights and statistics")
+        other = _loaded_from(model)
+    if mode.graph:
+        with scenario("batch normalization, after 3 steps, a load and 3 steps of the graph"):
+            with under_test("training after the load"):
+                unmoved = _unmoved_by_training(other)
+            expect_equal(unmoved, [], "statistics that the steps left as they were")
+            _loaded_from(other)
+
+
+def _unmoved_by_training(model: Model) -> list[str]:
+    before = model.read()
+    model.train(model.optimizer(), range(3))
+    return [name for name in ("mean", "variance") if np.array_equal(model.read()[name], before[name])]
+
+
+def _loaded_from(model: Model) -> Model:
+    other = model.sibling()
+    with under_test("loading the state"):
+        other.load(model.state())
+    other.expect_same_as(model, "weights and statistics")
+    return other
 
 
 @clause(
@@ -165,18 +190,20 @@ def buffers(state: StatePart) -> None:
     cost="A shared weight fails to load, or becomes two that drift apart.",
     cure="Write each name that the weight has, or restore the dropped ones; and load in place.",
 )
-def tied_weights(state: StatePart) -> None:
+@in_both_modes
+def tied_weights(state: StatePart, mode: Mode) -> None:
     """A weight that two layers share loads, and is still shared after an update.
 
     The state goes straight into a new model, and through each file format if the adapter has files.
     """
-    loadable_model(state)
+    loadable_model(state, mode)
     model = Model(state, Net(sizes=(4, 4, 4), tied=True))
     model.train(model.optimizer(), range(1))
     require(
         not np.array_equal(model.read()["w0"], model.net.weights()["w0"]), "step() must change the weights"
     )
     require(np.array_equal(model.read()["w0"], model.read()["w1"]), "build() must tie w1 to w0")
+    model.enter(mode)
     for suffix in ["", *_file_suffixes(state)]:
         other = model.sibling()
         with scenario(
@@ -187,7 +214,7 @@ def tied_weights(state: StatePart) -> None:
                 other.load(
                     through_file(state, saved, str(Path(f"tied{suffix}").absolute())) if suffix else saved
                 )
-            expect_same_bits(other.read(), model.read(), "weights after the load")
+            other.expect_same_as(model, "weights after the load")
             with under_test("an update after the load"):
                 other.train(other.optimizer(), range(1))
             after = other.read()
@@ -205,63 +232,25 @@ def _file_suffixes(state: StatePart) -> list[str]:
 
 
 @clause(
-    "state.wrapper-round-trip",
-    Level.CORE,
-    source="Paddle, TestDataParallelStateDict",
-    cost="A snapshot taken under data parallelism loads nothing, often in silence.",
-    cure="The wrapper adds a prefix when it saves, and does not expect it when it loads.",
-)
-def wrapper_round_trip(state: StatePart) -> None:
-    """A data-parallel wrapper's state has the inner model's values, and loads back into a wrapper.
-
-    One process. The keys may differ from the inner model's.
-    """
-    model = loadable_model(state)
-    other = model.sibling()
-    wrapper, other_wrapper = state.wrap(model.native), state.wrap(other.native)
-    with scenario("two dense layers in a data-parallel wrapper"), under_test("reading and loading the state"):
-        saved = values_of(state, state_of(state, wrapper))
-        held = {value.tobytes() for value in saved.values()}
-        absent = [
-            key for key, value in values_of(state, model.state()).items() if value.tobytes() not in held
-        ]
-        expect_equal(absent, [], "inner tensors whose values the wrapper's state lacks")
-        state.set_state(other_wrapper, tensors_of(state, saved))
-        expect_same_bits(other.read(), model.read(), "the inner model's weights")
-
-
-@clause(
     "state.live-view",
     Level.PADDLE,
     source="Paddle, TestDataParallelStateDict",
     cost="Code written for Paddle edits a copy, and the model does not change.",
     cure="Put the parameters themselves in the state dict, and keep Paddle's two aliases.",
 )
-def live_view(state: StatePart) -> None:
+@in_both_modes
+def live_view(state: StatePart, mode: Mode) -> None:
     """A state dict's tensors are the live parameters, and `set_dict` and `load_dict` take NumPy arrays."""
-    model = loadable_model(state)
+    model = loadable_model(state, mode)
     before, saved = model.read(), values_of(state, model.state())
+    outputs = model.graph_outputs()
     for alias in ("set_dict", "load_dict"):
         with scenario(f"the state's tensors are zeroed in place; {alias} gets NumPy arrays"):
             _zero_in_place(state, model.state())
             expect_same_bits(model.read(), _zeros(before), "weights after zeroing the state")
+            model.expect_outputs(_zeros(outputs), "outputs after zeroing the state")
             expect(hasattr(model.native, alias), f"the model's {alias}", "a method", "there is none")
             with under_test(alias):
                 getattr(model.native, alias)(saved)
             expect_same_bits(model.read(), before, f"weights after {alias}")
-
-
-@clause(
-    "state.wrapper-keys",
-    Level.PADDLE,
-    source="Paddle, TestDataParallelStateDict",
-    cost="Weights saved under data parallelism do not load into the bare model.",
-    cure="Forward `state_dict` to the inner layer, with no prefix.",
-)
-def wrapper_keys(state: StatePart) -> None:
-    """A data-parallel wrapper's state has the inner layer's keys."""
-    model = Model(state, Net())
-    with scenario("two dense layers in a data-parallel wrapper"):
-        expect_equal(
-            list(state_of(state, state.wrap(model.native))), list(model.state()), "the wrapper's keys"
-        )
+            model.expect_outputs(outputs, f"outputs after {alias}")

@@ -14,6 +14,7 @@ from trainconform.scenarios.expect import (
     expect,
     expect_same_bits,
 )
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.models import (
     loadable_model,
     tensors_of,
@@ -37,14 +38,15 @@ def _spoiled_states(state: StatePart, values: Arrays, key: str) -> dict[str, dic
     cost="Part of the model keeps its random first weights, and nothing says so.",
     cure="Compare keys and shapes before copying, and name each that differs.",
 )
-def mismatch_reported(state: StatePart) -> None:
+@in_both_modes
+def mismatch_reported(state: StatePart, mode: Mode) -> None:
     """A missing key or a wrong shape is reported by name.
 
     An exception, a warning, a log record, printed text or the returned value may carry the name, if a
     load that fits does not say the same. One of
     the wrong shapes would broadcast.
     """
-    model = loadable_model(state)
+    model = loadable_model(state, mode)
     values = values_of(state, model.state())
     key = list(values)[-1]
     other, notices = model.sibling(), Notices()
@@ -65,13 +67,14 @@ def mismatch_reported(state: StatePart) -> None:
     cost="Code that catches the error goes on with a mixture of two models.",
     cure="Tensors are checked as they are copied. Check them all first.",
 )
-def rejected_load_changes_nothing(state: StatePart) -> None:
+@in_both_modes
+def rejected_load_changes_nothing(state: StatePart, mode: Mode) -> None:
     """A load that raises leaves every tensor as it was.
 
     The first key, and then the last, is missing or has a wrong shape or dtype. A backend that raises for
     none of these is `unsupported`.
     """
-    source = loadable_model(state)
+    source = loadable_model(state, mode)
     values = values_of(state, source.state())
     rejected = False
     for key in (next(iter(values)), list(values)[-1]):
@@ -80,7 +83,7 @@ def rejected_load_changes_nothing(state: StatePart) -> None:
             spoiled[f"is {dtype}"] = tensors_of(state, values | {key: values[key].astype(dtype)})
         for flaw, tensors in spoiled.items():
             model = source.sibling()
-            before = model.read()
+            before, outputs = model.read(), model.graph_outputs()
             with scenario(f"{key} {flaw}"), under_test("loading the state"):
                 _, error = attempt(partial(model.load, tensors))
                 if error is not None:
@@ -88,5 +91,6 @@ def rejected_load_changes_nothing(state: StatePart) -> None:
                     expect_same_bits(
                         model.read(), before, f"weights after the load raised {type(error).__name__}"
                     )
+                    model.expect_outputs(outputs, f"outputs after the load raised {type(error).__name__}")
     if not rejected:
         raise Unsupported("the framework rejected none of the bad states")

@@ -8,6 +8,7 @@ from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import as_control, attempt, messages_of, scenario, under_test
 from trainconform.scenarios.expect import expect, expect_same_bits, require, same_bits
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.models import Model
 
 _BEFORE, _AFTER = range(3), range(3, 6)
@@ -17,9 +18,9 @@ def _file(state: StatePart, name: str) -> str:
     return str(Path(f"{name}{state.suffixes[0]}").absolute())
 
 
-def _train_and_save(state: StatePart, net: Net) -> Arrays:
+def _train_and_save(state: StatePart, net: Net, mode: Mode = Mode.EAGER) -> Arrays:
     """Returns the weights that this optimizer reaches when it goes on."""
-    model = Model(state, net)
+    model = Model(state, net, mode)
     optimizer = model.optimizer()
     model.train(optimizer, _BEFORE)
     state.save(model.state(), _file(state, "model"))
@@ -30,8 +31,8 @@ def _train_and_save(state: StatePart, net: Net) -> Arrays:
     return model.read()
 
 
-def _go_on(state: StatePart, with_optimizer_state: bool) -> Arrays:
-    model = Model(state, Net(seed=1))
+def _go_on(state: StatePart, with_optimizer_state: bool, mode: Mode = Mode.EAGER) -> Arrays:
+    model = Model(state, Net(seed=1), mode)
     model.load(state.load(_file(state, "model")))
     optimizer = model.optimizer()
     with under_test("loading the optimizer's state and taking a step" if with_optimizer_state else ""):
@@ -41,9 +42,9 @@ def _go_on(state: StatePart, with_optimizer_state: bool) -> Arrays:
     return model.read()
 
 
-def _in_one_process(state: StatePart) -> tuple[Arrays, Arrays]:
-    due = _train_and_save(state, Net())
-    return _go_on(state, True), due
+def _in_one_process(state: StatePart, mode: Mode) -> tuple[Arrays, Arrays]:
+    due = _train_and_save(state, Net(), mode)
+    return _go_on(state, True, mode), due
 
 
 @clause(
@@ -54,20 +55,24 @@ def _in_one_process(state: StatePart) -> tuple[Arrays, Arrays]:
     cure="State is keyed by names from a process-wide counter, or lacks the step count. Key it by position "
     "or by the model's own names.",
 )
-def optimizer_round_trip(state: Remote[StatePart]) -> None:
+@in_both_modes
+def optimizer_round_trip(state: Remote[StatePart], mode: Mode) -> None:
     """A new optimizer on a new model, in the same process or another, takes the same next steps.
 
     Adam takes 3 steps; both states go through files; the next 3 steps must give the same bits. First, two
-    plain runs must agree, and dropping the optimizer's state must make a difference.
+    plain runs must agree, and dropping the optimizer's state must make a difference. A captured model
+    has run before it is loaded.
     """
-    due = state.call(_train_and_save, Net())
-    if not same_bits(state.call(_train_and_save, Net()), due):
+    due = state.call(_train_and_save, Net(), mode)
+    if not same_bits(state.call(_train_and_save, Net(), mode), due):
         raise NotRun("two plain runs give different weights, so nothing can be compared bit for bit")
-    require(not same_bits(state.call(_go_on, False), due), "optimizer() must give Adam, whose state matters")
+    require(
+        not same_bits(state.call(_go_on, False, mode), due), "optimizer() must give Adam, whose state matters"
+    )
     with scenario("3 steps; a new model and optimizer in a new process; 3 more"):
-        expect_same_bits(state.call(_go_on, True), due, "weights after 6 steps")
+        expect_same_bits(state.call(_go_on, True, mode), due, "weights after 6 steps")
     with scenario("3 steps; a second model and optimizer in the same process; 3 more"):
-        expect_same_bits(*state.call(_in_one_process), "weights after 6 steps")
+        expect_same_bits(*state.call(_in_one_process, mode), "weights after 6 steps")
 
 
 def _load_into(state: StatePart, net: Net) -> tuple[str, str]:

@@ -8,29 +8,82 @@ import numpy as np
 
 from trainconform.backend import Arrays, Net, NotRun, StatePart
 from trainconform.backend.part import AdapterError
-from trainconform.scenarios.expect import brief, checked_array, checked_arrays, require, same_bits
+from trainconform.harness.verdict import Violation, as_control, under_test
+from trainconform.scenarios.expect import (
+    brief,
+    checked_array,
+    checked_arrays,
+    expect_same_bits,
+    require,
+    same_bits,
+)
+from trainconform.scenarios.mode_axis import Mode
 
 LEARNING_RATE = 0.01
+# Room for another order of sums. Other weights move the outputs by about 1.
+_TOLERANCE = 1e-4
 
 
 class Model:
     """A framework's model, built from a `Net`."""
 
-    def __init__(self, part: StatePart, net: Net) -> None:
+    def __init__(self, part: StatePart, net: Net, mode: Mode = Mode.EAGER) -> None:
         self.part = part
         self.net = net
+        self.mode = Mode.EAGER
         self.native = part.build(net)
         first = net.weights()
         built = {name: value for name, value in self.read().items() if name in first}
         require(same_bits(built, first), "read() of a new model must give net.weights()")
+        self.enter(mode)
+
+    def enter(self, mode: Mode) -> None:
+        """In graph mode, capture the model and run it, so that a later load meets a graph that exists."""
+        if mode.graph:
+            due = self.outputs()
+            self.native, self.mode = self.part.capture(self.native), mode
+            require(self.native is not None, "capture() must return the captured model")
+            with as_control("a model that was just captured differs from eager", see="modes.same-results"):
+                self.expect_outputs(due, "its outputs")
 
     def sibling(self) -> "Model":
         """The same model with other weights."""
-        return Model(self.part, replace(self.net, seed=self.net.seed + 1))
+        return Model(self.part, replace(self.net, seed=self.net.seed + 1), self.mode)
 
     def read(self) -> Arrays:
         names = [*self.net.weights(), *(["mean", "variance"] if self.net.batch_norm else [])]
         return checked_arrays(self.part.read(self.native), names, "what read() returns")
+
+    def outputs(self) -> Arrays:
+        """In evaluation, and in training unless that would move running statistics."""
+        inputs = np.random.default_rng(0).uniform(-1, 1, (8, self.net.sizes[0])).astype(np.float32)
+        phases = {"evaluation": False} | ({} if self.net.batch_norm else {"training": True})
+        outputs = {
+            phase: checked_array(self.part.outputs(self.native, inputs, training), "what outputs() returns")
+            for phase, training in phases.items()
+        }
+        shape = (len(inputs), self.net.sizes[-1])
+        require(all(each.shape == shape for each in outputs.values()), f"outputs() must have shape {shape}")
+        return outputs
+
+    def graph_outputs(self) -> Arrays:
+        """Nothing in eager mode, where the layers' values are all that there is to compute with."""
+        return self.outputs() if self.mode.graph else {}
+
+    def expect_outputs(self, due: Arrays, subject: str) -> None:
+        with under_test("calling the model"):
+            found = self.outputs() if due else {}
+        for phase, expected in due.items():
+            wrong = np.argwhere(~np.isclose(found[phase], expected, _TOLERANCE, _TOLERANCE))
+            if len(wrong):
+                at = tuple(wrong[0].tolist())
+                shown = (f"y{list(at)} = {each[at]!s}" for each in (expected, found[phase]))
+                raise Violation(f"{subject}, in {phase}", next(shown), next(shown))
+
+    def expect_same_as(self, source: "Model", subject: str) -> None:
+        """It has the source's bits, and its graph computes with them."""
+        expect_same_bits(self.read(), source.read(), subject)
+        self.expect_outputs(source.graph_outputs(), "outputs after the load")
 
     def state(self) -> dict[str, Any]:
         return state_of(self.part, self.native)
@@ -70,13 +123,15 @@ def copy_of(part: StatePart, state: Mapping[str, Any]) -> dict[str, Any]:
     return tensors_of(part, values_of(part, state))
 
 
-def loadable_model(part: StatePart) -> Model:
+def loadable_model(part: StatePart, mode: Mode = Mode.EAGER) -> Model:
     """The control of most state clauses: a plain model whose state loads into its sibling."""
-    model = Model(part, Net())
+    model = Model(part, Net(), mode)
     other = model.sibling()
     other.load(copy_of(part, model.state()))
     if not same_bits(other.read(), model.read()):
         raise NotRun("a plain state dict does not load; see state.round-trip")
+    with as_control("a graph does not use a plain state dict", see="state.round-trip"):
+        other.expect_same_as(model, "weights")
     return model
 
 

@@ -105,17 +105,17 @@ class Training(Remote[TrainerPart]):
         )
         return self.shared(short, lambda: self._run_control(short))
 
-    def require_resume(self) -> None:
+    def require_resume(self, graph: bool = False) -> None:
         """No disturbance is blamed for a restart that fails without it."""
 
         def resume() -> Run:
-            first = self.run(Plan(steps=4, save_every=2, keep=5))
+            first = self.run(Plan(steps=4, save_every=2, keep=5, graph=graph))
             second = self.restart(first, steps=6)
             expect_resumed(second, first, 4)
             return second
 
         with as_control("an undisturbed restart fails", see="snapshot.holds-its-step"):
-            self.shared("resume", resume)
+            self.shared(("resume", graph), resume)
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
         """What `make` gave for this key in an earlier clause, if it has worked. Its files are gone by now."""

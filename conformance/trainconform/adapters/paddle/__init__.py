@@ -10,6 +10,8 @@ import paddle
 
 from trainconform.adapters import paddle_api
 from trainconform.adapters.paddle import speech
+from trainconform.adapters.paddle.capturing import to_static
+from trainconform.adapters.paddle.graph import Graph
 from trainconform.adapters.paddle.monitor import Monitor
 from trainconform.adapters.paddle.parallel import Parallel
 from trainconform.adapters.paddle.trainer import Trainer
@@ -31,6 +33,9 @@ class State(paddle_api.State):
 
     def array(self, tensor: Any) -> Any:
         return tensor.numpy().view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
+
+    def capture(self, model: Any) -> Any:
+        return to_static(model)
 
     def place_of(self, tensor: Any) -> Any:
         """`set` refuses the general kind of place that a tensor reports."""
@@ -61,7 +66,10 @@ class PaddleBackend(Backend):
     version = paddle.__version__
     packages = speech.versions()
     paddle_conventions = True
-    options = ("Ranks use gloo on loopback, and find_unused_parameters where a layer may go unused.",)
+    options = (
+        "Ranks use gloo on loopback, and find_unused_parameters where a layer may go unused.",
+        "Graph mode is to_static(full_graph=True), which never falls back to eager mode.",
+    )
     glue = (
         "The updater has its own update_core, as in PaddleSpeech's recipes; the stock one calls methods "
         "that Adam lacks.",
@@ -83,6 +91,9 @@ class PaddleBackend(Backend):
 
     def tensor(self) -> Tensors:
         return Tensors()
+
+    def graph(self) -> Graph:
+        return Graph()
 
     def parallel(self) -> Parallel:
         return Parallel()

@@ -7,7 +7,8 @@ from typing import Any
 
 import paddle
 
-from trainconform.adapters import paddle_api
+from trainconform.adapters import paddle_api, paddle_parallel
+from trainconform.adapters.paddle.capturing import to_static
 from trainconform.adapters.paddle.speech import Classes
 from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
 
@@ -15,7 +16,7 @@ from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
 class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup", "save_every", "keep", "resume", "save_on_error"),
-        *("shuffle", "workers", "dropout", "halve_every"),
+        *("shuffle", "workers", "dropout", "halve_every", "graph"),
     )
 
     def __init__(self, classes: Classes) -> None:
@@ -32,7 +33,7 @@ class Trainer(TrainerPart):
         return paddle_api.read_model(job.model)
 
     def _job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
-        return paddle_api.Job(paddle, plan, probe)
+        return paddle_api.Job(paddle, plan, probe, to_static)
 
     def _updater(self, job: paddle_api.Job, plan: Plan) -> Any:
         def update_core(batch: Any) -> None:
@@ -58,11 +59,7 @@ class Trainer(TrainerPart):
 class RankTrainer(Trainer):
     """As in PaddleSpeech's recipes. Its updater calls `set_epoch`, and its Snapshot saves on rank 0."""
 
-    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+    supports = paddle_parallel.TRAINER_SUPPORTS
 
     def _job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
-        job, dataset = super()._job(plan, probe), plan.dataset()
-        sampler = paddle.io.DistributedBatchSampler(dataset, plan.batch_size, shuffle=plan.shuffle)
-        job.loader = paddle.io.DataLoader(dataset, batch_sampler=sampler)
-        job.wrapped = paddle.DataParallel(job.model)
-        return job
+        return paddle_parallel.spread_over_ranks(paddle, super()._job(plan, probe), plan)

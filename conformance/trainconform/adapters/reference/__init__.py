@@ -27,6 +27,9 @@ class State(paddle_api.State):
     def tensor(self, array: Array) -> Any:
         return on_device(super().tensor(array))
 
+    def capture(self, model: Any) -> Any:
+        return trainref.jit.to_static(model)
+
 
 class Loader(paddle_api.Loader):
     api = trainref

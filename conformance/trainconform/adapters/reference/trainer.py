@@ -27,7 +27,7 @@ class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
-        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate", "graph"),
     )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
@@ -42,7 +42,7 @@ class Trainer(TrainerPart):
         return read_on_device(job.model)
 
     def job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
-        return paddle_api.Job(trainref, plan, probe)
+        return paddle_api.Job(trainref, plan, probe, trainref.jit.to_static)
 
     def snapshot(self, plan: Plan) -> training.Snapshot:
         return training.Snapshot(

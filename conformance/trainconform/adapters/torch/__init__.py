@@ -5,10 +5,14 @@ from pathlib import Path
 
 import torch
 
-# A process's first optimizer imports this, which takes seconds. Here that happens once, before the forks.
+# A process's first optimizer and first graph import these, which takes seconds. Here that happens once,
+# before the forks.
 import torch._dynamo
+import torch._functorch._aot_autograd.graph_compile
+import torch._inductor.pattern_matcher
 
 from trainconform.adapters.torch.device import start_gpu
+from trainconform.adapters.torch.graph import Graph
 from trainconform.adapters.torch.loader import Loader, torchdata_version
 from trainconform.adapters.torch.parallel import Parallel
 from trainconform.adapters.torch.state import State, Tensors
@@ -26,6 +30,7 @@ class TorchBackend(Backend):
         "resume.loader-state grades torchdata's StatefulDataLoader; loader.* grade torch's own DataLoader.",
         "Ranks and torchrun meet through file stores, and listen on loopback alone.",
         "DistributedDataParallel has find_unused_parameters where a layer may go unused.",
+        'Graph mode is torch.compile(backend="aot_eager", fullgraph=True): no fallback, and no Inductor.',
     )
     glue = (
         "DistributedSampler.set_epoch is called before each epoch, as its docs ask.",
@@ -50,6 +55,9 @@ class TorchBackend(Backend):
 
     def tensor(self) -> Tensors:
         return Tensors(self.device)
+
+    def graph(self) -> Graph:
+        return Graph(self.device)
 
     def parallel(self) -> Parallel:
         return Parallel(self.device)

@@ -34,7 +34,8 @@ def build_model(net: Net, device: str, dropout: float = 0.0) -> Any:
 def named_tensors(model: Any) -> dict[str, Any]:
     """The layers' own tensors under `Net`'s names. A weight is the transpose of `Net`'s."""
     tensors: dict[str, Any] = {}
-    for name, layer in model.named_children():
+    for path, layer in model.named_modules():
+        name = path.rpartition(".")[2]  # a compiled model has its layers one level down
         if name.startswith("dense"):
             index = name.removeprefix("dense")
             tensors |= {f"w{index}": layer.weight, f"b{index}": layer.bias}

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
+from trainconform.adapters.torch.capturing import compiled
 from trainconform.adapters.torch.device import DTYPES, stay_on_loopback, to_array, to_tensor
 from trainconform.adapters.torch.model import build_model, read_model
 from trainconform.backend import Array, Arrays, Net, StatePart, TensorPart
@@ -20,6 +21,15 @@ class _OnDevice:
 
     def array(self, tensor: Any) -> Array:
         return to_array(tensor, self._device)
+
+
+class _Squares(nn.Module):  # type: ignore[misc, unused-ignore]
+    def __init__(self, entries: Any) -> None:
+        super().__init__()
+        self.entries = entries
+
+    def forward(self) -> Any:
+        return torch.stack([entry.square().sum() for entry in self.entries]).sum()
 
 
 class State(_OnDevice, StatePart):
@@ -61,6 +71,14 @@ class State(_OnDevice, StatePart):
     def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
         return optimizer.load_state_dict(state)
 
+    def capture(self, model: Any) -> Any:
+        return compiled(model)
+
+    def outputs(self, model: Any, inputs: Array, training: bool) -> Array:
+        outputs = model.train(training)(self.tensor(inputs))
+        model.train()
+        return self.array(outputs)
+
     def wrap(self, model: Any) -> Any:
         if not distributed.is_initialized():
             stay_on_loopback()
@@ -74,8 +92,14 @@ class State(_OnDevice, StatePart):
         return nn.ParameterList(parameters)
 
     def square_gradients(self, parameter_list: Any) -> list[Array | None]:
-        torch.stack([entry.square().sum() for entry in parameter_list]).sum().backward()
-        return [None if each.grad is None else self.array(each.grad) for each in parameter_list.parameters()]
+        return self._gradients_of(_Squares(parameter_list))
+
+    def captured_square_gradients(self, parameter_list: Any) -> list[Array | None]:
+        return self._gradients_of(compiled(_Squares(parameter_list)))
+
+    def _gradients_of(self, module: Any) -> list[Array | None]:
+        module().backward()
+        return [None if each.grad is None else self.array(each.grad) for each in module.parameters()]
 
 
 class Tensors(_OnDevice, TensorPart):
