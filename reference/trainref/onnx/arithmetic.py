@@ -48,6 +48,10 @@ def _divmod(graph: Graph, x: Value, y: Value) -> tuple[Value, Value]:
     )
 
 
+def _negative(graph: Graph, x: Value) -> Value:
+    return graph.op("Sub", 0, graph.wide(x)) if x.dtype.kind == "u" else graph.op("Neg", graph.wide(x))
+
+
 def _sigmoid(graph: Graph, x: Value) -> Value:
     """Runtimes approximate Sigmoid with an absolute error, which a logarithm after it would blow up."""
     small = graph.op("Exp", graph.op("Neg", graph.op("Abs", x)))
@@ -79,7 +83,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "maximum": _plain("Max"),
     "minimum": _plain("Min"),
     "where": lambda graph, condition, x, y: graph.op("Where", condition, graph.wide(x), graph.wide(y)),
-    "negative": _plain("Neg"),
+    "negative": _negative,
     "abs": _plain("Abs"),
     "exp": _plain("Exp"),
     "log": _plain("Log"),

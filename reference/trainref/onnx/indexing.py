@@ -1,5 +1,6 @@
 """NumPy's indexing, for reading and for writing, from Slice, Gather and Scatter."""
 
+from functools import partial, reduce
 from typing import Any
 
 from trainref.device.dtypes import int64
@@ -17,7 +18,8 @@ def without_ellipsis(key: Key, x: Value) -> list[Any]:
 
 
 def index(graph: Graph, x: Value, *arrays: Value, key: Key) -> Value:
-    sizes, parts, new_axes = iter(x.shape), [], []
+    sizes, new_axes = iter(x.shape), []
+    parts: list[tuple[Any, Size]] = []
     # With the new axes put in first, each part stands for one axis.
     for part in without_ellipsis(fill_key(key, arrays), x):
         if part is None or (_is_mask(part) and not part.ndim):
@@ -88,16 +90,15 @@ def _sliced(graph: Graph, x: Value, axis: int, size: Size, part: slice) -> Value
         return graph.op("Where", graph.test("Less", high, place), high, place)
 
     places = graph.op("Range", clamped(start, high, low), clamped(stop, low, high), step)
-    return graph.move("Gather", x, places, axis=axis)
+    # Abs changes nothing. It stops onnxruntime from fusing these into a Slice, which misreads a stop of -1.
+    return graph.move("Gather", x, graph.op("Abs", places), axis=axis)
 
 
 def _picked(graph: Graph, x: Value, ndim: int, picks: dict[int, Value], are_adjacent: bool) -> Value:
     """Index arrays broadcast. Their axes replace those that they index if adjacent, or else go first."""
-    first, *others = picks.values()
-    common = first
-    for pick in others:
-        common = graph.op("Add", common, pick)
-    columns = [graph.unsqueeze(graph.op("Expand", pick, graph.shape(common)), -1) for pick in picks.values()]
+    # Adding zeros broadcasts them. onnxruntime drops an Expand from size 1 to size 0.
+    zeros = graph.op("Mul", reduce(partial(graph.op, "Add"), picks.values()), 0)
+    columns = [graph.unsqueeze(graph.op("Add", pick, zeros), -1) for pick in picks.values()]
     kept = [axis for axis in range(ndim) if axis not in picks]
     x = graph.move("GatherND", graph.transpose(x, [*picks, *kept]), graph.op("Concat", *columns, axis=-1))
     new, before = max(pick.ndim for pick in picks.values()), min(picks) if are_adjacent else 0
