@@ -2,8 +2,8 @@
 
     python history/check.py FOLDER [ID ...]
 
-Each ID.toml here describes one pair. A bug is caught only if a clause fails on the first release and passes on
-the second. Each release gets an environment in FOLDER, on top of this one, which has torch and the suite.
+Each ID.toml here describes one pair. A bug is caught only if a clause fails on the first release and passes
+on the second. Each release gets an environment in FOLDER, on top of this one, which has torch and the suite.
 Exits with 1 if a pair's `expected` clause does not catch it.
 """
 

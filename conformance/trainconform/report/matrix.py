@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 
 from trainconform.clauses import CLAUSES
+from trainconform.clauses.definition import Level
 from trainconform.report import detail, plot
 from trainconform.report.result import Outcome, Report, Result
 from trainconform.report.text import printable
@@ -47,11 +48,12 @@ def render(reports: Sequence[Report]) -> str:
     )
     style, script = ((_PAGE / name).read_text("utf-8") for name in ("matrix.css", "matrix.js"))
     areas = _rows_by_area(reports)
+    levels = {row.level for rows in areas.values() for row in rows}
     present = {result.outcome for report in reports for result in report.results}
     return environment.get_template("matrix.html").render(
         reports=reports,
         areas=areas,
-        levels=list(dict.fromkeys(row.level for rows in areas.values() for row in rows)),
+        levels=[*(each for each in Level if each in levels), *sorted(levels.difference(Level))],
         legend={outcome: entry for outcome, entry in _LEGEND.items() if outcome in present},
         detail=detail,
         plot=plot,

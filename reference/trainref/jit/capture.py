@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainref import autograd, rng
+from trainref import rng
 from trainref.device import Array
 from trainref.jit.trees import TENSOR, Outline, flatten, unflatten
 from trainref.nn import Layer
@@ -63,7 +63,7 @@ def capture(
     if owner is not None:
         note(owner)
     try:
-        with recorder.recording(), _gradients_enabled(), np.errstate(all="ignore"):
+        with recorder.recording(), np.errstate(all="ignore"):
             args, kwargs = unflatten(arguments, (recorder.add_feed(*feed) for feed in feeds))
             mapped((*args, *kwargs.values()), Layer, note)
             outputs: list[Tensor] = []
@@ -121,16 +121,6 @@ def _put_back(layer: Layer, attributes: dict[str, Any]) -> list[str]:
 
 def _count(outline: Outline) -> int:
     return 1 if outline is TENSOR else sum(map(_count, outline[2] or ()))
-
-
-@contextmanager
-def _gradients_enabled() -> Iterator[None]:
-    """So that a step is marked no_grad only where the captured code says so."""
-    outer, autograd.mode.no_grad_depth = autograd.mode.no_grad_depth, 0
-    try:
-        yield
-    finally:
-        autograd.mode.no_grad_depth = outer
 
 
 class _Streams:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trainref import autograd
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
 from trainref.jit.static_function import Specs, StaticFunction, as_specs, python_of
@@ -71,11 +72,14 @@ def _own_specs(layer: Layer) -> Specs:
 
 @contextmanager
 def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
+    """Also record gradients, so that a step is marked no_grad only where the captured code says so."""
+    outer, autograd.mode.no_grad_depth = autograd.mode.no_grad_depth, 0
     modes = [(each, each.training) for each in layer.sublayers(include_self=True)]
     try:
         layer.train() if training else layer.eval()
         yield
     finally:
+        autograd.mode.no_grad_depth = outer
         for each, mode in modes:
             each.training = mode
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, TypeVar, overload
 
-from trainref import autograd
+from trainref.autograd import is_grad_enabled
 from trainref.device import current_device
 from trainref.distributed import DataParallel
 from trainref.jit.capture import STATIC_METHODS, Capture, Feed, capture, changed_attributes, feed_names
@@ -30,11 +30,14 @@ _MOST_CAPTURES = 4
 
 
 def _kinds(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
-    return tuple([(array.shape, array.dtype, type(array)) for array in [tensor.array for tensor in tensors]])
+    """All that captured code can ask of these tensors."""
+    return tuple(
+        [(each.array.shape, each.array.dtype, type(each.array), each.stop_gradient) for each in tensors]
+    )
 
 
 class _Captured:
-    def __init__(self, captured: Capture) -> None:
+    def __init__(self, captured: Capture, inputs: list[Tensor]) -> None:
         self.whole = captured.program
         self._program = pruned(self.whole, self.whole.fetch_names, as_eager=True)
         self._results, self._layers = captured.results, captured.layers
@@ -42,8 +45,9 @@ class _Captured:
         self._names = [*self.whole.feed_names, *self._program.state]
         self._kinds = _kinds(self._state)
         self._checked_at, self._layers_fit = last_change[0], True
-        self._calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
-        self._plans: dict[tuple[bool, ...], Plan] = {}
+        calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
+        wanted = [not tensor.stop_gradient for tensor in inputs + self._state]
+        self._plan = None if calls_python else Plan(self._program, self._names, wanted)
 
     def is_current(self) -> bool:
         if self._checked_at != (now := last_change[0]):
@@ -53,14 +57,10 @@ class _Captured:
 
     def run(self, inputs: list[Tensor]) -> Any:
         tensors = inputs + self._state
-        if self._calls_python:
+        if self._plan is None:
             outputs = replay(self._program, dict(zip(self._names, tensors, strict=True)))
         else:
-            records = not autograd.mode.no_grad_depth
-            wanted = tuple([records and not tensor.stop_gradient for tensor in tensors])
-            if wanted not in self._plans:
-                self._plans[wanted] = Plan(self._program, self._names, wanted)
-            outputs = self._plans[wanted].run(tensors)
+            outputs = self._plan.run(tensors)
         return unflatten(self._results, iter(outputs))
 
 
@@ -86,7 +86,7 @@ class StaticFunction:
             return self.dygraph_function(*args, **kwargs)
         inputs: list[Tensor] = []
         arguments = flatten((args, kwargs), inputs)
-        signature = arguments, _kinds(inputs), current_device()
+        signature = arguments, _kinds(inputs), current_device(), is_grad_enabled()
         for captured in self._captures.get(signature, ()):
             if captured.is_current():
                 break
@@ -122,11 +122,13 @@ class StaticFunction:
                 names[position] = spec.name or names[position]
                 check_fits(Variable(names[position], spec.dtype, spec.shape), inputs[position])
         feeds = [
-            Feed(name, tensor.array, tensor.array.shape, wants_gradient=True)
+            Feed(name, tensor.array, tensor.array.shape, wants_gradient=not tensor.stop_gradient)
             for name, tensor in zip(names, inputs, strict=True)
         ]
         owner = getattr(function, "__self__", None)
-        return _Captured(capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds))
+        return _Captured(
+            capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds), inputs
+        )
 
 
 def as_specs(input_spec: Specs) -> list[InputSpec]:

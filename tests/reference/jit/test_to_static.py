@@ -111,7 +111,7 @@ def test_buffers_draws_and_modes_follow_eager():
         return bits(*seen, *model.state_dict().values()), len(model.captures)
 
     (found, captures), (expected, _) = outcome(to_static), outcome(lambda model: model)
-    assert (found, captures) == (expected, 2)
+    assert (found, captures) == (expected, 4)
 
 
 def test_it_captures_again_only_when_something_has_changed():
@@ -128,7 +128,7 @@ def test_it_captures_again_only_when_something_has_changed():
     assert captures_again(lambda: None) == 1
     assert captures_again(lambda: model.body[0].weight.fill_(2)) == 0
     assert captures_again(lambda: model.set_state_dict(Counting().state_dict())) == 0
-    assert captures_again(lambda: setattr(model.body[0].bias, "stop_gradient", True)) == 0
+    assert captures_again(lambda: setattr(model.body[0].bias, "stop_gradient", True)) == 1
     assert captures_again(lambda: None, trainref.ones([7, 3])) == 1
     assert captures_again(lambda: None, scale=2) == 1
     assert captures_again(lambda: setattr(model.body[0], "weight", nn.Parameter(trainref.rand([3, 4])))) == 1
@@ -199,6 +199,13 @@ def test_a_stale_or_freed_graph_raises_as_in_eager():
 
     with pytest.raises(RuntimeError, match="changed in place"):
         spoiling(x).backward()
+
+
+def test_code_may_ask_whether_gradients_are_recorded():
+    function = to_static(lambda x: x + 10 * trainref.is_grad_enabled() + x.stop_gradient)
+    assert [function(to_tensor(0.0, stop_gradient=each)).item() for each in (True, False)] == [11, 10]
+    with trainref.no_grad():
+        assert function(to_tensor(0.0)).item() == 1
 
 
 def test_stop_gradient_set_inside_holds():
