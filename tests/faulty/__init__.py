@@ -5,7 +5,9 @@
 
 from faulty import (  # noqa: F401
     crashes,
+    graphs,
     loaders,
+    modes,
     monitors,
     paddle_conventions,
     rank_jobs,

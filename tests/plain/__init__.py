@@ -4,6 +4,7 @@ It shows that the core and strict clauses ask for behaviour, not for one design.
 method, so that a faulty backend can get exactly one of them wrong.
 """
 
+from plain.graph import PlainGraph
 from plain.loader import PlainLoader
 from plain.monitor import PlainMonitor
 from plain.parallel import PlainParallel
@@ -35,6 +36,9 @@ class PlainBackend(Backend):
 
     def parallel(self):
         return PlainParallel()
+
+    def graph(self):
+        return PlainGraph()
 
     def text(self):
         return PlainText()

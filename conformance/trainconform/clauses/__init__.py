@@ -10,10 +10,10 @@ from trainconform.errors import UsageError, did_you_mean
 # In the order of the spec and the report.
 for _module in (
     *("snapshot", "snapshot_restart", "trainer"),
-    *("state", "state_lists", "state_mismatch", "state_optimizer"),
+    *("state", "state_wrappers", "state_lists", "state_mismatch", "state_optimizer"),
     *("loader", "loader_faults", "autotune", "autotune_config", "monitor", "monitor_stopping"),
     *("resume", "resume_loader", "crash_kills", "crash_write_errors", "crash_damage"),
-    *("parallel", "parallel_jobs", "tensor", "text"),
+    *("parallel", "parallel_jobs", "modes", "modes_operators", "modes_state", "graph", "tensor", "text"),
 ):
     importlib.import_module(f"{__name__}.{_module}")
 

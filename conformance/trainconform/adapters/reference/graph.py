@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -146,15 +145,16 @@ class Graph(GraphPart):
         jit.save(Sum(*map(inputs.index, used)), path, specs)
 
     def program_calls(self, folder: str) -> tuple[static.Program, Mapping[str, Callable[[Any], object]]]:
-        path = str(Path(folder, "sum"))
-        self.export_sum(["x", "y"], ["x", "y"], path)
-        feed = dict.fromkeys("xy", np.ones((2, 3), np.float32))
-
         def guard(program: Any) -> None:
             with static.program_guard(program):
                 pass
 
-        return self.load(path).program(), {
-            "Executor.run": lambda program: static.Executor().run(program, feed, scope=static.Scope()),
-            "program_guard": guard,
-        }
+        def run(program: Any) -> object:
+            return static.Executor().run(
+                program, {"x": np.ones(3, np.float32)}, [doubled], scope=static.Scope()
+            )
+
+        built = static.Program()
+        with static.program_guard(built):
+            doubled = static.data("x", [3]) * 2
+        return built, {"Executor.run": run, "program_guard": guard}
