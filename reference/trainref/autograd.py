@@ -154,6 +154,8 @@ class _Bundle(dict[int, Array]):
 class _JointNode(Node):
     """A call with any number of outputs, which needs the gradients of all at once."""
 
+    __slots__ = ("_output_count", "_rule")
+
     def __init__(self, name: str, rule: JointRule, output_count: int, last_writes: list[list[int]]) -> None:
         super().__init__(name, last_writes)
         self._rule: JointRule | None = rule
@@ -186,14 +188,12 @@ class _OutputNode(Node):
         """It holds no array."""
 
 
-def record_joint(
-    name: str, rule: JointRule, output_count: int, outputs: Mapping[int, Tensor], last_writes: list[list[int]]
-) -> None:
-    """Make these outputs of one call, by position, pass their gradients to `rule`."""
-    joint = _JointNode(name, rule, output_count, last_writes)
-    for position, output in outputs.items():
+def record_joint(name: str, rule: JointRule, outputs: Sequence[Tensor], last_writes: list[list[int]]) -> None:
+    """Make these outputs of one call pass their gradients to `rule`."""
+    joint = _JointNode(name, rule, len(outputs), last_writes)
+    for position, output in enumerate(outputs):
         output.stop_gradient = False
-        output.node = joint if output_count == 1 else _OutputNode(joint, position)
+        output.node = joint if len(outputs) == 1 else _OutputNode(joint, position)
 
 
 def leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple[Tensor, Array]]:

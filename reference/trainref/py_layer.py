@@ -68,12 +68,18 @@ def _record(
     layer: type[PyLayer], context: PyLayerContext, inputs: list[Tensor], outputs: list[Tensor]
 ) -> None:
     arrays = [output.array for output in outputs]
+    floats = [position for position, output in enumerate(outputs) if is_floating(output.dtype)]
     wanted = [not tensor.stop_gradient for tensor in inputs]
 
     def backward(gradients: Sequence[Array | None]) -> Iterator[tuple[Tensor, Array]]:
+        known = {position: each for position, each in zip(floats, gradients, strict=True) if each is not None}
         given = [
-            Tensor(xp(array).zeros_like(array) if gradient is None else xp(array).asarray(gradient).copy())
-            for gradient, array in zip(gradients, arrays, strict=True)
+            Tensor(
+                xp(array).asarray(known[position]).copy()
+                if position in known
+                else xp(array).zeros_like(array)
+            )
+            for position, array in enumerate(arrays)
         ]
         with autograd.no_grad():
             returned = layer.backward(context, *given)
@@ -93,8 +99,5 @@ def _record(
                 )
             yield tensor, result.array.astype(tensor.dtype)
 
-    differentiable = {
-        position: output for position, output in enumerate(outputs) if is_floating(output.dtype)
-    }
     last_writes = [tensor.last_write for tensor in context.saved_tensor()]
-    autograd.record_joint(layer.__name__, backward, len(outputs), differentiable, last_writes)
+    autograd.record_joint(layer.__name__, backward, [outputs[position] for position in floats], last_writes)

@@ -55,48 +55,50 @@ class Plan:
             self._add(step, program)
         self._backward.reverse()
 
-        names = list(dict.fromkeys(program.fetch_names))
-        self._results = [names.index(name) for name in program.fetch_names]
-        self._outputs = [self._numbers[name] for name in names]
-        self._output_owners = [self._numbers[self._owners.get(name, name)] for name in names]
-        self._differentiable = [
-            position for position, name in enumerate(names) if name in self._wanting and name not in given
-        ]
-        self._watched = {self._numbers[name] for name in self._memories_read}
+        self._outputs = [self._numbers[name] for name in program.fetch_names]
+        self._differentiable = {
+            self._numbers[name] for name in program.fetch_names if name in self._wanting and name not in given
+        }
+        self._owner_of = {
+            self._numbers[name]: self._numbers[self._owners.get(name, name)] for name in program.fetch_names
+        }
+        watched = {self._numbers[name] for name in self._memories_read}
+        # The memories that gradient rules read, and that the caller can change.
+        self._watched = sorted(watched & {*range(self._given), *self._owner_of.values()})
         self._mark_dead()
 
     def run(self, tensors: list[Tensor]) -> list[Tensor]:
         values = [tensor.array for tensor in tensors] + self._blank
-        for compute, take, made, dead in self._forward:
-            values[made] = compute(*take(values))
+        for compute, take, result, dead in self._forward:
+            values[result] = compute(*take(values))
             for number in dead:
                 values[number] = None
         for number in self._written:
             tensors[number].mark_written()
 
-        cells = {number: tensors[number].last_write for number in self._watched if number < self._given}
-        outputs = []
-        for number, owner in zip(self._outputs, self._output_owners, strict=True):
-            output = tensors[number] if number < self._given else Tensor(values[number])
+        cells = [tensor.last_write for tensor in tensors]
+        own_cells: dict[int, list[int]] = {}
+        made: dict[int, Tensor] = {}
+        for number, owner in self._owner_of.items():
+            output = made[number] = tensors[number] if number < self._given else Tensor(values[number])
             if owner >= self._given:
-                output.last_write = cells.setdefault(owner, output.last_write)
+                output.last_write = own_cells.setdefault(owner, output.last_write)
             elif is_view(output.array, values[owner]):
-                output.last_write = tensors[owner].last_write
-            outputs.append(output)
+                output.last_write = cells[owner]
         if self._differentiable:
-            last_writes = (
-                [_SPOILT] if self._is_spoilt else [cells[each] for each in cells if each in self._watched]
-            )
-            differentiable = {position: outputs[position] for position in self._differentiable}
+            last_writes = [own_cells.get(number) or cells[number] for number in self._watched]
             rule = functools.partial(self._gradients, tensors, values)
-            autograd.record_joint("to_static", rule, len(outputs), differentiable, last_writes)
-        return [outputs[position] for position in self._results]
+            outputs = [made[number] for number in self._differentiable]
+            autograd.record_joint("to_static", rule, outputs, [_SPOILT] if self._is_spoilt else last_writes)
+        return [made[number] for number in self._outputs]
 
     def _gradients(
         self, tensors: list[Tensor], values: list[Any], of_outputs: Sequence[Array | None]
     ) -> Iterator[tuple[Tensor, Array]]:
         pending = {
-            number: each for number, each in zip(self._outputs, of_outputs, strict=True) if each is not None
+            number: each
+            for number, each in zip(self._differentiable, of_outputs, strict=True)
+            if each is not None
         }
         for take, output, rules in self._backward:
             if output not in pending:

@@ -12,7 +12,7 @@ from trainref.device import current_device
 from trainref.distributed import DataParallel
 from trainref.jit.capture import STATIC_METHODS, Capture, Feed, capture, changed_attributes, feed_names
 from trainref.jit.plan import Plan
-from trainref.jit.trees import Outline, flatten, unflatten
+from trainref.jit.trees import Outline, flatten_call, unflatten
 from trainref.nn import Layer
 from trainref.nn.layer import last_change
 from trainref.static import InputSpec, Program, Variable
@@ -85,7 +85,7 @@ class StaticFunction:
         if capturing.current.recorder is not None:
             return self.dygraph_function(*args, **kwargs)
         inputs: list[Tensor] = []
-        arguments = flatten((args, kwargs), inputs)
+        arguments = flatten_call(args, kwargs, inputs)
         signature = arguments, _kinds(inputs), current_device(), is_grad_enabled()
         for captured in self._captures.get(signature, ()):
             if captured.is_current():

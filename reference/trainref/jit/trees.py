@@ -31,6 +31,14 @@ def flatten(tree: Any, tensors: list[Tensor]) -> Outline:
     )
 
 
+def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Outline:
+    """`flatten((args, kwargs))`, and quicker for the usual call, which has only tensors."""
+    if kwargs or not all([isinstance(arg, Tensor) for arg in args]):  # noqa: C419 - a list is faster
+        return flatten((args, kwargs), tensors)
+    tensors += args
+    return tuple, None, ((tuple, None, (TENSOR,) * len(args)), (dict, (), ()))
+
+
 def unflatten(outline: Outline, tensors: Iterator[Tensor]) -> Any:
     if outline is TENSOR:
         return next(tensors)

@@ -24,13 +24,13 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
     out = _rows(x) @ weight
     if bias:
         out += bias[0]
-    return out.reshape(*x.shape[:-1], weight.shape[1])
+    return out if x.ndim == 2 else out.reshape(*x.shape[:-1], weight.shape[1])
 
 
 LINEAR = define(
     "linear",
     _linear,
-    lambda g, out, x, weight, *bias: (_rows(g) @ weight.T).reshape(x.shape),
+    lambda g, out, x, weight, *bias: _linear(g, weight.T),
     lambda g, out, x, weight, *bias: _rows(x).T @ _rows(g),
     lambda g, out, x, weight, bias: _rows(g).sum(axis=0),
 )
