@@ -9,7 +9,7 @@ from verdicts import UNMEASURED, judge_all, other_than, run_report
 pytestmark = pytest.mark.paddle
 
 NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-state", "resume.accumulation"}
-NOT_OFFERED |= {"tensor.async-copy"}
+NOT_OFFERED |= {"tensor.async-copy", "text.pre-split", "text.padding"}
 SHARDED = {"sharded-equals-replicated", "sharded-round-trip", "reshard", "minimize-refused"}
 ON_RANKS = [clause for clause in CLAUSES if clause.startswith("parallel.")]
 
@@ -31,8 +31,13 @@ def test_paddle_passes_all_but_its_known_deviations(tmp_path):
         "snapshot.moved-folder": "ValueError",
         "monitor.handler-error": "it hung",
         "autotune.enable-alone": "no sign of it",
+        "modes.no-grad": "none does",
+        "graph.unused-input-refused": "ValueError: The feed_var create by: 'pd_op.data'",
     }.items():
         assert words in results[clause]["actual"]
+    assert "Executor.run" in results["graph.not-a-program-refused"]["scenario"], "the other calls refuse"
+    for clause in ("state.buffers", "snapshot.holds-its-step", "resume.optimizer"):
+        assert "modes tried: eager, graph" in results[clause]["notes"]
 
 
 def test_without_strace_its_crash_verdicts_are_the_same(tmp_path, monkeypatch):

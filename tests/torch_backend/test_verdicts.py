@@ -12,9 +12,14 @@ PASSED = {
     "resume": "loader-state",
     "parallel": "ranks-start-equal equals-one-process unused-parameters sharded-equals-replicated "
     "sharded-round-trip reshard rank-failure-ends-job",
+    "modes": "same-results train-eval custom-op fresh-randomness operator-outputs bad-arguments no-grad "
+    "sees-new-state",
+    "graph": "export-round-trip",
     "tensor": "fill",
 }
 KNOWN = {
+    "state.crosses-modes": "_orig_mod.dense0.weight",
+    "graph.prunes-unused": "aten.sin",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.stream-not-duplicated": "[0, 0, 1, 1, ",
@@ -30,6 +35,7 @@ def test_torch_passes_all_but_its_known_deviations(tmp_path):
     for clause, words in KNOWN.items():
         assert words in results[clause]["message"]
     assert not results["parallel.unused-parameters"]["notes"], "it trains them, and does not just refuse"
+    assert "modes tried: eager, graph" in results["state.optimizer-round-trip"]["notes"]
     assert "stage 2" in " ".join(results["parallel.sharded-equals-replicated"]["notes"])
 
 
