@@ -1,14 +1,18 @@
 """Capturing a layer for a file: with free sizes, with no Python left, and with only what its outputs need."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from trainref import autograd
+from trainref.device import Array, current_device, device_of
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
+from trainref.jit.loaded import TranslatedLayer
 from trainref.jit.static_function import Specs, StaticFunction, as_specs, python_of
-from trainref.jit.trees import flatten
+from trainref.jit.trees import flatten_call
 from trainref.nn import Layer
 from trainref.ops.elementwise import TO_DEVICE
 from trainref.static import InputSpec, Program
@@ -18,8 +22,20 @@ from trainref.static.replay import replay
 from trainref.tensor import Tensor
 from trainref.tensor.capturing import CaptureError
 
-# Other sizes than those of the capture, at which a program with free sizes must run too.
-_OTHER_FREE_SIZES = (3, 4), (3, 2)
+# Tried in turn, for a free first axis and for the others. Code may need a multiple, or equal or larger sizes.
+_FREE_SIZES = (
+    (2, 3),
+    (3, 4),
+    (3, 2),
+    (4, 4),
+    (6, 6),
+    (2, 12),
+    (3, 24),
+    (12, 12),
+    (24, 24),
+    (2, 192),
+    (3, 384),
+)
 
 
 def inner_layer(layer: object) -> Layer:
@@ -32,14 +48,25 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
     """The layer in one mode. Its program has all feeds, whether or not this mode uses them."""
     input_spec = _own_specs(layer) if input_spec is None else input_spec
     specs, function = as_specs(input_spec), python_of(layer.forward)
-    examples = [each.array if isinstance(each, Tensor) else example_of(each) for each in input_spec]
-    arguments = flatten((tuple(map(Tensor, examples)), {}), [])
+    arguments = flatten_call((Tensor(np.zeros(0)),) * len(specs), {}, [])
     names = [spec.name or name for spec, name in zip(specs, feed_names(function, arguments), strict=True)]
-    feeds = [
-        Feed(name, each, spec.shape, True) for name, each, spec in zip(names, examples, specs, strict=True)
-    ]
-    with _in_mode(layer, training):
-        captured = capture(function, layer, arguments, feeds, is_portable=True)
+    device = next((device_of(each.array) for each in layer.parameters()), current_device())
+    has_free_size = any(None in spec.shape for spec in specs)
+
+    def examples_at(sizes: tuple[int, int]) -> list[Array]:
+        return [
+            each.array if isinstance(each, Tensor) else example_of(each, device, sizes) for each in input_spec
+        ]
+
+    def capture_at(sizes: tuple[int, int]) -> Capture:
+        parts = zip(names, examples_at(sizes), specs, strict=True)
+        feeds = [Feed(name, example, spec.shape, True) for name, example, spec in parts]
+        with _in_mode(layer, training):
+            return capture(function, layer, arguments, feeds, is_portable=True)
+
+    first_sizes, captured = _first_that_works(
+        capture_at, _FREE_SIZES[: None if has_free_size else 1], examples_at
+    )
     program = pruned(captured.program, captured.program.fetch_names, as_eager=True)
     if not program.fetch_names:
         raise ValueError("the layer returns no tensor, so there is nothing to export")
@@ -48,8 +75,26 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
     unused = [name for name in names if name not in program.feed_names]
     program.feed_names = names
     program.variables.update({name: captured.program.variables[name] for name in unused})
-    if any(None in spec.shape for spec in specs):
-        _try_other_sizes(program, specs)
+
+    def run(*inputs: Tensor) -> list[Tensor]:
+        return replay(program, program.state | dict(zip(names, inputs, strict=True)))
+
+    def run_at(sizes: tuple[int, int]) -> Capture:
+        feeds = [
+            Feed(name, each, each.shape, False) for name, each in zip(names, examples_at(sizes), strict=True)
+        ]
+        return capture(run, None, arguments, feeds)  # as a capture, so that it changes nothing
+
+    if has_free_size:
+        # Raise now, and not where the file is used, if the code has fixed a size that is meant to be free.
+        others = [each for each in _FREE_SIZES if each[0] != first_sizes[0] and each[1] != first_sizes[1]]
+        try:
+            _first_that_works(run_at, others, examples_at)
+        except (ValueError, IndexError) as error:
+            shapes = [list(each.shape) for each in examples_at(others[0])]
+            raise CaptureError(
+                f"a size that input_spec leaves free is not: with the shapes {shapes}, {error}"
+            ) from None
     return dataclasses.replace(captured, program=program)
 
 
@@ -64,6 +109,12 @@ def refuse_unused_inputs(*programs: Program) -> None:
 
 
 def _own_specs(layer: Layer) -> Specs:
+    if isinstance(layer, TranslatedLayer):
+        program = layer.program()
+        return [
+            InputSpec(each.shape, each.dtype, each.name)
+            for each in map(program.variables.__getitem__, program.feed_names)
+        ]
     forward = layer.forward
     if isinstance(forward, StaticFunction) and forward.input_spec is not None:
         return forward.input_spec
@@ -84,25 +135,18 @@ def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
             each.training = mode
 
 
-def _try_other_sizes(program: Program, specs: list[InputSpec]) -> None:
-    """Raise now, and not where the file is used, if the code has fixed a size that is meant to be free."""
-
-    def run(*inputs: Tensor) -> list[Tensor]:
-        return replay(program, program.state | dict(zip(program.feed_names, inputs, strict=True)))
-
-    problems = []
-    for sizes in _OTHER_FREE_SIZES:
-        examples = [example_of(spec, sizes) for spec in specs]
-        feeds = [
-            Feed(name, each, each.shape, False)
-            for name, each in zip(program.feed_names, examples, strict=True)
-        ]
+def _first_that_works(
+    attempt: Callable[[tuple[int, int]], Capture],
+    candidates: Sequence[tuple[int, int]],
+    examples_at: Callable[[tuple[int, int]], list[Array]],
+) -> tuple[tuple[int, int], Capture]:
+    errors = []
+    for sizes in candidates:
         try:
-            capture(
-                run, None, flatten((tuple(map(Tensor, examples)), {}), []), feeds
-            )  # which changes nothing
+            return sizes, attempt(sizes)
         except (ValueError, IndexError) as error:
-            problems.append(f"with the shapes {[list(each.shape) for each in examples]}, {error}")
-        else:
-            return
-    raise CaptureError(f"a size that input_spec leaves free is not: {problems[0]}")
+            errors.append(error)
+    errors[0].add_note(
+        f"The inputs had the shapes {[list(each.shape) for each in examples_at(candidates[0])]}."
+    )
+    raise errors[0]

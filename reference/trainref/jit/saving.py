@@ -23,7 +23,7 @@ def save(layer: Layer, path: str | os.PathLike[str], input_spec: Specs | None = 
     `input_spec` has a static.InputSpec, or an example tensor, for each input. By default it is the one that
     `to_static` was given.
     """
-    name, layer = _file_name(path), inner_layer(layer)
+    name, layer = file_name(path, _SUFFIX), inner_layer(layer)
     captures = {mode: export(layer, input_spec, training) for mode, training in _MODES.items()}
     refuse_unused_inputs(*(each.program for each in captures.values()))
     used = dict.fromkeys(tensor for each in captures.values() for tensor in each.program.state.values())
@@ -56,7 +56,7 @@ def save(layer: Layer, path: str | os.PathLike[str], input_spec: Specs | None = 
 
 def load(path: str | os.PathLike[str]) -> TranslatedLayer:
     """Read a layer that `jit.save` wrote, onto the current device. No code in the file is run."""
-    name = _file_name(path)
+    name = file_name(path, _SUFFIX)
     content = serialization.load(name)
     try:
         if not isinstance(content, dict) or "program_version" not in content:
@@ -81,10 +81,11 @@ def _layer_of(content: dict[str, Any]) -> TranslatedLayer:
     return TranslatedLayer(tensors, set(content["unlisted"]), modes)
 
 
-def _file_name(path: object) -> str:
+def file_name(path: object, suffix: str) -> str:
+    """`path` with the suffix, which it may have already."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is of type {type(path).__name__}, expected a str or a Path")
     name = os.fsdecode(path)
     if not os.path.basename(name):  # noqa: PTH119 - a Path would drop the trailing slash
         raise ValueError(f"{name!r} is a folder; expected the file's name, such as {name + 'model'!r}")
-    return name if name.lower().endswith(_SUFFIX) else name + _SUFFIX
+    return name if name.lower().endswith(suffix) else name + suffix

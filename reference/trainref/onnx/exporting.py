@@ -6,6 +6,7 @@ from typing import Any
 from trainref.device import DType
 from trainref.jit import exporting
 from trainref.jit.capture import Capture
+from trainref.jit.saving import file_name
 from trainref.jit.static_function import Specs
 from trainref.jit.trees import TENSOR
 from trainref.nn import Layer
@@ -28,7 +29,7 @@ def export(
     `to_static` was given.
     """
     onnx = _library()
-    name, layer = _file_name(path), exporting.inner_layer(layer)
+    name, layer = file_name(path, _SUFFIX), exporting.inner_layer(layer)
     if not isinstance(opset_version, int) or opset_version not in OPSETS:
         raise ValueError(f"opset_version is {opset_version!r}; expected {OPSETS[0]} to {OPSETS[-1]}")
     captured = exporting.export(layer, input_spec)
@@ -50,15 +51,6 @@ def _library() -> Any:
             f'the onnx library is missing ({error}). In a clone of trainconform, run: pip install ".[onnx]"'
         ) from error
     return onnx
-
-
-def _file_name(path: object) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path is of type {type(path).__name__}, expected a str or a Path")
-    name = os.fsdecode(path)
-    if not os.path.basename(name):  # noqa: PTH119 - a Path would drop the trailing slash
-        raise ValueError(f"{name!r} is a folder; expected the file's name, such as {name + 'model'!r}")
-    return name if name.lower().endswith(_SUFFIX) else name + _SUFFIX
 
 
 def _output_names(captured: Capture) -> list[str]:

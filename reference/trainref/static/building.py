@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trainref.device import DTypeLike
+from trainref.device import DTypeLike, current_device
 from trainref.static.input_spec import InputSpec, example_of
 from trainref.static.program import Program, check_program
 from trainref.static.recorder import Recorder
@@ -37,4 +37,4 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32") -
             "static.data needs a program; call it inside `with static.program_guard(program):`"
         )
     spec = InputSpec(shape, dtype, name or "")
-    return recorder.add_feed(name, example_of(spec), spec.shape, wants_gradient=False)
+    return recorder.add_feed(name, example_of(spec, current_device()), spec.shape, wants_gradient=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from trainref.device import Array, DTypeLike, as_dtype, current_device
+from trainref.device import Array, Device, DTypeLike, as_dtype
 from trainref.static.program import Shape
 
 
@@ -32,7 +32,7 @@ class InputSpec:
         return f"InputSpec({list(self.shape)}, {self.dtype.name!r}, {self.name!r})"
 
 
-def example_of(spec: InputSpec, free_sizes: tuple[int, int] = (2, 3)) -> Array:
+def example_of(spec: InputSpec, device: Device, free_sizes: tuple[int, int] = (2, 3)) -> Array:
     """Zeros, which are valid ids. A free first axis gets the first size, and other free axes the last."""
     sizes = [free_sizes[axis > 0] if size is None else size for axis, size in enumerate(spec.shape)]
-    return current_device().xp.zeros(sizes, spec.dtype)
+    return device.xp.zeros(sizes, spec.dtype)

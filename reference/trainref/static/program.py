@@ -115,6 +115,8 @@ class Program:
         self.state: dict[str, Tensor] = {}
         # What `minimize` has added: a loss, and who trains on it.
         self.objectives: list[tuple[str, Optimizer]] = []
+        # Checks that trainref's own functions made of their arguments. They go if those tensors go.
+        self.validations: set[str] = set()
         # For one that `program_guard` builds, and may go on with.
         self.recorder: Recorder | None = None
         self._block = Block()

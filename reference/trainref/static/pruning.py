@@ -2,11 +2,19 @@
 
 from collections.abc import Collection, Sequence
 
-from trainref.ops import layout
+from trainref.ops import layout, network
 from trainref.static.program import KEY, REQUIRE, SIZE, Program, Step
 
 _VIEWS = {
-    each.name for each in (layout.RESHAPE, layout.TRANSPOSE, layout.INDEX, layout.DETACH, layout.ASSIGN)
+    each.name
+    for each in (
+        layout.RESHAPE,
+        layout.TRANSPOSE,
+        layout.INDEX,
+        layout.DETACH,
+        layout.ASSIGN,
+        network.LOST_GRADIENT,
+    )
 }
 
 
@@ -36,13 +44,19 @@ def pruned(program: Program, wanted: Sequence[str], *, as_eager: bool) -> Progra
     else:
         spare_feeds = set(program.feed_names) - _needs(steps, owners, wanted)
         effects = [step for step in effects if spare_feeds.isdisjoint(_needs(steps, owners, step.outputs))]
-    needed = _needs(steps, owners, [*wanted, *(step.outputs[0] for step in effects)])
+    # The user's own code may have taken any turn by a size.
+    turns = [
+        step for step in steps if step.operator == REQUIRE and step.outputs[0] not in program.validations
+    ]
+    if not as_eager:
+        turns = [step for step in turns if spare_feeds.isdisjoint(_needs(steps, owners, step.outputs))]
+    needed = _needs(steps, owners, [*wanted, *(step.outputs[0] for step in effects + turns)])
     needed |= _needs(steps, owners, _checks_on(needed, program))
 
     kept = Program()
     kept.steps = [step for step in steps if not needed.isdisjoint(step.outputs)]
     kept.feed_names = [name for name in program.feed_names if name in needed]
-    kept.fetch_names = list(wanted)
+    kept.fetch_names, kept.validations = list(wanted), program.validations
     kept.state = {name: tensor for name, tensor in program.state.items() if name in needed}
     names = needed.union(*(step.outputs for step in kept.steps))
     kept.variables.update({name: variable for name, variable in program.variables.items() if name in names})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import IntEnum
 from pathlib import Path
@@ -23,7 +23,8 @@ from trainref.tensor.number import Number
 if TYPE_CHECKING:
     from trainref.nn import Layer
 
-_PACKAGE = str(Path(__file__).parents[1])
+_PACKAGE = f"{Path(__file__).parents[1]}/"
+_GO_BETWEENS = ("number.py", "recorder.py", "symbol.py", "core.py")
 
 
 class _Origin(IntEnum):
@@ -52,6 +53,7 @@ class Recorder:
         self._origins: dict[int, _Origin] = {}
         self._outside: set[int] = set()
         self._scalars: dict[tuple[Any, ...], Number] = {}
+        self._checks: dict[str, str] = {}
 
     @property
     def is_building(self) -> bool:
@@ -125,16 +127,16 @@ class Recorder:
                 "it eagerly."
             )
 
+    def check_masks(self, indices: Sequence[Tensor]) -> None:
+        if self._origin_of(tuple(each for each in indices if each.dtype.kind == "b")) is not _Origin.LITERALS:
+            raise CaptureError(
+                f"{_users_line()} indexes with a boolean mask, so a shape would depend on values. "
+                "Use trainref.where() or masked_fill()."
+            )
+
     # Steps
 
     def apply(self, operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Tensor:
-        if operator is layout.INDEX:
-            masks = tuple(index for index in operands[1:] if index.dtype.kind == "b")
-            if self._origin_of(masks) is not _Origin.LITERALS:
-                raise CaptureError(
-                    f"{_users_line()} indexes with a boolean mask, so a shape would depend on values. "
-                    "Use trainref.where() or masked_fill()."
-                )
         step = Step(operator.name, self._refs(operands), self._attribute_refs(attributes), (), _is_no_grad())
         examples = {name: _example_of(value) for name, value in attributes.items()}
         inputs = list(_example_of(operands))
@@ -183,12 +185,13 @@ class Recorder:
         return self._scalar(operator.name, self._refs((x, y)), {}, operator.forward(*_example_of((x, y))))
 
     def settle(self, number: Number) -> int:
-        if (REQUIRE, number.name) not in self._scalars:
-            self._scalars[REQUIRE, number.name] = number
+        if number.name not in self._checks:
+            check = self._checks[number.name] = self._new_name("check")
             attributes = {"expected": number.example, "place": _users_line()}
-            self.program.steps.append(
-                Step(REQUIRE, (Ref(number.name),), attributes, (self._new_name("check"),))
-            )
+            self.program.steps.append(Step(REQUIRE, (Ref(number.name),), attributes, (check,)))
+            self.program.validations.add(check)
+        if not _is_asked_by_trainref():
+            self.program.validations.discard(self._checks[number.name])
         return number.example
 
     def _scalar(
@@ -281,6 +284,15 @@ def _is_key(name: str) -> bool:
 
 def _example_of(value: Any) -> Any:
     return mapped(value, Number, lambda number: number.example)
+
+
+def _is_asked_by_trainref() -> bool:
+    """Whether the code that wants a size's value is a function of ours, and not the user's or a replay."""
+    files = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(None))
+    asking = next(
+        each for each in files if each.name not in _GO_BETWEENS or not each.is_relative_to(_PACKAGE)
+    )
+    return asking.is_relative_to(_PACKAGE) and asking.name != "replay.py"
 
 
 def _users_line() -> str:

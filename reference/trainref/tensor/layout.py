@@ -136,6 +136,8 @@ def split(x: Tensor, num_or_sections: int | Sequence[int], axis: int = 0) -> lis
 def index(x: Tensor, key: Any) -> Tensor:
     """Return `x[key]`, by NumPy's rules."""
     parts, tensors = parse_key(key, x)
+    if (recorder := capturing.current.recorder) is not None:
+        recorder.check_masks(tensors)
     return dispatch.apply(layout.INDEX, x, *tensors, key=parts)
 
 

@@ -81,6 +81,21 @@ def test_a_wrong_gradient_is_named(mode, gradient, words):
     assert x.grad is None
 
 
+def test_a_saved_output_that_is_its_input_stays_a_view(tmp_path):
+    class Same(PyLayer):
+        forward = staticmethod(lambda ctx, x: x)
+
+    class Model(nn.Layer):
+        @trainref.no_grad()
+        def forward(self, x):
+            doubled = x * 2
+            Same.apply(doubled)[0] = 9
+            return doubled
+
+    trainref.jit.save(Model(), tmp_path / "model", [x := trainref.ones([2])])
+    assert trainref.jit.load(tmp_path / "model")(x).tolist() == Model()(x).tolist() == [9, 2]
+
+
 def test_misuse():
     x = to_tensor([1.0], stop_gradient=False)
     with pytest.raises(TypeError, match="positional argument"):

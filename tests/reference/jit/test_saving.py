@@ -48,7 +48,8 @@ def test_a_transformer_trains_on_after_loading_at_any_batch_and_length(tmp_path)
     model, state = Transformer(), trainref.get_rng_state()
     loaded = through_file(model, tmp_path, InputSpec([None, None], "int64"))
     assert (model.training, loaded.training, trainref.get_rng_state()) == (True, False, state)
-    again = through_file(loaded, tmp_path, InputSpec([None, None], "int64"))
+    jit.save(loaded, tmp_path / "again")
+    again = jit.load(tmp_path / "again")
     assert outcome(loaded) == outcome(again) == outcome(model)
 
 
@@ -68,6 +69,7 @@ def test_it_runs_in_a_new_process(tmp_path):
     "function",
     [
         lambda x: x.sum() / x.shape[0] + x.size,
+        lambda x: x[:, [True, False, True, False]],
         lambda x: x.reshape([x.shape[0] * 2, x.shape[1] // 2]).T.flatten(),
         lambda x: trainref.concat([x, trainref.full([x.shape[0] + 1, 4], 3.0)])[1:, : x.shape[0]],
         lambda x: x[trainref.arange(x.shape[0]), x.argmax(1)] + x[x.shape[0] - 1, 0],
@@ -90,8 +92,14 @@ def test_code_that_fixes_a_free_size_is_refused(tmp_path, function):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("function", [lambda x: x.split(2, 1)[0], lambda x: x[:, 5], lambda x: x @ x])
+def test_code_that_takes_only_some_sizes(tmp_path, function):
+    x = trainref.randn([8, 8])
+    assert bits(through_file(Lambda(function), tmp_path, InputSpec([None, None]))(x)) == bits(function(x))
+
+
 def test_a_branch_on_a_size_is_checked_at_every_size(tmp_path):
-    loaded = through_file(Lambda(lambda x: x * 2 if x.shape[0] < 9 else x), tmp_path, InputSpec([None]))
+    loaded = through_file(Lambda(lambda x: x * 2 if (x + 1).shape[0] < 9 else x), tmp_path, InputSpec([None]))
     assert loaded(trainref.ones([8])).sum().item() == 16
     with pytest.raises(ValueError, match=r"test_saving.py, line \d+, compares sizes"):
         loaded(trainref.ones([9]))

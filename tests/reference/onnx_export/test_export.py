@@ -93,12 +93,7 @@ def test_names_of_inputs_and_outputs(tmp_path):
     [
         (lambda x: x * 2 if x.shape[0] < 9 else x, 8, 9),
         (lambda x: x.squeeze(), 5, 1),
-        pytest.param(
-            lambda x: x.sum() / len(x[:2]),
-            7,
-            1,
-            marks=pytest.mark.xfail(strict=True, reason="pruning drops a check on an unused tensor's size"),
-        ),
+        (lambda x: x.sum() / len(x[:2]), 7, 1),
     ],
 )
 def test_a_branch_on_a_free_size_fails_where_it_would_be_wrong(tmp_path, function, fitting, unfitting):
