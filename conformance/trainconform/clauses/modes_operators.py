@@ -8,6 +8,7 @@ import numpy as np
 
 from trainconform.backend import Array, GraphPart, GraphPlan, Unsupported
 from trainconform.clauses.definition import Level, clause
+from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import Violation, as_control, attempt, note
 from trainconform.scenarios.expect import expect
 from trainconform.scenarios.graph_values import ROWS, expect_close
@@ -127,25 +128,14 @@ def _bad_operator_calls(graph: GraphPart, mode: Mode, bad: Sequence[Case]) -> No
         _expect_refusal(table, str(case), call)
 
 
-@clause(
-    "modes.bad-arguments",
-    Level.CORE,
-    source="Paddle, test_error_api of the pooling operators",
-    cost="A mistake that eager mode would stop gives numbers in graph mode, or ends the process.",
-    cure="Shapes are checked only at the capture, or only by eager mode's wrappers. Check each call's shapes "
-    "against the program's.",
-)
-def bad_arguments(graph: GraphPart) -> None:
-    """A wrong shape or a bad argument raises in both modes.
-
-    A model gets three wrong widths after a good call, and must then still work. Of the adapter's operators,
-    `add` and `matmul` get shapes that do not fit, `reshape` a wrong count, `softmax` an axis too many and
-    `max_pool2d` a negative size. Any exception will do, up to the moment when the result is read.
-    """
+def _on_a_model(graph: GraphPart) -> None:
     run_control(graph, GraphPlan(), plain_call)
     run_trial(graph, GraphPlan(), Mode.EAGER, _wrong_width)
     with unless_any_graph_fails(graph):
         run_trial(graph, GraphPlan(), Mode.GRAPH, _wrong_width)
+
+
+def _on_operators(graph: GraphPart) -> None:
     tried: list[str] = []
     try:
         operators = operators_of(graph)
@@ -157,3 +147,23 @@ def bad_arguments(graph: GraphPart) -> None:
         note(str(reason))
     if lacking := [case.name for case in _bad_cases() if case.name not in tried]:
         note(f"operators not tried in both modes: {', '.join(lacking)}")
+
+
+@clause(
+    "modes.bad-arguments",
+    Level.CORE,
+    source="Paddle, test_error_api of the pooling operators",
+    cost="A mistake that eager mode would stop gives numbers in graph mode, or ends the process.",
+    cure="Shapes are checked only at the capture, or only by eager mode's wrappers. Check each call's shapes "
+    "against the program's.",
+)
+def bad_arguments(graph: Remote[GraphPart]) -> None:
+    """A wrong shape or a bad argument raises in both modes.
+
+    A model gets three wrong widths after a good call, and must then still work. Of the adapter's operators,
+    `add` and `matmul` get shapes that do not fit, `reshape` a wrong count, `softmax` an axis too many and
+    `max_pool2d` a negative size. Any exception will do, up to the moment when the result is read.
+    """
+    # Apart, so that what a refused call leaves behind does not fail the other half's control.
+    graph.call(_on_a_model)
+    graph.call(_on_operators)

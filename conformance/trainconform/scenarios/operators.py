@@ -41,11 +41,11 @@ def _layer_norm(x: Array, size: int) -> Any:
 
 
 def _conv2d(x: Array, weight: Array) -> Any:
-    return np.einsum("nchwij,ocij->nohw", sliding_window_view(x, weight.shape[2:], (2, 3)), weight)  # type: ignore[call-overload]
+    return np.einsum("nchwij,ocij->nohw", sliding_window_view(x, weight.shape[2:], (2, 3)), weight)
 
 
 def _max_pool2d(x: Array, size: int) -> Any:
-    return sliding_window_view(x, (size, size), (2, 3))[:, :, ::size, ::size].max((-2, -1))  # type: ignore[call-overload]
+    return sliding_window_view(x, (size, size), (2, 3))[:, :, ::size, ::size].max((-2, -1))
 
 
 def cases(seed: int) -> dict[str, Case]:
@@ -57,7 +57,7 @@ def cases(seed: int) -> dict[str, Case]:
 
     x, row, positive = floats(3, 4, 5), floats(5), floats(3, 4, 5, low=0.5)
     # exp overflows on these in float32, unless the largest is subtracted first.
-    logits = floats(4, 6) + np.float32([[0], [100], [-100], [0]])
+    logits = floats(4, 6) + np.array([[0], [100], [-100], [0]], np.float32)
     ids, image = random.integers(0, 6, 4, dtype=np.int64), floats(2, 2, 5, 6)
     table = [
         Case("add", np.add, (x, row)),
