@@ -1,10 +1,16 @@
 """Which modes a state, snapshot or resume clause tries, and what it says of them."""
 
+import sys
+from importlib import import_module
+
+import numpy as np
 import pytest
 
 from plain import PlainState, PlainTrainer
 from plain.model import Traced
-from trainconform.backend import StatePart
+from trainconform.backend import Net, StatePart
+from trainconform.scenarios.mode_axis import Mode
+from trainconform.scenarios.models import Model
 from unusual import having
 from verdicts import TESTS, judge_all
 
@@ -76,3 +82,27 @@ def test_a_graph_that_fails_its_control_is_neither_a_pass_nor_a_violation(backen
     (result,) = judge_all(f"test_mode_axis:{backend}", "state.round-trip")
     assert result.outcome == outcome
     assert result.message.startswith("in graph mode, ") and words in result.message
+
+
+def calls_a_layer(state, model):
+    """Whether a call that is not the first still runs a dense layer's Python."""
+    inputs, layers = np.ones((2, 4), np.float32), set()
+    state.outputs(model, inputs, True)
+    sys.setprofile(lambda frame, *_: layers.add(frame.f_code.co_qualname))
+    try:
+        state.outputs(model, inputs, True)
+    finally:
+        sys.setprofile(None)
+    return "Linear.forward" in layers
+
+
+@pytest.mark.parametrize(
+    "backend",
+    ["reference", *(pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("paddle", "torch"))],
+)
+def test_a_shipped_adapters_graph_mode_is_a_graph(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # Paddle's adapter moves it, and this puts it back
+    adapter = import_module(f"trainconform.adapters.{backend}")
+    state = getattr(adapter, f"{backend.title()}Backend")().state()
+    in_python = {mode: calls_a_layer(state, Model(state, Net(), mode).native) for mode in Mode}
+    assert in_python == {"eager": True, "graph": False}
