@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Collection
+from pathlib import Path
 
 import psutil
 
@@ -44,6 +45,16 @@ def living_descendants() -> set[psutil.Process]:
             if process.status() != psutil.STATUS_ZOMBIE:
                 living.add(process)
     return living
+
+
+def seconds_without_a_core(root: int) -> dict[int, float]:
+    """How long a process and each of its descendants have been ready to run, and not run (Linux)."""
+    waits = {}
+    with contextlib.suppress(psutil.Error):
+        for pid in [root, *(process.pid for process in psutil.Process(root).children(recursive=True))]:
+            with contextlib.suppress(OSError):
+                waits[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+    return waits
 
 
 def kill_group(leader: int) -> None:

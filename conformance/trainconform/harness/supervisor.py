@@ -21,6 +21,8 @@ SET_UP_FACTOR = 6
 # A child that keeps talking is stopped after this many times the patience.
 LIFETIME_FACTOR = 60
 _OUTPUT_TAIL_BYTES = 4000
+# Of the patience. Smaller refunds would only put off the verdict on a loop that spins.
+_LEAST_REFUND = 0.25
 
 
 @dataclass
@@ -74,6 +76,7 @@ def _watch(pid: int, reader: int, control: Connection, patience: float) -> Endin
     lifetime = Countdown(LIFETIME_FACTOR * patience)
     silence = Countdown(SET_UP_FACTOR * patience)
     exited = False
+    refunded: dict[int, float] = {}
     while ending.reply is None:
         ready, _, _ = select.select([reader, control.fileno()], [], [], 0 if exited else TICK)
         if control.fileno() in ready:
@@ -88,6 +91,8 @@ def _watch(pid: int, reader: int, control: Connection, patience: float) -> Endin
         elif (code := _exit_code(pid)) is not None:
             # Go round once more: its last words may have arrived since the select.
             exited, ending.exit_code = True, code
+        if silence.expired() and not exited:
+            _refund_starvation(silence, pid, refunded)
         overdue = [countdown for countdown in (silence, lifetime) if countdown.expired()]
         if overdue and not exited and ending.reply is None:
             ending.hung_after = overdue[0].seconds
@@ -95,6 +100,15 @@ def _watch(pid: int, reader: int, control: Connection, patience: float) -> Endin
             time.sleep(2 * TICK)
             break
     return ending
+
+
+def _refund_starvation(silence: Countdown, pid: int, refunded: dict[int, float]) -> None:
+    """On a busy machine, a worker that imports a large framework is slow without being hung."""
+    waits = processes.seconds_without_a_core(pid)
+    longest = max((wait - refunded.get(each, 0.0) for each, wait in waits.items()), default=0.0)
+    if longest > _LEAST_REFUND * silence.seconds:
+        silence.refund(longest)
+        refunded.update(waits)
 
 
 def _allowed_silence(stage: Stage, patience: float) -> float:

@@ -27,6 +27,9 @@ class Countdown:
         self._last = now
         return self._spent >= self.seconds
 
+    def refund(self, seconds: float) -> None:
+        self._spent = max(0.0, self._spent - seconds)
+
 
 def wait_until(condition: Callable[[], object], seconds: float | None = None) -> bool:
     """Whether the condition came true in time, by default within the patience."""
