@@ -6,6 +6,7 @@ children and scratch files go even if the suite is killed.
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import os
 import shutil
@@ -98,5 +99,7 @@ def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:
     processes.die_with_parent()
     backend, info = load_backend(greeting.target, greeting.device)
     processes.die_with_parent(False)
+    # Or each child's collector would walk the whole framework, and so copy its pages.
+    gc.freeze()
     control.send(info)
     return lambda: backend
