@@ -2,7 +2,7 @@
 
 import itertools
 import os
-import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,8 +33,6 @@ def test_a_wait_is_refunded_once(monkeypatch):
     assert (first.expired(), second.expired()) == (False, True)
 
 
-@pytest.mark.skipif(
-    sys.platform != "linux" or not os.path.exists("/proc/self/schedstat"), reason="no schedstat"
-)
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the kernel keeps no such count")
 def test_the_kernel_tells_the_wait():
     assert processes.seconds_without_a_core(os.getpid())[os.getpid()] >= 0
