@@ -1,0 +1,101 @@
+"""Lightning's DDP strategy: replicas by Fabric, and whole jobs by the Trainer."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import lightning
+import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.callbacks import LambdaCallback
+from torch import distributed
+
+from trainconform.adapters.lightning.trainer import Trainer
+from trainconform.adapters.torch.device import stay_on_loopback, to_array, to_tensor
+from trainconform.adapters.torch.model import build_model, named_tensors, read_model
+from trainconform.backend import Array, Arrays, Batch, Hook, ParallelPart, Plan, Probe, ReplicaPlan, World
+
+
+def _on_all_ranks() -> dict[str, Any]:
+    return {"accelerator": "cpu", "strategy": "ddp", "devices": distributed.get_world_size()}
+
+
+class RankTrainer(Trainer):
+    supports = (*Trainer.supports, "hooks")
+
+    def placement(self) -> dict[str, Any]:
+        return _on_all_ranks()
+
+    def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
+        """Clauses on ranks ask only for hooks after every step."""
+
+        def after_each_step(hook: Hook) -> Any:
+            return LambdaCallback(on_train_batch_end=lambda *_: probe.fired(hook))
+
+        return [*map(after_each_step, plan.hooks), *super().callbacks(plan, probe)]
+
+
+@dataclass(frozen=True)
+class Replica:
+    plan: ReplicaPlan
+    fabric: Any
+    layers: Any
+    model: Any
+    """The layers in their wrapper."""
+    optimizer: Any
+
+
+class Parallel(ParallelPart):
+    supports = ("clip_norm", "accumulate")
+    loopback_only = True
+
+    def join(self, world: World, rank: int | None) -> int:
+        assert rank is not None
+        # LOCAL_RANK tells Lightning that the ranks exist. It then takes over their process group, and
+        # does not open its TCP store, which would listen on every interface.
+        os.environ["LOCAL_RANK"] = str(rank)
+        stay_on_loopback()
+        store = distributed.FileStore(str(world.folder / "store"), world.size)
+        distributed.init_process_group("gloo", store=store, rank=rank, world_size=world.size)
+        self._fabric = lightning.Fabric(plugins=LightningEnvironment(), **_on_all_ranks())
+        self._fabric.launch()
+        return int(self._fabric.global_rank)
+
+    def leave(self) -> None:
+        distributed.destroy_process_group()
+
+    def build(self, plan: ReplicaPlan) -> Replica:
+        fabric = self._fabric
+        if plan.alone:
+            fabric = lightning.Fabric(accelerator="cpu", devices=1, plugins=LightningEnvironment())
+        layers = build_model(plan.net, "cpu")
+        kind = torch.optim.Adam if plan.optimizer == "adam" else torch.optim.SGD
+        return Replica(
+            plan, fabric, layers, *fabric.setup(layers, kind(layers.parameters(), plan.learning_rate))
+        )
+
+    def read(self, replica: Replica) -> Arrays:
+        return read_model(replica.layers, "cpu")
+
+    def backward(self, replica: Replica, batches: Sequence[Batch]) -> None:
+        for number, batch in enumerate(batches, 1):
+            with replica.fabric.no_backward_sync(replica.model, enabled=number < len(batches)):
+                outputs = replica.model(to_tensor(batch.inputs, "cpu"))
+                loss = torch.nn.functional.mse_loss(outputs, to_tensor(batch.targets, "cpu"))
+                replica.fabric.backward(loss / len(batches))
+
+    def gradients(self, replica: Replica) -> dict[str, Array | None]:
+        return {
+            name: None if each.grad is None else to_array(each.grad, "cpu").T
+            for name, each in named_tensors(replica.layers).items()
+        }
+
+    def step(self, replica: Replica) -> None:
+        if replica.plan.clip_norm is not None:
+            replica.fabric.clip_gradients(replica.model, replica.optimizer, max_norm=replica.plan.clip_norm)
+        replica.optimizer.step()
+        replica.optimizer.zero_grad()
+
+    def trainer(self) -> RankTrainer:
+        return RankTrainer()

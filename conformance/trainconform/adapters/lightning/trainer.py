@@ -1,0 +1,90 @@
+"""Lightning's Trainer and ModelCheckpoint."""
+
+import inspect
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import lightning
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import AsyncCheckpointIO, TorchCheckpointIO
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from trainconform.adapters.lightning.module import Module
+from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
+
+# Older releases lack the option.
+_RESCUES = "save_on_exception" in inspect.signature(ModelCheckpoint).parameters
+
+
+def by_steps(plan: Plan) -> dict[str, Any]:
+    """ModelCheckpoint's options for saves by steps alone. Older releases also save at each epoch's end."""
+    return {
+        "dirpath": plan.directory,
+        "every_n_train_steps": plan.save_every,
+        "save_on_train_epoch_end": False,
+    }
+
+
+class Trainer(TrainerPart):
+    supports: Collection[str] = (
+        *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "background"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+        *(["save_on_error"] if _RESCUES else []),
+    )
+
+    def train(self, plan: Plan, probe: Probe) -> Arrays:
+        lightning.seed_everything(plan.seed, workers=True)
+        module = Module(plan, probe)
+        trainer = lightning.Trainer(
+            default_root_dir=plan.directory,
+            max_epochs=plan.epochs,
+            max_steps=-1 if plan.epochs else plan.steps,
+            accumulate_grad_batches=plan.accumulate,
+            callbacks=self.callbacks(plan, probe),
+            enable_checkpointing=bool(plan.save_every),
+            plugins=[LightningEnvironment(), *([AsyncCheckpointIO()] if plan.background else [])],
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            **self.placement(),
+        )
+        batches = plan.endless_batches() if plan.endless else self.loader(plan)
+        trainer.fit(module, batches, ckpt_path="last" if plan.resume else None)
+        return module.weights()
+
+    def placement(self) -> dict[str, Any]:
+        return {"accelerator": "cpu"}
+
+    def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
+        return self.checkpoints(plan) if plan.save_every else []
+
+    def loader(self, plan: Plan) -> Any:
+        return StatefulDataLoader(plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers)
+
+    def checkpoints(self, plan: Plan) -> list[Any]:
+        options = by_steps(plan)
+        best = [ModelCheckpoint(filename="best-{step}", monitor="score", **options)] if plan.keep_best else []
+        options |= {"save_on_exception": True} if _RESCUES else {}
+        keep = -1 if plan.keep is None else plan.keep
+        newest = ModelCheckpoint(
+            monitor="global_step", mode="max", save_top_k=keep, save_last=True, **options
+        )
+        # In this order, last.ckpt records what the other callback did at the same step.
+        return [*best, newest]
+
+    def snapshots(self, directory: Path) -> list[Snapshot]:
+        named = (re.search(r"step=(\d+)", path.name) for path in directory.glob("*.ckpt"))
+        found = [Snapshot(int(name[1]), directory / name.string) for name in named if name]
+        for path in directory.glob("last*.ckpt"):
+            with suppress(Exception):  # the step of a torn one is unknown
+                found.append(Snapshot(TorchCheckpointIO().load_checkpoint(path)["global_step"], path))
+        return found
+
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        module = Module(Plan())
+        module.load_state_dict(TorchCheckpointIO().load_checkpoint(snapshot.path)["state_dict"])
+        return module.weights()

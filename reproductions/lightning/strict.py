@@ -1,0 +1,195 @@
+"""Lightning 2.6.6's deviations from strict clauses: `python strict.py crash.bit-flip resume.exact ...`.
+
+Exits with 0 if all that are named show.
+"""
+
+import contextlib
+import os
+import random
+import resource
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch.utils.data import DataLoader, DistributedSampler
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+SAMPLES = torch.arange(8.0).view(8, 1)
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, at_step):
+        super().__init__()
+        self.layer, self.at_step = torch.nn.Linear(1, 8), at_step
+        self.samples, self.draws = [], []
+
+    def training_step(self, batch, _index):
+        self.at_step(self.global_step)
+        self.log("global_step", float(self.global_step))
+        self.samples.append(int(batch))
+        self.draws.append(random.random())
+        return torch.nn.functional.dropout(self.layer(batch)).square().sum()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+
+
+def fit(steps, folder="run", keep=3, sampler=None, at_step=lambda _: None):
+    """Goes on from the folder, if there is one. It saves every 2 steps."""
+    lightning.seed_everything(0)
+    model = Model(at_step)
+    newest = {"monitor": "global_step", "mode": "max", "save_top_k": keep}
+    saver = ModelCheckpoint(
+        folder, "{step}", every_n_train_steps=2, save_last=True, save_on_exception=True, **newest
+    )
+    lightning.Trainer(
+        accelerator="cpu",
+        max_steps=steps,
+        callbacks=[saver],
+        plugins=[LightningEnvironment()],
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(model, StatefulDataLoader(SAMPLES, sampler=sampler), ckpt_path="last")
+    return model
+
+
+def steps_in(folder):
+    return sorted(int(path.stem.removeprefix("step=")) for path in Path(folder).glob("step=*"))
+
+
+def limit_lowered():
+    fit(10, keep=5)
+    fit(16, keep=2)
+    return steps_in("run") == [2, 4, 6, 8, 10, 12, 14, 16]
+
+
+def moved_folder():
+    fit(6)
+    Path("run").rename("moved")
+    fit(12, "moved")
+    return steps_in("moved") == [2, 4, 6, 8, 10, 12]
+
+
+def random_state():
+    straight = fit(4, "straight")
+    fit(2)
+    return fit(4).draws == straight.draws[:2] != straight.draws[2:]
+
+
+def ends_as_a_straight_run():
+    straight, again = (fit(6, folder).layer.weight for folder in ("straight", "again"))
+    assert torch.equal(straight, again)
+    return torch.equal(fit(6).layer.weight, straight)
+
+
+def exact():
+    fit(2)
+    return not ends_as_a_straight_run()
+
+
+def sigterm():
+    with contextlib.suppress(SystemExit):
+        fit(6, at_step=lambda done: done == 2 and signal.raise_signal(signal.SIGTERM))
+    return steps_in("run") == [2, 3] and not ends_as_a_straight_run()
+
+
+def resume_per_rank():
+    """One rank of two, whose epochs have 4 steps. Lightning calls the sampler's set_epoch."""
+
+    def samples(steps, folder):
+        return fit(steps, folder, sampler=DistributedSampler(SAMPLES, num_replicas=2, rank=0)).samples
+
+    straight = samples(8, "straight")
+    samples(6, "run")
+    return samples(8, "run") == straight[2:4] != straight[6:]
+
+
+def truncated_newest():
+    fit(4)
+    for name in ("last.ckpt", "step=4.ckpt"):
+        os.truncate(f"run/{name}", 1000)
+    try:
+        fit(6)
+    except (OSError, RuntimeError):
+        return steps_in("run") == [2, 4]
+
+
+def bit_flip():
+    saved, path = fit(2).layer.weight.detach(), Path("run/last.ckpt")
+    data = bytearray(path.read_bytes())
+    data[data.index(saved.numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+    return (fit(2).layer.weight != saved).sum() == 1
+
+
+def synced_before_delete():
+    """Lightning serializes to memory and writes from Python, so a sync would be one of these."""
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        fit(4, keep=1)
+    return steps_in("run") == [4] and not any(sync.called for sync in syncs.values())
+
+
+def no_litter():
+    def die_in_the_next_write():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    Path("temporary").mkdir()
+    for step in (4, 6, 8):
+        if os.fork() == 0:
+            tempfile.tempdir = "temporary"
+            fit(step, at_step=lambda done, step=step: done == step - 1 and die_in_the_next_write())
+            os._exit(0)
+        os.wait()
+    return [path.stat().st_size for path in Path("temporary").iterdir()].count(100) == 3
+
+
+class Samples:
+    def __init__(self, read):
+        self.read = read
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.read(index)
+
+
+def epoch_of(read, workers=0):
+    lightning.seed_everything(0, workers=True)
+    fabric = lightning.Fabric(accelerator="cpu", devices=1, plugins=LightningEnvironment())
+    return [
+        float(batch) for batch in fabric.setup_dataloaders(DataLoader(Samples(read), num_workers=workers))
+    ]
+
+
+def draws_ignore_workers():
+    one, again, two = (epoch_of(lambda _: random.random(), workers) for workers in (1, 1, 2))
+    return one == again != two
+
+
+def no_short_epoch():
+    return epoch_of(lambda index: next(iter([])) if index == 2 else index) == [0, 1]
+
+
+def shows(clause):
+    reproduce = globals()[clause.partition(".")[2].replace("-", "_")]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        shown = bool(reproduce())
+    print(f"{clause}: {'reproduced' if shown else 'not reproduced'}", flush=True)
+    return shown
+
+
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+torch.set_num_threads(1)  # some cases fork
+results = [shows(clause) for clause in sys.argv[1:]]
+sys.exit(0 if all(results) else 1)
