@@ -1,14 +1,62 @@
+from pathlib import Path
+
 import pytest
 
-from verdicts import other_than, run_report
+from verdicts import UNMEASURED, judge_all, other_than, run_report
 
 pytestmark = pytest.mark.transformers
 
+PASSED = {
+    "snapshot": "keeps-newest keeps-all keeps-best holds-its-step rotates-after-restart limit-lowered "
+    "zero-limit moved-folder old-file-removed",
+    "trainer": "stops-at-limit",
+    "resume": "step-count learning-rate optimizer epoch-order data-order accumulation",
+    "crash": "never-zero-snapshots write-error-reported",
+    "text": "pre-split padding",
+}
+KNOWN = {
+    "snapshot.spares-other-files": "checkpoint-2.bak/model.safetensors was deleted",
+    "snapshot.ignores-mtime": "[8, 10, 14]",
+    "resume.random-state": "the dataset's random draws",
+    "resume.exact": "the dataset's random draws",
+    "resume.sigterm": "step",
+    "crash.kill-during-save": "Can't find a valid checkpoint",
+    "crash.write-error-keeps-previous": "Can't find a valid checkpoint",
+    "crash.synced-before-delete": "model.safetensors was not synced",
+    "crash.second-writer": "step 10",
+    "crash.truncated-newest": "SafetensorError",
+    "crash.bit-flip": "weights that the restart begins with",
+    "crash.missing-part": "step 9, learning rate",
+}
 
-def test_transformers_passes_the_text_clauses_with_no_download(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+def test_transformers_passes_all_but_its_known_deviations_with_no_download(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
-    done, results = run_report("transformers", tmp_path)
+    done, results = run_report("transformers", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
-    assert other_than("unsupported", results) == {"text.pre-split": "pass", "text.padding": "pass"}
+    passed = {f"{area}.{name}": "pass" for area, names in PASSED.items() for name in names.split()}
+    due = passed | dict.fromkeys(KNOWN, "known") | {"crash.no-litter": "not-run"} | UNMEASURED
+    assert other_than("unsupported", results) == due
+    for clause in KNOWN.keys() - UNMEASURED:
+        assert KNOWN[clause] in results[clause]["message"]
+    assert "optimizer.pt is removed" in results["crash.missing-part"]["scenario"]
+    assert "see crash.kill-during-save" in results["crash.no-litter"]["message"]
     assert not results["text.pre-split"]["notes"] + results["text.padding"]["notes"], "all of it was tried"
+
+
+def test_a_mid_epoch_resume_is_exact_if_the_dataset_draws_nothing(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    results = judge_all("no_augmentation:Backend", "resume.random-state", "resume.exact")
+    assert [(result.outcome, result.message) for result in results] == [("pass", "")] * 2
+
+
+@pytest.mark.parametrize("missing", ["torch", "accelerate"])
+def test_the_text_part_runs_without_what_the_trainer_needs(missing, tmp_path, monkeypatch):
+    (tmp_path / "lacking.py").write_text(
+        f"import sys\nsys.modules[{missing!r}] = None\n"
+        "from trainconform.adapters.transformers import TransformersBackend\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    text, trainer = judge_all("lacking:TransformersBackend", "text.padding", "snapshot.keeps-newest")
+    assert (text.outcome, trainer.outcome) == ("pass", "not-run")
+    assert f"the Trainer needs {missing}: pip install " in trainer.message

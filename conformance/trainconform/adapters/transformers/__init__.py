@@ -1,20 +1,52 @@
-"""The adapter for Hugging Face's transformers: its BERT tokenizer. Nothing is downloaded."""
+"""The adapter for Hugging Face's transformers: its Trainer and its BERT tokenizer. Nothing is downloaded."""
+
+import gc
+import os
+
+# The hub's client reads these at its import.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 
 import transformers
 
 from trainconform.adapters.transformers.text import Text
-from trainconform.backend import Backend
+from trainconform.backend import Backend, NotRun, TrainerPart
+
+_MISSING = [name for name in ("torch", "accelerate") if not find_spec(name)]
+if not _MISSING:
+    from trainconform.adapters.transformers.trainer import Trainer
+
+    # Each train() begins with a full collection. Over all that is imported, it takes longer than the job.
+    gc.freeze()
 
 
 class TransformersBackend(Backend):
     name = "transformers"
     version = str(transformers.__version__)
+    options = (
+        "Saves go by steps, and a restart is train(resume_from_checkpoint=True).",
+        "enable_jit_checkpoint=True, so that SIGTERM leads to a save. It does not cure resume.sigterm.",
+        "The best snapshot is kept by load_best_model_at_end, with an evaluation at each save.",
+        'Unshuffled plans have train_sampling_strategy="sequential".',
+        "Adam and StepLR come through `optimizers`, and max_grad_norm is 0.",
+        "A callback turns off the extra save at the last step. Reports, logs and progress bars are off.",
+    )
+    known_deviations = Path(__file__).with_name("known.toml")
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
-        self.packages = {"tokenizers": metadata.version("tokenizers")}
+        graded = ["tokenizers"] if _MISSING else ["tokenizers", "accelerate", "torch"]
+        self.packages = {name: metadata.version(name) for name in graded}
+
+    def trainer(self) -> TrainerPart:
+        if _MISSING:
+            raise NotRun(
+                f"the Trainer needs {' and '.join(_MISSING)}: pip install torch==2.13.0 accelerate==1.16.0"
+            )
+        return Trainer()
 
     def text(self) -> Text:
         return Text()

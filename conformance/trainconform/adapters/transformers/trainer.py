@@ -1,0 +1,96 @@
+"""Hugging Face's Trainer, with its own checkpoints and `resume_from_checkpoint`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import transformers
+
+from trainconform.adapters.torch.device import to_array
+from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.adapters.transformers.arguments import training_arguments
+from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+
+
+class Model(torch.nn.Module):  # type: ignore[misc]
+    """Returns its loss first, as the Trainer asks of a model."""
+
+    def __init__(self, net: Net, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.layers = build_model(net, "cpu", dropout)
+
+    def forward(self, inputs: Any, labels: Any) -> Any:
+        outputs = self.layers(inputs)
+        return torch.nn.functional.mse_loss(outputs, labels), outputs
+
+
+class Endless(torch.utils.data.IterableDataset):  # type: ignore[misc]
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self._plan.endless_batches():
+            yield from zip(*batch, strict=True)
+
+
+class ProbedTrainer(transformers.Trainer):  # type: ignore[misc]
+    probe: Probe
+
+    def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
+        ids = inputs.pop("ids")
+        if model.training:
+            dropout = getattr(model.layers, "dropout", None)
+            draws = to_array(dropout(torch.ones(32)), "cpu") if dropout else None
+            rate = self.optimizer.param_groups[0]["lr"]
+            self.probe.update(self.state.global_step, ids.numpy(), rate, read_model(model, "cpu"), draws)
+        return super().compute_loss(model, inputs, *arguments, **keywords)
+
+
+class NoExtraSave(transformers.TrainerCallback):  # type: ignore[misc]
+    """The Trainer also saves at its last step. A plan asks for the regular saves alone."""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % args.save_steps:
+            control.should_save = control.should_evaluate = False
+
+
+def collate(samples: list[Any]) -> dict[str, Any]:
+    return dict(zip(("ids", "inputs", "labels"), torch.utils.data.default_collate(samples), strict=True))
+
+
+class Trainer(TrainerPart):
+    supports = (
+        *("epochs", "endless", "save_every", "keep", "resume", "keep_best"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+    )
+
+    def train(self, plan: Plan, probe: Probe) -> Arrays:
+        model = Model(plan.net, plan.dropout)
+        adam = torch.optim.Adam(model.parameters(), plan.learning_rate)
+        schedule = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every, 0.5) if plan.halve_every else None
+        trainer = ProbedTrainer(
+            model,
+            training_arguments(plan),
+            data_collator=collate,
+            train_dataset=Endless(plan) if plan.endless else plan.dataset(),
+            eval_dataset=[plan.dataset()[0]] if plan.keep_best else None,
+            compute_metrics=lambda _: {"score": probe.score},
+            callbacks=[NoExtraSave()],
+            optimizers=(adam, schedule),
+        )
+        trainer.probe = probe
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train(resume_from_checkpoint=plan.resume)
+        return read_model(model, "cpu")
+
+    def snapshots(self, directory: Path) -> list[Snapshot]:
+        named = [(re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in directory.glob("*")]
+        return [Snapshot(int(name[1]), path) for name, path in named if name]
+
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        model = Model(Net())
+        model.load_state_dict(safetensors.torch.load_file(snapshot.path / "model.safetensors"))
+        return read_model(model, "cpu")

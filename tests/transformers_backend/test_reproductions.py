@@ -1,0 +1,42 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import trainconform.adapters
+from trainconform.clauses import CLAUSES
+from trainconform.known import read_deviations
+from verdicts import TESTS
+
+SCRIPTS = TESTS.parent / "reproductions" / "transformers"
+KNOWN = read_deviations(Path(trainconform.adapters.__file__).parent / "transformers" / "known.toml")
+CORE = [deviation.clause for deviation in KNOWN if CLAUSES[deviation.clause].level == "core"]
+STRICT = [deviation.clause for deviation in KNOWN if deviation.clause not in CORE]
+
+
+def output_of(script, *arguments):
+    command = [sys.executable, SCRIPTS / script, *arguments]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.splitlines()
+
+
+def test_the_scripts_import_nothing_of_ours():
+    sources = [path.read_text() for path in SCRIPTS.glob("*.py")]
+    assert sources
+    assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
+
+
+@pytest.mark.transformers
+@pytest.mark.parametrize("clause", CORE)
+def test_each_core_deviation_has_a_script_of_its_own(clause):
+    assert output_of(f"{clause.partition('.')[2].replace('-', '_')}.py")[-1] == "reproduced"
+
+
+@pytest.mark.transformers
+def test_each_strict_deviation_shows_without_the_suite():
+    assert output_of("strict.py", *STRICT) == [f"{clause}: reproduced" for clause in STRICT]
