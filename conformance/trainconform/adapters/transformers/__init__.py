@@ -1,6 +1,5 @@
 """The adapter for Hugging Face's transformers: its Trainer and its BERT tokenizer. Nothing is downloaded."""
 
-import gc
 import os
 
 # The hub's client reads these at its import.
@@ -18,9 +17,6 @@ from trainconform.backend import Backend, NotRun, TrainerPart
 _MISSING = [name for name in ("torch", "accelerate") if not find_spec(name)]
 if not _MISSING:
     from trainconform.adapters.transformers.trainer import Trainer
-
-    # Each train() begins with a full collection. Over all that is imported, it takes longer than the job.
-    gc.freeze()
 
 
 class TransformersBackend(Backend):
