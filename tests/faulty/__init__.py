@@ -17,6 +17,7 @@ from faulty import (  # noqa: F401
     tensors,
     texts,
     trainers,
+    whole_models,
 )
 from faulty.registry import FAULTS
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from trainconform.backend.net import Array, Net
@@ -19,6 +20,8 @@ class StatePart(Part, ABC):
     """NumPy's names for the dtypes that the framework's tensors have."""
     suffixes: Sequence[str] = (".bin",)
     """One file suffix for each format that `save` writes. The first must take optimizer state."""
+    model_formats: Sequence[str] = ()
+    """A name for each format of `save_model`, if the framework has its own way to save a whole model."""
 
     @abstractmethod
     def build(self, net: Net) -> Any:
@@ -57,6 +60,14 @@ class StatePart(Part, ABC):
 
     def load(self, path: str) -> Any:
         raise Unsupported("the adapter loads no files")
+
+    def save_model(self, model: Any, folder: Path, model_format: str) -> None:
+        """Hand the model itself to the framework, to be saved in this empty folder."""
+        raise Unsupported("the adapter saves no whole model")
+
+    def load_model(self, model: Any, folder: Path, model_format: str) -> None:
+        """Have the framework load that folder into another model of the same shape."""
+        raise Unsupported("the adapter loads no whole model")
 
     def optimizer(self, model: Any, learning_rate: float) -> Any:
         """A new Adam over all the model's parameters."""

@@ -166,6 +166,9 @@ class Snapshot:
 
 
 class TrainerPart(Part, ABC):
+    has_loop: bool = True
+    """False if the framework leaves the loop to its user. The adapter's own stop rule is then not graded."""
+
     @abstractmethod
     def train(self, plan: Plan, probe: Probe) -> Mapping[str, Array]:
         """Run the plan, as a user's script would, and return the final weights."""

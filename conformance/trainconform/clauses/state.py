@@ -1,6 +1,6 @@
 """A model's state dict: reading it, loading it, and carrying it through a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from trainconform.backend import Array, Arrays, Net, StatePart, Unsupported
 from trainconform.clauses.definition import Level, clause
-from trainconform.harness.verdict import note, scenario, under_test
+from trainconform.harness.verdict import as_control, note, scenario, under_test
 from trainconform.scenarios.expect import (
     brief,
     expect,
@@ -52,7 +52,8 @@ def round_trip(state: StatePart, mode: Mode) -> None:
     """Read the state, zero the model, load the state: the model has the same bits as before.
 
     The model is zeroed by loading zeros, and is read from its layers, not through its state dict. A captured
-    model is called before and after each load, and must compute with what was loaded.
+    model is called before and after each load, and must compute with what was loaded. If the framework has
+    its own way to save a whole model, the model also goes through that, in each format, into a new one.
     """
     model = Model(state, Net(), mode)
     before, saved = model.read(), values_of(state, model.state())
@@ -66,6 +67,16 @@ def round_trip(state: StatePart, mode: Mode) -> None:
             model.load(tensors_of(state, saved))
         expect_same_bits(model.read(), before, "weights after loading the state")
         model.expect_outputs(outputs, "outputs after loading the state")
+    for model_format in state.model_formats:
+        with scenario(f"two dense layers; the whole model is saved as {model_format}"):
+            model.saved_and_loaded(model_format)
+
+
+def _working_model_formats(plain: Model) -> Iterator[str]:
+    for model_format in plain.part.model_formats:
+        with as_control(f"a plain model does not come back from {model_format}", see="state.round-trip"):
+            plain.saved_and_loaded(model_format)
+        yield model_format
 
 
 @clause(
@@ -153,8 +164,9 @@ def buffers(state: StatePart, mode: Mode) -> None:
 
     A model with batch normalization trains for 3 steps, and its state is loaded into a new one. In graph
     mode it is captured after those steps; the new one then trains on as a graph, and is loaded into a third.
+    The model also goes through each of the framework's formats for a whole model.
     """
-    loadable_model(state, mode)
+    plain = loadable_model(state, mode)
     model = Model(state, Net(batch_norm=True))
     for name in _unmoved_by_training(model):
         require(False, f"step() must move the running {name} that read() reports")
@@ -167,6 +179,9 @@ def buffers(state: StatePart, mode: Mode) -> None:
                 unmoved = _unmoved_by_training(other)
             expect_equal(unmoved, [], "statistics that the steps left as they were")
             _loaded_from(other)
+    for model_format in _working_model_formats(plain):
+        with scenario(f"batch normalization, after 3 steps; the whole model is saved as {model_format}"):
+            model.saved_and_loaded(model_format)
 
 
 def _unmoved_by_training(model: Model) -> list[str]:
@@ -194,9 +209,10 @@ def _loaded_from(model: Model) -> Model:
 def tied_weights(state: StatePart, mode: Mode) -> None:
     """A weight that two layers share loads, and is still shared after an update.
 
-    The state goes straight into a new model, and through each file format if the adapter has files.
+    The state goes straight into a new model, and through each file format if the adapter has files. So
+    does the whole model, if the framework has its own way to save one.
     """
-    loadable_model(state, mode)
+    plain = loadable_model(state, mode)
     model = Model(state, Net(sizes=(4, 4, 4), tied=True))
     model.train(model.optimizer(), range(1))
     require(
@@ -215,10 +231,17 @@ def tied_weights(state: StatePart, mode: Mode) -> None:
                     through_file(state, saved, str(Path(f"tied{suffix}").absolute())) if suffix else saved
                 )
             other.expect_same_as(model, "weights after the load")
-            with under_test("an update after the load"):
-                other.train(other.optimizer(), range(1))
-            after = other.read()
-            expect_same_bits({"w1": after["w1"]}, {"w1": after["w0"]}, "the second use of the shared weight")
+            _expect_still_tied(other)
+    for model_format in _working_model_formats(plain):
+        with scenario(f"two layers share a weight; the whole model is saved as {model_format}"):
+            _expect_still_tied(model.saved_and_loaded(model_format))
+
+
+def _expect_still_tied(model: Model) -> None:
+    with under_test("an update after the load"):
+        model.train(model.optimizer(), range(1))
+    after = model.read()
+    expect_same_bits({"w1": after["w1"]}, {"w1": after["w0"]}, "the second use of the shared weight")
 
 
 def _file_suffixes(state: StatePart) -> list[str]:

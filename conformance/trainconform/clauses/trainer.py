@@ -1,6 +1,8 @@
 """The training loop: when it stops, when it calls hooks, and what it does when a step fails."""
 
-from trainconform.backend import Hook, Plan
+from operator import attrgetter
+
+from trainconform.backend import Hook, Plan, Unsupported
 from trainconform.clauses.definition import Level, clause
 from trainconform.harness.verdict import note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
@@ -22,6 +24,8 @@ def stops_at_limit(trainer: Training) -> None:
     Limits of 1 step, of a whole epoch, and inside the second epoch; 3 epochs whose last batch is short;
     an iterator with no length. A kind of limit that the adapter lacks is left out, with a note.
     """
+    if not trainer.call(attrgetter("has_loop")):
+        raise Unsupported("the framework leaves the loop to its user")
     cases = [
         ("a limit of 1 step", Plan(steps=1), 1),
         ("a limit of 6 steps, 6 to an epoch", Plan(steps=6), 6),

@@ -1,7 +1,9 @@
 """Builds and reads models through a state part, checking what the adapter returns."""
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -90,6 +92,15 @@ class Model:
 
     def load(self, state: Mapping[str, Any]) -> object:
         return self.part.set_state(self.native, state)
+
+    def saved_and_loaded(self, model_format: str) -> "Model":
+        """A sibling, into which the framework has loaded what it saved of this whole model."""
+        other, folder = self.sibling(), Path(tempfile.mkdtemp(dir=Path.cwd()))
+        with under_test("saving and loading the model"):
+            self.part.save_model(self.native, folder, model_format)
+            self.part.load_model(other.native, folder, model_format)
+        other.expect_same_as(self, "the loaded model's values")
+        return other
 
     def optimizer(self) -> Any:
         return self.part.optimizer(self.native, LEARNING_RATE)
