@@ -1,0 +1,45 @@
+"""torch's DataLoader, as Accelerate prepares it."""
+
+from dataclasses import replace
+from typing import Any
+
+from accelerate.data_loader import prepare_data_loader
+
+from trainconform.adapters.accelerate.accelerator import new_accelerator
+from trainconform.adapters.torch.loader import Loader as TorchLoader
+from trainconform.adapters.torch.loader import torchdata_version
+from trainconform.backend import LoaderPlan, NotRun, Rows, Stream
+
+
+class Loader(TorchLoader):
+    """`prepare_data_loader` is what `prepare` calls, without the Accelerator's reference to each loader."""
+
+    def __init__(self) -> None:
+        super().__init__("cpu")
+        self._device = new_accelerator().device
+
+    def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
+        return self._prepare(super().build(dataset, replace(plan, ranks=None)), plan)
+
+    def build_stream(self, stream: Stream, plan: LoaderPlan) -> Any:
+        return self._prepare(super().build_stream(stream, plan), plan)
+
+    def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
+        if not torchdata_version():
+            raise NotRun("a stateful loader needs torchdata. Install it with: pip install torchdata==0.11.0")
+        return self._prepare(super().build(dataset, plan), plan, stateful=True)
+
+    def _prepare(self, loader: Any, plan: LoaderPlan, stateful: bool = False) -> Any:
+        return prepare_data_loader(
+            loader,
+            self._device,
+            num_processes=plan.ranks or 1,
+            process_index=plan.rank,
+            put_on_device=True,
+            use_seedable_sampler=True,
+            use_stateful_dataloader=stateful,
+        )
+
+    def epoch(self, loader: Any, number: int) -> Any:
+        loader.set_epoch(number)
+        return loader

@@ -1,0 +1,113 @@
+"""The loop of Accelerate's guide to checkpointing, with `save_state` and `load_state`."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+from accelerate.utils import ProjectConfiguration, set_seed
+
+from trainconform.adapters.accelerate.accelerator import new_accelerator
+from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+
+
+@dataclass
+class Progress:
+    """Accelerate counts none of this across a restart, but saves any object that is registered."""
+
+    updates: int = 0
+    batches: int = 0
+    saves: int = 0
+
+    def state_dict(self) -> dict[str, int]:
+        return asdict(self)
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        vars(self).update(state)
+
+
+class Trainer(TrainerPart):
+    has_loop = False
+    supports: Collection[str] = (
+        *("save_every", "keep", "resume"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+    )
+    seedable_sampler = True
+
+    def train(self, plan: Plan, probe: Probe) -> Arrays:
+        accelerator = new_accelerator(
+            {"use_seedable_sampler": self.seedable_sampler},
+            project_config=ProjectConfiguration(
+                plan.directory, automatic_checkpoint_naming=True, total_limit=plan.keep
+            ),
+            gradient_accumulation_steps=plan.accumulate,
+        )
+        set_seed(plan.seed)
+        layers, progress = build_model(plan.net, "cpu", plan.dropout), Progress()
+        adam = torch.optim.Adam(layers.parameters(), plan.learning_rate)
+        halving = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every or 1, 0.5 if plan.halve_every else 1)
+        model, optimizer, schedule, loader = accelerator.prepare(layers, adam, halving, _loader(plan))
+        accelerator.register_for_checkpointing(progress)
+        if plan.resume and any(Path(plan.directory).glob("checkpoints/*")):
+            accelerator.load_state()
+            self.number_next_save(accelerator, progress)
+        batches = _batches_from(progress.batches, accelerator, loader)
+        while progress.updates < plan.steps:
+            ids, inputs, targets = next(batches)
+            draws = layers.dropout(torch.ones(32)) if plan.dropout else None
+            probe.update(progress.updates, ids, adam.param_groups[0]["lr"], read_model(layers, "cpu"), draws)
+            with accelerator.accumulate(model):
+                accelerator.backward(torch.nn.functional.mse_loss(model(inputs), targets))
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+            progress.batches += 1
+            if accelerator.sync_gradients:
+                progress.updates += 1
+                self.after_update(accelerator, progress, plan, probe)
+        return read_model(layers, "cpu")
+
+    def number_next_save(self, accelerator: Any, progress: Progress) -> None:
+        accelerator.project_configuration.iteration = progress.saves
+
+    def after_update(self, accelerator: Any, progress: Progress, plan: Plan, probe: Probe) -> None:
+        if plan.save_every and progress.updates % plan.save_every == 0:
+            progress.saves += 1
+            accelerator.save_state()
+
+    def snapshots(self, directory: Path) -> list[Snapshot]:
+        """Folders are named by the count of saves, so the step is read from the `Progress` in them."""
+        found = []
+        for folder in directory.glob("checkpoints/*"):
+            if re.fullmatch(r"checkpoint_\d+", folder.name):
+                with suppress(OSError, EOFError, RuntimeError, UnpicklingError):
+                    found.append(Snapshot(torch.load(folder / "custom_checkpoint_0.pkl")["updates"], folder))
+        return found
+
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        accelerator, model = new_accelerator(), build_model(Net(), "cpu")
+        accelerator.prepare(model, torch.optim.Adam(model.parameters()))
+        accelerator.register_for_checkpointing(Progress())
+        accelerator.load_state(str(snapshot.path))
+        return read_model(model, "cpu")
+
+
+def _loader(plan: Plan) -> Any:
+    generator = torch.Generator().manual_seed(plan.seed)
+    return torch.utils.data.DataLoader(
+        plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers, generator=generator
+    )
+
+
+def _batches_from(position: int, accelerator: Any, loader: Any) -> Iterator[Any]:
+    epoch, skipped = divmod(position, len(loader))
+    while True:
+        if hasattr(loader, "set_epoch"):
+            loader.set_epoch(epoch)
+        yield from accelerator.skip_first_batches(loader, skipped) if skipped else loader
+        epoch, skipped = epoch + 1, 0

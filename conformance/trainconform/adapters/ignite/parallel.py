@@ -1,0 +1,50 @@
+"""`ignite.distributed` on gloo: its wrappers, and an engine on each rank."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from ignite import distributed
+from ignite.engine import Events
+
+from trainconform.adapters.ignite.trainer import Trainer
+from trainconform.adapters.torch.parallel import Parallel as TorchParallel
+from trainconform.adapters.torch.parallel import Replica
+from trainconform.backend import ParallelPart, Plan, ReplicaPlan, World
+
+
+class RankTrainer(Trainer):
+    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+
+    def loader(self, plan: Plan, engine: Any) -> Any:
+        # auto_dataloader divides the batch among the ranks.
+        batch_size = plan.batch_size * distributed.get_world_size()
+        loader = distributed.auto_dataloader(plan.dataset(), batch_size=batch_size, shuffle=plan.shuffle)
+        engine.add_event_handler(
+            Events.EPOCH_STARTED, lambda: loader.sampler.set_epoch(engine.state.epoch - 1)
+        )
+        return loader
+
+
+class Parallel(TorchParallel):
+    supports = ("unused",)  # type: ignore[assignment]
+    sharding = ""
+    # torchrun is graded on torch. Ignite's own spawn takes a function, and no script.
+    launch_command = ParallelPart.launch_command  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        super().__init__("cpu")
+
+    def join(self, world: World, rank: int | None) -> int:
+        os.environ["LOCAL_RANK"] = str(super().join(world, rank))
+        return int(distributed.get_rank())
+
+    def build(self, plan: ReplicaPlan) -> Replica:
+        bare = super().build(replace(plan, alone=True))
+        if plan.alone:
+            return bare
+        model = distributed.auto_model(bare.model, find_unused_parameters=plan.unused)
+        return Replica(plan, bare.layers, model, distributed.auto_optim(bare.optimizer))
+
+    def trainer(self) -> RankTrainer:
+        return RankTrainer()

@@ -1,0 +1,100 @@
+"""Ignite's engine, with its own training step, schedule and `Checkpoint`."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+from ignite import distributed
+from ignite.engine import DeterministicEngine, Events, supervised_training_step
+from ignite.handlers import Checkpoint, DiskSaver, LRScheduler
+from ignite.utils import manual_seed
+
+from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+
+_REGULAR, _BEST = r"checkpoint_(\d+)\.pt", r"best_model_(\d+)_[-.\d]+\.pt"
+
+
+class Trainer(TrainerPart):
+    supports: Collection[str] = (
+        *("epochs", "endless", "hooks", "save_every", "keep", "resume", "keep_best"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+    )
+    engine_class = DeterministicEngine
+    include_self = True
+
+    def train(self, plan: Plan, probe: Probe) -> Arrays:
+        manual_seed(plan.seed + distributed.get_rank())
+        layers = build_model(plan.net, "cpu", plan.dropout)
+        model = distributed.auto_model(layers) if distributed.get_world_size() > 1 else layers
+        optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate)
+        update = supervised_training_step(
+            model, optimizer, torch.nn.MSELoss(), gradient_accumulation_steps=plan.accumulate
+        )
+
+        def step(engine: Any, batch: Any) -> None:
+            ids, *pair = map(torch.as_tensor, batch)
+            draws = layers.dropout(torch.ones(32)) if plan.dropout else None
+            done = (engine.state.iteration - 1) // plan.accumulate
+            probe.update(done, ids, optimizer.param_groups[0]["lr"], read_model(layers, "cpu"), draws)
+            update(engine, pair)
+
+        engine = self.engine_class(step)
+        objects = {"model": model, "optimizer": optimizer, "trainer": engine}
+        if plan.halve_every:
+            halving = torch.optim.lr_scheduler.StepLR(optimizer, plan.halve_every * plan.accumulate, 0.5)
+            objects["schedule"] = LRScheduler(halving)
+            engine.add_event_handler(Events.ITERATION_STARTED, objects["schedule"])
+        for hook in plan.hooks:
+            event = Events.EPOCH_COMPLETED if hook.unit == "epoch" else Events.ITERATION_COMPLETED
+            engine.add_event_handler(event(every=hook.period), lambda _, each: probe.fired(each), hook)
+        if plan.save_every:
+            self._add_checkpoints(engine, objects, plan.save_every, plan, probe)
+        if plan.resume and (saved := _files(Path(plan.directory), _REGULAR)):
+            Checkpoint.load_objects(objects, torch.load(saved[-1].path, weights_only=False))
+        limit = {"max_epochs": plan.epochs} if plan.epochs else {"max_iters": plan.steps * plan.accumulate}
+        engine.run(plan.endless_batches() if plan.endless else self.loader(plan, engine), **limit)
+        return read_model(layers, "cpu")
+
+    def loader(self, plan: Plan, engine: Any) -> Any:
+        return torch.utils.data.DataLoader(
+            plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers
+        )
+
+    def _add_checkpoints(
+        self, engine: Any, objects: dict[str, Any], every: int, plan: Plan, probe: Probe
+    ) -> None:
+        """Also adds them to `objects`, which a restart loads."""
+        due = Events.ITERATION_COMPLETED(every=every * plan.accumulate)
+        shared = {
+            "save_handler": DiskSaver(plan.directory, require_empty=False),
+            "global_step_transform": lambda *_: engine.state.iteration // plan.accumulate,
+        }
+        if plan.keep_best:
+            objects["best"] = Checkpoint(
+                {"model": objects["model"]},
+                filename_prefix="best",
+                score_function=lambda _: -probe.score,
+                **shared,
+            )
+            engine.add_event_handler(due, objects["best"])
+        regular = Checkpoint(dict(objects), n_saved=plan.keep, include_self=self.include_self, **shared)
+        engine.add_event_handler(due, regular)
+        if self.include_self:
+            objects["checkpointer"] = regular
+
+    def snapshots(self, directory: Path) -> list[Snapshot]:
+        return _files(directory, _REGULAR) + _files(directory, _BEST)
+
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        model = build_model(Net(), "cpu")
+        Checkpoint.load_objects({"model": model}, torch.load(snapshot.path, weights_only=False))
+        return read_model(model, "cpu")
+
+
+def _files(directory: Path, pattern: str) -> list[Snapshot]:
+    """Oldest first."""
+    named = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*.pt")]
+    return sorted((Snapshot(int(name[1]), path) for name, path in named if name), key=lambda each: each.step)

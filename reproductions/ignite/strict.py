@@ -1,0 +1,159 @@
+"""Ignite 0.5.5's strict deviations, by clause: `python strict.py crash.bit-flip [CLAUSE ...]`.
+
+It exits with 0 if each shows. Each core deviation has a script of its own.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from ignite.engine import DeterministicEngine, Events
+from ignite.handlers import Checkpoint, DiskSaver
+
+FORK = multiprocessing.get_context("fork")
+
+
+def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda step: None):
+    """Saves at each step, four to an epoch. Returns each step's samples and draw, and the last weight."""
+    torch.manual_seed(seed)
+    course, model = {}, torch.nn.Linear(4, 1)
+
+    def step(engine, batch):
+        course[engine.state.iteration] = (batch.tolist(), torch.rand(()).item())
+
+    engine = DeterministicEngine(step)
+    objects = {"trainer": engine, "model": model}
+    checkpoint = Checkpoint(
+        dict(objects), DiskSaver(".", require_empty=False), n_saved=keep, include_self=True
+    )
+    engine.add_event_handler(Events.ITERATION_COMPLETED, checkpoint)
+    engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: after_step(engine.state.iteration))
+    if resume:
+        saved = torch.load(f"checkpoint_{resume}.pt", weights_only=False)
+        Checkpoint.load_objects(objects | {"checkpointer": checkpoint}, saved)
+    engine.run(torch.utils.data.DataLoader(range(16), 4, shuffle), max_iters=steps)
+    return course, model.weight.detach().numpy().tobytes()
+
+
+def limit_lowered():
+    train(5, keep=5)
+    train(8, keep=2, resume=5)
+    return len(list(Path().iterdir())) == 5
+
+
+def old_file_removed():
+    train(3)
+    Path("checkpoint_1.pt").unlink()
+    return isinstance(error_of(lambda: train(4, resume=3)), FileNotFoundError)
+
+
+def rejected_load_changes_nothing():
+    layer = torch.nn.Linear(2, 2)
+    state = {"weight": torch.full([2, 2], 7.0), "bias": torch.zeros(3)}
+    return error_of(lambda: Checkpoint.load_objects({"model": layer}, state)) and (layer.weight == 7).all()
+
+
+def data_order():
+    straight, _ = train(8, keep=None, shuffle=True)
+    resumed, _ = train(8, keep=None, resume=6, shuffle=True)
+    epoch = [sample for step in range(5, 9) for sample in (straight | resumed)[step][0]]
+    print("the second epoch:", epoch)
+    return len(set(epoch)) < 16
+
+
+exact = data_order
+
+
+def sigterm():
+    before = signal.getsignal(signal.SIGTERM)
+    during = []
+    train(1, after_step=lambda step: during.append(signal.getsignal(signal.SIGTERM)))
+    return during == [before] == [signal.SIG_DFL]
+
+
+def synced_before_delete():
+    listings = []
+
+    class Watched(DiskSaver):
+        def remove(self, filename):
+            super().remove(filename)
+            listings.append(list(Path().iterdir()))
+
+    engine = DeterministicEngine(lambda engine, batch: None)
+    engine.add_event_handler(Events.ITERATION_COMPLETED, Checkpoint({"trainer": engine}, Watched(".")))
+    engine.run(range(2))
+    return listings == [[]]
+
+
+def second_writer():
+    def start_another(step):
+        if step == 2:
+            train(6, keep=2, resume=2)
+
+    return isinstance(error_of(lambda: train(3, keep=2, after_step=start_another)), FileNotFoundError)
+
+
+def truncated_newest():
+    checkpoint = Checkpoint({"model": torch.nn.Linear(4, 1)}, ".", n_saved=2)
+    engine = DeterministicEngine(lambda engine, batch: None)
+    engine.add_event_handler(Events.ITERATION_COMPLETED, checkpoint)
+    engine.run(range(2))
+    os.truncate(checkpoint.last_checkpoint, 100)
+    return error_of(lambda: Checkpoint.load_objects(checkpoint.to_save, checkpoint.last_checkpoint))
+
+
+def bit_flip():
+    _, weight = train(2)
+    flipped, path = bytes([weight[0] ^ 1]) + weight[1:], Path("checkpoint_2.pt")
+    path.write_bytes(path.read_bytes().replace(weight, flipped))
+    return train(3, resume=2)[1] == flipped
+
+
+def _one_rank(rank, results):
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank))
+    store = torch.distributed.FileStore("store", 2)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    straight, _ = train(3, keep=None, seed=rank)
+    torch.distributed.barrier()
+    resumed, _ = train(3, keep=None, resume=2, seed=rank)
+    results.put((straight[3][1], resumed[3][1]))
+    torch.distributed.barrier()
+
+
+def resume_per_rank():
+    results = FORK.Queue()
+    ranks = [FORK.Process(target=_one_rank, args=(rank, results), daemon=True) for rank in range(2)]
+    for rank in ranks:
+        rank.start()
+    straight, resumed = zip(*(results.get(timeout=120) for _ in ranks), strict=True)
+    for rank in ranks:
+        rank.join()
+    print(f"the two ranks' draws at step 3: {straight}; after a restart: {resumed}")
+    return straight[0] != straight[1] and resumed[0] == resumed[1]
+
+
+def error_of(action):
+    try:
+        action()
+    except Exception as error:
+        print(f"raised {error!r}")
+        return error
+    return None
+
+
+def main():
+    shown = []
+    for clause in sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            shown.append(globals()[clause.partition(".")[2].replace("-", "_")]())
+        print(f"{clause}: {'reproduced' if shown[-1] else 'not reproduced'}", flush=True)
+    return 0 if shown and all(shown) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
