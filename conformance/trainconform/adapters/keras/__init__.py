@@ -1,0 +1,50 @@
+"""The adapter for Keras, on JAX.
+
+Nothing here may make a JAX array at import: that starts the backend's threads, which a fork would lose.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+# Keras reads this once, at its import.
+os.environ["KERAS_BACKEND"] = "jax"
+
+import jax
+import keras
+
+from trainconform.adapters import jax_cache
+from trainconform.adapters.keras.state import State
+from trainconform.adapters.keras.trainer import Trainer
+from trainconform.backend import Backend, NotRun
+
+_GRADED = {"jax": str(jax.__version__)}
+
+
+class KerasBackend(Backend):
+    name = "keras"
+    version = str(keras.__version__)
+    packages = _GRADED
+    options: Sequence[str] = (
+        "BackupAndRestore has save_freq in batches, and delete_checkpoint=False so that a job can go on.",
+        "The best snapshot is kept by ModelCheckpoint(save_best_only=True, save_weights_only=True).",
+        jax_cache.OPTION,
+    )
+    glue = (
+        "Keras's limit is in epochs. For a limit in steps, a callback ends the run by optimizer.iterations.",
+        "A PyDataset groups the samples into batches, which fit() shuffles.",
+        "The state dict is the model's part of get_state_tree(), flattened to the variables' paths.",
+    )
+    known_deviations = Path(__file__).with_name("known.toml")
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        if keras.config.backend() != "jax":
+            raise NotRun(f"Keras was already imported on {keras.config.backend()}; set KERAS_BACKEND=jax")
+        self._cache = jax_cache.share_compiled_code()
+
+    def trainer(self) -> Trainer:
+        return Trainer()
+
+    def state(self) -> State:
+        return State()

@@ -1,0 +1,33 @@
+"""Shows the suite each step of `fit`. A callback cannot: it never sees the batch."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from trainconform.adapters.keras.model import read_model
+from trainconform.backend import Plan, Probe
+
+
+class LimitReached(Exception):
+    """`stop_training` is read only after a batch, so it could not stop a job that restarts at its limit."""
+
+
+def attach(probe: Probe, model: Any, plan: Plan) -> None:
+    """Wrap the compiled step. On JAX it is a function of the state, and the variables lag behind."""
+    model.make_train_function()
+    step = model.train_function
+
+    def probed(state: Any, batches: Any) -> Any:
+        inputs, targets, ids = next(batches)
+        groups = (model.trainable_variables, model.non_trainable_variables, model.optimizer.variables)
+        values = [pair for each in zip(groups, state, strict=False) for pair in zip(*each, strict=True)]
+        with keras.StatelessScope(values):
+            done, rate = int(model.optimizer.iterations), float(model.optimizer.learning_rate)
+            ones = np.ones((1, 32), np.float32)
+            draws = model.get_layer("dropout")(ones, training=True) if plan.dropout else None
+            weights = read_model(model)
+        probe.update(done, np.asarray(ids), rate, weights, draws)
+        return step(state, iter([(inputs, targets)]))
+
+    model.train_function = probed

@@ -1,0 +1,78 @@
+"""`Model.fit` with BackupAndRestore, which keeps one snapshot and resumes from it by itself."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+
+from trainconform.adapters.keras import probing
+from trainconform.adapters.keras.model import Batches, build_model, read_model
+from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+
+
+class _StepLimit(keras.callbacks.Callback):  # type: ignore[misc]
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self._steps = steps
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if int(self.model.optimizer.iterations) >= self._steps:
+            raise probing.LimitReached
+
+
+class Trainer(TrainerPart):
+    supports = ("epochs", "endless", "save_every", "resume", "keep_best", "shuffle", "dropout", "halve_every")
+    one_slot = True
+
+    def backup(self, folder: Path, every: int) -> Any:
+        return keras.callbacks.BackupAndRestore(str(folder), every, delete_checkpoint=False)
+
+    def train(self, plan: Plan, probe: Probe) -> Arrays:
+        keras.utils.set_random_seed(plan.seed)
+        model, rate = build_model(plan.net, plan.dropout), plan.learning_rate
+        if plan.halve_every:
+            rate = keras.optimizers.schedules.ExponentialDecay(rate, plan.halve_every, 0.5, staircase=True)
+        model.compile(keras.optimizers.Adam(rate), "mse")
+        probing.attach(probe, model, plan)
+        callbacks = [self.backup(Path(plan.directory, "backup"), plan.save_every)] if plan.save_every else []
+        if plan.keep_best:
+            score = keras.callbacks.LambdaCallback(
+                on_train_batch_end=lambda _, logs: logs.update(score=probe.score)
+            )
+            best = keras.callbacks.ModelCheckpoint(
+                f"{plan.directory}/best.weights.h5",
+                monitor="score",
+                mode="min",
+                save_best_only=True,
+                save_weights_only=True,
+                save_freq=plan.save_every,
+            )
+            callbacks += [score, best]
+        if plan.endless:
+            stream = ((inputs, targets, ids) for ids, inputs, targets in plan.endless_batches())
+            model.fit(stream, steps_per_epoch=plan.steps, shuffle=False, callbacks=callbacks, verbose=0)
+            return read_model(model)
+        callbacks += [] if plan.epochs else [_StepLimit(plan.steps)]
+        with suppress(probing.LimitReached):
+            epochs = plan.epochs or plan.steps + 1
+            model.fit(Batches(plan), epochs=epochs, shuffle=plan.shuffle, callbacks=callbacks, verbose=0)
+        return read_model(model)
+
+    def snapshots(self, directory: Path) -> list[Snapshot]:
+        found = []
+        for name in ("backup/latest.weights.h5", "backup/latest.weights.h5.bkp", "best.weights.h5"):
+            # The step is the optimizer's first variable. A torn file has none.
+            with suppress(OSError, KeyError, RuntimeError), h5py.File(directory / name) as file:
+                found.append(Snapshot(int(file["optimizer/vars/0"][()]), directory / name))
+        return found
+
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        model = build_model(Net())
+        with tempfile.TemporaryDirectory() as folder:
+            # Keras tells the format by the suffix, which the second copy of double_checkpoint lacks.
+            model.load_weights(shutil.copy(snapshot.path, f"{folder}/copy.weights.h5"))
+        return read_model(model)

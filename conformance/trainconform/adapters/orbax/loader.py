@@ -1,0 +1,43 @@
+"""Grain's Dataset API, with mp_prefetch for worker processes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import grain
+
+from trainconform.backend import LoaderPart, LoaderPlan, Rows
+
+IN_MEMORY = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+
+
+@dataclass
+class _Stream:
+    """Grain repeats a dataset, and one iterator serves all epochs."""
+
+    iterator: Any
+    """Of each batch, after whether it is an epoch's last."""
+
+
+class Loader(LoaderPart):
+    supports = ("workers", "shuffle", "drop_last")
+
+    def build(self, dataset: Rows, plan: LoaderPlan) -> _Stream:
+        samples = grain.MapDataset.source(dataset).seed(plan.seed)
+        batches = (samples.shuffle() if plan.shuffle else samples).batch(plan.batch_size, plan.drop_last)
+        count = len(batches)
+        marked = batches.repeat().map_with_index(lambda index, batch: ((index + 1) % count == 0, batch))
+        workers = grain.MultiprocessingOptions(num_workers=plan.workers)
+        return _Stream(iter(marked.to_iter_dataset(IN_MEMORY).mp_prefetch(workers)))
+
+    def epoch(self, loader: _Stream, number: int) -> Iterator[Any]:
+        for is_last, batch in loader.iterator:
+            yield batch
+            if is_last:
+                return
+
+    def get_state(self, loader: _Stream) -> Any:
+        return loader.iterator.get_state()
+
+    def set_state(self, loader: _Stream, state: Any) -> None:
+        loader.iterator.set_state(state)

@@ -1,0 +1,147 @@
+"""Keras 3.16.0's strict deviations: `python strict.py crash.bit-flip`. Exits with 0 if that one shows."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+os.environ["KERAS_BACKEND"] = "jax"
+import keras
+import numpy as np
+
+WEIGHTS = Path("backup/latest.weights.h5")
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self):
+        super().__init__()
+        self.read = []
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        self.read.append(index)
+        return np.full((2, 8), index + 1.0), np.ones(2)
+
+
+def build(dropout=0.0):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input([8]), keras.layers.Dropout(dropout), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model
+
+
+def fit(epochs, folder="backup", dropout=0.0, shuffle=False, save_freq="epoch", after=lambda step: None):
+    """The model, and the batches that it trained on."""
+    model, batches = build(dropout), Batches()
+    callbacks = [
+        keras.callbacks.BackupAndRestore(folder, save_freq, delete_checkpoint=False),
+        keras.callbacks.LambdaCallback(
+            on_train_begin=lambda _: batches.read.clear(),
+            on_train_batch_end=lambda *_: after(int(model.optimizer.iterations)),
+        ),
+    ]
+    model.fit(batches, epochs=epochs, shuffle=shuffle, callbacks=callbacks, verbose=0)
+    return model, batches.read
+
+
+def kernel(model):
+    return model.get_weights()[0]
+
+
+def signalled_after(step, number, **options):
+    def after(done):
+        if done == step:
+            os.kill(os.getpid(), number)
+
+    job = multiprocessing.get_context("fork").Process(target=lambda: fit(3, after=after, **options))
+    job.start()
+    job.join()
+    return job.exitcode == -number
+
+
+def rejected_load_changes_nothing():
+    model = build()
+    paths = [variable.path for variable in model.trainable_variables]
+    state = dict(zip(paths, [np.full((8, 1), 7.0), np.zeros(3)], strict=True))
+    with contextlib.suppress(ValueError):
+        model.set_state_tree({"trainable_variables": state})
+        return False
+    return (kernel(model) == 7).all()
+
+
+def epoch_order():
+    straight = fit(2, "straight", shuffle=True)[1]
+    fit(1, shuffle=True)
+    return fit(2, shuffle=True)[1] == straight[:4] != straight[4:]
+
+
+def data_order():
+    return signalled_after(6, signal.SIGKILL, save_freq=1) and fit(2, save_freq=1)[1] == [0, 1, 2, 3]
+
+
+def random_state():
+    def differs(dropout):
+        fit(1, f"resumed-{dropout}", dropout)
+        resumed, straight = (fit(2, f"{name}-{dropout}", dropout)[0] for name in ("resumed", "straight"))
+        return (kernel(resumed) != kernel(straight)).any()
+
+    return differs(0.5) and not differs(0.0)
+
+
+exact = random_state
+
+
+def sigterm():
+    return signalled_after(2, signal.SIGTERM) and not WEIGHTS.exists()
+
+
+def truncated_newest():
+    fit(2)
+    os.truncate(WEIGHTS, 1000)
+    try:
+        fit(3)
+    except OSError:
+        return True
+
+
+def bit_flip():
+    saved = kernel(fit(1)[0])
+    data = bytearray(WEIGHTS.read_bytes())
+    data[data.index(saved.tobytes())] ^= 1
+    WEIGHTS.write_bytes(data)
+    return (kernel(fit(1)[0]).view("uint32") ^ saved.view("uint32")).ravel().tolist() == [1] + [0] * 7
+
+
+def missing_part():
+    fit(2)
+    WEIGHTS.unlink()
+    model, read = fit(3)
+    # The last epoch alone, on new weights.
+    return len(read) == int(model.optimizer.iterations) == 4
+
+
+def train():
+    return fit(2)
+
+
+def synced_before_delete():
+    calls = "trace=fsync,fdatasync,sync,syncfs,openat"
+    subprocess.run(
+        ["strace", "-fo", "trace", "-e", calls, sys.executable, __file__, "just.train"], check=True
+    )
+    lines = Path("trace").read_text().splitlines()
+    emptied = [line for line in lines if WEIGHTS.name in line and "O_TRUNC" in line]
+    return len(emptied) == 2 and not [line for line in lines if "sync(" in line or "syncfs(" in line]
+
+
+reproduce = globals()[sys.argv[1].partition(".")[2].replace("-", "_")]
+with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    shown = reproduce()
+print("reproduced" if shown else "not reproduced")
+sys.exit(0 if shown else 1)

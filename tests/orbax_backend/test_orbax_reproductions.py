@@ -1,0 +1,38 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import trainconform.adapters
+from trainconform.clauses import CLAUSES
+from trainconform.known import read_deviations
+from verdicts import TESTS, needs_strace
+
+SCRIPTS = TESTS.parent / "reproductions" / "orbax"
+KNOWN = read_deviations(Path(trainconform.adapters.__file__).parent / "orbax" / "known.toml")
+TRACED = ("crash.synced-before-delete",)
+
+
+def command_for(clause):
+    if CLAUSES[clause].level != "core":
+        return "strict.py", clause
+    return [re.sub("[.-]", "_", clause) + ".py"]
+
+
+def test_the_scripts_import_nothing_of_ours():
+    sources = [path.read_text() for path in SCRIPTS.glob("*.py")]
+    assert sources
+    assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
+
+
+@pytest.mark.orbax
+@pytest.mark.parametrize(
+    "clause", [pytest.param(each.clause, marks=[needs_strace] * (each.clause in TRACED)) for each in KNOWN]
+)
+def test_each_known_deviation_shows_without_the_suite(clause):
+    script, *arguments = command_for(clause)
+    command = [sys.executable, SCRIPTS / script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.stdout.splitlines()[-1:] == ["reproduced"], done.stdout + done.stderr
