@@ -201,6 +201,11 @@ class StartsOverWithoutItsIndex(RewritesItsIndex):
             super().resume()
 
 
+@fails("crash.no-litter", "cut files in the temporary folder, after each kill")
+class LittersTheTemporaryFolder(StagesInTheTemporaryFolder):
+    pass
+
+
 @fails("crash.no-litter", "expected no growth")
 class NamesDraftsAtRandom(PlainTrainer):
     def draft_for(self, path):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clauses.definition import Level, clause
@@ -13,11 +14,13 @@ from trainconform.scenarios.expect import brief, expect, require
 from trainconform.scenarios.mishaps import SecondJob
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import expect_resumed
-from trainconform.scenarios.save_mishaps import TraceSave
+from trainconform.scenarios.save_mishaps import KillAtByte, TraceSave
 from trainconform.scenarios.saves import EVERY, Save, has_another_filesystem, kill_points, require_linux
 from trainconform.scenarios.training import Training
 
 _POINTS = "kill points"
+# Shorter than any snapshot's weights. A file of just this size is one that a kill has cut.
+_CUT_AT = 61
 _SNAPSHOT = "PaddleSpeech, Snapshot.save_checkpoint_and_update"
 
 
@@ -92,7 +95,7 @@ def no_litter(trainer: Training) -> None:
 
     Four starts in a row each finish a save, and are killed in the middle of writing the next. From the second
     kill to the last, the entries beside snapshots that load must grow no more than when kills come between
-    saves.
+    saves. Nor may cut files pile up in the temporary folder.
     """
     require_linux()
     trainer.require_resume()
@@ -104,6 +107,32 @@ def no_litter(trainer: Training) -> None:
             expect(
                 not piles_up, "entries beside whole snapshots, after each kill", "no growth", brief(counts)
             )
+    with scenario(
+        f"keep 2; three starts, each killed as a file of its second save grows past {_CUT_AT} bytes"
+    ):
+        cut = _cut_temporary_files_after_kills(trainer)
+        expect(
+            len(cut) < 3 or cut[-1] <= cut[1],
+            "cut files in the temporary folder, after each kill",
+            "no growth",
+            brief(cut),
+        )
+
+
+def _cut_temporary_files_after_kills(trainer: Training) -> list[int]:
+    """It ends at a kill that leaves none, as the first does for a save that stays in its own folder."""
+    temporary = Path(trainer.new_directory())
+    plan = Plan(directory=trainer.new_directory(), save_every=EVERY, keep=2)
+    counts: list[int] = []
+    for step in (4, 6, 8):
+        kill = Script(KillAtByte(step - 1, _CUT_AT, temporary))
+        with as_control("a restart after a kill fails", see="crash.kill-during-save"):
+            trainer.run(replace(plan, steps=step + 1, resume=bool(counts)), kill)
+        files = image.files_under(image.take(temporary), Path())
+        counts.append(sum(len(data) == _CUT_AT for data in files.values()))
+        if not counts[-1]:
+            break
+    return counts
 
 
 def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:

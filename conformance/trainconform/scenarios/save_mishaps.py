@@ -19,6 +19,11 @@ TRACE_FILE = Path("trace")
 """The latest trace, in the clause's folder. It outlasts a run that hangs or dies."""
 
 
+def _use_as_temporary_folder(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+
+
 class _InFolder(Mishap):
     def prepare(self, plan: Plan) -> None:
         self._folder = Path(plan.directory)
@@ -40,9 +45,7 @@ class RecordSave(_InFolder):
         super().prepare(plan)
         if self.far_temporary_folder:
             # The server removes what is named after one of its children.
-            temporary = shared_memory.FOLDER / f"trainconform-{os.getpid()}"
-            temporary.mkdir()
-            os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
+            _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
 
     def begin(self) -> None:
         self._images = self._active.enter_context(self._recording())
@@ -77,9 +80,12 @@ class KillAtByte(Mishap):
     """The first write that takes a file past this size kills the run."""
 
     size: int
+    temporary_folder: Path | None = None
     fatal = (signal.SIGXFSZ,)
 
     def prepare(self, plan: Plan) -> None:
+        if self.temporary_folder:
+            _use_as_temporary_folder(self.temporary_folder)
         disk.prepare_size_limit(None)
 
     def begin(self) -> None:
