@@ -24,7 +24,7 @@ class LightningBackend(Backend):
         'A restart is fit(ckpt_path="last").',
         'The newest are kept by save_top_k with monitor="global_step"; the best by a second ModelCheckpoint.',
         "save_on_exception=True, so that an error, Ctrl-C or SIGTERM leads to a save.",
-        "The Trainer reads torchdata's StatefulDataLoader. It cures resume.data-order and resume.epoch-order.",
+        "The Trainer reads a StatefulDataLoader, which cures resume.data-order and resume.epoch-order.",
         "Background saves are AsyncCheckpointIO's.",
         "LightningEnvironment is given, so that Lightning does not look for SLURM or start MPI.",
         'Ranks have strategy="ddp". They are started outside Lightning, and meet through a file store.',
