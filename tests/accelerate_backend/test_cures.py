@@ -5,13 +5,14 @@ from verdicts import judge_all
 pytestmark = pytest.mark.accelerate
 
 
-def test_the_defaults_fail_what_the_set_up_cures():
-    evidence = {
-        "resume.epoch-order": "step 5, samples",
-        "resume.data-order": "still unseen in this epoch",
-        "snapshot.rotates-after-restart": "snapshots left",
-    }
-    results = judge_all("accelerate_backend.variants:WithDefaults", *evidence)
-    for result, words in zip(results, evidence.values(), strict=True):
+def test_without_the_seedable_sampler_the_order_is_lost():
+    results = judge_all("accelerate_backend.variants:PlainSampler", "resume.epoch-order", "resume.data-order")
+    for result in results:
         assert result.outcome == "violation", result.message
-        assert words in result.message
+        assert "samples" in result.message
+
+
+def test_a_restart_that_numbers_its_saves_from_zero_dies_at_the_first():
+    (result,) = judge_all("accelerate_backend.variants:NumbersFromZero", "snapshot.holds-its-step")
+    assert result.outcome == "violation", result.message
+    assert "already exists" in result.message

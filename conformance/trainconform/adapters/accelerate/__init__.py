@@ -31,7 +31,7 @@ class AccelerateBackend(Backend):
         "The loop is the adapter's: it counts updates and batches in a registered object, saves and stops.",
         "A restart calls load_state() if checkpoints/ has any entry, then set_epoch and skip_first_batches.",
         "It also sets ProjectConfiguration.iteration, which load_state leaves at 0: "
-        "that cures snapshot.rotates-after-restart.",
+        "that cures snapshot.holds-its-step, whose restart otherwise dies at its first save.",
     )
     known_deviations = Path(__file__).with_name("known.toml")
 
