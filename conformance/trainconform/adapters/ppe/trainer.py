@@ -1,0 +1,100 @@
+"""`ppe.engine.create_trainer`, with its own training step, triggers and extensions."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pytorch_pfn_extras as ppe
+import torch
+from pytorch_pfn_extras.training import extensions, make_extension, triggers
+
+from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+
+
+class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """The trainer calls its model with a batch, and runs backward from what that returns."""
+
+    def __init__(self, layers: Any) -> None:
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, inputs: Any, targets: Any) -> Any:
+        return torch.nn.functional.mse_loss(self.layers(inputs), targets)
+
+
+class Trainer(TrainerPart):
+    supports: Collection[str] = (
+        *("epochs", "endless", "hooks", "cleanup", "shuffle", "workers", "dropout", "halve_every"),
+        *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
+    )
+    suffix = ""
+    saver_rank: int | None = None
+
+    def train(self, plan: Plan, probe: Probe) -> Arrays:
+        model, loader = self.model_and_loader(plan)
+        optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate)
+        dropouts = [layer for layer in model.modules() if isinstance(layer, torch.nn.Dropout)]
+
+        class Logic(ppe.handler.Logic):  # type: ignore[misc, unused-ignore]
+            def train_step(self, models: Any, optimizers: Any, index: int, batch: Any) -> Any:
+                ids, *pair = map(torch.as_tensor, batch)
+                draws = dropouts[0](torch.ones(32)) if dropouts else None
+                rate = optimizer.param_groups[0]["lr"]
+                probe.update(trainer.iteration, ids, rate, read_model(model, "cpu"), draws)
+                ppe.reporting.report({"score": probe.score})
+                return super().train_step(models, optimizers, index, pair)
+
+        limit = (plan.epochs, "epoch") if plan.epochs else (plan.steps, "iteration")
+        trainer: Any = ppe.engine.create_trainer(
+            ppe.to(model, "cpu"), optimizer, 0, stop_trigger=limit, out_dir=plan.directory, logic=Logic()
+        )
+        if plan.halve_every:
+            halving = torch.optim.lr_scheduler.StepLR(optimizer, plan.halve_every, 0.5)
+            trainer.extend(extensions.LRScheduler(halving, trigger=(1, "iteration")))
+        for hook in plan.hooks:
+            trainer.extend(lambda _, each=hook: probe.fired(each), hook.name, (hook.period, hook.unit))
+        if plan.cleanup:
+            declare = make_extension(
+                on_error=lambda *_: probe.on_error(), finalizer=lambda _: probe.on_finalize()
+            )
+            trainer.extend(declare(lambda _: None), "cleanup")
+        if plan.save_every:
+            self._add_snapshots(trainer, plan)
+        trainer.run(plan.endless_batches() if plan.endless else loader, train_len=len(loader))
+        return read_model(model, "cpu")
+
+    def model_and_loader(self, plan: Plan) -> tuple[Any, Any]:
+        torch.manual_seed(plan.seed)
+        loader = torch.utils.data.DataLoader(
+            plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers
+        )
+        return _WithLoss(build_model(plan.net, "cpu", plan.dropout)), loader
+
+    def _add_snapshots(self, trainer: Any, plan: Plan) -> None:
+        due = (plan.save_every, "iteration")
+        if plan.keep_best:
+            trainer.extend(
+                extensions.snapshot(filename="best"), "best", triggers.MinValueTrigger("score", due)
+            )
+        regular = extensions.snapshot(
+            filename="snapshot_iter_{.iteration}" + self.suffix,
+            n_retains=-1 if plan.keep is None else plan.keep,
+            autoload=plan.resume,
+            snapshot_on_error=plan.save_on_error,
+            writer=ppe.writing.ThreadWriter(out_dir=plan.directory) if plan.background else None,
+            saver_rank=self.saver_rank,
+        )
+        trainer.extend(regular, "snapshot", due)
+
+    def snapshots(self, directory: Path) -> list[Snapshot]:
+        pattern = r"snapshot_iter_(\d+)" + re.escape(self.suffix)
+        named = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
+        best = [Snapshot(torch.load(path)["_start_iteration"], path) for path in directory.glob("best")]
+        return [Snapshot(int(name[1]), path) for name, path in named if name] + best
+
+    def weights(self, snapshot: Snapshot) -> Arrays:
+        model = _WithLoss(build_model(Net(), "cpu"))
+        model.load_state_dict(torch.load(snapshot.path)["models"]["main"])
+        return read_model(model, "cpu")

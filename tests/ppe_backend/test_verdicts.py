@@ -1,0 +1,47 @@
+import pytest
+
+from verdicts import UNMEASURED, judge_all, other_than, run_report
+
+pytestmark = pytest.mark.ppe
+
+PASSED = {
+    "snapshot": "keeps-newest keeps-all keeps-best holds-its-step rotates-after-restart on-error "
+    "limit-lowered zero-limit moved-folder old-file-removed",
+    "trainer": "stops-at-limit trigger-interval cleans-up-on-error",
+    "state": "round-trip load-copies buffers tied-weights wrapper-round-trip mismatch-reported "
+    "optimizer-round-trip optimizer-mismatch-reported",
+    "resume": "step-count learning-rate optimizer triggers-once",
+    "crash": "kill-during-save never-zero-snapshots write-error-reported write-error-keeps-previous "
+    "no-litter second-writer missing-part",
+    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
+}
+KNOWN = {
+    "snapshot.async-isolated": "weights in the snapshot of step 5",
+    "snapshot.spares-other-files": "snapshot_iter_2.bak was deleted",
+    "snapshot.on-interrupt": "snapshots left by the failure",
+    "snapshot.ignores-mtime": "where the restart begins",
+    "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
+    "resume.epoch-order": "step 5, samples",
+    "resume.data-order": "still unseen in this epoch",
+    "resume.random-state": "random draws",
+    "resume.exact": "step 3, samples",
+    "resume.sigterm": "snapshots left",
+    "crash.synced-before-delete": "was not synced",
+    "crash.truncated-newest": "it raised",
+    "crash.bit-flip": "weights that the restart begins with",
+    "parallel.resume-per-rank": "step 9, samples",
+}
+
+
+def test_ppe_passes_all_but_its_known_deviations(tmp_path):
+    done, results = run_report("ppe", tmp_path, "-n", 2)
+    assert done.returncode == 0, done.stdout
+    passed = {f"{area}.{name}": "pass" for area, names in PASSED.items() for name in names.split()}
+    assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known") | UNMEASURED
+    for clause in KNOWN.keys() - UNMEASURED.keys():
+        assert KNOWN[clause] in results[clause]["message"]
+
+
+def test_the_cures_change_the_verdicts():
+    results = judge_all("ppe_backend.variants:Cured", "snapshot.spares-other-files", "resume.epoch-order")
+    assert [result.outcome for result in results] == ["pass", "pass"], [each.message for each in results]
