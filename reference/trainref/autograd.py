@@ -12,7 +12,7 @@ import inspect
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from trainref.device import Array, is_half, xp
@@ -34,11 +34,20 @@ tick = itertools.count(1).__next__
 class GradientSink(ABC):
     """Takes the gradients of the leaves whose `sink` it is, all at once, and sets their `grad` itself."""
 
-    def __init__(self) -> None:
-        self.serial = tick()
+    serial: int
+    """Sinks are served in this order."""
+
+    @staticmethod
+    @abstractmethod
+    def receive(gradients: Mapping[Any, Mapping[Tensor, Array]]) -> None:
+        """Take what one backward pass has for all sinks, by sink."""
 
     @abstractmethod
-    def receive(self, gradients: Mapping[Tensor, Array]) -> None: ...
+    def before_step(self) -> None:
+        """An optimizer is about to use the gradients."""
+
+    @abstractmethod
+    def after_step(self, changed: Collection[Tensor]) -> None: ...
 
 
 class _Mode(threading.local):

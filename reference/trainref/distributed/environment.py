@@ -1,6 +1,9 @@
 """Joining the job. Ranks that cannot reach each other are refused, not run as unconnected copies."""
 
+import atexit
+import contextlib
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -58,3 +61,32 @@ def get_rank() -> int:
 def get_world_size() -> int:
     """Return the number of processes in the job, also before this one has joined."""
     return _group.size if _group.size > 1 else read_launch().size
+
+
+def _join_before_ending() -> None:
+    """Make a rank that ends before it has joined join then, or the others would wait for it for ever."""
+    launch, pid = read_launch(), str(os.getpid())
+    # A program that a rank starts inherits the launcher's variables, and this one.
+    if launch.size == 1 or not launch.is_mpi or os.environ.setdefault("TRAINREF_RANK_PID", pid) != pid:
+        return
+    earlier_hook, has_raised = sys.excepthook, False
+
+    def note_error(*error: Any) -> None:
+        nonlocal has_raised
+        has_raised = True
+        earlier_hook(*error)
+
+    def join() -> None:
+        # A program that has started MPI itself answers for it.
+        if str(os.getpid()) != pid or "mpi4py.MPI" in sys.modules:
+            return
+        with contextlib.suppress(RuntimeError):
+            init_parallel_env()
+            joined: Any = _group
+            joined.abort() if has_raised else joined.leave()
+
+    sys.excepthook = note_error
+    atexit.register(join)
+
+
+_join_before_ending()

@@ -48,7 +48,7 @@ class MpiGroup(Group):
         self._is_broken = False
         self._is_finalized = mpi.Is_finalized
         self._earlier_hook, sys.excepthook = sys.excepthook, self._end_job_on_error
-        atexit.register(self._leave)
+        atexit.register(self.leave)
 
     def meet(self, operation: str, value: T) -> list[T]:
         payload = pickle.dumps(value)
@@ -132,20 +132,21 @@ class MpiGroup(Group):
             error.add_note(f"Raised on rank {self.rank} of {self.size}, which ends the job.")
             self._earlier_hook(kind, error, tb)
         finally:
-            self._abort()
+            self.abort()
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
+        atexit.unregister(self.leave)
         if os.getpid() != self._pid or self._is_finalized():
             return
         if self._is_broken:
             print(f"Rank {self.rank} exits out of step with the others, which ends the job.", file=sys.stderr)
-            self._abort()
+            self.abort()
         _flush_output()
         # A rank that was waiting for something else raises now, and it has the traceback that matters.
         with contextlib.suppress(RuntimeError):
             self.meet(_EXIT, None)
 
-    def _abort(self) -> NoReturn:
+    def abort(self) -> NoReturn:
         _flush_output()
         time.sleep(_SECONDS_FOR_LAST_WORDS)  # the launcher drops what it has not yet passed on
         self._world.Abort(1)

@@ -4,7 +4,9 @@ Each rank sums its own chunk of every bucket, in rank order. A replicated parame
 and a sharded one keeps its share, so the two get the same bits.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+import weakref
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,9 +14,14 @@ import numpy as np
 from trainref import autograd
 from trainref.device import Array
 from trainref.distributed.buckets import Bucket
+from trainref.distributed.drift import DriftWatch
+from trainref.distributed.environment import current_group
 from trainref.distributed.group import Group
 from trainref.optimizer.optimizer import working_dtype
 from trainref.tensor import Tensor
+
+_serials = itertools.count(1)
+_reducers: "weakref.WeakValueDictionary[int, Reducer]" = weakref.WeakValueDictionary()
 
 
 def has_share(parameter: Tensor) -> bool:
@@ -24,12 +31,15 @@ def has_share(parameter: Tensor) -> bool:
 
 class Reducer(autograd.GradientSink):
     def __init__(self, group: Group, replicated: Sequence[Bucket], sharded: Sequence[Bucket] = ()) -> None:
-        super().__init__()
+        # All ranks wrap their models in one order, so this names a model on every rank.
+        self.serial = next(_serials)
+        _reducers[self.serial] = self
         self._group = group
         self._buckets = [*replicated, *sharded]
         self._sharded = set(sharded)
         self.shards = bool(sharded)
         self._bucket_of = {parameter: bucket for bucket in self._buckets for parameter in bucket.parameters}
+        self._drift = DriftWatch(self._bucket_of)
         self._holds = 0
         self._forward_was_held = False
         self._has_local_gradients = False
@@ -51,16 +61,33 @@ class Reducer(autograd.GradientSink):
         if not self._holds:
             autograd.mode.expecting.add(self)
 
-    def receive(self, gradients: Mapping[Tensor, Array]) -> None:
-        is_held, self._forward_was_held = self._holds or self._forward_was_held, False
-        if is_held:
-            self._keep_local(gradients)
-        else:
-            self._average(gradients, is_needed=bool(gradients) or self._has_local_gradients)
+    @staticmethod
+    def receive(gradients: Mapping["Reducer", Mapping[Tensor, Array]]) -> None:
+        free = {}
+        for reducer, own in gradients.items():
+            is_held, reducer._forward_was_held = reducer._holds or reducer._forward_was_held, False
+            if is_held:
+                reducer._keep_local(own)
+            else:
+                free[reducer.serial] = own
+        if not free:
+            return
+        # A model is averaged on all ranks if it has something new on any.
+        new = [serial for serial, own in free.items() if own or _reducers[serial]._has_local_gradients]
+        for serial in sorted(set().union(*current_group().meet("the end of backward()", new))):
+            _reducers[serial]._average(free.get(serial, {}))
 
     def average(self) -> None:
         """Average the gradients as they stand."""
-        self._average({}, is_needed=True)
+        self._average({})
+
+    def before_step(self) -> None:
+        if self._has_local_gradients:
+            self.average()
+        self._drift.before_step()
+
+    def after_step(self, changed: Collection[Tensor]) -> None:
+        self._drift.after_step(changed)
 
     def _keep_local(self, gradients: Mapping[Tensor, Array]) -> None:
         self._has_local_gradients = True
@@ -74,18 +101,16 @@ class Reducer(autograd.GradientSink):
                 gradient += parameter.grad.array
             parameter.grad = Tensor(gradient)
 
-    def _average(self, gradients: Mapping[Tensor, Array], is_needed: bool) -> None:
-        is_used = np.packbits([each in gradients or each.grad is not None for each in self._bucket_of])
-        answers = self._group.meet(
-            "the averaging of gradients", (is_needed, len(self._bucket_of), is_used.tobytes())
+    def _average(self, gradients: Mapping[Tensor, Array]) -> None:
+        # A parameter that a later wrapping has taken over is that one's.
+        is_used = [
+            each.sink is self and (each in gradients or each.grad is not None) for each in self._bucket_of
+        ]
+        own = np.packbits(is_used).tobytes(), self._drift.history()
+        flags, histories = zip(
+            *self._group.meet(f"the averaging of model {self.serial}'s gradients", own), strict=True
         )
-        needs, counts, flags = zip(*answers, strict=True)
-        if len(set(counts)) > 1:
-            raise RuntimeError(
-                f"the ranks ran backward() through different models, of {list(counts)} parameters"
-            )
-        if not any(needs):
-            return
+        self._drift.check(self._group, histories)
         anywhere = np.unpackbits(np.bitwise_or.reduce([np.frombuffer(each, np.uint8) for each in flags]))
         used = {parameter for parameter, flag in zip(self._bucket_of, anywhere, strict=False) if flag}
         for bucket in self._buckets:
@@ -99,7 +124,7 @@ class Reducer(autograd.GradientSink):
         wholes = {each: gradients[each] for each in bucket.parameters if each in gradients}
         shares = {}
         for parameter in bucket.parameters:
-            if parameter.grad is None:
+            if parameter.grad is None or parameter.sink is not self:
                 continue
             if has_share(parameter):
                 shares[parameter] = parameter.grad.array

@@ -79,8 +79,8 @@ class _Shards(Sharing):
         if any(parameter.sink is not self._reducer for parameter in self._shares):
             raise RuntimeError("the model was wrapped again after this optimizer was sharded")
         kinds = bytes(0 if each.grad is None else 1 if has_share(each) else 2 for each in self._shares)
-        all_kinds = self._group.meet("a sharded optimizer's step()", kinds)
-        # Whole gradients are from no_sync, or were set by hand.
+        all_kinds = self._group.meet(f"the step() of sharded model {self._reducer.serial}", kinds)
+        # A whole gradient was set by hand.
         if 2 in kinds or len(set(all_kinds)) > 1:
             self._reducer.average()
 
@@ -103,7 +103,10 @@ class _Shards(Sharing):
     def whole_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
         has_slots = [bool(slots[parameter]) for parameter in self._shares]
         if any(
-            other != has_slots for other in self._group.meet("a sharded optimizer's state_dict()", has_slots)
+            other != has_slots
+            for other in self._group.meet(
+                f"the optimizer's state_dict() of sharded model {self._reducer.serial}", has_slots
+            )
         ):
             raise RuntimeError("the ranks' optimizers have loaded different states")
         whole = {parameter: dict(own) for parameter, own in slots.items()}

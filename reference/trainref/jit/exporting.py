@@ -50,6 +50,8 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
     specs, function = as_specs(input_spec), python_of(layer.forward)
     arguments = flatten_call((Tensor(np.zeros(0)),) * len(specs), {}, [])
     names = [spec.name or name for spec, name in zip(specs, feed_names(function, arguments), strict=True)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"each input needs a name of its own, found {names}")
     device = next((device_of(each.array) for each in layer.parameters()), current_device())
     has_free_size = any(None in spec.shape for spec in specs)
 

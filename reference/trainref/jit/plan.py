@@ -87,9 +87,16 @@ class Plan:
                 output.last_write = cells[owner]
         if self._differentiable:
             last_writes = [own_cells.get(number) or cells[number] for number in self._watched]
+            # Two given tensors may be on one memory, which their names do not show.
+            is_spoilt = self._is_spoilt or any(
+                cells[written] is cell
+                for written in self._written
+                for read, cell in zip(self._watched, last_writes, strict=True)
+                if read != written
+            )
             rule = functools.partial(self._gradients, tensors, values)
             outputs = [made[number] for number in self._differentiable]
-            autograd.record_joint("to_static", rule, outputs, [_SPOILT] if self._is_spoilt else last_writes)
+            autograd.record_joint("to_static", rule, outputs, [_SPOILT] if is_spoilt else last_writes)
         return [made[number] for number in self._outputs]
 
     def _gradients(

@@ -10,8 +10,9 @@ from typing import Any, TypeVar, overload
 from trainref.autograd import is_grad_enabled
 from trainref.device import current_device
 from trainref.distributed import DataParallel
-from trainref.jit.capture import STATIC_METHODS, Capture, Feed, capture, changed_attributes, feed_names
+from trainref.jit.capture import Capture, Feed, capture, feed_names
 from trainref.jit.plan import Plan
+from trainref.jit.surroundings import STATIC_METHODS, changed_names, watcher_of
 from trainref.jit.trees import Outline, flatten_call, unflatten
 from trainref.nn import Layer
 from trainref.nn.layer import last_change
@@ -40,7 +41,11 @@ class _Captured:
     def __init__(self, captured: Capture, inputs: list[Tensor]) -> None:
         self.whole = captured.program
         self._program = pruned(self.whole, self.whole.fetch_names, as_eager=True)
-        self._results, self._layers = captured.results, captured.layers
+        self._results, self._layers, self._surroundings = (
+            captured.results,
+            captured.layers,
+            captured.surroundings,
+        )
         self._state = list(self._program.state.values())
         self._names = [*self.whole.feed_names, *self._program.state]
         self._kinds = _kinds(self._state)
@@ -49,9 +54,13 @@ class _Captured:
         wanted = [not tensor.stop_gradient for tensor in inputs + self._state]
         self._plan = None if calls_python else Plan(self._program, self._names, wanted)
 
-    def is_current(self) -> bool:
+    def is_current(self, surroundings: dict[str, Any]) -> bool:
+        if (surroundings or self._surroundings) and changed_names(self._surroundings, surroundings):
+            return False
         if self._checked_at != (now := last_change[0]):
-            self._layers_fit = not any(changed_attributes(*pair) for pair in self._layers.items())
+            self._layers_fit = not any(
+                changed_names(before, vars(layer)) for layer, before in self._layers.items()
+            )
             self._checked_at = now
         return self._layers_fit and _kinds(self._state) == self._kinds
 
@@ -73,6 +82,7 @@ class StaticFunction:
         self.input_spec = input_spec
         self._captures: dict[Any, list[_Captured]] = {}
         self._latest: _Captured | None = None
+        self._watch = watcher_of(function)
 
     @property
     def main_program(self) -> Program:
@@ -86,17 +96,21 @@ class StaticFunction:
             return self.dygraph_function(*args, **kwargs)
         inputs: list[Tensor] = []
         arguments = flatten_call(args, kwargs, inputs)
-        signature = arguments, _kinds(inputs), current_device(), is_grad_enabled()
+        # A tensor that is passed twice is one feed.
+        firsts: dict[Tensor, int] = {}
+        repeats = tuple([firsts.setdefault(tensor, position) for position, tensor in enumerate(inputs)])
+        signature = arguments, repeats, _kinds(inputs), current_device(), is_grad_enabled()
+        surroundings = self._watch()
         for captured in self._captures.get(signature, ()):
-            if captured.is_current():
+            if captured.is_current(surroundings):
                 break
         else:
-            captured = self._capture(arguments, inputs)
+            captured = self._capture(arguments, inputs, repeats)
             self._captures[signature] = [captured, *self._captures.pop(signature, [])][:_MOST_CAPTURES]
             if len(self._captures) > _MOST_SIGNATURES:
                 del self._captures[next(iter(self._captures))]
         self._latest = captured
-        return captured.run(inputs)
+        return captured.run([*firsts])
 
     def __get__(self, instance: object, owner: type | None = None) -> StaticFunction:
         """As a decorated method, it gives each instance captures of its own."""
@@ -110,7 +124,7 @@ class StaticFunction:
     def __reduce__(self) -> tuple[Any, ...]:
         return StaticFunction, (self.dygraph_function, self.input_spec)  # a copy must capture its own tensors
 
-    def _capture(self, arguments: Outline, inputs: list[Tensor]) -> _Captured:
+    def _capture(self, arguments: Outline, inputs: list[Tensor], repeats: Sequence[int]) -> _Captured:
         function = self.dygraph_function
         names = feed_names(function, arguments)
         if self.input_spec is not None:
@@ -122,13 +136,12 @@ class StaticFunction:
                 names[position] = spec.name or names[position]
                 check_fits(Variable(names[position], spec.dtype, spec.shape), inputs[position])
         feeds = [
-            Feed(name, tensor.array, tensor.array.shape, wants_gradient=not tensor.stop_gradient)
-            for name, tensor in zip(names, inputs, strict=True)
+            Feed(names[first], tensor.array, tensor.array.shape, wants_gradient=not tensor.stop_gradient)
+            for first, tensor in zip(repeats, inputs, strict=True)
         ]
         owner = getattr(function, "__self__", None)
-        return _Captured(
-            capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds), inputs
-        )
+        captured = capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds)
+        return _Captured(captured, [*dict.fromkeys(inputs)])
 
 
 def as_specs(input_spec: Specs) -> list[InputSpec]:

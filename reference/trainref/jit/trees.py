@@ -1,15 +1,25 @@
 """Separating the tensors in nested arguments or results from everything else in them."""
 
+import inspect
+from collections import OrderedDict
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from trainref.nn import Layer
 from trainref.tensor import Tensor, to_tensor
 
 # Hashable: TENSOR, (container type, keys or None, outlines), or (type, value, None) for a plain value.
 Outline: TypeAlias = Any
-TENSOR = "tensor"
+
+
+class _Leaf(Enum):
+    TENSOR = "tensor"
+
+
+TENSOR = _Leaf.TENSOR
 _PLAIN = (type(None), int, float, str, bytes, np.generic, np.dtype)
 
 
@@ -22,8 +32,12 @@ def flatten(tree: Any, tensors: list[Tensor]) -> Outline:
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_make")):
         return kind, None, tuple([flatten(item, tensors) for item in tree])
     if isinstance(tree, dict):
-        return kind, tuple(tree), tuple([flatten(item, tensors) for item in tree.values()])
-    if isinstance(tree, _PLAIN) or callable(tree):
+        return (
+            OrderedDict if kind is OrderedDict else dict,
+            tuple(tree),
+            tuple([flatten(item, tensors) for item in tree.values()]),
+        )
+    if isinstance(tree, (*_PLAIN, Layer, type)) or inspect.isroutine(tree):
         return kind, tree, None
     raise TypeError(
         "captured code takes and returns tensors, plain values and layers, alone or in lists, tuples and "

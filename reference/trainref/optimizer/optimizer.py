@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from trainref.autograd import GradientSink
 from trainref.device import Array, Device, DType, device_of, is_half
 from trainref.device.dtypes import float32
 from trainref.optimizer.groups import Group, Parameters, make_groups
@@ -93,6 +94,9 @@ class Optimizer:
         """Update each trainable parameter that has a gradient. The gradients are left as they are."""
         capturing.refuse("an optimizer's step()")
         base_rate = self.get_lr()
+        sinks = self._sinks()
+        for sink in sinks:
+            sink.before_step()
         self._sharing.before_step()
         gradients = self._clipped_gradients()
         if not gradients:
@@ -111,6 +115,8 @@ class Optimizer:
                 change.stored[...] = change.weight
             change.parameter.mark_written()
         self._sharing.after_step(gradients)
+        for sink in sinks:
+            sink.after_step(gradients)
 
     def minimize(self, loss: Tensor) -> None:
         """Run `loss.backward()` unless it has run, and then `step()`. In `program_guard`, at each run."""
@@ -123,11 +129,26 @@ class Optimizer:
             loss.backward()
         self.step()
 
+    def _sinks(self) -> list[GradientSink]:
+        sinks = {parameter.sink for parameter in self._slots if not parameter.stop_gradient}
+        if None in sinks and len(sinks) > 1:
+            name = next(
+                name
+                for name, each in self._parameters.items()
+                if each.sink is None and not each.stop_gradient
+            )
+            warnings.warn(
+                f"{name} is outside the DataParallel model, so each rank trains its own", stacklevel=3
+            )
+        return sorted(filter(None, sinks), key=lambda sink: sink.serial)
+
     def _change(self, parameter: Tensor, gradient: Tensor, rate: float, group: Group) -> Change:
         stored, dtype = self._sharing.own_part(parameter, parameter.array), working_dtype(parameter)
         if gradient.array.shape != stored.shape:
+            is_share = parameter.sink is not None and gradient.ndim > parameter.ndim
+            hint = ". It is this rank's share, which only the sharded optimizer can use" if is_share else ""
             raise ValueError(
-                f"{parameter.name}'s gradient has shape {gradient.shape}; expected {list(stored.shape)}"
+                f"{parameter.name}'s gradient has shape {gradient.shape}; expected {list(stored.shape)}{hint}"
             )
         weight = stored.astype(dtype, order="C", copy=False)
         return Change(

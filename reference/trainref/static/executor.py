@@ -9,6 +9,7 @@ import numpy as np
 
 from trainref.autograd import no_grad
 from trainref.device import Place, device_at, device_of, is_gpu_array
+from trainref.optimizer import Optimizer
 from trainref.static.program import Program, Variable, check_program
 from trainref.static.pruning import pruned
 from trainref.static.replay import check_fits, replay
@@ -57,12 +58,9 @@ class Executor:
             with nullcontext() if program.objectives else no_grad():
                 results = replay(needed, state | feeds)
             copies = [to_tensor(result) for result in results[: len(fetched)]]
-            for (_, optimizer), loss in zip(program.objectives, results[len(fetched) :], strict=True):
-                optimizer.clear_grad()
-                loss.backward(retain_graph=True)
-            for _, optimizer in program.objectives:
-                optimizer.step()
-                optimizer.clear_grad()
+            _train(
+                [optimizer for _, optimizer in program.objectives], results[len(fetched) :], [*state.values()]
+            )
             left = dict(zip(fetched, copies, strict=True)) | state
         finally:
             loan.close(left)
@@ -87,6 +85,29 @@ class Executor:
             )
             check_fits(variable, tensors[name])
         return tensors
+
+
+def _train(optimizers: Sequence[Optimizer], losses: Sequence[Tensor], state: Sequence[Tensor]) -> None:
+    """Step each optimizer on its own loss's gradients alone, and leave every `grad` as it was."""
+    earlier = {
+        tensor: tensor.grad for tensor in (*state, *(each for one in optimizers for each in one._slots))
+    }
+    try:
+        gradients = []
+        for loss in losses:  # all of them before any step, which changes the weights that they need
+            _set_gradients(dict.fromkeys(earlier))
+            loss.backward(retain_graph=True)
+            gradients.append({tensor: tensor.grad for tensor in earlier})
+        for optimizer, own in zip(optimizers, gradients, strict=True):
+            _set_gradients(own)
+            optimizer.step()
+    finally:
+        _set_gradients(earlier)
+
+
+def _set_gradients(gradients: Mapping[Tensor, Tensor | None]) -> None:
+    for tensor, gradient in gradients.items():
+        tensor.grad = gradient
 
 
 def _name_in(program: Program, wanted: object) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from trainref.ops import layout, network
-from trainref.static.program import KEY, REQUIRE, SIZE, Program, Step
+from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Step
 
 _VIEWS = {
     each.name
@@ -32,7 +32,8 @@ def pruned(program: Program, wanted: Sequence[str], *, as_eager: bool) -> Progra
     """The program that computes `wanted`, with only the feeds and the state that it reads.
 
     A change to the state or to a feed, such as a running mean's, stays if it needs no further feed. With
-    `as_eager` all such changes stay, and all random draws, so that the program leaves what its Python would.
+    `as_eager` all such changes stay, and all random draws and PyLayers, so that the program leaves what its
+    Python would.
     """
     steps, owners = program.steps, memory_owners(program.steps)
     outside = {*program.feed_names, *program.state}
@@ -40,7 +41,7 @@ def pruned(program: Program, wanted: Sequence[str], *, as_eager: bool) -> Progra
         step for step in steps if step.operator == layout.ASSIGN.name and owners[step.outputs[0]] in outside
     ]
     if as_eager:
-        effects += [step for step in steps if step.operator == KEY]
+        effects += [step for step in steps if step.operator in (KEY, PY_LAYER)]
     else:
         spare_feeds = set(program.feed_names) - _needs(steps, owners, wanted)
         effects = [step for step in effects if spare_feeds.isdisjoint(_needs(steps, owners, step.outputs))]

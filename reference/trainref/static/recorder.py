@@ -16,7 +16,7 @@ from trainref.ops import Operator, layout, network
 from trainref.py_layer import PyLayer, PyLayerContext, outputs_of
 from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Ref, Shape, Step, Variable, mapped
 from trainref.static.symbol import Absent, Symbol
-from trainref.tensor import Tensor, capturing, dispatch
+from trainref.tensor import Parameter, Tensor, capturing, dispatch
 from trainref.tensor.capturing import CaptureError
 from trainref.tensor.number import Number
 
@@ -48,7 +48,7 @@ class Recorder:
         self._names: dict[Tensor, str] = {}
         self._taken = set[str]()
         self._examples: dict[Tensor, Array] = {}
-        self._wanted_gradient: set[Tensor] = set()
+        self._wanted_gradient = {tensor for tensor in names if not tensor.stop_gradient}
         # By the id of a memory's `last_write` cell, which all views of it share.
         self._origins: dict[int, _Origin] = {}
         self._outside: set[int] = set()
@@ -88,16 +88,31 @@ class Recorder:
 
     def name_of(self, tensor: Tensor) -> str:
         """The value that a tensor stands for now. One that the program has not met becomes state."""
-        if tensor.stop_gradient and tensor in self._wanted_gradient:
-            self._wanted_gradient.remove(tensor)
-            detached = self.name_of(tensor.detach())
-            self._names[tensor] = detached
         if tensor not in self._names:
             tensor.array.strides  # noqa: B018 - raises for another program's symbol
             self._add_state(
                 tensor, self._unique(self._given_names.get(tensor, tensor.name)), _Origin.STATE_OR_CHANCE
             )
-        return self._names[tensor]
+        name = self._names[tensor]
+        if not tensor.stop_gradient:
+            if tensor in self._examples and tensor not in self._wanted_gradient:
+                raise CaptureError(
+                    f"{_users_line()} uses a tensor that was made to want a gradient in the captured code"
+                )
+            self._wanted_gradient.add(tensor)
+        # A file's frozen weight may be thawed after loading. Otherwise the flag holds for this use.
+        elif tensor in self._wanted_gradient or (isinstance(tensor, Parameter) and not self._is_portable):
+            step = Step(layout.DETACH.name, (Ref(name),), {}, ())
+            with _recorder_set_to(None):
+                detached = tensor.detach()
+            name = self._finish(step, [detached], self._origin_of((tensor,)))[0].name
+        return name
+
+    def check_flags(self) -> None:
+        """Raise if the captured code has thawed a weight for a while, which a program's run would not."""
+        for name, tensor in self.program.state.items():
+            if tensor.stop_gradient and tensor in self._wanted_gradient:
+                raise CaptureError(f"the captured code changes stop_gradient of {name}; do that outside it")
 
     def known_name(self, tensor: Tensor) -> str | None:
         return self._names.get(tensor)
@@ -226,9 +241,9 @@ class Recorder:
         return max(origins)
 
     def _finish(self, step: Step, results: list[Tensor], origin: _Origin) -> list[Tensor]:
-        # No operator has a rule for its shape. So whatever follows from a free size is free in every axis.
+        # No operator has a rule for its shape. So whatever follows from a free size or a PyLayer is free.
         variables = self.program.variables
-        is_free = any(
+        is_free = step.operator == PY_LAYER or any(
             None in variables[name].shape if name in variables else not _is_key(name) for name in step.reads()
         )
         for result in results:

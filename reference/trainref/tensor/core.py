@@ -174,8 +174,8 @@ class Tensor:
             if leaf.grad is not None:
                 gradient += leaf.grad.array
             leaf.grad = Tensor(gradient)
-        for sink in sorted(by_sink, key=lambda sink: sink.serial):
-            sink.receive(by_sink[sink])
+        if by_sink:
+            next(iter(by_sink)).receive(by_sink)
 
     def clear_grad(self, set_to_zero: bool = False) -> None:
         """Drop the gradient, or with `set_to_zero` replace it by zeros."""

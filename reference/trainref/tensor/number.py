@@ -93,7 +93,7 @@ class Number:
     __le__, __ge__ = _answered(elementwise.LESS_EQUAL), _answered(elementwise.LESS_EQUAL, True)
     __truediv__, __rtruediv__ = _settled(truediv), _settled(truediv, True)
     __pow__, __rpow__ = _settled(pow), _settled(pow, True)
-    __float__, __hash__ = _settled(float), _settled(hash)
+    __float__, __hash__, __str__ = _settled(float), _settled(hash), _settled(str)
 
 
 numbers.Integral.register(Number)

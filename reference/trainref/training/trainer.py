@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import time
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -113,6 +114,13 @@ class Trainer:
             raise RuntimeError("a Trainer runs once; make a new one to train further")
         self._has_run = True
         make_folders(self.out)
+        parameters = [parameter for model in self.updater.models.values() for parameter in model.parameters()]
+        if (
+            current_group().size > 1
+            and parameters
+            and all(parameter.sink is None for parameter in parameters)
+        ):
+            warnings.warn("no model is wrapped in DataParallel, so each rank trains its own", stacklevel=2)
         entries = sorted(self.extensions.values(), key=lambda entry: -entry.priority)
         initialized: set[str] = set()
         errors: list[BaseException] = []

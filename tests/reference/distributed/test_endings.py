@@ -36,7 +36,7 @@ def script(body):
         (
             "optimizer.state_dict()",
             "train(model, optimizer, [0])",
-            "rank 1 at a sharded optimizer's state_dict()",
+            "rank 1 at the optimizer's state_dict()",
         ),
         (
             "list(DataLoader([0], collate_fn=lambda _: dist.barrier(), num_workers=1))",
@@ -49,6 +49,25 @@ def test_the_job_ends_with_the_cause(on_rank_1, elsewhere, words):
     done = launch(3, *script(f"model, optimizer = build(True)\n{on_rank_1} if RANK == 1 else {elsewhere}"))
     assert done.returncode != 0
     assert words in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"), [("1 / 0", "ZeroDivisionError"), ("sys.exit(0)", "rank 1 at its exit")]
+)
+def test_a_rank_that_ends_before_it_has_joined_ends_the_job(ending, words):
+    done = launch(
+        2, "-c", f"import sys, trainref.distributed as dist; dist.get_rank() and {ending}; dist.barrier()"
+    )
+    assert done.returncode != 0
+    assert words in done.stderr
+
+
+def test_ranks_that_never_join_end_well_and_so_do_their_children():
+    child = "[sys.executable, '-c', 'import trainref.distributed']"
+    done = launch(
+        2, "-c", f"import subprocess, sys, trainref.distributed; subprocess.run({child}, check=True)"
+    )
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_caught_mismatch_still_ends_the_job():

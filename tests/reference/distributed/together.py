@@ -112,6 +112,42 @@ def no_sync_keeps_gradients_local(folder):
 
 
 @check
+def a_step_averages_what_is_still_local(folder):
+    assert train(*build(False), range(2), (True, True)) == train(*build(False), range(2), (True, False))
+
+
+@check
+def a_stray_forward_of_another_model_is_harmless(folder):
+    other, (model, optimizer) = build(False)[0], build(False)
+    if RANK == 0:
+        other(rows(0))
+    assert train(model, optimizer, range(2)) == train(*build(False), range(2))
+
+
+@check
+def replicas_that_differ_are_noticed(folder):
+    for sharded in (False, True):
+        model, optimizer = build(sharded)
+        train(model, optimizer, [0])
+        scale = model._layers.scale
+        if RANK == 1:
+            scale.set_value(scale)
+        train(model, optimizer, [1])
+        if RANK == 1:
+            scale.zero_()
+        with pytest.raises(RuntimeError, match="differs between rank 0 and rank 1"):
+            train(model, optimizer, [2])
+    model, optimizer = build(False)
+    model(rows(0)).backward()
+    if RANK == 0:
+        optimizer.step()
+    with pytest.raises(RuntimeError, match="step the same optimizers"):
+        model(rows(0)).backward()
+    with pytest.warns(UserWarning, match="outside the DataParallel model"):
+        SGD(parameters=[*build(False)[0].parameters(), nn.Parameter([1.0])]).step()
+
+
+@check
 def sharding_gives_the_replicas_bits(folder):
     def make_sgd(model):
         return SGD(0.1, parameters=model.parameters(), weight_decay=0.1)

@@ -96,6 +96,24 @@ def test_a_saved_output_that_is_its_input_stays_a_view(tmp_path):
     assert trainref.jit.load(tmp_path / "model")(x).tolist() == Model()(x).tolist() == [9, 2]
 
 
+@MODES
+def test_its_outputs_shape_may_follow_the_values_and_its_effects_happen(mode):
+    class Positive(PyLayer):
+        @staticmethod
+        def forward(ctx, x, calls):
+            calls[...] = calls + 1
+            return x[x > 0]
+
+    def mean(x, calls):
+        Positive.apply(x, calls)
+        kept = Positive.apply(x, calls)
+        return kept.flatten().sum() / kept.shape[0]
+
+    function, calls = mode(mean), trainref.zeros([])
+    assert [function(to_tensor(x), calls).item() for x in ([2.0, 2.0, -1.0], [2.0, 2.0, 2.0])] == [2, 2]
+    assert calls.item() == 4
+
+
 def test_misuse():
     x = to_tensor([1.0], stop_gradient=False)
     with pytest.raises(TypeError, match="positional argument"):

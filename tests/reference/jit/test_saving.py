@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -50,7 +51,7 @@ def test_a_transformer_trains_on_after_loading_at_any_batch_and_length(tmp_path)
     assert (model.training, loaded.training, trainref.get_rng_state()) == (True, False, state)
     jit.save(loaded, tmp_path / "again")
     again = jit.load(tmp_path / "again")
-    assert outcome(loaded) == outcome(again) == outcome(model)
+    assert outcome(pickle.loads(pickle.dumps(loaded))) == outcome(loaded) == outcome(again) == outcome(model)
 
 
 def test_it_runs_in_a_new_process(tmp_path):

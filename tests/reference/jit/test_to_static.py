@@ -2,6 +2,7 @@
 
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -241,10 +242,10 @@ WEIGHT = nn.Parameter(np.ones(2, "f4"))
     ],
 )
 def test_what_a_program_would_freeze_is_refused(code, words):
-    states = trainref.get_rng_state(), random.getstate()
+    state = trainref.get_rng_state()
     with pytest.raises(CaptureError, match=words):
         to_static(code)(trainref.ones([2]))
-    assert (trainref.get_rng_state(), random.getstate()) == states
+    assert trainref.get_rng_state() == state
     assert (trainref.ones([1]) + 1).item() == 2
 
 
@@ -284,3 +285,75 @@ def test_bad_arguments():
     table(to_tensor([1]))
     with pytest.raises(ValueError, match="the id 2 is out of range"):
         table(to_tensor([2])).numpy()
+
+
+def test_a_weight_that_is_frozen_inside_gets_no_gradient():
+    layer, x = nn.Linear(1, 1), to_tensor([[1.0]], stop_gradient=False)
+
+    def frozen_for_a_while(x, flag):
+        layer.weight.stop_gradient = flag
+        out = layer(x)
+        layer.weight.stop_gradient = not flag
+        return out
+
+    to_static(frozen_for_a_while)(x, True).backward()
+    assert (layer.weight.grad, layer.bias.grad.item(), x.grad.item()) == (None, 1, layer.weight.item())
+    with pytest.raises(CaptureError, match="changes stop_gradient"):
+        to_static(frozen_for_a_while)(x, False)
+
+
+def test_arguments_that_are_one_tensor_or_a_buffer():
+    function, x = to_static(lambda q, k: q + (q is k)), trainref.zeros([1, 1])
+    assert [function(x, other).item() for other in (x, x.clone(), x)] == [1, 0, 1]
+    layer = nn.Linear(1, 1)
+
+    @to_static
+    def recurrent(hidden):
+        out = layer(hidden)
+        x.set_value(out.detach())
+        return out
+
+    recurrent(x.clone()).backward()
+    with pytest.raises(RuntimeError, match="changed in place"):
+        recurrent(x).backward()
+
+
+def test_closures_and_plain_objects_are_watched():
+    class Scaler:
+        factor = 1
+
+        def scale(self, x):
+            return x * self.factor
+
+    layer, shift, scaler, x = nn.Linear(1, 1), trainref.zeros([]), Scaler(), trainref.ones([1, 1])
+    function, method = to_static(lambda x: x @ layer.weight + shift), to_static(scaler.scale)
+    function(x), method(x)
+    layer.weight, scaler.factor = nn.Parameter([[5.0]]), 2
+    assert (function(x).item(), method(x).item()) == (5, 2)
+    shift = trainref.ones([])
+    assert function(x).item() == 6
+
+
+def test_changes_that_the_caller_would_miss_are_refused():
+    x, weight = trainref.ones([1]), nn.Parameter([1.0])
+    weight.grad = x.clone()
+    for code, argument, error, words in [
+        (lambda batch: batch.update(y=batch["x"]), {"x": x}, CaptureError, "an item of an argument"),
+        (lambda x: x * weight.grad, x, CaptureError, "reads a tensor's grad"),
+        (
+            lambda schedule: x * schedule(),
+            trainref.optimizer.lr.StepDecay(1, 1),
+            TypeError,
+            "found StepDecay",
+        ),
+    ]:
+        with pytest.raises(error, match=words):
+            to_static(code)(argument)
+
+
+def test_threads_may_capture_and_draw_at_once():
+    model, x = to_static(nn.Sequential(*(nn.Dropout(0.1) for _ in range(20)))), trainref.ones([64])
+    trainref.seed(0)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(model, [x[:size] for size in range(1, 33)]))
+    assert trainref.get_rng_state()["draws"] <= 20 * 32

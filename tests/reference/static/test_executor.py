@@ -51,6 +51,15 @@ def test_training_gives_eagers_bits():
         np.testing.assert_array_equal(built.model.state_dict()[key], tensor)
 
 
+def test_each_optimizer_gets_only_its_own_losss_gradient():
+    program, maker, judge = static.Program(), nn.Parameter([2.0]), nn.Parameter([3.0])
+    with static.program_guard(program):
+        SGD(1.0, parameters=[judge]).minimize(judge * maker.detach())
+        SGD(1.0, parameters=[maker]).minimize(-judge * maker)
+    static.Executor().run(program)
+    assert (judge.item(), maker.item(), judge.grad, maker.grad) == (1, 5, None, None)
+
+
 def test_only_what_is_fetched_is_computed():
     program = static.Program()
     with static.program_guard(program):
