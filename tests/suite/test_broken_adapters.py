@@ -66,7 +66,7 @@ def test_nonsense_is_the_adapters_error(backend, clause, words):
 def test_a_death_in_the_operation_under_test_is_a_violation_with_its_stack():
     (result,) = judge_all("broken:SegfaultsUnderTest", "state.mismatch-reported")
     assert (result.outcome, result.actual) == ("violation", "the process was killed by SIGSEGV")
-    assert result.scenario == "net/b1 is missing"
+    assert result.scenario == "eager mode; net/b1 is missing"
     assert "in segfault_under_test" in result.output
 
 

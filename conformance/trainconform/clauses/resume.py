@@ -11,6 +11,7 @@ from dataclasses import replace
 from trainconform.backend import Hook, NotRun, Plan, Unsupported
 from trainconform.clauses.definition import Level, clause
 from trainconform.harness.verdict import Violation, note, scenario, sweep
+from trainconform.scenarios.course import plotting
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
 from trainconform.scenarios.mishaps import Kill, Terminate
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
@@ -31,7 +32,7 @@ from trainconform.scenarios.resuming import (
     straight_run,
     with_all_offered,
 )
-from trainconform.scenarios.runs import expect_resumed
+from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.training import Training
 
 _STOPS = {Mode.EAGER: "stop points", Mode.GRAPH: "stop points in graph mode"}
@@ -181,14 +182,19 @@ def data_order(trainer: Training) -> None:
             for stop, name in stop_points(plan, SECOND_EPOCH[:-1]):
                 with point(name):
                     killed, restart = killed_and_resumed(trainer, plan, stop)
-                    trained = [each for each in killed.updates if each.done < restart.updates[0].done]
-                    unseen = set(range(plan.samples))
-                    for update in (trained + restart.updates)[PER_EPOCH : 2 * PER_EPOCH]:
-                        if not unseen.issuperset(update.ids):
-                            due = f"some of those still unseen in this epoch, {sorted(unseen)}"
-                            raise Violation(f"step {update.done + 1}, samples", due, brief(update.ids))
-                        unseen -= set(update.ids)
-                    expect_equal(sorted(unseen), [], f"step {2 * PER_EPOCH}, samples that the epoch skipped")
+                    with plotting(restart, straight_run(trainer, plan, ())):
+                        _expect_whole_epoch(plan, killed, restart)
+
+
+def _expect_whole_epoch(plan: Plan, killed: Run, restart: Run) -> None:
+    trained = [each for each in killed.updates if each.done < restart.updates[0].done]
+    unseen = set(range(plan.samples))
+    for update in (trained + restart.updates)[PER_EPOCH : 2 * PER_EPOCH]:
+        if not unseen.issuperset(update.ids):
+            due = f"some of those still unseen in this epoch, {sorted(unseen)}"
+            raise Violation(f"step {update.done + 1}, samples", due, brief(update.ids))
+        unseen -= set(update.ids)
+    expect_equal(sorted(unseen), [], f"step {2 * PER_EPOCH}, samples that the epoch skipped")
 
 
 @clause(

@@ -1,17 +1,15 @@
 """trainref's `jit`, `static` and `PyLayer`."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import trainref
-from trainconform.adapters import paddle_api
-from trainconform.adapters.reference.device import on_device, read_on_device
-from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, mark_python
+from trainconform.adapters import paddle_api, paddle_graph
+from trainconform.adapters.reference.device import on_device
+from trainconform.backend import Array, GraphPlan, mark_python
 from trainref import Tensor, jit, nn, static
-from trainref.nn import functional
 
 
 class CustomTanh(trainref.autograd.PyLayer):
@@ -54,12 +52,8 @@ class Sum(nn.Layer):
         return inputs[self.first] + inputs[self.second]
 
 
-def _gradient(parameter: Tensor) -> Array | None:
-    return None if parameter.grad is None else on_device(parameter.grad).numpy()
-
-
-class Graph(GraphPart):
-    supports = ("dropout", "custom_gradient", "dead_branch")
+class Graph(paddle_graph.Graph):
+    api = trainref
 
     def tensor(self, array: Array) -> Tensor:
         return on_device(trainref.to_tensor(array))
@@ -73,69 +67,11 @@ class Graph(GraphPart):
     def capture(self, model: Model) -> Model:
         return jit.to_static(model)
 
-    def read(self, model: Model) -> Arrays:
-        return read_on_device(model.net)
-
-    def forward(self, model: nn.Layer, inputs: Array) -> Any:
-        return model(self.tensor(inputs))
-
-    def gradients(self, model: Model, inputs: Array, targets: Array) -> tuple[Array, dict[str, Array | None]]:
-        outputs = self.forward(model, inputs)
-        functional.mse_loss(outputs, self.tensor(targets)).backward()
-        gradients = {name: _gradient(each) for name, each in paddle_api.named_tensors(model.net).items()}
-        model.clear_gradients()
-        return self.array(outputs), gradients
-
-    def step(self, model: Model, inputs: Array, targets: Array, learning_rate: float) -> None:
-        optimizer = trainref.optimizer.SGD(learning_rate, parameters=model.parameters())
-        optimizer.minimize(functional.mse_loss(self.forward(model, inputs), self.tensor(targets)))
-        optimizer.clear_grad()
-
-    def set_training(self, model: nn.Layer, training: bool) -> None:
-        model.train() if training else model.eval()
-
-    def seed(self, seed: int) -> None:
-        trainref.seed(seed)
-
-    def load_state(self, model: Model, source: Model) -> None:
-        model.set_state_dict(source.state_dict())
-
-    def assign(self, model: Model, name: str, value: Array) -> None:
-        paddle_api.named_tensors(model.net)[name].set_value(value)
-
-    def forward_no_grad(self, model: nn.Layer, inputs: Array) -> Any:
-        with trainref.no_grad():
-            return self.forward(model, inputs)
-
-    def backward(self, model: nn.Layer, outputs: Tensor) -> list[Array | None]:
-        outputs.sum().backward()
-        gradients = [_gradient(each) for each in model.parameters()]
-        model.clear_gradients()
-        return gradients
-
-    def operators(self) -> dict[str, Callable[..., Any]]:
-        arithmetic = ("maximum", "matmul", "exp", "log", "sqrt", "abs", "tanh", "sin", "clip", "where")
-        over_axes = ("sum", "mean", "max", "argmax", "reshape", "transpose")
-        of_networks = ("relu", "sigmoid", "gelu", "softmax", "log_softmax", "layer_norm", "embedding")
-        return {
-            "add": operator.add,
-            "subtract": operator.sub,
-            "multiply": operator.mul,
-            "divide": operator.truediv,
-            "concat": lambda x, y, axis: trainref.concat([x, y], axis),
-            "cross_entropy": functional.cross_entropy,
-            **{name: getattr(trainref, name) for name in (*arithmetic, *over_axes)},
-            **{name: getattr(functional, name) for name in of_networks},
-        }
-
     def capture_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jit.to_static(function)
 
     def export(self, model: Model, example: Array, path: str) -> None:
         jit.save(model, path, [self.tensor(example)])
-
-    def load(self, path: str) -> jit.TranslatedLayer:
-        return jit.load(path)
 
     def exported_operators(self, loaded: jit.TranslatedLayer) -> list[str]:
         return [step.operator for step in loaded.program().steps]
