@@ -28,6 +28,7 @@ class OrbaxBackend(Backend):
     )
     glue = (
         "The loop and its stop rule are the user's. It restores latest_step(), if there is one.",
+        "The folder's path is made absolute. Orbax refuses a relative one, and says so.",
         "A snapshot is given the weights, optax's state, dropout's key and Grain's iterator.",
         "In the trainer, a sample's draws come from Grain's random_map, whose generator seeds the dataset's.",
         "Grain gives one stream for all epochs. The adapter ends an epoch by the batch's index.",

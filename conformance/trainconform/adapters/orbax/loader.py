@@ -24,7 +24,8 @@ class Loader(LoaderPart):
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> _Stream:
         samples = grain.MapDataset.source(dataset).seed(plan.seed)
-        batches = (samples.shuffle() if plan.shuffle else samples).batch(plan.batch_size, plan.drop_last)
+        samples = samples.shuffle() if plan.shuffle else samples
+        batches = samples.batch(plan.batch_size, drop_remainder=plan.drop_last)
         count = len(batches)
         marked = batches.repeat().map_with_index(lambda index, batch: ((index + 1) % count == 0, batch))
         workers = grain.MultiprocessingOptions(num_workers=plan.workers)

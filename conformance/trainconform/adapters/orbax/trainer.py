@@ -56,7 +56,7 @@ class Trainer(TrainerPart):
     def train(self, plan: Plan, probe: Probe) -> Any:
         model, batches = Model(plan), self.batches(plan)
         state = model.start(plan.net.weights())
-        with ocp.CheckpointManager(plan.directory, options=self.options(plan)) as manager:
+        with ocp.CheckpointManager(Path(plan.directory).absolute(), options=self.options(plan)) as manager:
             if (latest := manager.latest_step()) is not None:
                 data = grain.checkpoint.CheckpointRestore(batches)
                 wanted = ocp.args.Composite(state=ocp.args.StandardRestore(state), data=data)
