@@ -21,6 +21,12 @@ def test_the_reference_passes_every_clause(tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.mpi
+def test_with_mpi_none_is_left_out(tmp_path):
+    done, results = run_report("reference", tmp_path, "-n", 2)
+    assert other_than("pass", results) == UNMEASURED, done.stdout
+
+
 @pytest.mark.slow
 def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
     done, results = run_report("plain:PlainBackend", tmp_path)
