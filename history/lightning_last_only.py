@@ -1,0 +1,25 @@
+"""Lightning with one checkpoint file, which each save replaces."""
+
+from typing import Any
+
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from trainconform.adapters.lightning import LightningBackend
+from trainconform.adapters.lightning.trainer import Trainer, by_steps
+from trainconform.backend import Plan
+
+
+class LastOnlyTrainer(Trainer):
+    supports = ("save_every", "keep", "resume")
+
+    def checkpoints(self, plan: Plan) -> list[Any]:
+        if plan.keep != 1:
+            return super().checkpoints(plan)
+        return [ModelCheckpoint(save_top_k=0, save_last=True, **by_steps(plan))]
+
+
+class LastOnly(LightningBackend):
+    options = (*LightningBackend.options, "A limit of 1 is save_top_k=0, so that last.ckpt is the only file.")
+
+    def trainer(self) -> Trainer:
+        return LastOnlyTrainer()
