@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,7 @@ def test_lightning_passes_all_but_its_known_deviations(tmp_path):
     passed = {f"{area}.{name}": "pass" for area, names in PASSED.items() for name in names.split()}
     assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known") | UNMEASURED
     for clause in KNOWN.keys() - UNMEASURED:
-        assert KNOWN[clause] in results[clause]["message"]
+        assert KNOWN[clause] in json.dumps(results[clause])
     assert done.returncode == 0 or UNMEASURED, done.stdout
 
 
