@@ -167,7 +167,9 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
     if not run.repeats(ordinary):
         note("only the weights were compared: two plain runs disagree")
         return
-    expect_same_course(trainer.restart(run), trainer.restart(ordinary))
+    # Past the first limit, since a framework that also saves at its end would have no step left to make.
+    further = run.plan.steps + 2
+    expect_same_course(trainer.restart(run, steps=further), trainer.restart(ordinary, steps=further))
 
 
 @clause(
