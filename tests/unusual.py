@@ -3,7 +3,9 @@
 import atexit
 import logging
 import os
+import signal
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +80,13 @@ class _NeverRotatesOlderStarts(PlainTrainer):
         return super().doomed([snapshot for snapshot in snapshots if snapshot.step > self.began])
 
 
+class _DelaysItsNotice(PlainTrainer):
+    def heed_sigterm(self):
+        timer = threading.Timer(0.5, setattr, (self, "told_to_end", True))
+        signal.signal(signal.SIGTERM, lambda *_: timer.start())
+
+
+DelaysItsNotice = having("trainer", _DelaysItsNotice)
 NeverRotatesOlderStarts = having("trainer", _NeverRotatesOlderStarts)
 NestedLoops = having("trainer", _NestedLoops)
 OwnLogger = having("state", _OwnLogger)

@@ -29,6 +29,12 @@ class LosesAnEpochAfterItsLastStep(PlainTrainer):
         return super().limit() - (self.per_epoch if lost else 0)
 
 
+@fails("resume.step-count", "finished its 6 steps")
+class ChecksTheLimitOnlyAfterAStep(PlainTrainer):
+    def limit(self):
+        return max(super().limit(), self.began + bool(self.began % self.per_epoch))
+
+
 @fails("resume.learning-rate", "step 6, learning rate: expected 0.005; actual: 0.01")
 class RestartsTheSchedule(PlainTrainer):
     def rate(self, done):
@@ -93,6 +99,12 @@ class TakesUpdatesForBatches(PlainTrainer):
     def restore(self, snapshot):
         super().restore(snapshot)
         self.batches = self.done * 2 if self.plan.accumulate > 1 else self.done
+
+
+@fails("resume.exact-mid-epoch", "step 6, dropout's random draws")
+class RestartsDropoutAtTheEpoch(PlainTrainer):
+    def dropout_generator(self, batches):
+        return super().dropout_generator(batches - self.batches_at_first % self.per_epoch)
 
 
 @fails("resume.exact", "restart 2 step 5, learning rate")

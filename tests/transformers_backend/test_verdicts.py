@@ -10,16 +10,17 @@ PASSED = {
     "snapshot": "keeps-newest keeps-all keeps-best holds-its-step rotates-after-restart limit-lowered "
     "zero-limit moved-folder old-file-removed",
     "trainer": "stops-at-limit",
-    "resume": "step-count learning-rate optimizer epoch-order data-order accumulation",
+    "resume": "learning-rate optimizer epoch-order data-order accumulation exact-mid-epoch",
     "crash": "never-zero-snapshots write-error-reported",
     "text": "pre-split padding",
 }
 KNOWN = {
     "snapshot.spares-other-files": "checkpoint-2.bak/model.safetensors was deleted",
     "snapshot.ignores-mtime": "[8, 10, 14]",
+    "resume.step-count": "actual: [7]",
     "resume.random-state": "the dataset's random draws",
     "resume.exact": "the dataset's random draws",
-    "resume.sigterm": "step",
+    "resume.sigterm": "random draws",
     "crash.kill-during-save": "Can't find a valid checkpoint",
     "crash.write-error-keeps-previous": "Can't find a valid checkpoint",
     "crash.synced-before-delete": "model.safetensors was not synced",

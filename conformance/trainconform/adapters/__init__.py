@@ -39,9 +39,11 @@ _SHIPPED = {
     ),
     "transformers": Listing(
         Target(
-            "trainconform.adapters.transformers", "TransformersBackend", "pip install transformers==5.27.1"
+            "trainconform.adapters.transformers",
+            "TransformersBackend",
+            "pip install torch==2.13.0 transformers==5.27.1 accelerate==1.16.0",
         ),
-        "Hugging Face's transformers: its BERT tokenizer",
+        "Hugging Face's transformers: its Trainer and its BERT tokenizer",
         framework="transformers",
     ),
     "lightning": Listing(

@@ -71,14 +71,16 @@ def step_count(trainer: Training) -> None:
     """Stopped at any step, an epoch's last too, and resumed, a job makes the same number of updates and
     epochs.
 
-    SIGKILL after each step of the second epoch, under a limit in steps and one in epochs. A finished job is
-    also started again, and must not train further. Training again from step 0 is a violation.
+    SIGKILL after each step of the second epoch, under a limit in steps and one in epochs. A job that
+    finished, at an epoch's end or inside one, is also started again, and must not train further. Training
+    again from step 0 is a violation.
     """
     by_epochs = with_all_offered(trainer, THREE_EPOCHS, epochs=3)
     _sweep_stops(trainer, dict.fromkeys([THREE_EPOCHS, by_epochs]), SECOND_EPOCH, aspects=())
-    with scenario("a job that finished its 4 steps, and saved the last, is started again"):
-        restart = trainer.restart(trainer.run(replace(THREE_EPOCHS, steps=4)))
-        expect_equal([update.done + 1 for update in restart.updates], [], "steps that it makes")
+    for steps in (PER_EPOCH, PER_EPOCH + 2):
+        with scenario(f"a job that finished its {steps} steps, and saved the last, is started again"):
+            restart = trainer.restart(trainer.run(replace(THREE_EPOCHS, steps=steps)))
+            expect_equal([update.done + 1 for update in restart.updates], [], "steps that it makes")
 
 
 @clause(
@@ -243,6 +245,24 @@ def accumulation(trainer: Training, mode: Mode) -> None:
     _sweep_stops(trainer, [plan], [3] if mode.graph else range(2, 6), EVERYTHING, mode)
 
 
+@clause(
+    "resume.exact-mid-epoch",
+    Level.STRICT,
+    source="transformers, Trainer",
+    cost="Even with a dataset that draws nothing, the result depends on when the job was pre-empted.",
+    cure="Restore the order, the place in it and dropout's generator, and draw nothing more on the way.",
+)
+def exact_mid_epoch(trainer: Training) -> None:
+    """With shuffling, dropout and a schedule, but no augmentation, a job resumed inside an epoch ends on the
+    same bits.
+
+    SIGKILL after each inner step of the second epoch.
+    """
+    trainer.require_resume()
+    plan = with_all_offered(trainer, THREE_EPOCHS, shuffle=True, dropout=0.5, halve_every=3)
+    _sweep_stops(trainer, [plan], SECOND_EPOCH[:-1], EVERYTHING)
+
+
 def _with_everything(trainer: Training, save_every: int, mode: Mode) -> Plan:
     plan = replace(THREE_EPOCHS, augment=True, save_every=save_every, graph=mode.graph)
     return with_all_offered(trainer, plan, shuffle=True, dropout=0.5, halve_every=3)
@@ -287,7 +307,8 @@ def sigterm(trainer: Training, mode: Mode) -> None:
     """On SIGTERM a job saves at a step's end and exits, and the resumed run is exact.
 
     The signal comes at the top of each step of the second epoch, long before a regular save is due. The job
-    may take up to two more steps, and may end in any way. Graph mode gets the first of these steps.
+    may take up to two more steps, and may end in any way. If its handler starts a timer of up to 5 seconds,
+    the step lasts until that has fired. Graph mode gets the first of these steps.
     """
     trainer.require_resume(mode.graph)
     plan = _with_everything(trainer, 100, mode)

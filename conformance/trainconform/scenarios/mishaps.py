@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.threads import ThreadHold
 
 FAILURE_MESSAGE = "the suite made this step fail"
+_LONGEST_DELAY = 5.0
+"""Seconds. A longer timer is taken for a watchdog, which ends a job that does not answer."""
 
 Trainer = Callable[[Plan], object]
 """Runs a whole job, with a probe of its own."""
@@ -80,6 +83,17 @@ class Kill(Mishap):
 class Terminate(Kill):
     fatal = (signal.SIGTERM,)
     may_raise = True
+
+    def begin(self) -> None:
+        earlier = threading.enumerate()
+        super().begin()
+        # A handler may put its answer off by some seconds, in which our tiny job would run to its end.
+        timers = [
+            thread
+            for thread in threading.enumerate()
+            if isinstance(thread, threading.Timer) and thread not in earlier
+        ]
+        wait_until(lambda: not any(timer.is_alive() and timer.interval <= _LONGEST_DELAY for timer in timers))
 
 
 @dataclass
