@@ -25,7 +25,10 @@ def write_package(given_name: str) -> list[str]:
             f"a backend's name is letters and digits, perhaps joined by - or _; found {given_name!r}"
         )
     if name in available_backends():
-        raise UsageError(f"there is a backend named {name!r} already; choose another name")
+        raise UsageError(
+            f"there is a backend named {name!r} already; "
+            f"try it with `trainconform run {name}`, or choose another name"
+        )
     words = re.split("[-_]", name)
     folder = Path("-".join(["trainconform", *words]))
     names = {
