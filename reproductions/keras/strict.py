@@ -42,8 +42,8 @@ def fit(epochs, folder="backup", dropout=0.0, shuffle=False, save_freq="epoch", 
     callbacks = [
         keras.callbacks.BackupAndRestore(folder, save_freq, delete_checkpoint=False),
         keras.callbacks.LambdaCallback(
-            on_train_begin=lambda _: batches.read.clear(),
-            on_train_batch_end=lambda *_: after(int(model.optimizer.iterations)),
+            on_train_begin=lambda logs: batches.read.clear(),
+            on_train_batch_end=lambda batch, logs: after(len(batches.read)),
         ),
     ]
     model.fit(batches, epochs=epochs, shuffle=shuffle, callbacks=callbacks, verbose=0)

@@ -1,4 +1,7 @@
-"""The Orbax adapter, changed in ways that show what its passes rest on."""
+"""The Orbax adapter, changed in ways that show what its verdicts rest on."""
+
+from dataclasses import replace
+from operator import itemgetter
 
 import grain
 
@@ -17,6 +20,16 @@ class _GlobalDraws(Trainer):
 class WithoutRandomMap(OrbaxBackend):
     def trainer(self):
         return _GlobalDraws()
+
+
+class _BestFn(Trainer):
+    def options(self, plan):
+        return replace(super().options(plan), best_fn=itemgetter("score") if plan.keep_best else None)
+
+
+class WithBestFn(OrbaxBackend):
+    def trainer(self):
+        return _BestFn()
 
 
 class RestoresNoIterator(OrbaxBackend):

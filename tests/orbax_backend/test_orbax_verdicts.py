@@ -10,7 +10,7 @@ from verdicts import judge_all, needs_strace, other_than, run_report
 pytestmark = pytest.mark.orbax
 
 PASSED = {
-    "snapshot": "keeps-newest keeps-all keeps-best holds-its-step async-isolated rotates-after-restart "
+    "snapshot": "keeps-newest keeps-all holds-its-step async-isolated rotates-after-restart "
     "spares-other-files limit-lowered zero-limit moved-folder ignores-mtime old-file-removed",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness worker-error worker-death "
     "kept-batches no-leftovers",
@@ -19,6 +19,7 @@ PASSED = {
     "no-litter missing-part",
 }
 KNOWN = {
+    "snapshot.keeps-best": "actual: [4, 10, 12, 14, 18, 20]",
     "state.file-round-trip": "Cannot save arrays with zero size",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.no-short-epoch": "a quiet end",
@@ -54,6 +55,12 @@ def test_the_exact_resume_rests_on_what_grain_does(backend, clause, words, monke
     (result,) = judge_all(f"altered_orbax:{backend}", clause)
     assert result.outcome == "violation", result.message
     assert words in result.message
+
+
+def test_with_best_fn_an_earlier_starts_snapshots_rotate(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    (result,) = judge_all("altered_orbax:WithBestFn", "snapshot.keeps-best")
+    assert result.outcome == "pass", result.message
 
 
 def test_loading_the_adapter_leaves_jax_unstarted_and_so_safe_to_fork():
