@@ -9,7 +9,7 @@ PASSED = {
     "limit-lowered zero-limit moved-folder old-file-removed",
     "trainer": "stops-at-limit trigger-interval cleans-up-on-error",
     "state": "round-trip load-copies buffers tied-weights wrapper-round-trip mismatch-reported "
-    "optimizer-round-trip optimizer-mismatch-reported",
+    "file-round-trip optimizer-round-trip optimizer-mismatch-reported",
     "resume": "step-count learning-rate optimizer triggers-once",
     "crash": "kill-during-save never-zero-snapshots write-error-reported write-error-keeps-previous "
     "no-litter second-writer missing-part",

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytorch_pfn_extras.nn.parallel import DistributedDataParallel
 from pytorch_pfn_extras.training import ExtensionsManager, extensions
+from pytorch_pfn_extras.writing import SimpleWriter
 
 from trainconform.adapters.torch.state import State as TorchState
 from trainconform.backend import StatePart
@@ -18,7 +19,6 @@ def _manager(models: Any, optimizers: Any, folder: Path = Path(), *extras: Any) 
 class State(TorchState):
     model_formats = ("a snapshot",)
     # ppe adds nothing to these, so they are graded on torch alone.
-    save = StatePart.save
     capture = StatePart.capture
     parameter = StatePart.parameter
 
@@ -31,6 +31,9 @@ class State(TorchState):
     def set_state(self, model: Any, state: Mapping[str, Any]) -> object:
         manager = _manager(model, {})
         return manager.load_state_dict(manager.state_dict() | {"models": {"main": state}})
+
+    def save(self, state: Any, path: str) -> None:
+        SimpleWriter(out_dir=str(Path(path).parent))(Path(path).name, "", state)
 
     def save_model(self, model: Any, folder: Path, model_format: str) -> None:
         snapshot = extensions.snapshot()
