@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import grain
@@ -121,6 +122,26 @@ def draws_ignore_workers():
 
 def no_short_epoch():
     return read(lambda index: next(iter([])) if index == 2 else index, 0) == [0, 1]
+
+
+def die_reading():
+    readers = grain.MapDataset.range(1000).map(lambda _: __import__("os").getpid())
+    batches = iter(readers.to_iter_dataset().mp_prefetch(grain.MultiprocessingOptions(1)))
+    Path(os.environ["WORKER_FILE"]).write_text(str(next(batches)))
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def no_leftovers():
+    environment = os.environ | {"WORKER_FILE": str(Path("worker").absolute()), "TMPDIR": str(Path.cwd())}
+    command = [sys.executable, __file__, "just.die-reading"]
+    subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    worker = int(Path("worker").read_text())
+    time.sleep(20)
+    status = Path(f"/proc/{worker}/status")
+    alive = status.exists() and "zombie" not in status.read_text()
+    if alive:
+        os.kill(worker, signal.SIGKILL)
+    return alive
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """The Keras adapter, with a documented option that changes a verdict."""
 
-import keras
-
-from trainconform.adapters.keras import KerasBackend
+# Keras is taken from the adapter, which chooses its backend before it is imported.
+from trainconform.adapters.keras import KerasBackend, keras
 from trainconform.adapters.keras.trainer import Trainer
 
 

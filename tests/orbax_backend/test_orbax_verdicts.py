@@ -13,7 +13,7 @@ PASSED = {
     "snapshot": "keeps-newest keeps-all holds-its-step async-isolated rotates-after-restart "
     "spares-other-files limit-lowered zero-limit moved-folder ignores-mtime old-file-removed",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness worker-error worker-death "
-    "kept-batches no-leftovers",
+    "kept-batches",
     "resume": "step-count learning-rate optimizer epoch-order data-order random-state exact loader-state",
     "crash": "kill-during-save never-zero-snapshots write-error-reported write-error-keeps-previous "
     "no-litter missing-part",
@@ -23,6 +23,7 @@ KNOWN = {
     "state.file-round-trip": "Cannot save arrays with zero size",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.no-short-epoch": "a quiet end",
+    "loader.no-leftovers": "actual: processes",
     "resume.sigterm": "expected one of step 5",
     "crash.synced-before-delete": "_METADATA was not synced",
     "crash.second-writer": "expected step 6; actual: step 10",
