@@ -66,7 +66,7 @@ def data_order():
     return len(set(epoch)) < 16
 
 
-exact = data_order
+exact = exact_mid_epoch = data_order
 
 
 def sigterm():

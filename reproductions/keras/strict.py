@@ -94,7 +94,7 @@ def random_state():
     return differs(0.5) and not differs(0.0)
 
 
-exact = random_state
+exact = exact_mid_epoch = random_state
 
 
 def sigterm():

@@ -94,6 +94,9 @@ def exact():
     return not ends_as_a_straight_run()
 
 
+exact_mid_epoch = exact
+
+
 def sigterm():
     with contextlib.suppress(SystemExit):
         fit(6, at_step=lambda done: done == 2 and signal.raise_signal(signal.SIGTERM))

@@ -38,6 +38,9 @@ def exact():
     return differs("weight", 2)
 
 
+exact_mid_epoch = exact
+
+
 def resume_per_rank():
     # One rank's sampler shows it, so nothing has to listen on the network.
     return differs("batch", 4, shuffle=True, ranks=2)

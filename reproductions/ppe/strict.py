@@ -82,6 +82,9 @@ def exact():
     return resumed[3] != straight[3]
 
 
+exact_mid_epoch = exact
+
+
 def sigterm():
     job = FORK.Process(target=lambda: train(8, every=100, in_step=terminate, snapshot_on_error=True))
 

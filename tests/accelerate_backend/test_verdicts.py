@@ -11,12 +11,14 @@ PASSED = {
     "mismatch-reported optimizer-round-trip optimizer-mismatch-reported",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness ranks-partition "
     "worker-error worker-death kept-batches no-leftovers",
-    "resume": "step-count learning-rate optimizer loader-state epoch-order data-order accumulation",
+    "resume": "step-count learning-rate optimizer loader-state epoch-order data-order accumulation "
+    "exact-mid-epoch",
     "crash": "write-error-reported",
     "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step "
     "resume-per-rank",
 }
 KNOWN = {
+    "snapshot.spares-other-files": "checkpoint_0.bak/model.safetensors was deleted",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.stream-not-duplicated": "[0, 0, 1, 1, ",
@@ -35,8 +37,6 @@ KNOWN = {
 }
 # No restart survives the kills that this clause repeats.
 NOT_RUN = {"crash.no-litter": "not-run"}
-# A name with no digit in checkpoints/ makes the restart raise.
-NOT_RUN["snapshot.spares-other-files"] = "not-run"
 
 
 def test_accelerate_passes_all_but_its_known_deviations(tmp_path):

@@ -14,6 +14,7 @@ from faulty import (  # noqa: F401
     replicas,
     resumes,
     states,
+    stores,
     tensors,
     texts,
     trainers,

@@ -20,6 +20,7 @@ KNOWN = {
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "resume.step-count": "actual: [1, 2, 3, 4]",
     "resume.data-order": "still unseen in this epoch",
+    "resume.exact-mid-epoch": "step 6, samples",
     "resume.exact": "step 3, samples",
     "resume.sigterm": "snapshots left",
     "crash.kill-during-save": "FileNotFoundError",

@@ -24,6 +24,7 @@ KNOWN = {
     "resume.epoch-order": "step 5, samples",
     "resume.data-order": "actual: [0, 1, 2, 3]",
     "resume.random-state": "step 9, the dataset's random draws",
+    "resume.exact-mid-epoch": "step",
     "resume.exact": "step 3, samples",
     "resume.sigterm": "expected one of step 5",
     "crash.kill-during-save": "it raised OSError",

@@ -24,6 +24,7 @@ KNOWN = {
     "snapshot.limit-lowered": "[2, 4, 6, 8, 10, 12, 14, 16]",
     "snapshot.moved-folder": "[8, 10, 12, 14, 16]",
     "resume.random-state": "random draws",
+    "resume.exact-mid-epoch": "random draws",
     "resume.exact": "random draws",
     "resume.sigterm": "random draws",
     "parallel.resume-per-rank": "rank 0, step 9, samples",

@@ -14,7 +14,8 @@ PASSED = {
     "spares-other-files limit-lowered zero-limit moved-folder ignores-mtime old-file-removed",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness worker-error worker-death "
     "kept-batches",
-    "resume": "step-count learning-rate optimizer epoch-order data-order random-state exact loader-state",
+    "resume": "step-count learning-rate optimizer epoch-order data-order random-state exact loader-state "
+    "exact-mid-epoch",
     "crash": "kill-during-save never-zero-snapshots write-error-reported write-error-keeps-previous "
     "no-litter missing-part",
 }

@@ -24,6 +24,7 @@ KNOWN = {
     "resume.epoch-order": "step 5, samples",
     "resume.data-order": "still unseen in this epoch",
     "resume.random-state": "random draws",
+    "resume.exact-mid-epoch": "step 6, samples",
     "resume.exact": "step 3, samples",
     "resume.sigterm": "snapshots left",
     "crash.synced-before-delete": "was not synced",

@@ -5,7 +5,7 @@ import pytest
 from verdicts import TESTS, trainconform
 
 ROOT = TESTS.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def first_block(page, language):

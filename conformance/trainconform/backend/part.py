@@ -39,6 +39,9 @@ class Part:
     supports: Collection[str] = ()
     """The optional fields of this part's plan that the adapter honours."""
 
+    def _accepts(self, name: str) -> bool:
+        return name in self.supports
+
 
 def lacks(part: Part, plan: Any) -> str:
     """Why the part cannot run the plan; empty if it can."""
@@ -50,7 +53,7 @@ def lacks(part: Part, plan: Any) -> str:
                 f"{type(plan).__name__}.{did_you_mean(str(name), defaults)}"
             )
     for name, default in defaults.items():
-        if getattr(plan, name) != default and name not in part.supports:
+        if getattr(plan, name) != default and not part._accepts(name):
             return f"the adapter does not support {type(plan).__name__}.{name}"
     return ""
 

@@ -169,6 +169,12 @@ class TrainerPart(Part, ABC):
     has_loop: bool = True
     """False if the framework leaves the loop to its user. The adapter's own stop rule is then not graded."""
 
+    one_slot: bool = False
+    """True if each save replaces the one snapshot. `Plan.keep` is then to be ignored, and is not graded."""
+
+    def _accepts(self, name: str) -> bool:
+        return super()._accepts(name) or (self.one_slot and name == "keep")
+
     @abstractmethod
     def train(self, plan: Plan, probe: Probe) -> Mapping[str, Array]:
         """Run the plan, as a user's script would, and return the final weights."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainconform.backend import NotRun
+from trainconform.backend import Net, NotRun
 from trainconform.clauses.definition import Level, clause
 from trainconform.faults import image
 from trainconform.faults.image import Image
@@ -19,6 +19,8 @@ from trainconform.scenarios.training import Training
 # Both are epoch ends, from which most frameworks resume best.
 _PREVIOUS, _NEWEST, _END = 4, 8, 10
 _PLAN = replace(THREE_EPOCHS, steps=_NEWEST, save_every=4, keep=3)
+# A store may keep small tensors in its index, under a checksum that larger ones do not get.
+_WIDE = Net(sizes=(4, 1024, 3))
 _SETTING = f"snapshots of steps {_PREVIOUS} and {_NEWEST}"
 
 
@@ -67,6 +69,14 @@ class _Folder:
         """Whether it said anything that the undamaged restart did not, numbers aside."""
         return bool(news(restart.end.notices, self.undamaged.end.notices))
 
+    def why_unrepeatable(self) -> str:
+        """Empty if a second undamaged restart goes as the first did."""
+        try:
+            expect_same_course(self.restart({}), self.undamaged)
+        except Violation as violation:
+            return f"two undamaged restarts disagree ({violation.subject})"
+        return ""
+
     def is_unharmed(self, restart: Run) -> bool:
         first = restart.updates[0] if restart.updates else None
         return bool(
@@ -75,7 +85,7 @@ class _Folder:
 
 
 def _tensor_data(folder: _Folder, files: dict[Path, bytes]) -> Iterator[tuple[Path, int]]:
-    """Where the weights are, by their bytes; or, if they are compressed, places in the largest file."""
+    """Where the weights are, by their bytes; then, if some are compressed, places in the largest file."""
     weights = folder.undamaged.updates[0].weights
     places = [
         (name, data.find(value.tobytes()) + value.nbytes // 8 * 4)
@@ -83,8 +93,10 @@ def _tensor_data(folder: _Folder, files: dict[Path, bytes]) -> Iterator[tuple[Pa
         for name, data in files.items()
         if value.tobytes() in data
     ]
-    largest = max(files, key=lambda name: len(files[name]))
-    yield from places or [(largest, len(files[largest]) * eighth // 8) for eighth in range(1, 8)]
+    yield from places
+    if not all(any(value.tobytes() in data for data in files.values()) for value in weights.values()):
+        largest = max(files, key=lambda name: len(files[name]))
+        yield from [(largest, len(files[largest]) * eighth // 8) for eighth in range(1, 8)]
 
 
 @clause(
@@ -101,26 +113,33 @@ def truncated_newest(trainer: Training) -> None:
     the framework says and does not say at an undamaged restart. A cut that harms nothing is passed over.
     """
     folder = _Folder.of(trainer, trainer.run(_PLAN))
-    copies = [next(_tensor_data(folder, files)) for files in folder.newest_files()]
-    harmful = 0
+    tried = set()
     with sweep("cuts") as point:
-        for cut, length in [("inside the weights", None), ("to nothing", 0), ("by its last byte", -1)]:
-            with point(f"{_SETTING}; {copies[0][0]} is cut {cut}; a restart"):
-                restart = folder.restart(
-                    {name: folder.sound[name].data[: at if length is None else length] for name, at in copies}
-                )
-                expect(
-                    not restart.end.raised,
-                    "the restart",
-                    f"it goes on from step {_PREVIOUS}",
-                    f"it raised {restart.end.raised}",
-                )
-                if not folder.is_unharmed(restart):
-                    harmful += 1
-                    expect_resumed(restart, folder.run, _PREVIOUS)
-                    expect(folder.warned(restart), "what the user is told", "a warning", "nothing")
-    if not harmful:
-        raise NotRun("no cut reached data that a restart reads")
+        # A store may hold the weights twice, and never read one of the files.
+        for copies in zip(*(_tensor_data(folder, files) for files in folder.newest_files()), strict=False):
+            if copies[0][0] in tried:
+                continue
+            tried.add(copies[0][0])
+            harmful = False
+            for cut, length in [("inside the weights", None), ("to nothing", 0), ("by its last byte", -1)]:
+                with point(f"{_SETTING}; {copies[0][0]} is cut {cut}; a restart"):
+                    ends = {name: at if length is None else length for name, at in copies}
+                    harmful |= _falls_back(folder, ends)
+            if harmful:
+                return
+    raise NotRun("no cut reached data that a restart reads")
+
+
+def _falls_back(folder: _Folder, ends: dict[Path, int]) -> bool:
+    """False for a cut that harms nothing. Anything else but a fallback with a warning is a violation."""
+    restart = folder.restart({name: folder.sound[name].data[:end] for name, end in ends.items()})
+    raised = restart.end.raised
+    expect(not raised, "the restart", f"it goes on from step {_PREVIOUS}", f"it raised {raised}")
+    if folder.is_unharmed(restart):
+        return False
+    expect_resumed(restart, folder.run, _PREVIOUS)
+    expect(folder.warned(restart), "what the user is told", "a warning", "nothing")
+    return True
 
 
 @clause(
@@ -133,23 +152,36 @@ def truncated_newest(trainer: Training) -> None:
 def bit_flip(trainer: Training) -> None:
     """One flipped bit in the newest snapshot's tensor data is noticed.
 
-    The lowest bit of one number in each weight, found by its bytes. The restart may raise, warn or use the
-    snapshot before. If no flip is shown to reach the weights or to be noticed, the clause is `not-run`.
+    The lowest bit of one number in each weight, found by its bytes, or of bytes of the largest file if the
+    weights are compressed; in tensors of a few numbers, and of thousands. The restart may raise, warn or use
+    the snapshot before. If no flip is shown to change the restart or to be noticed, the clause is `not-run`.
     """
-    folder = _Folder.of(trainer, trainer.run(_PLAN))
-    noticed = 0
     with sweep("flips") as point:
-        for places in zip(*(_tensor_data(folder, files) for files in folder.newest_files()), strict=False):
-            with point(f"{_SETTING}; a bit of byte {places[0][1]} of {places[0][0]} is flipped; a restart"):
-                restart = folder.restart({name: _flipped(folder.sound[name].data, at) for name, at in places})
-                if (
-                    restart.end.raised
-                    or folder.warned(restart)
-                    or expect_resumed(restart, folder.run, _PREVIOUS, _NEWEST) == _PREVIOUS
-                ):
-                    noticed += 1
-    if not noticed:
-        raise NotRun("no flipped bit reached data that a restart reads")
+        for net, size in [(_PLAN.net, "small"), (_WIDE, "large")]:
+            folder = _Folder.of(trainer, trainer.run(replace(_PLAN, net=net)))
+            noticed = 0
+            for places in zip(*(_tensor_data(folder, each) for each in folder.newest_files()), strict=False):
+                where = f"a bit of byte {places[0][1]} of {places[0][0]}"
+                with point(f"{_SETTING}, with {size} tensors; {where} is flipped; a restart"):
+                    noticed += _is_noticed(folder, places)
+            if not noticed:
+                raise NotRun(f"with {size} tensors, no flipped bit reached data that a restart reads")
+
+
+def _is_noticed(folder: _Folder, places: tuple[tuple[Path, int], ...]) -> bool:
+    """False for a flip that changes nothing. One that changes the restart in silence is a violation."""
+    restart = folder.restart({name: _flipped(folder.sound[name].data, at) for name, at in places})
+    if restart.end.raised or folder.warned(restart):
+        return True
+    if expect_resumed(restart, folder.run, _PREVIOUS, _NEWEST) == _PREVIOUS:
+        return True
+    # In compressed data the flip may have hit the optimizer's state, which shows only in the next steps.
+    try:
+        expect_same_course(restart, folder.undamaged)
+    except Violation:
+        if not folder.why_unrepeatable():
+            raise
+    return False
 
 
 def _flipped(data: bytes, at: int) -> bytes:
@@ -176,12 +208,8 @@ def missing_part(trainer: Training) -> None:
     earlier = _Folder.of(trainer, trainer.run(plan))
     folder = _Folder.of(trainer, trainer.restart(earlier.run, steps=_NEWEST))
     undamaged = {_PREVIOUS: earlier.undamaged, _NEWEST: folder.undamaged}
-    try:
-        expect_same_course(folder.restart({}), folder.undamaged)
-    except Violation as violation:
-        raise NotRun(
-            f"two undamaged restarts disagree ({violation.subject}), so nothing can be compared"
-        ) from None
+    if reason := folder.why_unrepeatable():
+        raise NotRun(f"{reason}, so nothing can be compared")
     before = image.files_under(earlier.sound, Path())
     written = [
         name for name, data in image.files_under(folder.sound, Path()).items() if before.get(name) != data

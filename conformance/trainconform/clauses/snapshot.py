@@ -33,6 +33,7 @@ def keeps_newest(trainer: Training) -> None:
     1,000 steps with a save every 10 and a limit of 5; a limit of 1; and runs whose step numbers and
     save counts gain a digit, one of them in a folder given as `./run`.
     """
+    trainer.require_rotation()
     for steps, every, keep, directory in [
         (1000, 10, 5, ""),
         (6, 2, 1, ""),
@@ -57,6 +58,7 @@ def keeps_all(trainer: Training) -> None:
 
     Twelve saves, which is more than the usual default limits.
     """
+    trainer.require_rotation()
     with scenario("24 steps, a save every 2, no limit"):
         run = trainer.run(Plan(steps=24, save_every=2))
         # Some frameworks also save the first weights.

@@ -37,6 +37,7 @@ def rotates_after_restart(trainer: Training) -> None:
 
     Two restarts in a row: one that saves once, and one that replaces the whole window.
     """
+    trainer.require_rotation()
     trainer.require_resume()
     run = trainer.run(Plan(steps=6, save_every=2, keep=3))
     for steps, newest in [(8, [4, 6, 8]), (16, [12, 14, 16])]:
@@ -57,7 +58,8 @@ def spares_other_files(trainer: Training) -> None:
     the original whole.
 
     Notes and renamed copies of a snapshot are put in the folder and beside it before a restart that
-    rotates. Then a folder is copied, and the copy is resumed. Files are compared byte for byte.
+    rotates; if that raises, the backup is tried alone. Then a folder is copied, and the copy is resumed.
+    Files are compared byte for byte.
     """
     trainer.require_resume()
     plan, tolerant = Plan(steps=4, save_every=2, keep=2), Script(may_refuse=True)
@@ -66,6 +68,16 @@ def spares_other_files(trainer: Training) -> None:
         strangers = _add_strangers(run.folder, trainer.snapshots(run)[0].path)
         among_strangers = trainer.restart(run, tolerant, steps=10)
         _expect_untouched(strangers, run, "the user's files")
+    if among_strangers.end.raised:
+        # Tripping over one file must not hide what rotation does to another.
+        with scenario("4 steps, keep 2; the user adds a backup of a snapshot; a restart to 10"):
+            run = trainer.run(plan)
+            oldest = trainer.snapshots(run)[0].path
+            backup = oldest.with_name(f"{oldest.name}.bak")
+            folders.copy(oldest, backup)
+            files = folders.contents(backup)
+            trainer.restart(run, tolerant, steps=10)
+            _expect_untouched(files, run, "the user's files")
     with scenario("4 steps, keep 2; the folder is copied; the copy is restarted to 10"):
         run = trainer.run(plan)
         original, copy = run.folder, trainer.new_directory()
@@ -164,6 +176,7 @@ def limit_lowered(trainer: Training) -> None:
 
     The limit goes from 5 to 2, and the restart saves three times.
     """
+    trainer.require_rotation()
     trainer.require_resume()
     with scenario("10 steps with keep 5, then a restart to 16 with keep 2; a save every 2"):
         run = trainer.restart(trainer.run(Plan(steps=10, save_every=2, keep=5)), steps=16, keep=2)
@@ -182,6 +195,7 @@ def zero_limit(trainer: Training) -> None:
 
     It is allowed to mean "keep all" or "never save".
     """
+    trainer.require_rotation()
     trainer.require_resume()
     with scenario("4 steps, a save every 2, keep 0, and a restart to 8"):
         run = trainer.run(Plan(steps=4, save_every=2, keep=0), Script(may_refuse=True))
@@ -262,6 +276,7 @@ def old_file_removed(trainer: Training) -> None:
 
     The oldest of three is deleted, and in another run the middle one.
     """
+    trainer.require_rotation()
     due = _left_if_undisturbed(trainer, _FULL_WINDOW, 18)
     for step in (8, 10):
         with scenario(

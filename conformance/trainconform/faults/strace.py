@@ -71,11 +71,14 @@ def call_set(names: Iterable[str]) -> str:
 
 
 @contextmanager
-def attached(output: IO[bytes], inject: str = "", main_thread_only: bool = False) -> Iterator[None]:
+def attached(
+    output: IO[bytes], inject: str = "", main_thread_only: bool = False, only_path: Path | None = None
+) -> Iterator[None]:
     """Trace all our threads and new children. `inject` is strace's tampering rule, for each one alike."""
     processes.allow_tracing()
     command = ["strace", "-y", "-xx", "-s0", "-o", "/dev/stdout", "-e", f"trace={call_set(_TRACED)}"]
     command += [] if main_thread_only else ["-f"]
+    command += ["-P", str(only_path)] if only_path else []
     command += ["-e", f"inject={inject}"] if inject else []
     with subprocess.Popen(
         [*command, "-p", str(os.getpid())], stdout=output, stderr=subprocess.PIPE

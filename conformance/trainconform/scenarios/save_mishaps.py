@@ -62,12 +62,15 @@ class TraceSave(_InFolder):
 
     inject: str = ""
     main_thread_only: bool = False
+    only_path: Path | None = None
     may_raise = True
 
     def begin(self) -> None:
         self._trace = TRACE_FILE.absolute()
         output = self._active.enter_context(self._trace.open("wb"))
-        self._active.enter_context(strace.attached(output, self.inject, self.main_thread_only))
+        self._active.enter_context(
+            strace.attached(output, self.inject, self.main_thread_only, self.only_path)
+        )
 
     def finish(self) -> None:
         self._active.close()

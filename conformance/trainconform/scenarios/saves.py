@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -150,8 +151,9 @@ def _failed_saves(trainer: Training, save: Save, plain: Run) -> Iterator[tuple[s
     if not save.background and has_strace():
         traced = run_with(TraceSave(at))
         for call in traced.struck[0]:
-            if error := _error_for(call, traced.folder):
+            if call.by_main_thread and (error := _error_for(call, traced.folder)):
                 yield _failed_call(trainer, save, call, error)
+        yield from _failed_calls_of_other_threads(trainer, save, traced)
 
 
 def _error_for(call: Call, folder: Path) -> str:
@@ -167,7 +169,7 @@ def _error_for(call: Call, folder: Path) -> str:
 def _failed_call(trainer: Training, save: Save, call: Call, error: str) -> tuple[str, Run]:
     """A device's driver makes the same calls on files of its own, so a fault may miss. That is no verdict."""
     rule = f"{call.name}:error={error}:when={call.ordinal}"
-    script = Script(TraceSave(save.step - 1, rule, call.by_main_thread))
+    script = Script(TraceSave(save.step - 1, rule, main_thread_only=True))
     trace = trainer.folder / TRACE_FILE
     for _ in range(_TRIES_TO_HIT):
         folder = Path(trainer.new_directory())
@@ -183,6 +185,36 @@ def _failed_call(trainer: Training, save: Save, call: Call, error: str) -> tuple
         if hit and all(path.is_relative_to(folder) for path in hit):
             return f"{call.name}() on {hit[0].relative_to(folder)} fails with {error}", run
     raise AdapterError(f"the fault never fired where it was aimed: {rule} hit {hit or 'nothing'}")
+
+
+def _by_path(traced: Run) -> dict[tuple[str, Path, int], str]:
+    """The error for each call off the main thread, by its name, its path and its number among their like."""
+    counts: Counter[tuple[str, Path]] = Counter()
+    errors = {}
+    for call in traced.struck[0]:
+        if call.paths and call.paths[-1].is_relative_to(traced.folder) and not call.by_main_thread:
+            # A rename is aimed at by the path that it moves.
+            path = call.paths[0] if call.name in strace.RENAMES else call.paths[-1]
+            like = (call.name, Path(os.path.relpath(path, traced.folder)))
+            counts[like] += 1
+            if error := _error_for(call, traced.folder):
+                errors[*like, counts[like]] = error
+    return errors
+
+
+def _failed_calls_of_other_threads(trainer: Training, save: Save, traced: Run) -> Iterator[tuple[str, Run]]:
+    """A pool hands out its work by chance, so a call's number in its thread says nothing. Its path does."""
+    errors = _by_path(traced)
+    again = _by_path(trainer.run(save.plan, Script(TraceSave(save.step - 1)))) if errors else {}
+    for (name, path, number), error in errors.items():
+        if (name, path, number) in again:
+            folder = Path(trainer.new_directory())
+            aimed = TraceSave(save.step - 1, f"{name}:error={error}:when={number}", only_path=folder / path)
+            run = trainer.run(replace(save.plan, directory=str(folder)), Script(aimed))
+            if _injected(run.struck[0]):
+                yield f"{name}() on {path} fails with {error}", run
+                continue
+        note("partial sweep: some calls of other threads differ from run to run, and were not failed singly")
 
 
 def _injected(calls: list[Call]) -> list[Path]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trainconform.backend import Arrays, Net, NotRun, Plan, Snapshot, TrainerPart
+from trainconform.backend import Arrays, Net, NotRun, Plan, Snapshot, TrainerPart, Unsupported
 from trainconform.backend.part import lacks
 from trainconform.harness.remote import Remote, value_of
 from trainconform.harness.sandbox import Sandbox
@@ -105,6 +105,11 @@ class Training(Remote[TrainerPart]):
         )
         return self.shared(short, lambda: self._run_control(short))
 
+    def require_rotation(self) -> None:
+        """For clauses on the limit itself. The others give one only because most frameworks need it."""
+        if self.shared("one slot", lambda: self.call(has_one_slot)):
+            raise Unsupported("the framework keeps one snapshot, and has no limit to set")
+
     def require_resume(self, graph: bool = False) -> None:
         """No disturbance is blamed for a restart that fails without it."""
 
@@ -169,6 +174,10 @@ class Training(Remote[TrainerPart]):
                 struck, f"the fault never fired: {type(mishap).__name__} after {mishap.at} updates{cause}"
             )
         return Run(plan, events, end, time.monotonic() - began)
+
+
+def has_one_slot(part: TrainerPart) -> bool:
+    return part.one_slot
 
 
 def list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:
