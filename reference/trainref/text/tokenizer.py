@@ -192,14 +192,19 @@ class BertTokenizer:
 
 
 def _import_tokenizers() -> Any:
+    cure = 'run: pip install "tokenizers<1"'
     try:
         import tokenizers
     except ModuleNotFoundError as error:
         if error.name != "tokenizers":
             raise
         raise ModuleNotFoundError(
-            "BertTokenizer needs the tokenizers library; run: pip install tokenizers", name="tokenizers"
+            f"BertTokenizer needs the tokenizers library; {cure}", name="tokenizers"
         ) from None
+    if not hasattr(tokenizers.Tokenizer, "encode"):
+        raise ImportError(
+            f"BertTokenizer cannot use tokenizers 1, whose API is another; {cure}", name="tokenizers"
+        )
     return tokenizers
 
 

@@ -45,7 +45,7 @@ def test_a_pickle_keeps_the_settings(vocabulary):
 
 def test_without_the_library_it_gives_the_command(vocabulary, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(ModuleNotFoundError, match="pip install tokenizers"):
+    with pytest.raises(ModuleNotFoundError, match='pip install "tokenizers<1"'):
         BertTokenizer(vocabulary)
 
 
@@ -55,4 +55,10 @@ def test_without_the_library_only_the_text_clauses_are_not_run(tmp_path, monkeyp
     monkeypatch.syspath_prepend(tmp_path)
     *texts, other = judge_all("reference", "text.pre-split", "text.padding", "tensor.fill")
     assert [result.outcome for result in (*texts, other)] == ["not-run", "not-run", "pass"]
-    assert all("pip install tokenizers" in result.message for result in texts)
+    assert all('pip install "tokenizers<1"' in result.message for result in texts)
+
+
+def test_version_1_of_the_library_is_refused_with_the_cure(monkeypatch):
+    monkeypatch.setattr("tokenizers.Tokenizer", object)
+    with pytest.raises(ImportError, match="cannot use tokenizers 1"):
+        BertTokenizer({})

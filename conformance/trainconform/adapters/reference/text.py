@@ -13,7 +13,7 @@ class Text(TextPart):
     def build(self, vocab_file: Path, lower_case: bool) -> Any:
         try:
             return trainref.text.BertTokenizer(vocab_file, do_lower_case=lower_case)
-        except ModuleNotFoundError as missing:
+        except ImportError as missing:
             if missing.name != "tokenizers":
                 raise
             raise NotRun(str(missing)) from None
