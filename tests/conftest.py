@@ -1,3 +1,4 @@
+import signal
 from importlib.util import find_spec
 
 import pytest
@@ -28,6 +29,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A run in the background inherits an ignored SIGINT, and would pass it on to the jobs that we interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # Before collection, at which some modules make tensors.
     if (device := config.getoption("device")) != "cpu":
         import trainref
