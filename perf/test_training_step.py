@@ -2,6 +2,7 @@ import pytest
 from mlp import problem, reference_steps
 
 import trainref
+from reference.core.test_transformer import Run
 
 
 @pytest.mark.parametrize("hidden", [10, 1024])
@@ -18,3 +19,12 @@ def test_adam_step_in_graph_mode(benchmark, hidden):
     steps = reference_steps(*problem(hidden), lambda model, _: trainref.jit.to_static(model))
     assert steps(3).item() == reference_steps(*problem(hidden))(3).item()
     benchmark.pedantic(steps, [1], rounds=200, warmup_rounds=10)
+
+
+@pytest.mark.parametrize("mode", ["eager", "graph"])
+def test_transformer_step(benchmark, mode):
+    benchmark.group = "AdamW step, one transformer block of width 32"
+    run = Run(0)
+    if mode == "graph":
+        trainref.jit.to_static(run.model)
+    benchmark.pedantic(run.train, [1], rounds=200, warmup_rounds=10)
