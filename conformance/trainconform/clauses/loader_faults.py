@@ -31,6 +31,8 @@ _TWO_WORKERS = LoaderPlan(batch_size=2, workers=2)
 _WITH_AND_WITHOUT_WORKERS = (_TWO_WORKERS, LoaderPlan(batch_size=2))
 # In the first worker's batch, in the second's, and in the last.
 _BAD_SAMPLES = (5, 3, 11)
+# An error holds its failed iterator. If that were collected, its shutdown could stall a later scenario.
+_earlier_errors: list[BaseException | None] = []
 
 
 def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int], BaseException | None]:
@@ -48,6 +50,7 @@ def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int
 
     with under_test("reading the epoch"):
         _, error = attempt(read)
+    _earlier_errors.append(error)
     return ids(epoch), error
 
 
