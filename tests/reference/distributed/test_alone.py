@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import trainref
 import trainref.distributed as dist
-from reference.distributed import together
+from reference.distributed import jobs
 from reference.distributed.launching import launch
 from trainref import nn
 from trainref.distributed.buckets import make_buckets
@@ -16,7 +16,7 @@ from trainref.optimizer import SGD
 
 
 def test_one_process_trains_as_if_nothing_were_wrapped():
-    assert together.train(*together.build(True), range(3)) == together.train(*together.build(False), range(3))
+    assert jobs.train(*jobs.build(True), range(3)) == jobs.train(*jobs.build(False), range(3))
     total = trainref.ones([2])
     dist.all_reduce(total)
     dist.barrier()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.mpi
 PRELUDE = """
 import os, signal, sys, time
 import trainref.distributed as dist
-from reference.distributed.together import *
+from reference.distributed.jobs import *
 dist.init_parallel_env()
 """
 

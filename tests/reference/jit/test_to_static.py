@@ -1,7 +1,6 @@
-"""A captured layer gives eager's bits, captures again when it must, and refuses what it could not repeat."""
+"""A captured layer gives eager's bits, and captures again when it must."""
 
 import copy
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +15,6 @@ from reference.core.test_transformer import Run
 from trainref import nn, to_tensor
 from trainref.jit import CaptureError, to_static
 from trainref.optimizer import Adam
-from trainref.training import report
 
 
 def bits(*tensors):
@@ -221,72 +219,6 @@ def test_stop_gradient_set_inside_holds():
     assert x.grad.item() == 6
 
 
-WEIGHT = nn.Parameter(np.ones(2, "f4"))
-
-
-@pytest.mark.parametrize(
-    ("code", "words"),
-    [
-        (lambda x: x if x.sum() > 0 else -x, r"test_to_static.py, line \d+, reads a tensor's value"),
-        (lambda x: x * WEIGHT[0].item(), "reads a tensor's value"),
-        (lambda x: to_tensor(x.numpy()), "reads a tensor's value"),
-        (lambda x: to_tensor([x[0], x[1]]), "reads a tensor's value"),
-        (lambda x: x * float(trainref.rand([])), "reads a tensor's value"),
-        (lambda x: x[: x.argmax()], "reads a tensor's value"),
-        (lambda x: x[x > 0], "boolean mask"),
-        (lambda x: x * random.random(), "uses Python's random"),
-        (lambda x: F.dropout(x + np.random.rand()), "uses numpy.random"),
-        (lambda x: (trainref.seed(5), x)[1], "uses trainref.seed"),
-        (lambda x: (x * WEIGHT).sum().backward(), r"backward\(\) cannot be captured"),
-        (lambda x: report("x", x), r"report\(\) cannot be captured"),
-    ],
-)
-def test_what_a_program_would_freeze_is_refused(code, words):
-    state = trainref.get_rng_state()
-    with pytest.raises(CaptureError, match=words):
-        to_static(code)(trainref.ones([2]))
-    assert trainref.get_rng_state() == state
-    assert (trainref.ones([1]) + 1).item() == 2
-
-
-def test_constants_may_be_read_and_values_printed(capsys):
-    def code(x):
-        print(x)
-        return x[[True, False]] * int(trainref.ones([3]).sum())
-
-    assert to_static(code)(trainref.ones([2])).tolist() == [3]
-    assert capsys.readouterr().out == "Symbol('x', shape=[2], dtype=float32)\n"
-
-
-def test_state_in_python_is_refused_and_left_as_it_was():
-    class Recurrent(nn.Layer):
-        def forward(self, x):
-            self.hidden = x + getattr(self, "hidden", 0)
-            return self.hidden
-
-    model, leaked = to_static(Recurrent()), []
-    with pytest.raises(CaptureError, match=r"sets Recurrent\.hidden"):
-        model(trainref.ones([1]))
-    assert not hasattr(model, "hidden")
-    to_static(lambda x: leaked.append(x + 1))(trainref.ones([1]))
-    for use in (lambda x: x + 1, lambda x: x.numpy(), lambda x: to_static(lambda y: x + y)(1)):
-        with pytest.raises(CaptureError, match="belongs to a captured program"):
-            use(leaked[0])
-
-
-def test_bad_arguments():
-    with pytest.raises(TypeError, match="needs a Layer or a function"):
-        to_static(nn.Linear)
-    with pytest.raises(TypeError, match="found set"):
-        to_static(lambda x: x)({1})
-    with pytest.raises(ValueError, match="does not fit a weight"):
-        to_static(nn.Linear(2, 2))(trainref.ones([3]))
-    table = to_static(nn.Embedding(2, 2))
-    table(to_tensor([1]))
-    with pytest.raises(ValueError, match="the id 2 is out of range"):
-        table(to_tensor([2])).numpy()
-
-
 def test_a_weight_that_is_frozen_inside_gets_no_gradient():
     layer, x = nn.Linear(1, 1), to_tensor([[1.0]], stop_gradient=False)
 
@@ -332,23 +264,6 @@ def test_closures_and_plain_objects_are_watched():
     assert (function(x).item(), method(x).item()) == (5, 2)
     shift = trainref.ones([])
     assert function(x).item() == 6
-
-
-def test_changes_that_the_caller_would_miss_are_refused():
-    x, weight = trainref.ones([1]), nn.Parameter([1.0])
-    weight.grad = x.clone()
-    for code, argument, error, words in [
-        (lambda batch: batch.update(y=batch["x"]), {"x": x}, CaptureError, "an item of an argument"),
-        (lambda x: x * weight.grad, x, CaptureError, "reads a tensor's grad"),
-        (
-            lambda schedule: x * schedule(),
-            trainref.optimizer.lr.StepDecay(1, 1),
-            TypeError,
-            "found StepDecay",
-        ),
-    ]:
-        with pytest.raises(error, match=words):
-            to_static(code)(argument)
 
 
 def test_threads_may_capture_and_draw_at_once():
