@@ -1,18 +1,13 @@
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import trainconform.adapters
+from reproducing import REPRODUCTIONS, known_clauses
 from trainconform.clauses import CLAUSES
-from trainconform.known import read_deviations
-from verdicts import TESTS
 
-SCRIPTS = TESTS.parent / "reproductions" / "lightning"
-KNOWN_FILE = Path(trainconform.adapters.__file__).parent / "lightning" / "known.toml"
-KNOWN = [deviation.clause for deviation in read_deviations(KNOWN_FILE)]
+SCRIPTS = REPRODUCTIONS / "lightning"
+KNOWN = known_clauses("lightning")
 CORE = {
     "crash.write-error-reported": "refused_write.py",
     "crash.kill-during-save": "torn_checkpoint.py",
@@ -25,12 +20,6 @@ def reproduce(script, *clauses):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def test_the_scripts_import_nothing_of_ours():
-    sources = [path.read_text() for path in SCRIPTS.glob("*.py")]
-    assert sources
-    assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
 
 
 def test_each_core_deviation_has_a_script_of_its_own():

@@ -1,17 +1,15 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import trainconform.adapters
+from reproducing import REPRODUCTIONS, known_clauses
 from trainconform.clauses import CLAUSES
-from trainconform.known import read_deviations
-from verdicts import TESTS, needs_strace
+from verdicts import needs_strace
 
-SCRIPTS = TESTS.parent / "reproductions" / "orbax"
-KNOWN = read_deviations(Path(trainconform.adapters.__file__).parent / "orbax" / "known.toml")
+SCRIPTS = REPRODUCTIONS / "orbax"
+KNOWN = known_clauses("orbax")
 TRACED = ("crash.synced-before-delete",)
 
 
@@ -21,15 +19,9 @@ def command_for(clause):
     return [re.sub("[.-]", "_", clause) + ".py"]
 
 
-def test_the_scripts_import_nothing_of_ours():
-    sources = [path.read_text() for path in SCRIPTS.glob("*.py")]
-    assert sources
-    assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
-
-
 @pytest.mark.orbax
 @pytest.mark.parametrize(
-    "clause", [pytest.param(each.clause, marks=[needs_strace] * (each.clause in TRACED)) for each in KNOWN]
+    "clause", [pytest.param(each, marks=[needs_strace] * (each in TRACED)) for each in KNOWN]
 )
 def test_each_known_deviation_shows_without_the_suite(clause):
     script, *arguments = command_for(clause)

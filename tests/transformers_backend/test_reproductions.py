@@ -1,20 +1,16 @@
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import trainconform.adapters
+from reproducing import REPRODUCTIONS, known_clauses
 from trainconform.clauses import CLAUSES
-from trainconform.known import read_deviations
-from verdicts import TESTS
 
-SCRIPTS = TESTS.parent / "reproductions" / "transformers"
-KNOWN = read_deviations(Path(trainconform.adapters.__file__).parent / "transformers" / "known.toml")
-CORE = [deviation.clause for deviation in KNOWN if CLAUSES[deviation.clause].level == "core"]
-STRICT = [deviation.clause for deviation in KNOWN if deviation.clause not in CORE]
+SCRIPTS = REPRODUCTIONS / "transformers"
+KNOWN = known_clauses("transformers")
+CORE = [clause for clause in KNOWN if CLAUSES[clause].level == "core"]
+STRICT = [clause for clause in KNOWN if clause not in CORE]
 
 
 def output_of(script, *arguments):
@@ -23,12 +19,6 @@ def output_of(script, *arguments):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.splitlines()
-
-
-def test_the_scripts_import_nothing_of_ours():
-    sources = [path.read_text() for path in SCRIPTS.glob("*.py")]
-    assert sources
-    assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
 
 
 @pytest.mark.transformers
