@@ -3,6 +3,8 @@ from importlib.util import find_spec
 
 import pytest
 
+pytest.register_assert_rewrite("verdicts")
+
 NEEDED_MODULES = {
     "browser": ["playwright"],
     "cupy": ["cupy"],

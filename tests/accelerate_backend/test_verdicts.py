@@ -1,6 +1,6 @@
 import pytest
 
-from verdicts import UNMEASURED, other_than, run_report
+from verdicts import assert_verdicts, run_report
 
 pytestmark = pytest.mark.accelerate
 
@@ -36,14 +36,11 @@ KNOWN = {
     "crash.missing-part": "dropout's random draws",
 }
 # No restart survives the kills that this clause repeats.
-NOT_RUN = {"crash.no-litter": "not-run"}
+NOT_RUN = ["crash.no-litter"]
 
 
 def test_accelerate_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("accelerate", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
-    passed = {f"{area}.{name}": "pass" for area, names in PASSED.items() for name in names.split()}
-    assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known") | NOT_RUN | UNMEASURED
-    for clause in KNOWN.keys() - UNMEASURED.keys():
-        assert KNOWN[clause] in results[clause]["message"]
+    assert_verdicts(results, PASSED, KNOWN, NOT_RUN)
     assert "leaves the loop to its user" in results["trainer.stops-at-limit"]["message"]

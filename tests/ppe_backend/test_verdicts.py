@@ -1,6 +1,6 @@
 import pytest
 
-from verdicts import UNMEASURED, judge_all, other_than, run_report
+from verdicts import assert_verdicts, judge_all, run_report
 
 pytestmark = pytest.mark.ppe
 
@@ -37,10 +37,7 @@ KNOWN = {
 def test_ppe_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("ppe", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
-    passed = {f"{area}.{name}": "pass" for area, names in PASSED.items() for name in names.split()}
-    assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known") | UNMEASURED
-    for clause in KNOWN.keys() - UNMEASURED.keys():
-        assert KNOWN[clause] in results[clause]["message"]
+    assert_verdicts(results, PASSED, KNOWN)
 
 
 def test_the_cures_change_the_verdicts():
