@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from trainconform.adapters import available_backends
-from trainconform.clauses import find_clause, select_clauses
+from trainconform.audit import arguments as audit_arguments
+from trainconform.audit.judging import run_audit
+from trainconform.clauses import ALL_CLAUSES, AUDIT_CLAUSES, CLAUSES, find_clause, select_clauses
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_PATIENCE
 from trainconform.judge import Judge
@@ -24,6 +26,7 @@ from trainconform.report.text import printable
 from trainconform.settings import Settings
 
 _USAGE_ERROR = 2
+_Outputs = list[tuple[Path, Callable[[Report], str]]]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if sys.stdout is None:
             raise UsageError("standard output is closed")
-        options = _parser().parse_args(arguments)
+        words = sys.argv[1:] if arguments is None else arguments
+        options = _parser().parse_args(audit_arguments.with_resume_args_joined(words))
         status: int = options.command(options)
         sys.stdout.flush()
     except UsageError as error:
@@ -84,9 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         "-n", type=_worker_count, default=1, metavar="N", help="run N clauses at once, or `auto`"
     )
     run.add_argument("--known", metavar="FILE", help="known deviations (TOML), on top of the adapter's own")
-    run.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
-    run.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
-    run.add_argument("--html", type=Path, metavar="FILE", help="write the report as a web page")
+    _add_reports(run)
     run.add_argument(
         "--patience",
         type=float,
@@ -94,6 +96,22 @@ def _parser() -> argparse.ArgumentParser:
         help="when an operation under test counts as hung "
         f"(default: {DEFAULT_PATIENCE['cpu']:g}, and {DEFAULT_PATIENCE['cuda']:g} on cuda)",
     )
+
+    audit = commands.add_parser(
+        "audit",
+        help="kill, starve and damage your own training command",
+        usage=audit_arguments.USAGE,
+        allow_abbrev=False,
+        epilog="{out} stands for a scratch folder. Exit status: 0 no violation; 1 a violation; "
+        "2 wrong usage, or the command cannot be audited.",
+    )
+    audit.set_defaults(command=_audit)
+    audit_arguments.add_options(audit)
+    _add_selection(audit)
+    audit.add_argument(
+        "-n", type=_worker_count, default=1, metavar="N", help="make N restarts at once, or `auto`"
+    )
+    _add_reports(audit)
 
     listing = commands.add_parser("list", help="list the clauses", allow_abbrev=False)
     listing.set_defaults(command=_list)
@@ -141,6 +159,12 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_reports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write the report as a web page")
+
+
 def _worker_count(text: str) -> int:
     if text == "auto":
         return os.cpu_count() or 1
@@ -156,10 +180,7 @@ def _run(options: argparse.Namespace) -> int:
     settings = Settings.checked(
         options.backend, options.select, options.level, options.device, options.known, options.patience
     )
-    outputs: list[tuple[Path, Callable[[Report], str]]]
-    outputs = [(options.json, json_report.render), (options.junit, junit.render), (options.html, _page)]
-    outputs = [(path, render) for path, render in outputs if path is not None]
-    files.check_destinations([path for path, _ in outputs], [Path(settings.known)] if settings.known else [])
+    outputs = _checked_outputs(options, [Path(settings.known)] if settings.known else [])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     began = time.monotonic()
     with (
@@ -167,7 +188,29 @@ def _run(options: argparse.Namespace) -> int:
         terminal.LiveProgress(judge.backend, len(settings.clauses)) as progress,
     ):
         results = run_clauses(judge, options.n, progress.start, progress.finish)
-    report = Report(judge.backend, results, round(time.monotonic() - began, 3))
+    return _deliver(Report(judge.backend, results, round(time.monotonic() - began, 3)), outputs)
+
+
+def _audit(options: argparse.Namespace) -> int:
+    request = audit_arguments.request_from(options)
+    clauses = select_clauses(options.select, options.level, AUDIT_CLAUSES)
+    outputs = _checked_outputs(options, [Path(word) for word in request.command if os.path.isfile(word)])  # noqa: PTH113
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return _deliver(run_audit(request, clauses), outputs)
+
+
+def _checked_outputs(options: argparse.Namespace, inputs: list[Path]) -> _Outputs:
+    outputs: _Outputs = [
+        (options.json, json_report.render),
+        (options.junit, junit.render),
+        (options.html, _page),
+    ]
+    outputs = [(path, render) for path, render in outputs if path is not None]
+    files.check_destinations([path for path, _ in outputs], inputs)
+    return outputs
+
+
+def _deliver(report: Report, outputs: _Outputs) -> int:
     try:
         for path, render in outputs:
             files.write(path, render(report))
@@ -200,12 +243,14 @@ def _new_backend(options: argparse.Namespace) -> int:
 
 
 def _list(options: argparse.Namespace) -> int:
-    catalog.show_clauses(select_clauses(options.select, options.level))
+    catalog.show_clauses(
+        select_clauses(options.select, options.level, ALL_CLAUSES if options.select else CLAUSES)
+    )
     return 0
 
 
 def _explain(options: argparse.Namespace) -> int:
-    catalog.explain(find_clause(options.clause))
+    catalog.explain(find_clause(options.clause, ALL_CLAUSES))
     return 0
 
 

@@ -92,17 +92,7 @@ class Judge:
         try:
             self._run(clause.check)
         except Violation as violation:
-            return replace(
-                passed,
-                outcome=Outcome.VIOLATION,
-                message=f"{violation.subject}: expected {violation.expected}; actual: {violation.actual}",
-                scenario=violation.scenario,
-                subject=violation.subject,
-                expected=violation.expected,
-                actual=violation.actual,
-                output=self._sandbox.last_output if violation.see_output else "",
-                course=violation.course,
-            )
+            return passed.violated(violation, self._sandbox.last_output if violation.see_output else "")
         except Exception as error:
             if type(error) not in _NO_VERDICTS:
                 message = f"the suite itself failed: {verdict.describe(error)}"

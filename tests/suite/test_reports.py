@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import ALL_CLAUSES
 from trainconform.harness.loading import BackendInfo
 from trainconform.report import catalog, json_report, junit
 from trainconform.report.result import Outcome, Report, Result
@@ -88,4 +88,4 @@ def test_no_clause_id_is_ever_dropped_or_changes_its_level():
     released = dict(
         line.split() for line in (TESTS / "suite" / "samples" / "clause-ids.txt").read_text().splitlines()
     )
-    assert released == {clause.id: clause.level for clause in CLAUSES.values()}
+    assert released == {clause.id: clause.level for clause in ALL_CLAUSES.values()}

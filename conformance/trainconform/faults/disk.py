@@ -13,6 +13,7 @@ from trainconform.harness import child
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_DAC_OVERRIDE = 1
+_PR_CAPBSET_DROP = 24
 
 
 def prepare_size_limit(on_hit: Callable[[], None] | None) -> None:
@@ -40,6 +41,11 @@ def obey_permissions() -> None:
     if libc.capget(header, effective_first) == 0:
         effective_first[0] &= ~(1 << _CAP_DAC_OVERRIDE)
         libc.capset(header, effective_first)
+
+
+def deny_overriding_permissions() -> None:
+    """The programs that this process goes on to execute obey permissions, even as root."""
+    ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(_CAP_DAC_OVERRIDE), 0, 0, 0)
 
 
 def set_writable(root: Path, writable: bool) -> None:

@@ -1,6 +1,5 @@
-"""Attaches strace to this process for a while, and reads what it saw."""
+"""Attaches strace to this process for a while, and reads what strace prints."""
 
-import codecs
 import functools
 import os
 import re
@@ -24,11 +23,12 @@ LINKS = ("link", "linkat", "symlink", "symlinkat")
 MKDIRS = ("mkdir", "mkdirat")
 REMOVALS = ("unlink", "unlinkat", "rmdir")
 SYNCS = ("fsync", "fdatasync", "sync", "syncfs")
-_TRACED = (*OPENS, *WRITES, *COPIES, *RENAMES, *LINKS, *MKDIRS, *REMOVALS, *SYNCS, "close")
+TRACED = (*OPENS, *WRITES, *COPIES, *RENAMES, *LINKS, *MKDIRS, *REMOVALS, *SYNCS, "close")
 
 _CALL = re.compile(r"(\w+)\((.*)\)\s+= (-?\d+|\?)(.*)")
 # With -xx, strace writes every byte of a name in hex: <name> for a descriptor, and "name" for an argument.
 _NAME = re.compile(r'<((?:\\x\w\w)+)>|"((?:\\x\w\w)+)"')
+_CURRENT_FOLDER = re.compile(r"AT_FDCWD<[^>]+>")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Call:
     failed: bool
     injected: bool
     by_main_thread: bool
+    thread: int = 0
+    error: str = ""
+    """Such as ENOSPC."""
+    opened: Path | None = None
+    """What an open reached, with symbolic links resolved."""
 
     @property
     def opens_to_write(self) -> bool:
@@ -76,7 +81,7 @@ def attached(
 ) -> Iterator[None]:
     """Trace all our threads and new children. `inject` is strace's tampering rule, for each one alike."""
     processes.allow_tracing()
-    command = ["strace", "-y", "-xx", "-s0", "-o", "/dev/stdout", "-e", f"trace={call_set(_TRACED)}"]
+    command = ["strace", "-y", "-xx", "-s0", "-o", "/dev/stdout", "-e", f"trace={call_set(TRACED)}"]
     command += [] if main_thread_only else ["-f"]
     command += ["-P", str(only_path)] if only_path else []
     command += ["-e", f"inject={inject}"] if inject else []
@@ -96,34 +101,58 @@ def attached(
 
 def parse(trace: str, cwd: Path, pid: int = 0) -> list[Call]:
     """The calls, in the order in which they returned."""
-    calls = []
-    unfinished: dict[str, str] = {}
-    counts: Counter[tuple[str, str]] = Counter()
-    for line in trace.splitlines():
+    return [call for call in map(Reader(cwd, pid).read, trace.splitlines()) if call]
+
+
+class Reader:
+    """Reads a trace line by line."""
+
+    def __init__(self, cwd: Path, pid: int = 0) -> None:
+        self._pid = str(pid)
+        self._latest_cwd = cwd
+        self._cwds: dict[str, Path] = {}
+        self._unfinished: dict[str, str] = {}
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def read(self, line: str) -> Call | None:
+        """The call that returns in this line, if any."""
         # A trace of the main thread alone does not name it.
-        thread, _, text = line.partition(" ") if line[:1].isdecimal() else (str(pid), "", line)
+        thread, _, text = line.partition(" ") if line[:1].isdecimal() else (self._pid, "", line)
         text = text.strip()
         if text.endswith("<unfinished ...>"):
-            unfinished[thread] = text.removesuffix("<unfinished ...>")
-            continue
+            self._unfinished[thread] = text.removesuffix("<unfinished ...>")
+            return None
         if text.startswith("<..."):
-            text = unfinished.pop(thread, "") + text.partition("resumed>")[2]
-        if match := _CALL.fullmatch(text):
-            name, arguments, returned, rest = match.groups()
-            counts[thread, name] += 1
-            paths = _paths(name, arguments, cwd)
-            failed, injected = not returned.isdecimal(), "INJECTED" in rest
-            calls.append(
-                Call(name, counts[thread, name], paths, arguments, failed, injected, thread == str(pid))
-            )
-    return calls
+            text = self._unfinished.pop(thread, "") + text.partition("resumed>")[2]
+        if not (match := _CALL.fullmatch(text)):
+            return None
+        name, arguments, returned, rest = match.groups()
+        self._counts[thread, name] += 1
+        failed, cwd = not returned.isdecimal(), self._cwds.get(thread, self._latest_cwd)
+        paths = _paths(name, arguments, cwd)
+        # Calls such as rename() do not say what a relative path starts from, but their neighbours do.
+        shown = _CURRENT_FOLDER.match(arguments)
+        if current := _paths("", shown[0], cwd) if shown else paths if "chdir" in name and not failed else ():
+            self._cwds[thread] = self._latest_cwd = current[0]
+        return Call(
+            name,
+            self._counts[thread, name],
+            paths,
+            arguments,
+            failed,
+            injected="INJECTED" in rest,
+            by_main_thread=thread == self._pid,
+            thread=int(thread),
+            error=rest.split()[0] if failed and rest.strip() else "",
+            opened=next(iter(_paths("", rest, cwd)), None),
+        )
 
 
 def _paths(name: str, arguments: str, cwd: Path) -> tuple[Path, ...]:
     paths: list[Path] = []
     after_descriptor = False
     for descriptor, argument in _NAME.findall(arguments):
-        path = Path(os.fsdecode(codecs.decode((descriptor or argument).replace("\\x", ""), "hex")))
+        path = Path(os.fsdecode(bytes.fromhex((descriptor or argument).replace("\\x", ""))))
         if argument:
             path = Path(os.path.normpath((paths.pop() if after_descriptor else cwd) / path))
         paths.append(path)

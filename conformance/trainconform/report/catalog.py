@@ -9,7 +9,7 @@ from itertools import groupby
 from rich.text import Text
 
 from trainconform.adapters import Listing
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import ALL_CLAUSES, AUDIT_CLAUSES
 from trainconform.clauses.definition import Clause
 from trainconform.report.text import new_console, printable, show_fields
 
@@ -50,6 +50,8 @@ def explain(clause: Clause) -> None:
     console = new_console()
     console.print(f"{clause.id} ({clause.level})", style="bold")
     run = ("run", f"trainconform run BACKEND --select {clause.id}")
+    if clause.id in AUDIT_CLAUSES:
+        run = ("run", f"trainconform audit --select {clause.id} --result GLOB -- COMMAND ... {{out}} ...")
     show_fields(console, [("clause", clause.sentence), *_description(clause), run], verbatim=["run"])
 
 
@@ -63,7 +65,7 @@ def show_backends(backends: Mapping[str, Listing]) -> None:
 
 def spec_page() -> str:
     blocks = [_INTRODUCTION.rstrip()]
-    for area, clauses in groupby(CLAUSES.values(), lambda clause: clause.area):
+    for area, clauses in groupby(ALL_CLAUSES.values(), lambda clause: clause.area):
         blocks.append(f"## {area}")
         for clause in clauses:
             facts = "\n".join(f"- {name.capitalize()}: {text}" for name, text in _description(clause))

@@ -1,6 +1,6 @@
 """One result, spelled out as a good compiler spells out an error."""
 
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import ALL_CLAUSES
 from trainconform.report.result import Outcome, Result
 
 _OUTPUT_LINES = 15
@@ -19,11 +19,12 @@ def heading(result: Result) -> str:
 
 
 def fields(result: Result) -> list[tuple[str, str]]:
-    clause = CLAUSES.get(result.clause)  # a report may be from a later version
+    clause = ALL_CLAUSES.get(result.clause)  # a report may be from a later version
     rows = [("clause", clause.sentence)] if clause else []
     if result.outcome in (Outcome.VIOLATION, Outcome.KNOWN) and result.subject:
         rows += [("scenario", result.scenario), ("checked", result.subject)]
         rows += [("expected", result.expected), ("actual", result.actual)]
+        rows += [("timeline", result.timeline), ("cause", result.cause)]
         rows += [("cost", clause.cost), ("cure", clause.cure)] if clause else []
     else:
         rows.append(("problem", result.message))

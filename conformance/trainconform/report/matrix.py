@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import ALL_CLAUSES
 from trainconform.clauses.definition import Level
 from trainconform.report import detail, plot
 from trainconform.report.result import Outcome, Report, Result
@@ -69,8 +69,8 @@ def _rows_by_area(reports: Sequence[Report]) -> dict[str, list[_Row]]:
     columns = [{result.clause: result for result in report.results} for report in reports]
     any_result = {clause: result for column in columns for clause, result in column.items()}
     areas: dict[str, list[_Row]] = {}
-    for clause in dict.fromkeys([*(each for each in CLAUSES if each in any_result), *any_result]):
-        result, sentence = any_result[clause], CLAUSES[clause].sentence if clause in CLAUSES else ""
+    for clause in dict.fromkeys([*(each for each in ALL_CLAUSES if each in any_result), *any_result]):
+        result, sentence = any_result[clause], ALL_CLAUSES[clause].sentence if clause in ALL_CLAUSES else ""
         row = _Row(clause, result.level, sentence, [column.get(clause) for column in columns])
         areas.setdefault(result.area, []).append(row)
     return areas

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from trainconform.harness.verdict import Violation
+
 
 class Outcome(StrEnum):
     PASS = "pass"
@@ -40,10 +42,25 @@ class Result:
     rerun: str = ""
     output: str = ""
     course: dict[str, list[dict[str, Any]]] | None = None
+    cause: str = ""
+    timeline: str = ""
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Result":
         return replace(cls(**fields), outcome=Outcome(fields["outcome"]))
+
+    def violated(self, violation: Violation, output: str) -> "Result":
+        return replace(
+            self,
+            outcome=Outcome.VIOLATION,
+            message=f"{violation.subject}: expected {violation.expected}; actual: {violation.actual}",
+            scenario=violation.scenario,
+            subject=violation.subject,
+            expected=violation.expected,
+            actual=violation.actual,
+            output=output,
+            course=violation.course,
+        )
 
     @property
     def area(self) -> str:
@@ -78,7 +95,8 @@ class Graded:
     @property
     def title(self) -> str:
         packages = "".join(f", {name} {version}" for name, version in self.packages.items())
-        return f"{self.name} {self.version}{packages} on {self.device}"
+        # An audited command has neither a version nor a device.
+        return f"{self.name} {self.version}{packages} on {self.device}" if self.device else self.name
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from trainconform.harness.loading import BackendInfo
 from trainconform.report import detail
-from trainconform.report.result import Outcome, Report, Result
+from trainconform.report.result import Graded, Outcome, Report, Result
 from trainconform.report.text import new_console, printable, show_fields
 
 _STYLES = {"pass": "green", "known": "yellow", "unsupported": "dim", "not-run": "cyan"}
@@ -26,14 +25,14 @@ def _style(label: str) -> str:
 class LiveProgress:
     """A line for each result as it comes and, on a terminal, a bar that names the running clauses."""
 
-    def __init__(self, backend: BackendInfo, total: int) -> None:
+    def __init__(self, backend: Graded, total: int) -> None:
         self._console = new_console()
         self._running: list[str] = []
         self._bar = Progress(
             BarColumn(20),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
-            TextColumn("{task.description}"),
+            TextColumn("{task.description} {task.fields[remark]}", markup=False),
             console=self._console,
             transient=True,
             redirect_stdout=False,
@@ -41,7 +40,7 @@ class LiveProgress:
             refresh_per_second=4,
             disable=not self._console.is_interactive,
         )
-        self._task = self._bar.add_task("", total=total)
+        self._task = self._bar.add_task("", total=total, remark="")
         clauses = "1 clause" if total == 1 else f"{total} clauses"
         self._console.print(f"{printable(backend.title)}: {clauses}\n", style="bold")
 
@@ -55,6 +54,12 @@ class LiveProgress:
     def start(self, clause_id: str) -> None:
         self._running.append(clause_id)
         self._bar.update(self._task, description=", ".join(self._running))
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def remark(self, text: str) -> None:
+        self._bar.update(self._task, remark=f"({text})")
 
     def finish(self, result: Result) -> None:
         self._running = [clause_id for clause_id in self._running if clause_id != result.clause]
@@ -108,7 +113,7 @@ def _show_set_up(console: Console, report: Report) -> None:
 def _show_result(console: Console, result: Result, only: Sequence[str] | None = None) -> None:
     console.print(f"\n{detail.heading(result)}", style=_style(detail.label(result)))
     rows = [(name, text) for name, text in detail.fields(result) if only is None or name in only]
-    show_fields(console, rows, verbatim=("output", "rerun"))
+    show_fields(console, rows, verbatim=("output", "rerun", "timeline"))
 
 
 def _matrix(report: Report) -> Table:

@@ -1,0 +1,119 @@
+"""Runs an audit's clauses, and gives each its outcome."""
+
+import shlex
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from trainconform.audit.findings import Finding
+from trainconform.audit.points import points_of
+from trainconform.audit.request import Request
+from trainconform.audit.scratch import Scratch
+from trainconform.audit.subject import Audit
+from trainconform.audit.trials import MOST_RUNS, Trials
+from trainconform.backend import NotRun
+from trainconform.clauses.audit_kills import chosen_points
+from trainconform.clauses.definition import Clause
+from trainconform.errors import UsageError
+from trainconform.faults import strace
+from trainconform.harness import verdict
+from trainconform.report.result import Graded, Outcome, Report, Result
+from trainconform.report.terminal import LiveProgress
+
+_USUAL_RUNS = {"audit.resumes": 1, "audit.exact-resume": 2, "audit.write-error": 3, "audit.damaged-newest": 2}
+
+
+def run_audit(request: Request, clauses: Sequence[Clause]) -> Report:
+    began = time.monotonic()
+    graded = Graded(shlex.join(request.command), "", "", {}, [], [])
+    with closing(Scratch(request)) as scratch, LiveProgress(graded, len(clauses)) as progress:
+        pace = _Pace(progress)
+        audit = Audit(request, Trials(request, scratch, pace.on_run))
+        pace.announce(audit, clauses)
+        results = []
+        for clause in clauses:
+            progress.start(clause.id)
+            results.append(_judge(clause, audit, scratch))
+            progress.finish(results[-1])
+    return Report(replace(graded, options=_set_up(audit)), results, round(time.monotonic() - began, 3))
+
+
+class _Pace:
+    """Says how far the audit is, and how long it will still take."""
+
+    def __init__(self, progress: LiveProgress) -> None:
+        self._progress = progress
+        self._planned = 0
+        self._began = time.monotonic()
+
+    def on_run(self, count: int) -> None:
+        if not self._planned:
+            self._progress.remark(f"plain run {count} of 2")
+            return
+        planned, each = max(self._planned, count), (time.monotonic() - self._began) / (count - 1)
+        self._progress.remark(f"run {count} of about {planned}, {each * (planned - count + 1):.0f} s left")
+
+    def announce(self, audit: Audit, clauses: Sequence[Clause]) -> None:
+        self._planned = audit.trials.count
+        if not audit.saves:
+            return
+        ids, request = [clause.id for clause in clauses], audit.request
+        more = sum(_USUAL_RUNS.get(each, 0) for each in ids)
+        if "audit.kill-during-save" in ids:
+            more += sum(map(len, chosen_points(audit).values()))
+        elif request.thorough and "audit.exact-resume" in ids:
+            more += sum(bool(points_of(save, audit.recorded)) for save in audit.saves)
+        self._planned = self._planned + more if request.thorough else min(self._planned + more, MOST_RUNS)
+        more, seconds = self._planned - audit.trials.count, audit.first.seconds
+        self._progress.say(
+            f"A plain run takes {seconds:.1f} s and saves {len(audit.saves)} times. "
+            f"About {more} more runs, or {more * seconds:.0f} s.\n"
+        )
+
+
+def _set_up(audit: Audit) -> list[str]:
+    request, lanes = audit.request, len(audit.trials.recordings)
+    lines = [
+        f"result: {', '.join(audit.recorded.results)}"
+        + (f", within {request.rtol:g}" if request.rtol else "")
+    ]
+    if audit.saves:
+        names = [each.name for each in audit.saves[-1].files]
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        lines.append(f"checkpoint: {', '.join(names[:4])}{more}, the last of {len(audit.saves)} saves")
+    if audit.saves and audit.saves_vary:
+        lines.append(
+            "the plain runs saved unequally often, so only a restart from nothing counts as lost work"
+        )
+    if request.resume_args:
+        lines.append(f"restarts add: {shlex.join(request.resume_args)}")
+    if lanes < request.lanes:
+        lines.append(
+            f"trials ran {lanes} at a time: runs side by side failed, or differed in their file operations"
+        )
+    if why := strace.why_unavailable():
+        lines.append(f"partial coverage: {why}. Operations inside native code, and syncs, were not reached")
+    return [*lines, f"{audit.trials.count} runs of the command"]
+
+
+def _judge(clause: Clause, audit: Audit, scratch: Scratch) -> Result:
+    began = time.monotonic()
+    verdict.notes.clear()
+    result = Result(clause.id, clause.level, Outcome.PASS, rerun=audit.request.rerun_command(clause.id))
+    try:
+        clause.check(audit)
+    except Finding as finding:
+        output = finding.run.output[-4000:] if finding.see_output else ""
+        result = replace(result.violated(finding, output), cause=finding.cause, timeline=finding.timeline)
+        if audit.request.keep:
+            verdict.note(f"its folders are kept in {scratch.keep(clause.id, finding.run)}")
+    except NotRun as reason:
+        result = replace(result, outcome=Outcome.NOT_RUN, message=str(reason))
+    except UsageError:
+        raise
+    except Exception as error:
+        message = f"the suite itself failed: {verdict.describe(error)}"
+        result = replace(result, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
+    return replace(result, seconds=round(time.monotonic() - began, 3), notes=list(verdict.notes))

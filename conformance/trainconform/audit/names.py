@@ -1,0 +1,69 @@
+"""Which file names are one file saved again and again: ckpt-4/rank0.pt and ckpt-8/rank0.pt are."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import PurePath
+
+_WORD = re.compile(r"[^/.\-= ]+")
+_NUMBER = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z0-9])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+"
+)
+
+
+@dataclass(frozen=True)
+class Names:
+    words: frozenset[str]
+    """Those that are in both plain runs' names. Any other is random."""
+    parts: dict[str, list[int]] = field(default_factory=dict)
+    """For each pattern, which of its numbers tell the parts of one save apart, and do not count saves."""
+    by_suffix: bool = False
+    """The last resort, where no name is like another."""
+
+    @classmethod
+    def shared_by(cls, first: Iterable[str], second: Iterable[str]) -> "Names":
+        words = [
+            {w for name in run for w in _WORD.findall(_NUMBER.sub("#", name))} for run in (first, second)
+        ]
+        return cls(frozenset(words[0] & words[1]))
+
+    def with_parts(self, written: Sequence[str], read: Collection[str]) -> "Names":
+        """`written` is in order. Where a restart has read just one file of a pattern, it has no parts."""
+        read_counts = Counter(map(self.pattern, read))
+        numbers = defaultdict(list)
+        for name in written:
+            numbers[self.pattern(name)].append(self._numbers(name))
+        parts = {}
+        for pattern, rows in numbers.items():
+            columns = list(zip(*rows, strict=False))
+            cycling = [index for index, column in enumerate(columns) if _cycles(column)]
+            if cycling and len({tuple(row[at] for at in cycling) for row in rows}) == len(rows):
+                # Nothing would be saved twice: ranks that do not wait for each other make a step come back.
+                cycling.remove(max(cycling, key=lambda at: len(set(columns[at]))))
+            if cycling and read_counts[pattern] != 1:
+                parts[pattern] = cycling
+        return replace(self, parts=parts)
+
+    def pattern(self, name: str) -> str:
+        if self.by_suffix:
+            return f"{'*/' * name.count('/')}*{PurePath(name).suffix}"
+        return _WORD.sub(lambda word: word[0] if word[0] in self.words else "#", _NUMBER.sub("#", name))
+
+    def family(self, name: str) -> str:
+        pattern, numbers = self.pattern(name), self._numbers(name)
+        part = [numbers[at] for at in self.parts.get(pattern, []) if at < len(numbers)]
+        return " ".join([pattern, *part])
+
+    def _numbers(self, name: str) -> list[str]:
+        """Those outside random words."""
+        numbers = iter(_NUMBER.findall(name.replace("#", "")))
+        words = _WORD.findall(_NUMBER.sub("\0", name))
+        found = [(word, next(numbers, "")) for word in words for _ in range(word.count("\0"))]
+        return [number for word, number in found if word.replace("\0", "#") in self.words]
+
+
+def _cycles(values: Sequence[str]) -> bool:
+    counts = Counter(values)
+    return min(counts.values()) > 1 and len(list(groupby(values))) > len(counts)

@@ -1,0 +1,66 @@
+"""What an audit was asked to do."""
+
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from trainconform.errors import UsageError
+
+OUT = "{out}"
+DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Sequence[str]
+    results: Sequence[str]
+    """Globs, from the output folder."""
+    resume_args: Sequence[str] = ()
+    rtol: float = 0.0
+    thorough: bool = False
+    keep: bool = False
+    timeout: float | None = None
+    lanes: int = 1
+
+    def __post_init__(self) -> None:
+        if sys.platform != "linux":
+            raise UsageError("the audit injects faults, which it can do only on Linux; on Windows, use WSL")
+        if not self.command:
+            raise UsageError(
+                f"there is no command; give it after `--`, as in: -- python train.py --out {OUT}"
+            )
+        if len(self.command) == 1 and " " in self.command[0] and not shutil.which(self.command[0]):
+            raise UsageError("the command is one quoted word, and no shell runs it; leave out the quotes")
+        if not any(OUT in word for word in self.command):
+            raise UsageError(
+                f"the command has no {OUT}; put it where the command takes the folder for its checkpoints"
+            )
+        if OUT not in self.command[0] and not shutil.which(self.command[0]):
+            problem = "is not executable" if Path(self.command[0]).is_file() else "was not found"
+            raise UsageError(f"the command cannot start: {self.command[0]!r} {problem}")
+        for glob in map(PurePath, self.globs):
+            if glob.is_absolute() or ".." in glob.parts or not glob.parts:
+                raise UsageError(f"--result names files inside {OUT}, as 'final.*' does; found {str(glob)!r}")
+            if any("**" in part and part != "**" for part in glob.parts):
+                raise UsageError(f"in --result, ** must stand alone between slashes; found {str(glob)!r}")
+        if not 0 <= self.rtol < math.inf:
+            raise UsageError(f"--rtol must be a number, 0 or more; found {self.rtol}")
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise UsageError(f"--timeout must be a number of seconds above 0; found {self.timeout}")
+
+    @property
+    def globs(self) -> list[str]:
+        return [glob.removeprefix(f"{OUT}/") for glob in self.results]
+
+    def rerun_command(self, clause_id: str) -> str:
+        words = ["trainconform", "audit", "--select", clause_id]
+        words += [word for glob in self.results for word in ("--result", glob)]
+        words += [f"--resume-args={shlex.join(self.resume_args)}"] if self.resume_args else []
+        words += ["--rtol", repr(self.rtol)] if self.rtol else []
+        words += ["--timeout", f"{self.timeout:g}"] if self.timeout else []
+        words += ["--thorough"] if self.thorough else []
+        return shlex.join([*words, "--", *self.command])

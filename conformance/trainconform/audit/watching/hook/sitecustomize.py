@@ -1,0 +1,82 @@
+"""Loaded by each Python that an audited command starts, where strace is missing. It may be any Python 3.8+.
+
+It waits for the auditor before each file operation in the scratch folder, just after an open, and around each
+function whose name suggests a save, since native code raises no audit event.
+"""
+
+from __future__ import annotations
+
+import _socket
+import ctypes
+import importlib
+import os
+import re
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+_CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.truncate"}
+_SAVING = re.compile("save|dump|checkpoint|serializ|^close$")
+_address, _, _root = os.environ.get("TRAINCONFORM_AUDIT", "").partition("\n")
+_is_saving: dict[str, bool] = {}
+
+
+def _wait_for_the_auditor(read: str = "") -> None:
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    try:
+        connection.connect(_address)
+        connection.send(os.fsencode(f"{os.getpid()} {read}"))
+        if connection.recv(16) == b"fatal":
+            # Python ignores this signal, and lets only its main thread change that.
+            ctypes.CDLL(None).signal(signal.SIGXFSZ, None)
+    except OSError:
+        pass
+    finally:
+        connection.close()
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _CHANGES:
+        _wait_for_the_auditor()
+    elif event == "open" and not isinstance(arguments[0], int):
+        path = os.path.realpath(os.fsdecode(arguments[0]))
+        if path.startswith(_root):
+            _wait_for_the_auditor("" if arguments[2] & (os.O_WRONLY | os.O_TRUNC) else path)
+            if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                sys.setprofile(_after_open)
+
+
+def _after_open(frame: FrameType, event: str, _: object) -> None:
+    if frame.f_code is not _on_audit.__code__:
+        sys.setprofile(None)
+        _wait_for_the_auditor()
+
+
+def _on_call(frame: FrameType, event: str, _: object) -> Any:
+    name = frame.f_code.co_name
+    if name not in _is_saving:
+        _is_saving[name] = bool(_SAVING.search(name))
+    if not _is_saving[name]:
+        return None
+    frame.f_trace_lines = False
+    _wait_for_the_auditor()
+    return _on_call
+
+
+def _load_the_one_that_this_hides() -> None:
+    sys.path[:] = [folder for folder in sys.path if folder != __file__.rpartition("/")[0]]
+    ours = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)
+    except ModuleNotFoundError:
+        sys.modules[__name__] = ours
+
+
+if __name__ == "sitecustomize":
+    _load_the_one_that_this_hides()
+    _wait_for_the_auditor()
+    sys.addaudithook(_on_audit)
+    sys.settrace(_on_call)
+    threading.settrace(_on_call)

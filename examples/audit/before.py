@@ -1,0 +1,35 @@
+"""A typical PyTorch job with typical faults. docs/audit.md turns it into after.py."""
+
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+
+out = Path(sys.argv[1])
+checkpoint = out / "checkpoint.pt"
+torch.manual_seed(0)
+batches = list(zip(torch.randn(4, 32, 16), torch.randn(4, 32, 1), strict=True))
+model = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1))
+optimizer = torch.optim.Adam(model.parameters())
+
+
+def save(step):
+    torch.save({"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}, checkpoint)
+
+
+def load():
+    state = torch.load(checkpoint)
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(state["optimizer"])
+    return state["step"]
+
+
+for step in range(load() if checkpoint.exists() else 0, 12):
+    x, y = batches[step % len(batches)]
+    optimizer.zero_grad()
+    nn.functional.mse_loss(model(x), y).backward()
+    optimizer.step()
+    if (step + 1) % 3 == 0:
+        save(step + 1)
+torch.save(model.state_dict(), out / "final.pt")

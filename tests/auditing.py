@@ -1,0 +1,36 @@
+import json
+import os
+import sys
+
+from verdicts import TESTS, trainconform
+
+JOBS = TESTS / "audit" / "jobs"
+EXAMPLES = TESTS.parent / "examples" / "audit"
+
+
+def job(name, *arguments):
+    return [sys.executable, JOBS / f"{name}_job.py", "{out}", *arguments]
+
+
+def run_audit(tmp_path, command, *options, result="final*", path=None, **keywords):
+    """The finished command. Its scratch folders are in tmp_path / "scratch"."""
+    (tmp_path / "scratch").mkdir(exist_ok=True)
+    environment = os.environ | {"TMPDIR": str(tmp_path / "scratch"), "OPENBLAS_NUM_THREADS": "1"}
+    environment |= {"PATH": str(path)} if path else {}
+    return trainconform(
+        "audit", "--result", result, *options, "--", *command, cwd=tmp_path, env=environment, **keywords
+    )
+
+
+def audited(tmp_path, command, *options, **keywords):
+    """The JSON results, by clause without its area."""
+    done = run_audit(tmp_path, command, "--json", "report.json", *options, **keywords)
+    print(done.stdout, done.stderr)
+    results = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert done.returncode == int(any(each["outcome"] == "violation" for each in results))
+    assert "--keep" in options or not any((tmp_path / "scratch").iterdir())
+    return {each["clause"].removeprefix("audit."): each for each in results}
+
+
+def only(*names):
+    return [word for name in names for word in ("--select", f"audit.{name}")]
