@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("verdicts")
 NEEDED_MODULES = {
     "browser": ["playwright"],
     "cupy": ["cupy"],
+    "heavy_audit": ["lightning", "transformers", "accelerate"],
     "mpi": ["mpi4py"],
     "paddle": ["paddle", "paddlespeech"],
     "torch": ["torch", "torchdata"],

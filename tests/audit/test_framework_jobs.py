@@ -24,31 +24,31 @@ def test_the_docs_mended_script(tmp_path):
     assert other_than("pass", audited(tmp_path, [sys.executable, EXAMPLES / "after.py", "{out}"])) == {}
 
 
-@pytest.mark.lightning
+@pytest.mark.heavy_audit
 def test_lightning_at_epoch_ends(tmp_path):
     results = audited(tmp_path, job("lightning"), *only("resumes", "kill-during-save", "write-error"))
     assert other_than("pass", results) == {"write-error": "violation"}
     assert results["write-error"]["scenario"].startswith("a read-only folder")
 
 
-@pytest.mark.lightning
+@pytest.mark.heavy_audit
 def test_lightning_saves_no_random_state(tmp_path):
     result = audited(tmp_path, job("lightning", "--dropout"), *only("exact-resume"))["exact-resume"]
     assert "named like a random generator's state" in result["cause"]
 
 
-@pytest.mark.transformers
+@pytest.mark.heavy_audit
 def test_the_trainer_is_stuck_on_an_unfinished_folder(tmp_path):
     results = audited(tmp_path, job("transformers"), *only("exact-resume", "kill-during-save"))
     assert other_than("pass", results) == {"kill-during-save": "violation"}
 
 
-@pytest.mark.transformers
+@pytest.mark.heavy_audit
 def test_the_trainer_with_a_careful_choice_of_checkpoint(tmp_path):
     assert other_than("pass", audited(tmp_path, job("transformers", "--careful"), "--level", "core")) == {}
 
 
-@pytest.mark.torch
+@pytest.mark.heavy_audit
 @pytest.mark.parametrize(("flags", "outcome"), [([], "pass"), (["--no-commit"], "violation")])
 def test_torchrun(tmp_path, flags, outcome):
     # Its store listens on every interface.

@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.slow, needs_strace]
         ("rotating", "json"),
         ("folders", "safetensors"),
         ("random-names", "pickle"),
+        ("backup", "npz"),
         ("thread", "npz"),
         ("process", "pickle"),
         ("logs-errors", "npz"),

@@ -20,7 +20,7 @@ _DATA = "the position in the data is not restored"
 
 
 def of_no_resume(audit: Audit, restart: Run) -> str:
-    if read := sorted(filter(audit.is_saved, restart.read)):
+    if read := list(audit.loaded_by(restart)):
         return f"it opened {read[-1]}, but did not take the step from it"
     hint = "" if audit.request.resume_args else " If it needs a flag for that, give it in --resume-args."
     return f"it was not seen to open a checkpoint.{hint}"

@@ -3,6 +3,7 @@
 from trainconform.audit.runs import Run
 from trainconform.audit.saves import Save
 from trainconform.audit.subject import Audit
+from trainconform.faults import strace
 from trainconform.harness.verdict import Violation
 
 
@@ -33,7 +34,7 @@ class Recovery:
         audit = self._audit
         require_exit(restart)
         earlier = audit.before(save)
-        if audit.progress(restart) < audit.progress(earlier):
+        if audit.progress(restart) < audit.progress(earlier) and not self._began_alike(save, restart):
             raise Finding(
                 "where the restart went on",
                 f"from save {save.number - 1} or {save.number}",
@@ -49,6 +50,17 @@ class Recovery:
             expected = f"that of a restart just before or just after save {save.number}"
             raise Finding("the result", expected, str(comparison), restart)
         self.why_not_compared = "two restarts from the same files differ; see audit.exact-resume"
+
+    def _began_alike(self, save: Save, restart: Run) -> bool:
+        """A command that saves by the clock may make more saves from the very same checkpoint."""
+        audit = self._audit
+
+        def contents(run: Run) -> set[str]:
+            return {entry.digest for entry in audit.loaded_by(run).values()}
+
+        if not audit.progress(restart) or not contents(restart) or strace.why_unavailable():
+            return False
+        return any(contents(restart) == contents(beside(save)) for beside in (audit.before, audit.after))
 
 
 def describe_progress(audit: Audit, restart: Run) -> str:

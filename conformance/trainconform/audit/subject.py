@@ -114,7 +114,7 @@ class Audit:
         """The files of a save that a restart needs, largest first."""
         read = set(map(self.layout.names.family, self.probe[1].read))
         needed = [each for each in save.files if each.family in read or each is save.main]
-        return sorted(needed, key=lambda each: -each.size)
+        return sorted(needed, key=lambda each: (-each.size, -each.finished))
 
     @cached_property
     def saves_vary(self) -> bool:
@@ -123,7 +123,7 @@ class Audit:
 
     def progress(self, restart: Run) -> int:
         """How many saves it did not have to make again."""
-        has_read = any(self.is_saved(name) for name in restart.read)
+        has_read = bool(self.loaded_by(restart))
         if self.saves_vary:
             return int(has_read)
         # Without strace, native code reads unseen.
@@ -131,9 +131,10 @@ class Audit:
             return 0
         return max(0, len(self.saves) - self.layout.count_saves(restart))
 
-    def is_saved(self, name: str) -> bool:
-        family = self.layout.names.family(name)
-        return any(each.family == family for save in self.saves for each in save.files)
+    def loaded_by(self, restart: Run) -> State:
+        """The files that it has read, but for logs."""
+        logs = self._logs_in(restart.start)
+        return {name: restart.start[name] for name in sorted(restart.read) if name not in logs}
 
     def news_in(self, run: Run, *usual: Run) -> str:
         """What it says, in its output or a log, that it does not say when all is well."""
@@ -145,18 +146,16 @@ class Audit:
         return next(iter(alarms if is_erratic else alarms or lines), "").strip()[:200]
 
     def _said(self, run: Run) -> str:
-        return "\n".join(
-            [run.output, *(entry.read().decode(errors="replace") for entry in self._logs(run).values())]
-        )
+        logs = [entry for name, entry in self._logs_in(run.end).items() if name not in run.results]
+        return "\n".join([run.output, *(entry.read().decode(errors="replace") for entry in logs)])
 
-    def _logs(self, run: Run) -> State:
-        saved = {name for save in self.saves for each in save.files for _, name in each.version.names}
-        patterns = set(map(self.layout.names.pattern, saved))
+    def _logs_in(self, state: State) -> State:
+        pattern = self.layout.names.pattern
+        saved = {
+            pattern(name) for save in self.saves for each in save.files for _, name in each.version.names
+        }
         return {
             name: entry
-            for name, entry in run.end.items()
-            if entry.kind == "file"
-            and self.layout.names.pattern(name) not in patterns
-            and name not in run.results
-            and is_text(entry.read(4096))
+            for name, entry in state.items()
+            if entry.kind == "file" and pattern(name) not in saved and is_text(entry.read(4096))
         }

@@ -26,9 +26,8 @@ class Model(lightning.LightningModule):
 
 lightning.seed_everything(0)
 data, model = torch.utils.data.TensorDataset(torch.randn(32, 16), torch.randn(32, 1)), Model()
-trainer = lightning.Trainer(
-    default_root_dir=out, max_epochs=4, accelerator="cpu", callbacks=[ModelCheckpoint(out / "checkpoints")]
-)
+saver = ModelCheckpoint(out / "checkpoints", save_top_k=-1)
+trainer = lightning.Trainer(default_root_dir=out, max_epochs=4, accelerator="cpu", callbacks=[saver])
 newest = max(out.glob("checkpoints/*.ckpt"), default=None)
 trainer.fit(model, torch.utils.data.DataLoader(data, batch_size=8), ckpt_path=newest)
 torch.save(model.state_dict(), out / "final.pt")

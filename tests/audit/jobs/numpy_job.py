@@ -104,6 +104,8 @@ def publish(state, path):
     if draft.is_dir():
         shutil.rmtree(draft)
     write(state, draft)
+    if STYLE == "backup" and path.exists():
+        path.replace(OUT / "backup")
     draft.replace(path)
     sync(OUT)
 
@@ -141,7 +143,7 @@ def load():
         return None
     if STYLE == "needs-flag":
         return read(OUT / "checkpoint")
-    newest = [path for path in [OUT / "checkpoint", *numbered()] if path.exists()][-1:]
+    newest = [path for path in [OUT / "backup", OUT / "checkpoint", *numbered()] if path.exists()][-1:]
     if not newest:
         return None
     if STYLE == "folders":
