@@ -107,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     audit.set_defaults(command=_audit)
     audit_arguments.add_options(audit)
-    _add_selection(audit)
+    _add_selection(audit, "audit.*-error")
     audit.add_argument(
         "-n", type=_worker_count, default=1, metavar="N", help="make N restarts at once, or `auto`"
     )
@@ -146,9 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_selection(parser: argparse.ArgumentParser) -> None:
+def _add_selection(parser: argparse.ArgumentParser, example: str = "loader.*") -> None:
     parser.add_argument(
-        "--select", action="append", default=[], metavar="GLOB", help="such as 'loader.*'; may be repeated"
+        "--select", action="append", default=[], metavar="GLOB", help=f"such as {example!r}; may be repeated"
     )
     parser.add_argument(
         "--level",

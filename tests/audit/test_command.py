@@ -4,6 +4,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import pytest
 from auditing import audited, job, only, run_audit
 from trainconform.cli import main
 from trainconform.harness.waiting import wait_until
-from verdicts import COMMAND, needs_strace, still_running, trainconform
+from trainconform.report.reading import read_report
+from verdicts import COMMAND, TESTS, needs_strace, still_running, trainconform
 
 
 def python(code, *arguments):
@@ -116,3 +118,8 @@ def test_reports_and_kept_folders(tmp_path):
         assert "UNSAFE create out/checkpoint" in (tmp_path / name).read_text()
     again = trainconform(*shlex.split(result["rerun"])[1:], cwd=tmp_path)
     assert again.returncode == 1
+
+
+def test_a_stored_report_opens_whole():
+    path = TESTS / "suite" / "samples" / "report-1-audit.json"
+    assert [asdict(each) for each in read_report(path).results] == json.loads(path.read_text())["results"]

@@ -17,7 +17,10 @@ from trainconform.backend import NotRun
 from trainconform.faults import strace
 from trainconform.harness.notices import news
 
-_ALARM = re.compile(r"err|fail|warn|exception|corrupt|damag|invalid|cannot|could not|skip|denied", re.I)
+ALARM = re.compile(
+    r"err|fail|warn|exception|corrupt|damag|invalid|mismatch|checksum|bad|unable|cannot|could not|skip|denied",
+    re.I,
+)
 
 
 class Audit:
@@ -142,7 +145,7 @@ class Audit:
         lines = news(self._said(run), known).splitlines()
         # Where even the plain runs differ in their words, a new word is no notice.
         is_erratic = news(self._said(self.first), self._said(self.recorded))
-        alarms = [line for line in lines if _ALARM.search(line)]
+        alarms = [line for line in lines if ALARM.search(line)]
         return next(iter(alarms if is_erratic else alarms or lines), "").strip()[:200]
 
     def _said(self, run: Run) -> str:

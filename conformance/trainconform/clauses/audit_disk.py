@@ -11,7 +11,7 @@ from trainconform.audit.running import Order
 from trainconform.audit.runs import MEMORY_MAP, Kind, Run
 from trainconform.audit.saves import Save, Written
 from trainconform.audit.states import State
-from trainconform.audit.subject import Audit
+from trainconform.audit.subject import ALARM, Audit
 from trainconform.backend import NotRun
 from trainconform.clauses.audit import SOURCE
 from trainconform.clauses.definition import Level, clause
@@ -115,7 +115,7 @@ def damaged_newest(audit: Audit) -> None:
     """A cut or bit-flipped newest checkpoint is never used silently.
 
     The largest file that a restart reads is cut in half, and then has one bit of a tensor flipped. The
-    restart must fail, say something new, or go back to an earlier save.
+    restart must fail, warn, or go back to an earlier save.
     """
     audit.require_resuming()
     save, sound = audit.probe
@@ -129,24 +129,29 @@ def damaged_newest(audit: Audit) -> None:
         for harm in (damage.cut, damage.flipped):
             data, how = harm(state[name].read())
             restart = audit.trials.restart(state | {name: state[name].holding(data)})
-            if restart.status is None:
-                unproven.append(f"the restart {restart.ending}, from {name} {how}")
-            elif (
-                restart.status
-                or audit.news_in(restart, sound)
-                or audit.progress(restart) < audit.progress(sound)
-            ):
-                continue
-            elif (comparison := audit.compared(sound, restart)).differences and audit.repeats(sound):
-                with scenario(f"restarted from {name} {how}"):
-                    actual = f"it went on in silence, to another result: {comparison}"
-                    raise Finding("the restart", "an error, a warning or an earlier save", actual, restart)
-            elif name == names[0]:
-                unproven.append(
-                    f"it went on from {name} {how}, but the result does not show that it used that part"
-                )
+            with scenario(f"restarted from {name} {how}"):
+                # A lesser file may hold nothing that the result depends on.
+                if (doubt := _require_no_silent_use(audit, restart, sound)) and name == names[0]:
+                    unproven.append(f"restarted from {name} {how}, it {doubt}")
     if unproven:
         raise NotRun(unproven[0])
+
+
+def _require_no_silent_use(audit: Audit, restart: Run, sound: Run) -> str:
+    """Why that cannot be told, if so."""
+    if restart.status is None:
+        return restart.ending
+    said = audit.news_in(restart, sound)
+    if restart.status or ALARM.search(said) or audit.progress(restart) < audit.progress(sound):
+        return ""
+    if said:
+        # Other numbers may lead to other messages, such as one on a new best loss.
+        return f"went on, and said what may or may not be a warning: {said}"
+    comparison = audit.compared(sound, restart)
+    if not comparison.differences or not audit.repeats(sound):
+        return "went on, but the result does not show that it used that part"
+    actual = f"it went on in silence, to another result: {comparison}"
+    raise Finding("the restart", "an error, a warning or an earlier save", actual, restart)
 
 
 @clause(
