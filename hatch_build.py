@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -12,6 +13,8 @@ FOLDER = Path("reference/trainref/device")
 LIBRARY = "libcpu_kernels.so"
 # No fused multiply-add, which would round differently from NumPy. errno would keep sqrt scalar.
 FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-shared", "-fPIC"]
+# Python's own functions are found when the library is loaded.
+FLAGS += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 
 
 class CompileKernels(BuildHookInterface):

@@ -15,7 +15,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
-from trainref.device import Array, is_half, xp
+import numpy as np
+
+from trainref.device import Array, is_half
 from trainref.ops import Operator
 
 if TYPE_CHECKING:
@@ -248,7 +250,7 @@ def _unshared(gradients: Sequence[Array]) -> list[Array]:
     seen: set[int] = set()
     arrays = []
     for given in gradients:
-        gradient = xp(given).asarray(given)
+        gradient = np.asarray(given) if isinstance(given, np.generic) else given
         shared = gradient.base is not None or id(gradient) in seen
         seen.add(id(gradient))
         arrays.append(gradient.copy() if shared else gradient)

@@ -47,7 +47,9 @@ class Cpu(Device):
     def check_indices(
         self, indices: Array, allowed: range, error: Callable[[int], Exception], ignored: int | None = None
     ) -> None:
-        if indices.size and (indices.min() < allowed.start or indices.max() >= allowed.stop):
+        flat = indices.ravel()
+        # These are several times quicker than `min` and `max` on a batch's few indices.
+        if flat.size and (flat[flat.argmin()] < allowed.start or flat[flat.argmax()] >= allowed.stop):
             outside = indices[(indices < allowed.start) | (indices >= allowed.stop)]
             if (found := outside[outside != ignored]).size:
                 raise error(int(found[0]))

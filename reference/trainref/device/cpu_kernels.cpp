@@ -1,8 +1,12 @@
-// The GPU's arithmetic in loops for the CPU. hatch_build.py compiles this, and compiled.py calls it.
+// Loops for the CPU, each with the bits of its NumPy twin in cpu_kernels.py. hatch_build.py compiles this.
+// A loop takes a tuple. If the arrays in it do not fit, it changes nothing and returns false.
 
 #include <cmath>
 using std::sqrt;
 
+#include "python_arrays.h"
+
+// Adam's arithmetic is the GPU's.
 #define ELEMENTS_ONLY
 #define __device__
 #define __forceinline__ inline __attribute__((always_inline))
@@ -10,28 +14,106 @@ using std::sqrt;
 
 // The loader picks the widest that the processor has.
 #if defined(__x86_64__) && defined(__GLIBC__)
-#define VECTORIZED __attribute__((target_clones("avx2", "default")))
+#define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define VECTORIZED
 #endif
 
+// An AdamUpdate.
 template <typename T>
-__forceinline__ void adam(const AdamTensor<T>* tensors, long long count) {
-    for (long long number = 0; number < count; ++number) {
-        const AdamTensor<T> tensor = tensors[number];
-        // The same loop twice, so that the test of `decay` is outside it.
-        if (tensor.decay != 0) {
-            for (long long i = 0; i < tensor.size; ++i) adam_element(tensor, i);
-        } else {
-            for (long long i = 0; i < tensor.size; ++i) adam_element(tensor, i);
-        }
+__forceinline__ bool adam_of(PyObject* update) {
+    Array<T> weight(update, 0), moment1(update, 2), moment2(update, 3);
+    Array<const T> gradient(update, 1);
+    if (!weight || !gradient || !moment1 || !moment2) return false;
+    const long long size = weight.size();
+    if (gradient.size() != size || moment1.size() != size || moment2.size() != size) return false;
+    double scalars[6];
+    for (int i = 0; i < 6; ++i) scalars[i] = PyFloat_AsDouble(PyTuple_GetItem(update, 4 + i));
+    if (PyErr_Occurred()) return PyErr_Clear(), false;
+    const auto [beta1, beta2, step_size, epsilon, shrink, decay] = scalars;
+    const AdamTensor<T> tensor = {
+        weight.data(), gradient.data(), moment1.data(), moment2.data(), size, 0,
+        T(beta1), T(1 - beta1), T(beta2), T(1 - beta2), T(step_size), T(epsilon), T(shrink), T(decay),
+    };
+    WithoutTheGil unlocked;
+    // The same loop twice, so that the test of `decay` is outside it.
+    if (tensor.decay != 0) {
+        for (long long i = 0; i < size; ++i) adam_element(tensor, i);
+    } else {
+        for (long long i = 0; i < size; ++i) adam_element(tensor, i);
     }
+    return true;
 }
 
-extern "C" VECTORIZED void adam_float(const AdamTensor<float>* tensors, long long count) {
-    adam(tensors, count);
+// It may pass over a NaN, which then spoils the row's sum anyway.
+template <typename T>
+__forceinline__ T maximum_of(const T* row, long long width) {
+    typedef T Lanes __attribute__((vector_size(32)));
+    constexpr int count = sizeof(Lanes) / sizeof(T);
+    T maximum = -INFINITY;
+    Lanes maxima = Lanes{} + maximum, next;
+    long long i = 0;
+    for (; i + count <= width; i += count) {
+        std::memcpy(&next, row + i, sizeof next);
+        maxima = next > maxima ? next : maxima;
+    }
+    for (; i < width; ++i) maximum = row[i] > maximum ? row[i] : maximum;
+    for (int lane = 0; lane < count; ++lane) maximum = maxima[lane] > maximum ? maxima[lane] : maximum;
+    return maximum;
 }
 
-extern "C" VECTORIZED void adam_double(const AdamTensor<double>* tensors, long long count) {
-    adam(tensors, count);
+// A matrix, and one for the result.
+template <typename T>
+__forceinline__ bool subtract_row_maxima_of(PyObject* arguments) {
+    Array<const T> matrix(arguments, 0);
+    Array<T> result(arguments, 1);
+    if (!matrix || !result || !matrix.size() || result.size() != matrix.size()) return false;
+    const long long width = matrix.size() / matrix.rows();
+    WithoutTheGil unlocked;
+    for (long long start = 0; start < matrix.size(); start += width) {
+        const T* row = matrix.data() + start;
+        const T maximum = maximum_of(row, width);
+        for (long long i = 0; i < width; ++i) result.data()[start + i] = row[i] - maximum;
+    }
+    return true;
 }
+
+// The powers, which become the gradient; their rows' sums; the labels; the loss's gradient; the ignored label.
+template <typename T>
+__forceinline__ bool finish_cross_entropy_gradient_of(PyObject* arguments) {
+    Array<T> powers(arguments, 0);
+    Array<const T> sums(arguments, 1), of_loss(arguments, 3);
+    Array<const long long> labels(arguments, 2);
+    if (!powers || !sums || !labels || !of_loss || !powers.size() || of_loss.size() != 1) return false;
+    const long long rows = powers.rows(), width = powers.size() / rows;
+    const long long ignored = PyLong_AsLongLong(PyTuple_GetItem(arguments, 4));
+    if (PyErr_Occurred()) return PyErr_Clear(), false;
+    if (sums.size() != rows || labels.size() != rows) return false;
+    long long counted = 0;
+    for (long long row = 0; row < rows; ++row) counted += labels.data()[row] != ignored;
+    const T scale = *of_loss.data() / T(counted ? counted : 1);
+    WithoutTheGil unlocked;
+    for (long long row = 0; row < rows; ++row) {
+        T* values = powers.data() + row * width;
+        const T sum = sums.data()[row];
+        const long long label = labels.data()[row];
+        if (label == ignored) {
+            std::memset(values, 0, width * sizeof(T));
+            continue;
+        }
+        const bool is_class = 0 <= label && label < width;
+        const T labels_power = is_class ? values[label] : 0;
+        for (long long i = 0; i < width; ++i) values[i] = values[i] / sum * scale;
+        if (is_class) values[label] = (labels_power / sum - 1) * scale;
+    }
+    return true;
+}
+
+#define FOR_BOTH_TYPES(name)                                                  \
+    extern "C" VECTORIZED bool name(PyObject* arguments) {                    \
+        return name##_of<float>(arguments) || name##_of<double>(arguments);   \
+    }
+
+FOR_BOTH_TYPES(adam)
+FOR_BOTH_TYPES(subtract_row_maxima)
+FOR_BOTH_TYPES(finish_cross_entropy_gradient)

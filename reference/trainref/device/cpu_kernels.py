@@ -24,8 +24,9 @@ class CpuKernels:
         return (*([_COMPILED] if compiled.library() else []), *_ADAM_BLOCKS)
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
-        if variant == _COMPILED:
-            updates, variant = compiled.adam(updates), next(iter(_ADAM_BLOCKS))
+        if variant == _COMPILED and (loops := compiled.library()):
+            updates = [update for update in updates if not loops.adam(update)]
+            variant = next(iter(_ADAM_BLOCKS))
         size = _ADAM_BLOCKS[variant]
         for update in updates:
             arrays = [array.reshape(-1) for array in update[:4]]
@@ -60,22 +61,32 @@ class CpuKernels:
         return np.copysign(1 - series * np.exp(-x * x), x)
 
     def mean_cross_entropy(self, logits: Array, labels: Array, ignore_index: int) -> Array:
-        (rows,) = np.nonzero(labels != ignore_index)
-        if len(rows) < len(labels):
-            logits, labels = logits[rows], labels[rows]
-        shifted = logits - logits.max(axis=1, keepdims=True)
-        losses = np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(rows)), labels]
-        return np.asarray(losses.sum() / max(len(rows), 1))
+        counted = labels != ignore_index
+        if (count := int(np.count_nonzero(counted))) < len(labels):
+            logits, labels = logits[counted], labels[counted]
+        shifted = _less_row_maxima(logits)
+        losses = np.log(np.add.reduce(np.exp(shifted), 1)) - shifted[np.arange(count), labels]
+        return np.asarray(np.add.reduce(losses) / max(count, 1))
 
     def mean_cross_entropy_gradient(self, g: Array, logits: Array, labels: Array, ignore_index: int) -> Array:
-        counted = labels != ignore_index
-        (rows,) = np.nonzero(counted)
-        gradient = np.exp(logits - logits.max(axis=1, keepdims=True))
-        gradient /= gradient.sum(axis=1, keepdims=True)
-        gradient[rows, labels[rows]] -= 1
-        gradient *= g / max(len(rows), 1)
-        gradient[~counted] = 0
+        gradient = _less_row_maxima(logits)
+        sums = np.add.reduce(np.exp(gradient, gradient), 1)
+        loops = compiled.library()
+        if not (loops and loops.finish_cross_entropy_gradient((gradient, sums, labels, g, ignore_index))):
+            counted = labels != ignore_index
+            (rows,) = np.nonzero(counted)
+            gradient /= sums[:, None]
+            gradient[rows, labels[rows]] -= 1
+            gradient *= g / max(len(rows), 1)
+            gradient[~counted] = 0
         return gradient
+
+
+def _less_row_maxima(x: Array) -> Array:
+    result, loops = np.empty(x.shape, x.dtype), compiled.library()
+    if not (loops and loops.subtract_row_maxima((x, result))):
+        np.subtract(x, x.max(axis=1, keepdims=True), out=result)
+    return result
 
 
 def _adam_block(update: AdamUpdate, weight: Array, gradient: Array, moment1: Array, moment2: Array) -> None:

@@ -2,12 +2,14 @@
 
 import functools
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from trainref.device import cuda
 from trainref.device.base import Array, Device, HostArray
+from trainref.device.cpu import CPU
 from trainref.device.current import device_of
 from trainref.device.places import CUDAPinnedPlace, Place
 
@@ -25,12 +27,35 @@ def to_device(array: Array, device: Device) -> Array:
     return array if holder is device else device.upload(holder.download(array))
 
 
-def hold(arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+class HostBuffers:
+    """Memory that one copy after another reuses, since getting new memory takes longer than filling it."""
+
+    def __init__(self) -> None:
+        self._latest: list[HostArray] = []
+
+    def hold(self, arrays: Sequence[HostArray]) -> Callable[[], list[HostArray]]:
+        """As a device's `hold`, but it overwrites the copies that the last call made."""
+        spare = defaultdict(list)
+        while self._latest:
+            spare[self._latest[-1].shape, self._latest[-1].dtype].append(self._latest.pop())
+        copies = []
+        for array in arrays:
+            fitting = spare[array.shape, array.dtype]
+            copies.append(fitting.pop() if fitting else np.empty(array.shape, array.dtype))
+            np.copyto(copies[-1], array)
+        self._latest = copies.copy()
+        return lambda: copies
+
+
+def hold(arrays: Sequence[Array], buffers: HostBuffers | None = None) -> Callable[[], list[HostArray]]:
     """Copy arrays of any device as they are now. The result gives the copies on the host, to any thread."""
     positions: dict[Device, list[int]] = {}
     for position, array in enumerate(arrays):
         positions.setdefault(device_of(array), []).append(position)
-    held = [(own, device.hold([arrays[each] for each in own])) for device, own in positions.items()]
+    held = [
+        (own, (buffers if buffers and device is CPU else device).hold([arrays[each] for each in own]))
+        for device, own in positions.items()
+    ]
 
     @functools.cache
     def on_host() -> list[HostArray]:

@@ -18,7 +18,7 @@ MOST_IN_FLIGHT = 128
 # All unread messages must fit in the socket's buffer, or a sender could wait on a stuck receiver.
 _SOCKET_BYTES = 64 * 1024
 _LARGE_ARRAY_BYTES = 16 * 1024
-_HEADER = struct.Struct("qq")  # offset in shared memory, number of parts; the parts' sizes follow
+_HEADER = struct.Struct("qqq")  # offset in shared memory, number of arrays, size of the pickle
 _IN_SOCKET = -1
 
 
@@ -57,24 +57,24 @@ class Channel:
 
     def send(self, parts: list[memoryview]) -> None:
         sizes = [part.nbytes for part in parts]
-        listed_sizes = struct.pack(f"{len(sizes)}q", *sizes)
+        listed_sizes = struct.pack(f"{len(sizes) - 1}q", *sizes[1:])
         pieces: list[bytes | memoryview]
         if self._outbox is None or sum(sizes) <= _SOCKET_BYTES // len(self._regions):
-            pieces = [_HEADER.pack(_IN_SOCKET, len(parts)), listed_sizes, *parts]
+            pieces = [_HEADER.pack(_IN_SOCKET, len(parts) - 1, sizes[0]), listed_sizes, *parts]
         else:
             offset = self._reserve(sum(sizes))
             self._outbox.seek(offset)
             for part in parts:
                 while part:
                     part = part[self._outbox.write(part) :]
-            pieces = [_HEADER.pack(offset, len(parts)), listed_sizes]
+            pieces = [_HEADER.pack(offset, len(parts) - 1, sizes[0]), listed_sizes]
         self._link.sendall(b"".join(pieces), socket.MSG_NOSIGNAL)
         self._sent += 1
 
     def receive(self) -> Any:
-        offset, count = _HEADER.unpack(self._read(_HEADER.size))
+        offset, count, pickle_size = _HEADER.unpack(self._read(_HEADER.size))
         parts = []
-        for size in self._read(8 * count).cast("q"):
+        for size in (pickle_size, *(self._read(8 * count).cast("q") if count else ())):
             parts.append(self._read(size, offset))
             if offset != _IN_SOCKET:
                 offset += size

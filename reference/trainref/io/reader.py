@@ -52,10 +52,10 @@ class IndexReader(Reader):
         return Reading(batch, seconds, seconds - (time.thread_time() - cpu_started))
 
     def _samples(self, indices: list[Any]) -> list[Any]:
-        samples = []
+        samples, dataset = [], self.dataset
         for index in indices:
             try:
-                samples.append(self.dataset[index])
+                samples.append(dataset[index])
             except StopIteration as error:
                 # Passed on as it is, it would look like the epoch's end.
                 raise RuntimeError(f"the dataset raised StopIteration at index {index}") from error

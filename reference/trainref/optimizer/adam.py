@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trainref.device import Device, device_of
+from trainref.device import Device
 from trainref.device.base import AdamUpdate
 from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
@@ -61,25 +61,17 @@ class Adam(Optimizer):
         if not slots:
             slots.update({name: Tensor(device.xp.zeros_like(weight)) for name in self._tensor_slots})
             slots.update(beta1_power=options["beta1"], beta2_power=options["beta2"])
-        elif slots["moment1"].dtype != weight.dtype or device_of(slots["moment1"].array) is not device:
+        elif (moment := slots["moment1"].array).dtype != weight.dtype or type(moment) is not type(weight):
             # The layer was converted or moved after a step.
             slots.update(
                 {name: to_tensor(slots[name], weight.dtype, device.place) for name in self._tensor_slots}
             )
         correction = math.sqrt(1 - slots["beta2_power"])
         shrink, decay = self._shrink_and_decay(change)
-        return AdamUpdate(
-            weight,
-            change.gradient,
-            slots["moment1"].array,
-            slots["moment2"].array,
-            beta1=options["beta1"],
-            beta2=options["beta2"],
-            step_size=change.rate * correction / (1 - slots["beta1_power"]),
-            epsilon=options["epsilon"] * correction,
-            shrink=shrink,
-            decay=decay,
-        )
+        step_size = change.rate * correction / (1 - slots["beta1_power"])
+        arrays = weight, change.gradient, slots["moment1"].array, slots["moment2"].array
+        beta1, beta2, epsilon = options["beta1"], options["beta2"], options["epsilon"] * correction
+        return AdamUpdate._make((*arrays, beta1, beta2, step_size, epsilon, shrink, decay))
 
     def _shrink_and_decay(self, change: Change) -> tuple[float, float]:
         return 1.0, change.group.options["weight_decay"]

@@ -36,7 +36,8 @@ class _Load:
 
 def working_dtype(parameter: Tensor) -> DType:
     """Return the type in which a parameter's update is computed and its moments are kept."""
-    return float32 if is_half(parameter.dtype) else parameter.dtype
+    dtype: DType = parameter.array.dtype
+    return float32 if is_half(dtype) else dtype
 
 
 class Change(NamedTuple):

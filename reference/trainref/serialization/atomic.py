@@ -4,6 +4,7 @@ The fault model: the process may die between any two system calls, any call may 
 only what was synced is sure to be there. A rename within one folder is atomic.
 """
 
+import ctypes
 import errno
 import fcntl
 import fnmatch
@@ -17,6 +18,8 @@ from typing import BinaryIO
 
 _PARTIAL_NAME = re.compile(r"\.(?P<target>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
 _TARGET_NAME_BYTES = 230  # leaves room for the rest of a partial's name in the usual 255
+_SYNC_FILE_RANGE_WRITE = 2
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)
 
 
 @contextmanager
@@ -47,6 +50,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 partial.unlink()
             raise
         sync_folder(target.parent)
+
+
+def start_writeback(file: BinaryIO) -> None:
+    """On Linux, let the disk begin on what is written so far. Only the sync promises anything, or fails."""
+    if _sync_file_range is not None:
+        whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
+        _sync_file_range(file.fileno(), *whole_file, _SYNC_FILE_RANGE_WRITE)
 
 
 def sync_folder(path: str | os.PathLike[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainref.device import Array, Device, to_device
-from trainref.device.moving import hold
+from trainref.device.moving import HostBuffers, hold
 from trainref.serialization.values import DICT_TYPES, SEQUENCE_TYPES, check_savable, is_array
 from trainref.tensor import Tensor
 
@@ -18,11 +18,12 @@ class _Held:
     tensor_name: str | None
 
 
-def frozen_copy(obj: Any) -> Callable[[], Any]:
+def frozen_copy(obj: Any, buffers: HostBuffers | None = None) -> Callable[[], Any]:
     """Copy every container, tensor and array of `obj` now. What was tied stays tied.
 
     The result gives the copy in host memory, for `save`; on a GPU only its caller waits for the values. What
-    `save` would refuse is refused here, where training still sees it.
+    `save` would refuse is refused here, where training still sees it. A copy that is made in `buffers`
+    lasts until the next.
     """
     check_savable(obj)
     arrays: list[Array] = []
@@ -38,7 +39,7 @@ def frozen_copy(obj: Any) -> Callable[[], Any]:
         return _Held(positions[id(array)], name)
 
     outline = _rebuilt(obj, take, {})
-    on_host = hold(arrays)
+    on_host = hold(arrays, buffers)
 
     def give(leaf: Any) -> Any:
         if not isinstance(leaf, _Held):

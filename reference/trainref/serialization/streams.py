@@ -8,11 +8,13 @@ import numpy as np
 import xxhash
 
 from trainref.device import to_host
+from trainref.serialization.atomic import start_writeback
 from trainref.serialization.dtypes import HostArray
 from trainref.serialization.errors import DamagedFileError
 
 _BLOCK_BYTES = 512 * 1024
 _BUFFER_BYTES = 64 * 1024
+_WRITEBACK_BYTES = 16 * 1024 * 1024
 
 
 class HashingWriter:
@@ -22,6 +24,7 @@ class HashingWriter:
         self._file = file
         self._hash = xxhash.xxh3_128()
         self._pending = bytearray()  # small pieces share one system call
+        self._next_writeback = _WRITEBACK_BYTES
         self.byte_count = 0
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
@@ -55,6 +58,9 @@ class HashingWriter:
     def _emit(self, data: bytes | bytearray | memoryview) -> None:
         self._hash.update(data)
         self._file.write(data)
+        if self.byte_count >= self._next_writeback:
+            start_writeback(self._file)  # so that the disk works while we hash and copy
+            self._next_writeback = self.byte_count + _WRITEBACK_BYTES
 
 
 def blocks_of(array: Any) -> Iterator[Any]:

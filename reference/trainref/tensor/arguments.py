@@ -8,7 +8,7 @@ def number(
     name: str, value: object, low: float = 0.0, high: float = math.inf, *, below: bool = False
 ) -> float:
     """Return `value` as a finite float from `low` to `high`. With `below`, `high` itself is refused."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
         raise TypeError(f"{name} must be a number, found {value!r}")
     found = float(value)
     if not (math.isfinite(found) and low <= found <= high) or (below and found == high):

@@ -47,13 +47,14 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
         if not isinstance(operand, core.Tensor):
             inputs.append(operand)
             continue
-        if operand.array.itemsize == 2 and is_half(operand.dtype) and not operator.moves_data:
-            return _apply_in_float32(operator, operands, attributes, operand.dtype)
-        holder = device_of(operand.array)
+        array = operand.array
+        if array.itemsize == 2 and is_half(array.dtype) and not operator.moves_data:
+            return _apply_in_float32(operator, operands, attributes, array.dtype)
+        holder = device_of(array)
         if device is not None and holder is not device:
             raise _mixed_devices(f"the operands of {operator.name!r}", device, holder)
         device = holder
-        inputs.append(operand.array)
+        inputs.append(array)
         last_writes.append(operand.last_write)
         if not operand.stop_gradient and operator.rule_for(position):
             sources.append((position, operand))
@@ -88,7 +89,8 @@ def is_view(output: Array, source: Array) -> bool:
 
 def common_device(tensors: Iterable[Tensor], what: str) -> Device:
     """Return the device that holds all of these tensors, of which there is at least one."""
-    first, *others = dict.fromkeys(device_of(tensor.array) for tensor in tensors)
+    one_of_each_type = {type(tensor.array): tensor.array for tensor in tensors}
+    first, *others = dict.fromkeys(map(device_of, one_of_each_type.values()))
     if others:
         raise _mixed_devices(what, first, others[0])
     return first

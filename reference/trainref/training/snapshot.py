@@ -11,6 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from trainref.device.moving import HostBuffers
 from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
 from trainref.training import ranks
@@ -32,7 +33,8 @@ class Snapshot(Extension):
         anything, so this keeps a copy of the state in memory, and renews it at every step.
     keep_best: the name of a reported value. The snapshot at which it was lowest, or highest with
         mode="max", is kept as well.
-    background: copy the state, and write it in a thread while training goes on.
+    background: copy the state, and write it in a thread while training goes on. The copy's memory is
+        kept for the next save.
     """
 
     trigger = (1, "epoch")
@@ -60,6 +62,7 @@ class Snapshot(Extension):
         self._is_stale = False  # whether an extension has fired since the save
         self._last_whole: _Frozen | None = None
         self._in_flight: BackgroundCall | None = None
+        self._buffers = HostBuffers()
 
     @property
     def best_path(self) -> Path | None:
@@ -105,7 +108,7 @@ class Snapshot(Extension):
         try:
             self._wait()
         finally:
-            self._is_running, self._last_whole = False, None
+            self._is_running, self._last_whole, self._buffers = False, None, HostBuffers()
             if self._folder is not None:
                 self._folder.close()
 
@@ -143,7 +146,7 @@ class Snapshot(Extension):
         self._wait()
         folder = self._folder
         if folder is not None and in_background:
-            on_host = frozen_copy(state)
+            on_host = frozen_copy(state, self._buffers)
             self._in_flight = BackgroundCall(lambda: folder.add(on_host()))
         elif folder is not None:
             folder.add(state)

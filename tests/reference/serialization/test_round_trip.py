@@ -22,6 +22,7 @@ from reference.serialization.states import (
     random_bits,
 )
 from trainref import Tensor
+from trainref.device.moving import HostBuffers
 from trainref.serialization import frozen_copy
 from trainref.tensor import Parameter
 
@@ -208,3 +209,12 @@ def test_a_frozen_copy_keeps_ties_and_ignores_later_changes():
 def test_a_frozen_copy_refuses_what_save_would():
     with pytest.raises(TypeError, match=r"obj\['a'\] is of type object"):
         frozen_copy({"a": object()})
+
+
+def test_frozen_copies_reuse_the_memory_that_still_fits():
+    buffers, weight = HostBuffers(), np.zeros((2, 3))
+    first = frozen_copy({"weight": weight, "same": weight + 1, "grown": np.zeros(2)}, buffers)()
+    state = {"grown": np.arange(3.0), "same": weight + 2, "weight": np.arange(6.0).reshape(3, 2).T}
+    second = frozen_copy(state, buffers)()
+    assert {name: each.tolist() for name, each in second.items()} == {n: a.tolist() for n, a in state.items()}
+    assert {id(second["weight"]), id(second["same"])} == {id(first["weight"]), id(first["same"])}

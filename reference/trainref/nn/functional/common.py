@@ -9,13 +9,14 @@ from trainref.tensor.dispatch import apply, as_floating, as_tensor, cast
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, for a weight of shape [in, out]."""
     x = as_tensor(x, beside=weight)
-    if weight.ndim != 2 or x.shape[-1:] != weight.shape[:1]:
+    shape = weight.shape
+    if len(shape) != 2 or x.shape[-1:] != shape[:1]:
         raise ValueError(f"an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
     if x.dtype != weight.dtype:
         raise TypeError(f"the input is {x.dtype} but the weight is {weight.dtype}; convert one with astype()")
     if bias is None:
         return apply(network.LINEAR, x, weight)
-    if bias.shape != weight.shape[1:]:
+    if bias.shape != shape[1:]:
         raise ValueError(f"the bias has the shape {bias.shape}; expected {weight.shape[1:]}")
     return apply(network.LINEAR, x, weight, bias)
 

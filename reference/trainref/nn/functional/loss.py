@@ -77,7 +77,8 @@ def _soft_losses(logits: Tensor, label: Tensor, axis: int, smoothing: float) -> 
 
 def _as_rows(logits: Tensor, label: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Return the logits with one row for each label, and the labels flat."""
-    before, classes, after = logits.shape[:axis], logits.shape[axis], logits.shape[axis + 1 :]
+    shape = logits.shape
+    before, classes, after = shape[:axis], shape[axis], shape[axis + 1 :]
     if label.shape not in ([*before, *after], [*before, 1, *after]):
         raise ValueError(
             f"the labels have the shape {label.shape}; expected {[*before, *after]} or "

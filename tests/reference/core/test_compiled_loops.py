@@ -1,6 +1,7 @@
-"""The compiled loop gives NumPy's bits, and an installation without it still trains."""
+"""The compiled loops give NumPy's bits, and an installation without them still trains."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -57,3 +58,48 @@ def test_read_only_memory_is_not_written():
     weight.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         CpuKernels().adam([AdamUpdate(weight, *others, 0.9, 0.9, 1, 1, 1, 0)], "compiled")
+
+
+@needs_compiler
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    seed=st.integers(0, 999),
+    shape=st.tuples(st.integers(0, 9), st.integers(1, 40)),
+    dtype=st.sampled_from(["f4", "f8"]),
+    odd_value=st.sampled_from([0.0, -0.0, np.inf, -np.inf, np.nan]),
+    order=st.sampled_from("CF"),
+)
+def test_cross_entropy_has_the_same_bits_as_in_numpy(seed, shape, dtype, odd_value, order):
+    random = np.random.default_rng(seed)
+    logits = np.asarray(random.normal(0, 10, shape), dtype, order)
+    logits[random.random(shape) < 0.05] = odd_value
+    arguments = logits, random.integers(-1, shape[1], shape[0]), -1
+
+    def loss_and_gradient():
+        kernels, of_loss = CpuKernels(), np.array(0.3, dtype)
+        with np.errstate(all="ignore"):
+            return kernels.mean_cross_entropy(*arguments), kernels.mean_cross_entropy_gradient(
+                of_loss, *arguments
+            )
+
+    with mock.patch.object(compiled, "library", lambda: None):
+        in_numpy = loss_and_gradient()
+    for found, expected in zip(loss_and_gradient(), in_numpy, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@needs_compiler
+def test_a_loop_takes_only_arrays_that_fit():
+    matrix, subtract = np.ones((2, 4), "f4"), compiled.library().subtract_row_maxima
+    unaligned = np.zeros(33, "u1")[1:].view("f4")
+    for misfit in (
+        np.zeros(7, "f4"),
+        np.zeros(8),
+        np.zeros(8, "i4"),
+        np.zeros(8, ">f4"),
+        matrix.T,
+        unaligned,
+        None,
+    ):
+        assert not subtract((matrix, misfit))
+    assert subtract((matrix, np.zeros(8, "f4")))
