@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 out = Path(sys.argv[1])
+out.mkdir(exist_ok=True)
 checkpoint = out / "checkpoint.pt"
 torch.manual_seed(0)
 batches = list(zip(torch.randn(4, 32, 16), torch.randn(4, 32, 1), strict=True))

@@ -18,7 +18,8 @@ from trainconform.faults import strace
 from trainconform.harness.notices import news
 
 ALARM = re.compile(
-    r"err|fail|warn|exception|corrupt|damag|invalid|mismatch|checksum|bad|unable|cannot|could not|skip|denied",
+    r"err|fail|warn|exception|corrupt|damag|invalid|mismatch|checksum|bad|"
+    r"unable|cannot|could not|skip|denied",
     re.I,
 )
 
