@@ -1,5 +1,7 @@
 """One training problem, an MLP with Adam on a batch of 64, for the reference and for PyTorch."""
 
+from functools import partial
+
 import numpy as np
 
 import trainref
@@ -25,7 +27,7 @@ def _steps(loss_of_batch, step, clear):
     return steps
 
 
-def reference_steps(weights, inputs, labels, wrap=lambda model, optimizer: model, api=trainref):
+def reference_steps(weights, inputs, labels, wrap=lambda model, optimizer: model, api=trainref, graph=False):
     """A function that takes so many steps and returns the last loss. `api` may be Paddle too."""
     model = api.nn.Sequential(
         api.nn.Linear(*weights[0].shape), api.nn.ReLU(), api.nn.Linear(*weights[2].shape)
@@ -35,9 +37,12 @@ def reference_steps(weights, inputs, labels, wrap=lambda model, optimizer: model
     optimizer = api.optimizer.Adam(parameters=model.parameters())
     model = wrap(model, optimizer)
     inputs, labels = api.to_tensor(inputs), api.to_tensor(labels)
-    return _steps(
-        lambda: api.nn.functional.cross_entropy(model(inputs), labels), optimizer.step, optimizer.clear_grad
-    )
+
+    def loss_of(inputs, labels):
+        return api.nn.functional.cross_entropy(model(inputs), labels)
+
+    loss_of = api.jit.to_static(loss_of) if graph else loss_of
+    return _steps(partial(loss_of, inputs, labels), optimizer.step, optimizer.clear_grad)
 
 
 def torch_model(weights):
