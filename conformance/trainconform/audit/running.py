@@ -81,6 +81,11 @@ class Runner:
             # A bytecode file that the fault cut would trip every later run.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
         arguments = watcher.wrap(arguments, environment)
+
+        def prepare_child() -> None:
+            watcher.prepare_child()
+            _prepare_for(order.mishap)
+
         try:
             return subprocess.Popen(
                 arguments,
@@ -89,7 +94,7 @@ class Runner:
                 stdout=output.writer,
                 stderr=output.writer,
                 start_new_session=True,
-                preexec_fn=lambda: _prepare_for(order.mishap),
+                preexec_fn=prepare_child,
             )
         except OSError as error:
             raise UsageError(f"the command cannot start: {arguments[0]!r}: {error.strerror}") from None

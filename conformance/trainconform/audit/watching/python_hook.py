@@ -43,6 +43,9 @@ class PythonWatcher:
         environment["TRAINCONFORM_AUDIT"] = f"{self._address}\n{self._journal.root}"
         return arguments
 
+    def prepare_child(self) -> None:
+        """The environment says all that the hook needs."""
+
     def attend(self) -> None:
         journal = self._journal
         with self._listener.accept()[0] as caller:

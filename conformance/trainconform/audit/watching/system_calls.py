@@ -3,11 +3,11 @@
 import os
 import re
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 from trainconform.audit.runs import MEMORY_MAP, Kind, Operation
 from trainconform.audit.watching.journal import Journal
+from trainconform.audit.watching.trace_pipe import TracePipe
 from trainconform.faults import strace
 from trainconform.faults.strace import Call
 
@@ -19,8 +19,6 @@ _KINDS = {
     **dict.fromkeys(strace.REMOVALS, Kind.REMOVE),
     **dict.fromkeys(strace.SYNCS, Kind.SYNC),
 }
-# A pending signal would restart a copy for ever, so those are seen at the `close` that follows.
-_HELD = frozenset(strace.TRACED) - frozenset(strace.COPIES)
 _EXIT = re.compile(r"(\d+)\s+\+\+\+ (?:exited with (\d+)|killed by (SIG\w+))")
 _FAILURES_OF_NOTE = ("EFBIG", "EACCES")
 # Past this size, a file that is being written is looked at only when it has doubled.
@@ -34,35 +32,27 @@ class SystemCallWatcher:
         """The command's. strace itself goes on for as long as anything that the command started."""
         self._journal = journal
         self._record = record
-        self._pipe = folder / "trace"
-        self._pipe.unlink(missing_ok=True)
-        os.mkfifo(self._pipe)
-        self._descriptor = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
+        self._pipe = TracePipe(folder / "trace", hold=record)
         self._reader = strace.Reader(Path.cwd())
-        self._pending = b""
         self._command_pid = ""
 
     def fileno(self) -> int:
-        return self._descriptor
+        return self._pipe.descriptor
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        os.close(self._pipe.descriptor)
 
     def wrap(self, arguments: list[str], environment: dict[str, str]) -> list[str]:
         traced = [each for each in strace.TRACED if self._record or each != "close"]
-        command = ["strace", "-f", "-q", "-y", "-xx", "-s0", "-o", str(self._pipe)]
+        command = ["strace", "-f", "--seccomp-bpf", "-q", "-y", "-xx", "-s0", "-o", str(self._pipe.path)]
         command += ["-e", f"trace={strace.call_set([*traced, 'msync', 'execve', 'chdir', 'fchdir'])}"]
-        # The filter makes tracing nearly free, but a call that it reports cannot be given a signal.
-        command += (
-            ["-e", f"inject={strace.call_set(_HELD)}:signal=STOP"] if self._record else ["--seccomp-bpf"]
-        )
         return [*command, "--", *arguments]
 
+    def prepare_child(self) -> None:
+        self._pipe.claim()
+
     def attend(self) -> None:
-        with suppress(BlockingIOError):
-            *lines, self._pending = (self._pending + os.read(self._descriptor, 1 << 16)).split(b"\n")
-            for line in lines:
-                self._read(line.decode(errors="replace"))
+        self._pipe.pass_lines(self._read)
 
     def finish(self) -> None:
         self._journal.run.watched = True
@@ -71,10 +61,6 @@ class SystemCallWatcher:
         self._command_pid = self._command_pid or line.partition(" ")[0]
         if call := self._reader.read(line):
             self._see(call)
-            if self._record and call.name in _HELD:
-                # Its stop was sent as the call began, so the thread has run none of its own code since.
-                with suppress(ProcessLookupError):
-                    os.kill(call.thread, signal.SIGCONT)
         elif (ended := _EXIT.match(line)) and ended[1] == self._command_pid:
             self.status = int(ended[2]) if ended[2] else -getattr(signal, ended[3], signal.SIGKILL)
 
@@ -124,7 +110,7 @@ class SystemCallWatcher:
             return False
 
     def _see_close(self, name: str, call: Call) -> None:
-        """Copies, stores through mmap and the rest of a large file show here."""
+        """Stores through mmap and the rest of a large file show here."""
         journal = self._journal
         before = journal.state.get(name)
         if before and before.kind == "file" and journal.look().get(name, before) != before:
