@@ -1,6 +1,7 @@
 """The life of a worker process: cut loose from the parent's state, then answer tasks until killed."""
 
 import contextlib
+import ctypes
 import gc
 import os
 import signal
@@ -19,6 +20,8 @@ with contextlib.suppress(ImportError):  # Windows has neither fcntl nor workers
     import fcntl
 
 _old_streams: list[object] = []
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, the second at its upper limit.
+_HEAP_SETTINGS = {-1: 1 << 30, -3: 32 << 20}
 
 
 def run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any]) -> NoReturn:
@@ -30,6 +33,7 @@ def run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, m
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         set_device("cpu")
         renew_numpy_lock()
+        _keep_freed_memory()
         while True:
             _answer(serve, channel)
     except (EOFError, ConnectionError):
@@ -66,6 +70,13 @@ def _leave_signals_to_parent() -> None:
             # Not SIG_IGN, which programs that the dataset runs would inherit.
             signal.signal(number, lambda *_: None)
             signal.siginterrupt(number, False)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give a batch's memory back to the kernel, and the next batch would fault it in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for parameter, size in _HEAP_SETTINGS.items():
+            mallopt(parameter, size)
 
 
 def _reopen_output() -> None:
