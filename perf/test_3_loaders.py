@@ -1,3 +1,4 @@
+import itertools
 import time
 from functools import partial
 
@@ -63,6 +64,20 @@ def seconds_for_a_batch(dataset, seconds, workers=None):
                 return Seconds(elapsed / batches)
 
 
+def steady_seconds_for_a_batch(dataset, workers):
+    """The workers' start is left out: in a short trial it would count against the higher counts."""
+    loader = DataLoader(dataset, batch_size=16, num_workers=workers)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    for _ in range(4 * workers + 1):
+        next(batches)
+    started, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - started) < 2:
+        next(batches)
+        count += 1
+    loader.close()
+    return elapsed / count
+
+
 WORK = {
     "waiting": partial(time.sleep, 0.005),
     "CPU-bound": lambda: sum(range(50_000)),
@@ -72,7 +87,9 @@ WORK = {
 
 @pytest.mark.parametrize("kind", WORK)
 def test_tuned(race, kind):
-    run = partial(seconds_for_a_batch, Filled(16 * 20_000, (10,), WORK[kind]))
-    best = min([0, 1, 2, 4, 8, 16, 32], key=partial(run, 2))
-    peer = {f"{best} workers": partial(run, 30, best)}
-    race(f"Tuned loader, {kind} data", partial(run, 30), peer, target=1 / 1.15, rounds=1, warm=False)
+    dataset = Filled(16 * 20_000, (10,), WORK[kind])
+    run = partial(seconds_for_a_batch, dataset)
+    best = min([0, 1, 2, 4, 8, 16, 32], key=partial(steady_seconds_for_a_batch, dataset))
+    peer = {f"num_workers={best}": partial(run, 30, best)}
+    beyond = {"num_workers=64, past the tuner's limit": partial(run, 30, 64)} if best == 32 else {}
+    race(f"Tuned loader, {kind} data", partial(run, 30), peer, beyond, target=1 / 1.15, rounds=1, warm=False)

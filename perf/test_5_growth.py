@@ -77,8 +77,10 @@ def test_growth(race, tmp_path, name):
     small, large = make(size, tmp_path / "small"), make(10 * size, tmp_path / "large")
     for folder in ("small", "large"):
         (tmp_path / folder).mkdir(exist_ok=True)
-    peer = {"ten small jobs": Side(lambda: [small() for _ in range(10)])}
-    race(f"Ten times the {name}", large, peer, target=1 / 1.25, rounds=3)
+    # A virtual machine must first get free pages back from its host.
+    side = partial(Side, before=partial(np.ones, 1 << 31, np.uint8))
+    peer = {"ten small jobs": side(lambda: [small() for _ in range(10)])}
+    race(f"Ten times the {name}", side(large), peer, target=1 / 1.25, rounds=5)
 
 
 def test_memory_over_100000_steps(tmp_path, capsys):
