@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 _CLEAR_GAIN = 0.9  # more workers must bring a batch's cost below this share
 _NO_LOSS = 1.03  # fewer workers may raise it by this factor
+_MORE_CORES = 1.5  # workers that keep this many times the cores busy do run side by side
 _STARVED = 0.03  # a consumer that waits for less of its time has nothing to gain
 _SLOW_READING = 4  # reading that takes this many times a batch's cost rules out 0 workers
 _TRIAL_BATCHES = 8
@@ -34,6 +35,7 @@ class _Trial(NamedTuple):
     workers: int
     cost: float
     reading: float
+    computing: float  # the part of `reading` spent on the CPU
     starved: bool
     mostly_computes: bool
 
@@ -88,8 +90,9 @@ class Tuner:
         if not long_enough and len(timings) < self._longest_trial:
             return None
         reading = fmean(timing.reading for timing in timings)
-        mostly_computes = fmean(timing.idle for timing in timings) <= _WAITING_SHARE * reading
-        return _Trial(self.workers, cost, reading, waited > _STARVED * cost, mostly_computes)
+        idle = fmean(timing.idle for timing in timings)
+        mostly_computes = idle <= _WAITING_SHARE * reading
+        return _Trial(self.workers, cost, reading, reading - idle, waited > _STARVED * cost, mostly_computes)
 
     def _move_on(self, trial: _Trial) -> None:
         self._tried.add(trial.workers)
@@ -104,9 +107,18 @@ class Tuner:
             self._settle()
 
     def _beats(self, trial: _Trial, best: _Trial) -> bool:
-        if min(trial.workers, best.workers) < self._floor:
-            return trial.workers > best.workers
+        fewer, more = sorted((trial, best))
+        if fewer.workers < self._floor or self._uses_more_cores(fewer, more):
+            return trial is more
         return trial.cost < best.cost * (_CLEAR_GAIN if trial.workers > best.workers else _NO_LOSS)
+
+    def _uses_more_cores(self, fewer: _Trial, more: _Trial) -> bool:
+        """A shared core's speed can halve between two trials and hide a gain, but not the cores in use."""
+        if not (fewer.starved and fewer.mostly_computes and more.workers <= self._cores):
+            return False
+        is_clearly_slower = more.cost * _CLEAR_GAIN > fewer.cost
+        busy_cores = more.computing / more.cost
+        return not is_clearly_slower and busy_cores > _MORE_CORES * fewer.computing / fewer.cost
 
     def _candidates(self, best: _Trial) -> list[int]:
         """Counts worth a trial, the most promising first."""

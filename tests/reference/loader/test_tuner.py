@@ -54,6 +54,21 @@ def test_a_slow_dataset_is_not_tried_far_below_the_best_count():
     assert min(choices(Tuner(8, steps=500, cores=16), machine(cpu=0.02, cores=16))) == 8
 
 
+@pytest.mark.parametrize("slowed", [{2}, {4}, {2, 4}, {0, 4}])
+def test_cores_that_halve_their_speed_during_some_trials_hide_no_gain(slowed):
+    def timing(workers):
+        return machine(cpu=0.04 if workers in slowed else 0.02)(workers)
+
+    assert choices(Tuner(0, steps=500, cores=4), timing)[-1] == 4
+
+
+def test_workers_that_slow_each_other_down_are_not_kept():
+    def timing(workers):
+        return machine(cpu=0.02 * max(1, workers) ** 1.5)(workers)
+
+    assert choices(Tuner(0, steps=500, cores=4), timing)[-1] == 0
+
+
 def test_a_rare_long_step_changes_nothing():
     plain = machine(cpu=0.02)
     steps = iter(range(500))
