@@ -49,33 +49,42 @@ def test_two_workers(race, name, count, shape, batch_size, target):
     race(f"Loader, 2 workers, {name}", sides.pop("trainref"), sides, alone, target=target, rounds=11)
 
 
-def seconds_for_a_batch(dataset, seconds, workers=None):
-    """The loader's making is included. With no worker count, it is tuned."""
-    trainref.autotune.set_config({"dataloader": {"enable": workers is None}})
-    started, batches = time.perf_counter(), 0
-    loader = DataLoader(dataset, batch_size=16, num_workers=workers or 0)
-    trainref.autotune.set_config({"dataloader": {"enable": False}})
-    while True:
-        for batch in loader:
-            assert len(batch) == 16
-            batches += 1
-            if (elapsed := time.perf_counter() - started) > seconds:
-                loader.close()
-                return Seconds(elapsed / batches)
+class Run:
+    """A loader that is timed in turns, from its making on. With no worker count, it is tuned."""
+
+    def __init__(self, dataset, workers=None):
+        trainref.autotune.set_config({"dataloader": {"enable": workers is None}})
+        started = time.perf_counter()
+        self.loader = DataLoader(dataset, batch_size=16, num_workers=workers or 0)
+        self.seconds, self.count = time.perf_counter() - started, 0
+        trainref.autotune.set_config({"dataloader": {"enable": False}})
+        self.batches = itertools.chain.from_iterable(itertools.repeat(self.loader))
+
+    def skip_ahead(self):
+        """Past the workers' start, or what they read during the others' turns: both grow with their count."""
+        for _ in range(4 * self.loader.num_workers + 1):
+            next(self.batches)
+
+    def take_turn(self, seconds):
+        started = time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < seconds:
+            assert len(next(self.batches)) == 16
+            self.count += 1
+        self.seconds += elapsed
+        time.sleep(0.3)  # the workers read ahead, on cores that the next side needs
+
+    def seconds_for_a_batch(self):
+        return Seconds(self.seconds / self.count)
 
 
-def steady_seconds_for_a_batch(dataset, workers):
-    """The workers' start is left out: in a short trial it would count against the higher counts."""
-    loader = DataLoader(dataset, batch_size=16, num_workers=workers)
-    batches = itertools.chain.from_iterable(itertools.repeat(loader))
-    for _ in range(4 * workers + 1):
-        next(batches)
-    started, count = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - started) < 2:
-        next(batches)
-        count += 1
-    loader.close()
-    return elapsed / count
+def in_turns(runs, turns, from_the_start):
+    for number, seconds in enumerate(turns):
+        for run in runs:
+            if number or not from_the_start:
+                run.skip_ahead()
+            run.take_turn(seconds)
+    for run in runs:
+        run.loader.close()
 
 
 WORK = {
@@ -88,8 +97,14 @@ WORK = {
 @pytest.mark.parametrize("kind", WORK)
 def test_tuned(race, kind):
     dataset = Filled(16 * 20_000, (10,), WORK[kind])
-    run = partial(seconds_for_a_batch, dataset)
-    best = min([0, 1, 2, 4, 8, 16, 32], key=partial(steady_seconds_for_a_batch, dataset))
-    peer = {f"num_workers={best}": partial(run, 30, best)}
-    beyond = {"num_workers=64, past the tuner's limit": partial(run, 30, 64)} if best == 32 else {}
-    race(f"Tuned loader, {kind} data", partial(run, 30), peer, beyond, target=1 / 1.15, rounds=1, warm=False)
+    trials = {workers: Run(dataset, workers) for workers in (0, 1, 2, 4, 8, 16, 32)}
+    in_turns(trials.values(), [0.5] * 4, from_the_start=False)
+    best = min(trials, key=lambda workers: trials[workers].seconds_for_a_batch())
+    tuned, fixed = Run(dataset), Run(dataset, best)
+    beyond = {"num_workers=64, past the tuner's limit": Run(dataset, 64)} if best == 32 else {}
+    # 30 s each. The first turn is long enough for all of the tuning.
+    in_turns([tuned, fixed, *beyond.values()], [6] + [1] * 24, from_the_start=True)
+    peer = {f"num_workers={best}": fixed.seconds_for_a_batch}
+    beside = {name: run.seconds_for_a_batch for name, run in beyond.items()}
+    title = f"Tuned loader, {kind} data"
+    race(title, tuned.seconds_for_a_batch, peer, beside, target=1 / 1.15, rounds=1, warm=False)
