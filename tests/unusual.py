@@ -1,6 +1,7 @@
 """Correct backends with habits of their own, which a careless clause would take for faults."""
 
 import atexit
+import gc
 import logging
 import os
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from plain import PlainBackend, PlainState, PlainTrainer
+from plain.loader import PlainLoader
 from trainconform.backend import Snapshot
 
 
@@ -86,6 +88,27 @@ class _DelaysItsNotice(PlainTrainer):
         signal.signal(signal.SIGTERM, lambda *_: timer.start())
 
 
+class _FailedIterator:
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        threading.Event().wait()
+
+
+class _SlowToDropAFailedIterator(PlainLoader):
+    """Its error comes at once. The clean-up, which stalls, is left to a later garbage collection."""
+
+    def epoch(self, loader, number):
+        gc.collect()
+        try:
+            yield from super().epoch(loader, number)
+        except Exception as error:
+            error.iterator = _FailedIterator()
+            raise
+
+
+SlowToDropAFailedIterator = having("loader", _SlowToDropAFailedIterator)
 DelaysItsNotice = having("trainer", _DelaysItsNotice)
 NeverRotatesOlderStarts = having("trainer", _NeverRotatesOlderStarts)
 NestedLoops = having("trainer", _NestedLoops)

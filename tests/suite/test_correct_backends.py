@@ -43,6 +43,7 @@ def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
         ("LoadReport", "state.mismatch-reported"),
         ("CacheFromImport", "snapshot.holds-its-step"),
         ("NeverRotatesOlderStarts", "crash.no-litter"),
+        ("SlowToDropAFailedIterator", "loader.worker-error"),
         ("OneSlot", "crash.never-zero-snapshots"),
         pytest.param("DelaysItsNotice", "resume.sigterm", marks=pytest.mark.slow),
         pytest.param("OneSlot", "crash.synced-before-delete", marks=needs_strace),
