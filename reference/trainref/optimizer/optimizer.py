@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from trainref.autograd import GradientSink
 from trainref.device import Array, Device, DType, device_of, is_half
 from trainref.device.dtypes import float32
+from trainref.device.heap import keep_freed_memory
 from trainref.optimizer.groups import Group, Parameters, make_groups
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.names import pair_names, state_names
@@ -69,6 +70,7 @@ class Optimizer:
         self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
         self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
         self._sharing = Sharing()
+        keep_freed_memory()
 
     def get_lr(self) -> float:
         """Return the rate that the next step will use."""
