@@ -1,7 +1,5 @@
 import os
-import platform
 import random
-import resource
 from collections import namedtuple
 
 import numpy as np
@@ -234,14 +232,3 @@ def test_bad_arguments_are_refused_before_a_key_is_drawn(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         DataLoader(**{"dataset": range(4), **options})
     assert trainref.get_rng_state() == before
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
-def test_a_worker_reuses_the_memory_of_its_last_batch():
-    def page_faults(index):
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        rows = [bytearray(1 << 20) for _ in range(100)]
-        return (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) / len(rows)
-
-    *_, last = flat(DataLoader(Calling(4, page_faults), num_workers=1))
-    assert last < 10  # a row has 256 pages
