@@ -88,6 +88,17 @@ class _DelaysItsNotice(PlainTrainer):
         signal.signal(signal.SIGTERM, lambda *_: timer.start())
 
 
+class _WaitsForHelperThreads(PlainTrainer):
+    """As Orbax does, before it hands a save to the background."""
+
+    def save(self):
+        for _ in range(3):
+            helper = threading.Thread(target=int)
+            helper.start()
+            helper.join()
+        super().save()
+
+
 class _FailedIterator:
     def __init__(self):
         self.cycle = self
@@ -108,6 +119,7 @@ class _SlowToDropAFailedIterator(PlainLoader):
             raise
 
 
+WaitsForHelperThreads = having("trainer", _WaitsForHelperThreads)
 SlowToDropAFailedIterator = having("loader", _SlowToDropAFailedIterator)
 DelaysItsNotice = having("trainer", _DelaysItsNotice)
 NeverRotatesOlderStarts = having("trainer", _NeverRotatesOlderStarts)

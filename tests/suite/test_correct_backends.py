@@ -54,6 +54,12 @@ def test_other_habits_are_no_violation(backend, clause):
     assert result.outcome == "pass", result.message
 
 
+@pytest.mark.slow
+def test_the_time_that_the_suite_holds_threads_is_no_hang():
+    (result,) = judge_all("unusual:WaitsForHelperThreads", "snapshot.async-isolated", patience=7)
+    assert result.outcome == "pass", result.message
+
+
 def imported_by(*folders):
     for path in (path for folder in folders for path in folder.rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -9,6 +9,7 @@ import threading
 import time
 from types import FrameType
 
+from trainconform.harness import link
 from trainconform.harness.waiting import TICK, Countdown, wait_until
 
 _STALL_SECONDS = 3.0
@@ -68,6 +69,7 @@ class ThreadHold:
         sys.setprofile(None)
         self._held.append(this)
         while not self._ended.wait(TICK):
+            link.send(link.Kind.HEARTBEAT)  # this delay is ours, and must not count as the framework's hang
             if self._held[0] == this and self._stall.expired():
                 self.progress()
                 break
