@@ -1,54 +1,93 @@
-"""Known deviations show without the suite: BACKENDS have a script for each core one, and strict.py."""
+"""Each known deviation shows without the suite, by the scripts in reproductions/."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from reproducing import REPRODUCTIONS, known_clauses
+import trainconform.adapters
 from trainconform.clauses import CLAUSES
+from trainconform.known import read_deviations
+from verdicts import TESTS, needs_strace
 
-BACKENDS = {name: getattr(pytest.mark, name) for name in ("accelerate", "ignite", "ppe")}
+REPRODUCTIONS = TESTS.parent / "reproductions"
+KNOWN = {
+    path.parent.name: [deviation.clause for deviation in read_deviations(path)]
+    for path in sorted(Path(trainconform.adapters.__file__).parent.glob("*/known.toml"))
+}
+# Their cases leave threads, workers or limits behind, so each takes a process.
+ONE_AT_A_TIME = ("keras", "orbax", "paddle")
+SHARED_BY_CORE_CLAUSES = {
+    ("keras", "crash.kill-during-save"): ("crash_in_place.py", "kill"),
+    ("keras", "crash.never-zero-snapshots"): ("crash_in_place.py", "kill"),
+    ("keras", "crash.write-error-keeps-previous"): ("crash_in_place.py", "full-disk"),
+}
+PADDLE_AREAS = {"autotune": "loader", "parallel": "resume"}
 
 
 def known(backend, core):
-    return [clause for clause in known_clauses(backend) if (CLAUSES[clause].level == "core") == core]
+    return [clause for clause in KNOWN[backend] if (CLAUSES[clause].level == "core") == core]
+
+
+def cases(backends, core):
+    for backend in backends:
+        for clause in known(backend, core):
+            traced = clause == "crash.synced-before-delete" or (
+                (backend, clause) == ("keras", "crash.write-error-reported")
+            )
+            yield pytest.param(
+                backend, clause, marks=[getattr(pytest.mark, backend), *[needs_strace] * traced]
+            )
+
+
+def core_command(backend, clause):
+    return SHARED_BY_CORE_CLAUSES.get((backend, clause), [re.sub("[.-]", "_", clause) + ".py"])
 
 
 def lines_of(script, *arguments):
-    done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True, timeout=600)
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, script, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.splitlines()
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_no_script_is_spare(backend):
-    assert len(list((REPRODUCTIONS / backend).glob("*.py"))) == len(known(backend, core=True)) + 1
+@pytest.mark.parametrize("backend", KNOWN)
+def test_no_script_is_missing_or_spare(backend):
+    scripts = {path.name for path in (REPRODUCTIONS / backend).glob("*.py")} - {"strict.py"}
+    assert scripts == {core_command(backend, clause)[0] for clause in known(backend, core=True)}
 
 
-@pytest.mark.parametrize("backend", sorted(path.name for path in REPRODUCTIONS.iterdir() if path.is_dir()))
+@pytest.mark.parametrize("backend", KNOWN)
 def test_the_scripts_import_nothing_of_ours(backend):
-    sources = [path.read_text() for path in (REPRODUCTIONS / backend).glob("*.py")]
+    sources = [path.read_text() for path in (REPRODUCTIONS / backend).rglob("*.py")]
     assert sources
     assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
 
 
+@pytest.mark.parametrize(("backend", "clause"), list(cases(KNOWN, core=True)))
+def test_each_core_deviation_shows_by_a_script_that_stands_alone(backend, clause, tmp_path):
+    script, *arguments = core_command(backend, clause)
+    alone = shutil.copy(REPRODUCTIONS / backend / script, tmp_path)
+    assert lines_of(alone, *arguments)[-1] == "reproduced"
+
+
+@pytest.mark.parametrize(("backend", "clause"), list(cases(ONE_AT_A_TIME, core=False)))
+def test_each_other_deviation_shows_in_a_process_of_its_own(backend, clause):
+    area = clause.partition(".")[0]
+    script = f"other_levels/{PADDLE_AREAS.get(area, area)}.py" if backend == "paddle" else "strict.py"
+    assert lines_of(REPRODUCTIONS / backend / script, clause)[-1] == "reproduced"
+
+
 @pytest.mark.parametrize(
-    ("backend", "clause"),
-    [
-        pytest.param(name, clause, marks=mark)
-        for name, mark in BACKENDS.items()
-        for clause in known(name, core=True)
-    ],
+    "backend",
+    [pytest.param(name, marks=getattr(pytest.mark, name)) for name in KNOWN if name not in ONE_AT_A_TIME],
 )
-def test_each_core_deviation_has_a_script_of_its_own(backend, clause):
-    assert lines_of(REPRODUCTIONS / backend / f"{re.sub('[.-]', '_', clause)}.py")[-1] == "reproduced"
-
-
-@pytest.mark.parametrize("backend", [pytest.param(name, marks=mark) for name, mark in BACKENDS.items()])
-def test_each_strict_deviation_shows_without_the_suite(backend):
-    strict = known(backend, core=False)
-    assert {f"{clause}: reproduced" for clause in strict} <= set(
-        lines_of(REPRODUCTIONS / backend / "strict.py", *strict)
-    )
+def test_the_other_deviations_show_in_one_process(backend):
+    clauses = known(backend, core=False)
+    shown = lines_of(REPRODUCTIONS / backend / "strict.py", *clauses)
+    assert {f"{clause}: reproduced" for clause in clauses} <= set(shown)

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import paddle
-from cases import error_of, hangs, main
+from cases import error_of, main
 from paddle.incubate.autotune import set_config
 from paddle.io import DataLoader, Dataset, IterableDataset
 
@@ -43,16 +43,6 @@ def failing(error):
     return Samples(read)
 
 
-def order_ignores_workers():
-    first, again, with_worker = (epoch(Samples(), shuffle=True, num_workers=count) for count in (0, 0, 1))
-    return first == again != with_worker
-
-
-def worker_error():
-    error = error_of(lambda: epoch(failing(ValueError), num_workers=2))
-    return "sample 5" not in str(error) and hangs(lambda: epoch(failing(ValueError)))
-
-
 def draws_ignore_workers():
     return epoch(Samples(draw)) == epoch(Samples(draw)) != epoch(Samples(draw), num_workers=1)
 
@@ -76,12 +66,6 @@ def no_leftovers():
     gc.collect()
     time.sleep(10)
     return len(multiprocessing.active_children()) == 6
-
-
-def same_order():
-    untuned = epoch(Samples(), shuffle=True, num_workers=2)
-    set_config(TUNING)
-    return epoch(Samples(), shuffle=True, num_workers=2) != untuned
 
 
 def same_draws():

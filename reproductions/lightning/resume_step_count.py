@@ -1,9 +1,8 @@
 """Lightning 2.6.6 loses an epoch if a StatefulDataLoader resumes from an epoch's last batch.
 
-Exits with 0 if that shows, and a plain DataLoader loses none. The clause is resume.step-count.
+Exits with 0 if that shows, and a plain DataLoader loses none.
 """
 
-import sys
 import tempfile
 
 import lightning
@@ -35,4 +34,5 @@ for kind in (DataLoader, StatefulDataLoader):
         resumed = steps_after_three_epochs(kind, folder, f"{folder}/step=4.ckpt")
     print(f"{kind.__name__}: {straight} steps in a straight run, {resumed} if resumed from step 4")
     steps.append((straight, resumed))
-sys.exit(0 if steps == [(12, 12), (12, 8)] else 1)
+assert steps == [(12, 12), (12, 8)]
+print("reproduced")

@@ -1,4 +1,4 @@
-"""Runs one reproduction, named after its clause: `python loader.py loader.worker-error`.
+"""Runs one reproduction, named after its clause: `python loader.py loader.no-short-epoch`.
 
 It exits with 0 if the defect shows. These scripts import Paddle, and nothing of trainconform.
 """

@@ -15,18 +15,6 @@ def failing(after, error):
     return before_step
 
 
-def spares_other_files():
-    train(4)
-    shutil.copytree("run", "copy")
-    train(8, out="copy")
-    return left() == []
-
-
-def on_error():
-    error_of(lambda: train(12, before_step=failing(4, RuntimeError)))
-    return isinstance(error_of(lambda: train(12)), FileNotFoundError)
-
-
 def on_interrupt():
     error_of(lambda: train(12, before_step=failing(5, KeyboardInterrupt)))
     return left() == [2, 4]
@@ -53,12 +41,6 @@ def old_file_removed():
     train(4)
     Path("run/checkpoints/snapshot_iter_2.pdz").unlink()
     return isinstance(error_of(lambda: train(8)), FileNotFoundError)
-
-
-def trigger_interval():
-    fired = []
-    train(3, hook=fired.append)
-    return fired == [2, 3]
 
 
 main(globals())

@@ -15,13 +15,6 @@ def differs(aspect, stop, **options):
     return courses[0] == courses[1] != courses[2]
 
 
-def triggers_once():
-    fired = []
-    for steps in (2, 6):
-        train(steps, hook=fired.append, period=3)
-    return fired == [6]
-
-
 def epoch_order():
     return differs("batch", 4, shuffle=True)
 

@@ -1,43 +1,14 @@
 """PaddleSpeech 1.5.0's snapshots, killed, starved and damaged."""
 
-import resource
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from cases import error_of, in_fork, main
+from cases import error_of, main
 from speech import train
 
 RECORDS = Path("run/checkpoints/records.jsonl")
 NEWEST = Path("run/checkpoints/snapshot_iter_4.pdz")
-
-
-def restart_fails_after(file_size_signal):
-    """No file can grow once records.jsonl is opened to be rewritten."""
-
-    def fill_the_disk(event, arguments):
-        if event == "open" and str(arguments[0]).endswith(RECORDS.name) and "w" in (arguments[1] or ""):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-
-    def job():
-        train(2)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGXFSZ, file_size_signal)
-        sys.addaudithook(fill_the_disk)
-        train(4)
-
-    sys.dont_write_bytecode = True
-    in_fork(job)
-    return isinstance(error_of(lambda: train(8)), IndexError)
-
-
-def kill_during_save():
-    return restart_fails_after(signal.SIG_DFL)
-
-
-def write_error_keeps_previous():
-    return restart_fails_after(signal.SIG_IGN)
 
 
 def job_in_new_process(call):

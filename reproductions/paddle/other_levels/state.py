@@ -6,7 +6,7 @@ import paddle
 from cases import error_of, main
 
 
-def trained(layers=1, state=None):
+def trained(layers, state=None):
     model = paddle.nn.Sequential(*(paddle.nn.Linear(2, 2) for _ in range(layers)))
     optimizer = paddle.optimizer.Adam(parameters=model.parameters())
     if state:
@@ -14,23 +14,6 @@ def trained(layers=1, state=None):
     model(paddle.ones([1, 2])).sum().backward()
     optimizer.step()
     return optimizer
-
-
-def replaced_parameter():
-    parameters = paddle.nn.ParameterList([paddle.create_parameter([2], "float32") for _ in range(2)])
-    parameters[1] = paddle.create_parameter([2], "float32")
-    before = [entry.numpy() for entry in parameters]
-    (parameters[0] + parameters[1]).sum().backward()
-    paddle.optimizer.SGD(1.0, parameters=parameters.parameters()).step()
-    return [bool((entry.numpy() != old).any()) for entry, old in zip(parameters, before, strict=True)] == [
-        True,
-        False,
-    ]
-
-
-def optimizer_round_trip():
-    state = trained().state_dict()
-    return isinstance(error_of(lambda: trained(state=state)), AssertionError)
 
 
 def rejected_load_changes_nothing():

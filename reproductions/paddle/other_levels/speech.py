@@ -18,7 +18,7 @@ from paddlespeech.t2s.training.trainer import Trainer  # noqa: E402
 from paddlespeech.t2s.training.updaters.standard_updater import StandardUpdater  # noqa: E402
 
 
-def train(steps, keep=2, out="run", shuffle=False, before_step=None, hook=None, period=1, ranks=1):
+def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1):
     """Trains to `steps`, 4 to an epoch, with a snapshot every 2. Resumes if `out` has one.
 
     Returns what each step began with, by the number of steps done. With `ranks`, it reads rank 0's share.
@@ -54,8 +54,6 @@ def train(steps, keep=2, out="run", shuffle=False, before_step=None, hook=None, 
         updater.logger, updater.filehandler = logging.Logger("quiet", logging.ERROR), None
         trainer = Trainer(updater, (steps, "iteration"), out)
         trainer.extend(Snapshot(keep, snapshot_on_error=True), trigger=(2, "iteration"))
-        if hook:
-            trainer.extend(lambda _: hook(updater.state.iteration), trigger=(period, "iteration"))
         trainer.run()
     return seen
 

@@ -1,11 +1,10 @@
 """Lightning 2.6.6 trains to the end, saves nothing and raises nothing if the folder refuses writes.
 
-Exits with 0 if that shows. The clause is crash.write-error-reported.
+Exits with 0 if that shows.
 """
 
 import ctypes
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -43,4 +42,5 @@ if os.geteuid() == 0:
 with tempfile.TemporaryDirectory() as tempfile.tempdir:  # each refused save leaves its draft there
     writable, read_only = files_saved(0o755), files_saved(0o555)
 print(f"checkpoints in a writable folder: {writable}; in a read-only one: {read_only}, and no exception")
-sys.exit(0 if (writable, read_only) == (2, 0) else 1)
+assert (writable, read_only) == (2, 0)
+print("reproduced")

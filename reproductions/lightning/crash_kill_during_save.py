@@ -1,8 +1,7 @@
 """Lightning 2.6.6 overwrites last.ckpt in place if the temporary folder is on another filesystem.
 
 A kill at that moment leaves an empty file, and ckpt_path="last" fails, though whole checkpoints lie beside
-it. Needs Linux, with /dev/shm as a filesystem of its own. Exits with 0 if that shows. The clause is
-crash.kill-during-save.
+it. Needs Linux, with /dev/shm as a filesystem of its own. Exits with 0 if that shows.
 """
 
 import os
@@ -55,5 +54,6 @@ with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory(dir="/
         fit(folder, "last")
     except EOFError as error:
         print(f"the restart raised {error!r}")
-        sys.exit(0)
-sys.exit("the restart worked")
+    else:
+        sys.exit("the restart worked")
+print("reproduced")
