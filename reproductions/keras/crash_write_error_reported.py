@@ -7,7 +7,6 @@ Needs keras 3.16.0, jax and strace. Exits with 0 if that shows.
 import ctypes
 import os
 import subprocess
-import sys
 import tempfile
 
 os.environ["KERAS_BACKEND"] = "jax"
@@ -41,5 +40,5 @@ with tempfile.TemporaryDirectory() as scratch:
                 f"write {number} failed and the save returned; the kernel loads as {other.get_weights()[0]}"
             )
             break
-print("reproduced" if shown else "not reproduced")
-sys.exit(0 if shown else 1)
+print("reproduced" if shown else "not reproduced", flush=True)
+os._exit(0 if shown else 1)  # HDF5's exit handler segfaults on the dataset that failed to close
