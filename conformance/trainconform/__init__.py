@@ -17,6 +17,7 @@ def suite(
     device: str = "cpu",
     known: str | Path | None = None,
     patience: float | None = None,
+    require_all: bool = False,
 ) -> Callable[..., None]:
     """A pytest test with one case for each clause: `test_conformance = suite("pkg:Backend")`.
 
@@ -26,4 +27,4 @@ def suite(
     from trainconform.embedding import make_test
     from trainconform.settings import Settings
 
-    return make_test(Settings.checked(backend, select, level, device, known, patience))
+    return make_test(Settings.checked(backend, select, level, device, known, patience, require_all))

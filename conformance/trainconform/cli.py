@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -88,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         "-n", type=_worker_count, default=1, metavar="N", help="run N clauses at once, or `auto`"
     )
     run.add_argument("--known", metavar="FILE", help="known deviations (TOML), on top of the adapter's own")
+    _add_require_all(run)
     _add_reports(run)
     run.add_argument(
         "--patience",
@@ -111,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     audit.add_argument(
         "-n", type=_worker_count, default=1, metavar="N", help="make N restarts at once, or `auto`"
     )
+    _add_require_all(audit)
     _add_reports(audit)
 
     listing = commands.add_parser("list", help="list the clauses", allow_abbrev=False)
@@ -159,6 +162,14 @@ def _add_selection(parser: argparse.ArgumentParser, example: str = "loader.*") -
     )
 
 
+def _add_require_all(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--require-all",
+        action="store_true",
+        help="fail if this machine keeps a clause from running whole, as when it lacks strace or MPI",
+    )
+
+
 def _add_reports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
@@ -188,7 +199,8 @@ def _run(options: argparse.Namespace) -> int:
         terminal.LiveProgress(judge.backend, len(settings.clauses)) as progress,
     ):
         results = run_clauses(judge, options.n, progress.start, progress.finish)
-    return _deliver(Report(judge.backend, results, round(time.monotonic() - began, 3)), outputs)
+    seconds = round(time.monotonic() - began, 3)
+    return _deliver(Report(judge.backend, results, seconds, options.require_all), outputs)
 
 
 def _audit(options: argparse.Namespace) -> int:
@@ -196,7 +208,7 @@ def _audit(options: argparse.Namespace) -> int:
     clauses = select_clauses(options.select, options.level, AUDIT_CLAUSES)
     outputs = _checked_outputs(options, [Path(word) for word in request.command if os.path.isfile(word)])  # noqa: PTH113
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return _deliver(run_audit(request, clauses), outputs)
+    return _deliver(replace(run_audit(request, clauses), require_all=options.require_all), outputs)
 
 
 def _checked_outputs(options: argparse.Namespace, inputs: list[Path]) -> _Outputs:

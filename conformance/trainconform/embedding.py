@@ -1,6 +1,7 @@
 """Clauses as pytest tests. Both `trainconform run` and another project's `suite(...)` go through here."""
 
 import json
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 
@@ -9,7 +10,7 @@ import pytest
 from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
 from trainconform.judge import Judge
-from trainconform.report.detail import as_text
+from trainconform.report.detail import as_text, qualifiers, remarks
 from trainconform.report.result import Outcome
 from trainconform.settings import Settings
 
@@ -34,10 +35,17 @@ def run_as_test(settings: Settings, clause_id: str, request: pytest.FixtureReque
         pytest.fail(str(judge), pytrace=False)
     result = judge.judge(CLAUSES[clause_id])
     request.node.user_properties.append((RESULT_PROPERTY, json.dumps(asdict(result))))
-    if result.is_unexpected:
+    if result.fails(settings.require_all):
         pytest.fail(as_text(result), pytrace=False)
+    if result.incomplete or result.partial:
+        # Without it, pytest's last line would be that of a whole run.
+        reasons = "; ".join(filter(None, [result.partial, *result.incomplete]))
+        kind = "incomplete" if result.incomplete else "partial"
+        warnings.warn(f"{clause_id} is {kind}: {reasons}", pytest.PytestWarning, stacklevel=1)
+    if result.outcome == Outcome.PASS and (lines := remarks(result)):
+        request.node.add_report_section("call", "trainconform", "\n".join(lines))
     if result.outcome == Outcome.KNOWN:
-        pytest.xfail(result.reason)
+        pytest.xfail("; ".join([result.reason, *qualifiers(result)]))
     if result.outcome.is_skip:
         pytest.skip(f"{result.outcome}: {result.message}")
 

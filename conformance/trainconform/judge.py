@@ -15,6 +15,7 @@ from trainconform.backend import NotRun, Unsupported
 from trainconform.backend.part import AdapterError, NoVerdict
 from trainconform.clauses.definition import Clause, Level
 from trainconform.errors import UsageError
+from trainconform.fairness import Declared
 from trainconform.harness import verdict
 from trainconform.harness.loading import cannot_run
 from trainconform.harness.remote import Remote, try_start
@@ -28,7 +29,6 @@ from trainconform.settings import Settings
 
 _NO_VERDICTS = {
     Unsupported: Outcome.UNSUPPORTED,
-    NotRun: Outcome.NOT_RUN,
     Crash: Outcome.CRASH,
     Timeout: Outcome.TIMEOUT,
     AdapterError: Outcome.ERROR,
@@ -44,7 +44,9 @@ class Judge:
         users = read_deviations(Path(settings.known)) if settings.known else []
         self._sandbox = Sandbox(find_target(settings.backend), settings.device, settings.patience)
         self.backend = self._sandbox.info
+        self._with_options: dict[str, Judge | UsageError] = {}
         try:
+            self._declared = Declared(self.backend)
             path = self.backend.known_deviations
             shipped = read_deviations(path) if path else []
             self._listed = {each.clause: each for each in shipped + users}
@@ -64,26 +66,60 @@ class Judge:
             raise UsageError(cannot_run(self.backend.device, reason)) from None
 
     def close(self) -> None:
+        for judge in self._with_options.values():
+            if isinstance(judge, Judge):
+                judge.close()
         self._sandbox.close()
 
     def judge(self, clause: Clause) -> Result:
         began = time.monotonic()
-        verdict.notes.clear()
         result = self._measure(clause)
+        if result.outcome == Outcome.VIOLATION:
+            for name, backend in self._declared.options.get(clause.id, {}).items():
+                result = self._with_option(result, clause, name, backend)
         if clause.id not in self._known and (entry := self._listed.get(clause.id)):
             verdict.note(
                 f"its known deviation is for {entry.package or self.backend.name} {entry.versions}, not this"
             )
         result = replace(
-            result,
+            verdict.remarks_into(result),
             seconds=round(time.monotonic() - began, 3),
-            notes=list(verdict.notes),
             rerun=self.settings.rerun_command(clause.id),
         )
         return _with_deviation(result, self._known.get(clause.id))
 
+    def _with_option(self, result: Result, clause: Clause, name: str, backend: str) -> Result:
+        if backend not in self._with_options:
+            try:
+                self._with_options[backend] = Judge(replace(self.settings, backend=backend, known=None))
+            except UsageError as error:
+                self._with_options[backend] = error
+        judge = self._with_options[backend]
+        if isinstance(judge, UsageError):
+            tried = Result(clause.id, clause.level, Outcome.ERROR, str(judge))
+        else:
+            tried = judge._measure(clause)
+        result = replace(result, incomplete=list(dict.fromkeys(result.incomplete + tried.incomplete)))
+        if tried.outcome == Outcome.PASS and not tried.incomplete:
+            note = [f"the pass with {name} rests on {tried.partial}"] if tried.partial else []
+            return replace(result, passes_with=[*result.passes_with, name], notes=result.notes + note)
+        if tried.outcome == Outcome.PASS:
+            gave = "no violation, but it did not run whole"
+        else:
+            gave = ": ".join(filter(None, [tried.outcome, tried.scenario, tried.message]))
+        return replace(result, notes=[*result.notes, f"with {name} it gave {gave}"])
+
     def _measure(self, clause: Clause) -> Result:
+        verdict.take_remarks()
+        result = verdict.remarks_into(self._outcome(clause))
+        touching = [] if result.outcome.is_skip else self._declared.touching.get(clause.id, [])
+        return replace(result, glue=touching)
+
+    def _outcome(self, clause: Clause) -> Result:
         passed = Result(clause.id, clause.level, Outcome.PASS)
+        if jobs := self._declared.doing.get(clause.id):
+            message = f"the framework leaves this to its user: {'; '.join(jobs)}"
+            return replace(passed, outcome=Outcome.UNSUPPORTED, message=message)
         if clause.level == Level.PADDLE and not self.backend.paddle_conventions:
             return replace(
                 passed, outcome=Outcome.UNSUPPORTED, message="the backend does not claim Paddle's conventions"
@@ -93,6 +129,8 @@ class Judge:
             self._run(clause.check)
         except Violation as violation:
             return passed.violated(violation, self._sandbox.last_output if violation.see_output else "")
+        except NotRun as reason:
+            return passed.not_run(reason)
         except Exception as error:
             if type(error) not in _NO_VERDICTS:
                 message = f"the suite itself failed: {verdict.describe(error)}"

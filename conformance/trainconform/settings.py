@@ -21,6 +21,7 @@ class Settings:
     device: str
     known: str | None
     patience: float
+    require_all: bool = False
 
     @classmethod
     def checked(
@@ -31,6 +32,7 @@ class Settings:
         device: str = "cpu",
         known: str | Path | None = None,
         patience: float | None = None,
+        require_all: bool = False,
     ) -> "Settings":
         if not hasattr(os, "fork"):
             raise UsageError("the suite needs fork() to isolate adapters; on Windows, run it in WSL")
@@ -45,7 +47,7 @@ class Settings:
         clauses = [clause.id for clause in select_clauses(_as_list(select), _as_list(level))]
         known_path = None if known is None else str(Path(known).absolute())
         device = device.lower()
-        return cls(backend, clauses, device, known_path, patience or DEFAULT_PATIENCE[device])
+        return cls(backend, clauses, device, known_path, patience or DEFAULT_PATIENCE[device], require_all)
 
     def rerun_command(self, clause_id: str) -> str:
         words = ["trainconform", "run", self.backend, "--select", clause_id]

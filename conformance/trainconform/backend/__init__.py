@@ -1,6 +1,6 @@
 """The adapter protocol: all that an adapter's author imports."""
 
-from trainconform.backend.base import Backend
+from trainconform.backend.base import Backend, Glue, Missing, Option
 from trainconform.backend.graph import GraphPart, GraphPlan, mark_python
 from trainconform.backend.loader import LoaderPart, LoaderPlan, Rows, Stream
 from trainconform.backend.monitor import Handler, Monitor, MonitorPart
@@ -17,6 +17,7 @@ __all__ = [
     "Arrays",
     "Backend",
     "Batch",
+    "Glue",
     "GraphPart",
     "GraphPlan",
     "Group",
@@ -24,10 +25,12 @@ __all__ = [
     "Hook",
     "LoaderPart",
     "LoaderPlan",
+    "Missing",
     "Monitor",
     "MonitorPart",
     "Net",
     "NotRun",
+    "Option",
     "ParallelPart",
     "Plan",
     "Probe",

@@ -1,17 +1,49 @@
 """The class that an adapter's author subclasses and names on the command line."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from trainconform.backend.graph import GraphPart
 from trainconform.backend.loader import LoaderPart
 from trainconform.backend.monitor import MonitorPart
 from trainconform.backend.parallel import ParallelPart
-from trainconform.backend.part import Unsupported
+from trainconform.backend.part import NotRun, Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
 from trainconform.backend.text import TextPart
 from trainconform.backend.trainer import TrainerPart
+
+
+class Missing(NotRun):
+    """This machine lacks something, so the run is incomplete. The message says what to install.
+
+    An adapter's own `NotRun` means the same. A clause's does not: there a control has failed.
+    """
+
+
+@dataclass(frozen=True)
+class Glue:
+    """A job that the framework leaves to its user and the adapter does. Clauses are ids or globs."""
+
+    text: str
+    touches: Sequence[str] = ()
+    """The clauses on whose path it lies. Their results say so."""
+    does: Sequence[str] = ()
+    """The clauses whose graded job it does itself. They are `unsupported`."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """A documented setting of the framework that may change a verdict.
+
+    A listed clause that the default set-up violates is graded again on `backend`, a "module:Class".
+    The outcome stays the default's, and the result says "passes with NAME" if it does.
+    """
+
+    name: str
+    backend: str
+    clauses: Sequence[str]
 
 
 class Backend:
@@ -32,8 +64,10 @@ class Backend:
     """False if a fork after the import is unsafe. Each scenario then imports afresh."""
     options: Sequence[str] = ()
     """Each setting that is not the framework's default, for the report."""
-    glue: Sequence[str] = ()
+    glue: Sequence[str | Glue] = ()
     """Each job that the framework leaves to its user and the adapter does, for the report."""
+    documented_options: Sequence[Option] = ()
+    """Settings that the framework's docs offer, and that may change a verdict."""
     known_deviations: str | Path | None = None
     """A TOML file that ships with the adapter."""
 

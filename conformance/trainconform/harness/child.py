@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainconform.backend import Backend, NotRun, Unsupported
+from trainconform.backend import Backend, Missing, NotRun, Unsupported
 from trainconform.backend.part import AdapterError
 from trainconform.harness import link, processes, verdict, waiting
-from trainconform.harness.verdict import Violation
+from trainconform.harness.verdict import Remarks, Violation
 
 DUMP_STACKS = signal.SIGUSR2
 
@@ -50,7 +50,7 @@ class Job:
 class Reply:
     value: Any = None
     failure: Exception | None = None
-    notes: list[str] = field(default_factory=list)
+    remarks: Remarks = field(default_factory=Remarks)
 
 
 def run_job(job: Job, backend: Callable[[], Backend], channel: socket.socket, log: Path) -> NoReturn:
@@ -94,16 +94,18 @@ def answer(action: Callable[[], Any]) -> Reply:
             value = action()
         finally:
             verdict.raise_recorded_slip()
-        return Reply(value, notes=verdict.notes)
+        return Reply(value, remarks=verdict.take_remarks())
     except Violation as violation:
-        return Reply(failure=violation, notes=verdict.notes)
+        return Reply(failure=violation, remarks=verdict.take_remarks())
     except BaseException as error:
-        return Reply(failure=as_plain_failure(error), notes=verdict.notes)
+        return Reply(failure=as_plain_failure(error), remarks=verdict.take_remarks())
 
 
 def as_plain_failure(error: BaseException) -> Exception:
     """One of our own classes, which the suite can unpickle without importing the adapter."""
-    for kind in (Unsupported, NotRun, AdapterError, verdict.Timeout):
+    if isinstance(error, NotRun) and verdict.is_adapters(error):
+        return Missing(str(error))
+    for kind in (Unsupported, Missing, NotRun, AdapterError, verdict.Timeout):
         if isinstance(error, kind):
             return kind(str(error))
     traceback.print_exception(error)

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from trainconform.backend import Backend, NotRun, ParallelPart, World
+from trainconform.backend import Backend, Missing, ParallelPart, World
 from trainconform.backend.part import AdapterError
 from trainconform.harness import child, network, processes, rank, shared_memory, waiting
 from trainconform.harness.conductor import Account, Conductor
@@ -43,7 +43,7 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
     backend = start.unstarted()
     part = rank.parallel_part(backend)
     if not (network.is_private() or part.loopback_only):
-        raise NotRun(_NO_PRIVATE_NETWORK)
+        raise Missing(_NO_PRIVATE_NETWORK)
     world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
     world.folder.mkdir()
     orders = Orders(launch, world, target, info.device, waiting.patience, shared_memory.ledger)

@@ -5,7 +5,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainconform.backend import Backend, NotRun
+from trainconform.backend import Backend, Glue, NotRun, Option
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness import cuda
 from trainconform.report.result import Graded
@@ -31,6 +31,9 @@ class BackendInfo(Graded):
     paddle_conventions: bool
     fork_safe: bool
     known_deviations: Path | None
+    clause_glue: tuple[Glue, ...] = ()
+    """Those of `glue` that name clauses."""
+    documented_options: tuple[Option, ...] = ()
 
 
 def load_backend(target: Target, device: str) -> tuple[Backend, BackendInfo]:
@@ -71,21 +74,49 @@ def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
         value = getattr(backend, name)
         if not (isinstance(value, str) and value):
             raise UsageError(f"{target} must set `{name}` to a string; found {value!r}")
-    for name in ("options", "glue"):
+    for name, items in (("options", "strings"), ("glue", "strings"), ("documented_options", "Option")):
         value = getattr(backend, name)
         if not isinstance(value, list | tuple):
-            raise UsageError(f"{target} must set `{name}` to a list or tuple of strings; found {value!r}")
+            raise UsageError(f"{target} must set `{name}` to a list or tuple of {items}; found {value!r}")
     return BackendInfo(
         name=str(backend.name),
         version=str(backend.version),
         device=device,
         packages={str(name): str(version) for name, version in backend.packages.items()},
         options=[str(option) for option in backend.options],
-        glue=[str(job) for job in backend.glue],
+        glue=[str(job.text if isinstance(job, Glue) else job) for job in backend.glue],
         paddle_conventions=bool(backend.paddle_conventions),
         fork_safe=bool(backend.fork_safe) and not cuda.has_started(),
         known_deviations=Path(backend.known_deviations).absolute() if backend.known_deviations else None,
+        clause_glue=tuple(
+            Glue(str(job.text), _globs(job, "touches", target), _globs(job, "does", target))
+            for job in backend.glue
+            if isinstance(job, Glue)
+        ),
+        documented_options=_documented_options(backend, target),
     )
+
+
+def _documented_options(backend: Backend, target: Target) -> tuple[Option, ...]:
+    options: dict[str, Option] = {}
+    for each in backend.documented_options:
+        if not (isinstance(each, Option) and isinstance(each.name, str) and isinstance(each.backend, str)):
+            raise UsageError(
+                f"each of the `documented_options` of {target} must be like "
+                f'Option("safe=True", "module:Class", ["crash.*"]); found {each!r}'
+            )
+        if not each.name or each.name in options:
+            raise UsageError(f"each option of {target} needs a name of its own; found {each.name!r}")
+        options[each.name] = Option(each.name, each.backend, _globs(each, "clauses", target))
+    return tuple(options.values())
+
+
+def _globs(declaration: Glue | Option, name: str, target: Target) -> tuple[str, ...]:
+    value = getattr(declaration, name)
+    globs = [value] if isinstance(value, str) else value
+    if not (isinstance(globs, list | tuple) and all(isinstance(glob, str) for glob in globs)):
+        raise UsageError(f"in {target}, `{name}` must list clause ids or globs; found {declaration!r}")
+    return tuple(globs)
 
 
 def _missing_module(target: Target, missing: str) -> str:

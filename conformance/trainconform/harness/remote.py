@@ -99,8 +99,7 @@ def value_of(ending: Ending) -> Any:
     if ending.reply is None:
         raise _blame_for_silence(ending)
     reply: Reply = pickle.loads(ending.reply)
-    for text in reply.notes:
-        verdict.note(text)
+    verdict.add_remarks(reply.remarks)
     if reply.failure is not None:
         raise reply.failure
     return reply.value

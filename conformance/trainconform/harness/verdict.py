@@ -11,12 +11,15 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.harness import link
+
+if TYPE_CHECKING:
+    from trainconform.report.result import Result
 
 T = TypeVar("T")
 
@@ -60,14 +63,54 @@ class Stage:
     extra_seconds: float = 0.0
 
 
+@dataclass(frozen=True)
+class Remarks:
+    """How the running clause was measured, for the report."""
+
+    notes: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+    partial: list[str] = field(default_factory=list)
+
+
 _stage = Stage()
-notes: list[str] = []
-"""Remarks on how the running clause was measured, for the report."""
+_remarks = Remarks()
+notes = _remarks.notes
 
 
 def note(text: str) -> None:
-    if text not in notes:
-        notes.append(text)
+    add_remarks(Remarks(notes=[text]))
+
+
+def incomplete(reason: str) -> None:
+    """This machine keeps the clause from running whole. The reason says what to install."""
+    add_remarks(Remarks(incomplete=[reason]))
+
+
+def partial(text: str) -> None:
+    """The verdict rests on part of its trials, such as "12 of 194 kill points"."""
+    add_remarks(Remarks(partial=[text]))
+
+
+def add_remarks(remarks: Remarks) -> None:
+    for name, texts in vars(_remarks).items():
+        texts[:] = dict.fromkeys([*texts, *getattr(remarks, name)])
+
+
+def take_remarks() -> Remarks:
+    """Those made so far, which are then forgotten."""
+    taken = Remarks(**{name: list(texts) for name, texts in vars(_remarks).items()})
+    for texts in vars(_remarks).values():
+        texts.clear()
+    return taken
+
+
+def remarks_into(result: "Result") -> "Result":
+    """Move the remarks onto a clause's result. For a `NotRun`, make that with `Result.not_run`."""
+    later = take_remarks()
+    add_remarks(Remarks(result.notes, result.incomplete, [result.partial] if result.partial else []))
+    add_remarks(later)
+    taken = take_remarks()
+    return replace(result, notes=taken.notes, incomplete=taken.incomplete, partial="; ".join(taken.partial))
 
 
 @contextmanager
@@ -182,6 +225,12 @@ def raise_recorded_slip() -> None:
 def _is_slip(error: BaseException) -> bool:
     origin = traceback.extract_tb(error.__traceback__)[-1].filename
     return isinstance(error, _SLIPS) and (origin.startswith(_SUITE) or origin in _adapter_files(Part))
+
+
+def is_adapters(error: BaseException) -> bool:
+    """Whether an adapter raised it, a shipped one or not, rather than a clause or the harness."""
+    origin = traceback.extract_tb(error.__traceback__)[-1].filename
+    return not origin.startswith(_SUITE) or origin.startswith(f"{_SUITE}adapters/")
 
 
 def _adapter_files(base: type[Part]) -> set[str | None]:

@@ -14,8 +14,15 @@ def label(result: Result) -> str:
     return "stale" if result.stale else result.outcome
 
 
+def qualifiers(result: Result) -> list[str]:
+    """What must be read with the outcome, wherever that is shown."""
+    words = [f"partial: {result.partial}"] if result.partial else []
+    words += ["incomplete"] if result.incomplete else []
+    return words + [f"passes with {option}" for option in result.passes_with]
+
+
 def heading(result: Result) -> str:
-    return f"{label(result)}: {result.clause} ({result.level})"
+    return "; ".join([f"{label(result)}: {result.clause} ({result.level})", *qualifiers(result)])
 
 
 def fields(result: Result) -> list[tuple[str, str]]:
@@ -35,9 +42,18 @@ def fields(result: Result) -> list[tuple[str, str]]:
             ("docs", _DISCLAIMED[disclaimed] if isinstance(disclaimed, bool) else ""),
         ]
         rows += [("link", known.get("link", "")), ("option", known.get("cure", ""))]
+    rows += [("missing", reason) for reason in result.incomplete if reason != result.message]
+    rows += [("glue", job) for job in result.glue]
     rows += [("note", note) for note in result.notes]
     rows += [("output", "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])), ("rerun", result.rerun)]
     return [(name, text) for name, text in rows if text]
+
+
+def remarks(result: Result) -> list[str]:
+    """All that a pass has to say."""
+    lines = [f"partial: {result.partial}"] if result.partial else []
+    lines += [f"incomplete: {reason}" for reason in result.incomplete]
+    return [*lines, *(f"glue: {job}" for job in result.glue), *result.notes]
 
 
 def as_text(result: Result) -> str:

@@ -9,7 +9,7 @@ from trainconform.report.text import printable
 
 def render(report: Report) -> str:
     backend = report.backend
-    tags = [_tag(result) for result in report.results]
+    tags = [_tag(result, report.require_all) for result in report.results]
     root = ElementTree.Element("testsuites")
     suite = _add(
         root,
@@ -35,18 +35,23 @@ def render(report: Report) -> str:
         if tag is not None:
             why = result.reason if result.outcome == Outcome.KNOWN else result.message
             kind = detail.label(result)
-            _add(case, tag, type=kind, message=f"{kind}: {why}").text = printable(detail.as_text(result))
-        elif result.notes:
-            _add(case, "system-out").text = printable("\n".join(result.notes))
+            if tag == "failure" and not result.is_unexpected:
+                kind, why = "incomplete", "; ".join(result.incomplete)
+            message = "; ".join([f"{kind}: {why}", *detail.qualifiers(result)])
+            _add(case, tag, type=kind, message=message).text = printable(detail.as_text(result))
+        elif remarks := detail.remarks(result):
+            _add(case, "system-out").text = printable("\n".join(remarks))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _tag(result: Result) -> str | None:
+def _tag(result: Result, require_all: bool) -> str | None:
     if result.stale or result.outcome == Outcome.VIOLATION:
         return "failure"
     if result.is_unexpected:
         return "error"
+    if result.fails(require_all):
+        return "failure"
     return None if result.outcome == Outcome.PASS else "skipped"
 
 

@@ -63,6 +63,9 @@ def _result(entry: Any) -> Result:
         Outcome(outcome),
         seconds=_field(entry, "seconds", float, 0.0),
         notes=_strings(entry, "notes"),
+        incomplete=_strings(entry, "incomplete"),
+        glue=_strings(entry, "glue"),
+        passes_with=_strings(entry, "passes_with"),
         known=None
         if known is None
         else {**known, **{name: _field(known, name, str, "") for name in ("reason", "link", "cure")}},

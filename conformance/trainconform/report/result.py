@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from trainconform.backend import Missing, NotRun
 from trainconform.harness.verdict import Violation
 
 
@@ -44,6 +45,10 @@ class Result:
     course: dict[str, list[dict[str, Any]]] | None = None
     cause: str = ""
     timeline: str = ""
+    incomplete: list[str] = field(default_factory=list)
+    partial: str = ""
+    glue: list[str] = field(default_factory=list)
+    passes_with: list[str] = field(default_factory=list)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Result":
@@ -62,6 +67,10 @@ class Result:
             course=violation.course,
         )
 
+    def not_run(self, reason: NotRun) -> "Result":
+        lacking = [str(reason)] if isinstance(reason, Missing) else []
+        return replace(self, outcome=Outcome.NOT_RUN, message=str(reason), incomplete=lacking)
+
     @property
     def area(self) -> str:
         return self.clause.partition(".")[0]
@@ -79,6 +88,9 @@ class Result:
             Outcome.TIMEOUT,
             Outcome.ERROR,
         )
+
+    def fails(self, require_all: bool) -> bool:
+        return self.is_unexpected or (require_all and bool(self.incomplete))
 
 
 @dataclass(frozen=True)
@@ -104,6 +116,13 @@ class Report:
     backend: Graded
     results: list[Result]
     seconds: float
+    require_all: bool = False
+    """Whether an incomplete run fails."""
+
+    @property
+    def lacking(self) -> list[str]:
+        """Why the run is incomplete, if it is."""
+        return list(dict.fromkeys(reason for result in self.results for reason in result.incomplete))
 
     @property
     def counts(self) -> Counter[Outcome]:
@@ -117,4 +136,4 @@ class Report:
     def exit_status(self) -> int:
         if self.counts[Outcome.ERROR] or self.nothing_ran:
             return 2
-        return int(any(result.is_unexpected for result in self.results))
+        return int(any(result.fails(self.require_all) for result in self.results))

@@ -15,7 +15,7 @@ from trainconform.report.result import Graded, Outcome, Report, Result
 from trainconform.report.text import new_console, printable, show_fields
 
 _STYLES = {"pass": "green", "known": "yellow", "unsupported": "dim", "not-run": "cyan"}
-_KNOWN_IN_BRIEF = ("scenario", "checked", "expected", "actual", "known", "link", "option")
+_KNOWN_IN_BRIEF = ("scenario", "checked", "expected", "actual", "known", "link", "option", "glue")
 
 
 def _style(label: str) -> str:
@@ -67,6 +67,8 @@ class LiveProgress:
         line = Text.assemble(
             (f"{label:<12}", _style(label)), f"{result.clause:<40}", (f"{result.seconds:5.1f} s", "dim")
         )
+        if qualifiers := detail.qualifiers(result):
+            line.append(f"  {printable('; '.join(qualifiers))}")
         self._console.print(line)
         self._bar.update(self._task, advance=1, description=", ".join(self._running))
 
@@ -88,7 +90,8 @@ def show_summary(report: Report) -> None:
         show_fields(console, [("also", ", ".join(result.clause for result in others))] if others else [])
     console.print()
     console.print(_matrix(report), soft_wrap=False)
-    console.print(_closing_line(report), style="bold red" if report.exit_status else "bold green")
+    colour = "red" if report.exit_status else "yellow" if report.lacking else "green"
+    console.print(_closing_line(report), style=f"bold {colour}")
 
 
 def _grouped_by_cause(results: Iterable[Result]) -> list[list[Result]]:
@@ -102,7 +105,9 @@ def _grouped_by_cause(results: Iterable[Result]) -> list[list[Result]]:
 
 def _show_set_up(console: Console, report: Report) -> None:
     rows = [("option", option) for option in report.backend.options]
-    rows += [("glue", job) for job in report.backend.glue]
+    for job in report.backend.glue:
+        touched = ", ".join(result.clause for result in report.results if job in result.glue)
+        rows.append(("glue", f"{job} (on the path of {touched})" if touched else job))
     passes = [result for result in report.results if result.outcome == Outcome.PASS and result.notes]
     rows += [("note", f"{result.clause}: {'; '.join(result.notes)}") for result in passes]
     if rows:
@@ -132,4 +137,13 @@ def _closing_line(report: Report) -> str:
     line = f"\n{printable(report.backend.title)}: {', '.join(counts)}, in {report.seconds:.1f} s."
     if stale := sum(result.stale for result in report.results):
         line += f" Stale known deviations: {stale}."
-    return line + (" No clause could run." if report.nothing_ran else "")
+    if report.nothing_ran:
+        line += " No clause could run."
+    if report.lacking:
+        count = sum(bool(result.incomplete) for result in report.results)
+        clauses = "1 clause" if count == 1 else f"{count} clauses"
+        # A reason may be a launcher's whole paragraph, and this must stay the last line.
+        reasons = " | ".join(" ".join(printable(reason).split()) for reason in report.lacking)
+        fails = ", which --require-all makes a failure" if report.require_all else ""
+        line += f" The run is incomplete{fails}. This machine kept {clauses} from running whole: {reasons}"
+    return line

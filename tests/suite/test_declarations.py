@@ -1,0 +1,39 @@
+import pytest
+
+from trainconform.errors import UsageError
+from trainconform.report import detail
+from verdicts import judge_all
+
+
+def test_glue_is_named_on_its_clauses_and_earns_no_pass():
+    touched, done, other = judge_all(
+        "suite.declaring:Glued", "state.round-trip", "state.buffers", "state.mismatch-reported"
+    )
+    assert (touched.outcome, touched.glue) == ("pass", ["copies the buffers"])
+    assert done.outcome == "unsupported"
+    assert done.message == "the framework leaves this to its user: copies the buffers"
+    assert (other.outcome, other.glue) == ("pass", [])
+
+
+def test_only_an_option_that_passes_whole_is_shown_as_passing():
+    (result,) = judge_all("suite.declaring:WithOptions", "state.round-trip")
+    assert (result.outcome, result.passes_with) == ("violation", ["exact=True"])
+    assert detail.heading(result).endswith("; passes with exact=True")
+    useless, absent, untraced = result.notes[-3:]
+    assert useless.startswith("with useless=True it gave violation: eager mode")
+    assert absent.startswith("with absent=True it gave error: module 'plain' has no 'Absent'")
+    assert untraced == "with untraced=True it gave no violation, but it did not run whole"
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"),
+    [
+        ("MisspeltGlue", "the glue 'copies' of plain: no clause matches 'state.bufers'. Did you mean"),
+        ("MisspeltOption", "the option 'x' of plain: no clause matches 'stat.*'"),
+        ("OptionGivenAsClass", '"module:Class"'),
+    ],
+)
+def test_a_wrong_declaration_is_refused(backend, words):
+    with pytest.raises(UsageError) as refusal:
+        judge_all(f"suite.declaring:{backend}")
+    assert words in str(refusal.value)
