@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import warm
 from trainconform.clauses import CLAUSES
 from trainconform.faults import strace
 from trainconform.judge import Judge
@@ -30,15 +31,20 @@ needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.
 
 def judge_all(backend, *clause_ids, **options):
     """The results of these clauses, in this order, from one load of the backend."""
-    with closing(Judge(Settings.checked(backend, **options))) as judge:
+    imported = ["faulty"] if backend.startswith("faulty:") else []
+    with warm.servers(*imported), closing(Judge(Settings.checked(backend, **options))) as judge:
         return [judge.judge(CLAUSES[clause_id]) for clause_id in clause_ids]
 
 
 def trainconform(*arguments, cwd=TESTS, timeout=1200, **options):
-    """Run the command; by default in tests/, where the test backends can be imported."""
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=timeout, **options
-    )
+    """Run the command; by default in tests/, where the test backends can be imported.
+
+    It starts as a fork, unless an option other than `env` asks something of `subprocess.run`.
+    """
+    command = [*COMMAND, *map(str, arguments)]
+    if options.keys() <= {"env"}:
+        return warm.run_command(command, cwd=cwd, timeout=timeout, **options)
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=timeout, **options)
 
 
 def still_running(pid_file):

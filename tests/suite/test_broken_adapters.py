@@ -1,6 +1,11 @@
+from contextlib import closing
+
 import psutil
 import pytest
 
+from trainconform.clauses import CLAUSES
+from trainconform.judge import Judge
+from trainconform.settings import Settings
 from verdicts import judge_all, still_running
 
 WRAPPER = "state.wrapper-round-trip"
@@ -99,7 +104,9 @@ def test_a_clause_whose_control_fails_points_to_the_one_at_fault(backend, clause
 def test_nothing_outlives_a_hung_clause(tmp_path, monkeypatch):
     monkeypatch.setenv("PIDS", str(tmp_path / "pids"))
     older = set(psutil.Process().children(recursive=True))
-    (result,) = judge_all("broken:HangsWithDescendants", WRAPPER, patience=0.5)
+    # Not judge_all, whose server would be no child of ours.
+    with closing(Judge(Settings.checked("broken:HangsWithDescendants", patience=0.5))) as judge:
+        result = judge.judge(CLAUSES[WRAPPER])
     assert result.outcome == "timeout"
     assert "in hang_with_descendants" in result.output
     assert still_running(tmp_path / "pids") == []
