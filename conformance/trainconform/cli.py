@@ -74,8 +74,8 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         help="run clauses against a backend",
         allow_abbrev=False,
-        epilog="Exit status: 0 nothing unexpected; 1 a violation, crash, timeout or stale known deviation; "
-        "2 wrong usage, an adapter error, or no clause could run.",
+        epilog="Exit status: 0 nothing unexpected; 1 a violation, crash, timeout or stale known deviation, "
+        "or with --require-all an incomplete run; 2 wrong usage, an adapter error, or no clause could run.",
     )
     run.set_defaults(command=_run)
     run.add_argument(
@@ -104,8 +104,8 @@ def _parser() -> argparse.ArgumentParser:
         help="kill, starve and damage your own training command",
         usage=audit_arguments.USAGE,
         allow_abbrev=False,
-        epilog="{out} stands for a scratch folder. Exit status: 0 no violation; 1 a violation; "
-        "2 wrong usage, or the command cannot be audited.",
+        epilog="{out} stands for a scratch folder. Exit status: 0 no violation; 1 a violation, or with "
+        "--require-all an incomplete run; 2 wrong usage, or the command cannot be audited.",
     )
     audit.set_defaults(command=_audit)
     audit_arguments.add_options(audit)
@@ -140,12 +140,14 @@ def _parser() -> argparse.ArgumentParser:
     compare = commands.add_parser(
         "diff",
         help="list what changed between two JSON reports",
-        epilog="Exit status: 0 no regression; 1 a clause that passed no longer does, or a violation has "
-        "become a crash or a timeout; 2 wrong usage.",
+        epilog="Exit status: 0 no regression; 1 a pass is lost or no longer measured, a violation has "
+        "become a crash, a timeout or an error, or there is a new one beside a known one; 2 wrong usage.",
+        allow_abbrev=False,
     )
     compare.set_defaults(command=_diff)
     compare.add_argument("old", type=Path, metavar="OLD.json")
     compare.add_argument("new", type=Path, metavar="NEW.json")
+    _add_selection(compare)
     return parser
 
 
@@ -246,7 +248,11 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def _diff(options: argparse.Namespace) -> int:
-    return diff.show_diff(read_report(options.old), read_report(options.new))
+    # With no selection, clauses of a later version are compared too.
+    only = None
+    if options.select or options.level:
+        only = [clause.id for clause in select_clauses(options.select, options.level, ALL_CLAUSES)]
+    return diff.show_diff(read_report(options.old), read_report(options.new), only)
 
 
 def _new_backend(options: argparse.Namespace) -> int:

@@ -6,22 +6,25 @@ import time
 import traceback
 import typing
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trainconform.adapters import find_target
 from trainconform.backend import NotRun, Unsupported
 from trainconform.backend.part import AdapterError, NoVerdict
+from trainconform.clauses import CLAUSES
 from trainconform.clauses.definition import Clause, Level
 from trainconform.errors import UsageError
+from trainconform.excusing import Deviations
 from trainconform.fairness import Declared
 from trainconform.harness import verdict
+from trainconform.harness.excuses import Excuses
 from trainconform.harness.loading import cannot_run
 from trainconform.harness.remote import Remote, try_start
 from trainconform.harness.sandbox import Sandbox
-from trainconform.harness.verdict import Crash, Timeout, Violation
-from trainconform.known import Deviation, read_deviations
+from trainconform.harness.verdict import Crash, Remarks, Timeout, Violation
+from trainconform.known import read_deviations
 from trainconform.report.result import Outcome, Result
 from trainconform.scenarios.ranks import Ranks
 from trainconform.scenarios.training import Training
@@ -49,8 +52,7 @@ class Judge:
             self._declared = Declared(self.backend)
             path = self.backend.known_deviations
             shipped = read_deviations(path) if path else []
-            self._listed = {each.clause: each for each in shipped + users}
-            self._known = {each.clause: each for each in shipped + users if each.applies_to(self.backend)}
+            self._deviations = {each: Deviations(each, shipped + users, self.backend) for each in CLAUSES}
             self._require_device()
         except BaseException:
             self.close()
@@ -73,20 +75,17 @@ class Judge:
 
     def judge(self, clause: Clause) -> Result:
         began = time.monotonic()
-        result = self._measure(clause)
-        if result.outcome == Outcome.VIOLATION:
+        deviations = self._deviations[clause.id]
+        result = deviations.apply(*self._measure(clause, deviations.excuses))
+        if result.outcome in (Outcome.VIOLATION, Outcome.KNOWN):
             for name, backend in self._declared.options.get(clause.id, {}).items():
                 result = self._with_option(result, clause, name, backend)
-        if clause.id not in self._known and (entry := self._listed.get(clause.id)):
-            verdict.note(
-                f"its known deviation is for {entry.package or self.backend.name} {entry.versions}, not this"
-            )
-        result = replace(
-            verdict.remarks_into(result),
+        return replace(
+            result,
+            glue=[] if result.outcome.is_skip else self._declared.touching.get(clause.id, []),
             seconds=round(time.monotonic() - began, 3),
             rerun=self.settings.rerun_command(clause.id),
         )
-        return _with_deviation(result, self._known.get(clause.id))
 
     def _with_option(self, result: Result, clause: Clause, name: str, backend: str) -> Result:
         if backend not in self._with_options:
@@ -98,7 +97,7 @@ class Judge:
         if isinstance(judge, UsageError):
             tried = Result(clause.id, clause.level, Outcome.ERROR, str(judge))
         else:
-            tried = judge._measure(clause)
+            tried, _ = judge._measure(clause, Excuses())
         result = replace(result, incomplete=list(dict.fromkeys(result.incomplete + tried.incomplete)))
         if tried.outcome == Outcome.PASS and not tried.incomplete:
             note = [f"the pass with {name} rests on {tried.partial}"] if tried.partial else []
@@ -109,11 +108,12 @@ class Judge:
             gave = ": ".join(filter(None, [tried.outcome, tried.scenario, tried.message]))
         return replace(result, notes=[*result.notes, f"with {name} it gave {gave}"])
 
-    def _measure(self, clause: Clause) -> Result:
+    def _measure(self, clause: Clause, excuses: Excuses) -> tuple[Result, Remarks]:
         verdict.take_remarks()
-        result = verdict.remarks_into(self._outcome(clause))
-        touching = [] if result.outcome.is_skip else self._declared.touching.get(clause.id, [])
-        return replace(result, glue=touching)
+        with verdict.excusing(excuses):
+            ending = self._outcome(clause)
+        remarks = verdict.take_remarks()
+        return ending.with_remarks(remarks), remarks
 
     def _outcome(self, clause: Clause) -> Result:
         passed = Result(clause.id, clause.level, Outcome.PASS)
@@ -132,6 +132,8 @@ class Judge:
         except NotRun as reason:
             return passed.not_run(reason)
         except Exception as error:
+            if isinstance(error, UnboundLocalError) and verdict.has_gone_on():
+                return passed.not_run(NotRun("it needs what an excused scenario would have made"))
             if type(error) not in _NO_VERDICTS:
                 message = f"the suite itself failed: {verdict.describe(error)}"
                 return replace(passed, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
@@ -153,16 +155,3 @@ class Judge:
                 Remote(self._sandbox, takes, folder).call(check)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _with_deviation(result: Result, deviation: Deviation | None) -> Result:
-    """A deviation excuses a violation and nothing else. On a pass it is stale."""
-    if deviation is None:
-        return result
-    result = replace(result, known={key: text for key, text in asdict(deviation).items() if key != "clause"})
-    if result.outcome == Outcome.VIOLATION:
-        return replace(result, outcome=Outcome.KNOWN)
-    if result.outcome == Outcome.PASS:
-        message = "stale known deviation: the clause passes now, so remove the entry or narrow its versions"
-        return replace(result, stale=True, message=message)
-    return result

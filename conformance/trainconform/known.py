@@ -2,7 +2,7 @@
 
 import codecs
 import tomllib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,18 @@ from packaging.version import InvalidVersion, Version
 
 from trainconform.clauses import find_clause
 from trainconform.errors import UsageError, did_you_mean
+from trainconform.harness.excuses import Scope
 from trainconform.harness.loading import BackendInfo
+from trainconform.inputs import MIB, read_limited
 
-FORMAT = 1
+FORMAT = 2
+SIZE_LIMIT = 1 * MIB
+# tomllib needs memory in the square of a dotted key's length.
+_MOST_DOTS_IN_A_LINE = 500
 _ANY_VERSION = "*"
 _REQUIRED = ("clause", "reason", "versions")
 _OPTIONAL = ("package", "link", "cure", "disclaimed")
+_PATTERNS = ("scenario", "finding")
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,18 @@ class Deviation:
     """A documented option of the framework that changes the verdict."""
     disclaimed: bool | None = None
     """Whether the framework's docs say that it behaves so. None if nobody has looked."""
+    scenario: tuple[str, ...] = ()
+    """Patterns of the scenarios that it was written for. None in format 1, which excuses them all."""
+    finding: tuple[str, ...] = ()
+    """Patterns of the violation's message, if it is pinned."""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.scenario or ("*",), self.finding or ("*",))
+
+    def as_reported(self) -> dict[str, Any]:
+        fields = {key: value for key, value in asdict(self).items() if key != "clause"}
+        return fields | {key: list(fields[key]) for key in _PATTERNS}
 
     def applies_to(self, backend: BackendInfo) -> bool:
         if self.versions == _ANY_VERSION:
@@ -50,14 +68,15 @@ class Deviation:
 
 
 def read_deviations(path: Path) -> list[Deviation]:
+    data = read_limited(path, SIZE_LIMIT, "the known deviations in")
     try:
-        return _parse(tomllib.loads(_decode(path.read_bytes())))
-    except OSError as error:
-        raise UsageError(f"cannot read the known deviations in {path}: {error.strerror}") from None
+        return _parse(_load(_decode(data)))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise UsageError(f"{path}: its lists or tables are nested too deeply") from None
+    except ValueError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
@@ -69,9 +88,18 @@ def _decode(data: bytes) -> str:
     return data.decode("utf-16" if utf16 else "utf-8-sig")
 
 
+def _load(text: str) -> dict[str, Any]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MOST_DOTS_IN_A_LINE:
+            raise UsageError(
+                f"line {number} has more than the limit of {_MOST_DOTS_IN_A_LINE} dots; split it"
+            )
+    return tomllib.loads(text)
+
+
 def _parse(document: dict[str, Any]) -> list[Deviation]:
     document = _lower_keys(document)
-    version = document.get("format", FORMAT)
+    version = document.get("format", 1)
     if type(version) is not int or version < 1:
         raise UsageError(f"`format` must be a whole number from 1; found {version!r}")
     if version > FORMAT:
@@ -83,14 +111,24 @@ def _parse(document: dict[str, Any]) -> list[Deviation]:
     deviations = []
     for number, entry in enumerate(entries, 1):
         try:
-            deviations.append(_parse_entry(_lower_keys(entry)))
+            deviations.append(_parse_entry(_lower_keys(entry), version))
         except UsageError as error:
             raise UsageError(f"deviation {number}: {error}") from None
     return deviations
 
 
-def _parse_entry(entry: dict[str, Any]) -> Deviation:
-    _refuse_unknown_keys(entry, _REQUIRED + _OPTIONAL)
+def _parse_entry(entry: dict[str, Any], version: int) -> Deviation:
+    _refuse_unknown_keys(entry, _REQUIRED + _PATTERNS + _OPTIONAL)
+    if version == 1 and (later := [key for key in _PATTERNS if key in entry]):
+        raise UsageError(
+            f"`{later[0]}` needs `format = 2` at the top of the file. "
+            'Each entry must then have a `scenario`, if only "*"'
+        )
+    if version > 1 and "scenario" not in entry:
+        raise UsageError(
+            '`scenario` is missing. Copy it from the violation; `*` stands for any text, and "*" for all'
+        )
+    scenario, finding = (_patterns(key, entry.pop(key)) if key in entry else () for key in _PATTERNS)
     disclaimed = entry.pop("disclaimed", None)
     if not isinstance(disclaimed, bool | None):
         raise UsageError(f"`disclaimed` must be true or false, with no quotes; found {disclaimed!r}")
@@ -103,7 +141,14 @@ def _parse_entry(entry: dict[str, Any]) -> Deviation:
             raise UsageError(f"`{key}` is missing or empty; each deviation has {', '.join(_REQUIRED)}")
     text["clause"] = find_clause(text["clause"]).id
     text["versions"] = _version_range(text["versions"])
-    return Deviation(**text, disclaimed=disclaimed)
+    return Deviation(**text, disclaimed=disclaimed, scenario=scenario, finding=finding)
+
+
+def _patterns(key: str, value: Any) -> tuple[str, ...]:
+    texts = value if isinstance(value, list) else [value]
+    if not (texts and all(isinstance(text, str) and text.strip() for text in texts)):
+        raise UsageError(f"`{key}` must be a text in quotes, or a list of them; found {value!r}")
+    return tuple(" ".join(text.split()) for text in texts)
 
 
 def _version_range(text: str) -> str:

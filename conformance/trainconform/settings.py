@@ -53,6 +53,9 @@ class Settings:
         words = ["trainconform", "run", self.backend, "--select", clause_id]
         if self.device != "cpu":
             words += ["--device", self.device]
+        if self.known:
+            # Or the rerun would end at an excused violation, before the new one.
+            words += ["--known", self.known]
         if self.patience != DEFAULT_PATIENCE[self.device]:
             words += ["--patience", f"{self.patience:g}"]
         return shlex.join(words)

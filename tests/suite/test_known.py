@@ -30,6 +30,22 @@ def test_format_1_opens_whole():
     ]
 
 
+def test_format_2_opens_whole():
+    first, second, third = read_deviations(SAMPLE.with_name("known-2.toml"))
+    assert first == Deviation(
+        "snapshot.keeps-newest",
+        "A limit of 1 means no limit.",
+        ">=1.0,<2",
+        link="https://example.org/issues/8",
+        cure="keep=2",
+        disclaimed=True,
+        scenario=("6 steps, a save every 2, keep 1",),
+        finding=("snapshots left: expected [6]; actual: [2, 4, 6]",),
+    )
+    assert (second.scenario, second.finding) == (("eager mode; *", "graph mode; *"), ())
+    assert (third.package, third.finding) == ("storage", ("*it raised OSError*", "*it hung for * s"))
+
+
 @pytest.mark.parametrize(
     "resave",
     [
@@ -48,7 +64,14 @@ def test_ordinary_files_just_work(resave, tmp_path):
     ("text", "words"),
     [
         ("clause = ", "not valid TOML"),
-        ("format = 2\nnew_key = 1", "its format is 2, and this trainconform reads up to 1"),
+        ("format = 3\nnew_key = 1", "its format is 3, and this trainconform reads up to 2"),
+        ("format = 2\n" + ENTRY.format("state.buffers", "*"), "`scenario` is missing"),
+        ("format = 2\n" + ENTRY.format("state.buffers", "*") + "scenario = []", "a list of them; found []"),
+        ("format = 2\n" + ENTRY.format("state.buffers", "*") + "scenario = '*'\nfinding = 3", "found 3"),
+        (ENTRY.format("state.buffers", "*") + "scenario = '*'", "`scenario` needs `format = 2`"),
+        pytest.param("a = " + "[" * 100_000, "nested too deeply", id="deep lists"),
+        pytest.param("a." * 100_000 + "a = 1", "limit of 500 dots", id="deep keys"),
+        pytest.param("format = " + "9" * 10_000, "not valid TOML", id="long number"),
         ("[deviation]\nclause = 'x'", "double brackets"),
         ("[[deviations]]", "Did you mean 'deviation'?"),
         (ENTRY.format("state.bufers", "*"), "deviation 1: unknown clause 'state.bufers'. Did you mean"),
@@ -68,10 +91,10 @@ def test_a_broken_file_is_named_with_its_flaw(text, words, tmp_path):
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
-@given(st.integers(0, 250), st.integers(0, 8), st.binary(max_size=4))
-def test_a_damaged_file_is_read_or_refused(tmp_path_factory, start, length, patch):
+@given(st.sampled_from("12"), st.integers(0, 600), st.integers(0, 8), st.binary(max_size=4))
+def test_a_damaged_file_is_read_or_refused(tmp_path_factory, version, start, length, patch):
     path = tmp_path_factory.getbasetemp() / "damaged.toml"
-    data = SAMPLE.read_bytes()
+    data = SAMPLE.with_name(f"known-{version}.toml").read_bytes()
     path.write_bytes(data[:start] + patch + data[start + length :])
     with suppress(UsageError):
         assert all(deviation.reason and deviation.versions for deviation in read_deviations(path))

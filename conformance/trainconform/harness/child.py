@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from trainconform.backend import Backend, Missing, NotRun, Unsupported
 from trainconform.backend.part import AdapterError
 from trainconform.harness import link, processes, verdict, waiting
+from trainconform.harness.excuses import Excuses
 from trainconform.harness.verdict import Remarks, Violation
 
 DUMP_STACKS = signal.SIGUSR2
@@ -44,6 +45,7 @@ class Job:
     arguments: tuple[Any, ...]
     folder: Path
     patience: float
+    excuses: Excuses = field(default_factory=Excuses)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def run_job(job: Job, backend: Callable[[], Backend], channel: socket.socket, lo
     pid = os.getpid()
     try:
         _settle_in(job, channel, log)
-        reply = answer(lambda: job.function(Start(backend), *job.arguments))
+        with verdict.excusing(job.excuses):
+            reply = answer(lambda: job.function(Start(backend), *job.arguments))
         flush_output()
         # A fork made by the framework may come back through here too.
         if os.getpid() == pid:

@@ -64,8 +64,8 @@ class Remote(Generic[P]):
         The function gets a function that makes the part. It must make its own forks before it calls that,
         since a fork cannot use a device that has started.
         """
-        job = Job(_with_maker, (self._part, function, *arguments), self.folder, self.sandbox.patience)
-        return self.sandbox.run(job)
+        call = (self._part, function, *arguments)
+        return self.sandbox.run(Job(_with_maker, call, self.folder, self.sandbox.patience, verdict.excuses()))
 
 
 def _with_maker(
@@ -99,6 +99,9 @@ def value_of(ending: Ending) -> Any:
     if ending.reply is None:
         raise _blame_for_silence(ending)
     reply: Reply = pickle.loads(ending.reply)
+    for each in (*reply.remarks.excused, reply.failure):
+        if isinstance(each, Violation) and each.see_output:
+            each.output = ending.output
     verdict.add_remarks(reply.remarks)
     if reply.failure is not None:
         raise reply.failure
@@ -114,5 +117,5 @@ def _blame_for_silence(ending: Ending) -> Exception:
     if not ending.stage.operation:
         return kind(f"{fate} (outside the operation under test)")
     violation = Violation(ending.stage.operation, "it comes to an end", fate, see_output=True)
-    violation.scenario = ending.stage.scenario
+    violation.scenario, violation.output = ending.stage.scenario, ending.output
     return violation

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.harness import link
+from trainconform.harness.excuses import Excuses, matches
 
 if TYPE_CHECKING:
     from trainconform.report.result import Result
@@ -43,6 +44,12 @@ class Violation(Exception):
         self.scenario = ""
         self.course: dict[str, list[dict[str, Any]]] | None = None
         """For a plot: see `scenarios.course`."""
+        self.output = ""
+        """With `see_output`, what the child printed. Known once the child has ended."""
+
+    @property
+    def finding(self) -> str:
+        return f"{self.subject}: expected {self.expected}; actual: {self.actual}"
 
 
 class Crash(NoVerdict):
@@ -70,9 +77,16 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
     partial: list[str] = field(default_factory=list)
+    excused: list[Violation] = field(default_factory=list)
+    """Those that it went on after."""
+    untried: list[str] = field(default_factory=list)
+    """What one of those kept it from trying."""
+    tried: list[str] = field(default_factory=list)
+    """Its scenarios, if it has known deviations."""
 
 
 _stage = Stage()
+_excuses = Excuses()
 _remarks = Remarks()
 notes = _remarks.notes
 
@@ -106,11 +120,7 @@ def take_remarks() -> Remarks:
 
 def remarks_into(result: "Result") -> "Result":
     """Move the remarks onto a clause's result. For a `NotRun`, make that with `Result.not_run`."""
-    later = take_remarks()
-    add_remarks(Remarks(result.notes, result.incomplete, [result.partial] if result.partial else []))
-    add_remarks(later)
-    taken = take_remarks()
-    return replace(result, notes=taken.notes, incomplete=taken.incomplete, partial="; ".join(taken.partial))
+    return result.with_remarks(take_remarks())
 
 
 @contextmanager
@@ -126,25 +136,60 @@ def _entering(stage: Stage) -> Iterator[None]:
 
 
 @contextmanager
-def scenario(text: str) -> Iterator[None]:
-    """Name what is being tried, for any violation that it leads to."""
+def excusing(excuses: Excuses) -> Iterator[None]:
+    global _excuses
+    outer, _excuses = _excuses, excuses
+    try:
+        yield
+    finally:
+        _excuses = outer
+
+
+def excuses() -> Excuses:
+    """Those in force. Within a scenario no other is independent, since the outer one may need it."""
+    return replace(_excuses, independent=()) if _stage.scenario else _excuses
+
+
+def goes_on_after(violation: Violation) -> bool:
+    """Whether a known deviation covers it. If so, it is kept for the report."""
+    if covered := _excuses.cover(violation.scenario, violation.finding):
+        violation.scenario = _excuses.full_name(violation.scenario)
+        add_remarks(Remarks(excused=[violation]))
+    return covered
+
+
+def has_gone_on() -> bool:
+    """Whether the clause, as far as this process knows, has gone past a known deviation."""
+    return bool(_remarks.excused)
+
+
+@contextmanager
+def scenario(text: str, independent: bool = False) -> Iterator[None]:
+    """Name what is being tried, for any violation that it leads to.
+
+    If nothing later depends on it, a known deviation ends only this block, and the clause goes on.
+    """
+    independent = independent or matches(text, excuses().independent)
+    if _excuses.scopes:
+        add_remarks(Remarks(tried=[_excuses.full_name(text)]))
     try:
         with _entering(replace(_stage, scenario=text)):
             yield
     except Violation as violation:
         violation.scenario = violation.scenario or text
-        raise
+        if not (independent and goes_on_after(violation)):
+            raise
 
 
 @contextmanager
 def sweep(what: str) -> Iterator[Callable[[str], AbstractContextManager[None]]]:
-    """Gives a `scenario` that counts, and notes how many were tried. A sweep ends at its first violation."""
+    """Gives an independent `scenario` that counts, and notes how many were tried."""
     tried = 0
 
     def point(text: str) -> AbstractContextManager[None]:
         nonlocal tried
         tried += 1
-        return scenario(text)
+        return scenario(text, independent=True)
 
     try:
         yield point
@@ -174,7 +219,8 @@ def under_test(operation: str, extra_seconds: float = 0.0) -> Iterator[None]:
 def as_control(failure: str, see: str) -> Iterator[None]:
     """A violation in here is another clause's, and leaves this one unmeasured."""
     try:
-        yield
+        with excusing(Excuses()):
+            yield
     except Violation as violation:
         raise NotRun(f"{failure} ({violation.subject}: {violation.actual}); see {see}") from None
 

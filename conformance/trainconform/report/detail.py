@@ -1,9 +1,14 @@
 """One result, spelled out as a good compiler spells out an error."""
 
+import json
+from collections import Counter
+
 from trainconform.clauses import ALL_CLAUSES
 from trainconform.report.result import Outcome, Result
+from trainconform.report.steady import steady_finding, steady_scenario
 
 _OUTPUT_LINES = 15
+_EXCUSED_SHOWN = 10
 _DISCLAIMED = {
     True: "The framework's docs disclaim this.",
     False: "No disclaimer was found in the framework's docs.",
@@ -35,18 +40,46 @@ def fields(result: Result) -> list[tuple[str, str]]:
         rows += [("cost", clause.cost), ("cure", clause.cure)] if clause else []
     else:
         rows.append(("problem", result.message))
-    if known := result.known:
+    # A violation that its clause's known deviations do not cover must not look explained.
+    if (known := result.known) and result.outcome != Outcome.VIOLATION:
         disclaimed = known.get("disclaimed")
         rows += [
             ("known", result.reason),
             ("docs", _DISCLAIMED[disclaimed] if isinstance(disclaimed, bool) else ""),
         ]
         rows += [("link", known.get("link", "")), ("option", known.get("cure", ""))]
+    rows += _other_excused(result)
+    rows.append(("untried", result.untried))
     rows += [("missing", reason) for reason in result.incomplete if reason != result.message]
     rows += [("glue", job) for job in result.glue]
     rows += [("note", note) for note in result.notes]
     rows += [("output", "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])), ("rerun", result.rerun)]
     return [(name, text) for name, text in rows if text]
+
+
+def _other_excused(result: Result) -> list[tuple[str, str]]:
+    others = result.excused[1:] if result.outcome == Outcome.KNOWN else result.excused
+    reasons = Counter(each["reason"] for each in others)
+    rows = [
+        ("also", f"{count} known, elsewhere in the clause: {reason}") for reason, count in reasons.items()
+    ]
+    rows += [("excused", f"{each['scenario']}\n{each['finding']}") for each in others[:_EXCUSED_SHOWN]]
+    if len(others) > _EXCUSED_SHOWN:
+        rows.append(("excused", f"{len(others) - _EXCUSED_SHOWN} more, which the JSON report lists"))
+    return rows
+
+
+def entry_for(violation: Result) -> str:
+    """A known deviation, in TOML, that excuses just this."""
+    texts = {
+        "clause": violation.clause,
+        "scenario": steady_scenario(violation.scenario) or "*",
+        "finding": steady_finding(violation.message),
+        "versions": "*",
+        "reason": "Say why here.",
+    }
+    lines = [f"{key} = {json.dumps(text, ensure_ascii=False)}" for key, text in texts.items()]
+    return "\n".join(["[[deviation]]", *lines])
 
 
 def remarks(result: Result) -> list[str]:

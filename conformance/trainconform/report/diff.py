@@ -1,14 +1,21 @@
 """What changed between two reports."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
 from trainconform.errors import UsageError
+from trainconform.report import detail
 from trainconform.report.result import Outcome, Report, Result
+from trainconform.report.steady import steady_finding, steady_scenario
 from trainconform.report.text import new_console, printable, show_fields
 
 _FAILED = (Outcome.VIOLATION, Outcome.KNOWN)
-_BROKEN = (Outcome.CRASH, Outcome.TIMEOUT)
+_BROKEN = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR)
+_FINDINGS_SHOWN = 5
+
+_Findings = dict[tuple[str, str], str]
+"""By scenario and message, less what differs from run to run, the words to show."""
 
 
 class Kind(StrEnum):
@@ -23,49 +30,97 @@ class Change:
     new: Result
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Kind | None:
         """A pass that is not shown again is lost, whatever the reason, and though the failure be known."""
-        before, after = self.old.outcome, self.new.outcome
-        if before == Outcome.PASS or (after in _BROKEN and before in _FAILED):
+        old, new = self.old, self.new
+        before, after = old.outcome, new.outcome
+        if before == Outcome.PASS and (after != Outcome.PASS or len(new.incomplete) > len(old.incomplete)):
             return Kind.REGRESSION
-        return Kind.FIXED if after == Outcome.PASS and before in (*_FAILED, *_BROKEN) else Kind.CHANGED
+        if (before in _FAILED and after in _BROKEN) or self._has_new_violation():
+            return Kind.REGRESSION
+        if after == Outcome.PASS and before in (*_FAILED, *_BROKEN) and not new.incomplete:
+            return Kind.FIXED
+        return None if _gist(old) == _gist(new) else Kind.CHANGED
+
+    def _has_new_violation(self) -> bool:
+        """Not one that only lost its excuse, as when an upgrade leaves the entry's range of versions."""
+        if (self.old.outcome, self.new.outcome) != (Outcome.KNOWN, Outcome.VIOLATION):
+            return False
+        scenario = steady_scenario(self.new.scenario)
+        seen = [finding for name, finding in _findings(self.old) if name == scenario]
+        return not seen or (self.new.known is not None and steady_finding(self.new.message) not in seen)
+
+    @property
+    def heading(self) -> str:
+        before, after = ("; ".join([each.outcome, *detail.qualifiers(each)]) for each in (self.old, self.new))
+        change = f"{after}, with other findings" if before == after else f"{before} -> {after}"
+        return f"{self.kind}: {self.new.clause} ({self.new.level}): {change}"
+
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        old, new = self.old, self.new
+        rows = _only_in(_findings(old), _findings(new), "was") + _only_in(
+            _findings(new), _findings(old), "now"
+        )
+        rows += [] if new.outcome in _FAILED else [("now", new.message)]
+        rows += [("missing", reason) for reason in new.incomplete if reason != new.message]
+        rows += [("known", new.reason)] if new.outcome == Outcome.KNOWN else []
+        rows += [("rerun", new.rerun)] if self.kind == Kind.REGRESSION else []
+        return [row for row in rows if row[1]]
 
 
-def show_diff(old: Report, new: Report) -> int:
-    """Print the changes, and return the exit status."""
-    olds, news = ({result.clause: result for result in report.results} for report in (old, new))
+def _findings(result: Result) -> _Findings:
+    found = [(result.scenario, result.message)] if result.outcome in _FAILED else []
+    found += [(each["scenario"], each["finding"]) for each in result.excused]
+    return {
+        (steady_scenario(scenario), steady_finding(finding)): f"{scenario}\n{finding}".strip()
+        for scenario, finding in found
+    }
+
+
+def _gist(result: Result) -> object:
+    measured = (bool(result.incomplete), bool(result.partial))
+    return result.outcome, measured, set(result.passes_with), set(_findings(result))
+
+
+def _only_in(findings: _Findings, others: _Findings, name: str) -> list[tuple[str, str]]:
+    own = [words for key, words in findings.items() if key not in others]
+    more = [f"{len(own) - _FINDINGS_SHOWN} more"] if len(own) > _FINDINGS_SHOWN else []
+    return [(name, words) for words in own[:_FINDINGS_SHOWN] + more]
+
+
+def show_diff(old: Report, new: Report, only: Collection[str] | None = None) -> int:
+    """Print the changes, in all clauses or in `only` these, and return the exit status."""
+    olds, news = (
+        {result.clause: result for result in report.results if only is None or result.clause in only}
+        for report in (old, new)
+    )
     shared = [clause for clause in news if clause in olds]
     if all(olds[clause].outcome.is_skip for clause in shared):
         raise UsageError(
             "there is nothing to compare: the second report has no clause that the first measured"
         )
-    changes = [
-        Change(olds[clause], news[clause])
-        for clause in shared
-        if olds[clause].outcome != news[clause].outcome
-    ]
+    changes = [Change(olds[clause], news[clause]) for clause in shared]
+    lost = [clause for clause in olds if clause not in news and olds[clause].outcome == Outcome.PASS]
     console = new_console()
     show_fields(
         console, [("old", old.backend.title), ("new", new.backend.title), *_changes_of_set_up(old, new)]
     )
-    for change in sorted(changes, key=lambda each: list(Kind).index(each.kind)):
-        result = change.new
-        heading = (
-            f"\n{change.kind}: {result.clause} ({result.level}): {change.old.outcome} -> {result.outcome}"
-        )
-        console.print(
-            printable(heading), style={Kind.REGRESSION: "bold red", Kind.FIXED: "green"}.get(change.kind)
-        )
-        rows = [("scenario", result.scenario), ("now", result.message), ("known", result.reason)]
-        rows += [("rerun", result.rerun)] if change.kind == Kind.REGRESSION else []
-        show_fields(console, [row for row in rows if row[1]], verbatim=["rerun"])
+    if lost:
+        console.print(f"\n{Kind.REGRESSION}: passes that the new report does not have", style="bold red")
+        hint = "if they were left out on purpose, give `diff` the same --select and --level as `run`"
+        show_fields(console, [("clauses", ", ".join(lost)), ("note", hint)])
+    for kind, style in zip(Kind, ("bold red", "green", None), strict=True):
+        for change in (each for each in changes if each.kind == kind):
+            console.print(printable(f"\n{change.heading}"), style=style)
+            show_fields(console, change.rows, verbatim=["rerun"])
     for name, own in (("old", olds), ("new", news)):
-        if alone := [clause for clause in own if clause not in shared]:
+        if alone := [clause for clause in own if clause not in shared + lost]:
             console.print(f"\nnot compared, as only the {name} report has them")
             show_fields(console, [("clauses", ", ".join(alone))])
-    kinds = [change.kind for change in changes]
+    kinds = [change.kind for change in changes] + [Kind.REGRESSION] * len(lost)
     counts = ", ".join(f"{kind}: {kinds.count(kind)}" for kind in Kind)
-    console.print(f"\nClauses compared: {len(shared)}; {counts}.", style="bold")
+    console.print(f"\nClauses compared: {len(shared) + len(lost)}; {counts}.", style="bold")
     return int(Kind.REGRESSION in kinds)
 
 

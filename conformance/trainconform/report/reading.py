@@ -8,20 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from trainconform.errors import UsageError
+from trainconform.inputs import MIB, read_limited
 from trainconform.report.json_report import FORMAT
 from trainconform.report.result import Graded, Outcome, Report, Result
 
+SIZE_LIMIT = 16 * MIB
 _REQUIRED = object()
 _KINDS = {str: "a string", list: "a list", dict: "an object", bool: "true or false", float: "a number"}
 
 
 def read_report(path: Path) -> Report:
+    data = read_limited(path, SIZE_LIMIT, "the report")
+    try:
+        return _parse(data, path)
+    except RecursionError:
+        raise UsageError(f"{path} is not a trainconform report: it is nested too deeply") from None
+
+
+def _parse(data: bytes, path: Path) -> Report:
     try:
         # Given bytes, json detects a BOM and UTF-16.
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"cannot read the report {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+        document = json.loads(data)
+    except ValueError as error:
         raise UsageError(f"{path} is not a trainconform report: it is not valid JSON ({error})") from None
     version = document.get("format") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
@@ -66,6 +74,10 @@ def _result(entry: Any) -> Result:
         incomplete=_strings(entry, "incomplete"),
         glue=_strings(entry, "glue"),
         passes_with=_strings(entry, "passes_with"),
+        excused=[
+            {name: _field(each, name, str, "") for name in ("scenario", "finding", "reason")}
+            for each in _field(entry, "excused", list, [])
+        ],
         known=None
         if known is None
         else {**known, **{name: _field(known, name, str, "") for name in ("reason", "link", "cure")}},

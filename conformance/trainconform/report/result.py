@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from trainconform.backend import Missing, NotRun
-from trainconform.harness.verdict import Violation
+from trainconform.harness.verdict import Remarks, Violation
 
 
 class Outcome(StrEnum):
@@ -49,6 +49,8 @@ class Result:
     partial: str = ""
     glue: list[str] = field(default_factory=list)
     passes_with: list[str] = field(default_factory=list)
+    excused: list[dict[str, str]] = field(default_factory=list)
+    untried: str = ""
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Result":
@@ -58,7 +60,7 @@ class Result:
         return replace(
             self,
             outcome=Outcome.VIOLATION,
-            message=f"{violation.subject}: expected {violation.expected}; actual: {violation.actual}",
+            message=violation.finding,
             scenario=violation.scenario,
             subject=violation.subject,
             expected=violation.expected,
@@ -70,6 +72,14 @@ class Result:
     def not_run(self, reason: NotRun) -> "Result":
         lacking = [str(reason)] if isinstance(reason, Missing) else []
         return replace(self, outcome=Outcome.NOT_RUN, message=str(reason), incomplete=lacking)
+
+    def with_remarks(self, remarks: Remarks) -> "Result":
+        return replace(
+            self,
+            notes=list(dict.fromkeys(self.notes + remarks.notes)),
+            incomplete=list(dict.fromkeys(self.incomplete + remarks.incomplete)),
+            partial="; ".join(filter(None, [self.partial, *remarks.partial])),
+        )
 
     @property
     def area(self) -> str:

@@ -15,7 +15,18 @@ from trainconform.report.result import Graded, Outcome, Report, Result
 from trainconform.report.text import new_console, printable, show_fields
 
 _STYLES = {"pass": "green", "known": "yellow", "unsupported": "dim", "not-run": "cyan"}
-_KNOWN_IN_BRIEF = ("scenario", "checked", "expected", "actual", "known", "link", "option", "glue")
+_KNOWN_IN_BRIEF = (
+    "scenario",
+    "checked",
+    "expected",
+    "actual",
+    "known",
+    "link",
+    "option",
+    "also",
+    "untried",
+    "glue",
+)
 
 
 def _style(label: str) -> str:
@@ -82,12 +93,16 @@ def show_summary(report: Report) -> None:
         )
         show_fields(console, [("clauses", ", ".join(result.clause for result in [first, *others]))])
     for result in report.results:
-        if result.outcome == Outcome.KNOWN:
+        if result.outcome == Outcome.KNOWN and not result.stale:
             # Whoever reruns one clause wants all of it.
             _show_result(console, result, _KNOWN_IN_BRIEF if len(report.results) > 1 else None)
     for first, *others in _grouped_by_cause(result for result in report.results if result.is_unexpected):
         _show_result(console, first)
         show_fields(console, [("also", ", ".join(result.clause for result in others))] if others else [])
+        # An audit, which has no device, takes no known deviations.
+        if first.outcome == Outcome.VIOLATION and len(report.results) == 1 and report.backend.device:
+            console.print("\nIf you expect this, add it to a file for --known that begins with `format = 2`:")
+            console.print(f"\n{detail.entry_for(first)}")
     console.print()
     console.print(_matrix(report), soft_wrap=False)
     colour = "red" if report.exit_status else "yellow" if report.lacking else "green"
@@ -98,7 +113,7 @@ def _grouped_by_cause(results: Iterable[Result]) -> list[list[Result]]:
     """One broken adapter method fails many clauses alike, and is shown once. Verdicts stand alone."""
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
-        is_verdict = result.outcome in (Outcome.PASS, Outcome.VIOLATION)
+        is_verdict = result.outcome in (Outcome.PASS, Outcome.VIOLATION, Outcome.KNOWN)
         groups[result.outcome, result.clause if is_verdict else result.message].append(result)
     return list(groups.values())
 

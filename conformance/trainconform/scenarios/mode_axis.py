@@ -3,13 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
 from trainconform.backend import StatePart, Unsupported
 from trainconform.backend.part import NoVerdict
+from trainconform.harness import verdict
 from trainconform.harness.remote import Remote
-from trainconform.harness.verdict import Violation, note
+from trainconform.harness.verdict import Remarks, Violation, note
 
 
 class Mode(StrEnum):
@@ -35,14 +37,18 @@ def in_both_modes(check: Callable[[Any, Mode], None]) -> Callable[[Any], None]:
         try:
             for mode in Mode:
                 try:
-                    if in_child:
-                        subject.call(_unwrapped, both, mode)
-                    else:
-                        check(subject, mode)
+                    with verdict.excusing(replace(verdict.excuses(), opening=f"{mode} mode")):
+                        if in_child:
+                            subject.call(_unwrapped, both, mode)
+                        else:
+                            check(subject, mode)
                 except Violation as violation:
                     tried.append(mode)
                     violation.scenario = f"{mode} mode; {violation.scenario}".removesuffix("; ")
-                    raise
+                    if not verdict.goes_on_after(violation):
+                        raise
+                    rest = f"in {mode} mode, whatever comes after the known deviation"
+                    verdict.add_remarks(Remarks(untried=[rest]))
                 except NoVerdict as reason:
                     if not mode.graph:
                         raise

@@ -64,5 +64,6 @@ class Ranks(Remote[ParallelPart]):
         job = Job(launch_ranks, arguments, sandbox.new_folder(), sandbox.patience)
         account: Account = value_of(sandbox.run(job))
         if account.failure is not None and len(account.done) < len(launch.tasks):
+            account.failure.output = sandbox.last_output
             value_of(account.failure)
         return account
