@@ -193,6 +193,8 @@ def _run(options: argparse.Namespace) -> int:
     settings = Settings.checked(
         options.backend, options.select, options.level, options.device, options.known, options.patience
     )
+    if options.n > 1 and settings.known and Path(settings.known).is_fifo():
+        raise UsageError("with -n, each worker reads the known deviations, so --known cannot be a pipe")
     outputs = _checked_outputs(options, [Path(settings.known)] if settings.known else [])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     began = time.monotonic()

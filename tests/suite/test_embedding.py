@@ -40,6 +40,14 @@ def test_a_backend_that_cannot_load_fails_each_test(tmp_path):
     assert "ValueError: no licence" in shown
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("require_all", "summary"), [(False, "1 passed, 1 warning"), (True, "1 failed")])
+def test_an_incomplete_clause_is_a_warning_or_a_failure(tmp_path, require_all, summary):
+    call = f'suite("suite.declaring:Incomplete", select="state.round-trip", require_all={require_all})'
+    shown = run_pytest(tmp_path, call)
+    assert summary in shown and "apt install tracer" in shown
+
+
 def test_bad_arguments_are_refused_at_once():
     with pytest.raises(UsageError, match="in a string"):
         suite(object)

@@ -43,6 +43,12 @@ def test_it_is_refused_by_name(make, tmp_path, capsys):
         assert words in message and str(path) in message
 
 
+def test_workers_cannot_share_a_pipe(tmp_path, capsys):
+    path, _ = unwritten_pipe(tmp_path / "known")
+    assert main(["run", "reference", "-n", "2", "--known", str(path)]) == 2
+    assert "cannot be a pipe" in capsys.readouterr().err
+
+
 def test_a_report_may_come_through_a_pipe():
     reader, writer = os.pipe()
     with os.fdopen(reader):

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from trainconform.adapters.reference import parallel
+from trainconform.backend import World
 from trainconform.harness.waiting import wait_until
 from verdicts import COMMAND, HAS_MPI, PARALLEL, TESTS, judge_all
 
@@ -114,7 +116,7 @@ def test_a_hang_in_one_clauses_scenario_costs_no_other_clause():
         ("AllAreFirst", "ranks-start-equal", "error", "the ranks [0, 1]; found [0, 0]"),
         ("DiesJoining", "ranks-start-equal", "crash", "killed by SIGKILL"),
         pytest.param("NeverJoins", "ranks-start-equal", "timeout", "it hung", marks=pytest.mark.slow),
-        ("BadLauncher", "rank-failure-ends-job", "crash", "no such option"),
+        ("BadLauncher", "rank-failure-ends-job", "not-run", "no such option"),
         ("FailsAtExit", "rank-failure-ends-job", "error", "a job in which no rank fails"),
         ("UnnamedSharding", "reshard", "error", "must set `sharding`"),
         ("NeverTrains", "one-snapshot-per-step", "error", "ValueError: no such option"),
@@ -127,6 +129,37 @@ def test_a_broken_adapter_gets_no_verdict(backend, clause, outcome, words):
     (result,) = judge_all(f"odd_ranks:{backend}", f"parallel.{clause}", patience=patience)
     assert result.outcome == outcome, result.message
     assert words in result.message + result.output
+
+
+@pytest.mark.parametrize(
+    ("backend", "outcome", "words"),
+    [
+        ("Refuses", "not-run", "refused to start 2 ranks, with status 1: Not as root. Or so."),
+        ("IsAbsent", "not-run", "the launcher no-such-mpiexec cannot be started"),
+        ("IsKilled", "crash", "killed by SIGKILL"),
+        ("LosesARank", "crash", "status 4"),
+    ],
+)
+def test_only_a_launcher_that_starts_no_rank_has_refused(backend, outcome, words):
+    (result,) = judge_all(f"odd_launchers:{backend}", PARALLEL[0])
+    assert result.outcome == outcome and words in result.message
+    assert result.incomplete == ([result.message] if outcome == "not-run" else [])
+
+
+def test_the_reference_tells_open_mpi_to_take_root_and_few_cores(tmp_path, monkeypatch):
+    # It prints what it was told, with the names by which Open MPI 5 knows it.
+    mpiexec = tmp_path / "mpiexec"
+    mpiexec.write_text(
+        '#!/bin/sh\necho "$OMPI_ALLOW_RUN_AS_ROOT$OMPI_ALLOW_RUN_AS_ROOT_CONFIRM" '
+        '"$PRTE_MCA_rmaps_default_mapping_policy" "$PRTE_MCA_prte_tmpdir_base" "$1" "$2"\n'
+    )
+    mpiexec.chmod(0o755)
+    monkeypatch.setattr(parallel.shutil, "which", lambda *_, **__: str(mpiexec))
+    monkeypatch.setattr(parallel, "find_spec", lambda _: True)
+    part = parallel.Parallel()
+    said = subprocess.check_output(part.launch_command(World(3, tmp_path, ()), "script.py"), text=True)
+    assert said == f"11 :oversubscribe {tmp_path} -n 3\n"
+    assert not part.loopback_only, "so it runs only in a private network"
 
 
 def test_one_fault_is_one_violation():

@@ -25,11 +25,15 @@ Poll = Callable[[], int | None]
 _SCRIPT = """\
 import sys
 
+open({started!r}, "a").close()
 sys.path[:] = {import_path!r}
 from trainconform.harness.rank import run_script
 
 run_script({folder!r}, {rank!r})
 """
+_STARTED = Path("started")
+"""Each rank's script makes it, first of all."""
+_QUOTED_HEAD, _QUOTED_TAIL = 250, 150
 _NO_PRIVATE_NETWORK = (
     "its ranks may listen on every interface, and this machine allows no private network for them; "
     "run as root, or allow user namespaces (`unshare -Urn ip link set lo up` must work)"
@@ -52,7 +56,7 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         listener.bind(rank.SOCKET)
         listener.listen()
         if part.needs_launcher or launch.finale:
-            polls = [_spawn(_launch_command(part, world))]
+            polls = [_spawn_launcher(_launch_command(part, world), launch.size)]
         elif info.fork_safe:
             polls = [_fork(orders, backend, index) for index in range(launch.size)]
         else:
@@ -62,7 +66,9 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
 
 def _write_script(index: int | None) -> str:
     path = Path("script.py" if index is None else f"script{index}.py").absolute()
-    path.write_text(_SCRIPT.format(import_path=sys.path, folder=str(path.parent), rank=index), "utf-8")
+    started = str(_STARTED.absolute())
+    script = _SCRIPT.format(started=started, import_path=sys.path, folder=str(path.parent), rank=index)
+    path.write_text(script, "utf-8")
     return str(path)
 
 
@@ -76,6 +82,33 @@ def _launch_command(part: ParallelPart, world: World) -> Sequence[str]:
 def _spawn(command: Sequence[str]) -> Poll:
     # A session of its own, since a launcher may signal its whole group.
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True).poll
+
+
+def _spawn_launcher(command: Sequence[str], size: int) -> Poll:
+    """One that ends with an error before any rank has begun has refused, and the backend was never tried."""
+    child.flush_output()
+    earlier = child.log_path.stat().st_size
+    try:
+        launcher = _spawn(command)
+    except OSError as error:
+        raise Missing(f"the launcher {command[0]} cannot be started: {error.strerror}") from None
+
+    def poll() -> int | None:
+        status = launcher()
+        if status is not None and status > 0 and not _STARTED.exists():
+            said = _in_brief(child.log_path.read_bytes()[earlier:].decode(errors="replace"))
+            raise Missing(f"the launcher refused to start {size} ranks, with status {status}: {said}")
+        return status
+
+    return poll
+
+
+def _in_brief(output: str) -> str:
+    """Open MPI gives the cause first, and a traceback gives it last."""
+    text = " ".join(word for word in output.split() if word.strip("-=*\0"))
+    if len(text) > _QUOTED_HEAD + _QUOTED_TAIL:
+        return f"{text[:_QUOTED_HEAD]} ... {text[-_QUOTED_TAIL:]}"
+    return text or "it gave no reason"
 
 
 def _fork(orders: Orders, backend: Backend, index: int) -> Poll:

@@ -21,7 +21,10 @@ _LEGEND = {
     Outcome.PASS: ("✓", "measured, and the clause holds"),
     Outcome.VIOLATION: ("✗", "the framework broke the clause"),
     Outcome.KNOWN: ("✗", "a violation that is on the backend's list of known deviations"),
-    Outcome.UNSUPPORTED: ("·", "the framework, or its adapter, has no such feature"),
+    Outcome.UNSUPPORTED: (
+        "·",
+        "the framework or its adapter has no such feature, or leaves it to its user",
+    ),
     Outcome.NOT_RUN: ("?", "not measured: the machine lacked something, or a control failed"),
     Outcome.CRASH: ("!", "a death outside the operation under test"),
     Outcome.TIMEOUT: ("!", "a hang outside the operation under test"),

@@ -15,6 +15,18 @@ from trainconform.backend import Arrays, Batch, NotRun, Plan, Probe, ReplicaPlan
 from trainconform.harness import network
 
 _NO_TCP = ("UCX_TLS=self,sm", "FI_PROVIDER=shm")
+# For Open MPI 4 (OMPI) and 5 (PRTE); another MPI ignores them. By default it refuses root, for fear of
+# cleaning up a wrong temporary folder, and more ranks than cores. It also pins all jobs to the same cores.
+_OPEN_MPI = (
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    "OMPI_MCA_orte_tmpdir_base={folder}",
+    "PRTE_MCA_prte_tmpdir_base={folder}",
+    "OMPI_MCA_rmaps_base_oversubscribe=1",
+    "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy=none",
+    "PRTE_MCA_hwloc_default_binding_policy=none",
+)
 _NEEDS_MPI = "several ranks need mpi4py and mpiexec; install them with: pip install mpi4py mpich"
 
 
@@ -38,10 +50,11 @@ class Parallel(paddle_parallel.Parallel):
         # MPICH's mpiexec listens on every interface, whatever its options. Its other launcher uses no port.
         forker = Path(f"{mpiexec}.gforker")
         if forker.exists() and not network.is_private():
-            self._launcher, self.loopback_only = ["env", *_NO_TCP, str(forker)], True
+            self._launcher, self.loopback_only = [*_NO_TCP, str(forker)], True
 
     def launch_command(self, world: World, script: str) -> list[str]:
-        return [*self._launcher, "-n", str(world.size), sys.executable, script]
+        settings = [each.format(folder=world.folder) for each in _OPEN_MPI]
+        return ["env", *settings, *self._launcher, "-n", str(world.size), sys.executable, script]
 
     def join(self, world: World, rank: int | None) -> int:
         trainref.distributed.init_parallel_env()
