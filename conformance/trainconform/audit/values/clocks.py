@@ -1,44 +1,174 @@
-"""Tells the values that differ between any two runs, and are not training's: time stamps and timings."""
+"""Does a value behave as a clock's reading, a duration or a rate does, in the run that wrote it?
+
+A reading lies inside the run. A duration is no longer than the run, and so is many a loss; but a duration is
+also a whole number of some clock's ticks. Where chance could have put it on a tick (a rounded number, or a
+float32 of about 1), its name or unit must say so as well. A name alone never counts.
+"""
 
 import math
 import re
 import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
-from trainconform.audit.values.reading import Moment
+from trainconform.audit.values.comparison import Produced
+from trainconform.audit.values.tree import Moment
 
 _DAY = 86400
-_DATE = re.compile(r"\d{4}[-/]?\d\d[-/]?\d\d[-T_ @]?\d\d[-:_]?\d\d|\d\d?:\d\d:\d\d")
-_TIMING = re.compile(
-    r"(^|_)(time|times|timestamp|date|datetime|elapsed|duration|runtime|walltime|wallclock|throughput|pid|"
-    r"secs?|seconds?|ms|ns)(_(s|ms|ns|taken|stamp|total|utc))?$|(^|_)(elapsed|timestamp|duration)_|[a-z]ed_at$",
-    re.IGNORECASE,
+_DATE = r"(?P<year>2\d{3})[-/._]?(?P<month>[01]\d)[-/._]?(?P<day>[0-3]\d)"
+_TIME = (
+    r"(?P<hour>[0-2]\d)(?:[-:_.h]?(?P<minute>[0-5]\d)(?:[-:_.m]?(?P<second>[0-5]\d)(?:[.,_-]?\d{3,9})?)?)?"
 )
+_STAMP = re.compile(rf"{_DATE}(?:[-T_ @]{{0,2}}{_TIME})?(?:Z|(?P<zone>[-+]\d\d):?(?P<zone_minutes>\d\d))?")
+_TIME_OF_DAY = re.compile(_TIME)
+_STOPWATCH = re.compile(r"(?:(\d{1,3}):)?([0-5]\d):([0-5]\d(?:\.\d+)?)")
+TIME_PATTERN = (
+    r"(?<![\d.])(?:"
+    + re.sub(r"\?P<\w+>", "?:", _STAMP.pattern)
+    + r"|\d\d?:\d\d(?::\d\d)?(?:[.,]\d{3,9})?|\d\d-\d\d-\d\d)(?!\d)"
+)
+"""Finds a date or a time in a text."""
+
+_SAYS_DURATION = re.compile(
+    r"(?<![a-z])(elapsed|durations?|(run|wall|up|cpu)?times?|wall(clock)?|took|latency|sec(ond)?s?)(?![a-z])"
+)
+_UNITS = {"ms": 1e3, "millis": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "minutes": 1 / 60, "hours": 1 / 3600}
+_MOST_CHANCE = 1e-3
 
 
-def is_clock_reading(name: str, value: Any) -> bool:
-    """By its value, or by its name where it is a single value. A tensor's name never counts."""
-    if isinstance(value, Moment):
-        return True
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind in "Mm":
+def is_reading(value: Any, run: Produced) -> bool:
+    match value:
+        case Moment(when, resolution):
+            return bool(_is_inside(when.replace(tzinfo=UTC).timestamp(), resolution, run, _zones(run)))
+        case str():
+            return _is_written_reading(value, run)
+        case int() | float() if not isinstance(value, bool) and abs(value) < 1 << 63:
+            return bool(readings(np.array(value), run)) or _is_written_reading(str(value), run)
+    return False
+
+
+def readings(array: Any, run: Produced) -> Any:
+    """For each element, whether it is a time inside the run."""
+    if array.dtype.kind == "M":
+        seconds = array.astype("M8[us]").astype(np.int64) / 1e6
+        tick = np.timedelta64(1, np.datetime_data(array.dtype)[0]).astype("m8[us]").astype(np.int64) / 1e6  # type: ignore[call-overload]
+        return np.any([_is_inside(seconds, tick, run, [zone]) for zone in _zones(run)], axis=0)
+    found = np.zeros(array.shape, bool)
+    if array.dtype.kind not in "iuf" or array.itemsize < 4:
+        return found
+    with np.errstate(all="ignore"):
+        numbers = array.astype(float)
+    tick = 128 if array.dtype == np.float32 else 1
+    for per_second in (1 / 60, 1, 1e3, 1e6, 1e9):
+        with np.errstate(all="ignore"):
+            seconds = numbers / per_second
+        slack = max(tick, 1 / per_second)
+        found |= (run.began - slack <= seconds) & (seconds <= run.ended + slack / 2)
+    if array.itemsize == 8:
+        # `time.monotonic` and `time.perf_counter` count from the machine's start.
+        since_boot = numbers / (1 if array.dtype.kind == "f" else 1e9) + (time.time() - time.monotonic())
+        found |= (run.began - 0.01 <= since_boot) & (since_boot <= run.ended + 0.01)
+    return found
+
+
+def _zones(run: Produced) -> list[int]:
+    return [0, time.localtime(run.began).tm_gmtoff]
+
+
+def _is_inside(seconds: Any, resolution: float, run: Produced, zones: list[int]) -> Any:
+    """`seconds` was cut down to the resolution, on the wall clock of one of the zones."""
+    return np.any(
+        [(run.began - resolution <= seconds - z) & (seconds - z <= run.ended) for z in zones], axis=0
+    )
+
+
+def _is_written_reading(text: str, run: Produced) -> bool:
+    found = _STAMP.fullmatch(text) or (len(text) > 4 and _TIME_OF_DAY.fullmatch(text))
+    if not found:
+        return False
+    parts, zones = found.groupdict(), _zones(run)
+    ticks = {"hour": 3600, "minute": 60, "second": 1}
+    resolution = min((tick for key, tick in ticks.items() if parts[key]), default=_DAY)
+    seconds = sum(int(parts[key] or 0) * tick for key, tick in ticks.items())
+    if parts.get("zone"):
+        zones.append(int(parts["zone"]) * 3600 + int(parts["zone"][0] + parts["zone_minutes"]) * 60)
+    if "year" not in parts:
+        days = [run.began // _DAY * _DAY + shift for shift in (-_DAY, 0, _DAY)]
+    else:
+        try:
+            days = [
+                datetime(int(parts["year"]), int(parts["month"]), int(parts["day"]), tzinfo=UTC).timestamp()
+            ]
+        except ValueError:
+            return False
+    return any(_is_inside(day + seconds, resolution, run, zones) for day in days)
+
+
+def are_durations(samples: Sequence[tuple[Any, Produced]], name: str, unit: str = "") -> bool:
+    """The samples are one value in several runs, or the elements of one list. `unit` follows it in a text."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    is_said = bool(_SAYS_DURATION.search(words)) or unit in ("s", "sec", "secs", "seconds", *_UNITS)
+    scale = next((_UNITS[word] for word in [unit, *re.findall("[a-z]+", words)] if word in _UNITS), None)
+    if all(_stopwatch(value) is not None for value, _ in samples):
+        return all(_fits(_stopwatch(value), run) for value, run in samples)
+    if not all(type(value) in (int, float) and abs(value) < 1 << 63 for value, _ in samples):
+        return False
+    for per_second in {1, 1e3, scale or 1}:
+        if all(_fits(value / per_second, run) for value, run in samples):
+            chance = [_chance_of_tick(value, per_second) for value, _ in samples]
+            if None not in chance and (
+                math.prod(filter(None, chance)) <= _MOST_CHANCE or (is_said and per_second == (scale or 1))
+            ):
+                return True
+    return False
+
+
+def _stopwatch(value: Any) -> float | None:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, str) and (found := _STOPWATCH.fullmatch(value)):
+        return int(found[1] or 0) * 3600 + int(found[2]) * 60 + float(found[3])
+    return None
+
+
+def _fits(seconds: Any, run: Produced) -> bool:
+    longest = run.ended - run.began
+    return bool(0 <= seconds <= (longest + 1 if seconds % 1 == 0 else longest + 0.05))
+
+
+def _chance_of_tick(value: float, per_second: float) -> float | None:
+    """How likely a computed number is to lie on a clock's tick as this one does, or None if it does not."""
+    if round(value, 6) == value or (value * 4096) % 1 == 0:
+        return 1
+    is_single = float(np.float32(value)) == value
+    spacing = float(np.spacing(np.float32(value))) if is_single else math.ulp(value)
+    # Two readings of `time.time` differ by a multiple of the spacing of floats near them.
+    tick = math.ulp(time.time()) * per_second
+    if value % tick == 0:
+        return min(1, spacing / tick)
+    # The other clocks count nanoseconds, and each reading is rounded to a float.
+    error = 4 * math.ulp(max(time.monotonic(), value)) * 1e9
+    nanoseconds = value / per_second * 1e9
+    if abs(nanoseconds - round(nanoseconds)) <= error:
+        return 1 if is_single or round(value, 9) == value else min(1, 2 * error)
+    return None
+
+
+def follows_from(values: tuple[float, float], durations: tuple[float, float]) -> bool:
+    """Is it one count divided by each run's duration, or each duration divided by one count?"""
+    if min(*values, *durations) <= 0 or not all(map(math.isfinite, values)):
+        return False
+    error = min(0.01, 1e-3 + sum(map(_rounding, (*values, *durations))))
+    pairs = list(zip(values, durations, strict=True))
+    for counts in ([value * span for value, span in pairs], [span / value for value, span in pairs]):
+        if max(counts) < 1e15 and all(abs(count - round(counts[0])) <= error * count for count in counts):
             return True
-        if value.size != 1:
-            return value.size > 0 and value.dtype.itemsize == 8 and all(map(_is_near_now, value.flat))
-        value = value.item()
-    if _TIMING.search(re.sub(r"[/\- ]", "_", re.sub(r"(\.\d+)+$", "", name).rpartition(".")[2])):
-        return isinstance(value, int | float | str)
-    if isinstance(value, str):
-        is_number = re.fullmatch(r"\d+(\.\d+)?", value)
-        return _is_near_now(float(value)) if is_number else bool(_DATE.search(value))
-    return _is_near_now(value)
+    return False
 
 
-def _is_near_now(value: Any) -> bool:
-    if isinstance(value, int) and value.bit_length() > 64:
-        return False
-    if not isinstance(value, int | float | np.integer | np.floating) or not math.isfinite(value):
-        return False
-    return any(abs(float(value) / per_second - time.time()) < _DAY for per_second in (1, 1e3, 1e6, 1e9))
+def _rounding(value: float) -> float:
+    """Its relative error, if it was rounded to the decimals that it has."""
+    return next((0.5 / 10**digits / value for digits in range(7) if round(value, digits) == value), 0)

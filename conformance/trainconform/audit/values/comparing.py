@@ -1,123 +1,141 @@
-"""Compares two sets of files by their values."""
+"""Compares two runs' files by their values."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from trainconform.audit.states import State
-from trainconform.audit.values.clocks import is_clock_reading
-from trainconform.audit.values.reading import Raw, read_values
-from trainconform.scenarios.expect import brief
+from trainconform.audit.values.clocks import TIME_PATTERN
+from trainconform.audit.values.comparison import Comparison, File, Produced
+from trainconform.audit.values.evidence import Evidence
+from trainconform.audit.values.flags import Flags
+from trainconform.audit.values.identifiers import UUID_PATTERN
+from trainconform.audit.values.mismatches import is_inexact, mismatch, unboxed
+from trainconform.audit.values.pairing import Pair, without_indexes
+from trainconform.audit.values.reading import Entry, Path, read_entries
+from trainconform.audit.values.tally import Ignores, Tally
+from trainconform.audit.values.tree import ABSENT, Label, Raw
 
-SCRATCH_PREFIX = "trainconform-audit-"
-# A file may hold its own folder's path, and each lane has another.
-_LANE = rf"({SCRATCH_PREFIX}\w+)/\d+"
+__all__ = ["Comparer", "Comparison", "is_inexact"]
 
-
-@dataclass(frozen=True)
-class Difference:
-    file: str
-    name: str
-    how: str
-    relative: float = np.inf
-    """The least `rtol` that would pass it."""
-    is_scalar: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.file}{', ' if self.name else ''}{self.name}: {self.how}"
+_Key = TypeVar("_Key", str, Path)
+_Entries = dict[Path, Entry]
+_MOST_KEPT_BYTES = 256 << 20
 
 
-@dataclass
-class Comparison:
-    differences: list[Difference] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
-    """Time stamps that differed."""
-    as_bytes: list[str] = field(default_factory=list)
+class Comparer:
+    def __init__(self, rtol: float, ignore: Sequence[str] = (), resume_words: Sequence[str] = ()) -> None:
+        """The words may hold placeholders such as `{out}`, which stand for a path in a run's folder."""
+        self._rtol, self._ignores, self._flags = rtol, Ignores(ignore), Flags(resume_words)
+        self._evidence = Evidence()
+        self._first_names: dict[str, str] = {}
+        """For a file whose name changes from run to run, the name under which it is known."""
+        self._kept: dict[tuple[str, str], _Entries] = {}
+        self._kept_bytes = 0
 
-    def __str__(self) -> str:
-        # A tensor says more than the counters beside it.
-        first = min(self.differences, key=lambda each: (each.is_scalar, each.relative == np.inf))
-        more = len(self.differences) - 1
-        return f"{first}" + (f"; {more} more differ" if more > 1 else "; 1 more differs" if more else "")
+    def learn(self, first: Produced, second: Produced) -> Comparison:
+        """Note what differs between two uninterrupted runs as clocks and identifiers do. Give the rest."""
+        runs, pairs = (first, second), list(self._pairs(first, second))
+        repeats = any(
+            _is_computed(pair.expected) and not mismatch(pair.expected, pair.actual, self._rtol)
+            for pair in pairs
+        )
+        self._evidence.learn(
+            [pair for pair in pairs if mismatch(pair.expected, pair.actual, 0)], runs, repeats
+        )
+        found = Tally(runs, self._rtol, self._evidence, self._ignores, Flags(())).of(pairs)
+        if found.differences and all(each.is_scalar and each.name for each in found.differences):
+            key = without_indexes(found.differences[0].name)
+            if key.strip("*."):
+                found.advice = f"if training does not decide it, give --ignore {shlex.quote(key)}"
+        return found
 
+    def compare(self, expected: Produced, actual: Produced, resumed: bool = False) -> Comparison:
+        """With `resumed`, `actual` was started with the words of `--resume-args`."""
+        flags = self._flags if resumed else Flags(())
+        tally = Tally((expected, actual), self._rtol, self._evidence, self._ignores, flags)
+        return tally.of(self._pairs(expected, actual))
 
-def compare(expected: State, actual: State, rtol: float, read_all: bool = False) -> Comparison:
-    """Files with the same bytes are read only with `read_all`, which learns their formats."""
-    found = Comparison()
-    for file in dict.fromkeys([*expected, *actual]):
-        if file not in expected or file not in actual:
-            found.differences.append(Difference(file, "", "missing" if file in expected else "not expected"))
-        elif read_all or expected[file] != actual[file]:
-            found.differences += _compare_file(file, expected[file].read(), actual[file].read(), rtol, found)
-    return found
-
-
-def _compare_file(
-    file: str, first: bytes, second: bytes, rtol: float, found: Comparison
-) -> Iterator[Difference]:
-    expected, actual = read_values(first), read_values(second)
-    if any(isinstance(value, Raw) for value in expected.values()):
-        found.as_bytes.append(file)
-    if isinstance(actual.get(""), Raw) and not isinstance(expected.get(""), Raw):
-        yield Difference(file, "", f"its {len(second):,} bytes cannot be read")
-        return
-    for name in dict.fromkeys([*expected, *actual]):
-        if name not in expected or name not in actual:
-            yield Difference(file, name, "missing" if name in expected else "not expected")
-        elif mismatch := _mismatch(expected[name], actual[name], rtol):
-            if is_clock_reading(name, expected[name]) and is_clock_reading(name, actual[name]):
-                found.ignored.append(f"{file}, {name}")
+    def _pairs(self, expected: Produced, actual: Produced) -> Iterator[Pair]:
+        for file, other in _matched(expected.files, actual.files):
+            if other not in actual.files:
+                yield Pair(file, ("<file>",), "", Label("a file"), ABSENT)
+            elif file not in expected.files:
+                yield Pair(file, ("<file>",), "", ABSENT, Label("a file"))
             else:
-                yield Difference(file, name, *mismatch, is_scalar=np.size(expected[name]) == 1)
+                known = self._first_names.get(file, file)
+                if file != other:
+                    self._first_names.setdefault(other, known)
+                    yield Pair(known, ("<name>",), "", file, other)
+                ours = theirs = self._entries(expected.files[file], expected.folder, keep=True)
+                if expected.files[file].digest != actual.files[other].digest:
+                    theirs = self._entries(actual.files[other], actual.folder, keep=False)
+                yield from _pairs_in(known, ours, theirs)
+
+    def _entries(self, file: File, folder: str, keep: bool) -> _Entries:
+        """Each restart is compared with the same few files, so those are read once."""
+        if (entries := self._kept.get((file.digest, folder))) is None:
+            data = file.read()
+            entries = read_entries(data, folder)
+            if keep and self._kept_bytes + len(data) <= _MOST_KEPT_BYTES:
+                self._kept[file.digest, folder] = entries
+                self._kept_bytes += len(data)
+        return entries
 
 
-def _mismatch(expected: Any, actual: Any, rtol: float) -> tuple[str, float] | None:
-    if isinstance(expected, Raw) and isinstance(actual, Raw):
-        return _byte_mismatch(*(re.sub(_LANE.encode(), rb"\1/00", each.data) for each in (expected, actual)))
-    if isinstance(expected, str) and isinstance(actual, str):
-        expected, actual = (re.sub(_LANE, r"\1", each) for each in (expected, actual))
-    if all(isinstance(each, np.ndarray | float) for each in (expected, actual)):
-        return _array_mismatch(np.asarray(expected), np.asarray(actual), rtol)
-    if not any(isinstance(each, np.ndarray) for each in (expected, actual)) and expected == actual:
-        return None
-    return f"{brief(actual)}, not {brief(expected)}", np.inf
+def _pairs_in(file: str, ours: _Entries, theirs: _Entries) -> Iterator[Pair]:
+    unread = [
+        each[()].value if () in each and isinstance(each[()].value, Raw) else None for each in (ours, theirs)
+    ]
+    if unread.count(None) == 1:
+        yield Pair(file, (), "", unread[0] or Label("values"), unread[1] or Label("values"))
+        return
+    for path, twin in _matched(ours, theirs):
+        name = (ours.get(path) or theirs[twin]).name
+        if path != twin:
+            yield Pair(file, (*path, "<name>"), name, _spelled(path), _spelled(twin))
+        expected, actual = ours.get(path), theirs.get(twin)
+        yield Pair(
+            file, path, name, expected.value if expected else ABSENT, actual.value if actual else ABSENT
+        )
 
 
-def _byte_mismatch(expected: bytes, actual: bytes) -> tuple[str, float] | None:
-    if expected == actual:
-        return None
-    shared = min(len(expected), len(actual))
-    unequal = np.frombuffer(expected, np.uint8, shared) != np.frombuffer(actual, np.uint8, shared)
-    first = int(unequal.argmax()) if unequal.any() else shared
-    return f"the bytes differ from byte {first:,} on (its format is not known)", np.inf
+def _matched(ours: Mapping[_Key, Any], theirs: Mapping[_Key, Any]) -> Iterator[tuple[_Key, _Key]]:
+    """Names that may hold a time or an identifier are paired by their order, and then compared as values."""
+    missing, extra = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]
+    twins = {}
+    if len(missing) == len(extra):
+        twins = {key: twin for key, twin in zip(missing, extra, strict=True) if _stem(key) == _stem(twin)}
+    yield from ((key, twins.get(key, key)) for key in ours)
+    paired = set(twins.values())
+    yield from ((key, key) for key in extra if key not in paired)
 
 
-def _array_mismatch(expected: Any, actual: Any, rtol: float) -> tuple[str, float] | None:
-    forms = [f"{each.dtype}{list(each.shape)}" for each in (actual, expected)]
-    if forms[0] != forms[1]:
-        return ", not ".join(forms), np.inf
-    if expected.tobytes() == actual.tobytes():
-        return None
-    if not is_inexact(expected):
-        unequal = np.asarray(expected != actual)
-        if unequal.size == 1:
-            return f"{actual.item()!r}, not {expected.item()!r}", np.inf
-        return f"{unequal.sum():,} of {unequal.size:,} elements differ", np.inf
-    due, found = (each.astype(complex if each.dtype.kind == "c" else float) for each in (expected, actual))
-    with np.errstate(all="ignore"):
-        equal = (due == found) | (np.isnan(due) & np.isnan(found))
-        gaps = np.where(equal, 0.0, np.nan_to_num(np.abs(due - found), nan=np.inf, posinf=np.inf))
-        relative = float(gaps.max() / np.abs(due, where=np.isfinite(due), out=np.zeros(due.shape)).max())
-    if equal.all() or relative <= rtol:
-        return None
-    if due.size == 1:
-        return f"{found.item()!r}, not {due.item()!r}", relative
-    count = f"{gaps.size - equal.sum():,} of {gaps.size:,} elements differ"
-    return f"{count}, by up to {gaps.max():.3g} ({relative:.2g} of its largest)", relative
+def _spelled(key: str | Path) -> str:
+    return (
+        key
+        if isinstance(key, str)
+        else " ".join(f"[{step}]" if isinstance(step, int) else step for step in key)
+    )
 
 
-def is_inexact(array: Any) -> bool:
-    return "float" in array.dtype.name or array.dtype.kind == "c"
+def _stem(key: str | Path) -> str:
+    text = re.sub(f"{UUID_PATTERN}|{TIME_PATTERN}", "", _spelled(key))
+    return re.sub(r"[^\W_]{2,}", lambda word: "" if re.search(r"\d", word[0]) else word[0], text)
+
+
+def _is_computed(value: Any) -> bool:
+    """A tensor or a number of many digits, as opposed to a setting."""
+    if isinstance(value := unboxed(value), float):
+        return float(f"{value:.6g}") != value
+    return isinstance(value, Raw) or (isinstance(value, np.ndarray) and value.size > 2 and is_inexact(value))
+
+
+# Until the audit calls `Comparer`.
+SCRATCH_PREFIX = "trainconform-audit-"
+
+
+def compare(expected: Any, actual: Any, rtol: float, read_all: bool = False) -> Comparison:
+    return Comparer(rtol).compare(Produced(expected, 0, 0, (), ""), Produced(actual, 0, 0, (), ""))

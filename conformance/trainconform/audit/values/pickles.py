@@ -1,156 +1,117 @@
-"""Reads the pickles of PyTorch, Paddle and NumPy. What a file names is never imported or called."""
+"""What a pickled object means: an array, a container, a date or a path, and otherwise all that made it."""
 
-import io
-import pickle
-from collections.abc import Callable
+import datetime
+import uuid
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-Storages = Callable[[str], bytes]
-"""The bytes of one of PyTorch's storages, by its key."""
-
-_LEGACY_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
-# Up to this many bytes after the last pickle are a checksum, which would cover time stamps too.
-_LONGEST_TRAILER = 64
-_STORAGE_TYPES = {
-    "Double": "float64",
-    "Float": "float32",
-    "Half": "float16",
-    "BFloat16": "bfloat16",
-    "Long": "int64",
-    "Int": "int32",
-    "Short": "int16",
-    "Char": "int8",
-    "Byte": "uint8",
-    "Bool": "bool",
-    "ComplexFloat": "complex64",
-    "ComplexDouble": "complex128",
-}
+from trainconform.audit.values.torch_files import as_bytes, rebuilt
+from trainconform.audit.values.tree import (
+    Aside,
+    Budget,
+    Label,
+    Moment,
+    Pairs,
+    TooLarge,
+    Unordered,
+    annotated,
+    named_dtype,
+)
+from trainconform.audit.values.unpickling import Inert
 
 
-class Inert:
-    """Stands for whatever a pickle asks for, and only notes what is done to it."""
-
-    name = ""
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-    items: dict[Any, Any]
-    elements: list[Any]
-    state: Any = None
-
-    def __new__(cls, *arguments: Any, **keywords: Any) -> "Inert":
-        made = super().__new__(cls)
-        made.arguments, made.keywords, made.items, made.elements = arguments, keywords, {}, []
-        return made
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.items[key] = value
-
-    def extend(self, elements: list[Any]) -> None:
-        self.elements += elements
-
-    def __repr__(self) -> str:
-        return f"{self.name}{self.arguments}"
+def meaning_of(made: Inert, budget: Budget) -> Any:
+    """One level deep."""
+    try:
+        if (known := _known(made, budget)) is not None:
+            return known
+    except TooLarge:
+        raise
+    # A call that is not as its library writes it can fail in any way, and is then read as a stranger's.
+    except Exception:
+        pass
+    parts = Pairs([(Aside("class", shown=True), Label(made.name)), *made.items.pairs])
+    parts.pairs += [(Aside("state"), state) for state in made.states]
+    for key, values in (("arguments", made.arguments), ("elements", made.elements)):
+        if values:
+            parts[Aside(key, shown=key == "arguments")] = values
+    return parts
 
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type[Inert]:
-        return type("Inert", (Inert,), {"name": f"{module}.{name}"})
-
-    def persistent_load(self, reference: Any) -> Any:
-        return reference
-
-
-def unpickled(data: bytes) -> tuple[Any, Storages | None]:
-    """The inert contents of a file of one or more pickles."""
-    file = io.BytesIO(data)
-    found = [_Unpickler(file, encoding="latin1").load()]
-    if found[0] == _LEGACY_TORCH_MAGIC:
-        return _legacy_torch(file)
-    while data[file.tell() : file.tell() + 1] == pickle.PROTO and len(data) - file.tell() > _LONGEST_TRAILER:
-        found.append(_Unpickler(file, encoding="latin1").load())
-    rest = file.read()
-    if rest and not (len(rest) <= _LONGEST_TRAILER and rest.endswith(b"TRAINREF")):
-        found.append(rest)
-    return found[0] if len(found) == 1 else found, None
-
-
-def _legacy_torch(file: io.BytesIO) -> tuple[Any, Storages]:
-    """After the pickles come the storages, each behind its count of elements."""
-    item_sizes = {}
-
-    class Noting(_Unpickler):
-        def persistent_load(self, reference: Any) -> Any:
-            item_sizes[reference[2]] = _storage_dtype(reference[1]).itemsize
-            return reference
-
-    *_, root, keys = (Noting(file).load() for _ in range(4))
-    storages = {key: file.read(int.from_bytes(file.read(8), "little") * item_sizes[key]) for key in keys}
-    return root, storages.__getitem__
-
-
-def meaning_of(made: Inert, storages: Storages | None) -> Any:
-    """An array or a plain container, one level deep."""
+def _known(made: Inert, budget: Budget) -> Any:
     module, _, function = made.name.rpartition(".")
-    if module.partition(".")[0] == "numpy" and (array := _numpy_value(function, made)) is not None:
-        return array
-    match function, made.arguments:
-        case "_rebuild_tensor_v2" | "_rebuild_tensor_v3", (reference, offset, shape, strides, *rest) if (
-            storages
-        ):
-            dtype = named_dtype(rest[2].name[6:]) if function[-1] == "3" else _storage_dtype(reference[1])
-            if 0 in shape:
-                return np.empty(shape, dtype)
-            steps = [stride * dtype.itemsize for stride in strides]
-            return np.ndarray(shape, dtype, storages(reference[2]), offset * dtype.itemsize, steps)
-        case ("_rebuild_parameter", (tensor, *_)) | ("tuple", ((str(), Inert() as tensor),)):
-            return tensor
-        case "encode", (str(text), "latin1"):
-            return text.encode("latin1")
-        case "bytes", ():
-            return b""
-        case "OrderedDict" | "defaultdict" | "AttributeDict", _ if made.items:
-            return made.items
-        case "set" | "frozenset", (list(elements),):
-            return sorted(elements, key=repr)
-    fields = {"class": made.name, "arguments": made.arguments, "state": made.state, "elements": made.elements}
-    return {key: value for key, value in (fields | made.keywords).items() if value} | made.items
+    if made.elements:
+        return None
+    if made.name == "collections.OrderedDict" and not made.arguments:
+        return Pairs(made.items.pairs + [(Aside("state"), state) for state in made.states])
+    if made.items.pairs:
+        return None
+    if module.partition(".")[0] == "numpy":
+        return _numpy_value(function, made)
+    match made:
+        case Inert(name="uuid.UUID", states=[Pairs(pairs=[("int", int(number)), *_])]):
+            return str(uuid.UUID(int=number))
+    if made.states:
+        return None
+    if module in ("torch._utils", "torch.storage"):
+        return rebuilt(function, made.arguments, budget)
+    return _standard_value(module.replace("__builtin__", "builtins").partition(".")[0], function, made)
+
+
+def _standard_value(package: str, function: str, made: Inert) -> Any:
+    match package, function, made.arguments:
+        case "builtins", "set" | "frozenset", (list(elements),):
+            return Unordered(elements)
+        case "builtins", "tuple", ((str(name), Inert() as tensor),):
+            return annotated(tensor, name=Label(name))  # Paddle's tensor
+        case "pathlib", "PosixPath" | "PurePosixPath", parts:
+            return str(PurePosixPath(*parts))
+        case "datetime", "timedelta", (int(), int(), int()):
+            return datetime.timedelta(*made.arguments)
+        case "datetime", "datetime", (packed, *zone):
+            moment = Moment(datetime.datetime(as_bytes(packed)), 1)  # type: ignore[call-arg, arg-type]
+            return annotated(moment, zone=zone or None)
+        case "datetime", "date", (packed,):
+            day = datetime.date(as_bytes(packed))  # type: ignore[call-arg, arg-type]
+            return Moment(datetime.datetime.combine(day, datetime.time()), 86400)
+    with suppress(TypeError):
+        return as_bytes(made)
+    return None
 
 
 def _numpy_value(function: str, made: Inert) -> Any:
-    match function, made.arguments, made.state:
-        case "_reconstruct", _, (_, shape, dtype, is_fortran, data):
-            return _array(data, dtype, shape, "F" if is_fortran else "C")
-        case "_frombuffer", (data, dtype, shape, order, *_), _:
+    match function, made.arguments, made.states:
+        case "_reconstruct", (kind, _, _), [(1, shape, dtype, bool(is_fortran), data)]:
+            if isinstance(data, list) and dtype.arguments[0] in ("O8", "O4"):
+                return annotated(data[0] if shape == () else data, shape=Label(str([int(n) for n in shape])))
+            array = _array(data, dtype, shape, "F" if is_fortran else "C")
+            return annotated(array, kind=None if kind.name == "numpy.ndarray" else kind)
+        case "_frombuffer", (data, dtype, shape, order), []:
             return _array(data, dtype, shape, order)
-        case "ndarray", (shape, dtype, data), _:
+        case "_frombuffer", (data, dtype, shape, "K", axes), []:
+            return _array(data, dtype, shape, "C").transpose(axes)
+        case "ndarray", (shape, dtype, data), []:
             return _array(data, dtype, shape, "C")
-        case "scalar", (dtype, data), _:
+        case "scalar", (dtype, data), []:
             return _array(data, dtype, (), "C")
     return None
 
 
-def _array(data: Any, described: Any, shape: tuple[int, ...], order: Any) -> Any:
-    if isinstance(data, Inert):
-        data = meaning_of(data, None)
+def _array(data: Any, described: Inert, shape: tuple[int, ...], order: Any) -> Any:
+    return np.frombuffer(as_bytes(data), _dtype(described)).reshape(shape, order=order)
+
+
+def _dtype(described: Inert) -> np.dtype[Any]:
     code = described.arguments[0]
-    if not isinstance(data, bytes | bytearray | memoryview):
-        return data  # the elements of an array of objects
-    if not isinstance(code, str):
-        return np.frombuffer(data, named_dtype(code.name.rpartition(".")[2])).reshape(shape, order=order)
-    dtype = named_dtype(code).newbyteorder(described.state[1] if described.state else "=")
-    return np.frombuffer(data, dtype).reshape(shape, order=order)
-
-
-def _storage_dtype(storage_class: type[Inert]) -> np.dtype[Any]:
-    kind = storage_class.name.rpartition(".")[2].removesuffix("Storage")
-    return named_dtype(_STORAGE_TYPES.get(kind, "uint8"))
-
-
-def named_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name) if name.startswith(("bfloat", "float8")) else name)
+    dtype = named_dtype(code if isinstance(code, str) else code.name.rpartition(".")[2])
+    match described.name, described.states:
+        case "numpy.dtype", []:
+            return dtype
+        case "numpy.dtype", [(3, order, None, None, None, _, _, _)]:
+            return dtype if order == "|" else dtype.newbyteorder(order)
+        case "numpy.dtype", [(4, order, None, None, None, _, _, _, (_, (unit, int(count), 1, 1)))]:
+            return np.dtype(f"{order}{code}[{count}{as_bytes(unit).decode()}]")
+    raise ValueError("an unknown dtype")

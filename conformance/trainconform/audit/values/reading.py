@@ -1,149 +1,198 @@
-"""A file's values by name. The format is told from its first bytes, whatever the file is called."""
+"""A file's values, each with a name for people and a path that tells it from all others.
 
-import gzip
-import io
-import json
-import zipfile
+These are not told apart: a list and a tuple, a dict and an OrderedDict, the order of keys, and whether two
+equal parts are one object.
+"""
+
+import os
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainconform.audit.values.pickles import Inert, Storages, meaning_of, named_dtype, unpickled
+from trainconform.audit.values.formats import parse, reader_at
+from trainconform.audit.values.pickles import meaning_of
+from trainconform.audit.values.texts import parse_json
+from trainconform.audit.values.torch_files import Storage
+from trainconform.audit.values.tree import (
+    MOST_DEPTH,
+    Aside,
+    Budget,
+    Label,
+    Member,
+    Pairs,
+    Raw,
+    TooLarge,
+    Unordered,
+)
+from trainconform.audit.values.unpickling import Inert
 
-Values = dict[str, Any]
-"""Arrays, numbers, strings, None, `Moment` and `Raw`."""
+__all__ = ["SCRATCH", "Entry", "Path", "Raw", "read_entries", "read_values"]
 
-_MOST_VALUES = 2_000_000
-_SAFETENSORS_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
-_SAFETENSORS_OTHERS = {"BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+SCRATCH = "<scratch>"
+"""Stands for a run's own folder in a string."""
 
+Path = tuple[str | int, ...]
+"""An int is a place in a list, and a string is a key's repr."""
 
-@dataclass(frozen=True)
-class Raw:
-    """Bytes in a format that is not known."""
-
-    data: bytes
+_LONGEST_INTEGER_BITS = 4096
+_PLAIN = (str, int, float, bool, bytes, type(None))
 
 
-@dataclass(frozen=True)
-class Moment:
-    """A pickled date, time or duration."""
+class Entry(NamedTuple):
+    name: str
+    value: Any
+    """An array, a number, a string, None, a timedelta, `Moment`, `Label` or `Raw`."""
 
-    text: str
 
-
-def read_values(data: bytes) -> Values:
-    try:
-        values: Values = {}
-        for name, value in _flattened(*_parsed(data), name="", inside=()):
+def read_values(data: bytes) -> dict[str, Any]:
+    """By name, without the labels."""
+    values: dict[str, Any] = {}
+    for name, value in read_entries(data).values():
+        if not isinstance(value, Label):
             values[name if name not in values else f"{name} ({len(values)})"] = value
-            if len(values) > _MOST_VALUES:
-                raise OverflowError
-    # A damaged or foreign file can fail in any way, and is then compared as bytes.
-    except Exception:
-        return {"": Raw(data)}
     return values
 
 
-def _parsed(data: bytes) -> tuple[Any, Storages | None]:
-    if data.startswith(b"PK\x03\x04"):
-        return _zip(zipfile.ZipFile(io.BytesIO(data)))
-    if data.startswith(b"\x93NUMPY"):
-        return _npy(data), None
-    if data[4:9] == b"\0\0\0\0{":
-        return _safetensors(data), None
-    if data.startswith(b"\x1f\x8b"):
-        return read_values(gzip.decompress(data)), None
-    if data.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
-        return unpickled(data)
+def read_entries(data: bytes, folder: str = "") -> dict[Path, Entry]:
+    """Where the file holds the path `folder`, that is masked."""
+    walk = _Walk(Budget(len(data)), folder)
     try:
-        return json.loads(data), None
-    except json.JSONDecodeError:
-        return [json.loads(line) for line in data.splitlines() if line.strip()], None
+        return dict(walk.entries(Member(data), (), ""))
+    # Past a limit, or so odd that no reader foresaw it. Bytes can always be compared.
+    except Exception:
+        return {(): Entry("", Raw(walk.masked(data)))}
 
 
-def _zip(archive: zipfile.ZipFile) -> tuple[Any, Storages | None]:
-    names = [name for name in archive.namelist() if not name.endswith("/")]
-    folder = names[0].partition("/")[0]
-    if f"{folder}/data.pkl" in names:
-        return unpickled(archive.read(f"{folder}/data.pkl"))[0], lambda key: archive.read(
-            f"{folder}/data/{key}"
-        )
-    return {name.removesuffix(".npy"): read_values(archive.read(name)) for name in names}, None
+class _Walk:
+    def __init__(self, budget: Budget, folder: str) -> None:
+        self._budget, self._folder = budget, folder
+        self._inside: dict[int, str] = {}
 
+    def masked(self, data: bytes) -> bytes:
+        folder = os.fsencode(self._folder)
+        return data.replace(folder, b"/" * len(folder)) if folder else data
 
-def _npy(data: bytes) -> Any:
-    try:
-        return np.load(io.BytesIO(data), allow_pickle=False)
-    except ValueError:
-        # An array of objects is a pickle after the header's one line.
-        return unpickled(data[data.index(b"\n", 10) + 1 :])[0]
+    def _masked_text(self, text: str) -> str:
+        self._budget.spend(len(text))
+        return text.replace(self._folder, SCRATCH) if self._folder else text
 
-
-def _safetensors(data: bytes) -> dict[str, Any]:
-    start = 8 + int.from_bytes(data[:8], "little")
-    tensors: dict[str, Any] = json.loads(data[8:start])
-    for name, entry in tensors.items():
-        if name != "__metadata__":
-            code, (begin, end) = entry["dtype"], entry["data_offsets"]
-            letters = code.rstrip("0123456789")
-            dtype = _SAFETENSORS_OTHERS.get(code) or _SAFETENSORS_KINDS[letters] + code.removeprefix(letters)
-            body = memoryview(data)[start + begin : start + end]
-            tensors[name] = np.frombuffer(body, named_dtype(dtype)).reshape(entry["shape"])
-    # A checksum would differ where the tensors differ within the tolerance.
-    notes = tensors.pop("__metadata__", None) or {}
-    return tensors | {key: text for key, text in notes.items() if "checksum" not in key}
-
-
-def _flattened(
-    value: Any, storages: Storages | None, name: str, inside: tuple[int, ...]
-) -> Iterator[tuple[str, Any]]:
-    if id(value) in inside:
-        return
-    inside += (id(value),)
-    if isinstance(value, Inert):
-        if value.name.startswith("datetime."):
-            yield name, Moment(repr(value))
+    def entries(self, node: Any, path: Path, name: str) -> Iterator[tuple[Path, Entry]]:
+        self._budget.spend(len(name), values=1)
+        if id(node) in self._inside:
+            yield path, Entry(name, Label(f"a reference to {self._inside[id(node)] or 'the whole'}"))
+            return
+        if len(self._inside) > 2 * MOST_DEPTH or len(path) > MOST_DEPTH:
+            raise TooLarge
+        self._inside[id(node)] = name
+        if (simpler := self._simpler(node)) is not node:
+            yield from self.entries(simpler, path, name)
+        elif isinstance(node, Pairs | list | tuple):
+            for steps, word, child in self._children(node):
+                yield from self.entries(
+                    child, path + steps, f"{name}.{word}" if name and word else name or word
+                )
         else:
-            yield from _flattened(meaning_of(value, storages), storages, name, inside)
-    elif isinstance(value, list | tuple) and (array := _as_array(value)) is not None:
-        yield name, array
-    elif isinstance(value, tuple) and len(value) > 4 and isinstance(value[0], str) and value[0] == "storage":
-        yield name, Raw(storages(value[2]) if storages else b"")
-    elif isinstance(value, dict | list | tuple | set | frozenset):
-        elements = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
-        for key, each in elements.items() if isinstance(elements, dict) else enumerate(elements):
-            yield from _flattened(each, storages, ".".join(filter(None, [name, str(key)])), inside)
-    elif isinstance(value, np.ndarray) and value.dtype.kind == "U":
-        yield from _flattened(value.tolist(), storages, name, inside)
-    elif isinstance(value, str) and value.startswith("{") and (document := _as_json(value)):
-        yield from _flattened(document, storages, name, inside)
-    elif isinstance(value, bytes | bytearray | memoryview):
-        yield name, np.frombuffer(value, np.uint8)
-    else:
-        yield name, value.name if isinstance(value, type) and issubclass(value, Inert) else value
+            yield path, Entry(name, self._leaf(node))
+        del self._inside[id(node)]
+
+    def _simpler(self, node: Any) -> Any:
+        """The node itself if it is a leaf, or a container to go into."""
+        match node:
+            case Member(data):
+                self._budget.spend(len(data))
+                return parse(data, self._budget)
+            case Inert():
+                return meaning_of(node, self._budget)
+            case Storage():
+                return node.whole()
+            case Pairs(pairs=[]):
+                return Label("an empty dict")
+            case list() | tuple():
+                array = self._as_array(node, 0)
+                return array if array is not None else node or Label("an empty list")
+            case Unordered():
+                return Pairs([(Aside("set"), sorted(node.elements, key=self._sort_key))])
+            case bytes() if reader_at(node, 0):
+                return Pairs([(Aside("bytes"), Member(node))])
+            case str() if node.startswith("{"):
+                with suppress(ValueError, RecursionError):
+                    return Pairs([(Aside("JSON"), parse_json(node))])
+            case np.ndarray() if node.dtype.names:
+                return Pairs((field, node[field]) for field in node.dtype.names)
+            case np.ndarray() if node.dtype.kind == "U" and node.size:
+                self._budget.spend(values=node.size)
+                return node.tolist()
+        return node
+
+    def _children(self, node: Pairs | list[Any] | tuple[Any, ...]) -> Iterator[tuple[Path, str, Any]]:
+        """Each with the steps to it, and the word that it adds to a name."""
+        if not isinstance(node, Pairs):
+            yield from (((index,), str(index), child) for index, child in enumerate(node))
+            return
+        seen: Counter[str] = Counter()
+        for index, (key, child) in enumerate(node.pairs):
+            if isinstance(key, Aside):
+                step, word = key.text and f"<{key.text}>", key.text if key.shown else ""
+            elif type(key) in _PLAIN or (type(key) is tuple and all(type(each) in _PLAIN for each in key)):
+                step, word = self._masked_text(repr(key)), self._masked_text(str(key))
+            elif len(plain := list(self.entries(key, (), ""))) == 1 and _is_scalar(plain[0][1].value):
+                word = str(plain[0][1].value)
+                step = repr(word) if isinstance(plain[0][1].value, str) else word
+            else:
+                # Such as an optimizer's state, which is keyed by the parameters.
+                yield ("<key>", index), f"{index}.key", key
+                step, word = f"<value {index}>", str(index)
+            seen[step] += 1
+            yield (
+                ((step,) if step else ()) + ((f"<again {seen[step]}>",) if seen[step] > 1 else ()),
+                word,
+                child,
+            )
+
+    def _leaf(self, node: Any) -> Any:
+        match node:
+            case str():
+                return self._masked_text(node)
+            case bytes():
+                self._budget.spend(len(node))
+                return np.frombuffer(self.masked(node), np.uint8)
+            case Raw(data):
+                return Raw(self.masked(data))
+            case int() if node.bit_length() > _LONGEST_INTEGER_BITS:
+                return self._masked_text(hex(node))
+            case np.ndarray():
+                self._budget.spend(max(node.nbytes, node.size))
+            case type() if issubclass(node, Inert):
+                return Label(node.name)
+        return node
+
+    def _as_array(self, elements: Any, depth: int) -> Any:
+        """Numbers of one type, in nested lists of one shape, are one tensor."""
+        self._budget.spend(8 * len(elements) + 512)
+        kinds = set(map(type, elements))
+        if kinds == {float} or (kinds == {int} and max(map(abs, elements)) < 1 << 63):
+            return np.array(elements)
+        if not kinds or not kinds <= {list, tuple} or depth > 8:
+            return None
+        rows: list[Any] = []
+        for each in elements:
+            row = self._as_array(each, depth + 1)
+            if row is None or (rows and (row.shape, row.dtype) != (rows[0].shape, rows[0].dtype)):
+                return None
+            rows.append(row)
+        return np.stack(rows)
+
+    def _sort_key(self, element: Any) -> list[tuple[str, bytes | str]]:
+        return [
+            (f"{path} {type(value)}", value.tobytes() if isinstance(value, np.ndarray) else repr(value))
+            for path, (_, value) in self.entries(element, (), "")
+        ]
 
 
-def _as_array(elements: Any) -> Any:
-    """Numbers in nested lists are one tensor."""
-    first = elements
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if type(first) not in (int, float):
-        return None
-    try:
-        array = np.array(elements)
-    except (ValueError, OverflowError):
-        return None
-    # Integers past 63 bits would be rounded.
-    is_exact = array.dtype.kind == "i" or (array.dtype.kind == "f" and type(first) is float)
-    return array if is_exact else None
-
-
-def _as_json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return None
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind in "iu"
+    )
