@@ -74,6 +74,7 @@ ELSEWHERE = {"scenario": "keep 1", "finding": "none is left", "reason": "Why."}
         ("known", "violation", {"scenario": "keep 1"}, "regression: snapshot", 1),
         ("known", "violation", {"message": "none is left", "known": ENTRY}, "regression: snapshot", 1),
         ("known", "violation", {"message": "in other words"}, "changed: snapshot", 0),
+        ("known", "violation", {}, "changed: snapshot.*now +snapshots left", 0),
         ("known", "known", {"passes_with": ["safe"]}, "known -> known; passes with safe", 0),
         ("pass", "pass", {"incomplete": ["install strace"]}, "regression: .*incomplete.*install strace", 1),
         ("pass", "pass", {"partial": "2 of 9"}, "changed: .*partial: 2 of 9", 0),

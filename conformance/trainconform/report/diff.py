@@ -59,10 +59,12 @@ class Change:
     @property
     def rows(self) -> list[tuple[str, str]]:
         old, new = self.old, self.new
-        rows = _only_in(_findings(old), _findings(new), "was") + _only_in(
-            _findings(new), _findings(old), "now"
-        )
-        rows += [] if new.outcome in _FAILED else [("now", new.message)]
+        before, after = _findings(old), _findings(new)
+        rows = _only_in(before, after, "was") + _only_in(after, before, "now")
+        if new.outcome not in _FAILED or after.keys() <= before.keys():
+            # A run that ends at a violation has not shown that the later ones are gone.
+            rows = [] if new.outcome == Outcome.VIOLATION else rows
+            rows += [("scenario", new.scenario), ("now", new.message)]
         rows += [("missing", reason) for reason in new.incomplete if reason != new.message]
         rows += [("known", new.reason)] if new.outcome == Outcome.KNOWN else []
         rows += [("rerun", new.rerun)] if self.kind == Kind.REGRESSION else []
