@@ -1,25 +1,10 @@
 import signal
-from importlib.util import find_spec
 
 import pytest
 
-pytest.register_assert_rewrite("verdicts")
+import needs
 
-NEEDED_MODULES = {
-    "browser": ["playwright"],
-    "cupy": ["cupy"],
-    "heavy_audit": ["lightning", "transformers", "accelerate"],
-    "mpi": ["mpi4py"],
-    "paddle": ["paddle", "paddlespeech"],
-    "torch": ["torch", "torchdata"],
-    "transformers": ["transformers", "accelerate"],
-    "lightning": ["lightning"],
-    "ignite": ["ignite"],
-    "accelerate": ["accelerate"],
-    "ppe": ["pytorch_pfn_extras"],
-    "keras": ["keras"],
-    "orbax": ["orbax"],
-}
+pytest.register_assert_rewrite("verdicts")
 
 
 def pytest_addoption(parser):
@@ -32,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if needs.under_ci() and (missing := needs.missing_tools()):
+        raise pytest.UsageError(f"CI is set, so no test may be skipped for these: {'; '.join(missing)}")
     # A run in the background inherits an ignored SIGINT, and would pass it on to the jobs that we interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -55,10 +42,16 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
+# Before a test's own `skipif`.
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
-    for marker, modules in NEEDED_MODULES.items():
-        if item.get_closest_marker(marker) and not all(map(find_spec, modules)):
-            pytest.skip(f"needs {' and '.join(modules)}: see the {marker} environment in tox.ini")
+    for marker in item.iter_markers():
+        if missing := needs.missing_for(marker.name):
+            message = f"tests marked {marker.name} need {' and '.join(missing)}: see tox.ini"
+            if needs.under_ci():
+                pytest.fail(message, pytrace=False)
+            pytest.skip(message)
+    return (yield)
 
 
 @pytest.fixture(autouse=True)

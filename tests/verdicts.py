@@ -6,12 +6,12 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pytest
 
+import needs
 import warm
 from trainconform.clauses import CLAUSES
 from trainconform.faults import strace
@@ -21,9 +21,8 @@ from trainconform.settings import Settings
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "trainconform"]
 UNMEASURED = {"crash.synced-before-delete": "not-run"} if strace.why_unavailable() else {}
-HAS_MPI = find_spec("mpi4py") and (
-    shutil.which("mpiexec") or Path(sys.executable).with_name("mpiexec").exists()
-)
+HAS_MPI = not needs.missing_for("mpi")
+REQUIRE_ALL = ["--require-all"] if needs.under_ci() else []
 PARALLEL = [clause.id for clause in CLAUSES.values() if clause.area == "parallel"]
 UNMEASURED_ON_REFERENCE = UNMEASURED | dict.fromkeys([] if HAS_MPI else PARALLEL, "not-run")
 needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
@@ -58,9 +57,12 @@ def still_running(pid_file):
 
 def run_report(backend, tmp_path, *arguments, **options):
     """The finished command, and its JSON results by clause."""
+    grades_a_shipped_backend = backend.isalpha() and "--select" not in arguments
+    if grades_a_shipped_backend:
+        arguments += (*REQUIRE_ALL,)
     done = trainconform("run", backend, "--json", tmp_path / "report.json", *arguments, **options)
     assert (tmp_path / "report.json").exists(), done.stderr
-    if (kept := os.environ.get("KEEP_REPORTS")) and backend.isalpha() and "--select" not in arguments:
+    if (kept := os.environ.get("KEEP_REPORTS")) and grades_a_shipped_backend:
         Path(kept).mkdir(parents=True, exist_ok=True)  # for the matrix: see tox.ini
         shutil.copy(tmp_path / "report.json", Path(kept, f"{backend}.json"))
     results = json.loads((tmp_path / "report.json").read_text())["results"]

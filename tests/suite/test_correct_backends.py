@@ -4,9 +4,9 @@ import pytest
 
 from trainconform.clauses import CLAUSES
 from verdicts import (
+    REQUIRE_ALL,
     TESTS,
     UNMEASURED,
-    UNMEASURED_ON_REFERENCE,
     judge_all,
     needs_strace,
     other_than,
@@ -14,22 +14,17 @@ from verdicts import (
 )
 
 
+@pytest.mark.mpi
 def test_the_reference_passes_every_clause(tmp_path):
     done, results = run_report("reference", tmp_path, "-n", 2)
-    assert other_than("pass", results) == UNMEASURED_ON_REFERENCE, done.stdout
-    assert list(results) == list(CLAUSES)
-    assert done.returncode == 0
-
-
-@pytest.mark.mpi
-def test_with_mpi_none_is_left_out(tmp_path):
-    done, results = run_report("reference", tmp_path, "-n", 2)
     assert other_than("pass", results) == UNMEASURED, done.stdout
+    assert list(results) == list(CLAUSES)
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.slow
 def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
-    done, results = run_report("plain:PlainBackend", tmp_path)
+    done, results = run_report("plain:PlainBackend", tmp_path, *REQUIRE_ALL)
     paddles = {clause.id: "unsupported" for clause in CLAUSES.values() if clause.level == "paddle"}
     assert other_than("pass", results) == paddles | UNMEASURED, done.stdout
     assert done.returncode == 0
