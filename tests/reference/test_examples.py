@@ -55,6 +55,7 @@ def test_digits_reaches_95_percent_and_survives_a_kill(tmp_path):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_digits_on_two_ranks_survives_a_killed_rank(tmp_path):
     options = [DIGITS.with_name("digits_parallel.py"), "--epochs", "20", "--out"]
     straight = launch(2, *options, tmp_path / "straight")

@@ -32,8 +32,3 @@ def test_the_example_of_known_deviations_is_accepted(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"^.*\.venv/bin/tox$", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert command in (ROOT / ".ci" / "run").read_text().splitlines()

@@ -7,7 +7,7 @@ import pytest
 
 from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
-from verdicts import UNMEASURED_ON_REFERENCE, judge_all, other_than, run_report, trainconform
+from verdicts import REQUIRE_ALL, UNMEASURED_ON_REFERENCE, judge_all, other_than, run_report, trainconform
 
 pytestmark = [pytest.mark.cupy, pytest.mark.slow]
 
@@ -61,7 +61,7 @@ def test_the_gpu_path_passes_every_clause(tmp_path, monkeypatch):
     (log := tmp_path / "log").mkdir()
     monkeypatch.setenv("STANDIN_LOG", str(log))
     # As on a GPU, the first use of a kernel waits for a compiler.
-    done, results = run_report(BACKEND, tmp_path, "-n", 2, "--patience", 60)
+    done, results = run_report(BACKEND, tmp_path, "-n", 2, "--patience", 60, *REQUIRE_ALL)
     assert other_than("pass", results) == UNMEASURED_ON_REFERENCE, done.stdout
     assert list(results) == list(CLAUSES)
     assert done.returncode == 0
@@ -76,6 +76,13 @@ def test_the_gpu_path_passes_every_clause(tmp_path, monkeypatch):
     report = (tmp_path / "report.json").read_text()
     assert json.loads(report)["backend"]["name"] == "reference-on-stand-in"
     assert "cuda" not in (report + done.stdout).lower()
+
+
+@pytest.mark.sample
+def test_the_gpu_path_passes_a_few_clauses():
+    clauses = ["tensor.fill", "state.optimizer-round-trip", "resume.exact"]
+    results = judge_all(BACKEND, *clauses, patience=60)
+    assert [(each.clause, each.message) for each in results if each.outcome != "pass"] == []
 
 
 def test_it_cannot_be_run_as_cuda():

@@ -12,6 +12,8 @@ from trainref.device import cuda
 
 collect_ignore_glob = [] if find_spec("cupy") else ["*.py"]
 REAL = pytest.param("real", marks=pytest.mark.gpu)
+# The others take minutes, or need NVRTC.
+SAMPLE = {"launcher", "late_errors", "shim", "standin_arrays", "standin_streams", "starting", "syncs"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,6 +21,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.cupy)
+            if item.path.stem.removeprefix("test_") in SAMPLE:
+                item.add_marker(pytest.mark.sample)
 
 
 def _array_module(kind):
