@@ -98,7 +98,7 @@ class UnsteadyTrainer(Trainer):
     """In every other save at which a fault is aimed, the driver's own writes come first, and meet it."""
 
     def write(self, step, state):
-        tracers = [" ".join(process.cmdline()) for process in psutil.Process().children()]
+        tracers = [" ".join(process.cmdline()) for process in psutil.Process().children(recursive=True)]
         if any("inject=write" in command for command in tracers):
             turn = Path(os.environ["KERNEL_CACHE"], "turn")
             if turn.exists():

@@ -14,8 +14,9 @@ from typing import NoReturn
 
 from trainconform.adapters import available_backends
 from trainconform.audit import arguments as audit_arguments
+from trainconform.audit.clauses import AUDIT_CLAUSES
 from trainconform.audit.judging import run_audit
-from trainconform.clauses import ALL_CLAUSES, AUDIT_CLAUSES, CLAUSES, find_clause, select_clauses
+from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_PATIENCE
 from trainconform.judge import Judge
@@ -25,6 +26,7 @@ from trainconform.report.reading import read_report
 from trainconform.report.result import Report
 from trainconform.report.text import printable
 from trainconform.settings import Settings
+from trainconform.spec import ALL_CLAUSES, find_clause, select_clauses
 
 _USAGE_ERROR = 2
 _Outputs = list[tuple[Path, Callable[[Report], str]]]

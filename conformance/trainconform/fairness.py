@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from trainconform.adapters import find_target
-from trainconform.clauses import select_clauses
 from trainconform.errors import UsageError
 from trainconform.harness.loading import BackendInfo
+from trainconform.spec import select_clauses
 
 
 class Declared:

@@ -13,8 +13,8 @@ from typing import Any
 from trainconform.adapters import find_target
 from trainconform.backend import NotRun, Unsupported
 from trainconform.backend.part import AdapterError, NoVerdict
+from trainconform.clause import Clause, Level
 from trainconform.clauses import CLAUSES
-from trainconform.clauses.definition import Clause, Level
 from trainconform.errors import UsageError
 from trainconform.excusing import Deviations
 from trainconform.fairness import Declared

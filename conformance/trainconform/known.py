@@ -10,11 +10,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from trainconform.clauses import find_clause
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness.excuses import Scope
 from trainconform.harness.loading import BackendInfo
 from trainconform.inputs import MIB, read_limited
+from trainconform.spec import find_clause
 
 FORMAT = 2
 SIZE_LIMIT = 1 * MIB

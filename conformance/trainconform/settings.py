@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainconform.clauses import select_clauses
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_PATIENCE
+from trainconform.spec import select_clauses
 
 DEVICES = ("cpu", "cuda")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from auditing import audited, job, only
-from trainconform.clauses import AUDIT_CLAUSES
+from trainconform.audit.clauses import AUDIT_CLAUSES
 from verdicts import needs_strace, other_than
 
 pytestmark = [pytest.mark.slow, needs_strace]

@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import errno
 import io
 import os
 import shutil
@@ -21,13 +22,13 @@ class Trusting(PlainTrainer):
         return True
 
 
-@fails("crash.kill-during-save", "killed after creating step-4, before creating step-4/weights.npz")
+@fails("crash.kill-during-save", "killed after `make the folder step-4`")
 class WritesInPlace(Trusting):
     def draft_for(self, path):
         return path
 
 
-@fails("crash.kill-during-save", "killed while writing step-4/weights.npz, after 1 of its")
+@fails("crash.kill-during-save", "killed inside `write step-4/weights.npz`, at byte 1;")
 class TakesAnyBytesForAFile(WritesInPlace):
     """Only a cut in the middle of a write shows it."""
 
@@ -38,7 +39,7 @@ class TakesAnyBytesForAFile(WritesInPlace):
         return (snapshot.path / "weights.npz").exists() and (snapshot.path / "weights.npz").stat().st_size
 
 
-@fails("crash.kill-during-save", "step-4/weights.npz, after 1 of its", needs_strace=True)
+@fails("crash.kill-during-save", "`write step-4/weights.npz`, at byte 1;", needs_strace=True)
 class WritesInPlaceInNativeCode(WritesInPlace):
     """Without strace, the limit on file size reaches it."""
 
@@ -55,7 +56,7 @@ class WritesInPlaceInNativeCode(WritesInPlace):
         libc.close(descriptor)
 
 
-@fails("crash.kill-during-save", "killed after emptying latest", needs_strace=True)
+@fails("crash.kill-during-save", "killed after `create latest`", needs_strace=True)
 class RewritesAPointerInNativeCode(PlainTrainer):
     """Python's audit hooks see none of it, and the file is smaller than those before it."""
 
@@ -105,7 +106,7 @@ class StartsOverAfterAKill(PlainTrainer):
             super().resume()
 
 
-@fails("crash.never-zero-snapshots", "deleting step-2/weights.npz")
+@fails("crash.never-zero-snapshots", "`delete step-2/weights.npz`")
 class DeletesBeforeWriting(PlainTrainer):
     def write(self, step, state):
         for snapshot in self.doomed([*self.oldest_first(), None]):
@@ -146,7 +147,7 @@ class MakesRoomFirst(DeletesBeforeWriting):
     pass
 
 
-@fails("crash.write-error-keeps-previous", "when file number 4 is opened")
+@fails("crash.write-error-keeps-previous", "the disk is full after `create index`")
 class RewritesItsIndex(PlainTrainer):
     def rotate(self):
         (self.folder / "index").write_text(str(self.done))
@@ -225,9 +226,41 @@ class ForgetsToSyncTheRename(PlainTrainer):
             super().sync(path)
 
 
-@fails("crash.synced-before-delete", "step-4 did not exist yet", needs_strace=True)
+@fails("crash.synced-before-delete", "step-4/weights.npz did not exist yet", needs_strace=True)
 class SyncsAfterDeleting(DeletesBeforeWriting):
     pass
+
+
+@fails("crash.synced-before-delete", "actual: saved was in a folder that was not synced", needs_strace=True)
+class ForgetsToSyncTheParent(PlainTrainer):
+    """It makes the snapshots' folder as it starts, long before the save that is judged."""
+
+    def loop(self):
+        self.folder /= "saved"
+        self.folder.mkdir(exist_ok=True)
+        super().loop()
+
+    def snapshots(self, directory):
+        return super().snapshots(directory if directory.name == "saved" else directory / "saved")
+
+
+@fails("crash.write-error-reported", "in the background save at step 2, `rename draft", needs_strace=True)
+class IgnoresAFailedRenameInTheBackground(PlainTrainer):
+    def commit(self, draft, path):
+        with contextlib.suppress(*[PermissionError] * self.plan.background):
+            draft.rename(path)
+
+
+@fails("crash.write-error-reported", "fails with ENOSPC", needs_strace=True)
+class SwallowsAFullDiskAlone(PlainTrainer):
+    """A limit on file size gives another error."""
+
+    def write(self, step, state):
+        try:
+            super().write(step, state)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
 
 
 @fails("crash.second-writer", "expected step 6; actual: step 10")

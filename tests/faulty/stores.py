@@ -27,7 +27,7 @@ class ChecksOnlySmallTensors(PlainTrainer):
         return pickle.loads(bytes(byte ^ 0x55 for byte in stored[4:]))
 
 
-@fails("crash.write-error-reported", "rename() on draft fails with EACCES", needs_strace=True)
+@fails("crash.write-error-reported", "`rename draft to step-4` fails with EACCES", needs_strace=True)
 class IgnoresAFailedRenameInItsPool(PlainTrainer):
     """The thread has made other renames before, elsewhere, and their number differs from run to run."""
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainconform.clauses import ALL_CLAUSES
 from trainconform.harness.loading import BackendInfo
 from trainconform.report import catalog, json_report, junit
 from trainconform.report.result import Outcome, Report, Result
+from trainconform.spec import ALL_CLAUSES
 from verdicts import TESTS, run_report
 
 BACKEND = BackendInfo("mine", "1.0", "cpu", {}, [], [], False, True, None)

@@ -28,7 +28,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="let values differ by X times their tensor's largest magnitude (default: 0)",
     )
-    parser.add_argument("--thorough", action="store_true", help="try every kill point of every save")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="a value that training does not decide, such as 'config.run_name'; may be repeated",
+    )
+    parser.add_argument("--thorough", action="store_true", help="try every kill point and call of every save")
     parser.add_argument("--keep", action="store_true", help="keep the folders of failing trials")
     parser.add_argument(
         "--timeout",
@@ -64,4 +71,5 @@ def request_from(options: argparse.Namespace) -> Request:
         options.keep,
         options.timeout,
         options.n,
+        options.ignore,
     )

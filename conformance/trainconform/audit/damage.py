@@ -1,10 +1,11 @@
-"""Damages a checkpoint where the damage will tell."""
+"""Chooses damage to a checkpoint where it will tell."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
-from trainconform.audit.saves import is_text
+from trainconform.audit.layout import is_text
 from trainconform.audit.values.comparing import is_inexact
 from trainconform.audit.values.reading import read_values
 
@@ -13,24 +14,20 @@ _LEADING_DIGIT = re.compile(rb"\d\.\d{3}")
 _BIT = {2: 0x40, 4: 0x40, 8: 0x08}
 
 
-def cut(data: bytes) -> tuple[bytes, str]:
-    return data[: len(data) // 2], f"cut to {len(data) // 2:,} of its {len(data):,} bytes"
+def bits_to_flip(data: bytes) -> Iterator[tuple[int, int, str]]:
+    """Offsets and masks, each with its tensor's name if that is known. The likeliest to show come first."""
+    is_readable = is_text(data[:4096])
+    if is_readable:
+        digits = (_LEADING_DIGIT.search(data, len(data) * quarter // 4) for quarter in (1, 2, 3))
+        yield from ((digit.start(), 0x01, "") for digit in digits if digit)
+    else:
+        yield from _in_tensors(data)
+    for sixths, odd in [(3, 0), (4, 6), (2, 3)]:
+        yield min(len(data) * sixths // 6 + odd, len(data) - 1), 0x01 if is_readable else 0x10, ""
 
 
-def flipped(data: bytes) -> tuple[bytes, str]:
-    """The bit is in the largest element of the largest tensor, where that can be found."""
-    offset, bit, where = len(data) // 2, 0x40, ""
-    if is_text(data[:4096]):
-        digit = _LEADING_DIGIT.search(data, len(data) // 4)
-        offset, bit = digit.start() if digit else offset, 0x01
-    elif found := _in_a_tensor(data):
-        offset, bit, where = found
-    damaged = bytearray(data)
-    damaged[offset] ^= bit
-    return bytes(damaged), f"with one bit flipped at byte {offset:,}{where}"
-
-
-def _in_a_tensor(data: bytes) -> tuple[int, int, str] | None:
+def _in_tensors(data: bytes) -> Iterator[tuple[int, int, str]]:
+    """In the largest element of each, from the largest tensor down."""
     tensors = {
         name: value
         for name, value in read_values(data).items()
@@ -40,5 +37,4 @@ def _in_a_tensor(data: bytes) -> tuple[int, int, str] | None:
         flat = tensors[name].ravel(order="K")
         if flat.any() and (start := data.find(flat.tobytes())) >= 0:
             end = start + (int(np.abs(flat).argmax()) + 1) * flat.itemsize
-            return end - 2, _BIT[flat.itemsize], f", in {name}" if name else ""
-    return None
+            yield end - 2, _BIT[flat.itemsize], name

@@ -1,18 +1,20 @@
 """A violation by a command, and the test that a restart has recovered."""
 
+from itertools import groupby
+
 from trainconform.audit.runs import Run
 from trainconform.audit.saves import Save
 from trainconform.audit.subject import Audit
-from trainconform.faults import strace
+from trainconform.faults.history import History
 from trainconform.harness.verdict import Violation
 
 
 class Finding(Violation):
-    def __init__(self, subject: str, expected: str, actual: str, run: Run) -> None:
+    def __init__(self, subject: str, expected: str, actual: str, run: Run, cause: str = "") -> None:
         super().__init__(subject, expected, actual, see_output=run.status != 0)
         self.run = run
         """The one that shows it."""
-        self.cause = ""
+        self.cause = cause
         self.timeline = ""
 
 
@@ -26,45 +28,34 @@ class Recovery:
 
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
-        self.why_not_compared = "two plain runs differ; see audit.repeatable" * bool(
-            audit.repetition.differences
-        )
+        self.why_not_compared = audit.why_incomparable()
 
     def check(self, save: Save, restart: Run) -> None:
         audit = self._audit
         require_exit(restart)
-        earlier = audit.before(save)
-        if audit.progress(restart) < audit.progress(earlier) and not self._began_alike(save, restart):
-            raise Finding(
-                "where the restart went on",
-                f"from save {save.number - 1} or {save.number}",
-                describe_progress(audit, restart),
-                restart,
-            )
-        if self.why_not_compared or not audit.compared(audit.recorded, restart).differences:
+        earlier, progress = audit.restart_before(save), audit.progress(restart)
+        due = audit.progress(earlier).number if save.number > 1 else 0
+        if progress.number < (min(due, 1) if audit.saves_vary else due):
+            expected = f"from save {save.number - 1} or {save.number}"
+            raise Finding("where the restart went on", expected, str(progress), restart)
+        if self.why_not_compared or not audit.compare(audit.recorded, restart).differences:
             return
-        comparison = audit.compared(earlier, restart)
-        if not comparison.differences or not audit.compared(audit.after(save), restart).differences:
+        comparison = audit.compare(earlier, restart)
+        if not comparison.differences or not audit.compare(audit.restart_after(save), restart).differences:
             return
-        if audit.repeats(earlier):
+        if audit.repeats(earlier) and audit.repeats(audit.restart_after(save)):
             expected = f"that of a restart just before or just after save {save.number}"
             raise Finding("the result", expected, str(comparison), restart)
         self.why_not_compared = "two restarts from the same files differ; see audit.exact-resume"
 
-    def _began_alike(self, save: Save, restart: Run) -> bool:
-        """A command that saves by the clock may make more saves from the very same checkpoint."""
-        audit = self._audit
 
-        def contents(run: Run) -> set[str]:
-            return {entry.digest for entry in audit.loaded_by(run).values()}
-
-        if not audit.progress(restart) or not contents(restart) or strace.why_unavailable():
-            return False
-        return any(contents(restart) == contents(beside(save)) for beside in (audit.before, audit.after))
-
-
-def describe_progress(audit: Audit, restart: Run) -> str:
-    if progress := audit.progress(restart):
-        return f"from save {progress}"
-    made = audit.layout.count_saves(restart)
-    return f"from the start: it made {made} saves, and a plain run {len(audit.saves)}"
+def timeline(save: Save, history: History, unsafe: dict[int, bool]) -> str:
+    """The save's operations. `unsafe` has those after which, or inside which, the outcome is known."""
+    lines = []
+    succeeded = [at for at in range(save.first, save.last + 1) if not history.operations[at].error]
+    for text, group in groupby(succeeded, lambda at: str(history.operations[at])):
+        indices = list(group)
+        outcomes = [unsafe[at] for at in indices if at in unsafe]
+        mark = "UNSAFE" if any(outcomes) else "safe" if outcomes else "-"
+        lines.append(f"{mark:<6} {text}" + (f" ({len(indices)} calls)" if len(indices) > 1 else ""))
+    return "\n".join(lines)

@@ -8,21 +8,27 @@ from contextlib import closing
 from dataclasses import replace
 
 from trainconform.audit.findings import Finding
-from trainconform.audit.points import points_of
+from trainconform.audit.points import SavePoints
 from trainconform.audit.request import Request
+from trainconform.audit.runs import Placement
 from trainconform.audit.scratch import Scratch
 from trainconform.audit.subject import Audit
-from trainconform.audit.trials import MOST_RUNS, Trials
+from trainconform.audit.trials import Trials
 from trainconform.backend import NotRun
-from trainconform.clauses.audit_kills import chosen_points
-from trainconform.clauses.definition import Clause
+from trainconform.clause import Clause
 from trainconform.errors import UsageError
-from trainconform.faults import strace
 from trainconform.harness import verdict
 from trainconform.report.result import Graded, Outcome, Report, Result
 from trainconform.report.terminal import LiveProgress
 
-_USUAL_RUNS = {"audit.resumes": 1, "audit.exact-resume": 2, "audit.write-error": 3, "audit.damaged-newest": 2}
+_USUAL_RUNS = {
+    "audit.resumes": 1,
+    "audit.exact-resume": 2,
+    "audit.kill-during-save": 10,
+    "audit.write-error": 8,
+    "audit.damaged-newest": 2,
+}
+_MOST_IGNORED_SHOWN = 20
 
 
 def run_audit(request: Request, clauses: Sequence[Clause]) -> Report:
@@ -50,7 +56,7 @@ class _Pace:
 
     def on_run(self, count: int) -> None:
         if not self._planned:
-            self._progress.remark(f"plain run {count} of 2")
+            self._progress.remark(f"plain run {count}")
             return
         planned, each = max(self._planned, count), (time.monotonic() - self._began) / (count - 1)
         self._progress.remark(f"run {count} of about {planned}, {each * (planned - count + 1):.0f} s left")
@@ -59,16 +65,13 @@ class _Pace:
         self._planned = audit.trials.count
         if not audit.saves:
             return
-        ids, request = [clause.id for clause in clauses], audit.request
-        more = sum(_USUAL_RUNS.get(each, 0) for each in ids)
-        if "audit.kill-during-save" in ids:
-            more += sum(map(len, chosen_points(audit).values()))
-        elif request.thorough and "audit.exact-resume" in ids:
-            more += sum(bool(points_of(save, audit.recorded)) for save in audit.saves)
-        self._planned = self._planned + more if request.thorough else min(self._planned + more, MOST_RUNS)
-        more, seconds = self._planned - audit.trials.count, audit.first.seconds
+        more, seconds = sum(_USUAL_RUNS.get(clause.id, 0) for clause in clauses), audit.recorded.seconds
+        if audit.request.thorough and any(clause.id == "audit.kill-during-save" for clause in clauses):
+            more += sum(len(SavePoints(save, audit.history, audit.layout).every) for save in audit.saves)
+        self._planned += more
+        saves = "once" if len(audit.saves) == 1 else f"{len(audit.saves)} times"
         self._progress.say(
-            f"A plain run takes {seconds:.1f} s and saves {len(audit.saves)} times. "
+            f"A plain run takes {seconds:.1f} s and saves {saves}. "
             f"About {more} more runs, or {more * seconds:.0f} s.\n"
         )
 
@@ -93,14 +96,19 @@ def _set_up(audit: Audit) -> list[str]:
         lines.append(
             f"trials ran {lanes} at a time: runs side by side failed, or differed in their file operations"
         )
-    if why := strace.why_unavailable():
+    if audit.needs_one_filesystem:
+        lines.append("TMPDIR was beside {out}, since the command fails if they are on different filesystems")
+    elif audit.recorded.spec.placement == Placement.OUTPUT:
+        lines.append("{out} was on another filesystem than /tmp, from which the command moves files in")
+    if why := audit.history.partial:
         lines.append(f"partial coverage: {why}. Operations inside native code, and syncs, were not reached")
     return [*lines, f"{audit.trials.count} runs of the command"]
 
 
 def _judge(clause: Clause, audit: Audit, scratch: Scratch) -> Result:
     began = time.monotonic()
-    verdict.notes.clear()
+    verdict.take_remarks()
+    audit.ignored.clear()
     result = Result(clause.id, clause.level, Outcome.PASS, rerun=audit.request.rerun_command(clause.id))
     try:
         clause.check(audit)
@@ -110,10 +118,16 @@ def _judge(clause: Clause, audit: Audit, scratch: Scratch) -> Result:
         if audit.request.keep:
             verdict.note(f"its folders are kept in {scratch.keep(clause.id, finding.run)}")
     except NotRun as reason:
-        result = replace(result, outcome=Outcome.NOT_RUN, message=str(reason))
+        result = result.not_run(reason)
     except UsageError:
         raise
     except Exception as error:
         message = f"the suite itself failed: {verdict.describe(error)}"
         result = replace(result, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
-    return replace(result, seconds=round(time.monotonic() - began, 3), notes=list(verdict.notes))
+    if ignored := list(audit.ignored):
+        more = len(ignored) - _MOST_IGNORED_SHOWN
+        verdict.note(
+            f"ignored: {'; '.join(ignored[:_MOST_IGNORED_SHOWN])}"
+            + (f"; and {more} more" if more > 0 else "")
+        )
+    return verdict.remarks_into(replace(result, seconds=round(time.monotonic() - began, 3)))

@@ -3,23 +3,24 @@
 import multiprocessing
 import os
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from trainconform.audit import states
 from trainconform.audit.request import Request
-from trainconform.audit.running import Order, Runner
-from trainconform.audit.runs import Run
+from trainconform.audit.running import Runner
+from trainconform.audit.runs import Run, RunSpec
 from trainconform.errors import UsageError
+from trainconform.faults import state
+from trainconform.faults.content import StoreError
 from trainconform.harness import processes
 
 
 class Lane:
     """Make all lanes before any thread. One outlives a killed auditor just long enough to tidy up."""
 
-    def __init__(self, request: Request, folder: Path) -> None:
-        self.root = folder / "run"
+    def __init__(self, request: Request, folder: Path, number: int) -> None:
+        self._number = number
         self._connection, theirs = multiprocessing.Pipe()
         self._process = multiprocessing.get_context("fork").Process(
             target=self._serve, args=(request, folder, theirs)
@@ -27,8 +28,8 @@ class Lane:
         self._process.start()
         theirs.close()
 
-    def run(self, order: Order) -> Run:
-        self._connection.send(order)
+    def run(self, spec: RunSpec) -> Run:
+        self._connection.send(spec)
         answer: Run | Exception = self._connection.recv()
         if isinstance(answer, Exception):
             raise answer
@@ -47,18 +48,21 @@ class Lane:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         processes.adopt_orphans()
         try:
-            runner = Runner(request, folder, connection.fileno())
-            while order := connection.recv():
-                try:
-                    answer: Run | Exception = runner.run(order)
-                except OSError as error:
-                    answer = UsageError(f"cannot use the scratch folder {folder.parent}: {error}; set TMPDIR")
-                except UsageError as error:
-                    answer = error
-                connection.send(answer)
+            with closing(Runner(request, folder, self._number, connection.fileno())) as runner:
+                while spec := connection.recv():
+                    connection.send(_answer(runner, spec, folder))
         except (EOFError, ConnectionError, KeyboardInterrupt):
             pass
         finally:
-            states.remove(folder)
+            state.remove(folder)
             with suppress(OSError):
                 folder.parent.rmdir()
+
+
+def _answer(runner: Runner, spec: RunSpec, folder: Path) -> Run | Exception:
+    try:
+        return runner.run(spec)
+    except (OSError, StoreError) as error:
+        return UsageError(f"cannot use the scratch folder {folder.parent}: {error}; set TMPDIR")
+    except UsageError as error:
+        return error

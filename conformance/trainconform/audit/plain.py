@@ -1,14 +1,57 @@
-"""The plain runs, and the errors for a command that cannot be audited."""
+"""The first plain run, and the errors for a command that cannot be audited."""
 
+import errno
+import os
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from trainconform.audit.request import OUT
-from trainconform.audit.runs import FOLDER, Run
+from trainconform.audit.running import SYSTEM_TEMPORARY
+from trainconform.audit.runs import FOLDER, Placement, Run
+from trainconform.audit.trials import Trials
 from trainconform.errors import UsageError
+from trainconform.faults.history import TEMPORARY, Kind
+from trainconform.faults.state import is_under
 
+ADVICE_ON_SAVES = "The audit needs at least two saves, and is best with four"
 _OUTPUT_LINES = 15
 _NAMES_SHOWN = 8
+
+
+def first_run(trials: Trials) -> tuple[Run, bool]:
+    """It settles where the folders of all runs are. Also says if the command needs them on one filesystem.
+
+    On a cluster the checkpoints are not on the node's own disk, so a move from there is a copy.
+    """
+    run, needs_one = trials.run(), False
+    history = run.history
+    uses_temporary = history.partial or any(each.name.startswith(TEMPORARY) for each in history.operations)
+    if run.status == 0 and run.is_apart and any(map(_is_in_system_temporary, moved_in(run))):
+        trials.plain = replace(trials.plain, placement=Placement.OUTPUT)
+        run, uses_temporary = trials.run(), True
+    if run.status and run.is_apart and uses_temporary:
+        # Or else the other filesystem was too small, or runs no programs.
+        last = [each.error for each in run.history.operations if each.kind != Kind.REMOVE][-1:]
+        needs_one = last == ["EXDEV"] or os.strerror(errno.EXDEV) in run.output
+        trials.plain = replace(trials.plain, placement=Placement.NEITHER)
+        run = trials.run()
+    return run, needs_one
+
+
+def moved_in(run: Run) -> list[str]:
+    """What was renamed into the folder from outside it."""
+    renames = (each for each in run.history.operations if each.kind == Kind.RENAME and not each.error)
+    return [each.source for each in renames if each.source.startswith(("/", TEMPORARY))]
+
+
+def moves_from_temporary(run: Run) -> bool:
+    return any(source.startswith(TEMPORARY) or _is_in_system_temporary(source) for source in moved_in(run))
+
+
+def _is_in_system_temporary(path: str) -> bool:
+    return any(is_under(path, str(each)) for each in SYSTEM_TEMPORARY) and not is_under(path, str(Path.cwd()))
 
 
 def require_success(run: Run, globs: list[str]) -> None:
@@ -22,14 +65,16 @@ def require_success(run: Run, globs: list[str]) -> None:
 
 
 def refuse_for_no_checkpoint(run: Run) -> NoReturn:
-    advice = "The audit needs at least two saves, and is best with four"
-    _refuse(f"no checkpoint: nothing in {OUT} was saved more than once. {advice}. {_left_by(run)}", run)
+    _refuse(
+        f"no checkpoint: nothing in {OUT} was saved more than once. {ADVICE_ON_SAVES}. {_left_by(run)}", run
+    )
 
 
 def _left_by(run: Run) -> str:
-    names = [name.removeprefix(f"{FOLDER}/") for name, entry in run.end.items() if entry.kind != "folder"]
+    end = run.history.end
+    names = [name.removeprefix(f"{FOLDER}/") for name in sorted(end) if end[name].kind != "folder"]
     text = f"The command left {_some(names) or 'nothing'} there."
-    elsewhere = [name for name, _ in Counter(run.written_elsewhere).most_common()]
+    elsewhere = [name for name, _ in Counter(run.history.written_elsewhere).most_common()]
     return text + (f" Outside it, the command wrote {_some(elsewhere)}." if elsewhere else "")
 
 

@@ -1,116 +1,93 @@
-"""The points at which a kill can land in a plain run, and which of them a default audit tries."""
+"""Which kill points an audit tries. A default one chooses them by what restarts read."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from itertools import zip_longest
 
-from trainconform.audit.names import Names
-from trainconform.audit.runs import Kind, Run
+from trainconform.audit.layout import Layout
 from trainconform.audit.saves import Save
-from trainconform.audit.states import State, key_of
+from trainconform.faults import kills
+from trainconform.faults.history import History, Kind
+from trainconform.faults.kills import KillPoint
+from trainconform.faults.state import is_under
+
+_MOST_SHAPES = 3
+# A pointer or a marker that lacks only its last byte may still seem to make sense.
+_SHORT_BYTES = 256
+_NAMING = (Kind.RENAME, Kind.EXCHANGE, Kind.LINK, Kind.REMOVE, Kind.MKDIR)
 
 
-@dataclass(frozen=True)
-class Point:
-    index: int
-    """Of the last operation that has begun."""
-    cut: int | None = None
-    """The file's size, if the kill lands inside that write."""
-
-    def state_in(self, run: Run) -> State:
-        state = run.state_after(self.index)
-        if self.cut is None:
-            return state
-        name = run.operations[self.index].name
-        return state | {name: state[name].holding(state[name].read(self.cut))}
-
-    def where_in(self, run: Run) -> str:
-        operation = run.operations[self.index]
-        if self.cut is not None:
-            return f"inside `{operation}`, at byte {self.cut:,}"
-        entry = run.state_after(self.index).get(operation.name)
-        size = f", at byte {entry.size:,}" if entry and operation.kind == Kind.WRITE else ""
-        return f"after `{operation}`{size}"
-
-    @property
-    def order(self) -> tuple[int, bool]:
-        return self.index, self.cut is None
-
-
-def points_of(save: Save, run: Run) -> list[Point]:
-    """One for each state that the save passes through, its last included."""
-    points = list(middles_of(save, run).values())
-    points += [Point(at) for at in range(save.first, save.last + 1) if run.operations[at].state is not None]
-    seen: dict[Hashable, Point | None] = {key_of(run.state_after(save.first - 1)): None}
-    for point in sorted(points, key=lambda point: point.order):
-        seen.setdefault(key_of(point.state_in(run)), point)
-    return [point for point in seen.values() if point]
-
-
-def middles_of(save: Save, run: Run) -> dict[str, Point]:
-    """For each file that was seen to grow, the point at which it has half its size."""
-    middles = {}
-    for written in save.files:
-        half = written.size // 2
-        for at in written.version.writes:
-            name = run.operations[at].name
-            before, after = run.state_after(at - 1).get(name), run.state_after(at).get(name)
-            if not (before and after and before.inode == after.inode and before.size < half <= after.size):
-                continue
-            if after.read(before.size) == before.read():
-                middles[written.name] = Point(at, half if half < after.size else None)
-    return middles
-
-
-def saves_to_sweep(saves: Sequence[Save], run: Run, names: Names) -> list[Save]:
+def saves_to_sweep(saves: Sequence[Save], history: History, layout: Layout) -> list[Save]:
     """One of each shape, latest first. The first has nothing to lose, and no training follows the last."""
 
     def shape(save: Save) -> Hashable:
-        operations = run.operations[save.first : save.last + 1]
-        return frozenset((each.kind, names.pattern(each.name)) for each in operations)
+        operations = history.operations[save.first : save.last + 1]
+        names = layout.names
+        return frozenset(
+            (each.kind, names.pattern(each.name))
+            for each in operations
+            if names.family(each.name) not in layout.logs
+        )
 
     by_shape = {shape(save): save for save in saves[1:-1] or saves[1:]}
-    return sorted(by_shape.values(), key=lambda save: -save.number)
+    return sorted(by_shape.values(), key=lambda save: -save.number)[:_MOST_SHAPES]
 
 
-def most_telling(save: Save, run: Run) -> list[Point]:
-    """Best first. A file is tried empty, half written and whole, and not after each write."""
-    middles = middles_of(save, run)
-    sizes = {written.name: written.size for written in save.files}
-    finished = {written.finished for written in save.files}
-    finished |= {written.version.writes[-1] for written in save.files if written.version.writes}
-    harms, halves, others = [], [], []
-    for point in points_of(save, run):
-        operation = run.operations[point.index]
-        existed = operation.name in run.state_after(point.index - 1)
-        if point in middles.values():
-            halves.append(point)
-        elif operation.kind in (Kind.REMOVE, Kind.RENAME) or (operation.kind == Kind.CREATE and existed):
-            harms.append(point)
-        elif operation.kind != Kind.WRITE or point.index in finished:
-            others.append(point)
-    by_size = [middles[name] for name in sorted(middles, key=lambda name: -sizes[name])]
-    groups = [_ends_first(harms), [point for point in by_size if point in halves], _ends_first(others)]
-    return list(_in_turn(groups))
+class SavePoints:
+    """The points of one save."""
+
+    def __init__(self, save: Save, history: History, layout: Layout) -> None:
+        self._save, self._history, self._family = save, history, layout.names.family
+        self._between = kills.after_each_change(history, save.first, save.last)
+        self._inside = {each: kills.inside_writes(history, each.version) for each in save.files}
+        self.every = kills.in_order(
+            self._between + [p for cuts in self._inside.values() for p in cuts.values()]
+        )
+        self.middle = self._inside[save.main].get("middle")
+
+    def required(self, read: Collection[str]) -> list[KillPoint]:
+        """Where a restart that reads those families finds a file half written or empty, or other names."""
+        points: list[KillPoint] = []
+        for point in self._between:
+            operation = self._history.operations[point.index]
+            for each in (file for file in self._save.files if file.version.born == point.index):
+                if any(self.is_read(at, read) for at in each.version.writes[:1] or [point.index]):
+                    cuts = self._inside[each]
+                    labels = ["middle", "last"] if each.size <= _SHORT_BYTES else ["middle"]
+                    points += [*(cuts[label] for label in labels if label in cuts), point]
+                    points += [
+                        KillPoint(at) for at in each.version.writes[-1:] if len(self._needed(read)) > 1
+                    ]
+            if operation.kind in _NAMING and self._is_about_what_is_read(point.index, read):
+                points.append(point)
+        return [point for point in dict.fromkeys([*points, *self._between[-1:]]) if point in self.every]
+
+    def _needed(self, read: Collection[str]) -> list[str]:
+        return [each.name for each in self._save.files if each.family in read]
+
+    def is_read(self, index: int, read: Collection[str]) -> bool:
+        return any(self._family(name) in read for name in self._history.operations[index].changes)
+
+    def _is_about_what_is_read(self, index: int, read: Collection[str]) -> bool:
+        operation = self._history.operations[index]
+        is_its_folder = any(is_under(name, operation.name) for name in self._needed(read))
+        return self.is_read(index, read) or (operation.kind == Kind.MKDIR and is_its_folder)
+
+    def others(self) -> list[KillPoint]:
+        """Best first. A file is tried empty, half written and whole, and not after each write."""
+        operations = self._history.operations
+        by_size = sorted(self._inside, key=lambda each: -each.size)
+        halves = [self._inside[each]["middle"] for each in by_size if "middle" in self._inside[each]]
+        ends = {each.version.writes[-1] for each in self._save.files if each.version.writes}
+        naming = [point for point in self._between if operations[point.index].kind != Kind.WRITE]
+        whole = [point for point in self._between if point.index in ends]
+        return list(dict.fromkeys(_in_turn(_ends_first(naming), halves, whole[::-1])))
 
 
-def _ends_first(points: list[Point]) -> list[Point]:
+def _ends_first(points: list[KillPoint]) -> list[KillPoint]:
     """The two ends, and then ever finer steps between them."""
     inner = sorted(range(1, len(points) - 1), key=lambda at: -(at & -at))
     return [points[at] for at in dict.fromkeys([0, len(points) - 1, *inner])] if points else []
 
 
-def _in_turn(groups: list[list[Point]]) -> Iterator[Point]:
-    for rank in range(max(map(len, groups))):
-        yield from (group[rank] for group in groups if rank < len(group))
-
-
-def timeline(save: Save, run: Run, unsafe: dict[int, bool]) -> str:
-    """The save's operations. `unsafe` has those after which, or inside which, the outcome is known."""
-    lines = []
-    for text, group in groupby(range(save.first, save.last + 1), lambda at: str(run.operations[at])):
-        indices = list(group)
-        outcomes = [unsafe[at] for at in indices if at in unsafe]
-        mark = "UNSAFE" if any(outcomes) else "safe" if outcomes else "-"
-        lines.append(f"{mark:<6} {text}" + (f" ({len(indices)} calls)" if len(indices) > 1 else ""))
-    return "\n".join(lines)
+def _in_turn(*groups: list[KillPoint]) -> Iterator[KillPoint]:
+    return (point for rank in zip_longest(*groups) for point in rank if point)

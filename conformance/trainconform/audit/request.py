@@ -25,6 +25,7 @@ class Request:
     keep: bool = False
     timeout: float | None = None
     lanes: int = 1
+    ignore: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if sys.platform != "linux":
@@ -47,6 +48,8 @@ class Request:
                 raise UsageError(f"--result names files inside {OUT}, as 'final.*' does; found {str(glob)!r}")
             if any("**" in part and part != "**" for part in glob.parts):
                 raise UsageError(f"in --result, ** must stand alone between slashes; found {str(glob)!r}")
+        if not all(key.strip() for key in self.ignore):
+            raise UsageError("--ignore names a value, as 'config.run_name' does; found nothing")
         if not 0 <= self.rtol < math.inf:
             raise UsageError(f"--rtol must be a number, 0 or more; found {self.rtol}")
         if self.timeout is not None and not 0 < self.timeout < math.inf:
@@ -60,6 +63,7 @@ class Request:
         words = ["trainconform", "audit", "--select", clause_id]
         words += [word for glob in self.results for word in ("--result", glob)]
         words += [f"--resume-args={shlex.join(self.resume_args)}"] if self.resume_args else []
+        words += [f"--ignore={key}" for key in self.ignore]
         words += ["--rtol", repr(self.rtol)] if self.rtol else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout else []
         words += ["--thorough"] if self.thorough else []

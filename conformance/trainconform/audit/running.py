@@ -5,86 +5,86 @@ import os
 import select
 import signal
 import subprocess
+import tempfile
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
-from trainconform.audit.mishaps import FullDisk, Mishap, ReadOnlyFolder
 from trainconform.audit.request import OUT, Request
-from trainconform.audit.runs import FOLDER, Run
-from trainconform.audit.states import State, Store, files_under
-from trainconform.audit.watching.journal import Journal
-from trainconform.audit.watching.python_hook import PythonWatcher
-from trainconform.audit.watching.system_calls import SystemCallWatcher
+from trainconform.audit.runs import FOLDER, Placement, Run, RunSpec
 from trainconform.errors import UsageError
-from trainconform.faults import disk, strace
+from trainconform.faults import disk, state
+from trainconform.faults.content import Store
+from trainconform.faults.history import Kind, Operation
+from trainconform.faults.recorders import Recorder, new_recorder
+from trainconform.faults.recorders.journal import Journal
+from trainconform.faults.state import Entry, FolderState
+from trainconform.faults.write_faults import FullDisk, Refusal, WriteFault
 from trainconform.harness import processes
 from trainconform.harness.waiting import TICK, Countdown
 
+SCRATCH_PREFIX = "trainconform-audit-"
+SYSTEM_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
+
 _OUTPUT_BYTES = 1 << 20
-_LOG_BYTES = 1 << 20
 # What a command leaves running may be finishing a save, or may be a server that never ends.
 _GRACE_SECONDS = 2.0
 
 
-@dataclass(frozen=True)
-class Order:
-    start: State
-    seconds: float
-    resume: bool = False
-    """With the resume arguments."""
-    record: bool = False
-    """Keep the folder's state after each operation."""
-    mishap: Mishap | None = None
-
-
 class Runner:
-    def __init__(self, request: Request, folder: Path, control: int) -> None:
+    def __init__(self, request: Request, folder: Path, lane: int, control: int) -> None:
         """A run is given up with EOFError if `control` becomes readable."""
-        self._request = request
-        self._folder = folder
-        self._control = control
-        self._root, self._temporary = folder / "run", folder / "tmp"
-        self._temporary.mkdir(parents=True)
-        self._store = Store(self._root, folder / "store")
+        self._request, self._folder, self._lane, self._control = request, folder, lane, control
+        folder.mkdir()
+        self._store = Store(folder / "store")
+        other = disk.another_filesystem(folder, *SYSTEM_TEMPORARY)
+        self._far = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=other)).resolve() if other else folder
 
-    def run(self, order: Order) -> Run:
-        self._store.restore(order.start)
-        if not order.start:
-            (self._root / FOLDER).mkdir()
-        run = Run(self._root, self._store.take())
-        journal = Journal(run, self._root, self._temporary, self._store, order.mishap)
-        watcher_class = PythonWatcher if strace.why_unavailable() else SystemCallWatcher
-        began = time.monotonic()
-        with closing(watcher_class(journal, self._folder, order.record)) as watcher:
+    def close(self) -> None:
+        state.remove(self._far)
+
+    def run(self, spec: RunSpec) -> Run:
+        root = (self._far if spec.placement == Placement.OUTPUT else self._folder) / "run"
+        temporary = (self._far if spec.placement == Placement.TEMPORARY else self._folder) / "tmp"
+        start = spec.start or {FOLDER: Entry("folder", node=1, mtime_ns=time.time_ns())}
+        state.restore(start, root)
+        state.restore({}, temporary)
+        journal = Journal(root, start, self._store, spec.fault, temporary)
+        run = Run(spec, journal.history, self._lane, began=time.time())
+        run.is_apart = root.stat().st_dev != temporary.stat().st_dev
+        with (
+            closing(new_recorder(journal, self._folder, spec.maps)) as recorder,
+            closing(_Output()) as output,
+        ):
             try:
-                with closing(_Output()) as output:
-                    self._watch(self._start(order, watcher, output), watcher, output, order, run)
+                child = self._start(spec, recorder, output, root, temporary)
+                at_rest = self._watch(child, recorder, output, run)
             finally:
                 processes.end_descendants()
-            run.seconds, run.output = time.monotonic() - began, output.text()
-            watcher.finish()
-        if order.mishap and run.struck_at is None and run.status and os.strerror(errno.EFBIG) in run.output:
+            run.seconds, run.output = time.time() - run.began, output.text()
+            recorder.finish(at_rest)
+            run.watched, run.pids = bool(recorder.pids), recorder.pids
+        is_unseen = isinstance(spec.fault, FullDisk) and run.history.partial and not spec.fault.hit
+        if spec.fault and is_unseen and run.status and os.strerror(errno.EFBIG) in run.output:
             # Without strace, native code that removes its draft leaves only this sign.
-            run.struck_at = len(run.operations)
-        self._collect(run, whole=order.record or self._request.keep)
+            spec.fault.hit = Operation(Kind.WRITE, "the checkpoint")
+        run.results = self._results(journal.state, root)
         return run
 
     def _start(
-        self, order: Order, watcher: PythonWatcher | SystemCallWatcher, output: "_Output"
+        self, spec: RunSpec, recorder: Recorder, output: "_Output", root: Path, temporary: Path
     ) -> subprocess.Popen[bytes]:
-        words = [*self._request.command, *(self._request.resume_args if order.resume else ())]
-        arguments = [word.replace(OUT, str(self._root / FOLDER)) for word in words]
-        environment = os.environ | {"TMPDIR": str(self._temporary), "PYTHONUNBUFFERED": "1"}
-        if order.mishap:
+        words = [*self._request.command, *(self._request.resume_args if spec.resume else ())]
+        arguments = [word.replace(OUT, str(root / FOLDER)) for word in words]
+        environment = os.environ | {"TMPDIR": str(temporary), "PYTHONUNBUFFERED": "1"}
+        if spec.fault:
             # A bytecode file that the fault cut would trip every later run.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
-        arguments = watcher.wrap(arguments, environment)
+        arguments = recorder.wrap(arguments, environment)
 
         def prepare_child() -> None:
-            watcher.prepare_child()
-            _prepare_for(order.mishap)
+            recorder.prepare_child()
+            _prepare_for(spec.fault)
 
         try:
             return subprocess.Popen(
@@ -99,59 +99,43 @@ class Runner:
         except OSError as error:
             raise UsageError(f"the command cannot start: {arguments[0]!r}: {error.strerror}") from None
 
-    def _watch(
-        self,
-        child: subprocess.Popen[bytes],
-        watcher: PythonWatcher | SystemCallWatcher,
-        output: "_Output",
-        order: Order,
-        run: Run,
-    ) -> None:
-        deadline = Countdown(order.seconds)
+    def _watch(self, child: subprocess.Popen[bytes], recorder: Recorder, output: "_Output", run: Run) -> bool:
+        """Whether all that the command started has ended by itself."""
+        deadline = Countdown(run.spec.seconds)
+        sources = [self._control, recorder.fileno(), output.reader]
+        has_ended = False
         while not deadline.expired():
-            # Asked first: all that a process wrote before its end is then readable.
-            has_ended = child.poll() is not None
             is_ending = has_ended or run.status is not None
-            sources = [self._control, watcher.fileno(), output.reader]
-            ready = select.select(sources, [], [], 0.002 if is_ending else TICK)[0]
+            ready = select.select(sources, [], [], 0.001 if is_ending else TICK)[0]
             if self._control in ready:
                 raise EOFError
             if output.reader in ready:
                 output.attend()
-            if watcher.fileno() in ready:
-                watcher.attend()
-            status = child.returncode if has_ended and not ready else watcher.status
+            if recorder.fileno() in ready:
+                recorder.attend()
+            status = child.returncode if has_ended and not ready else recorder.status
             if run.status is None and status is not None:
                 run.status, deadline = status, Countdown(_GRACE_SECONDS)
             if has_ended and not ready and not processes.living_descendants():
-                return
+                return True
+            # Asked before the next look: all that a process wrote before its end is then readable.
+            has_ended = has_ended or (not ready and child.poll() is not None)
+        return False
 
-    def _collect(self, run: Run, whole: bool) -> None:
-        matches = [path for glob in self._request.globs for path in (self._root / FOLDER).glob(glob)]
-        # A result may be a link to the last checkpoint.
-        targets = {
-            str(path.relative_to(self._root)): Path(os.path.realpath(path)) for path in sorted(matches)
-        }
-        sources = {
-            name: str(path.relative_to(self._root))
-            for name, path in targets.items()
-            if path.is_relative_to(self._root)
-        }
-        prefixes = tuple(f"{source}/" for source in sources.values())
-        run.end = self._store.take(
-            lambda name, size: whole or size < _LOG_BYTES or f"{name}/".startswith(prefixes)
-        )
-        run.results = {
-            name + inner.removeprefix(source): entry
-            for name, source in sources.items()
-            for inner, entry in files_under(run.end, source).items()
-        }
+    def _results(self, end: FolderState, root: Path) -> FolderState:
+        results: FolderState = {}
+        for path in sorted(path for glob in self._request.globs for path in (root / FOLDER).glob(glob)):
+            # A result may be a link to the last checkpoint.
+            if source := state.resolve(end, name := str(path.relative_to(root)), root)[0]:
+                files = state.files_under(end, source)
+                results |= {name + inner.removeprefix(source): files[inner] for inner in sorted(files)}
+        return results
 
 
-def _prepare_for(mishap: Mishap | None) -> None:
-    if isinstance(mishap, ReadOnlyFolder):
+def _prepare_for(fault: WriteFault | None) -> None:
+    if isinstance(fault, Refusal):
         disk.deny_overriding_permissions()
-    elif isinstance(mishap, FullDisk):
+    elif isinstance(fault, FullDisk):
         disk.prepare_size_limit(on_hit=None)
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 

@@ -1,67 +1,55 @@
 """One run of the user's command, as plain data."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
-from pathlib import Path
+from enum import Enum, auto
 
-from trainconform.audit.states import State
-from trainconform.faults.strace import Call
+from trainconform.audit.values import Produced
+from trainconform.faults.history import History
+from trainconform.faults.state import FolderState
+from trainconform.faults.write_faults import WriteFault
 from trainconform.harness.processes import describe_exit
 
 FOLDER = "out"
 """What `{out}` is called. States and operations are of its parent, so `{out}.tmp` is seen too."""
-TEMPORARY = "$TMPDIR"
-MEMORY_MAP = "a memory map"
 
 
-class Kind(StrEnum):
-    CREATE = "create"
-    """An open that leaves the file empty."""
-    APPEND = "open to append to"
-    UPDATE = "open to update"
-    WRITE = "write"
-    RENAME = "rename"
-    LINK = "link"
-    MKDIR = "make the folder"
-    REMOVE = "delete"
-    SYNC = "sync"
+class Placement(Enum):
+    """Which of a run's folders is on another filesystem than the audit's scratch folder."""
+
+    TEMPORARY = auto()
+    OUTPUT = auto()
+    NEITHER = auto()
 
 
-@dataclass
-class Operation:
-    kind: Kind
-    name: str
-    source: str = ""
-    """Of a rename or a link. Absolute if it is outside the scratch folders."""
-    error: str = ""
-    call: Call | None = None
-    state: State | None = None
-    """The folder just afterwards, in a recorded run. Most writes of a large file have none."""
-
-    def __str__(self) -> str:
-        if self.kind == Kind.RENAME:
-            return f"rename {self.source} to {self.name}"
-        return f"{self.kind} {self.name}"
+@dataclass(frozen=True)
+class RunSpec:
+    start: FolderState
+    seconds: float
+    placement: Placement
+    resume: bool = False
+    """With the resume arguments."""
+    maps: bool = True
+    """Watch memory maps, which costs time."""
+    fault: WriteFault | None = None
 
 
 @dataclass
 class Run:
-    root: Path
-    start: State
-    end: State = field(default_factory=dict)
+    spec: RunSpec
+    history: History
+    lane: int
     status: int | None = None
     """None if it had to be stopped."""
+    began: float = 0.0
+    """By the wall clock."""
     seconds: float = 0.0
     output: str = ""
-    operations: list[Operation] = field(default_factory=list)
-    read: set[str] = field(default_factory=set)
-    """The files of `start` that it opened to read before it changed them."""
-    written_elsewhere: list[str] = field(default_factory=list)
-    results: State = field(default_factory=dict)
+    pids: set[int] = field(default_factory=set)
+    results: FolderState = field(default_factory=dict)
     watched: bool = False
     """Whether its file operations could be seen at all."""
-    struck_at: int | None = None
-    """How many operations there had been when its mishap struck."""
+    is_apart: bool = False
+    """Whether `{out}` and the temporary folder were on different filesystems."""
 
     @property
     def ending(self) -> str:
@@ -69,7 +57,9 @@ class Run:
             return f"had not ended after {self.seconds:.0f} s"
         return describe_exit(self.status)
 
-    def state_after(self, index: int) -> State:
-        """The latest that was seen, up to that operation."""
-        seen = (self.operations[at].state for at in range(index, -1, -1))
-        return next((state for state in seen if state is not None), self.start)
+    def produced(self, files: FolderState | None = None) -> Produced:
+        """Those files, or the results, for a comparison."""
+        contents = {name: entry.content for name, entry in (self.results if files is None else files).items()}
+        return Produced(
+            contents, self.began, self.began + self.seconds, self.pids, str(self.history.root.parent)
+        )

@@ -1,27 +1,23 @@
-"""The command under audit: what its plain runs show, and how a later run compares with them."""
+"""The command under audit: what its plain runs show, and how a later run compares with them.
 
-import re
+Its attributes are data. Only its methods may run the command.
+"""
+
 from collections.abc import Hashable
-from functools import cached_property
 
 from trainconform.audit import plain
-from trainconform.audit.points import Point
+from trainconform.audit.layout import Layout, learn_layout
+from trainconform.audit.progress import Progress, Tracker
 from trainconform.audit.request import Request
-from trainconform.audit.running import Order
-from trainconform.audit.runs import Run
-from trainconform.audit.saves import Layout, Save, Written, find_saves, is_text, learn_layout
-from trainconform.audit.states import State
+from trainconform.audit.runs import Placement, Run
+from trainconform.audit.saves import Save, find_saves
 from trainconform.audit.trials import Trials
-from trainconform.audit.values.comparing import Comparison, compare
-from trainconform.backend import NotRun
-from trainconform.faults import strace
-from trainconform.harness.notices import news
+from trainconform.audit.values import Comparer, Comparison
+from trainconform.backend import Missing, NotRun
+from trainconform.faults import disk
+from trainconform.harness.verdict import incomplete
 
-ALARM = re.compile(
-    r"err|fail|warn|exception|corrupt|damag|invalid|mismatch|checksum|bad|"
-    r"unable|cannot|could not|skip|denied",
-    re.I,
-)
+_MOST_PLAIN_RUNS = 4
 
 
 class Audit:
@@ -29,137 +25,135 @@ class Audit:
 
     def __init__(self, request: Request, trials: Trials) -> None:
         self.request, self.trials = request, trials
-        self.first = trials.run(Order({}, trials.seconds))
+        self.first, self.needs_one_filesystem = plain.first_run(trials)
         plain.require_success(self.first, request.globs)
         self.recorded = trials.record()
         plain.require_success(self.recorded, request.globs)
+        self.history = self.recorded.history
+        self.plain_runs = [self.first, self.recorded]
+        self.comparer = Comparer(request.rtol, request.ignore, request.resume_args)
+        self.repetition = self.comparer.learn(self.first.produced(), self.recorded.produced())
+        self.ignored: dict[str, None] = {}
+        """The values that comparisons have passed over, for the running clause's note."""
         self.saves: list[Save] = []
+        self._probe: tuple[Save, Run] | None = None
         self._repeating: dict[int, bool] = {}
-        if self.recorded.watched:
-            self._learn(learn_layout(self.recorded, self.first))
-        self._drop_unlike_lanes()
+        if self.recorded.watched and not self.history.blind_spots:
+            self._learn(
+                learn_layout(self.recorded, self.first) or plain.refuse_for_no_checkpoint(self.recorded)
+            )
+            self._drop_unlike_lanes()
 
-    def _learn(self, layout: Layout | None) -> None:
-        if layout is None:
-            plain.refuse_for_no_checkpoint(self.recorded)
-        self.layout, self.saves = layout, find_saves(self.recorded, layout)
+    def _learn(self, layout: Layout) -> None:
+        self.layout, self.saves = layout, find_saves(self.history, layout)
+        self.saves_vary = len(layout.mains(self.first.history)) != len(self.saves)
+        """As they do when a command saves by the clock."""
+        self._tracker = Tracker(layout, self.saves, self.saves_vary)
+        self._progress: dict[int, tuple[Run, Progress]] = {}
 
     def _drop_unlike_lanes(self) -> None:
         """A point is an index of operations, and must mean the same on each lane."""
 
-        def course(run: Run) -> list[Hashable]:
-            return [
-                (each.kind, self.layout.names.pattern(each.name), not each.state) for each in run.operations
-            ]
+        def shape(run: Run) -> list[Hashable]:
+            pattern = self.layout.names.pattern
+            return [(each.kind, pattern(each.name), each.span, each.seen) for each in run.history.operations]
 
-        if len(self.trials.recordings) > 1 and self.saves:
-            self.trials.recordings = {
-                lane: run
-                for lane, run in self.trials.recordings.items()
-                if course(run) == course(self.recorded) and not self.compared(self.recorded, run).differences
-            }
+        self.trials.recordings[1:] = [
+            run
+            for run in self.trials.recordings[1:]
+            if shape(run) == shape(self.recorded)
+            and not self.comparer.compare(self.recorded.produced(), run.produced()).differences
+        ]
 
-    def require_saves(self) -> None:
-        if not self.saves:
-            raise NotRun(f"the command's file operations cannot be seen: {strace.why_unavailable()}")
+    def run_plain_again(self) -> Run:
+        self.plain_runs.append(run := self.trials.run())
+        if run.status == 0:
+            self.comparer.learn(self.recorded.produced(), run.produced())
+        return run
 
-    def compared(self, expected: Run, actual: Run, read_all: bool = False) -> Comparison:
+    def compare(self, expected: Run, actual: Run) -> Comparison:
         """Their results."""
-        found = actual.results
-        if self.saves and found.keys() != expected.results.keys():
-            # A name may hold a time stamp.
-            due, given = (list(map(self.layout.names.pattern, each)) for each in (expected.results, found))
-            found = dict(zip(expected.results, found.values(), strict=True)) if due == given else found
-        return compare(expected.results, found, self.request.rtol, read_all)
+        resumed = expected.spec.resume or actual.spec.resume
+        found = self.comparer.compare(expected.produced(), actual.produced(), resumed)
+        is_in_doubt = found.differences and all(each.may_be_a_clock for each in found.differences)
+        if is_in_doubt and len(self.plain_runs) < _MOST_PLAIN_RUNS:
+            # Two quick runs may have shared the reading of a coarse clock, which a later one will not.
+            self.run_plain_again()
+            found = self.comparer.compare(expected.produced(), actual.produced(), resumed)
+        self.ignored |= dict.fromkeys(found.ignored)
+        return found
 
-    @cached_property
-    def repetition(self) -> Comparison:
-        return self.compared(self.first, self.recorded, read_all=True)
+    def why_incomparable(self) -> str:
+        if self.repetition.differences:
+            return "two plain runs differ, so seed the command or give --rtol; see audit.repeatable"
+        return (
+            ""
+            if self.repetition.compared
+            else "the result has no value left to compare; see audit.repeatable"
+        )
 
     def repeats(self, restart: Run) -> bool:
         """Whether it gives the same result again. A command may seed itself only when it starts afresh."""
-        if self.repetition.differences:
+        if self.why_incomparable():
             return False
-        if not self.compared(self.recorded, restart).differences:
+        if not self.compare(self.recorded, restart).differences:
             return True
         if id(restart) not in self._repeating:
-            again = self.trials.again(restart)
-            self._repeating[id(restart)] = not self.compared(restart, again).differences
+            self._repeating[id(restart)] = not self.compare(restart, self.trials.again(restart)).differences
         return self._repeating[id(restart)]
 
-    def after(self, save: Save) -> Run:
+    def restart_after(self, save: Save) -> Run:
         """The restart after a kill between that save and the next."""
-        return self.trials.restart(Point(save.last).state_in(self.recorded))
+        return self.trials.restart(self.history.state_after(save.last))
 
-    def before(self, save: Save) -> Run:
-        return self.after(self.saves[save.number - 2]) if save.number > 1 else self.first
+    def restart_before(self, save: Save) -> Run:
+        return self.restart_after(self.saves[save.number - 2]) if save.number > 1 else self.first
 
-    @cached_property
+    def progress(self, restart: Run) -> Progress:
+        if id(restart) not in self._progress:
+            self._progress[id(restart)] = restart, self._tracker.progress(restart)
+        return self._progress[id(restart)][1]
+
     def probe(self) -> tuple[Save, Run]:
         """A late restart. The files that it reads show which ones are the checkpoint."""
-        self.require_saves()
-        restart = self.after(self.saves[-2])
-        self._learn(learn_layout(self.recorded, self.first, restart.read) or self.layout)
-        save, restart = self.saves[-2], self.after(self.saves[-2])
-        # A command may save again as it starts, or rightly find its only checkpoint too early to use.
-        if restart.status == 0 and not self.progress(restart) and self.progress(self.after(self.saves[-1])):
-            return self.saves[-1], self.after(self.saves[-1])
-        return save, restart
+        if not self.recorded.watched:
+            raise Missing(f"the command's file operations cannot be seen: {self.history.partial}")
+        if self.history.blind_spots:
+            raise NotRun(f"not every write can be seen: {self.history.blind_spots[0]}")
+        if self._probe is None:
+            read = list(self.restart_after(self.saves[-2:][0]).history.reads)
+            self._learn(learn_layout(self.recorded, self.first, read) or self.layout)
+            self._probe = (save := self.saves[-2:][0]), self.restart_after(save)
+            # A command may rightly find its only checkpoint too early to use.
+            if self._probe[1].status == 0 and not self.progress(self._probe[1]).number:
+                last = self.restart_after(self.saves[-1])
+                self._learn(
+                    learn_layout(self.recorded, self.first, [*read, *last.history.reads]) or self.layout
+                )
+                if len(self.saves) == 2 and last.status == 0 and self.progress(last).number:
+                    self._probe = self.saves[-1], last
+        return self._probe
 
-    @property
     def resumes(self) -> bool:
-        return self.probe[1].status == 0 and self.progress(self.probe[1]) > 0
+        restart = self.probe()[1]
+        return restart.status == 0 and self.progress(restart).number > 0
 
     def require_resuming(self) -> None:
-        if not self.resumes:
+        if not self.resumes():
             raise NotRun("the command does not resume; see audit.resumes")
+        self.require_two_saves()
 
-    def essential(self, save: Save) -> list[Written]:
-        """The files of a save that a restart needs, largest first."""
-        read = set(map(self.layout.names.family, self.probe[1].read))
-        needed = [each for each in save.files if each.family in read or each is save.main]
-        return sorted(needed, key=lambda each: (-each.size, -each.finished))
+    def require_two_saves(self) -> None:
+        if len(self.saves) < 2:
+            raise NotRun("the command saves only once; see audit.resumes")
 
-    @cached_property
-    def saves_vary(self) -> bool:
-        """As they do when a command saves by the clock."""
-        return self.layout.count_saves(self.first) != len(self.saves)
-
-    def progress(self, restart: Run) -> int:
-        """How many saves it did not have to make again."""
-        has_read = bool(self.loaded_by(restart))
-        if self.saves_vary:
-            return int(has_read)
-        # Without strace, native code reads unseen.
-        if not has_read and not strace.why_unavailable():
-            return 0
-        return max(0, len(self.saves) - self.layout.count_saves(restart))
-
-    def loaded_by(self, restart: Run) -> State:
-        """The files that it has read, but for logs."""
-        logs = self._logs_in(restart.start)
-        return {name: restart.start[name] for name in sorted(restart.read) if name not in logs}
-
-    def news_in(self, run: Run, *usual: Run) -> str:
-        """What it says, in its output or a log, that it does not say when all is well."""
-        known = "\n".join(map(self._said, (self.first, self.recorded, *usual)))
-        lines = news(self._said(run), known).splitlines()
-        # Where even the plain runs differ in their words, a new word is no notice.
-        is_erratic = news(self._said(self.first), self._said(self.recorded))
-        alarms = [line for line in lines if ALARM.search(line)]
-        return next(iter(alarms if is_erratic else alarms or lines), "").strip()[:200]
-
-    def _said(self, run: Run) -> str:
-        logs = [entry for name, entry in self._logs_in(run.end).items() if name not in run.results]
-        return "\n".join([run.output, *(entry.read().decode(errors="replace") for entry in logs)])
-
-    def _logs_in(self, state: State) -> State:
-        pattern = self.layout.names.pattern
-        saved = {
-            pattern(name) for save in self.saves for each in save.files for _, name in each.version.names
-        }
-        return {
-            name: entry
-            for name, entry in state.items()
-            if entry.kind == "file" and pattern(name) not in saved and is_text(entry.read(4096))
-        }
+    def require_whole_sight(self) -> None:
+        """For a clause that is about to pass on what a save's operations were seen to be."""
+        if self.history.partial:
+            incomplete(self.history.partial)
+        if plain.moves_from_temporary(self.recorded) and not self.needs_one_filesystem:
+            cause = (
+                "it fails with its temporary folder in /dev/shm (make that larger, and let it run programs)"
+            )
+            cause = cause if self.first.spec.placement == Placement.NEITHER else disk.NO_OTHER_FILESYSTEM
+            raise Missing(f"the command moves files in from a temporary folder, and {cause}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from unittest import mock
 
 from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, scenario, under_test
 from trainconform.scenarios.batches import (
     Epoch,

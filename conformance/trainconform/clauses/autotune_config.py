@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 
 from trainconform.backend import LoaderPart
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import note, scenario, under_test
 from trainconform.scenarios.batches import build, control

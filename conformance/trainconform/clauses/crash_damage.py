@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainconform.backend import Net, NotRun
-from trainconform.clauses.definition import Level, clause
-from trainconform.faults import image
-from trainconform.faults.image import Image
+from trainconform.clause import Level, clause
+from trainconform.faults import damage
+from trainconform.faults.state import FolderState, files_under, restore, take
 from trainconform.harness.notices import news
-from trainconform.harness.verdict import Violation, as_control, sweep
+from trainconform.harness.verdict import Violation, as_control, has_gone_on, sweep
 from trainconform.scenarios.expect import expect, same_bits
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.resuming import THREE_EPOCHS, expect_same_course, with_all_offered
@@ -30,39 +30,34 @@ class _Folder:
 
     trainer: Training
     run: Run
-    sound: Image
+    sound: FolderState
     undamaged: Run
 
     @classmethod
     def of(cls, trainer: Training, run: Run) -> "_Folder":
         trainer.require_resume()
-        sound = image.take(run.folder)
+        sound = take(run.folder)
         with as_control("an undamaged restart fails", see="snapshot.holds-its-step"):
             undamaged = trainer.restart(run, Script(listen=True), steps=_END)
             expect_resumed(undamaged, run, run.plan.steps)
-        image.restore(sound, run.folder)
+        restore(sound, run.folder)
         return cls(trainer, run, sound, undamaged)
 
-    def newest_files(self) -> list[dict[Path, bytes]]:
+    def newest_files(self) -> list[dict[str, bytes]]:
         """The files of each snapshot of the newest step. A framework may keep it under two names."""
         paths = {each.path.resolve() for each in self.trainer.snapshots(self.run) if each.step == _NEWEST}
         if not paths:
             raise NotRun(f"the run left no snapshot of step {_NEWEST}; see snapshot.keeps-newest")
-        copies = [image.files_under(self.sound, path.relative_to(self.run.folder)) for path in sorted(paths)]
+        copies = [_bytes_under(self.sound, path.relative_to(self.run.folder)) for path in sorted(paths)]
         # An alias that the adapter did not list, such as last.ckpt, may be the one that a restart reads.
         bias = self.undamaged.updates[0].weights["b0"].tobytes()
-        for name, data in image.files_under(self.sound, Path()).items():
+        for name, data in _bytes_under(self.sound, Path()).items():
             if bias in data and not any(name in files for files in copies):
                 copies.append({name: data})
         return copies
 
-    def restart(self, changes: dict[Path, bytes | None]) -> Run:
-        damaged = {
-            name: replace(entry, data=data)
-            for name, entry in self.sound.items()
-            if (data := changes.get(name, entry.data)) is not None
-        }
-        image.restore(damaged, self.run.folder)
+    def restart(self, damaged: FolderState) -> Run:
+        restore(damaged, self.run.folder)
         return self.trainer.restart(self.run, Script(may_refuse=True, listen=True), steps=_END)
 
     def warned(self, restart: Run) -> bool:
@@ -72,7 +67,7 @@ class _Folder:
     def why_unrepeatable(self) -> str:
         """Empty if a second undamaged restart goes as the first did."""
         try:
-            expect_same_course(self.restart({}), self.undamaged)
+            expect_same_course(self.restart(self.sound), self.undamaged)
         except Violation as violation:
             return f"two undamaged restarts disagree ({violation.subject})"
         return ""
@@ -84,7 +79,11 @@ class _Folder:
         )
 
 
-def _tensor_data(folder: _Folder, files: dict[Path, bytes]) -> Iterator[tuple[Path, int]]:
+def _bytes_under(state: FolderState, folder: Path) -> dict[str, bytes]:
+    return {name: entry.content.read() for name, entry in files_under(state, folder).items()}
+
+
+def _tensor_data(folder: _Folder, files: dict[str, bytes]) -> Iterator[tuple[str, int]]:
     """Where the weights are, by their bytes; then, if some are compressed, places in the largest file."""
     weights = folder.undamaged.updates[0].weights
     places = [
@@ -125,14 +124,17 @@ def truncated_newest(trainer: Training) -> None:
                 with point(f"{_SETTING}; {copies[0][0]} is cut {cut}; a restart"):
                     ends = {name: at if length is None else length for name, at in copies}
                     harmful |= _falls_back(folder, ends)
-            if harmful:
+            if harmful or has_gone_on():
                 return
     raise NotRun("no cut reached data that a restart reads")
 
 
-def _falls_back(folder: _Folder, ends: dict[Path, int]) -> bool:
+def _falls_back(folder: _Folder, ends: dict[str, int]) -> bool:
     """False for a cut that harms nothing. Anything else but a fallback with a warning is a violation."""
-    restart = folder.restart({name: folder.sound[name].data[:end] for name, end in ends.items()})
+    damaged = folder.sound
+    for name, end in ends.items():
+        damaged = damage.cut(damaged, name, end % folder.sound[name].size)
+    restart = folder.restart(damaged)
     raised = restart.end.raised
     expect(not raised, "the restart", f"it goes on from step {_PREVIOUS}", f"it raised {raised}")
     if folder.is_unharmed(restart):
@@ -164,13 +166,17 @@ def bit_flip(trainer: Training) -> None:
                 where = f"a bit of byte {places[0][1]} of {places[0][0]}"
                 with point(f"{_SETTING}, with {size} tensors; {where} is flipped; a restart"):
                     noticed += _is_noticed(folder, places)
-            if not noticed:
+            if not noticed and not has_gone_on():
                 raise NotRun(f"with {size} tensors, no flipped bit reached data that a restart reads")
 
 
-def _is_noticed(folder: _Folder, places: tuple[tuple[Path, int], ...]) -> bool:
+def _is_noticed(folder: _Folder, places: tuple[tuple[str, int], ...]) -> bool:
     """False for a flip that changes nothing. One that changes the restart in silence is a violation."""
-    restart = folder.restart({name: _flipped(folder.sound[name].data, at) for name, at in places})
+    damaged = folder.sound
+    # Hard links share their bytes, and a second flip would undo the first.
+    for name, at in {folder.sound[name].node: (name, at) for name, at in places}.values():
+        damaged = damage.flipped(damaged, name, at)
+    restart = folder.restart(damaged)
     if restart.end.raised or folder.warned(restart):
         return True
     if expect_resumed(restart, folder.run, _PREVIOUS, _NEWEST) == _PREVIOUS:
@@ -182,10 +188,6 @@ def _is_noticed(folder: _Folder, places: tuple[tuple[Path, int], ...]) -> bool:
         if not folder.why_unrepeatable():
             raise
     return False
-
-
-def _flipped(data: bytes, at: int) -> bytes:
-    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
 @clause(
@@ -210,14 +212,11 @@ def missing_part(trainer: Training) -> None:
     undamaged = {_PREVIOUS: earlier.undamaged, _NEWEST: folder.undamaged}
     if reason := folder.why_unrepeatable():
         raise NotRun(f"{reason}, so nothing can be compared")
-    before = image.files_under(earlier.sound, Path())
-    written = [
-        name for name, data in image.files_under(folder.sound, Path()).items() if before.get(name) != data
-    ]
+    written = [name for name, entry in files_under(folder.sound).items() if earlier.sound.get(name) != entry]
     with sweep("files") as point:
         for name in written:
             with point(f"{_SETTING}; {name} is removed; a restart that gives no warning"):
-                restart = folder.restart({name: None})
+                restart = folder.restart(damage.removed(folder.sound, name))
                 if not (restart.end.raised or folder.warned(restart)):
                     begin = expect_resumed(restart, folder.run, _NEWEST, _PREVIOUS)
                     expect_same_course(restart, undamaged[begin])

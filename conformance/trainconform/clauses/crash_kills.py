@@ -4,18 +4,27 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trainconform.backend import NotRun, Plan
-from trainconform.clauses.definition import Level, clause
-from trainconform.faults import image, strace
-from trainconform.faults.durability import risks_at_deletion
-from trainconform.harness.verdict import Violation, as_control, note, scenario, sweep
+from trainconform.backend import Missing, NotRun, Plan, Snapshot
+from trainconform.clause import Level, clause
+from trainconform.faults import disk
+from trainconform.faults.durability import Checkpoint, Durability
+from trainconform.faults.history import History
+from trainconform.faults.state import FolderState, files_under, remove, resolve, restore, take
+from trainconform.harness.verdict import Violation, as_control, incomplete, note, scenario, sweep
 from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, expect, require
 from trainconform.scenarios.mishaps import SecondJob
 from trainconform.scenarios.probe import Script
-from trainconform.scenarios.runs import expect_resumed
-from trainconform.scenarios.save_mishaps import KillAtByte, TraceSave
-from trainconform.scenarios.saves import EVERY, Save, has_another_filesystem, kill_points, require_linux
+from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.save_mishaps import KillAtByte
+from trainconform.scenarios.saves import (
+    EVERY,
+    Save,
+    kill_points,
+    record_whole_run,
+    require_linux,
+    require_sight,
+)
 from trainconform.scenarios.training import Training
 
 _POINTS = "kill points"
@@ -42,17 +51,17 @@ def kill_during_save(trainer: Training) -> None:
     require_linux()
     trainer.require_resume()
     cases = [(Save(4, keep=3), False), (Save(6, keep=2), False), (Save(2, keep=3), False)]
-    if has_another_filesystem(trainer.folder):
+    if disk.another_filesystem(trainer.folder):
         cases.append((Save(6, keep=2), True))
     else:
-        note("there is no other filesystem for the temporary folder")
+        incomplete(disk.NO_OTHER_FILESYSTEM)
     with sweep(_POINTS) as point:
         for save, far in cases:
             run, states = kill_points(trainer, save.plan, save.step, far)
             where = ", with the temporary folder on another filesystem" if far else ""
             for state in states:
                 with point(f"{save}{where}, {state.point}; a restart"):
-                    image.restore(state.image, run.folder)
+                    restore(state.files, run.folder)
                     steps = [save.step] if state.finished else [save.previous, save.step]
                     expect_resumed(trainer.restart(run, steps=save.step + EVERY), run, *steps)
 
@@ -75,9 +84,9 @@ def never_zero_snapshots(trainer: Training) -> None:
     with sweep(_POINTS) as point:
         for state in states:
             with point(f"{save}, {state.point}"):
-                image.restore(state.image, run.folder)
+                restore(state.files, run.folder)
                 if not trainer.whole_steps(run):
-                    left = [str(name) for name, entry in state.image.items() if entry.kind == "file"]
+                    left = list(files_under(state.files))
                     raise Violation(
                         "snapshots that load", "one at least", f"none; the files are {brief(left)}"
                     )
@@ -128,8 +137,7 @@ def _cut_temporary_files_after_kills(trainer: Training) -> list[int]:
         kill = Script(KillAtByte(step - 1, _CUT_AT, temporary))
         with as_control("a restart after a kill fails", see="crash.kill-during-save"):
             trainer.run(replace(plan, steps=step + 1, resume=bool(counts)), kill)
-        files = image.files_under(image.take(temporary), Path())
-        counts.append(sum(len(data) == _CUT_AT for data in files.values()))
+        counts.append(sum(entry.size == _CUT_AT for entry in files_under(take(temporary)).values()))
         if not counts[-1]:
             break
     return counts
@@ -143,8 +151,8 @@ def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
             run, states = kill_points(trainer, replace(run.plan, resume=True, steps=step + 1), step)
         cuts = [state for state in states if state.mid_write] or states
         state = cuts[min(1, len(cuts) - 1)] if mid_write else states[0]
-        image.restore(state.image, run.folder)
-        litter = {run.folder / name for name in state.image}
+        restore(state.files, run.folder)
+        litter = {run.folder / name for name in state.files}
         for snapshot in trainer.snapshots(run):
             with suppress(Violation):
                 trainer.weights(snapshot)
@@ -161,27 +169,49 @@ def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
     cure="fsync each file, rename, fsync the folder, and only then delete.",
 )
 def synced_before_delete(trainer: Training) -> None:
-    """The new snapshot and its folder are synced before the old one goes.
+    """The new snapshot and its folders are synced before the old one goes.
 
-    Judged from the system calls of a save with a limit of 1, so it needs strace. No power is cut.
+    Judged from the system calls of a job with a limit of 1, so it needs strace. Each folder that the job has
+    made on the way to the snapshot must be synced into its parent. No power is cut.
     """
     require_linux()
-    if reason := strace.why_unavailable():
-        raise NotRun(reason)
     save = Save(4, keep=1)
     earlier = trainer.run(replace(save.plan, steps=save.previous))
-    old = [path for snapshot in trainer.snapshots(earlier) for path in folders.entries_under(snapshot.path)]
-    folders.remove(earlier.folder)
-    run = trainer.run(replace(earlier.plan, steps=save.plan.steps), Script(TraceSave(save.step - 1)))
-    require(not run.end.raised, f"a traced run raised {run.end.raised}")
-    newest = [snapshot.path for snapshot in trainer.snapshots(run) if snapshot.step == save.step]
-    found = risks_at_deletion(run.struck[0], old, list(folders.entries_under(newest[0]))) if newest else None
-    if found is None:
+    old = trainer.snapshots(earlier)
+    remove(earlier.folder)
+    run, recorded = record_whole_run(trainer, replace(earlier.plan, steps=save.plan.steps), save.step - 1)
+    history = recorded.history
+    if history.partial:
+        raise Missing(history.partial)
+    require_sight(history)
+    new = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == save.step][:1]
+    done = max(recorded.mark, _last_change(history, _names_in(new, run, history.end)))
+    checkpoints = [
+        Checkpoint(recorded.mark, _names_in(old, run, history.state_after(recorded.mark))),
+        Checkpoint(done, _names_in(new, run, history.end)),
+    ]
+    durability = Durability(history, checkpoints)
+    if not (new and durability.drops_a_checkpoint()):
         raise NotRun("the save did not replace the old snapshot; see snapshot.keeps-newest")
-    victim, risks = found
-    with scenario(f"{save}, as {victim.relative_to(run.folder)} goes"):
-        flaws = "; ".join(f"{path.relative_to(run.folder)} {risk}" for path, risk in sorted(risks.items()))
-        expect(not risks, "the new snapshot", "on disk, with its folder's entry", flaws)
+    if exposure := next(durability.exposures(), None):
+        if history.has_a_ring:
+            raise NotRun("the job uses io_uring or Linux AIO, through which it may sync unseen")
+        with scenario(f"{save}, as {exposure.old} goes"):
+            flaws = "; ".join(f"{name} {risk}" for name, risk in sorted(exposure.risks.items()))
+            raise Violation("the new snapshot", "on disk, with the folder entries that lead to it", flaws)
+
+
+def _names_in(snapshots: list[Snapshot], run: Run, state: FolderState) -> list[str]:
+    """Their files, and the links that lead to them."""
+    names = []
+    for snapshot in snapshots:
+        target, links = resolve(state, str(snapshot.path.relative_to(run.folder)), run.folder)
+        names += [*links, *(files_under(state, target) if target else ())]
+    return names
+
+
+def _last_change(history: History, names: list[str]) -> int:
+    return max((at for at, each in enumerate(history.operations) if each.changes.keys() & names), default=-1)
 
 
 def _another_job(plan: Plan) -> Plan:

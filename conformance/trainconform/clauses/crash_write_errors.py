@@ -1,6 +1,6 @@
 """A save whose writes fail: the disk is full, or the folder refuses them."""
 
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, sweep
 from trainconform.scenarios.expect import expect
 from trainconform.scenarios.runs import expect_resumed

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainconform.backend import Arrays, GraphPart, GraphPlan, Net
 from trainconform.backend.part import AdapterError
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import as_control, attempt, describe, messages_of, scenario, under_test
 from trainconform.scenarios.expect import brief, expect, require

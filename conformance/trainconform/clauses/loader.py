@@ -7,7 +7,7 @@ import numpy as np
 
 from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Unsupported
 from trainconform.backend.part import check_supported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import Guarded, note, scenario, under_test
 from trainconform.scenarios.batches import (
     Epoch,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.remote import Remote, value_of
 from trainconform.harness.sibling import Sibling
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test

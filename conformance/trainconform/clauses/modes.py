@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import scenario
 from trainconform.scenarios.expect import expect, expect_equal, expect_same_bits
 from trainconform.scenarios.graph_values import (

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from trainconform.backend import Array, GraphPart, GraphPlan, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import Violation, as_control, attempt, note
 from trainconform.scenarios.expect import expect

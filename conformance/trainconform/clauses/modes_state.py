@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from trainconform.backend import GraphPart, GraphPlan, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import as_control, note
 from trainconform.scenarios.expect import expect
 from trainconform.scenarios.exports import export_and_load

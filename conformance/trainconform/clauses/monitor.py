@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trainconform.backend import Array, Arrays, MonitorPart, NotRun
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness import waiting
 from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote

@@ -4,7 +4,7 @@ import threading
 import time
 
 from trainconform.backend import MonitorPart, NotRun
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
 from trainconform.harness.waiting import wait_until

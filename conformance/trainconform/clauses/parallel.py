@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainconform.backend import Group, ParallelPart, ReplicaPlan
 from trainconform.backend.part import check_supported, lacks
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.rank import Task
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios.expect import expect, expect_same_bits, require

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from trainconform.backend import Hook, NotRun, Plan
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness import processes
 from trainconform.harness.rank import Launch, Task
 from trainconform.harness.verdict import Violation, as_control, note, scenario

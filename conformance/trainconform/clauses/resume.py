@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from trainconform.backend import Hook, NotRun, Plan, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import Violation, note, scenario, sweep
 from trainconform.scenarios.course import plotting
 from trainconform.scenarios.expect import brief, expect, expect_equal, require

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from trainconform.backend import LoaderPart, LoaderPlan
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import sweep, under_test
 from trainconform.scenarios.batches import batches, build, control, ids, ids_by_batch, offered, setting
 from trainconform.scenarios.datasets import Numbered

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from trainconform.backend import NotRun, Plan
-from trainconform.clauses.definition import Level, clause
-from trainconform.faults import image
+from trainconform.clause import Level, clause
+from trainconform.faults import state
 from trainconform.harness.verdict import Violation, describe, note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal
 from trainconform.scenarios.mishaps import HoldThreads
@@ -150,7 +150,7 @@ def async_isolated(trainer: Training, mode: Mode) -> None:
         trainer.expect_holds_its_step(run, snapshots[0])
         (at_release,), name = run.struck, snapshots[0].path.relative_to(run.folder)
         overlapped = at_release is not None and (
-            image.files_under(at_release, name) != image.files_under(image.take(run.folder), name)
+            state.files_under(at_release, name) != state.files_under(state.take(run.folder), name)
         )
         _expect_same_restart_as_ordinary(trainer, run)
     if not overlapped:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainconform.backend import NotRun, Plan
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, expect, expect_equal

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from trainconform.backend import Array, Arrays, Net, StatePart, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import as_control, note, scenario, under_test
 from trainconform.scenarios.expect import (
     brief,

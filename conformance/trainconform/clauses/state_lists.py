@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainconform.backend import StatePart
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import scenario, under_test
 from trainconform.scenarios.expect import checked_array, expect_equal
 from trainconform.scenarios.mode_axis import Mode, in_both_modes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainconform.backend import Arrays, StatePart, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.notices import Notices, news, wording
 from trainconform.harness.verdict import attempt, messages_of, scenario, under_test
 from trainconform.scenarios.expect import (

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trainconform.backend import Arrays, Net, NotRun, StatePart
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import as_control, attempt, messages_of, scenario, under_test

@@ -3,7 +3,7 @@
 from itertools import permutations
 
 from trainconform.backend import Net, StatePart
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import scenario, under_test
 from trainconform.scenarios.expect import (
     expect_equal,

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from trainconform.backend import Array, TensorPart, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import attempt, note, scenario, under_test
 from trainconform.scenarios.expect import checked_array, expect, expect_same_bits, require, same_bits
 

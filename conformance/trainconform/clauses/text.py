@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from trainconform.backend import TextPart, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, scenario, under_test
 from trainconform.scenarios.expect import brief
 from trainconform.scenarios.texts import (

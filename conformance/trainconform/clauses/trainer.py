@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from trainconform.backend import Hook, Plan, Unsupported
-from trainconform.clauses.definition import Level, clause
+from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
 from trainconform.scenarios.mishaps import FailStep

@@ -1,15 +1,14 @@
-"""Makes this process's writes fail as on a full or read-only disk, native code's too, and for root too."""
+"""Prepares a process to meet a full or read-only disk, in native code too, and as root too."""
 
 import ctypes
 import os
 import resource
 import signal
-import stat
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from trainconform.harness import child
+from trainconform.harness import child, shared_memory
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_DAC_OVERRIDE = 1
@@ -24,13 +23,12 @@ def prepare_size_limit(on_hit: Callable[[], None] | None) -> None:
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL if on_hit is None else lambda *_: on_hit())
 
 
-def limit_file_size(size: int) -> None:
-    """No file can grow past `size` bytes from now on. Our output is dropped, since its log is a file too."""
+def drop_output() -> None:
+    """Our log is a file too, which a limit on size would hit first."""
     child.flush_output()
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.dup2(nowhere, 2)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def obey_permissions() -> None:
@@ -48,9 +46,10 @@ def deny_overriding_permissions() -> None:
     ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(_CAP_DAC_OVERRIDE), 0, 0, 0)
 
 
-def set_writable(root: Path, writable: bool) -> None:
-    for folder, _, files in os.walk(root):
-        for path in (Path(folder), *(Path(folder, name) for name in files)):
-            if not path.is_symlink():
-                mode = stat.S_IMODE(path.stat().st_mode)
-                path.chmod(mode | stat.S_IWUSR if writable else mode & ~0o222)
+def another_filesystem(folder: Path, *candidates: Path) -> Path | None:
+    """A writable folder from which no file can be renamed into this one, as from a cluster node's /tmp."""
+    others = (each for each in (shared_memory.FOLDER, *candidates) if os.access(each, os.W_OK))
+    return next((each for each in others if each.stat().st_dev != folder.stat().st_dev), None)
+
+
+NO_OTHER_FILESYSTEM = "there is no other filesystem for the temporary folder (mount a tmpfs at /dev/shm)"

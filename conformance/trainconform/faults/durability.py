@@ -1,84 +1,247 @@
-"""Replays a trace to find what a power cut could still lose at the moment when the old snapshot goes."""
+"""Replays a history to find when a power cut could leave nothing as new as a checkpoint that is gone.
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from pathlib import Path
+A file's data is on disk once the file is synced, and a name once its folder is. A rename is atomic: until its
+folder is synced, the name has either file. A folder that every checkpoint reaches through the same symbolic
+link stands for a mounted volume, so that link and the way to its target are taken as given.
+"""
 
-from trainconform.faults import strace
-from trainconform.faults.strace import Call
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from trainconform.faults.content import Content
+from trainconform.faults.history import ROOT_NODE, History, Kind, Operation
+from trainconform.faults.state import FolderState, is_under, resolve
+
+_Slot = tuple[int, str]
+"""A folder's node, and a name in it."""
+_EVERY_BYTE = (0, 1 << 63)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Checkpoint:
+    done: int
+    """The operation after which its save is over."""
+    names: Collection[str]
+    """The files and links that a restart from it needs, just then."""
+
+
+@dataclass(frozen=True)
+class Exposure:
+    index: int
+    """The operation that deletes, replaces or overwrites the old file."""
+    number: int
+    """The old checkpoint's place in the list, from 1."""
+    old: str
+    risks: dict[str, str]
+    """What is amiss with each file of the newer checkpoint."""
+    after_power_cut: FolderState
+
+
 class Disk:
-    """What the traced calls have made, and how much of it is only in memory."""
+    """How much of what a history has done so far is only in memory."""
 
-    made: set[Path] = field(default_factory=set)
-    unsynced_data: set[Path] = field(default_factory=set)
-    unsynced_names: set[Path] = field(default_factory=set)
-    """Paths whose entry in their folder is not synced."""
-    write_through: set[Path] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.spans: dict[int, list[tuple[int, int]]] = {}
+        """By file, the bytes that are not synced."""
+        self.slots: dict[_Slot, list[int | None]] = {}
+        """By name that is not synced, each file that it has had since it last was."""
 
-    def apply(self, call: Call) -> None:
-        if call.name in ("sync", "syncfs"):
-            self.unsynced_data.clear()
-            self.unsynced_names.clear()
-        elif call.paths:
-            self._apply_to(call.paths[-1], call)
+    def apply(self, operation: Operation, state: FolderState) -> None:
+        """`state` is the one after the operation."""
+        node = operation.node
+        if operation.kind == Kind.SYNC:
+            self._sync(node, operation.span)
+        elif operation.kind in (Kind.WRITE, Kind.RESIZE) and node is not None:
+            if not operation.synced:
+                self.spans.setdefault(node, []).append(operation.span or (0, 0))
+            elif operation.span:
+                self._sync_span(node, operation.span)
+        elif operation.kind == Kind.CREATE and node is not None and operation.replaced:
+            self.spans[node] = [(0, 0)]
+        self.spans |= {each: [_EVERY_BYTE] for each in operation.unsynced}
+        # What is inside a renamed folder keeps its name in that folder.
+        for name in {operation.name, operation.source} & operation.changes.keys():
+            before, after = (
+                each.node if each else None for each in (operation.replaced.get(name), state.get(name))
+            )
+            if before != after:
+                self.slots.setdefault(slot_of(name, state), [before]).append(after)
 
-    def _apply_to(self, path: Path, call: Call) -> None:
-        if call.name in strace.SYNCS:
-            self.unsynced_data.discard(path)
-            self.unsynced_names -= {name for name in self.unsynced_names if name.parent == path}
-        elif call.name in strace.WRITES + strace.COPIES:
-            if path not in self.write_through:
-                self.unsynced_data.add(path)
-        elif call.name in strace.RENAMES + strace.LINKS:
-            for paths in (self.made, self.unsynced_data, self.unsynced_names, self.write_through):
-                moved = {each for each in paths if each.is_relative_to(call.paths[0])}
-                paths -= {path, *(moved if call.name in strace.RENAMES else ())}
-                paths |= {path / each.relative_to(call.paths[0]) for each in moved}
-            self._name(path)
-        elif call.name in strace.MKDIRS or (call.opens_to_write and path not in self.made):
-            self._name(path)
-            if re.search(r"O_D?SYNC", call.arguments):
-                self.write_through.add(path)
+    def _sync(self, node: int | None, span: tuple[int, int] | None) -> None:
+        if node is None:
+            self.spans, self.slots = {}, {}
+        else:
+            self._sync_span(node, span or _EVERY_BYTE)
+            self.slots = {slot: held for slot, held in self.slots.items() if slot[0] != node}
 
-    def _name(self, path: Path) -> None:
-        self.made.add(path)
-        self.unsynced_names.add(path)
-
-    def at_risk(self, path: Path) -> str:
-        if path not in self.made:
-            return "did not exist yet"
-        if path in self.unsynced_data:
-            return "was not synced"
-        return "was in a folder that was not synced" if path in self.unsynced_names else ""
-
-
-def risks_at_deletion(
-    calls: list[Call], old: Collection[Path], new: Collection[Path]
-) -> tuple[Path, dict[Path, str]] | None:
-    """The first of the `old` paths to be destroyed, and what was amiss with the `new` ones just then."""
-    disk = Disk()
-    for call in calls:
-        if call.failed:
-            continue
-        destroyed = _destroyed_by(call)
-        victim = next((path for path in destroyed if path in old), None)
-        if victim is None:
-            disk.apply(call)
-            continue
-        if call.name in strace.RENAMES and victim == call.paths[-1]:
-            # A rename over the old one is atomic, so only the data must be on disk first.
-            disk.apply(call)
-            disk.unsynced_names.discard(victim)
-        return victim, {path: disk.at_risk(path) for path in new if disk.at_risk(path)}
-    return None
+    def _sync_span(self, node: int, span: tuple[int, int]) -> None:
+        """An empty span is a change of size, which any sync of the file covers."""
+        parts = [
+            part
+            for start, stop in self.spans.pop(node, [])
+            for part in ((start, min(stop, span[0])), (max(start, span[1]), stop))
+        ]
+        if left := [(start, stop) for start, stop in parts if start < stop]:
+            self.spans[node] = left
 
 
-def _destroyed_by(call: Call) -> tuple[Path, ...]:
-    if call.name in strace.REMOVALS + strace.RENAMES:
-        return call.paths
-    emptied = call.opens_to_write and (call.name == "creat" or "O_TRUNC" in call.arguments)
-    return call.paths[-1:] if emptied or call.name in strace.WRITES + strace.COPIES else ()
+def slot_of(name: str, state: FolderState) -> _Slot:
+    folder, _, base = name.rpartition("/")
+    return state[folder].node if folder in state else ROOT_NODE, base
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    node: int
+    finished: int
+    """The operation after which it is whole, and has its name."""
+    folders: frozenset[int]
+
+
+class Durability:
+    """Judges one history. `checkpoints` are oldest first."""
+
+    def __init__(self, history: History, checkpoints: Sequence[Checkpoint]) -> None:
+        self._history = history
+        self._checkpoints = checkpoints
+        self._files = _files_of(history, checkpoints)
+        self._volumes = self._linked_folders()
+        self._holders: dict[int, list[tuple[int, _File]]] = defaultdict(list)
+        for place, files in enumerate(self._files):
+            for file in files:
+                self._holders[file.node].append((place, file))
+
+    def _linked_folders(self) -> list[str]:
+        """The links to folders that all checkpoints share, and those folders."""
+        state = self._history.state_after(self._checkpoints[-1].done)
+        shared = {file.node for file in self._files[0]} & {file.node for file in self._files[-1]}
+        found = []
+        for name, entry in state.items():
+            target = resolve(state, name, self._history.root)[0] if entry.node in shared else None
+            if entry.kind == "link" and target and target in state and state[target].kind == "folder":
+                found += [name, target]
+        return found
+
+    def drops_a_checkpoint(self) -> bool:
+        harms = (each for step in self._history.replay() for each in self._harmed_by(*step))
+        return any(place < len(self._files) - 1 for _, place, _ in harms)
+
+    def exposures(self) -> Iterator[Exposure]:
+        disk, gone = Disk(), set()
+        for index, operation, state in self._history.replay():
+            disk.apply(operation, state)
+            for name, place, old in self._harmed_by(index, operation, state):
+                gone.add(old)
+                harmless = self._harmless(operation, place, old)
+                later = [
+                    self._risks(self._due(files, index, operation, state, name), index, state, disk, harmless)
+                    | {file.name: "was gone" for file in gone.intersection(files)}
+                    for files in self._files[place + 1 :]
+                ]
+                if later and all(later):
+                    begun = sum(each.done < index for each in self._checkpoints[place + 1 : -1])
+                    yield Exposure(index, place + 1, name, later[begun], self._after_power_cut(state, disk))
+
+    def risks_to(self, number: int) -> dict[int, dict[str, str]]:
+        """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
+        disk, risks = Disk(), {}
+        for index, operation, state in self._history.replay():
+            disk.apply(operation, state)
+            risks[index] = self._risks(self._files[number - 1], index, state, disk, set())
+        return risks
+
+    def _harmed_by(
+        self, index: int, operation: Operation, state: FolderState
+    ) -> Iterator[tuple[str, int, _File]]:
+        """Each file of a finished checkpoint that it deletes, overwrites, or puts another in the place of."""
+        for name, before in operation.replaced.items():
+            if operation.kind == Kind.RENAME and name not in state and is_under(name, operation.source):
+                continue
+            holders = [
+                (file.name == name, place, file)
+                for place, file in self._holders.get(before.node, [])
+                if self._checkpoints[place].done < index
+            ]
+            if holders:
+                yield name, *max(holders, key=lambda each: (each[1], each[0]))[1:]
+
+    def _harmless(self, operation: Operation, place: int, old: _File) -> set[int]:
+        """What a name of the new checkpoint may go back to in a power cut."""
+        is_rename = operation.kind in (Kind.RENAME, Kind.EXCHANGE)
+        kept = [file for files in self._files[place + (not is_rename) :] for file in files]
+        nodes = {node for file in kept for node in (file.node, *file.folders)}
+        return nodes | {old.node} if operation.kind == Kind.REMOVE else nodes
+
+    @staticmethod
+    def _due(
+        files: list[_File], index: int, operation: Operation, state: FolderState, name: str
+    ) -> list[_File]:
+        """If a rename puts one of them in the old file's place, the others may be still to come."""
+        node = state[name].node if operation.kind in (Kind.RENAME, Kind.EXCHANGE) and name in state else None
+        if not any(file.node == node for file in files):
+            return files
+        return [file for file in files if file.finished <= index or file.name == name]
+
+    def _risks(
+        self, files: list[_File], index: int, state: FolderState, disk: Disk, harmless: set[int]
+    ) -> dict[str, str]:
+        names = {entry.node: name for name, entry in state.items()}
+        risks = {}
+        for file in files:
+            has_its_name = file.name in state and state[file.name].node == file.node
+            name = file.name if has_its_name else names.get(file.node)
+            if index < file.finished:
+                risks[file.name] = "was not whole yet" if name else "did not exist yet"
+            elif name is None:
+                risks[file.name] = "was gone"
+            elif file.node in disk.spans:
+                risks[file.name] = "was not synced"
+            elif step := next((at for at in _way_to(name) if self._may_go(at, state, disk, harmless)), ""):
+                risks[step] = "was in a folder that was not synced"
+        return risks
+
+    def _may_go(self, name: str, state: FolderState, disk: Disk, harmless: set[int]) -> bool:
+        held = disk.slots.get(slot_of(name, state))
+        if not held or any(is_under(volume, name) for volume in self._volumes):
+            return False
+        first = next((at for at, node in enumerate(held[:-1]) if node in harmless), None)
+        return first is None or None in held[first:]
+
+    def _after_power_cut(self, state: FolderState, disk: Disk) -> FolderState:
+        """Without the names that are not synced, and with each such file empty."""
+        lost = [name for name in state if self._may_go(name, state, disk, set())]
+        return {
+            name: replace(entry, content=Content()) if entry.node in disk.spans else entry
+            for name, entry in state.items()
+            if not any(is_under(name, each) for each in lost)
+        }
+
+
+def _way_to(name: str) -> list[str]:
+    return [name, *map(str, PurePosixPath(name).parents[:-1])]
+
+
+def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[_File]]:
+    found = []
+    state, changed, position = dict(history.start), dict.fromkeys(history.start, -1), 0
+    for checkpoint in checkpoints:
+        for index in range(position, checkpoint.done + 1):
+            history.operations[index].apply_to(state)
+            changed |= dict.fromkeys(history.operations[index].changes, index)
+        position = max(position, checkpoint.done + 1)
+        found.append(
+            [
+                _File(
+                    name,
+                    state[name].node,
+                    changed[name],
+                    frozenset(state[at].node for at in _way_to(name)[1:]),
+                )
+                for name in checkpoint.names
+                if name in state
+            ]
+        )
+    return found

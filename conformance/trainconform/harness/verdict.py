@@ -88,7 +88,6 @@ class Remarks:
 _stage = Stage()
 _excuses = Excuses()
 _remarks = Remarks()
-notes = _remarks.notes
 
 
 def note(text: str) -> None:

@@ -9,9 +9,10 @@ from itertools import groupby
 from rich.text import Text
 
 from trainconform.adapters import Listing
-from trainconform.clauses import ALL_CLAUSES, AUDIT_CLAUSES
-from trainconform.clauses.definition import Clause
+from trainconform.audit.clauses import AUDIT_CLAUSES
+from trainconform.clause import Clause
 from trainconform.report.text import new_console, printable, show_fields
+from trainconform.spec import ALL_CLAUSES
 
 _INTRODUCTION = """\
 # The clauses

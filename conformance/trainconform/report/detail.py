@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 
-from trainconform.clauses import ALL_CLAUSES
 from trainconform.report.result import Outcome, Result
 from trainconform.report.steady import steady_finding, steady_scenario
+from trainconform.spec import ALL_CLAUSES
 
 _OUTPUT_LINES = 15
 _EXCUSED_SHOWN = 10

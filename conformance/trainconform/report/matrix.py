@@ -9,11 +9,11 @@ from typing import Any
 
 import jinja2
 
-from trainconform.clauses import ALL_CLAUSES
-from trainconform.clauses.definition import Level
+from trainconform.clause import Level
 from trainconform.report import detail, plot
 from trainconform.report.result import Outcome, Report, Result
 from trainconform.report.text import printable
+from trainconform.spec import ALL_CLAUSES
 
 _PAGE = Path(__file__).with_name("page")
 # Each outcome's sign, which with its name makes colour needless, and its meaning.

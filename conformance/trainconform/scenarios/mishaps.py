@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from trainconform.backend import Plan
-from trainconform.faults import image
+from trainconform.faults import state
 from trainconform.harness import link
 from trainconform.harness.sibling import Sibling
 from trainconform.harness.verdict import attempt
@@ -98,7 +98,7 @@ class Terminate(Kill):
 
 @dataclass
 class HoldThreads(Mishap):
-    """Keeps other threads from running. Reports the folder's image as they go on; None if none came."""
+    """Keeps other threads from running. Reports the folder's state as they go on; None if none came."""
 
     until: int
 
@@ -111,7 +111,7 @@ class HoldThreads(Mishap):
     def next_step(self, done: int) -> None:
         self._hold.progress()
         if done == self.until:
-            report(image.take(self._folder) if self._hold.caught_one() else None)
+            report(state.take(self._folder) if self._hold.caught_one() else None)
             self._hold.end()
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from trainconform.backend import Array, Arrays, Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
 from trainconform.backend.part import AdapterError, check_supported, lacks
 from trainconform.backend.trainer import Runaway
-from trainconform.faults import image
+from trainconform.faults import state
 from trainconform.harness import waiting
 from trainconform.harness.rank import Member, Task, meet
 from trainconform.harness.remote import value_of
@@ -41,7 +41,7 @@ class Pause:
 class Job:
     runs: list[Run]
     """By rank."""
-    folders: dict[Pause, image.Image]
+    folders: dict[Pause, state.FolderState]
     """What a kill of all ranks would have left in each pause."""
 
 
@@ -63,7 +63,7 @@ class _Pausing(Recorder):
         if (pause := Pause(int(done))) in self._pauses:
             meet()
             if self._rank == 0:
-                mishaps.report((pause, image.take(self._folder)))
+                mishaps.report((pause, state.take(self._folder)))
             meet()
 
     def fired(self, hook: Hook, name: str = "") -> None:
@@ -133,7 +133,7 @@ def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
 def restart(ranks: Ranks, job: Job, pause: Pause) -> Job:
     """Start the job again, from what a kill in the pause would have left."""
     first = job.runs[0]
-    image.restore(job.folders[pause], first.folder)
+    state.restore(job.folders[pause], first.folder)
     return _start(ranks, len(job.runs), replace(first.plan, resume=True), (), "the restart")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from trainconform.faults import image
+from trainconform.faults import state
 from trainconform.harness.waiting import TICK, wait_until
 
 _REST_SECONDS = 0.3
@@ -35,15 +35,15 @@ class _OwnTime:
         return self.seconds
 
 
-def wait_until_at_rest(pids: Iterable[int], folder: Path) -> image.Image:
-    """The folder's image, once each other process has had a while of its own without changing it."""
+def wait_until_at_rest(pids: Iterable[int], folder: Path) -> state.FolderState:
+    """The folder's state, once each other process has had a while of its own without changing it."""
     others = [_OwnTime(pid) for pid in pids if pid != os.getpid()]
-    latest = image.take(folder)
+    latest = state.take(folder)
 
     def at_rest() -> bool:
         nonlocal latest
         least = min(other.advance() for other in others)
-        earlier, latest = latest, image.take(folder)
+        earlier, latest = latest, state.take(folder)
         if latest == earlier:
             return least >= _REST_SECONDS
         for other in others:

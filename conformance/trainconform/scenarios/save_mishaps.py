@@ -1,22 +1,22 @@
-"""Mishaps that reach into one save: the one that ends the step at which they begin. Linux only."""
+"""Mishaps that bring the fault engine into one save: the one that ends the step at which they begin."""
 
 import os
 import signal
-import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from trainconform.backend import Plan
-from trainconform.faults import disk, recording, strace
+from trainconform.faults import disk, state
+from trainconform.faults.history import History
+from trainconform.faults.recorders.attached import Recording
+from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyFolder, Refusal, WriteFault
 from trainconform.harness import shared_memory
 from trainconform.scenarios.mishaps import Mishap, Trainer, report
 
-TRACE_FILE = Path("trace")
-"""The latest trace, in the clause's folder. It outlasts a run that hangs or dies."""
+MISSED = Path("missed")
+"""Made in the clause's folder when a fault hits something else. It outlasts a run that hangs or dies."""
 
 
 def _use_as_temporary_folder(folder: Path) -> None:
@@ -24,58 +24,61 @@ def _use_as_temporary_folder(folder: Path) -> None:
     os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
 
 
-class _InFolder(Mishap):
-    def prepare(self, plan: Plan) -> None:
-        self._folder = Path(plan.directory)
-        self._active = ExitStack()
+@dataclass(frozen=True)
+class Recorded:
+    history: History
+    mark: int
+    """The last operation before the save."""
+    fault: WriteFault | None
+    was_full: bool
+    """A write went past the limit on file size."""
 
 
 @dataclass
-class RecordSave(_InFolder):
-    """Reports the folder's images, from before the save to after it."""
+class Record(Mishap):
+    """Reports a `Recorded`, from the top of the step to the run's end."""
 
-    with_strace: bool
+    fault: WriteFault | None = None
+    whole_run: bool = False
+    one_step: bool = False
     far_temporary_folder: bool = False
 
     def fork(self, plan: Plan, make_trainer: Callable[[], Trainer]) -> None:
-        record = recording.by_system_calls if self.with_strace else recording.by_audit_hooks
-        self._recording = record(Path(plan.directory))
+        self._recording = Recording(Path(plan.directory), self.fault, MISSED.absolute())
 
     def prepare(self, plan: Plan) -> None:
-        super().prepare(plan)
+        self._mark: int | None = None
+        self._was_full = False
         if self.far_temporary_folder:
             # The server removes what is named after one of its children.
             _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
+        if isinstance(self.fault, Refusal):
+            disk.obey_permissions()
+        elif isinstance(self.fault, FullDisk):
+            disk.prepare_size_limit(on_hit=lambda: setattr(self, "_was_full", True))
+        if self.whole_run:
+            self._recording.begin()
 
     def begin(self) -> None:
-        self._images = self._active.enter_context(self._recording())
+        if isinstance(self.fault, FullDisk):
+            disk.drop_output()
+        if not self.whole_run:
+            self._recording.begin()
+        self._mark = self._recording.mark()
 
     def next_step(self, done: int) -> None:
-        if done == self.at + 1:
-            self._active.close()
-            report(self._images)
-
-
-@dataclass
-class TraceSave(_InFolder):
-    """Reports the system calls from here to the run's end. `inject` is strace's rule for failing one."""
-
-    inject: str = ""
-    main_thread_only: bool = False
-    only_path: Path | None = None
-    may_raise = True
-
-    def begin(self) -> None:
-        self._trace = TRACE_FILE.absolute()
-        output = self._active.enter_context(self._trace.open("wb"))
-        self._active.enter_context(
-            strace.attached(output, self.inject, self.main_thread_only, self.only_path)
-        )
+        if self.one_step:
+            self.finish()
 
     def finish(self) -> None:
-        self._active.close()
-        if hasattr(self, "_trace"):
-            report(strace.parse(self._trace.read_text(), Path.cwd(), os.getpid()))
+        if self._mark is not None:
+            mark, self._mark = self._mark, None
+            history, fault = self._recording.end()
+            report(Recorded(history, mark, fault, self._was_full))
+
+
+class RecordFailure(Record):
+    may_raise = True
 
 
 @dataclass
@@ -93,55 +96,42 @@ class KillAtByte(Mishap):
 
     def begin(self) -> None:
         report()
-        disk.limit_file_size(self.size)
+        disk.drop_output()
+        FullDisk(AT_ONCE, self.size).start(os.getpid(), Path(), {})
 
 
 @dataclass
-class FullDisk(_InFolder):
-    """No file can grow past `size`: at once, or from Python's nth opening of a file in the folder."""
+class FillDisk(Mishap):
+    """From here on, no file can grow past `size`."""
 
-    size: int = 0
-    from_open: int = 0
+    size: int
     may_raise = True
 
     def prepare(self, plan: Plan) -> None:
-        super().prepare(plan)
         disk.prepare_size_limit(on_hit=report)
 
     def begin(self) -> None:
-        self._opens = 0
-        if self.from_open:
-            sys.addaudithook(self._count_opens)
-        else:
-            disk.limit_file_size(self.size)
-
-    def _count_opens(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and recording.opens_to_write(arguments) and str(self._folder) in str(arguments[0]):
-            self._opens += 1
-            if self._opens == self.from_open:
-                disk.limit_file_size(self.size)
+        disk.drop_output()
+        FullDisk(AT_ONCE, self.size).start(os.getpid(), Path(), {})
 
 
-class LateFullDisk(FullDisk):
-    """The save may open fewer files than `from_open`; then nothing happens."""
+class LockFolder(Mishap):
+    """From here on, the folder is read-only."""
 
-    certain = False
-
-
-class ReadOnlyFolder(_InFolder):
     may_raise = True
 
     def prepare(self, plan: Plan) -> None:
-        super().prepare(plan)
+        self._folder, self._fault = Path(plan.directory), ReadOnlyFolder(AT_ONCE, None)
         disk.obey_permissions()
 
     def begin(self) -> None:
         self._folder.mkdir(exist_ok=True)
-        disk.set_writable(self._folder, False)
+        self._fault.start(os.getpid(), self._folder, state.take(self._folder))
         try:
             tempfile.TemporaryFile(dir=self._folder).close()
         except PermissionError:
             report()
 
     def finish(self) -> None:
-        disk.set_writable(self._folder, True)
+        if self._fault.active:
+            self._fault.end()

@@ -1,6 +1,6 @@
-"""Loaded by each Python that an audited command starts, where strace is missing. It may be any Python 3.8+.
+"""Loaded by each Python that a recorded command starts, where strace is missing. It may be any Python 3.8+.
 
-It waits for the auditor before each file operation in the scratch folder, just after an open, and around each
+It waits for the recorder before each file operation in the folder, just after an open, and around each
 function whose name suggests a save, since native code raises no audit event.
 """
 
@@ -19,11 +19,11 @@ from typing import Any
 
 _CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.truncate"}
 _SAVING = re.compile("save|dump|checkpoint|serializ|^close$")
-_address, _, _root = os.environ.get("TRAINCONFORM_AUDIT", "").partition("\n")
+_address = _root = ""
 _is_saving: dict[str, bool] = {}
 
 
-def _wait_for_the_auditor(read: str = "") -> None:
+def _wait_for_the_recorder(read: str = "") -> None:
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         connection.connect(_address)
@@ -39,11 +39,12 @@ def _wait_for_the_auditor(read: str = "") -> None:
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _CHANGES:
-        _wait_for_the_auditor()
+        _wait_for_the_recorder()
     elif event == "open" and not isinstance(arguments[0], int):
-        path = os.path.realpath(os.fsdecode(arguments[0]))
-        if path.startswith(_root):
-            _wait_for_the_auditor("" if arguments[2] & (os.O_WRONLY | os.O_TRUNC) else path)
+        spelled = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
+        if (path := os.path.realpath(spelled)).startswith(_root):
+            spelled = spelled if spelled.startswith(_root) else path
+            _wait_for_the_recorder("" if arguments[2] & (os.O_WRONLY | os.O_TRUNC) else spelled)
             if arguments[2] & (os.O_WRONLY | os.O_RDWR):
                 sys.setprofile(_after_open)
 
@@ -51,7 +52,7 @@ def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
 def _after_open(frame: FrameType, event: str, _: object) -> None:
     if frame.f_code is not _on_audit.__code__:
         sys.setprofile(None)
-        _wait_for_the_auditor()
+        _wait_for_the_recorder()
 
 
 def _on_call(frame: FrameType, event: str, _: object) -> Any:
@@ -61,7 +62,7 @@ def _on_call(frame: FrameType, event: str, _: object) -> Any:
     if not _is_saving[name]:
         return None
     frame.f_trace_lines = False
-    _wait_for_the_auditor()
+    _wait_for_the_recorder()
     return _on_call
 
 
@@ -74,9 +75,15 @@ def _load_the_one_that_this_hides() -> None:
         sys.modules[__name__] = ours
 
 
-if __name__ == "sitecustomize":
-    _load_the_one_that_this_hides()
-    _wait_for_the_auditor()
+def install(address: str, root: str) -> None:
+    global _address, _root
+    _address, _root = address, root
+    _wait_for_the_recorder()
     sys.addaudithook(_on_audit)
     sys.settrace(_on_call)
     threading.settrace(_on_call)
+
+
+if __name__ == "sitecustomize":
+    _load_the_one_that_this_hides()
+    install(*os.environ["TRAINCONFORM_RECORDER"].split("\n", 1))

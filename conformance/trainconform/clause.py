@@ -34,7 +34,7 @@ class Clause:
         return self.id.partition(".")[0]
 
 
-REGISTERED: dict[str, Clause] = {}
+_REGISTERED: dict[str, Clause] = {}
 
 
 def clause(clause_id: str, level: Level, *, source: str, cost: str, cure: str) -> Callable[[Check], Check]:
@@ -46,11 +46,19 @@ def clause(clause_id: str, level: Level, *, source: str, cost: str, cure: str) -
     """
 
     def register(check: Check) -> Check:
-        assert clause_id not in REGISTERED
+        assert clause_id not in _REGISTERED
         sentence, _, method = (inspect.getdoc(check) or "").partition("\n\n")
-        REGISTERED[clause_id] = Clause(
+        _REGISTERED[clause_id] = Clause(
             clause_id, level, " ".join(sentence.split()), " ".join(method.split()), cost, cure, source, check
         )
         return check
 
     return register
+
+
+def clauses_of(package: str) -> dict[str, Clause]:
+    """Those that its modules have defined, by area and then by level."""
+    found = [each for each in _REGISTERED.values() if each.check.__module__.startswith(f"{package}.")]
+    areas = list(dict.fromkeys(each.area for each in found))
+    found.sort(key=lambda each: (areas.index(each.area), list(Level).index(each.level)))
+    return {each.id: each for each in found}

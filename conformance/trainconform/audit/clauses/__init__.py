@@ -1,0 +1,10 @@
+"""The clauses that grade a user's command, in the order of the spec and the report."""
+
+import importlib
+
+from trainconform.clause import clauses_of
+
+for _module in ("resume", "kills", "write_errors", "damage", "durability"):
+    importlib.import_module(f"{__name__}.{_module}")
+
+AUDIT_CLAUSES = clauses_of(__name__)

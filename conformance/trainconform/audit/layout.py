@@ -1,0 +1,153 @@
+"""Learns how a command names what it writes, and which of its files is the checkpoint."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from trainconform.audit.names import Names
+from trainconform.audit.rewrites import rewrites_in
+from trainconform.audit.runs import Run
+from trainconform.faults.history import History
+from trainconform.faults.state import resolve
+from trainconform.faults.versions import Version, versions_of
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """A version of a file, under the name by which a restart finds it."""
+
+    version: Version
+    name: str
+    family: str
+    finished: int
+    """The operation after which it is whole, and has that name."""
+
+    @property
+    def size(self) -> int:
+        return self.version.content.size
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: Names
+    lasting: frozenset[str]
+    """The families that a run leaves behind. The others are temporary."""
+    read: frozenset[str]
+    """The families that a restart reads."""
+    replaced: frozenset[str]
+    """The patterns of which a run creates more than one file."""
+    logs: frozenset[str] = frozenset()
+    """The families of text files that grow."""
+    main: str = ""
+    """The family that has one version in each save."""
+
+    def written(self, history: History) -> list[Written]:
+        """But for logs."""
+        rewrites = rewrites_in(history, lambda name: self.names.pattern(name) in self.replaced)
+        found = []
+        for version in versions_of(history, rewrites):
+            families = [self.names.family(name) for _, name in version.names]
+            at = next(
+                (
+                    at
+                    for kind in (self.read, self.lasting)
+                    for at, each in enumerate(families)
+                    if each in kind
+                ),
+                -1,
+            )
+            since, name = version.names[at]
+            if families[at] not in self.logs:
+                found.append(Written(version, name, families[at], max([since, *version.writes])))
+        return found
+
+    def mains(self, history: History) -> list[Written]:
+        return [each for each in self.written(history) if each.family == self.main]
+
+    def is_read(self, name: str) -> bool:
+        return self.names.family(name) in self.read
+
+
+def learn_layout(recorded: Run, other: Run, read: Collection[str] = ()) -> Layout | None:
+    """From two plain runs, and the files that a restart has read. None if nothing is saved twice."""
+    history = recorded.history
+    versions = versions_of(history)
+    given = [
+        [name for each in run for _, name in each.names] for run in (versions, versions_of(other.history))
+    ]
+    names = Names.shared_by(*given).with_parts(given[0], read)
+    for naming in (names, replace(names, parts={}, by_suffix=True)):
+        layout = _without_main(history, naming, versions, read)
+        families = defaultdict(list)
+        for each in layout.written(history):
+            is_once_only = naming.by_suffix and (each.name in recorded.results or not each.size)
+            # A link that is made anew holds nothing that was not saved before.
+            if not is_once_only and not each.version.is_link:
+                families[each.family].append(each)
+        repeated = {family: files for family, files in families.items() if len(files) > 1}
+        if naming.by_suffix:
+            repeated = {family: files for family, files in repeated.items() if _are_alike(files)}
+        if repeated:
+            return replace(layout, main=_main_family(layout, repeated))
+    return _of_a_single_save(history, _without_main(history, names, versions, read))
+
+
+def _without_main(history: History, names: Names, versions: list[Version], read: Collection[str]) -> Layout:
+    created = Counter(names.pattern(each.names[0][1]) for each in versions)
+    layout = Layout(
+        names,
+        frozenset(map(names.family, history.end)),
+        frozenset(map(names.family, read)),
+        frozenset(pattern for pattern, count in created.items() if count > 1),
+    )
+    logs = {each.family for each in layout.written(history) if _is_log(each.version, history)}
+    return replace(layout, logs=frozenset(logs))
+
+
+def _of_a_single_save(history: History, layout: Layout) -> Layout | None:
+    """A link that is made again and again stands for saves, even if it always leads to the same one."""
+    links = Counter(
+        name
+        for operation in history.operations
+        for name, entry in operation.changes.items()
+        if entry and name == operation.name and not operation.node and entry.kind != "folder"
+    )
+    end = history.end
+    for link in (name for name, count in links.items() if count > 1 and name in end):
+        target = resolve(end, link, history.root)[0] or "/"
+        files = [
+            each
+            for each in layout.written(history)
+            if not each.version.is_link
+            and any(f"{name}/".startswith(f"{target}/") for _, name in each.version.names)
+        ]
+        if files:
+            return replace(layout, main=max(files, key=lambda each: each.size).family)
+    return None
+
+
+def _main_family(layout: Layout, repeated: dict[str, list[Written]]) -> str:
+    # Files that are saved together are saved equally often, and a store's data files need not be.
+    companions = Counter(len(files) for family, files in repeated.items() if family in layout.read)
+
+    def rank(family: str) -> tuple[int, ...]:
+        files = repeated[family]
+        is_read, last = family in layout.read, files[-1].version
+        is_whole = not 0 < last.base.size < last.content.size
+        total = sum(each.size for each in files)
+        return is_read, is_whole, is_read * companions[len(files)], family in layout.lasting, total
+
+    return max(repeated, key=rank)
+
+
+def _are_alike(files: list[Written]) -> bool:
+    return min(each.size for each in files) > 0.8 * max(each.size for each in files)
+
+
+def _is_log(version: Version, history: History) -> bool:
+    span = history.operations[version.born].span
+    return bool(span and 0 < version.base.size <= span[0] and is_text(version.content.read(4096)))
+
+
+def is_text(data: bytes) -> bool:
+    return b"\0" not in data and data.decode(errors="replace").count("\ufffd") <= 1

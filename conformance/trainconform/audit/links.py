@@ -1,0 +1,53 @@
+"""Finds a link such as `last.ckpt` that is made anew though nothing new was saved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trainconform.audit.layout import Layout
+from trainconform.audit.saves import Save
+from trainconform.faults.history import History, Kind
+
+
+@dataclass(frozen=True)
+class IdleLink:
+    name: str
+    save: int
+    """The number of the save that it leads to."""
+    index: int
+    """The last operation that makes it before the next save."""
+    idle: int
+    """How often it was made since it first led there."""
+    later: int
+    """How often the plain run makes it afterwards."""
+
+    def made_again_in(self, restart: History) -> int:
+        """How many of the idle ones a restart from there makes again. Work lay between those."""
+        # A command may make it twice in a save, which a restart does not repeat, and once more as it ends.
+        return max(0, min(len(_makings(restart, self.name)) - self.later, self.idle) - (not self.later))
+
+
+def idle_links(history: History, layout: Layout, saves: list[Save]) -> Iterator[IdleLink]:
+    for name in dict.fromkeys(each.name for each in history.operations if layout.is_read(each.name)):
+        made = _makings(history, name)
+        ends = [*(save.main.finished for save in saves[1:]), len(history.operations)]
+        groups = [
+            [at for at in made if save.main.finished <= at < end]
+            for save, end in zip(saves, ends, strict=True)
+        ]
+        # What each save does is no sign of anything.
+        usual = max(1, min(map(len, groups))) if len(saves) > 1 else 1
+        save, group = max(zip(saves, groups, strict=True), key=lambda each: len(each[1]))
+        if len(group) > usual:
+            yield IdleLink(
+                name, save.number, group[-1], len(group) - usual, sum(at > group[-1] for at in made)
+            )
+
+
+def _makings(history: History, name: str) -> list[int]:
+    """Where that name is given to a symbolic link, or to a file that has another name."""
+    return [
+        index
+        for index, operation, state in history.replay()
+        if operation.kind in (Kind.LINK, Kind.RENAME) and operation.name == name and name in state
+        if state[name].kind == "link" or sum(each.node == state[name].node for each in state.values()) > 1
+    ]

@@ -1,0 +1,16 @@
+"""Harm that a saved file comes to later. Each gives the folder's state afterwards."""
+
+from trainconform.faults.state import FolderState, with_content
+
+
+def cut(state: FolderState, name: str, size: int) -> FolderState:
+    return with_content(state, name, state[name].content.resized(size))
+
+
+def flipped(state: FolderState, name: str, offset: int, mask: int = 1) -> FolderState:
+    content = state[name].content
+    return with_content(state, name, content.written(offset, bytes([content.read(offset + 1)[-1] ^ mask])))
+
+
+def removed(state: FolderState, name: str) -> FolderState:
+    return {each: entry for each, entry in state.items() if each != name}

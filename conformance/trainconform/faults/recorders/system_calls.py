@@ -1,0 +1,368 @@
+"""Turns each system call into an operation. The caller is held meanwhile, so /proc shows what it has open."""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from trainconform.faults import strace
+from trainconform.faults.content import Content
+from trainconform.faults.history import Kind, Operation, SystemCall
+from trainconform.faults.recorders.journal import Journal
+from trainconform.faults.recorders.mirror import Changes, Mirror
+from trainconform.faults.strace import Call
+from trainconform.faults.write_faults import FailedCall
+
+_FAILURES_OF_NOTE = ("EFBIG", "EACCES", "EXDEV")
+_NO_OUTPUT = re.compile(r"^/(dev|proc|sys)/|/__pycache__/|^[^/]")
+_MOST_ELSEWHERE = 1000
+
+
+class Interpreter:
+    def __init__(self, journal: Journal, under_way: Callable[[], list[Call]]) -> None:
+        self._journal = journal
+        self._mirror = Mirror(journal)
+        self._under_way = under_way
+        self._mapped: dict[int, int] = {}
+        """By node, a descriptor of our own for each file that is mapped for writing."""
+        self._unsynced_outside: set[int] = set()
+        self._handlers: dict[str, Callable[[Call], None]] = {
+            **dict.fromkeys(strace.OPENS, self._open),
+            **dict.fromkeys(strace.WRITES + strace.RESIZES, self._write),
+            **dict.fromkeys(strace.RENAMES, self._rename),
+            **dict.fromkeys(strace.LINKS + strace.MKDIRS, self._make),
+            **dict.fromkeys(strace.REMOVALS, self._remove),
+            **dict.fromkeys(strace.SYNCS, self._sync),
+            **dict.fromkeys(strace.RINGS, self._set_up_ring),
+            **dict.fromkeys(["readlink", "readlinkat"], self._read_link),
+            "utimensat": self._touch,
+            "mmap": self._map,
+        }
+
+    def see(self, call: Call) -> None:
+        count, fault = len(self._journal.history.operations), self._journal.fault
+        if call.error and not call.injected and call.error not in _FAILURES_OF_NOTE:
+            return
+        # If a file has gone meanwhile and that matters, `check_end` finds it.
+        with suppress(OSError):
+            self._see_stores(call.thread, call)
+            count = len(self._journal.history.operations)
+            if handler := self._handlers.get(call.name):
+                handler(call)
+        if call.injected and isinstance(fault, FailedCall):
+            fault.see_injection(next(iter(self._journal.history.operations[count:]), None))
+
+    def close(self) -> None:
+        for descriptor in self._mapped.values():
+            os.close(descriptor)
+
+    def _add(self, call: Call, operation: Operation) -> None:
+        operation.call, operation.error = SystemCall(call.name, call.thread, call.ordinal), call.error
+        self._mirror.add(operation, call.thread)
+
+    def _name_of(self, node: int) -> str:
+        return next(iter(self._mirror.names[node]), "a file with no name") if node else "."
+
+    def _open(self, call: Call) -> None:
+        journal, mirror, flags = self._journal, self._mirror, call.text
+        writes = call.name == "creat" or "O_WRONLY" in flags or "O_RDWR" in flags
+        empties = writes and (call.name == "creat" or "O_TRUNC" in flags)
+        kind = Kind.CREATE if empties else Kind.APPEND if "O_APPEND" in flags else Kind.UPDATE
+        handle = call.handle(call.result)
+        path = os.path.realpath(call.paths()[0]) if call.error else os.readlink(handle)  # noqa: PTH115
+        name, shown = journal.name_of(path), journal.shown(path)
+        if name is not None and not (call.error or empties or "O_WRONLY" in flags):
+            journal.add_read(self._as_spelled(call.paths()[0]) or name)
+            journal.add_read(name)
+        if not writes and (name is None or "O_CREAT" not in flags):
+            return
+        if shown is None:
+            if not (
+                call.error
+                or _NO_OUTPUT.search(path)
+                or len(journal.history.written_elsewhere) > _MOST_ELSEWHERE
+            ):
+                journal.history.written_elsewhere.append(path)
+        elif call.error or name is None:
+            shown = "a file with no name" if "O_TMPFILE" in flags else shown
+            is_new = "O_EXCL" in flags or "O_TMPFILE" in flags or (call.error and name not in journal.state)
+            self._add(call, Operation(Kind.CREATE if is_new else kind, shown))
+        elif stat.S_ISREG((status := Path(handle).stat()).st_mode):
+            node = mirror.node_of(status)
+            if "O_TMPFILE" in flags:
+                node = mirror.new_file(status).node
+                self._add(call, Operation(Kind.CREATE, self._name_of(node), node=node))
+            elif node is None or not mirror.names[node]:
+                entry = mirror.new_file(status)
+                changes = mirror.missing_folders(name) | {name: entry}
+                self._add(call, Operation(Kind.CREATE, name, node=entry.node, changes=changes))
+            elif writes:
+                changes = (
+                    mirror.holding(node, Content(), status) if empties and mirror.entries[node].size else {}
+                )
+                self._add(call, Operation(kind, name, node=node, changes=changes))
+
+    def _as_spelled(self, path: str) -> str | None:
+        """Its name in the folder, with no link inside the folder followed."""
+        start = re.match(r"/proc/\d+/(cwd|fd/\d+)", path)
+        absolute = f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path
+        return self._journal.name_of(os.path.normpath(absolute))
+
+    def _write(self, call: Call) -> None:
+        handle, mirror = _destination(call), self._mirror
+        status = Path(handle).stat()
+        if not stat.S_ISREG(status.st_mode):
+            return
+        kind, node = Kind.RESIZE if call.name in strace.RESIZES else Kind.WRITE, mirror.node_of(status)
+        span, synced = (None, False) if kind == Kind.RESIZE else _span_written(call, handle, status)
+        if node is None:
+            if not synced and status.st_dev == mirror.device:
+                self._unsynced_outside.add(status.st_ino)
+            if shown := self._journal.shown(os.path.realpath(handle)):
+                self._add(call, Operation(kind, shown, span=span))
+            return
+        changes: Changes = {}
+        content = mirror.entries[node].content
+        if call.error:
+            pass
+        elif call.name == "fallocate" and call.arguments[1] != "0":
+            changes = mirror.reread(node, handle)[0]
+        elif kind == Kind.RESIZE:
+            changes = mirror.holding(node, content.resized(status.st_size), status)
+        elif span is None:
+            changes, span = mirror.reread(node, handle)
+        else:
+            changes, span = self._read_back(node, handle, span, status)
+        is_idle = not call.error and (
+            status.st_size == content.size if call.name == "ftruncate" else span == (0, 0)
+        )
+        if not is_idle:
+            self._add(
+                call,
+                Operation(kind, self._name_of(node), node=node, span=span, synced=synced, changes=changes),
+            )
+
+    def _read_back(
+        self, node: int, handle: str, span: tuple[int, int], status: os.stat_result
+    ) -> tuple[Changes, tuple[int, int]]:
+        if span[0] == span[1]:
+            return {}, (0, 0)
+        content = self._mirror.entries[node].content
+        content = self._journal.store.read_into(content, handle, min(span[0], content.size), span[1])
+        return self._mirror.holding(node, content, status), span
+
+    def _rename(self, call: Call) -> None:
+        journal, mirror = self._journal, self._mirror
+        old, new = map(_with_real_folder, call.paths())
+        source, name = journal.name_of(old), journal.name_of(new)
+        if name is None:
+            if source in journal.state:
+                changes: Changes = {} if call.error else dict.fromkeys(mirror.subtree(source or ""))
+                self._add(call, Operation(Kind.REMOVE, source or "", changes=changes))
+            return
+        kind = Kind.EXCHANGE if "RENAME_EXCHANGE" in call.text else Kind.RENAME
+        operation = Operation(kind, name, journal.shown(old) or old)
+        if call.error or name == ".":
+            pass
+        elif source is None or source not in journal.state:
+            operation.changes = dict.fromkeys(mirror.subtree(name)) | mirror.adopt(name)
+            operation.unsynced = self._unsynced_among(operation.changes)
+            if source is not None:
+                self._note_blind_spot(source)
+        elif name not in journal.state or journal.state[name].node != journal.state[source].node:
+            self._check_file(journal.state[source].node, new, call.thread)
+            moved, displaced = mirror.subtree(source), mirror.subtree(name)
+            operation.changes = dict.fromkeys([*moved, *displaced])
+            operation.changes |= {name + each.removeprefix(source): entry for each, entry in moved.items()}
+            if kind == Kind.EXCHANGE:
+                operation.changes |= {
+                    source + each.removeprefix(name): entry for each, entry in displaced.items()
+                }
+        self._add(call, operation)
+
+    def _unsynced_among(self, arrivals: Changes) -> frozenset[int]:
+        return frozenset(
+            entry.node
+            for name, entry in arrivals.items()
+            if entry and (self._journal.root / name).lstat().st_ino in self._unsynced_outside
+        )
+
+    def _make(self, call: Call) -> None:
+        name = self._journal.name_of(_with_real_folder(call.paths()[-1]))
+        if name is None or name == ".":
+            return
+        operation = Operation(Kind.MKDIR if call.name in strace.MKDIRS else Kind.LINK, name)
+        if not call.error and not (operation.kind == Kind.MKDIR and name in self._journal.state):
+            known = set(self._mirror.entries)
+            operation.changes = self._mirror.adopt(name, deep=False)
+            operation.unsynced = self._unsynced_among(operation.changes) - known
+        self._add(call, operation)
+
+    def _remove(self, call: Call) -> None:
+        name = self._journal.name_of(_with_real_folder(call.paths()[-1]))
+        if name and name in self._journal.state:
+            changes: Changes = {} if call.error else dict.fromkeys(self._mirror.subtree(name))
+            self._add(call, Operation(Kind.REMOVE, name, changes=changes))
+
+    def _sync(self, call: Call) -> None:
+        if call.name == "msync":
+            self._sync_map(call)
+            return
+        status = None if call.name == "sync" else Path(call.handle(call.arguments[0])).stat()
+        if status is None or (call.name == "syncfs" and status.st_dev == self._mirror.device):
+            self._unsynced_outside.clear()
+            self._add(call, Operation(Kind.SYNC, "everything"))
+        elif (node := self._mirror.node_of(status)) is not None and call.name != "syncfs":
+            self._check_file(node, call.handle(call.arguments[0]), call.thread)
+            self._add(call, Operation(Kind.SYNC, self._name_of(node), node=node))
+        elif status.st_dev == self._mirror.device:
+            self._unsynced_outside.discard(status.st_ino)
+
+    def _sync_map(self, call: Call) -> None:
+        if "MS_SYNC" not in call.text:
+            return
+        address, length = (int(each, 0) for each in call.arguments[:2])
+        length += -length % os.sysconf("SC_PAGESIZE")
+        for start, stop, offset, inode, _ in _shared_maps(call.thread):
+            node = next((each for each, file in self._mapped.items() if os.fstat(file).st_ino == inode), None)
+            if start < address + length and address < stop:
+                self._unsynced_outside.discard(inode)
+                if node is not None:
+                    span = (offset + max(address - start, 0), offset + min(address + length, stop) - start)
+                    self._add(call, Operation(Kind.SYNC, self._name_of(node), node=node, span=span))
+
+    def _map(self, call: Call) -> None:
+        if "MAP_SHARED" in call.text and "PROT_WRITE" in call.text and "MAP_ANONYMOUS" not in call.text:
+            self._watch_map(call.handle(call.arguments[4]))
+
+    def watch_maps_of(self, pid: int) -> None:
+        for *_, path in _shared_maps(pid):
+            if self._journal.name_of(path):
+                with suppress(OSError):
+                    self._watch_map(path)
+
+    def _watch_map(self, path: str) -> None:
+        status = Path(path).stat()
+        if (node := self._mirror.node_of(status)) is None:
+            self._unsynced_outside.add(status.st_ino)
+        elif node not in self._mapped:
+            self._mapped[node] = os.open(path, os.O_RDONLY)
+            self._journal.history.has_a_map = True
+
+    def _see_stores(self, pid: int, call: Call | None = None) -> None:
+        """They are no calls, and show only in the file. What `call` itself has written is left to it."""
+        for node, descriptor in list(self._mapped.items()):
+            if node not in self._mirror.entries:
+                os.close(self._mapped.pop(node))
+            elif not self._is_being_changed(node, call) and (stored := self._stored(node, descriptor)):
+                self._mirror.add(stored, pid)
+
+    def _stored(self, node: int, descriptor: int) -> Operation | None:
+        if os.fstat(descriptor).st_size != self._mirror.entries[node].size:
+            return None  # the call that is being seen has resized it
+        changes, span = self._mirror.reread(node, f"/proc/self/fd/{descriptor}")
+        return (
+            Operation(Kind.WRITE, self._name_of(node), node=node, span=span, changes=changes)
+            if span
+            else None
+        )
+
+    def _read_link(self, call: Call) -> None:
+        if name := self._as_spelled(call.paths()[0]):
+            entry = self._journal.state.get(name)
+            if entry and entry.kind == "link" and name in self._journal.history.start:
+                self._journal.history.reads.setdefault(name, len(self._journal.history.operations))
+
+    def _touch(self, call: Call) -> None:
+        path = next(iter(call.paths()), call.handle(call.arguments[0]))
+        operations, name = self._journal.history.operations, self._journal.name_of(os.path.realpath(path))
+        if name and operations:
+            times = self._mirror.fresh_times(name, {})
+            operations[-1].times |= times
+            self._journal.state |= times
+
+    def _set_up_ring(self, call: Call) -> None:
+        self._journal.history.has_a_ring = True
+
+    def _is_being_changed(self, node: int | None = None, latest: Call | None = None) -> bool:
+        """By a call that is not yet in the history: that file, or with None, anything in the folder."""
+        is_write = latest is not None and latest.name in strace.WRITES
+        for call in [*self._under_way(), *([latest] if latest and is_write else [])]:
+            with suppress(OSError, IndexError, ValueError):
+                if call.name in strace.WRITES + strace.RESIZES:
+                    changed = self._mirror.node_of(Path(_destination(call)).stat())
+                    if changed is not None and node in (None, changed):
+                        return True
+                elif node is None and any(
+                    self._journal.name_of(_with_real_folder(path)) for path in call.paths()
+                ):
+                    return True
+        return False
+
+    def _check_file(self, node: int, path: str, pid: int) -> None:
+        """Before a file is synced or renamed. It takes a read of the file, so only where there is doubt."""
+        entry = self._mirror.entries.get(node)
+        if not (self._journal.history.has_a_ring and entry and entry.kind == "file"):
+            return
+        if not self._is_being_changed(node) and (changes := self._mirror.reread(node, path)[0]):
+            self._note_blind_spot(self._name_of(node))
+            self._mirror.add(Operation(Kind.WRITE, self._name_of(node), node=node, changes=changes), pid)
+
+    def check_end(self, at_rest: bool) -> None:
+        """The folder must be what the history says."""
+        with suppress(OSError):
+            self._see_stores(0)
+        is_settled = at_rest and not self._is_being_changed()
+        if changes := self._mirror.strays():
+            name = min(changes, key=lambda each: (getattr(changes[each], "kind", "") == "folder", each))
+            self._mirror.add(Operation(Kind.WRITE, name, changes=changes), 0)
+            if is_settled:
+                self._note_blind_spot(name)
+
+    def _note_blind_spot(self, name: str) -> None:
+        how = (
+            "through io_uring or Linux AIO"
+            if self._journal.history.has_a_ring
+            else "as in a reflink copy, or by another program"
+        )
+        self._journal.history.blind_spots.append(f"{name} changed with no system call that shows it, {how}")
+
+
+def _with_real_folder(path: str) -> str:
+    """The last part is not followed, since the call is on the link itself."""
+    folder, _, base = path.rstrip("/").rpartition("/")
+    return f"{os.path.realpath(folder or '/').rstrip('/')}/{base}"
+
+
+def _destination(call: Call) -> str:
+    if call.name == "truncate":
+        return call.paths()[0]
+    return call.handle(call.arguments[2 if call.name in ("copy_file_range", "splice") else 0].rstrip(","))
+
+
+def _span_written(call: Call, handle: str, status: os.stat_result) -> tuple[tuple[int, int] | None, bool]:
+    """None if the call does not show it; and whether the write was synced."""
+    position, flags = Path(handle.replace("/fd/", "/fdinfo/")).read_text().split()[1:4:2]
+    end, arguments = int(position), call.arguments
+    synced = bool(int(flags, 8) & os.O_DSYNC or re.search(r"RWF_D?SYNC", call.text))
+    if call.name in ("copy_file_range", "splice") and arguments[3] != "NULL":
+        return None, synced
+    if call.name.startswith("pwrite"):
+        offset = int(arguments[-2 if call.name == "pwritev2" else -1])
+        if int(flags, 8) & os.O_APPEND or "RWF_APPEND" in call.text:
+            end = status.st_size
+        elif offset >= 0:
+            end = offset + call.result
+    return (max(end - call.result, 0), end), synced
+
+
+def _shared_maps(pid: int) -> list[tuple[int, int, int, int, str]]:
+    """Each writable one's addresses, offset, inode and path."""
+    text = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes())
+    rows = re.findall(r"^(\w+)-(\w+) .w.s (\w+) \S+ (\d+) +(.*)", text, re.MULTILINE)
+    return [
+        (int(start, 16), int(stop, 16), int(at, 16), int(inode), path)
+        for start, stop, at, inode, path in rows
+    ]

@@ -1,0 +1,147 @@
+"""A folder at one moment: to compare with another moment's, or to put back."""
+
+import os
+import shutil
+import stat
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from trainconform.faults.content import Content, Store
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Literal["file", "folder", "link"]
+    content: Content = field(default_factory=Content)
+    """Of a symbolic link, its target."""
+    node: int = field(default=0, compare=False)
+    """What a rename keeps and hard links share, as an inode number."""
+    mode: int = field(default=0o755, compare=False)
+    mtime_ns: int = field(default=0, compare=False)
+
+    @property
+    def size(self) -> int:
+        return self.content.size
+
+    @property
+    def target(self) -> str:
+        return os.fsdecode(self.content.read())
+
+
+FolderState = dict[str, Entry]
+"""By path from the folder."""
+
+_IN_MEMORY = Store()
+
+
+def key_of(state: FolderState) -> Hashable:
+    return frozenset(state.items())
+
+
+def is_under(name: str, folder: str) -> bool:
+    return folder in (".", name) or name.startswith(f"{folder}/")
+
+
+def files_under(state: FolderState, folder: str | Path = ".") -> FolderState:
+    return {
+        name: entry for name, entry in state.items() if entry.kind == "file" and is_under(name, str(folder))
+    }
+
+
+def with_content(state: FolderState, name: str, content: Content) -> FolderState:
+    """The state with other bytes in that file, under each of its names."""
+    node = state[name].node
+    return {key: replace(each, content=content) if each.node == node else each for key, each in state.items()}
+
+
+def resolve(state: FolderState, name: str, root: Path) -> tuple[str | None, list[str]]:
+    """Where the name leads, unless that is outside the folder; and the symbolic links on the way."""
+    reached: list[str] = []
+    links: list[str] = []
+    pending = name.split("/")
+    while pending and len(links) < 40:
+        part = pending.pop(0)
+        if part == "..":
+            if not reached:
+                return None, links
+            reached.pop()
+        elif part not in ("", "."):
+            entry = state.get(here := "/".join([*reached, part]))
+            if entry is None or entry.kind != "link":
+                reached.append(part)
+                continue
+            links.append(here)
+            if (target := entry.target).startswith("/"):
+                if not is_under(target, str(root)):
+                    return None, links
+                reached, target = [], target.removeprefix(str(root))
+            pending[:0] = target.split("/")
+    return "/".join(reached) or ".", links
+
+
+def listing(root: Path) -> dict[str, os.stat_result]:
+    found = {}
+    for folder, folders, files in os.walk(root):
+        folders.sort()
+        for path in (f"{folder}/{name}" for name in folders + sorted(files)):
+            # Another process may be at work.
+            with suppress(FileNotFoundError):
+                found[path[len(str(root)) + 1 :]] = os.lstat(path)
+    return found
+
+
+def read_entry(path: Path, status: os.stat_result, store: Store) -> Entry | None:
+    """None for a socket, a pipe or a device."""
+    entry = Entry("folder", Content(), status.st_ino, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+    if stat.S_ISLNK(status.st_mode):
+        return replace(entry, kind="link", content=Content().written(0, os.readlink(bytes(path))))  # noqa: PTH115
+    if stat.S_ISREG(status.st_mode):
+        return replace(entry, kind="file", content=store.read_file(path))
+    return entry if stat.S_ISDIR(status.st_mode) else None
+
+
+def take(root: Path, store: Store = _IN_MEMORY) -> FolderState:
+    state = {}
+    for name, status in listing(root).items():
+        with suppress(FileNotFoundError):
+            if entry := read_entry(root / name, status, store):
+                state[name] = entry
+    return state
+
+
+def restore(state: FolderState, root: Path) -> None:
+    """Make the folder just what the state shows, hard links and file times included."""
+    remove(root)
+    root.mkdir(parents=True)
+    written: dict[int, Path] = {}
+    for name in sorted(state):
+        entry, path = state[name], root / name
+        if entry.kind == "folder":
+            path.mkdir(entry.mode | stat.S_IRWXU)
+        elif entry.kind == "link":
+            path.symlink_to(entry.target)
+        elif entry.node in written:
+            path.hardlink_to(written[entry.node])
+        else:
+            with path.open("xb") as file:
+                file.write(entry.content.read())
+            path.chmod(entry.mode | stat.S_IWUSR)
+            written[entry.node] = path
+    for name, entry in state.items():
+        os.utime(root / name, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
+
+
+def remove(root: Path) -> None:
+    """Follows no link, and gets into read-only folders."""
+    if root.is_symlink():
+        root.unlink()
+    elif root.exists():
+        root.chmod(stat.S_IRWXU)
+        for folder, folders, _ in os.walk(root):
+            for path in (Path(folder, name) for name in folders):
+                if not path.is_symlink():
+                    path.chmod(stat.S_IRWXU)
+        shutil.rmtree(root)

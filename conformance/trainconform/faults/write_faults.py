@@ -1,0 +1,222 @@
+"""Makes a run's writes fail, at an operation that is known from the history of an undisturbed run."""
+
+import resource
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trainconform.faults.history import TEMPORARY, History, Kind, Operation
+from trainconform.faults.state import FolderState
+
+Pattern = Callable[[str], str]
+"""Gives one text for the names that a file has in different runs."""
+
+_ERRORS = {
+    **dict.fromkeys([Kind.WRITE, Kind.RESIZE], "ENOSPC"),
+    **dict.fromkeys([Kind.CREATE, Kind.APPEND, Kind.UPDATE, Kind.MKDIR], "EACCES"),
+    **dict.fromkeys([Kind.RENAME, Kind.EXCHANGE, Kind.LINK], "EACCES"),
+}
+
+
+@dataclass
+class Trigger:
+    """Finds an operation of the undisturbed run again in another run."""
+
+    pattern: Pattern
+    like: tuple[Kind, str] | None
+    """None stands for the start of the recording."""
+    earlier: int = 0
+    """How many like it are still to pass."""
+
+    @classmethod
+    def at(cls, history: History, index: int, pattern: Pattern) -> "Trigger":
+        likes = [(each.kind, pattern(each.name)) for each in history.operations[: index + 1]]
+        return cls(pattern, likes[-1], likes.count(likes[-1]) - 1) if likes else cls(pattern, None)
+
+    def is_due(self, operation: Operation) -> bool:
+        if (operation.kind, self.pattern(operation.name)) != self.like:
+            return False
+        self.earlier -= 1
+        return self.earlier == -1
+
+
+AT_ONCE = Trigger(str, None)
+
+
+@dataclass
+class WriteFault:
+    """It sees each operation while the run is held."""
+
+    trigger: Trigger
+    hit: Operation | None = field(default=None, init=False)
+    """The operation that it made fail."""
+    missed: bool = field(default=False, init=False)
+    """It made something else fail, so the run shows nothing."""
+    active: bool = field(default=False, init=False)
+
+    @property
+    def struck(self) -> bool:
+        return self.hit is not None and not self.missed
+
+    def start(self, pid: int, root: Path, state: FolderState) -> None:
+        if self.trigger.like is None:
+            self.begin(pid, root, state)
+
+    def see(self, operation: Operation, pid: int, root: Path, state: FolderState) -> None:
+        if self.trigger.is_due(operation):
+            self.begin(pid, root, state)
+        elif self.active and self.is_over(operation):
+            self.end()
+
+    def begin(self, pid: int, root: Path, state: FolderState) -> None:
+        self.active = True
+
+    def is_over(self, operation: Operation) -> bool:
+        return False
+
+    def end(self) -> None:
+        self.active = False
+
+    def __str__(self) -> str:
+        assert self.hit is not None
+        return f"`{self.hit}` fails with {self.hit.error or 'EFBIG'}"
+
+
+@dataclass
+class FailedCall(WriteFault):
+    """strace fails the call that has this number in a thread, or among a thread's calls on `path`."""
+
+    call: str
+    ordinal: int
+    error: str
+    path: str = ""
+
+    def see(self, operation: Operation, pid: int, root: Path, state: FolderState) -> None:
+        """The recorder says which call strace has failed."""
+
+    def see_injection(self, operation: Operation | None) -> None:
+        is_alike = operation and (operation.kind, self.trigger.pattern(operation.name)) == self.trigger.like
+        # A trace of one path does not show enough to tell its kinds of open apart.
+        if self.hit is None and operation and (is_alike or self.path):
+            self.hit = operation
+        elif not (operation and self.path):
+            self.missed = True
+
+
+@dataclass
+class FullDisk(WriteFault):
+    """No file can grow past `size`, until one that has failed is left. Later failures would hide a fault."""
+
+    size: int
+    lasting: bool = False
+    """The disk stays full."""
+    fatal: bool = False
+    """The write kills the process. Only a Python without strace is killed so."""
+
+    def begin(self, pid: int, root: Path, state: FolderState) -> None:
+        with suppress(ProcessLookupError):
+            self._pid, self._limits = pid, resource.prlimit(pid, resource.RLIMIT_FSIZE)
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (self.size, self._limits[1]))
+            self.active = True
+
+    def is_over(self, operation: Operation) -> bool:
+        if operation.call is None:
+            # Without strace no failure is seen, but the file that stopped at the limit is.
+            if operation.kind == Kind.WRITE and any(
+                e and e.size == self.size for e in operation.changes.values()
+            ):
+                self.hit = operation
+        elif self.hit is None and operation.error == "EFBIG":
+            self.hit = operation
+        if self.hit is None or self.lasting:
+            return False
+        return operation.call is None or (operation.kind, operation.node) != (self.hit.kind, self.hit.node)
+
+    def end(self) -> None:
+        super().end()
+        with suppress(ProcessLookupError):
+            resource.prlimit(self._pid, resource.RLIMIT_FSIZE, self._limits)
+
+    def __str__(self) -> str:
+        assert self.hit is not None
+        return f"the disk is full at byte {self.size:,} of {self.hit.name}"
+
+
+@dataclass
+class Refusal(WriteFault):
+    """The folders lose their write permission, until a call is refused."""
+
+    files: frozenset[str] | None
+    """The patterns of the files that lose it too, or None for all."""
+
+    def begin(self, pid: int, root: Path, state: FolderState) -> None:
+        self.active, self._modes = True, {}
+        self._refused: Counter[tuple[Kind, str]] = Counter()
+        for name in [".", *state]:
+            with suppress(FileNotFoundError):
+                status = (root / name).lstat()
+                # A hard link shares its mode with a file that may be outside.
+                is_ours = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+                is_meant = self.files is None or self.trigger.pattern(name) in self.files
+                if stat.S_ISDIR(status.st_mode) or (is_ours and is_meant):
+                    self._modes[root / name] = mode = stat.S_IMODE(status.st_mode)
+                    (root / name).chmod(mode & ~0o222)
+
+    def is_over(self, operation: Operation) -> bool:
+        if operation.error == "EACCES":
+            self.hit = self.hit or operation
+        return self.hit is not None
+
+    def end(self) -> None:
+        super().end()
+        for path, mode in self._modes.items():
+            with suppress(FileNotFoundError):
+                if not path.is_symlink():
+                    path.chmod(mode)
+
+
+class ReadOnlyFolder(Refusal):
+    """Lasts until the same thing is refused a second time, which is a retry or the next save."""
+
+    def is_over(self, operation: Operation) -> bool:
+        if operation.error != "EACCES":
+            return False
+        self.hit = self.hit or operation
+        like = operation.kind, self.trigger.pattern(operation.name)
+        self._refused[like] += 1
+        return self._refused[like] > 1
+
+    def __str__(self) -> str:
+        return "a read-only folder"
+
+
+def can_fail(operation: Operation) -> bool:
+    return operation.kind in _ERRORS and operation.call is not None and not operation.error
+
+
+def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) -> Iterator[WriteFault]:
+    """Faults that fail that call, best first: try each until one strikes.
+
+    Only strace can give the very error of a full disk, and it counts calls for each thread. So it must trace
+    one thread or one path `alone`, which leaves no history; or no other thread may reach the call's number.
+    """
+    operation = history.operations[index]
+    call, error, trigger = operation.call, _ERRORS[operation.kind], Trigger.at(history, index, pattern)
+    assert call is not None
+    rivals = [key for key, count in history.calls.items() if key[1] == call.name and count >= call.ordinal]
+    is_inside = not operation.name.startswith(TEMPORARY)
+    if call.thread == history.main_thread if alone else len(rivals) == 1:
+        yield FailedCall(trigger, call.name, call.ordinal, error)
+    elif alone and is_inside and pattern(path := operation.source or operation.name) == path:
+        # A pool hands out its work by chance, so a call's number in its thread says nothing. Its path does.
+        like = [(each.call and each.call.name, each.source or each.name) for each in history.operations]
+        yield FailedCall(trigger, call.name, like[: index + 1].count(like[index]), error, path)
+    if error == "ENOSPC":
+        earlier = [at for at in range(index) if history.operations[at].node == operation.node]
+        size = operation.span[0] if operation.span else 0
+        yield FullDisk(Trigger.at(history, earlier[-1] if earlier else index - 1, pattern), size)
+    elif is_inside:
+        yield Refusal(Trigger.at(history, index - 1, pattern), frozenset([pattern(operation.name)]))
