@@ -1,0 +1,153 @@
+"""The right verdicts for a recipe, reasoned from the clauses' texts and from nothing that the audit does.
+
+Each is a set of outcomes. It has more than one where the clause's text leaves the case open.
+"""
+
+from dataclasses import asdict
+
+PASS, VIOLATION, NOT_RUN = frozenset({"pass"}), frozenset({"violation"}), frozenset({"not-run"})
+OPEN = PASS | VIOLATION
+
+
+def verdicts_of(recipe):
+    if recipe.forgets in ("step", "everything"):
+        return {
+            "repeatable": PASS,
+            "resumes": VIOLATION,
+            "exact-resume": NOT_RUN,
+            "kill-during-save": NOT_RUN,
+            # Silence can be seen with no restart.
+            "write-error": NOT_RUN | VIOLATION if recipe.errors == "swallowed" else NOT_RUN,
+            "damaged-newest": NOT_RUN,
+            # A restart that starts over needs no file.
+            "synced": OPEN | NOT_RUN,
+        }
+    return {
+        "repeatable": PASS,
+        "resumes": PASS,
+        "exact-resume": VIOLATION if recipe.forgets == "rng" else PASS,
+        "kill-during-save": VIOLATION if _has_a_gap(recipe) or _loads_zeros(recipe) else PASS,
+        "write-error": _write_error(recipe),
+        "damaged-newest": _damaged_newest(recipe),
+        "synced": _synced(recipe),
+    }
+
+
+def _falls_back(recipe):
+    return recipe.unreadable == "fall_back"
+
+
+def _has_a_gap(recipe):
+    """At some moment of a save, a restart finds no checkpoint that it can use, though there was one."""
+    if recipe.has_one_slot:
+        is_atomic = recipe.publish in ("replace", "exchange")
+        return not (is_atomic or (recipe.publish == "backup" and _falls_back(recipe)))
+    if _deletes_its_only_copy(recipe) or recipe.find == "symlink_made_anew":
+        return True
+    stumbles = recipe.find == "pointer_in_place" or (recipe.find == "name" and _is_named_early(recipe))
+    return stumbles and not _falls_back(recipe)
+
+
+def _deletes_its_only_copy(recipe):
+    return recipe.rotate == "delete_first" and recipe.find != "hardlink"
+
+
+def _is_named_early(recipe):
+    """The checkpoint has its name before it is whole."""
+    is_linked_in_whole = (recipe.publish, recipe.write, recipe.layout) == ("direct", "tmpfile", "file")
+    return recipe.publish != "replace" and not is_linked_in_whole
+
+
+def _loads_zeros(recipe):
+    """A mapped file has its full size before its content, and only a checksum or a pickle's syntax tells."""
+    is_seen = (recipe.publish, recipe.find) == ("direct", "name") and recipe.write.startswith("mmap")
+    return is_seen and (recipe.checksum, recipe.encoding) == ("none", "packed")
+
+
+def _write_error(recipe):
+    """No script cleans up, so a call that fails leaves what a kill just before it would."""
+    if recipe.errors == "swallowed":
+        return VIOLATION
+    if recipe.publish == "in_place" and recipe.layout == "file" and recipe.write not in ("chunks", "pwrite"):
+        return OPEN  # No call comes between the old content and the new.
+    if _has_a_gap(recipe):
+        return VIOLATION
+    # The call that follows the zeros is `mmap`, which a full disk does not fail.
+    return OPEN if _loads_zeros(recipe) else PASS
+
+
+def _damaged_newest(recipe):
+    if recipe.checksum == "none":
+        return VIOLATION
+    has_an_earlier = recipe.publish == "backup" or recipe.rotate in ("keep_two", "oldest_first", "keep_all")
+    # To start over is neither to refuse, nor to fall back on a save, nor to go on with damaged values.
+    return OPEN if _falls_back(recipe) and not has_an_earlier else PASS
+
+
+def _syncs_data(recipe):
+    if recipe.sync in ("all", "syncfs", "files", "not_home", "not_homes_parent"):
+        return True
+    return recipe.write in ("o_sync", "rwf_dsync", "mmap_msync") and not recipe.is_copied
+
+
+def _syncs_folders(recipe):
+    return recipe.sync in ("all", "syncfs", "folders", "before_last_store")
+
+
+def _synced(recipe):
+    if recipe.has_one_slot:
+        return _synced_in_one_slot(recipe)
+    is_durable = _syncs_data(recipe) and _syncs_folders(recipe)
+    if _deletes_its_only_copy(recipe) or recipe.find == "symlink_made_anew":
+        return VIOLATION
+    if recipe.find == "pointer_in_place" and not _falls_back(recipe):
+        return VIOLATION
+    if recipe.rotate == "keep_all":
+        if recipe.find in ("name", "marker"):
+            return PASS | NOT_RUN  # Nothing ever goes.
+        # Only `latest` goes, which a restart that falls back may do without.
+        if not _syncs_data(recipe) and not _falls_back(recipe):
+            return VIOLATION
+        if not is_durable:
+            return OPEN | NOT_RUN
+    if is_durable:
+        return OPEN if recipe.find == "pointer_in_place" else PASS
+    # `latest` is then one slot that is renamed over, and whether a restart needs the other names is moot.
+    return OPEN if recipe.find == "hardlink" and _syncs_data(recipe) else VIOLATION
+
+
+def _synced_in_one_slot(recipe):
+    if recipe.publish not in ("replace", "replace_each", "exchange", "backup") or not _syncs_data(recipe):
+        return VIOLATION
+    if recipe.publish == "replace":
+        return PASS  # The name leads to the old checkpoint or to the new, and both are on disk.
+    if recipe.publish == "replace_each":
+        return OPEN  # Each file is safe, and the pair is not.
+    if _syncs_folders(recipe):
+        # Is a file deleted when it is renamed to where no restart looks?
+        return OPEN if recipe.publish == "backup" and not _falls_back(recipe) else PASS
+    has_unsynced_names_inside = recipe.layout == "folder" and recipe.sync not in (
+        "not_home",
+        "not_homes_parent",
+    )
+    # Otherwise it depends on whether a deletion can reach the disk before an earlier rename in its folder.
+    return VIOLATION if has_unsynced_names_inside else OPEN
+
+
+def traits_of(recipe):
+    """What a sample should cover: each feature's values, and each verdict with what may earn it."""
+    verdicts = verdicts_of(recipe)
+    if verdicts["resumes"] == VIOLATION:
+        return {("forgets", recipe.forgets)}
+    deciding = {
+        "kill-during-save": ("publish", "find"),
+        "write-error": ("errors", "saver"),
+        "damaged-newest": ("unreadable",),
+        "synced": ("sync", "write", "home"),
+    }
+    return set(asdict(recipe).items()) | {
+        (clause, verdicts[clause], getattr(recipe, feature))
+        for clause, features in deciding.items()
+        for feature in features
+        if len(verdicts[clause]) == 1
+    }
