@@ -21,7 +21,7 @@ from collections import namedtuple
 from pathlib import Path
 
 SCRIPT, OUT = Path(sys.argv[1]), Path(sys.argv[2])
-CODE = compile(SCRIPT.read_text().removesuffix("main()\n"), SCRIPT, "exec")
+CODE = compile(SCRIPT.read_bytes().removesuffix(b"main()\n"), SCRIPT, "exec")
 STEPS = [2, 4, 6, 8]
 # Shared with a saver that is a child process.
 SHARED = memoryview(mmap.mmap(-1, 40)).cast("q")

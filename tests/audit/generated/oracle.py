@@ -61,7 +61,7 @@ def _is_named_early(recipe):
 def _loads_zeros(recipe):
     """A mapped file has its full size before its content, and only a checksum or a pickle's syntax tells."""
     is_seen = (recipe.publish, recipe.find) == ("direct", "name") and recipe.write.startswith("mmap")
-    return is_seen and (recipe.checksum, recipe.encoding) == ("none", "packed")
+    return is_seen and (recipe.checksum, recipe.format) == ("none", "packed")
 
 
 def _write_error(recipe):

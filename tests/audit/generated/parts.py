@@ -135,13 +135,13 @@ def decoded(data):
     return *struct.unpack("QQ", data[:16]), data[16:]
 
 
-def encoded__encoding__pickle(step, rng, weights):
+def encoded__format__pickle(step, rng, weights):
     import _pickle
 
     return _pickle.dumps({"step": step, "rng": rng.to_bytes(8), "weights": weights})
 
 
-def decoded__encoding__pickle(data):
+def decoded__format__pickle(data):
     import _pickle
 
     state = _pickle.loads(data)

@@ -8,7 +8,7 @@ DEFAULT_COUNT = 36
 # Each feature's values, with their weights. Sound ones weigh more, so that a fault often stands alone.
 FEATURES = {
     "layout": {"file": 2, "folder": 1},
-    "encoding": {"packed": 1, "pickle": 1},
+    "format": {"packed": 1, "pickle": 1},
     "checksum": {"crc": 3, "none": 1},
     "write": dict.fromkeys(
         ["once", "chunks", "pwrite", "mmap", "mmap_msync", "tmpfile", "o_sync", "rwf_dsync"], 1
@@ -66,7 +66,7 @@ class Recipe:
     """`parts.py` has the code for each value. The home is the folder that holds the checkpoints."""
 
     layout: str
-    encoding: str
+    format: str
     checksum: str
     write: str
     publish: str
