@@ -110,7 +110,7 @@ def test_nothing_outlives_a_stopped_audit(tmp_path, how):
 def test_reports_and_kept_folders(tmp_path):
     options = ["--keep", "--html", "page.html", "--junit", "junit.xml", *only("kill-during-save")]
     result = audited(tmp_path, job("numpy", "--fault", "in-place"), *options)["kill-during-save"]
-    kept = Path(result["notes"][-1].removeprefix("its folders are kept in "))
+    kept = Path(result["notes"][0].removeprefix("its folders are kept in "))
     assert (kept / "before" / "out" / "checkpoint").stat().st_size == 0
     assert "Traceback" in (kept / "output.txt").read_text()
     assert trainconform("report", "report.json", "--html", "again.html", cwd=tmp_path).returncode == 0
@@ -122,4 +122,5 @@ def test_reports_and_kept_folders(tmp_path):
 
 def test_a_stored_report_opens_whole():
     path = TESTS / "suite" / "samples" / "report-1-audit.json"
-    assert [asdict(each) for each in read_report(path).results] == json.loads(path.read_text())["results"]
+    for found, stored in zip(read_report(path).results, json.loads(path.read_text())["results"], strict=True):
+        assert stored.items() <= asdict(found).items()

@@ -90,6 +90,9 @@ class Tracker:
         """Which of the plain run's saves the restart's first one stands for."""
         main, newest = first[self._layout.main], max(read, default=0)
         by_count = 0 if self._saves_vary else self._total - made + 1
+        counters = (self._counted(each.family, each.version.content) for each in first.values())
+        if by_count == 1 and any(1 in each for each in counters):
+            return 1  # it may have taken the weights, but it does every step again
         if same := self._identical(main.family, main.version.content):
             return min((each for each in same if each > newest), default=max(same))
         if by_count - 1 in read:
