@@ -19,7 +19,6 @@ _ALL_INDEPENDENT = {
     "crash": "no-litter",
     "parallel": "equals-one-process ranks-start-equal sharded-equals-replicated minimize-refused "
     "sharded-round-trip resume-per-rank rank-failure-ends-job",
-    "modes": "train-eval",
     "graph": "not-a-program-refused",
     "tensor": "fill async-copy",
     "text": "pre-split padding",

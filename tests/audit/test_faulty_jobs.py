@@ -13,7 +13,7 @@ FAULTS = [
     ("forgets-step", "", "resumes", "opened out/checkpoint, but did not take the step"),
     ("forgets-rng", "", "exact-resume", "named like a random generator's state"),
     ("forgets-optimizer", "", "exact-resume", "named like an optimizer's state"),
-    ("forgets-position", "", "exact-resume", "the position in the data is not restored"),
+    ("forgets-position", "", "exact-resume", "as the position in the data is at an epoch's end"),
     ("in-place", "", "kill-during-save", "out/checkpoint is written under its final name"),
     ("in-place", "--format h5 --style process", "kill-during-save", "under its final name"),
     ("deletes-first", "", "kill-during-save", "out/checkpoint is deleted before"),

@@ -38,7 +38,8 @@ def of_inexact_resume(audit: Audit, save: Save, exact_after: list[int]) -> tuple
         exact = " and ".join(map(str, exact_after))
         return (
             first,
-            f"{_DATA}: a restart after save {exact} is exact, as one at the end of an epoch would be",
+            f"a restart after save {exact} is exact, so what is lost is back at its first value there, "
+            "as the position in the data is at an epoch's end, or a count of bad evaluations after a good one",
         )
     if name := _first(_OPTIMIZER, filter(_COUNTER.search, counters)):
         return first, f"the optimizer's state is not restored ({unlike[name]})"

@@ -61,7 +61,8 @@ def failed_save_in(run: Run, plain: History, layout: Layout, saves: list[Save], 
     history, hit = run.history, run.spec.fault and run.spec.fault.hit
     operations, pattern = history.operations, layout.names.pattern
     struck = next((at for at, each in enumerate(operations) if each is hit), len(operations))
-    later = [each.version.born for each in layout.mains(history) if each.version.born > struck]
+    begun = (min(each.version.writes, default=each.version.born) for each in layout.mains(history))
+    later = [at for at in begun if at > struck]
     # Any more than are still due are tries at the failed save.
     retries = max(0, len(later) - (len(saves) - save.number))
     if run.status != 0 or not later[retries:]:
@@ -69,7 +70,9 @@ def failed_save_in(run: Run, plain: History, layout: Layout, saves: list[Save], 
     following = saves[save.number]
     opening = [
         (each.kind, pattern(each.name))
-        for each in plain.operations[following.first : following.main.version.born + 1]
+        for each in plain.operations[
+            following.first : min(following.main.version.writes, default=following.main.version.born) + 1
+        ]
         if each.changes
     ]
     start = later[retries]

@@ -17,13 +17,8 @@ class IdleLink:
     """The last operation that makes it before the next save."""
     idle: int
     """How often it was made since it first led there."""
-    later: int
-    """How often the plain run makes it afterwards."""
-
-    def made_again_in(self, restart: History) -> int:
-        """How many of the idle ones a restart from there makes again. Work lay between those."""
-        # A command may make it twice in a save, which a restart does not repeat, and once more as it ends.
-        return max(0, min(len(_makings(restart, self.name)) - self.later, self.idle) - (not self.later))
+    is_last: bool
+    """No save follows. A command may then make it once more as it ends, with no work in between."""
 
 
 def idle_links(history: History, layout: Layout, saves: list[Save]) -> Iterator[IdleLink]:
@@ -38,9 +33,7 @@ def idle_links(history: History, layout: Layout, saves: list[Save]) -> Iterator[
         usual = max(1, min(map(len, groups))) if len(saves) > 1 else 1
         save, group = max(zip(saves, groups, strict=True), key=lambda each: len(each[1]))
         if len(group) > usual:
-            yield IdleLink(
-                name, save.number, group[-1], len(group) - usual, sum(at > group[-1] for at in made)
-            )
+            yield IdleLink(name, save.number, group[-1], len(group) - usual, save is saves[-1])
 
 
 def _makings(history: History, name: str) -> list[int]:

@@ -53,15 +53,11 @@ class Tracker:
         mains = [each for each in written if each.family == self._layout.main]
         # What it opens after its first save, as a rotation may, is not what it went on from.
         opened = [name for name, at in history.reads.items() if not mains or at <= mains[0].finished]
-        loaded = [name for name in opened if family(name) in self._plain or self._is_saved(name, restart)]
+        found = {name: self._saves_in(name, history.start[name].content) for name in opened}
+        loaded = [name for name in opened if found[name] or family(name) in self._plain]
         if not loaded and not history.partial:
             return Progress(0, loaded, "it read no checkpoint")
-        read = {
-            number
-            for name in loaded
-            if family(name) == self._layout.main
-            for number in self._saves_read(name, history.start[name].content)
-        }
+        read = {number for numbers in found.values() for number in numbers}
         if not mains:
             return Progress(
                 max(read, default=self._total if restart.status == 0 else 0), loaded, "it saved nothing"
@@ -77,14 +73,17 @@ class Tracker:
         )
         return Progress(min(number - 1, max(read, default=self._total)), loaded, why)
 
-    def _is_saved(self, name: str, restart: Run) -> bool:
-        """Under another name, as a backup is."""
-        entry = restart.history.start[name]
-        return any(each.version.content == entry.content for each in self._plain[self._layout.main].values())
-
-    def _saves_read(self, name: str, content: Content) -> set[int]:
-        main = self._layout.main
-        return self._identical(main, content) or self._named(main, name) or self._counted(main, content)
+    def _saves_in(self, name: str, content: Content) -> set[int]:
+        """Whose main file that is. It may have another kind of name, as a backup or a hard link has."""
+        main, family = self._layout.main, self._layout.names.family(name)
+        if same := self._identical(main, content):
+            return same
+        if family == main:
+            return self._named(main, name) or self._counted(main, content)
+        is_like = any(
+            0.8 * each.size < content.size < 1.25 * each.size for each in self._plain[main].values()
+        )
+        return self._counted(main, content) if is_like and family not in self._plain else set()
 
     def _next_save(self, first: dict[str, Written], read: set[int], made: int) -> int:
         """Which of the plain run's saves the restart's first one stands for."""

@@ -136,8 +136,10 @@ class Durability:
             for name, place, old in self._harmed_by(index, operation, state):
                 gone.add(old)
                 harmless = self._harmless(operation, place, old)
+                # An overwrite harms the old bytes while it is still under way.
+                done = index - (operation.kind == Kind.WRITE)
                 later = [
-                    self._risks(self._due(files, index, operation, state, name), index, state, disk, harmless)
+                    self._risks(self._due(files, index, operation, state, name), done, state, disk, harmless)
                     | {file.name: "was gone" for file in gone.intersection(files)}
                     for files in self._files[place + 1 :]
                 ]

@@ -71,13 +71,18 @@ def resumes(audit: Audit) -> None:
 
 def _require_saves_behind_links(audit: Audit) -> None:
     for link in idle_links(audit.history, audit.layout, audit.saves):
+        times = "once" if link.idle == 1 else f"{link.idle} times"
+        cause = f"{link.name} is made anew {times} after save {link.save}, with no new checkpoint behind it"
+        if link.idle == 1 and link.is_last:
+            note(f"{cause}; that is taken for the run's end")
+            continue
         restart = audit.trials.restart(audit.history.state_after(link.index))
-        if restart.status == 0 and (count := link.made_again_in(restart.history)):
-            times = "once" if count == 1 else f"{count} times"
-            with scenario(f"killed after `{audit.history.operations[link.index]}`, since save {link.save}"):
-                actual = f"{audit.progress(restart)}: it did the later work again, and relinked {times}"
-                cause = f"{link.name} is made anew, but no new checkpoint is saved behind it"
-                raise Finding("where the restart went on", "from where it was killed", actual, restart, cause)
+        with scenario(f"killed after the last `{audit.history.operations[link.index]}` of save {link.save}"):
+            require_exit(restart)
+            actual = f"{audit.progress(restart)}, so the work since then is lost"
+            raise Finding(
+                "where the restart went on", "from where the link was last made", actual, restart, cause
+            )
 
 
 @clause(
