@@ -113,6 +113,8 @@ UNSEEDED = {
     "loss": lambda run: {"loss": chance(run).random()},
     "float32 loss": lambda run: {"loss": float(np.float32(2 + chance(run).random()))},
     "rounded loss": lambda run: {"loss_ms": round(chance(run).random(), 4)},
+    "float16 loss": lambda run: {"loss": float(np.float16(0.01 + chance(run).random() / 100))},
+    "near a rate": lambda run: {"accuracy": round(1 / elapsed(run), 2), "elapsed": elapsed(run)},
     "accuracy": lambda run: {"accuracy": (40 + run.number) / 64},
     "count": lambda run: {"correct": 1 + run.number},
     "named like a time": lambda run: {"diffusion_time": chance(run).random()},
@@ -135,6 +137,12 @@ UNSEEDED = {
 def test_what_training_decides_stays_a_difference(kind):
     _, found = learnt(UNSEEDED[kind])
     assert found.differences and not any(each.may_be_a_clock for each in found.differences)
+
+
+@pytest.mark.parametrize("uptime", [30.0, 3e7])
+def test_a_float_of_all_its_digits_is_no_duration_whatever_its_name(monkeypatch, uptime):
+    monkeypatch.setattr(time, "monotonic", lambda: uptime)
+    assert learnt(UNSEEDED["named like a time"])[1].differences
 
 
 def test_unseeded_numbers_are_not_taken_for_durations_by_chance():

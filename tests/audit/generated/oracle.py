@@ -120,7 +120,8 @@ def _synced_in_one_slot(recipe):
     if recipe.publish not in ("replace", "replace_each", "exchange", "backup") or not _syncs_data(recipe):
         return VIOLATION
     if recipe.publish == "replace":
-        return PASS  # The name leads to the old checkpoint or to the new, and both are on disk.
+        # The name leads to the old or to the new. A home that is not synced may be lost, but always could.
+        return PASS if recipe.home == "out" or _syncs_folders(recipe) else OPEN
     if recipe.publish == "replace_each":
         return OPEN  # Each file is safe, and the pair is not.
     if _syncs_folders(recipe):

@@ -33,8 +33,10 @@ TIME_PATTERN = (
 """Finds a date or a time in a text."""
 
 _SAYS_DURATION = re.compile(
-    r"(?<![a-z])(elapsed|durations?|(run|wall|up|cpu)?times?|wall(clock)?|took|latency|sec(ond)?s?)(?![a-z])"
+    r"(?<![a-z])(elapsed|durations?|(run|wall|up|cpu)?times?|wall(clock)?|took|spent|dt|latency|sec(ond)?s?)"
+    r"(?![a-z])|_s$"
 )
+_SAYS_RATE = re.compile(r"(?<![a-z])(speed|throughput|per_s|[fist]ps)(?![a-z])|/s$")
 _UNITS = {"ms": 1e3, "millis": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "minutes": 1 / 60, "hours": 1 / 3600}
 _MOST_CHANCE = 1e-3
 
@@ -109,7 +111,7 @@ def _is_written_reading(text: str, run: Produced) -> bool:
 
 def are_durations(samples: Sequence[tuple[Any, Produced]], name: str, unit: str = "") -> bool:
     """The samples are one value in several runs, or the elements of one list. `unit` follows it in a text."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    words = _snake_case(name)
     is_said = bool(_SAYS_DURATION.search(words)) or unit in ("s", "sec", "secs", "seconds", *_UNITS)
     scale = next((_UNITS[word] for word in [unit, *re.findall("[a-z]+", words)] if word in _UNITS), None)
     if all(_stopwatch(value) is not None for value, _ in samples):
@@ -124,6 +126,10 @@ def are_durations(samples: Sequence[tuple[Any, Produced]], name: str, unit: str 
             ):
                 return True
     return False
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _stopwatch(value: Any) -> float | None:
@@ -141,7 +147,8 @@ def _fits(seconds: Any, run: Produced) -> bool:
 
 def _chance_of_tick(value: float, per_second: float) -> float | None:
     """How likely a computed number is to lie on a clock's tick as this one does, or None if it does not."""
-    if round(value, 6) == value or (value * 4096) % 1 == 0:
+    # Rounded, a count divided by a power of two, or of half precision.
+    if round(value, 6) == value or (value * 4096) % 1 == 0 or (math.frexp(value)[0] * 2048) % 1 == 0:
         return 1
     is_single = float(np.float32(value)) == value
     spacing = float(np.spacing(np.float32(value))) if is_single else math.ulp(value)
@@ -149,19 +156,22 @@ def _chance_of_tick(value: float, per_second: float) -> float | None:
     tick = math.ulp(time.time()) * per_second
     if value % tick == 0:
         return min(1, spacing / tick)
-    # The other clocks count nanoseconds, and each reading is rounded to a float.
-    error = 4 * math.ulp(max(time.monotonic(), value)) * 1e9
+    # The other clocks count nanoseconds. A reading is rounded to a float, coarsely if the machine is long up.
+    coarse = math.ulp(time.monotonic())
+    error = 4e9 * max(math.ulp(max(value / per_second, 100)), 0 if value % (coarse / 2) else coarse)
     nanoseconds = value / per_second * 1e9
     if abs(nanoseconds - round(nanoseconds)) <= error:
         return 1 if is_single or round(value, 9) == value else min(1, 2 * error)
     return None
 
 
-def follows_from(values: tuple[float, float], durations: tuple[float, float]) -> bool:
+def follows_from(values: tuple[float, float], durations: tuple[float, float], name: str) -> bool:
     """Is it one count divided by each run's duration, or each duration divided by one count?"""
     if min(*values, *durations) <= 0 or not all(map(math.isfinite, values)):
         return False
-    error = min(0.01, 1e-3 + sum(map(_rounding, (*values, *durations))))
+    # Chance meets a loose fit too often, so that needs a name which says the same.
+    is_said = any(pattern.search(_snake_case(name)) for pattern in (_SAYS_DURATION, _SAYS_RATE))
+    error = min(0.02, 1e-3 + sum(map(_rounding, (*values, *durations)))) if is_said else 1e-12
     pairs = list(zip(values, durations, strict=True))
     for counts in ([value * span for value, span in pairs], [span / value for value, span in pairs]):
         if max(counts) < 1e15 and all(abs(count - round(counts[0])) <= error * count for count in counts):

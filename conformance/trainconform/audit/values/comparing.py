@@ -18,7 +18,7 @@ from trainconform.audit.values.reading import Entry, Path, read_entries
 from trainconform.audit.values.tally import Ignores, Tally
 from trainconform.audit.values.tree import ABSENT, Label, Raw
 
-__all__ = ["Comparer", "Comparison", "is_inexact"]
+__all__ = ["Comparer", "is_inexact"]
 
 _Key = TypeVar("_Key", str, Path)
 _Entries = dict[Path, Entry]
@@ -131,11 +131,3 @@ def _is_computed(value: Any) -> bool:
     if isinstance(value := unboxed(value), float):
         return float(f"{value:.6g}") != value
     return isinstance(value, Raw) or (isinstance(value, np.ndarray) and value.size > 2 and is_inexact(value))
-
-
-# Until the audit calls `Comparer`.
-SCRATCH_PREFIX = "trainconform-audit-"
-
-
-def compare(expected: Any, actual: Any, rtol: float, read_all: bool = False) -> Comparison:
-    return Comparer(rtol).compare(Produced(expected, 0, 0, (), ""), Produced(actual, 0, 0, (), ""))

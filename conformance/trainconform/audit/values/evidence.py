@@ -39,7 +39,7 @@ class Evidence:
         for pair in unexplained:
             values = unboxed(pair.expected), unboxed(pair.actual)
             if all(type(each) is float for each in values) and any(
-                clocks.follows_from(values, span) for span in spans[-_MOST_DURATIONS_TRIED:]
+                clocks.follows_from(values, span, pair.key) for span in spans[-_MOST_DURATIONS_TRIED:]
             ):
                 self._reasons[pair.place] = _RATE
 

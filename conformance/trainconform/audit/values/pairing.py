@@ -15,6 +15,7 @@ _SPLITTERS = (
     re.compile(rf"((?:{TIME_PATTERN}|[^\s,;=()\[\]{{}}])+)"),
     re.compile(rf"({UUID_PATTERN}|{ADDRESS_PATTERN}|{TIME_PATTERN}|{_NUMBER}|[^\W\d_]+)"),
 )
+_LONGEST_SPLIT = 100_000
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -53,6 +54,8 @@ class Pair:
     def parts(self) -> list["Pair"]:
         """Of two strings with the same punctuation: their words, and a word's numbers and runs of letters."""
         if not (isinstance(self.expected, str) and isinstance(self.actual, str)) or self.depth > 1:
+            return []
+        if max(len(self.expected), len(self.actual)) > _LONGEST_SPLIT:
             return []
         ours, theirs = (_SPLITTERS[self.depth].split(each) for each in (self.expected, self.actual))
         return list(self._parts(ours[1::2], theirs[1::2])) if ours[::2] == theirs[::2] else []
