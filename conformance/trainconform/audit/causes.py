@@ -39,7 +39,7 @@ def of_inexact_resume(audit: Audit, save: Save, exact_after: list[int]) -> tuple
         return (
             first,
             f"a restart after save {exact} is exact, so what is lost is back at its first value there, "
-            "as the position in the data is at an epoch's end, or a count of bad evaluations after a good one",
+            "as the position in the data is at an epoch's end, or early stopping's count after a gain",
         )
     if name := _first(_OPTIMIZER, filter(_COUNTER.search, counters)):
         return first, f"the optimizer's state is not restored ({unlike[name]})"

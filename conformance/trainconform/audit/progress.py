@@ -89,27 +89,37 @@ class Tracker:
         """Which of the plain run's saves the restart's first one stands for."""
         main, newest = first[self._layout.main], max(read, default=0)
         by_count = 0 if self._saves_vary else self._total - made + 1
-        counters = (self._counted(each.family, each.version.content) for each in first.values())
-        if by_count == 1 and any(1 in each for each in counters):
-            return 1  # it may have taken the weights, but it does every step again
+        if by_count == 1 and self._begins_again(first):
+            return 1
         if same := self._identical(main.family, main.version.content):
             return min((each for each in same if each > newest), default=max(same))
         if by_count - 1 in read:
             return by_count
         if same := self._alike(main.family, main.version.content):
             return min((each for each in same if each > newest), default=max(same))
-        signs = {
+        signs = self._signs(first)
+        if signs:
+            return by_count if by_count in signs else max(signs)
+        # The format is not known, and its bytes differ.
+        return newest + 1 if read else max(by_count, 2 if self._saves_vary else 1)
+
+    def _signs(self, first: dict[str, Written]) -> set[int]:
+        """The saves to which the counters and the names point."""
+        return {
             number
             for each in first.values()
             for number in self._counted(each.family, each.version.content)
             | self._named(each.family, each.name)
         }
-        if signs:
-            return by_count if by_count in signs else max(signs)
-        # The format is not known, and its bytes differ.
-        if by_count == 1:
-            return 1
-        return newest + 1 if read else max(by_count, 2 if self._saves_vary else 1)
+
+    def _begins_again(self, first: dict[str, Written]) -> bool:
+        """For a restart that saves as often as a plain run. It may have taken the weights, and not the step."""
+        if signs := self._signs(first):
+            return 1 in signs
+        return not all(
+            any(plain.version.content == each.version.content for plain in self._plain[family].values())
+            for family, each in first.items()
+        )
 
     def _identical(self, family: str, content: Content) -> set[int]:
         plain = self._plain[family]

@@ -145,7 +145,8 @@ class Durability:
                 ]
                 if later and all(later):
                     begun = sum(each.done < index for each in self._checkpoints[place + 1 : -1])
-                    yield Exposure(index, place + 1, name, later[begun], self._after_power_cut(state, disk))
+                    left = self._after_power_cut(state, disk, operation.node if done < index else None)
+                    yield Exposure(index, place + 1, name, later[begun], left)
 
     def risks_to(self, number: int) -> dict[int, dict[str, str]]:
         """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
@@ -212,11 +213,13 @@ class Durability:
         first = next((at for at, node in enumerate(held[:-1]) if node in harmless), None)
         return first is None or None in held[first:]
 
-    def _after_power_cut(self, state: FolderState, disk: Disk) -> FolderState:
+    def _after_power_cut(self, state: FolderState, disk: Disk, torn: int | None) -> FolderState:
         """Without the names that are not synced, and with each such file empty."""
         lost = [name for name in state if self._may_go(name, state, disk, set())]
         return {
-            name: replace(entry, content=Content()) if entry.node in disk.spans else entry
+            name: replace(entry, content=Content())
+            if entry.node in disk.spans or entry.node == torn
+            else entry
             for name, entry in state.items()
             if not any(is_under(name, each) for each in lost)
         }
