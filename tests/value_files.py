@@ -2,12 +2,11 @@
 
 import hashlib
 import io
-import time
 from dataclasses import dataclass
 
 from trainconform.audit.values import Comparer, Produced
 
-NOW = time.time()
+NOW = 1_790_000_000.25
 
 
 @dataclass

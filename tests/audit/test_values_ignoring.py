@@ -87,8 +87,9 @@ NOT_TRAININGS = {
     "rates": lambda run: {
         "train_runtime": round(elapsed(run), 4),
         "train_samples_per_second": round(96 / elapsed(run), 3),
-        "mean": elapsed(run) / 12,
+        "mean_step_time": elapsed(run) / 12,
     },
+    "an exact rate with any name": lambda run: {"elapsed": elapsed(run), "x": 96 / elapsed(run)},
     "csv": lambda run: f"step,at,time,loss\n1,{now(run)},{elapsed(run):.3f},0.5\n2,{now(run)},0.001,0.25\n",
     "csv with dates": lambda run: f"at,loss\n{moment(run)},0.5\n{moment(run)},0.25\n",
     "log": lambda run: (
