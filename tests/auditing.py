@@ -27,7 +27,8 @@ def audited(tmp_path, command, *options, **keywords):
     done = run_audit(tmp_path, command, "--json", "report.json", *options, **keywords)
     print(done.stdout, done.stderr)
     results = json.loads((tmp_path / "report.json").read_text())["results"]
-    assert done.returncode == int(any(each["outcome"] == "violation" for each in results))
+    outcomes = {each["outcome"] for each in results}
+    assert done.returncode == (2 if outcomes == {"not-run"} else "violation" in outcomes)
     assert "--keep" in options or not any((tmp_path / "scratch").iterdir())
     return {each["clause"].removeprefix("audit."): each for each in results}
 

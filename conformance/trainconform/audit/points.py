@@ -52,8 +52,8 @@ class SavePoints:
             for each in (file for file in self._save.files if file.version.born == point.index):
                 if any(self.is_read(at, read) for at in each.version.writes[:1] or [point.index]):
                     cuts = self._inside[each]
-                    labels = ["middle", "last"] if each.size <= _SHORT_BYTES else ["middle"]
-                    points += [*(cuts[label] for label in labels if label in cuts), point]
+                    last = cuts.get("last") if each.size <= _SHORT_BYTES else None
+                    points += filter(None, [cuts.get("middle"), point, last])
                     points += [
                         KillPoint(at) for at in each.version.writes[-1:] if len(self._needed(read)) > 1
                     ]

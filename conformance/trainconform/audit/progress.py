@@ -15,6 +15,7 @@ from trainconform.audit.runs import Run
 from trainconform.audit.saves import Save
 from trainconform.audit.values.reading import Raw, read_values
 from trainconform.faults.content import Content
+from trainconform.faults.history import History, Kind
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ class Tracker:
 
     def progress(self, restart: Run) -> Progress:
         history, family = restart.history, self._layout.names.family
-        written = [each for each in self._layout.written(history) if each.family in self._plain]
+        repaired = self._end_of_repair(history)
+        written = [
+            each
+            for each in self._layout.written(history)
+            if each.family in self._plain and not (each.version.base.size and each.finished < repaired)
+        ]
         mains = [each for each in written if each.family == self._layout.main]
         # What it opens after its first save, as a rotation may, is not what it went on from.
         opened = [name for name, at in history.reads.items() if not mains or at <= mains[0].finished]
@@ -72,6 +78,18 @@ class Tracker:
             else "it made the first save again"
         )
         return Progress(min(number - 1, max(read, default=self._total)), loaded, why)
+
+    def _end_of_repair(self, history: History) -> int:
+        """Where it deletes a journal that it has read. Until then it rolls back, as SQLite does."""
+        journals = {
+            name for name in history.reads if self._layout.names.family(name) not in self._layout.lasting
+        }
+        removals = (
+            at
+            for at, each in enumerate(history.operations)
+            if each.kind == Kind.REMOVE and each.name in journals
+        )
+        return next(removals, 0)
 
     def _saves_in(self, name: str, content: Content) -> set[int]:
         """Whose main file that is. It may have another kind of name, as a backup or a hard link has."""
@@ -113,7 +131,7 @@ class Tracker:
         }
 
     def _begins_again(self, first: dict[str, Written]) -> bool:
-        """For a restart that saves as often as a plain run. It may have taken the weights, and not the step."""
+        """For a restart that saves as often as a plain run. It may have taken the weights alone."""
         if signs := self._signs(first):
             return 1 in signs
         return not all(

@@ -42,7 +42,8 @@ def rewrites_in(history: History, is_replaced: Callable[[str], bool]) -> set[int
         largest = max(passes, key=lambda each: each.overwritten)
         is_large = largest.is_mapped or largest.overwritten > _LARGE_SHARE * largest.size
         if kept_open and len(sessions) == 1 and is_large:
-            found.update(each.first for each in passes[1:] if 2 * each.overwritten > largest.overwritten)
+            least = largest.overwritten * _LARGE_SHARE
+            found.update(each.first for each in passes[1:] if each.overwritten > least)
     return found
 
 

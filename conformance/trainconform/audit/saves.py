@@ -45,7 +45,7 @@ def find_saves(history: History, layout: Layout) -> list[Save]:
         )
         if saves:
             first = _first_harm(history, layout, saves[-1], first)
-        first = _with_preparations(history, first, earliest, files)
+        first = _with_preparations(history, layout, first, earliest, files)
         if saves:
             saves[-1] = _with_tail(history, saves[-1], first, tails)
         saves.append(Save(index + 1, main, files, first, max(each.finished for each in files)))
@@ -77,20 +77,27 @@ def _first_harm(history: History, layout: Layout, previous: Save, limit: int) ->
     return limit
 
 
-def _with_preparations(history: History, start: int, earliest: int, files: list[Written]) -> int:
-    """Folders, opens, and drafts that have no name or are in the temporary folder."""
+def _with_preparations(
+    history: History, layout: Layout, start: int, earliest: int, files: list[Written]
+) -> int:
+    """Folders, opens, a journal, and drafts that have no name or are in the temporary folder."""
     nodes = {each.version.node for each in files}
+    temporary = {
+        entry.node
+        for name, entry in history.state_after(start - 1).items()
+        if entry.kind == "file" and layout.names.family(name) not in layout.lasting | {layout.main}
+    }
 
     def prepares(operation: Operation) -> bool:
-        is_draft = operation.node in nodes and not operation.changes and operation.kind != Kind.SYNC
+        is_draft = operation.node in temporary or (operation.node in nodes and not operation.changes)
         is_opening = operation.kind in (Kind.MKDIR, Kind.APPEND, Kind.UPDATE)
         return is_opening or is_draft or bool(operation.error) or operation.name.startswith(TEMPORARY)
 
     for index in range(start - 1, earliest - 1, -1):
-        if prepares(history.operations[index]):
+        if history.operations[index].kind != Kind.SYNC:
+            if not prepares(history.operations[index]):
+                break
             start = index
-        elif history.operations[index].kind != Kind.SYNC:
-            break
     return start
 
 

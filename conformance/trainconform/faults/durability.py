@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 
 from trainconform.faults.content import Content
 from trainconform.faults.history import ROOT_NODE, History, Kind, Operation
-from trainconform.faults.state import FolderState, is_under, resolve
+from trainconform.faults.state import FolderState, is_under, resolve, with_content
 
 _Slot = tuple[int, str]
 """A folder's node, and a name in it."""
@@ -138,15 +138,23 @@ class Durability:
                 harmless = self._harmless(operation, place, old)
                 # An overwrite harms the old bytes while it is still under way.
                 done = index - (operation.kind == Kind.WRITE)
-                later = [
-                    self._risks(self._due(files, index, operation, state, name), done, state, disk, harmless)
+                # The save that is under way, or the last.
+                begun = place + 1 + sum(each.done < index for each in self._checkpoints[place + 1 : -1])
+                later = {
+                    at: self._risks(
+                        _due(files, index, operation, state, name) if at == begun else files,
+                        done,
+                        state,
+                        disk,
+                        harmless,
+                    )
                     | {file.name: "was gone" for file in gone.intersection(files)}
-                    for files in self._files[place + 1 :]
-                ]
-                if later and all(later):
-                    begun = sum(each.done < index for each in self._checkpoints[place + 1 : -1])
-                    left = self._after_power_cut(state, disk, operation.node if done < index else None)
-                    yield Exposure(index, place + 1, name, later[begun], left)
+                    for at, files in list(enumerate(self._files))[place + 1 :]
+                }
+                if later and all(later.values()):
+                    yield Exposure(
+                        index, place + 1, name, later[begun], self._after_power_cut(index, state, disk)
+                    )
 
     def risks_to(self, number: int) -> dict[int, dict[str, str]]:
         """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
@@ -178,16 +186,6 @@ class Durability:
         nodes = {node for file in kept for node in (file.node, *file.folders)}
         return nodes | {old.node} if operation.kind == Kind.REMOVE else nodes
 
-    @staticmethod
-    def _due(
-        files: list[_File], index: int, operation: Operation, state: FolderState, name: str
-    ) -> list[_File]:
-        """If a rename puts one of them in the old file's place, the others may be still to come."""
-        node = state[name].node if operation.kind in (Kind.RENAME, Kind.EXCHANGE) and name in state else None
-        if not any(file.node == node for file in files):
-            return files
-        return [file for file in files if file.finished <= index or file.name == name]
-
     def _risks(
         self, files: list[_File], index: int, state: FolderState, disk: Disk, harmless: set[int]
     ) -> dict[str, str]:
@@ -213,16 +211,45 @@ class Durability:
         first = next((at for at, node in enumerate(held[:-1]) if node in harmless), None)
         return first is None or None in held[first:]
 
-    def _after_power_cut(self, state: FolderState, disk: Disk, torn: int | None) -> FolderState:
-        """Without the names that are not synced, and with each such file empty."""
+    def _after_power_cut(self, index: int, state: FolderState, disk: Disk) -> FolderState:
+        """Without the names that are not synced, and with each such file empty. A file that is being
+        overwritten has zeros wherever it is written before its next sync."""
         lost = [name for name in state if self._may_go(name, state, disk, set())]
-        return {
-            name: replace(entry, content=Content())
-            if entry.node in disk.spans or entry.node == torn
-            else entry
+        left = {
+            name: replace(entry, content=Content()) if entry.node in disk.spans else entry
             for name, entry in state.items()
             if not any(is_under(name, each) for each in lost)
         }
+        overwrite = self._history.operations[index]
+        if overwrite.kind != Kind.WRITE or overwrite.name not in left:
+            return left
+        content, spans = state[overwrite.name].content, list(disk.spans.get(overwrite.node or 0, []))
+        for operation in self._history.operations[index:]:
+            if operation.kind == Kind.SYNC and operation.node in (None, overwrite.node):
+                break
+            spans += [operation.span] if operation.node == overwrite.node and operation.span else []
+            if operation.synced:
+                break
+        for start, stop in spans:
+            content = content.written(start, bytes(max(min(stop, content.size) - start, 0)))
+        return with_content(left, overwrite.name, content)
+
+
+def _due(files: list[_File], index: int, operation: Operation, state: FolderState, name: str) -> list[_File]:
+    """If a rename puts one of a save's files in the old file's place, the others may be still to come."""
+    if operation.kind not in (Kind.RENAME, Kind.EXCHANGE) or name not in state:
+        return files
+    node = state[name].node
+    # A link or a pointer may be made more than once in a save.
+    files = [
+        replace(file, node=node, finished=index)
+        if file.name == name and file.node != node and file.finished > index
+        else file
+        for file in files
+    ]
+    if not any(file.node == node for file in files):
+        return files
+    return [file for file in files if file.finished <= index or file.name == name]
 
 
 def _way_to(name: str) -> list[str]:

@@ -129,11 +129,19 @@ class FullDisk(WriteFault):
                 e and e.size == self.size for e in operation.changes.values()
             ):
                 self.hit = operation
-        elif self.hit is None and operation.error == "EFBIG":
+        elif self.hit is None and (operation.error == "EFBIG" or self._is_cut_short(operation)):
             self.hit = operation
         if self.hit is None or self.lasting:
             return False
         return operation.call is None or (operation.kind, operation.node) != (self.hit.kind, self.hit.node)
+
+    def _is_cut_short(self, operation: Operation) -> bool:
+        """The write that reaches the limit returns a smaller count, and no error."""
+        return (
+            operation.kind == Kind.WRITE
+            and operation.span is not None
+            and operation.span[1] == self.size > operation.span[0]
+        )
 
     def end(self) -> None:
         super().end()

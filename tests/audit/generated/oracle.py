@@ -91,6 +91,8 @@ def _syncs_data(recipe):
 
 
 def _syncs_folders(recipe):
+    if (recipe.sync, recipe.home) == ("not_homes_parent", "linked_folder"):
+        return True  # The clause takes a linked folder for a volume that is there.
     return recipe.sync in ("all", "syncfs", "folders", "before_last_store")
 
 

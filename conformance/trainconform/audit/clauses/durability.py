@@ -1,5 +1,7 @@
 """Would a user's own command still have a checkpoint after a power cut?"""
 
+from itertools import chain
+
 from trainconform.audit.clauses.resume import SOURCE
 from trainconform.audit.findings import Finding, timeline
 from trainconform.audit.saves import Save
@@ -22,7 +24,8 @@ def synced(audit: Audit) -> None:
     """The new checkpoint is on disk before the old one goes.
 
     The plain run's system calls are replayed. Whenever a file that a restart needs is deleted, replaced or
-    overwritten, a newer checkpoint must have been synced, and so must the folders that lead to it.
+    overwritten, a newer checkpoint must have been synced, and so must the folders that lead to it. A folder
+    that is reached through a lasting symbolic link stands for a mounted volume, and is taken to be there.
     """
     history = audit.history
     if history.partial:
@@ -56,12 +59,16 @@ def _checkpoint_of(audit: Audit, save: Save) -> Checkpoint:
 
 
 def _has_a_substitute(audit: Audit, exposure: Exposure) -> bool:
-    """A command may keep a synced copy under another kind of name, or do without a pointer that is lost."""
+    """A command may keep a synced copy under another name, in a journal or in another part of the file. Or
+    it may do without a pointer that is lost."""
     half = audit.saves[exposure.number - 1].main.size / 2
     if not any(entry.kind == "file" and entry.size > half for entry in exposure.after_power_cut.values()):
         return False
     restart = audit.trials.restart(exposure.after_power_cut)
-    return restart.status == 0 and audit.progress(restart).number >= exposure.number
+    if restart.status != 0 or audit.progress(restart).number < exposure.number:
+        return False
+    beside = map(audit.restart_after, audit.saves[exposure.number - 1 :][:2])
+    return any(not audit.compare(each, restart).differences for each in chain([audit.recorded], beside))
 
 
 def _flaws(risks: dict[str, str]) -> str:

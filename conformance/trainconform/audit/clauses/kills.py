@@ -76,9 +76,11 @@ class _Sweep:
         while due := self._due(fill):
             self._audit.trials.prepare(due)
             self._visit(due[0])
-            failures = [each for each in self.outcomes.values() if each]
-            is_enough = len(self.outcomes) >= USUAL_POINTS and not self._audit.request.thorough
-            if failures and (is_enough or failures[-1].run.status is None):
+            *earlier, latest = self.outcomes.values()
+            is_enough = (
+                any(earlier) and len(self.outcomes) >= USUAL_POINTS and not self._audit.request.thorough
+            )
+            if is_enough or (latest and latest.run.status is None):
                 break
         if failed := [point for point, finding in self.outcomes.items() if finding]:
             raise self._explained(min(failed, key=lambda point: point.order))
