@@ -25,10 +25,10 @@ def test_the_docs_mended_script(tmp_path):
 
 
 @pytest.mark.heavy_audit
-def test_lightning_at_epoch_ends(tmp_path):
+def test_lightning_copies_its_draft_from_the_temporary_folder(tmp_path):
     results = audited(tmp_path, job("lightning"), *only("resumes", "kill-during-save", "write-error"))
-    assert other_than("pass", results) == {"write-error": "violation"}
-    assert results["write-error"]["scenario"].startswith("a read-only folder")
+    assert other_than("violation", results) == {"resumes": "pass"}
+    assert "is moved in from another filesystem" in results["kill-during-save"]["cause"]
 
 
 @pytest.mark.heavy_audit

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from auditing import audited, job, only
-from verdicts import needs_strace, other_than
+from verdicts import REQUIRE_ALL, needs_strace, other_than
 
 pytestmark = [pytest.mark.slow, needs_strace]
 
@@ -26,7 +26,7 @@ pytestmark = [pytest.mark.slow, needs_strace]
     ],
 )
 def test_a_sound_job_passes_within_the_budget(tmp_path, style, file_format):
-    results = audited(tmp_path, job("numpy", "--style", style, "--format", file_format))
+    results = audited(tmp_path, job("numpy", "--style", style, "--format", file_format), *REQUIRE_ALL)
     assert other_than("pass", results) == {}
     runs = json.loads((tmp_path / "report.json").read_text())["backend"]["options"][-1]
     assert int(runs.split()[0]) <= 45

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from auditing import audited, job, only
+from auditing import audited, job, only, run_audit
 from verdicts import other_than
 
 pytestmark = pytest.mark.slow
@@ -31,6 +31,20 @@ def test_a_fault_is_caught(tmp_path, fault, file_format, clause):
     assert audited(tmp_path, command, *only(clause), path=tmp_path)[clause]["outcome"] == "violation"
 
 
+@pytest.mark.parametrize("habit", ["keeps-its-file-open", "keeps-its-map", "overwrites", "many-files"])
+def test_an_unsafe_save_never_passes(tmp_path, habit):
+    done = run_audit(tmp_path, job("habits", habit), *only("kill-during-save"), path=tmp_path)
+    assert done.returncode, done.stdout
+
+
 def test_of_another_language_only_the_result_is_judged(tmp_path):
     results = audited(tmp_path, ["/bin/sh", "-c", "echo 1 >$0/final", "{out}"], path=tmp_path)
     assert other_than("not-run", results) == {"repeatable": "pass"}
+
+
+def test_the_last_line_says_what_to_install_and_require_all_fails(tmp_path):
+    options = ["--require-all", *only("resumes", "synced")]
+    done = run_audit(tmp_path, job("habits", "sound"), *options, path=tmp_path)
+    assert done.returncode == 1
+    assert "incomplete" in done.stdout.splitlines()[-1]
+    assert "apt install strace" in done.stdout.splitlines()[-1]

@@ -34,7 +34,9 @@ sys.exit(status)
 """
 # A part of a test's id for each area that has no clauses, or has more to it than its clauses.
 AREAS = [
+    "audit/generated/",
     "audit/test_",
+    "faults/",
     "reference/core/",
     "reference/cuda/",
     "reference/distributed/test_together",

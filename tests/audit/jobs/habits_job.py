@@ -106,6 +106,12 @@ class KeepsItsFileOpen(Renamed):
         os.fsync(self.file.fileno())
 
 
+class Overwrites(KeepsItsFileOpen):
+    def save(self, state):
+        super().save(state)
+        self.file = self.file.close()
+
+
 class KeepsItsMap(Renamed):
     memory, size = None, SLOT
 

@@ -1,0 +1,40 @@
+"""Records a few lines of Python that work in a folder."""
+
+import json
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+
+from trainconform.audit.request import Request
+from trainconform.audit.running import Runner
+from trainconform.audit.runs import Placement, RunSpec
+
+PRELUDE = """
+import ctypes, mmap, os, sys
+os.chdir(sys.argv[1])
+libc = ctypes.CDLL(None)
+def sync(path): os.fsync(os.open(path, os.O_RDONLY))
+def put(path, data=b"x" * 100, flags=os.O_TRUNC):
+    os.write(file := os.open(path, os.O_RDWR | os.O_CREAT | flags), data)
+    return file
+def exchange(one, other): assert libc.renameat2(-100, one.encode(), -100, other.encode(), 2) == 0
+"""
+
+
+def _run(folder, code, placement):
+    request = Request([sys.executable, "-S", "-c", PRELUDE + code, "{out}"], ["none"])
+    with closing(Runner(request, folder / "lane", 0, os.pipe()[0])) as runner:
+        return runner.run(RunSpec({}, 60, placement))
+
+
+def record(folder, code, placement=Placement.NEITHER):
+    # A runner ends every child of its process.
+    with ProcessPoolExecutor(1) as pool:
+        run = pool.submit(_run, folder, code, placement).result()
+    assert run.status == 0, run.output
+    return run
+
+
+def printed(run):
+    return [json.loads(line) for line in run.output.splitlines()]
