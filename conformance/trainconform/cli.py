@@ -214,7 +214,8 @@ def _audit(options: argparse.Namespace) -> int:
     clauses = select_clauses(options.select, options.level, AUDIT_CLAUSES)
     outputs = _checked_outputs(options, [Path(word) for word in request.command if os.path.isfile(word)])  # noqa: PTH113
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return _deliver(replace(run_audit(request, clauses), require_all=options.require_all), outputs)
+    report = run_audit(request, clauses, terminal.LiveProgress)
+    return _deliver(replace(report, require_all=options.require_all), outputs)
 
 
 def _checked_outputs(options: argparse.Namespace, inputs: list[Path]) -> _Outputs:

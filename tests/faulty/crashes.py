@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import shutil
+import signal
 import tempfile
 import zipfile
 from pathlib import Path
@@ -261,6 +262,17 @@ class SwallowsAFullDiskAlone(PlainTrainer):
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
+
+
+@fails(
+    "crash.write-error-reported", "the folder becomes read-only (EACCES) the run: expected it comes to an end"
+)
+class DiesOfARefusal(PlainTrainer):
+    def write(self, step, state):
+        try:
+            super().write(step, state)
+        except PermissionError:
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 @fails("crash.second-writer", "expected step 6; actual: step 10")

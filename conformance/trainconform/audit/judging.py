@@ -3,9 +3,10 @@
 import shlex
 import time
 import traceback
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from typing import Protocol
 
 from trainconform.audit.findings import Finding
 from trainconform.audit.points import SavePoints
@@ -19,7 +20,6 @@ from trainconform.clause import Clause
 from trainconform.errors import UsageError
 from trainconform.harness import verdict
 from trainconform.report.result import Graded, Outcome, Report, Result
-from trainconform.report.terminal import LiveProgress
 
 _USUAL_RUNS = {
     "audit.resumes": 1,
@@ -31,10 +31,26 @@ _USUAL_RUNS = {
 _MOST_IGNORED_SHOWN = 20
 
 
-def run_audit(request: Request, clauses: Sequence[Clause]) -> Report:
+class Display(Protocol):
+    """Shows the audit while it runs."""
+
+    def start(self, clause_id: str) -> None: ...
+
+    def finish(self, result: Result) -> None: ...
+
+    def say(self, text: str) -> None: ...
+
+    def remark(self, text: str) -> None: ...
+
+
+def run_audit(
+    request: Request,
+    clauses: Sequence[Clause],
+    display: Callable[[Graded, int], AbstractContextManager[Display]],
+) -> Report:
     began = time.monotonic()
     graded = Graded(shlex.join(request.command), "", "", {}, [], [])
-    with closing(Scratch(request)) as scratch, LiveProgress(graded, len(clauses)) as progress:
+    with closing(Scratch(request)) as scratch, display(graded, len(clauses)) as progress:
         pace = _Pace(progress)
         audit = Audit(request, Trials(request, scratch, pace.on_run))
         pace.announce(audit, clauses)
@@ -49,7 +65,7 @@ def run_audit(request: Request, clauses: Sequence[Clause]) -> Report:
 class _Pace:
     """Says how far the audit is, and how long it will still take."""
 
-    def __init__(self, progress: LiveProgress) -> None:
+    def __init__(self, progress: Display) -> None:
         self._progress = progress
         self._planned = 0
         self._began = time.monotonic()

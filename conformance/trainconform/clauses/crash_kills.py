@@ -16,12 +16,12 @@ from trainconform.scenarios.expect import brief, expect, require
 from trainconform.scenarios.mishaps import SecondJob
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run, expect_resumed
-from trainconform.scenarios.save_mishaps import KillAtByte
+from trainconform.scenarios.save_mishaps import KillAtByte, Record
 from trainconform.scenarios.saves import (
     EVERY,
     Save,
     kill_points,
-    record_whole_run,
+    record,
     require_linux,
     require_sight,
 )
@@ -179,7 +179,10 @@ def synced_before_delete(trainer: Training) -> None:
     earlier = trainer.run(replace(save.plan, steps=save.previous))
     old = trainer.snapshots(earlier)
     remove(earlier.folder)
-    run, recorded = record_whole_run(trainer, replace(earlier.plan, steps=save.plan.steps), save.step - 1)
+    # It ends with that save, so that a framework which also saves at its end makes no other.
+    run, recorded = record(
+        trainer, replace(earlier.plan, steps=save.step), Record(save.step - 1, whole_run=True)
+    )
     history = recorded.history
     if history.partial:
         raise Missing(history.partial)

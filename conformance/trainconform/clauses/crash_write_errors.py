@@ -3,8 +3,9 @@
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, sweep
 from trainconform.scenarios.expect import expect
+from trainconform.scenarios.failed_saves import failed_saves
 from trainconform.scenarios.runs import expect_resumed
-from trainconform.scenarios.saves import EVERY, Save, failed_saves, require_linux
+from trainconform.scenarios.saves import EVERY, Save, require_linux
 from trainconform.scenarios.training import Training
 
 _POINTS = "failure points"
@@ -32,8 +33,9 @@ def write_error_reported(trainer: Training) -> None:
         saves.pop()
     with sweep(_POINTS) as point:
         for save in saves:
-            for failure, run in failed_saves(trainer, save):
-                with point(f"{save}, {failure}"):
+            for each in failed_saves(trainer, save):
+                with point(f"{save}, {each.failure}"):
+                    run = each.run()
                     answered = run.end.raised or save.step in trainer.whole_steps(run)
                     expect(
                         answered,
@@ -60,8 +62,10 @@ def write_error_keeps_previous(trainer: Training) -> None:
     trainer.require_resume()
     with sweep(_POINTS) as point:
         for save in (Save(4, keep=1), Save(6, keep=2)):
-            for failure, run in failed_saves(trainer, save):
-                with point(f"{save}, {failure}; a restart"):
-                    expect_resumed(
-                        trainer.restart(run, steps=save.step + EVERY), run, save.previous, save.step
-                    )
+            for each in failed_saves(trainer, save):
+                with point(f"{save}, {each.failure}; a restart"):
+                    run = each.run()
+                    # A framework may also have saved at the job's end.
+                    ended = [step for step in trainer.steps_left(run) if step == save.plan.steps]
+                    restart = trainer.restart(run, steps=save.step + EVERY)
+                    expect_resumed(restart, run, save.previous, save.step, *ended)
