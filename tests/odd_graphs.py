@@ -8,7 +8,7 @@ from trainconform.backend import GraphPart, Unsupported
 
 
 def backend(part):
-    return type(part.__name__, (PlainBackend,), {"graph": lambda _: part()})
+    return type(part.__name__, (PlainBackend,), {"graph": lambda _: part(), "paddle_conventions": True})
 
 
 @backend

@@ -1,10 +1,14 @@
 import copy
 import json
+import mmap
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from faulty.registry import fails
 from plain import PlainTrainer
+from plain.forking import ForkingTrainer
 from trainconform.backend import Snapshot
 
 
@@ -288,3 +292,28 @@ class CannotSaveAFailedGraph(PlainTrainer):
         if self.plan.graph:
             raise error
         super().on_failure(error)
+
+
+@fails("snapshot.async-isolated", "expected those of step 5")
+class ForksOverSharedWeights(ForkingTrainer):
+    """A fork has its own copy of all memory but that which is shared."""
+
+    def gradients(self, batch):
+        if self.done == 0:
+            self.shared = {
+                name: np.ndarray(value.shape, value.dtype, mmap.mmap(-1, value.nbytes))
+                for name, value in self.model.values.items()
+            }
+        self.publish()
+        return super().gradients(batch)
+
+    def publish(self):
+        for name, value in getattr(self, "shared", {}).items():
+            value[...] = self.model.values[name]
+
+    def save(self):
+        self.publish()
+        super().save()
+
+    def state(self):
+        return super().state() | {"weights": getattr(self, "shared", self.model.values)}

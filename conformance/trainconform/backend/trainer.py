@@ -167,7 +167,10 @@ class Snapshot:
 
 class TrainerPart(Part, ABC):
     has_loop: bool = True
-    """False if the framework leaves the loop to its user. The adapter's own stop rule is then not graded."""
+    """False if the framework leaves the loop to its user. What a loop does is then not graded.
+
+    That is `trainer.*`, `resume.step-count`, `resume.triggers-once` and `resume.sigterm`.
+    """
 
     one_slot: bool = False
     """True if each save replaces the one snapshot. `Plan.keep` is then to be ignored, and is not graded."""

@@ -82,7 +82,7 @@ def _operations(graph: GraphPart, loaded: Runner) -> Counter[str]:
 
 @clause(
     "graph.prunes-unused",
-    Level.CORE,
+    Level.PADDLE,
     source="Paddle, test_prune_graph",
     cost="The served model computes what nobody reads, and needs operators that its runtime may lack.",
     cure="Walk back from the outputs before writing, and keep only the steps that are reached.",

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows
+from trainconform.backend import LoaderPart, LoaderPlan, Missing, Rows
 from trainconform.clause import Level, clause
 from trainconform.harness.remote import Remote, value_of
 from trainconform.harness.sibling import Sibling
@@ -139,7 +139,7 @@ def no_leftovers(loader: Remote[LoaderPart]) -> None:
     """
     loader.call(require_worker_processes, _TWO_WORKERS)
     if sys.platform != "linux":
-        raise NotRun("finding what was left behind needs Linux")
+        raise Missing("finding what was left behind needs Linux")
     for event, cause in [
         ("the consumer breaks out of the loop, 3 times", _break_early),
         ("the dataset raises", _meet_error),

@@ -75,6 +75,7 @@ def step_count(trainer: Training) -> None:
     finished, at an epoch's end or inside one, is also started again, and must not train further. Training
     again from step 0 is a violation.
     """
+    trainer.require_loop()
     by_epochs = with_all_offered(trainer, THREE_EPOCHS, epochs=3)
     _sweep_stops(trainer, dict.fromkeys([THREE_EPOCHS, by_epochs]), SECOND_EPOCH, aspects=())
     for steps in (PER_EPOCH, PER_EPOCH + 2):
@@ -128,6 +129,7 @@ def triggers_once(trainer: Training) -> None:
     Hooks for every 2 and 3 iterations and for every epoch. SIGKILL after each step of the second epoch. The
     firings of both starts together must be the straight run's.
     """
+    trainer.require_loop()
     trainer.require_resume()
     hooks = (Hook("every 2 iterations", 2), Hook("every 3 iterations", 3), Hook("every epoch", 1, "epoch"))
     plan = replace(THREE_EPOCHS, hooks=hooks)
@@ -310,6 +312,7 @@ def sigterm(trainer: Training, mode: Mode) -> None:
     may take up to two more steps, and may end in any way. If its handler starts a timer of up to 5 seconds,
     the step lasts until that has fired. Graph mode gets the first of these steps.
     """
+    trainer.require_loop()
     trainer.require_resume(mode.graph)
     plan = _with_everything(trainer, 100, mode)
     straight = straight_run(trainer, plan, EVERYTHING)

@@ -138,9 +138,10 @@ def holds_its_step(trainer: Training, mode: Mode) -> None:
 def async_isolated(trainer: Training, mode: Mode) -> None:
     """A background save holds the state at the call, though training goes on.
 
-    The framework's Python threads are held from the save until two more updates are done. The snapshot must
-    have its step's weights, and a restart from it must go as one from an ordinary save does. If no thread was
-    held, or the snapshot was whole before it was let go, the clause is `not-run`.
+    The framework's Python threads, and the processes that it forks, are held from the save until two more
+    updates are done. The snapshot must have its step's weights, and a restart from it must go as one from an
+    ordinary save does. If nothing was held, or the snapshot was whole before the writer was let go, the
+    clause is `not-run`.
     """
     plan = Plan(steps=8, save_every=5, keep=5, background=True, graph=mode.graph)
     with scenario("a background save at step 5, whose writer is held until step 7"):
@@ -155,7 +156,7 @@ def async_isolated(trainer: Training, mode: Mode) -> None:
         _expect_same_restart_as_ordinary(trainer, run)
     if not overlapped:
         raise NotRun(
-            "the save could not be made to overlap training: no Python thread that writes it was held"
+            "the save could not be made to overlap training: no Python thread or fork that writes it was held"
         )
 
 

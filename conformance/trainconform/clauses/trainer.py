@@ -1,8 +1,6 @@
 """The training loop: when it stops, when it calls hooks, and what it does when a step fails."""
 
-from operator import attrgetter
-
-from trainconform.backend import Hook, Plan, Unsupported
+from trainconform.backend import Hook, Plan
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
@@ -24,8 +22,7 @@ def stops_at_limit(trainer: Training) -> None:
     Limits of 1 step, of a whole epoch, and inside the second epoch; 3 epochs whose last batch is short;
     an iterator with no length. A kind of limit that the adapter lacks is left out, with a note.
     """
-    if not trainer.call(attrgetter("has_loop")):
-        raise Unsupported("the framework leaves the loop to its user")
+    trainer.require_loop()
     cases = [
         ("a limit of 1 step", Plan(steps=1), 1),
         ("a limit of 6 steps, 6 to an epoch", Plan(steps=6), 6),
@@ -57,6 +54,7 @@ def trigger_interval(trainer: Training) -> None:
     Periods of 5, 3 and 1 iterations, and of 2 and 1 epochs, in a run that ends one step after its fourth
     epoch.
     """
+    trainer.require_loop()
     per_epoch = 6
     hooks = (
         *(Hook(f"every {period} iterations", period) for period in (5, 3)),
@@ -87,6 +85,7 @@ def cleans_up_on_error(trainer: Training) -> None:
 
     The fourth step raises. The exception may be wrapped in another.
     """
+    trainer.require_loop()
     plan = Plan(steps=6, cleanup=True)
     require(
         Cleanup("finalizer") in trainer.control(plan).events, "a plain run never called probe.on_finalize"
@@ -111,6 +110,7 @@ def extension_order(trainer: Training) -> None:
     """Extensions run highest priority first, ties in order of registration, and a repeated name gets
     `_1`, `_2`, ...
     """
+    trainer.require_loop()
     hooks = (
         Hook("low", 2, priority=-100, name="log"),
         Hook("first tie", 2, priority=100, name="log"),

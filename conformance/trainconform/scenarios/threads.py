@@ -4,6 +4,8 @@ These are schedules that a busy machine may produce by itself. They work through
 they reach only threads that start afterwards.
 """
 
+import mmap
+import os
 import sys
 import threading
 import time
@@ -13,6 +15,8 @@ from trainconform.harness import link
 from trainconform.harness.waiting import TICK, Countdown, wait_until
 
 _STALL_SECONDS = 3.0
+# Bytes of the memory that a hold shares with its forks.
+_ENDED, _PROGRESS, _FORK_HELD = range(3)
 
 
 def share_locks_fairly() -> None:
@@ -37,7 +41,7 @@ def interleave_finely() -> None:
 
 
 class ThreadHold:
-    """Stops other threads between `begin` and `end`.
+    """Stops other threads between `begin` and `end`, and processes that are forked then.
 
     If training stalls meanwhile, it needs one of them, and the one held longest is let go.
     """
@@ -47,20 +51,37 @@ class ThreadHold:
         self._ended = threading.Event()
         self._held: list[int] = []
         self._stall = Countdown(_STALL_SECONDS)
+        self._shared = mmap.mmap(-1, 3)
         threading.setprofile(self._hold)
+        os.register_at_fork(after_in_child=self._hold_fork)
 
     def begin(self) -> None:
         self._trainer = threading.get_ident()
 
     def progress(self) -> None:
+        self._shared[_PROGRESS] = (self._shared[_PROGRESS] + 1) % 256
         self._stall = Countdown(_STALL_SECONDS)
 
     def caught_one(self) -> bool:
-        """Whether a thread is held. On a loaded machine it may need a moment to get there."""
-        return wait_until(lambda: self._held, _STALL_SECONDS)
+        """Whether a thread or a fork is held. On a loaded machine it may need a moment to get there."""
+        return wait_until(lambda: self._held or self._shared[_FORK_HELD], _STALL_SECONDS)
 
     def end(self) -> None:
         self._ended.set()
+        self._shared[_ENDED] = 1
+
+    def _hold_fork(self) -> None:
+        if self._trainer is None or self._shared[_ENDED]:
+            return
+        self._trainer = None  # nothing that the fork starts is held again
+        self._shared[_FORK_HELD] = 1
+        seen = self._shared[_PROGRESS]
+        self._stall = Countdown(_STALL_SECONDS)
+        while not (self._shared[_ENDED] or self._stall.expired()):
+            time.sleep(TICK)
+            if seen != self._shared[_PROGRESS]:
+                seen, self._stall = self._shared[_PROGRESS], Countdown(_STALL_SECONDS)
+        self._shared[_FORK_HELD] = 0
 
     def _hold(self, frame: FrameType, event: str, argument: object) -> None:
         this = threading.get_ident()

@@ -110,6 +110,11 @@ class Training(Remote[TrainerPart]):
         if self.shared("one slot", lambda: self.call(has_one_slot)):
             raise Unsupported("the framework keeps one snapshot, and has no limit to set")
 
+    def require_loop(self) -> None:
+        """For clauses on what the loop does: it counts, stops, calls hooks and acts on a signal."""
+        if not self.shared("loop", lambda: self.call(has_loop)):
+            raise Unsupported("the framework leaves the loop to its user")
+
     def require_resume(self, graph: bool = False) -> None:
         """No disturbance is blamed for a restart that fails without it."""
 
@@ -174,6 +179,10 @@ class Training(Remote[TrainerPart]):
                 struck, f"the fault never fired: {type(mishap).__name__} after {mishap.at} updates{cause}"
             )
         return Run(plan, events, end, time.monotonic() - began)
+
+
+def has_loop(part: TrainerPart) -> bool:
+    return part.has_loop
 
 
 def has_one_slot(part: TrainerPart) -> bool:

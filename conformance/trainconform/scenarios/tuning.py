@@ -33,10 +33,11 @@ def tuning_control(loader: LoaderPart) -> None:
 def tuned_epochs(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> list[Epoch]:
     """Two epochs with tuning on for them alone."""
     loader.autotune(True, TUNING_STEPS)
-    with under_test("reading with tuning on"):
-        read = epochs(loader, dataset, plan)
-    loader.autotune(False, TUNING_STEPS)
-    return read
+    try:
+        with under_test("reading with tuning on"):
+            return epochs(loader, dataset, plan)
+    finally:
+        loader.autotune(False, TUNING_STEPS)
 
 
 def batches_until_tuning_shows(loader: LoaderPart, most: int) -> int | None:
