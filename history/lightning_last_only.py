@@ -5,21 +5,25 @@ from typing import Any
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from trainconform.adapters.lightning import LightningBackend
-from trainconform.adapters.lightning.trainer import Trainer, by_steps
+from trainconform.adapters.lightning.trainer import Trainer
 from trainconform.backend import Plan
 
 
 class LastOnlyTrainer(Trainer):
     supports = ("save_every", "keep", "resume")
 
+    def by_steps(self, plan: Plan) -> dict[str, Any]:
+        """These releases would also save at each epoch's end."""
+        return super().by_steps(plan) | {"save_on_train_epoch_end": False}
+
     def checkpoints(self, plan: Plan) -> list[Any]:
         if plan.keep != 1:
             return super().checkpoints(plan)
-        return [ModelCheckpoint(save_top_k=0, save_last=True, **by_steps(plan))]
+        return [ModelCheckpoint(save_top_k=0, save_last=True, **self.by_steps(plan))]
 
 
 class LastOnly(LightningBackend):
     options = (*LightningBackend.options, "A limit of 1 is save_top_k=0, so that last.ckpt is the only file.")
 
     def trainer(self) -> Trainer:
-        return LastOnlyTrainer()
+        return LastOnlyTrainer(self.setup)

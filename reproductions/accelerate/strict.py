@@ -5,8 +5,8 @@ It exits with 0 if each shows. Each core deviation has a script of its own.
 
 import contextlib
 import logging.handlers
+import multiprocessing
 import os
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -80,12 +80,44 @@ def random_state():
     return resumed[0] == straight[3]
 
 
-exact = random_state
+def exact_mid_epoch():
+    """The saved generator is past the epoch's shuffle, so the restart shuffles anew."""
+    accelerator, _ = start()
+    loader = accelerator.prepare(DataLoader(range(32), 2, shuffle=True))
+    straight = []
+    for batch in loader:
+        straight.append(batch.tolist())
+        if len(straight) == 2:
+            accelerator.save_state()
+            accelerator.wait_for_everyone()
+    accelerator.load_state()
+    resumed = [batch.tolist() for batch in accelerator.skip_first_batches(loader, 2)]
+    return len(resumed) == len(straight[2:]) and resumed != straight[2:]
 
 
-def sigterm():
-    start()
-    return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+exact = exact_mid_epoch
+
+
+def _one_rank(rank, results):
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    store = torch.distributed.FileStore("store", 2)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    results.put(exact_mid_epoch())
+    torch.distributed.barrier()
+
+
+def resume_per_rank():
+    # New processes, since an Accelerator's state is the process's.
+    context = multiprocessing.get_context("spawn")
+    results = context.Queue()
+    ranks = [context.Process(target=_one_rank, args=(rank, results), daemon=True) for rank in range(2)]
+    for rank in ranks:
+        rank.start()
+    shown = [results.get(timeout=300) for _ in ranks]
+    for rank in ranks:
+        rank.join()
+    return all(shown)
 
 
 def synced_before_delete():

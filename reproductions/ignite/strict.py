@@ -6,13 +6,14 @@ It exits with 0 if each shows. Each core deviation has a script of its own.
 import contextlib
 import multiprocessing
 import os
+import resource
 import signal
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
-from ignite.engine import DeterministicEngine, Events
+from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint, DiskSaver
 
 FORK = multiprocessing.get_context("fork")
@@ -26,16 +27,13 @@ def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda s
     def step(engine, batch):
         course[engine.state.iteration] = (batch.tolist(), torch.rand(()).item())
 
-    engine = DeterministicEngine(step)
+    engine = Engine(step)
     objects = {"trainer": engine, "model": model}
-    checkpoint = Checkpoint(
-        dict(objects), DiskSaver(".", require_empty=False), n_saved=keep, include_self=True
-    )
+    checkpoint = Checkpoint(objects, DiskSaver(".", require_empty=False), n_saved=keep)
     engine.add_event_handler(Events.ITERATION_COMPLETED, checkpoint)
     engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: after_step(engine.state.iteration))
     if resume:
-        saved = torch.load(f"checkpoint_{resume}.pt", weights_only=False)
-        Checkpoint.load_objects(objects | {"checkpointer": checkpoint}, saved)
+        Checkpoint.load_objects(objects, f"checkpoint_{resume}.pt")
     engine.run(torch.utils.data.DataLoader(range(16), 4, shuffle), max_iters=steps)
     return course, model.weight.detach().numpy().tobytes()
 
@@ -43,13 +41,7 @@ def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda s
 def limit_lowered():
     train(5, keep=5)
     train(8, keep=2, resume=5)
-    return len(list(Path().iterdir())) == 5
-
-
-def old_file_removed():
-    train(3)
-    Path("checkpoint_1.pt").unlink()
-    return isinstance(error_of(lambda: train(4, resume=3)), FileNotFoundError)
+    return len(list(Path().iterdir())) == 5 + 2
 
 
 def rejected_load_changes_nothing():
@@ -58,15 +50,26 @@ def rejected_load_changes_nothing():
     return error_of(lambda: Checkpoint.load_objects({"model": layer}, state)) and (layer.weight == 7).all()
 
 
+def straight_and_resumed(stop, **options):
+    return train(8, keep=None, **options)[0], train(8, keep=None, resume=stop, **options)[0]
+
+
+def epoch_order():
+    straight, resumed = straight_and_resumed(4, shuffle=True)
+    return resumed[5][0] == straight[1][0] != straight[5][0]
+
+
 def data_order():
-    straight, _ = train(8, keep=None, shuffle=True)
-    resumed, _ = train(8, keep=None, resume=6, shuffle=True)
-    epoch = [sample for step in range(5, 9) for sample in (straight | resumed)[step][0]]
-    print("the second epoch:", epoch)
-    return len(set(epoch)) < 16
+    straight, resumed = straight_and_resumed(6)
+    return resumed[7][0] == straight[5][0] != straight[7][0]
 
 
-exact = exact_mid_epoch = data_order
+accumulation = exact = exact_mid_epoch = data_order
+
+
+def random_state():
+    straight, resumed = straight_and_resumed(4)
+    return resumed[5][1] == straight[1][1] != straight[5][1]
 
 
 def sigterm():
@@ -84,27 +87,24 @@ def synced_before_delete():
             super().remove(filename)
             listings.append(list(Path().iterdir()))
 
-    engine = DeterministicEngine(lambda engine, batch: None)
+    engine = Engine(lambda engine, batch: None)
     engine.add_event_handler(Events.ITERATION_COMPLETED, Checkpoint({"trainer": engine}, Watched(".")))
     engine.run(range(2))
     return listings == [[]]
 
 
-def second_writer():
-    def start_another(step):
-        if step == 2:
-            train(6, keep=2, resume=2)
+def no_litter():
+    def die_in_the_next_write(step):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    return isinstance(error_of(lambda: train(3, keep=2, after_step=start_another)), FileNotFoundError)
-
-
-def truncated_newest():
-    checkpoint = Checkpoint({"model": torch.nn.Linear(4, 1)}, ".", n_saved=2)
-    engine = DeterministicEngine(lambda engine, batch: None)
-    engine.add_event_handler(Events.ITERATION_COMPLETED, checkpoint)
-    engine.run(range(2))
-    os.truncate(checkpoint.last_checkpoint, 100)
-    return error_of(lambda: Checkpoint.load_objects(checkpoint.to_save, checkpoint.last_checkpoint))
+    for done in range(3):
+        options = {"resume": done, "after_step": die_in_the_next_write}
+        job = FORK.Process(target=train, args=(done + 2,), kwargs=options)
+        job.start()
+        job.join()
+    return [path.stat().st_size for path in Path().iterdir()].count(100) == 3
 
 
 def bit_flip():
@@ -121,7 +121,7 @@ def _one_rank(rank, results):
     straight, _ = train(3, keep=None, seed=rank)
     torch.distributed.barrier()
     resumed, _ = train(3, keep=None, resume=2, seed=rank)
-    results.put((straight[3][1], resumed[3][1]))
+    results.put((straight[1], straight[3], resumed[3]))
     torch.distributed.barrier()
 
 
@@ -130,11 +130,10 @@ def resume_per_rank():
     ranks = [FORK.Process(target=_one_rank, args=(rank, results), daemon=True) for rank in range(2)]
     for rank in ranks:
         rank.start()
-    straight, resumed = zip(*(results.get(timeout=120) for _ in ranks), strict=True)
+    courses = [results.get(timeout=120) for _ in ranks]
     for rank in ranks:
         rank.join()
-    print(f"the two ranks' draws at step 3: {straight}; after a restart: {resumed}")
-    return straight[0] != straight[1] and resumed[0] == resumed[1]
+    return all(resumed == first != third for first, third, resumed in courses)
 
 
 def error_of(action):

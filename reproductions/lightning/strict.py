@@ -18,7 +18,6 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader, DistributedSampler
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 SAMPLES = torch.arange(8.0).view(8, 1)
 
@@ -40,14 +39,12 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-def fit(steps, folder="run", keep=3, sampler=None, at_step=lambda _: None):
+def fit(steps, folder="run", keep=3, at_step=lambda _: None, **loading):
     """Goes on from the folder, if there is one. It saves every 2 steps."""
     lightning.seed_everything(0)
     model = Model(at_step)
     newest = {"monitor": "global_step", "mode": "max", "save_top_k": keep}
-    saver = ModelCheckpoint(
-        folder, "{step}", every_n_train_steps=2, save_last=True, save_on_exception=True, **newest
-    )
+    saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=2, save_last=True, **newest)
     lightning.Trainer(
         accelerator="cpu",
         max_steps=steps,
@@ -56,7 +53,7 @@ def fit(steps, folder="run", keep=3, sampler=None, at_step=lambda _: None):
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-    ).fit(model, StatefulDataLoader(SAMPLES, sampler=sampler), ckpt_path="last")
+    ).fit(model, DataLoader(SAMPLES, **loading), ckpt_path="last")
     return model
 
 
@@ -75,6 +72,20 @@ def moved_folder():
     Path("run").rename("moved")
     fit(12, "moved")
     return steps_in("moved") == [2, 4, 6, 8, 10, 12]
+
+
+def epoch_order():
+    straight = fit(16, "straight", shuffle=True).samples
+    fit(8, shuffle=True)
+    return fit(16, shuffle=True).samples == straight[:8] != straight[8:]
+
+
+def data_order():
+    fit(2)
+    return fit(4).samples == [0, 1]
+
+
+accumulation = data_order
 
 
 def random_state():
@@ -100,7 +111,7 @@ exact_mid_epoch = exact
 def sigterm():
     with contextlib.suppress(SystemExit):
         fit(6, at_step=lambda done: done == 2 and signal.raise_signal(signal.SIGTERM))
-    return steps_in("run") == [2, 3] and not ends_as_a_straight_run()
+    return steps_in("run") == [2]
 
 
 def resume_per_rank():
@@ -111,7 +122,7 @@ def resume_per_rank():
 
     straight = samples(8, "straight")
     samples(6, "run")
-    return samples(8, "run") == straight[2:4] != straight[6:]
+    return samples(8, "run") == straight[4:6] != straight[6:]
 
 
 def truncated_newest():

@@ -4,7 +4,6 @@ Exits with 0 if that one shows.
 """
 
 import contextlib
-import multiprocessing
 import os
 import random
 import signal
@@ -21,8 +20,8 @@ import orbax.checkpoint as ocp
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, 4096).astype(np.float32)
 
 
-def manager(keep=3, every=1):
-    options = ocp.CheckpointManagerOptions(every, max_to_keep=keep, enable_async_checkpointing=False)
+def manager(keep=3):
+    options = ocp.CheckpointManagerOptions(max_to_keep=keep, enable_async_checkpointing=False)
     return ocp.CheckpointManager(Path("run").absolute(), options=options)
 
 
@@ -89,22 +88,6 @@ def second_writer():
         save(first, 2)
     with manager() as restart:
         return restart.latest_step() == 5
-
-
-def _terminated():
-    with manager(every=100) as job:
-        for step in range(1, 6):
-            if step == 3:
-                os.kill(os.getpid(), signal.SIGTERM)
-            save(job, step)
-
-
-def sigterm():
-    job = multiprocessing.get_context("fork").Process(target=_terminated)
-    job.start()
-    job.join()
-    with manager() as restart:
-        return job.exitcode == -signal.SIGTERM and (restart.latest_step() or 0) < 2
 
 
 def read(transform, workers):

@@ -1,6 +1,7 @@
 """PaddleSpeech 1.5.0: a full disk while records.jsonl is rewritten leaves it empty, and restarts raise.
 
-Exits with 0 if that shows.
+So they do after a refusal just before, since the list still names the deleted snapshot.
+Exits with 0 if both show.
 """
 
 import contextlib
@@ -35,28 +36,36 @@ def train(steps):
     trainer.run()
 
 
-def on_open(event, arguments):
-    if event == "open" and str(arguments[0]).endswith("records.jsonl") and "w" in (arguments[1] or ""):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # the next write fails, as on a full disk
+def after_it_is_emptied():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # the next write fails, as on a full disk
 
 
-def interrupted_job():
-    train(2)
+def before_it_is_opened():
+    raise PermissionError
+
+
+def interrupted_job(interrupt):
+    def on_open(event, arguments):
+        if event == "open" and str(arguments[0]).endswith("records.jsonl") and "w" in (arguments[1] or ""):
+            interrupt()
+
+    train(4)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     sys.addaudithook(on_open)
-    train(4)
+    train(6)
 
 
-with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-    job = multiprocessing.get_context("fork").Process(target=interrupted_job)
-    job.start()
-    job.join()
-    print("the second save ended the job with", job.exitcode)
-    try:
-        train(8)
-    except IndexError as error:
-        print(f"the restart raised {error!r}")
-    else:
-        sys.exit("the restart worked")
+for interrupt, due in [(after_it_is_emptied, IndexError), (before_it_is_opened, FileNotFoundError)]:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        job = multiprocessing.get_context("fork").Process(target=interrupted_job, args=(interrupt,))
+        job.start()
+        job.join()
+        print("the third save ended the job with", job.exitcode)
+        try:
+            train(8)
+        except due as error:
+            print(f"the restart raised {error!r}")
+        else:
+            sys.exit("the restart worked")
 print("reproduced")

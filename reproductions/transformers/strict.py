@@ -148,7 +148,11 @@ def bit_flip():
 
 
 def missing_part():
-    return differs_in_silence(lambda checkpoint: (checkpoint / "optimizer.pt").unlink())
+    def matters(name):
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            return differs_in_silence(lambda checkpoint: (checkpoint / name).unlink())
+
+    return all(map(matters, ("optimizer.pt", "scheduler.pt", "rng_state.pth")))
 
 
 def shows(clause):

@@ -1,21 +1,20 @@
 import pytest
 
+from shipped import ON_THE_LOOP, assert_declared
 from verdicts import assert_verdicts, run_report
 
 pytestmark = pytest.mark.accelerate
 
 PASSED = {
-    "snapshot": "keeps-newest keeps-all holds-its-step rotates-after-restart limit-lowered zero-limit "
+    "snapshot": "keeps-newest keeps-all rotates-after-restart limit-lowered zero-limit "
     "moved-folder ignores-mtime old-file-removed",
     "state": "round-trip file-round-trip load-copies buffers tied-weights wrapper-round-trip "
     "mismatch-reported optimizer-round-trip optimizer-mismatch-reported",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness ranks-partition "
     "worker-error worker-death kept-batches no-leftovers",
-    "resume": "step-count learning-rate optimizer loader-state epoch-order data-order accumulation "
-    "exact-mid-epoch",
+    "resume": "learning-rate optimizer epoch-order",
     "crash": "write-error-reported",
-    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step "
-    "resume-per-rank",
+    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
 }
 KNOWN = {
     "snapshot.spares-other-files": "checkpoint_0.bak/model.safetensors was deleted",
@@ -24,8 +23,10 @@ KNOWN = {
     "loader.stream-not-duplicated": "[0, 0, 1, 1, ",
     "loader.no-short-epoch": "a quiet end",
     "resume.random-state": "the dataset's random draws",
-    "resume.exact": "the dataset's random draws",
-    "resume.sigterm": "snapshots left",
+    "resume.loader-state": "the rest of the epoch",
+    "resume.exact-mid-epoch": "step 6, samples",
+    "resume.exact": "step 3, samples",
+    "parallel.resume-per-rank": "rank 0, step 9, samples",
     "crash.kill-during-save": "FileNotFoundError",
     "crash.never-zero-snapshots": "none; the files are",
     "crash.write-error-keeps-previous": "FileNotFoundError",
@@ -33,8 +34,16 @@ KNOWN = {
     "crash.second-writer": "actual: step 10",
     "crash.truncated-newest": "SafetensorError",
     "crash.bit-flip": "weights that the restart begins with",
-    "crash.missing-part": "dropout's random draws",
+    "crash.missing-part": "step 9, samples",
 }
+PASSES_WITH = {
+    "use_seedable_sampler=True": ["resume.loader-state"],
+    "use_seedable_sampler=True and DataLoader(generator=...)": [
+        "resume.exact-mid-epoch",
+        "parallel.resume-per-rank",
+    ],
+}
+LEFT_TO_USER = [*ON_THE_LOOP, "snapshot.holds-its-step", "resume.data-order", "resume.accumulation"]
 # No restart survives the kills that this clause repeats.
 NOT_RUN = ["crash.no-litter"]
 
@@ -43,4 +52,4 @@ def test_accelerate_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("accelerate", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
     assert_verdicts(results, PASSED, KNOWN, NOT_RUN)
-    assert "leaves the loop to its user" in results["trainer.stops-at-limit"]["message"]
+    assert_declared(results, PASSES_WITH, LEFT_TO_USER)

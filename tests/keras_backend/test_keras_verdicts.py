@@ -1,17 +1,16 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from verdicts import judge_all, needs_strace, other_than, run_report
+from shipped import assert_declared
+from verdicts import needs_strace, other_than, run_report
 
 pytestmark = pytest.mark.keras
 
 PASSED = {
     "snapshot": "holds-its-step spares-other-files moved-folder ignores-mtime",
-    "trainer": "stops-at-limit",
     "state": "round-trip buffers",
     "resume": "learning-rate optimizer",
     "crash": "second-writer",
@@ -31,7 +30,7 @@ KNOWN = {
     "crash.never-zero-snapshots": "expected one at least",
     "crash.write-error-reported": "it returned, and the snapshot is not whole",
     "crash.write-error-keeps-previous": "it raised OSError",
-    "crash.synced-before-delete": "not synced",
+    "crash.synced-before-delete": "latest.weights.h5 was not",
     "crash.truncated-newest": "it raised OSError",
     # The flip hit live data: the restart has other weights.
     "crash.bit-flip": "weights that the restart begins with: expected w0[2, 0]",
@@ -48,12 +47,9 @@ def test_keras_passes_all_but_its_known_deviations(tmp_path):
     assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known") | unmeasured
     for clause, words in KNOWN.items():
         assert words in results[clause]["message"]
-
-
-def test_a_second_copy_always_leaves_a_snapshot(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
-    (result,) = judge_all("altered_keras:DoubleCheckpoint", "crash.never-zero-snapshots")
-    assert result.outcome == "pass", result.message
+    assert_declared(
+        results, {"double_checkpoint=True": ["crash.never-zero-snapshots"]}, ["trainer.stops-at-limit"]
+    )
 
 
 def test_loading_the_adapter_leaves_jax_unstarted_and_so_safe_to_fork():

@@ -1,8 +1,8 @@
 import json
-from pathlib import Path
 
 import pytest
 
+from shipped import assert_declared, assert_reproduced
 from verdicts import UNMEASURED, judge_all, other_than, run_report
 
 pytestmark = pytest.mark.lightning
@@ -13,20 +13,22 @@ PASSED = {
     "trainer": "stops-at-limit",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness worker-error worker-death "
     "kept-batches no-leftovers",
-    "resume": "learning-rate optimizer epoch-order data-order accumulation",
+    "resume": "step-count learning-rate optimizer",
     "crash": "never-zero-snapshots write-error-keeps-previous second-writer missing-part",
     "parallel": "ranks-start-equal equals-one-process one-snapshot-per-step",
 }
 KNOWN = {
-    "resume.step-count": "it made no update",
     "crash.write-error-reported": "it returned, and the snapshot is not whole",
     "crash.kill-during-save": "with the temporary folder on another filesystem",
     "snapshot.limit-lowered": "[2, 4, 6, 8, 10, 12, 14, 16]",
     "snapshot.moved-folder": "[8, 10, 12, 14, 16]",
     "resume.random-state": "random draws",
-    "resume.exact-mid-epoch": "random draws",
-    "resume.exact": "random draws",
-    "resume.sigterm": "random draws",
+    "resume.epoch-order": "step 5, samples",
+    "resume.data-order": "still unseen in this epoch",
+    "resume.accumulation": "step 4, samples",
+    "resume.exact-mid-epoch": "step 6, samples",
+    "resume.exact": "step 3, samples",
+    "resume.sigterm": "snapshots left",
     "parallel.resume-per-rank": "rank 0, step 9, samples",
     "crash.no-litter": "cut files in the temporary folder",
     "crash.synced-before-delete": "was not synced",
@@ -44,11 +46,12 @@ def test_lightning_passes_all_but_its_known_deviations(tmp_path):
     for clause in KNOWN.keys() - UNMEASURED:
         assert KNOWN[clause] in json.dumps(results[clause])
     assert done.returncode == 0 or UNMEASURED, done.stdout
+    cured = ["resume.epoch-order", "resume.data-order", "resume.accumulation"]
+    assert_declared(results, {"StatefulDataLoader": cured})
 
 
-def test_a_plain_loader_trades_the_lost_epoch_for_the_order(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
-    results = judge_all(
-        "lightning_variants:PlainLoader", "resume.step-count", "resume.data-order", "resume.epoch-order"
-    )
-    assert [result.outcome for result in results] == ["pass", "violation", "violation"]
+def test_a_stateful_loader_costs_an_epoch():
+    (result,) = judge_all("trainconform.adapters.lightning:StatefulLoader", "resume.step-count")
+    assert result.outcome == "violation", result.message
+    assert "it made no update" in result.message
+    assert_reproduced("lightning", "stateful_loader.py")

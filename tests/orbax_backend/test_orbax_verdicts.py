@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from shipped import ON_THE_LOOP, assert_declared
 from verdicts import judge_all, needs_strace, other_than, run_report
 
 pytestmark = pytest.mark.orbax
@@ -14,18 +15,16 @@ PASSED = {
     "spares-other-files limit-lowered zero-limit moved-folder ignores-mtime old-file-removed",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness worker-error worker-death "
     "kept-batches",
-    "resume": "step-count learning-rate optimizer epoch-order data-order random-state exact loader-state "
-    "exact-mid-epoch",
+    "resume": "learning-rate optimizer epoch-order data-order loader-state exact-mid-epoch",
     "crash": "kill-during-save never-zero-snapshots write-error-reported write-error-keeps-previous "
     "no-litter missing-part",
 }
 KNOWN = {
     "snapshot.keeps-best": "actual: [4, 10, 12, 14, 18, 20]",
     "state.file-round-trip": "Cannot save arrays with zero size",
-    "loader.draws-ignore-workers": "sample 0's draws from random",
+    "loader.draws-ignore-workers": "'s draws from",
     "loader.no-short-epoch": "a quiet end",
     "loader.no-leftovers": "actual: processes",
-    "resume.sigterm": "expected one of step 5",
     "crash.synced-before-delete": "_METADATA was not synced",
     "crash.second-writer": "expected step 6; actual: step 10",
     "crash.truncated-newest": "it raised",
@@ -43,26 +42,15 @@ def test_orbax_passes_all_but_its_known_deviations(tmp_path):
     for clause, words in KNOWN.items():
         assert words in results[clause]["message"]
     assert "with large tensors" in results["crash.bit-flip"]["scenario"]
+    passes_with = {"CheckpointManagerOptions(best_fn=...)": ["snapshot.keeps-best"]}
+    assert_declared(results, passes_with, [*ON_THE_LOOP, "resume.random-state", "resume.exact"])
 
 
-@pytest.mark.parametrize(
-    ("backend", "clause", "words"),
-    [
-        ("WithoutRandomMap", "resume.random-state", "the dataset's random draws"),
-        ("RestoresNoIterator", "resume.data-order", "step 6, samples"),
-    ],
-)
-def test_the_exact_resume_rests_on_what_grain_does(backend, clause, words, monkeypatch):
+def test_the_order_after_a_restart_rests_on_what_grain_does(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
-    (result,) = judge_all(f"altered_orbax:{backend}", clause)
+    (result,) = judge_all("altered_orbax:RestoresNoIterator", "resume.data-order")
     assert result.outcome == "violation", result.message
-    assert words in result.message
-
-
-def test_with_best_fn_an_earlier_starts_snapshots_rotate(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
-    (result,) = judge_all("altered_orbax:WithBestFn", "snapshot.keeps-best")
-    assert result.outcome == "pass", result.message
+    assert "step 6, samples" in result.message
 
 
 def test_loading_the_adapter_leaves_jax_unstarted_and_so_safe_to_fork():

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from shipped import assert_declared
 from trainconform.clauses import CLAUSES
 from verdicts import UNMEASURED, judge_all, other_than, run_report
 
@@ -10,7 +11,8 @@ pytestmark = pytest.mark.paddle
 
 NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-state", "resume.accumulation"}
 NOT_OFFERED |= {"tensor.async-copy", "text.pre-split", "text.padding"}
-SHARDED = {"sharded-equals-replicated", "sharded-round-trip", "reshard", "minimize-refused"}
+NOT_OFFERED |= {"parallel.sharded-equals-replicated", "parallel.sharded-round-trip", "parallel.reshard"}
+NOT_OFFERED |= {"parallel.minimize-refused"}
 ON_RANKS = [clause for clause in CLAUSES if clause.startswith("parallel.")]
 
 
@@ -23,7 +25,7 @@ def test_paddle_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("paddle", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
     listed = {clause: "known" for clause, result in results.items() if result["known"]}
-    unrun = [f"parallel.{name}" for name in SHARDED] if has_private_network() else ON_RANKS
+    unrun = [] if has_private_network() else ON_RANKS
     unmeasured = dict.fromkeys(NOT_OFFERED, "unsupported") | dict.fromkeys(unrun, "not-run") | UNMEASURED
     assert other_than("pass", results) == listed | unmeasured
     for clause, words in {
@@ -38,6 +40,13 @@ def test_paddle_passes_all_but_its_known_deviations(tmp_path):
     assert "Executor.run" in results["graph.not-a-program-refused"]["scenario"], "the other calls refuse"
     for clause in ("state.buffers", "snapshot.holds-its-step", "resume.optimizer"):
         assert "modes tried: eager, graph" in results[clause]["notes"]
+    assert_declared(results, {"unique_name.guard()": ["state.optimizer-round-trip"]})
+
+
+def test_a_finding_on_the_trainer_names_paddlespeech():
+    for result in judge_all("paddle", "snapshot.limit-lowered", "trainer.trigger-interval"):
+        assert result.reason.startswith("In PaddleSpeech, not in Paddle itself")
+        assert "PaddleSpeech's" in result.glue[0]
 
 
 def test_without_strace_its_crash_verdicts_are_the_same(tmp_path, monkeypatch):

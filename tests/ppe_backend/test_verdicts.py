@@ -1,12 +1,13 @@
 import pytest
 
+from shipped import assert_declared, assert_reproduced
 from verdicts import assert_verdicts, judge_all, run_report
 
 pytestmark = pytest.mark.ppe
 
 PASSED = {
     "snapshot": "keeps-newest keeps-all keeps-best holds-its-step rotates-after-restart on-error "
-    "limit-lowered zero-limit moved-folder old-file-removed",
+    "async-isolated limit-lowered zero-limit moved-folder old-file-removed",
     "trainer": "stops-at-limit trigger-interval cleans-up-on-error",
     "state": "round-trip load-copies buffers tied-weights wrapper-round-trip mismatch-reported "
     "file-round-trip optimizer-round-trip optimizer-mismatch-reported",
@@ -16,7 +17,6 @@ PASSED = {
     "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
 }
 KNOWN = {
-    "snapshot.async-isolated": "weights in the snapshot of step 5",
     "snapshot.spares-other-files": "snapshot_iter_2.bak was deleted",
     "snapshot.on-interrupt": "snapshots left by the failure",
     "snapshot.ignores-mtime": "where the restart begins",
@@ -32,14 +32,21 @@ KNOWN = {
     "crash.bit-flip": "weights that the restart begins with",
     "parallel.resume-per-rank": "step 9, samples",
 }
+PASSES_WITH = {
+    'a filename that ends in ".pt"': ["snapshot.spares-other-files"],
+    "DistributedSampler(num_replicas=1, rank=0)": ["resume.epoch-order"],
+}
 
 
 def test_ppe_passes_all_but_its_known_deviations(tmp_path):
     done, results = run_report("ppe", tmp_path, "-n", 2)
     assert done.returncode == 0, done.stdout
     assert_verdicts(results, PASSED, KNOWN)
+    assert_declared(results, PASSES_WITH)
 
 
-def test_the_cures_change_the_verdicts():
-    results = judge_all("ppe_backend.variants:Cured", "snapshot.spares-other-files", "resume.epoch-order")
-    assert [result.outcome for result in results] == ["pass", "pass"], [each.message for each in results]
+def test_the_thread_writer_saves_a_later_steps_weights():
+    (result,) = judge_all("ppe_backend.variants:WritesInAThread", "snapshot.async-isolated")
+    assert result.outcome == "violation", result.message
+    assert "weights in the snapshot of step 5" in result.message
+    assert_reproduced("ppe", "thread_writer.py")

@@ -1,5 +1,6 @@
 import pytest
 
+from shipped import assert_declared
 from verdicts import judge_all, other_than, run_report, trainconform
 
 pytestmark = pytest.mark.torch
@@ -19,7 +20,6 @@ PASSED = {
 }
 KNOWN = {
     "state.crosses-modes": "_orig_mod.dense0.weight",
-    "graph.prunes-unused": "aten.sin",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.stream-not-duplicated": "[0, 0, 1, 1, ",
@@ -34,6 +34,7 @@ def test_torch_passes_all_but_its_known_deviations(tmp_path):
     assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known")
     for clause, words in KNOWN.items():
         assert words in results[clause]["message"]
+    assert_declared(results, {"model.compile()": ["state.crosses-modes"]})
     assert not results["parallel.unused-parameters"]["notes"], "it trains them, and does not just refuse"
     assert "modes tried: eager, graph" in results["state.optimizer-round-trip"]["notes"]
     assert "stage 2" in " ".join(results["parallel.sharded-equals-replicated"]["notes"])

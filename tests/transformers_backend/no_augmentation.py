@@ -15,4 +15,4 @@ class Backend(TransformersBackend):
     known_deviations = None
 
     def trainer(self):
-        return NoAugmentation()
+        return NoAugmentation(self.jit_checkpoint)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from shipped import assert_declared
 from verdicts import UNMEASURED, judge_all, other_than, run_report
 
 pytestmark = pytest.mark.transformers
@@ -20,7 +21,7 @@ KNOWN = {
     "resume.step-count": "actual: [7]",
     "resume.random-state": "the dataset's random draws",
     "resume.exact": "the dataset's random draws",
-    "resume.sigterm": "random draws",
+    "resume.sigterm": "snapshots left",
     "crash.kill-during-save": "Can't find a valid checkpoint",
     "crash.write-error-keeps-previous": "Can't find a valid checkpoint",
     "crash.synced-before-delete": "model.safetensors was not synced",
@@ -40,6 +41,8 @@ def test_transformers_passes_all_but_its_known_deviations_with_no_download(tmp_p
     assert other_than("unsupported", results) == due
     for clause in KNOWN.keys() - UNMEASURED:
         assert KNOWN[clause] in results[clause]["message"]
+    assert_declared(results, passes_with={})
+    assert "with enable_jit_checkpoint=True it gave violation" in " ".join(results["resume.sigterm"]["notes"])
     assert "optimizer.pt is removed" in results["crash.missing-part"]["scenario"]
     assert "see crash.kill-during-save" in results["crash.no-litter"]["message"]
     assert not results["text.pre-split"]["notes"] + results["text.padding"]["notes"], "all of it was tried"

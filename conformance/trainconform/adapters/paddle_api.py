@@ -210,12 +210,12 @@ class State(StatePart):
         return self.api.nn.ParameterList(parameters)
 
     def square_gradients(self, parameter_list: Any) -> list[Array]:
-        return _gradients_of(self._squares(parameter_list))
+        return gradients_of(self.squares(parameter_list))
 
     def captured_square_gradients(self, parameter_list: Any) -> list[Array]:
-        return _gradients_of(self.capture(self._squares(parameter_list)))
+        return gradients_of(self.capture(self.squares(parameter_list)))
 
-    def _squares(self, parameter_list: Any) -> Any:
+    def squares(self, parameter_list: Any) -> Any:
         class Squares(self.api.nn.Layer):  # type: ignore[name-defined, misc]
             def forward(self) -> Any:
                 total = 0
@@ -228,7 +228,7 @@ class State(StatePart):
         return squares
 
 
-def _gradients_of(layer: Any) -> list[Array]:
+def gradients_of(layer: Any) -> list[Array]:
     layer().backward()
     return [entry.grad.numpy() for entry in layer.parameters() if entry.grad is not None]
 

@@ -2,11 +2,14 @@
 
 import gc
 import multiprocessing
+import os
+import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import paddle
-from cases import error_of, main
+from cases import error_of, in_fork, main
 from paddle.incubate.autotune import set_config
 from paddle.io import DataLoader, Dataset, IterableDataset
 
@@ -59,13 +62,37 @@ def no_short_epoch():
     return epoch(failing(StopIteration)) == [0, 1, 2, 3, 4]
 
 
+def outlive_a_killed_consumer():
+    def read_and_die():
+        for count, _ in enumerate(DataLoader(Samples(count=200), num_workers=2)):
+            if count == 4:
+                Path("workers").write_text(
+                    " ".join(str(each.pid) for each in multiprocessing.active_children())
+                )
+                signal.raise_signal(signal.SIGKILL)
+
+    in_fork(read_and_die)
+    time.sleep(20)
+    alive = False
+    for worker in Path("workers").read_text().split():
+        status = Path(f"/proc/{worker}/status")
+        if status.exists() and "zombie" not in status.read_text():
+            alive = True
+            os.kill(int(worker), signal.SIGKILL)
+        for block in Path("/dev/shm").glob(f"paddle_{worker}_*"):
+            block.unlink()
+    print("workers outlive their killed consumer:", alive)
+    return alive
+
+
 def no_leftovers():
+    after_a_kill = outlive_a_killed_consumer()
     for _ in range(3):
         for _ in DataLoader(Samples(count=200), num_workers=2):
             break
     gc.collect()
     time.sleep(10)
-    return len(multiprocessing.active_children()) == 6
+    return after_a_kill and len(multiprocessing.active_children()) == 6
 
 
 def same_draws():

@@ -8,14 +8,15 @@ from accelerate.data_loader import prepare_data_loader
 from trainconform.adapters.accelerate.accelerator import new_accelerator
 from trainconform.adapters.torch.loader import Loader as TorchLoader
 from trainconform.adapters.torch.loader import torchdata_version
-from trainconform.backend import LoaderPlan, NotRun, Rows, Stream
+from trainconform.backend import LoaderPlan, Missing, Rows, Stream
 
 
 class Loader(TorchLoader):
     """`prepare_data_loader` is what `prepare` calls, without the Accelerator's reference to each loader."""
 
-    def __init__(self) -> None:
+    def __init__(self, seedable_sampler: bool) -> None:
         super().__init__("cpu")
+        self._seedable_sampler = seedable_sampler
         self._device = new_accelerator().device
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
@@ -26,7 +27,7 @@ class Loader(TorchLoader):
 
     def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
         if not torchdata_version():
-            raise NotRun("a stateful loader needs torchdata. Install it with: pip install torchdata==0.11.0")
+            raise Missing("a stateful loader needs torchdata. Install it with: pip install torchdata==0.11.0")
         return self._prepare(super().build(dataset, plan), plan, stateful=True)
 
     def _prepare(self, loader: Any, plan: LoaderPlan, stateful: bool = False) -> Any:
@@ -36,7 +37,7 @@ class Loader(TorchLoader):
             num_processes=plan.ranks or 1,
             process_index=plan.rank,
             put_on_device=True,
-            use_seedable_sampler=True,
+            use_seedable_sampler=self._seedable_sampler,
             use_stateful_dataloader=stateful,
         )
 

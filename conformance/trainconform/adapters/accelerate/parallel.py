@@ -9,7 +9,7 @@ import torch
 from accelerate import DistributedDataParallelKwargs
 
 from trainconform.adapters.accelerate.accelerator import new_accelerator
-from trainconform.adapters.accelerate.trainer import Progress, Trainer
+from trainconform.adapters.accelerate.trainer import Progress, Shuffling, Trainer
 from trainconform.adapters.torch.parallel import Parallel as TorchParallel
 from trainconform.adapters.torch.parallel import Replica
 from trainconform.backend import Batch, ParallelPart, Plan, Probe, ReplicaPlan, World
@@ -37,8 +37,9 @@ class Parallel(TorchParallel):
     # For several ranks on the CPU, `accelerate launch` needs mpirun.
     launch_command = ParallelPart.launch_command  # type: ignore[assignment]
 
-    def __init__(self) -> None:
+    def __init__(self, shuffling: Shuffling) -> None:
         super().__init__("cpu")
+        self._shuffling = shuffling
 
     def join(self, world: World, rank: int | None) -> int:
         """An Accelerator takes up a process group that exists, and so opens no TCP store."""
@@ -79,4 +80,4 @@ class Parallel(TorchParallel):
         replica.optimizer.zero_grad()
 
     def trainer(self) -> RankTrainer:
-        return RankTrainer()
+        return RankTrainer(self._shuffling)

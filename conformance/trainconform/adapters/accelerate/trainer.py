@@ -31,17 +31,26 @@ class Progress:
         vars(self).update(state)
 
 
+@dataclass(frozen=True)
+class Shuffling:
+    seedable_sampler: bool = False
+    own_generator: bool = False
+    """Starting the loader then takes no draw from the generator that dropout uses."""
+
+
 class Trainer(TrainerPart):
     has_loop = False
     supports: Collection[str] = (
         *("save_every", "keep", "resume"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
-    seedable_sampler = True
+
+    def __init__(self, shuffling: Shuffling) -> None:
+        self._shuffling = shuffling
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         accelerator = new_accelerator(
-            {"use_seedable_sampler": self.seedable_sampler},
+            {"use_seedable_sampler": self._shuffling.seedable_sampler},
             project_config=ProjectConfiguration(
                 plan.directory, automatic_checkpoint_naming=True, total_limit=plan.keep
             ),
@@ -51,7 +60,8 @@ class Trainer(TrainerPart):
         layers, progress = build_model(plan.net, "cpu", plan.dropout), Progress()
         adam = torch.optim.Adam(layers.parameters(), plan.learning_rate)
         halving = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every or 1, 0.5 if plan.halve_every else 1)
-        model, optimizer, schedule, loader = accelerator.prepare(layers, adam, halving, _loader(plan))
+        loader = _loader(plan, self._shuffling.own_generator)
+        model, optimizer, schedule, loader = accelerator.prepare(layers, adam, halving, loader)
         accelerator.register_for_checkpointing(progress)
         if plan.resume and any(Path(plan.directory).glob("checkpoints/*")):
             accelerator.load_state()
@@ -97,8 +107,8 @@ class Trainer(TrainerPart):
         return read_model(model, "cpu")
 
 
-def _loader(plan: Plan) -> Any:
-    generator = torch.Generator().manual_seed(plan.seed)
+def _loader(plan: Plan, own_generator: bool) -> Any:
+    generator = torch.Generator().manual_seed(plan.seed) if own_generator else None
     return torch.utils.data.DataLoader(
         plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers, generator=generator
     )

@@ -10,8 +10,14 @@ import torch._dynamo
 
 from trainconform.adapters.ignite.parallel import Parallel
 from trainconform.adapters.ignite.state import State
-from trainconform.adapters.ignite.trainer import Trainer
-from trainconform.backend import Backend
+from trainconform.adapters.ignite.trainer import Setup, Trainer
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, Option
+
+_ORDER = (
+    *("resume.epoch-order", "resume.data-order", "resume.random-state", "resume.accumulation"),
+    *("resume.exact*", "parallel.resume-per-rank"),
+)
 
 
 class IgniteBackend(Backend):
@@ -19,24 +25,57 @@ class IgniteBackend(Backend):
     version = str(ignite.__version__)
     packages = {"torch": str(torch.__version__)}  # noqa: RUF012
     options = (
-        "DeterministicEngine, in place of Engine: it cures resume.epoch-order.",
-        "Checkpoint(include_self=True), loaded with the rest: it cures snapshot.rotates-after-restart.",
         "DiskSaver(require_empty=False), without which no job starts in a used folder.",
         "The best model has a Checkpoint of its own, whose state the regular one saves.",
         "Ranks meet through a file store. auto_model has find_unused_parameters where a layer may go unused.",
     )
     glue = (
-        "A restart loads the checkpoint_N.pt with the highest N, if there is one.",
-        "It is read by torch.load(weights_only=False): load_objects refuses DeterministicEngine's own state.",
-        "Each rank adds its number to the seed, and calls DistributedSampler.set_epoch as an epoch starts.",
+        Glue(
+            "Ignite does not look for a checkpoint. The adapter picks the file with the highest step.",
+            touches=("snapshot", "resume", "crash", "parallel.one-snapshot-per-step", *_ORDER),
+            does=(
+                *("snapshot.moved-folder", "snapshot.ignores-mtime"),
+                *("crash.truncated-newest", "crash.missing-part", "crash.second-writer"),
+            ),
+        ),
+        Glue(
+            "Ignite counts batches, so with accumulation the adapter multiplies each limit and period.",
+            touches=("resume.accumulation", "resume.exact"),
+        ),
+        Glue(
+            "Each rank adds its number to the seed, and calls DistributedSampler.set_epoch at each epoch.",
+            touches=("parallel.resume-per-rank",),
+        ),
+    )
+    documented_options = (
+        Option("Checkpoint(include_self=True)", f"{__name__}:IncludeSelf", ("snapshot",)),
+        Option("DeterministicEngine", f"{__name__}:Deterministic", _ORDER),
+        Option(
+            "DeterministicEngine and num_workers=2",
+            f"{__name__}:DeterministicWithWorkers",
+            ("resume.data-order", "resume.exact*"),
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
+    setup = Setup()
 
     def state(self) -> State:
         return State()
 
     def trainer(self) -> Trainer:
-        return Trainer()
+        return Trainer(self.setup)
 
     def parallel(self) -> Parallel:
-        return Parallel()
+        return Parallel(self.setup)
+
+
+class IncludeSelf(WithOption, IgniteBackend):
+    setup = Setup(include_self=True)
+
+
+class Deterministic(WithOption, IgniteBackend):
+    setup = Setup(deterministic=True)
+
+
+class DeterministicWithWorkers(WithOption, IgniteBackend):
+    setup = Setup(deterministic=True, least_workers=2)

@@ -7,7 +7,7 @@ from typing import Any
 from ignite import distributed
 from ignite.engine import Events
 
-from trainconform.adapters.ignite.trainer import Trainer
+from trainconform.adapters.ignite.trainer import Setup, Trainer
 from trainconform.adapters.torch.parallel import Parallel as TorchParallel
 from trainconform.adapters.torch.parallel import Replica
 from trainconform.backend import ParallelPart, Plan, ReplicaPlan, World
@@ -32,8 +32,9 @@ class Parallel(TorchParallel):
     # torchrun is graded on torch. Ignite's own spawn takes a function, and no script.
     launch_command = ParallelPart.launch_command  # type: ignore[assignment]
 
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__("cpu")
+        self._setup = setup
 
     def join(self, world: World, rank: int | None) -> int:
         os.environ["LOCAL_RANK"] = str(super().join(world, rank))
@@ -47,4 +48,4 @@ class Parallel(TorchParallel):
         return Replica(plan, bare.layers, model, distributed.auto_optim(bare.optimizer))
 
     def trainer(self) -> RankTrainer:
-        return RankTrainer()
+        return RankTrainer(self._setup)

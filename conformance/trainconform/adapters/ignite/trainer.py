@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from ignite import distributed
-from ignite.engine import DeterministicEngine, Events, supervised_training_step
+from ignite.engine import DeterministicEngine, Engine, Events, supervised_training_step
 from ignite.handlers import Checkpoint, DiskSaver, LRScheduler
 from ignite.utils import manual_seed
 
@@ -17,13 +18,21 @@ from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
 _REGULAR, _BEST = r"checkpoint_(\d+)\.pt", r"best_model_(\d+)_[-.\d]+\.pt"
 
 
+@dataclass(frozen=True)
+class Setup:
+    deterministic: bool = False
+    include_self: bool = False
+    least_workers: int = 0
+
+
 class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "save_every", "keep", "resume", "keep_best"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
-    engine_class = DeterministicEngine
-    include_self = True
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         manual_seed(plan.seed + distributed.get_rank())
@@ -41,7 +50,7 @@ class Trainer(TrainerPart):
             probe.update(done, ids, optimizer.param_groups[0]["lr"], read_model(layers, "cpu"), draws)
             update(engine, pair)
 
-        engine = self.engine_class(step)
+        engine = DeterministicEngine(step) if self._setup.deterministic else Engine(step)
         objects = {"model": model, "optimizer": optimizer, "trainer": engine}
         if plan.halve_every:
             halving = torch.optim.lr_scheduler.StepLR(optimizer, plan.halve_every * plan.accumulate, 0.5)
@@ -53,15 +62,23 @@ class Trainer(TrainerPart):
         if plan.save_every:
             self._add_checkpoints(engine, objects, plan.save_every, plan, probe)
         if plan.resume and (saved := _files(Path(plan.directory), _REGULAR)):
-            Checkpoint.load_objects(objects, torch.load(saved[-1].path, weights_only=False))
+            self._load(objects, saved[-1].path)
         limit = {"max_epochs": plan.epochs} if plan.epochs else {"max_iters": plan.steps * plan.accumulate}
         engine.run(plan.endless_batches() if plan.endless else self.loader(plan, engine), **limit)
         return read_model(layers, "cpu")
 
     def loader(self, plan: Plan, engine: Any) -> Any:
         return torch.utils.data.DataLoader(
-            plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers
+            plan.dataset(),
+            plan.batch_size,
+            plan.shuffle,
+            num_workers=max(plan.workers, self._setup.least_workers),
         )
+
+    def _load(self, objects: dict[str, Any], path: Path) -> None:
+        # Given a path, load_objects refuses the NumPy state that DeterministicEngine saves.
+        saved = torch.load(path, weights_only=False) if self._setup.deterministic else path
+        Checkpoint.load_objects(objects, saved)
 
     def _add_checkpoints(
         self, engine: Any, objects: dict[str, Any], every: int, plan: Plan, probe: Probe
@@ -80,9 +97,11 @@ class Trainer(TrainerPart):
                 **shared,
             )
             engine.add_event_handler(due, objects["best"])
-        regular = Checkpoint(dict(objects), n_saved=plan.keep, include_self=self.include_self, **shared)
+        regular = Checkpoint(
+            dict(objects), n_saved=plan.keep, include_self=self._setup.include_self, **shared
+        )
         engine.add_event_handler(due, regular)
-        if self.include_self:
+        if self._setup.include_self:
             objects["checkpointer"] = regular
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
@@ -90,7 +109,7 @@ class Trainer(TrainerPart):
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         model = build_model(Net(), "cpu")
-        Checkpoint.load_objects({"model": model}, torch.load(snapshot.path, weights_only=False))
+        self._load({"model": model}, snapshot.path)
         return read_model(model, "cpu")
 
 

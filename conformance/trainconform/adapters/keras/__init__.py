@@ -16,7 +16,8 @@ import keras
 from trainconform.adapters import jax_cache
 from trainconform.adapters.keras.state import State
 from trainconform.adapters.keras.trainer import Trainer
-from trainconform.backend import Backend, NotRun
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, NotRun, Option
 
 _GRADED = {"jax": str(jax.__version__)}
 
@@ -31,9 +32,31 @@ class KerasBackend(Backend):
         jax_cache.OPTION,
     )
     glue = (
-        "Keras's limit is in epochs. For a limit in steps, a callback ends the run by optimizer.iterations.",
-        "A PyDataset groups the samples into batches, which fit() shuffles.",
-        "The state dict is the model's part of get_state_tree(), flattened to the variables' paths.",
+        Glue(
+            "Keras's limit is in epochs. For a limit in steps, the adapter's callback ends the run.",
+            touches=("resume",),
+            does=("trainer.stops-at-limit",),
+        ),
+        Glue(
+            "A PyDataset groups the samples into batches, which fit() shuffles.",
+            touches=("resume.*-order", "resume.exact*"),
+        ),
+        Glue(
+            "The state dict is the model's part of get_state_tree(), flattened to the variables' paths.",
+            touches=("state",),
+        ),
+    )
+    documented_options = (
+        Option(
+            "double_checkpoint=True",
+            f"{__name__}:DoubleCheckpoint",
+            (
+                "crash.kill-during-save",
+                "crash.never-zero-snapshots",
+                "crash.write-error-keeps-previous",
+                "crash.truncated-newest",
+            ),
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
 
@@ -48,3 +71,8 @@ class KerasBackend(Backend):
 
     def state(self) -> State:
         return State()
+
+
+class DoubleCheckpoint(WithOption, KerasBackend):
+    def trainer(self) -> Trainer:
+        return Trainer(double_checkpoint=True)

@@ -28,8 +28,13 @@ class Trainer(TrainerPart):
     supports = ("epochs", "endless", "save_every", "resume", "keep_best", "shuffle", "dropout", "halve_every")
     one_slot = True
 
+    def __init__(self, double_checkpoint: bool = False) -> None:
+        self._double_checkpoint = double_checkpoint
+
     def backup(self, folder: Path, every: int) -> Any:
-        return keras.callbacks.BackupAndRestore(str(folder), every, delete_checkpoint=False)
+        return keras.callbacks.BackupAndRestore(
+            str(folder), every, double_checkpoint=self._double_checkpoint, delete_checkpoint=False
+        )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         keras.utils.set_random_seed(plan.seed)

@@ -1,15 +1,17 @@
 """The adapter for Lightning: its Trainer, and the loaders and replicas that Fabric sets up."""
 
 import gc
+from collections.abc import Sequence
 from pathlib import Path
 
 import lightning
 
 from trainconform.adapters.lightning.loader import Loader
 from trainconform.adapters.lightning.parallel import Parallel
-from trainconform.adapters.lightning.trainer import Trainer
+from trainconform.adapters.lightning.trainer import Setup, Trainer
 from trainconform.adapters.torch.loader import torchdata_version
-from trainconform.backend import Backend
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, Option
 
 # A full collection over all that is imported would take a fork longer than its job.
 gc.freeze()
@@ -19,25 +21,50 @@ class LightningBackend(Backend):
     name = "lightning"
     version = str(lightning.__version__)
     packages = torchdata_version()
-    options = (
-        "ModelCheckpoint has every_n_train_steps, save_on_train_epoch_end=False and save_last=True.",
-        'A restart is fit(ckpt_path="last").',
+    options: Sequence[str] = (
+        'ModelCheckpoint has every_n_train_steps and save_last=True, and a restart is fit(ckpt_path="last").',
         'The newest are kept by save_top_k with monitor="global_step"; the best by a second ModelCheckpoint.',
-        "save_on_exception=True, so that an error, Ctrl-C or SIGTERM leads to a save.",
-        "The Trainer reads a StatefulDataLoader, which cures resume.data-order and resume.epoch-order.",
-        "Background saves are AsyncCheckpointIO's.",
+        "Where a clause asks for them, saves on failure are save_on_exception's, and background saves "
+        "AsyncCheckpointIO's.",
         "LightningEnvironment is given, so that Lightning does not look for SLURM or start MPI.",
         'Ranks have strategy="ddp". They are started outside Lightning, and meet through a file store.',
-        "seed_everything(workers=True). loader.* grade torch's DataLoader after Fabric.setup_dataloaders.",
+        "loader.* grade torch's DataLoader after seed_everything and Fabric.setup_dataloaders.",
     )
-    glue = ("The training step logs global_step, so that ModelCheckpoint can rank snapshots by it.",)
+    glue = (
+        Glue(
+            "The training step logs global_step, so that ModelCheckpoint can rank snapshots by it.",
+            touches=("snapshot", "parallel.one-snapshot-per-step"),
+        ),
+    )
+    documented_options = (
+        Option(
+            "StatefulDataLoader",
+            f"{__name__}:StatefulLoader",
+            ("resume.*-order", "resume.accumulation", "resume.exact-mid-epoch", "parallel.resume-per-rank"),
+        ),
+        Option("save_on_exception=True", f"{__name__}:SaveOnException", ("resume.sigterm",)),
+        Option('save_last="link"', f"{__name__}:LinkedLast", ("crash.kill-during-save",)),
+    )
     known_deviations = Path(__file__).with_name("known.toml")
+    setup = Setup()
 
     def trainer(self) -> Trainer:
-        return Trainer()
+        return Trainer(self.setup)
 
     def loader(self) -> Loader:
-        return Loader()
+        return Loader(self.setup.seeds_workers)
 
     def parallel(self) -> Parallel:
-        return Parallel()
+        return Parallel(self.setup)
+
+
+class StatefulLoader(WithOption, LightningBackend):
+    setup = Setup(stateful_loader=True)
+
+
+class SaveOnException(WithOption, LightningBackend):
+    setup = Setup(save_on_exception=True)
+
+
+class LinkedLast(WithOption, LightningBackend):
+    setup = Setup(save_last="link")

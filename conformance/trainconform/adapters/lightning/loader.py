@@ -1,4 +1,4 @@
-"""torch's DataLoader as Fabric sets it up, with Lightning's own seeding of the workers."""
+"""torch's DataLoader as Fabric sets it up."""
 
 from typing import Any
 
@@ -13,8 +13,11 @@ from trainconform.backend import LoaderPart, LoaderPlan, Rows
 class Loader(LoaderPart):
     supports = ("workers", "shuffle", "drop_last")
 
+    def __init__(self, seeds_workers: bool) -> None:
+        self._seeds_workers = seeds_workers
+
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
-        lightning.seed_everything(plan.seed, workers=True)
+        lightning.seed_everything(plan.seed, workers=self._seeds_workers)
         rows: Any = dataset
         loader = DataLoader(
             rows, plan.batch_size, plan.shuffle, num_workers=plan.workers, drop_last=plan.drop_last

@@ -11,7 +11,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.callbacks import LambdaCallback
 from torch import distributed
 
-from trainconform.adapters.lightning.trainer import Trainer
+from trainconform.adapters.lightning.trainer import Setup, Trainer
 from trainconform.adapters.torch.device import stay_on_loopback, to_array, to_tensor
 from trainconform.adapters.torch.model import build_model, named_tensors, read_model
 from trainconform.backend import Array, Arrays, Batch, Hook, ParallelPart, Plan, Probe, ReplicaPlan, World
@@ -49,6 +49,9 @@ class Replica:
 class Parallel(ParallelPart):
     supports = ("clip_norm", "accumulate")
     loopback_only = True
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
 
     def join(self, world: World, rank: int | None) -> int:
         assert rank is not None
@@ -98,4 +101,4 @@ class Parallel(ParallelPart):
         replica.optimizer.zero_grad()
 
     def trainer(self) -> RankTrainer:
-        return RankTrainer()
+        return RankTrainer(self._setup)

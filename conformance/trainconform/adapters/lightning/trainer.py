@@ -4,29 +4,30 @@ import inspect
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import lightning
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import AsyncCheckpointIO, TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from torchdata.stateful_dataloader import StatefulDataLoader
+from torch.utils.data import DataLoader
 
 from trainconform.adapters.lightning.module import Module
+from trainconform.adapters.torch.loader import stateful_loader_class
 from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
 
 # Older releases lack the option.
 _RESCUES = "save_on_exception" in inspect.signature(ModelCheckpoint).parameters
 
 
-def by_steps(plan: Plan) -> dict[str, Any]:
-    """ModelCheckpoint's options for saves by steps alone. Older releases also save at each epoch's end."""
-    return {
-        "dirpath": plan.directory,
-        "every_n_train_steps": plan.save_every,
-        "save_on_train_epoch_end": False,
-    }
+@dataclass(frozen=True)
+class Setup:
+    stateful_loader: bool = False
+    save_on_exception: bool = False
+    save_last: Literal[True, "link"] = True
+    seeds_workers: bool = False
 
 
 class Trainer(TrainerPart):
@@ -36,8 +37,11 @@ class Trainer(TrainerPart):
         *(["save_on_error"] if _RESCUES else []),
     )
 
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        lightning.seed_everything(plan.seed, workers=True)
+        lightning.seed_everything(plan.seed, workers=self._setup.seeds_workers)
         module = Module(plan, probe)
         trainer = lightning.Trainer(
             default_root_dir=plan.directory,
@@ -63,15 +67,19 @@ class Trainer(TrainerPart):
         return self.checkpoints(plan) if plan.save_every else []
 
     def loader(self, plan: Plan) -> Any:
-        return StatefulDataLoader(plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers)
+        kind = stateful_loader_class() if self._setup.stateful_loader else DataLoader
+        return kind(plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers)
+
+    def by_steps(self, plan: Plan) -> dict[str, Any]:
+        return {"dirpath": plan.directory, "every_n_train_steps": plan.save_every}
 
     def checkpoints(self, plan: Plan) -> list[Any]:
-        options = by_steps(plan)
+        options = self.by_steps(plan)
         best = [ModelCheckpoint(filename="best-{step}", monitor="score", **options)] if plan.keep_best else []
-        options |= {"save_on_exception": True} if _RESCUES else {}
+        options |= {"save_on_exception": True} if plan.save_on_error or self._setup.save_on_exception else {}
         keep = -1 if plan.keep is None else plan.keep
         newest = ModelCheckpoint(
-            monitor="global_step", mode="max", save_top_k=keep, save_last=True, **options
+            monitor="global_step", mode="max", save_top_k=keep, save_last=self._setup.save_last, **options
         )
         # In this order, last.ckpt records what the other callback did at the same step.
         return [*best, newest]

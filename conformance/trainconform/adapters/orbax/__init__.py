@@ -11,9 +11,11 @@ from trainconform.adapters import jax_cache
 from trainconform.adapters.orbax.files import Files
 from trainconform.adapters.orbax.loader import Loader
 from trainconform.adapters.orbax.trainer import Trainer
-from trainconform.backend import Backend
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, Option
 
 _GRADED = {name: metadata.version(name) for name in ("grain", "jax", "tensorstore")}
+_RESTORED = ("resume.learning-rate", "resume.optimizer", "resume.*-order", "resume.exact-mid-epoch")
 
 
 class OrbaxBackend(Backend):
@@ -21,17 +23,33 @@ class OrbaxBackend(Backend):
     version = metadata.version("orbax-checkpoint")
     packages = _GRADED
     options: Sequence[str] = (
-        "CheckpointManager has enable_async_checkpointing=False, unless the clause is on background saves.",
+        "CheckpointManager has enable_async_checkpointing=False where a plan saves in the foreground.",
         "Its policies are FixedIntervalPolicy and LatestN, with BestN where the best snapshot is kept.",
-        "Grain has ReadOptions(num_threads=0), as its docs advise for data in memory.",
+        "In the trainer, Grain has ReadOptions(num_threads=0), as its docs advise for data in memory.",
         jax_cache.OPTION,
     )
     glue = (
-        "The loop and its stop rule are the user's. It restores latest_step(), if there is one.",
-        "The folder's path is made absolute. Orbax refuses a relative one, and says so.",
-        "A snapshot is given the weights, optax's state, dropout's key and Grain's iterator.",
-        "In the trainer, a sample's draws come from Grain's random_map, whose generator seeds the dataset's.",
-        "Grain gives one stream for all epochs. The adapter ends an epoch by the batch's index.",
+        Glue(
+            "The loop is the adapter's. It numbers the steps, and restores latest_step(), if there is one.",
+            touches=("snapshot", "crash", *_RESTORED),
+        ),
+        Glue(
+            "The folder's path is made absolute. Orbax refuses a relative one, and says so.",
+            touches=("snapshot.keeps-newest", "snapshot.keeps-best"),
+        ),
+        Glue(
+            "The adapter chooses what a snapshot holds: the weights, optax's state, dropout's key and "
+            "Grain's iterator. Neither Orbax nor Grain saves a generator unasked.",
+            touches=_RESTORED,
+            does=("resume.random-state", "resume.exact"),
+        ),
+        Glue(
+            "Grain gives one stream for all epochs. The adapter ends an epoch by the batch's index.",
+            touches=("loader", "resume.loader-state"),
+        ),
+    )
+    documented_options = (
+        Option("CheckpointManagerOptions(best_fn=...)", f"{__name__}:WithBestFn", ("snapshot.keeps-best",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
 
@@ -47,3 +65,8 @@ class OrbaxBackend(Backend):
 
     def state(self) -> Files:
         return Files()
+
+
+class WithBestFn(WithOption, OrbaxBackend):
+    def trainer(self) -> Trainer:
+        return Trainer(best_fn=True)

@@ -8,8 +8,6 @@ import grain
 
 from trainconform.backend import LoaderPart, LoaderPlan, Rows
 
-IN_MEMORY = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
-
 
 @dataclass
 class _Stream:
@@ -29,7 +27,7 @@ class Loader(LoaderPart):
         count = len(batches)
         marked = batches.repeat().map_with_index(lambda index, batch: ((index + 1) % count == 0, batch))
         workers = grain.MultiprocessingOptions(num_workers=plan.workers)
-        return _Stream(iter(marked.to_iter_dataset(IN_MEMORY).mp_prefetch(workers)))
+        return _Stream(iter(marked.to_iter_dataset().mp_prefetch(workers)))
 
     def epoch(self, loader: _Stream, number: int) -> Iterator[Any]:
         for is_last, batch in loader.iterator:

@@ -1,19 +1,18 @@
 """A user's loop around Orbax's CheckpointManager, which also saves Grain's iterator."""
 
-import random
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import grain
 import jax
-import numpy as np
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
-from trainconform.adapters.orbax.loader import IN_MEMORY
 from trainconform.adapters.orbax.model import Model
 from trainconform.backend import Plan, Probe, Snapshot, TrainerPart
+
+_IN_MEMORY = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
 
 
 class Trainer(TrainerPart):
@@ -29,19 +28,13 @@ class Trainer(TrainerPart):
         "halve_every",
     )
 
+    def __init__(self, best_fn: bool = False) -> None:
+        self._best_fn = best_fn
+
     def batches(self, plan: Plan) -> Any:
-        samples = plan.dataset()
-
-        def read(index: int, generator: np.random.Generator) -> Any:
-            # Grain hands each sample a generator, and the suite's dataset can draw only from global ones.
-            seed = int(generator.integers(2**32))
-            random.seed(seed)
-            np.random.seed(seed)
-            return samples[index]
-
-        order = grain.MapDataset.range(len(samples)).seed(plan.seed)
-        order = order.shuffle() if plan.shuffle else order
-        return iter(order.random_map(read).batch(plan.batch_size).repeat().to_iter_dataset(IN_MEMORY))
+        samples = grain.MapDataset.source(plan.dataset()).seed(plan.seed)
+        samples = samples.shuffle() if plan.shuffle else samples
+        return iter(samples.batch(plan.batch_size).repeat().to_iter_dataset(_IN_MEMORY))
 
     def options(self, plan: Plan) -> Any:
         kept = [policies.LatestN(plan.keep)]
@@ -51,6 +44,7 @@ class Trainer(TrainerPart):
             save_decision_policy=policies.FixedIntervalPolicy(plan.save_every or plan.steps + 1),
             preservation_policy=policies.AnyPreservationPolicy(kept),
             enable_async_checkpointing=plan.background,
+            best_fn=itemgetter("score") if self._best_fn and plan.keep_best else None,
         )
 
     def train(self, plan: Plan, probe: Probe) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import paddle
+from paddle.utils import unique_name
 
 from trainconform.adapters import paddle_api
 from trainconform.adapters.paddle import speech
@@ -15,7 +16,13 @@ from trainconform.adapters.paddle.graph import Graph
 from trainconform.adapters.paddle.monitor import Monitor
 from trainconform.adapters.paddle.parallel import Parallel
 from trainconform.adapters.paddle.trainer import Trainer
-from trainconform.backend import Array, Backend
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Array, Backend, Glue, Net, Option
+
+_ON_THE_TRAINER = (
+    *("snapshot", "trainer", "resume", "crash"),
+    *("parallel.one-snapshot-per-step", "parallel.resume-per-rank"),
+)
 
 
 class State(paddle_api.State):
@@ -37,9 +44,24 @@ class State(paddle_api.State):
     def capture(self, model: Any) -> Any:
         return to_static(model)
 
+    def captured_square_gradients(self, parameter_list: Any) -> list[Array]:
+        return paddle_api.gradients_of(to_static(self.squares(parameter_list), full_graph=True))
+
     def place_of(self, tensor: Any) -> Any:
         """`set` refuses the general kind of place that a tensor reports."""
         return paddle.CPUPlace()
+
+
+class StateWithGuardedNames(State):
+    """Each model and its optimizer count their names from 0, as those of a new process do."""
+
+    def build(self, net: Net) -> Any:
+        with unique_name.guard():
+            return super().build(net)
+
+    def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
+        with unique_name.guard():
+            super().step(model, optimizer, inputs, targets)
 
 
 class Tensors(paddle_api.Tensors):
@@ -68,12 +90,26 @@ class PaddleBackend(Backend):
     paddle_conventions = True
     options = (
         "Ranks use gloo on loopback, and find_unused_parameters where a layer may go unused.",
-        "Graph mode is to_static(full_graph=True), which never falls back to eager mode.",
+        "Graph mode is to_static, with MIN_GRAPH_SIZE=0 and STRICT_MODE=True so that it never runs eagerly.",
+        "A PyLayer and a ParameterList get full_graph=True, since the default mode captures neither.",
     )
     glue = (
-        "The updater has its own update_core, as in PaddleSpeech's recipes; the stock one calls methods "
-        "that Adam lacks.",
-        "The updater has the attributes logger, filehandler, msg and batch_size, which the trainer reads.",
+        Glue(
+            "Paddle has no trainer with snapshots of this kind: the one that is graded is PaddleSpeech's.",
+            touches=_ON_THE_TRAINER,
+        ),
+        Glue(
+            "The updater has its own update_core, as in PaddleSpeech's recipes; the stock one calls methods "
+            "that Adam lacks. It steps the optimizer and the schedule.",
+            touches=("resume.learning-rate", "resume.optimizer", "resume.exact*"),
+        ),
+        Glue(
+            "The updater is given logger, filehandler, msg and batch_size, which the trainer reads.",
+            touches=("trainer",),
+        ),
+    )
+    documented_options = (
+        Option("unique_name.guard()", f"{__name__}:GuardedNames", ("state.optimizer-round-trip",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
 
@@ -97,3 +133,8 @@ class PaddleBackend(Backend):
 
     def parallel(self) -> Parallel:
         return Parallel()
+
+
+class GuardedNames(WithOption, PaddleBackend):
+    def state(self) -> State:
+        return StateWithGuardedNames()

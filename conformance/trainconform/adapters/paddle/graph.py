@@ -36,14 +36,15 @@ class Model(nn.Layer):  # type: ignore[misc]
         self.net = paddle_api.build_model(paddle, plan.net)
         self.dropout = nn.Dropout(plan.dropout)
         self.custom = None if plan.custom_gradient is None else _custom_tanh(plan.custom_gradient)
+        # to_static cannot follow a loop over named_children().
+        self.is_custom = [bool(self.custom) and "tanh" in name for name, _ in self.net.named_children()]
 
     def forward(self, values: Any) -> Any:
         mark_python()
         if self.plan.dead_branch:
             paddle.sin(values)
-        for name, layer in self.net.named_children():
-            is_custom = self.custom is not None and name.startswith("tanh")
-            values = self.custom.apply(values) if is_custom else layer(values)  # type: ignore[union-attr]
+        for index, is_custom in enumerate(self.is_custom):
+            values = self.custom.apply(values) if is_custom else self.net[index](values)  # type: ignore[union-attr]
         return self.dropout(values) if self.plan.dropout else values
 
 
@@ -63,7 +64,7 @@ class Graph(paddle_graph.Graph):
         return Model(plan)
 
     def capture(self, model: Model) -> Any:
-        return to_static(model)
+        return to_static(model, full_graph=model.custom is not None)
 
     def drop_gradients(self, model: Any) -> None:
         """By default they would stay, as zeros."""

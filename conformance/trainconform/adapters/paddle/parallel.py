@@ -9,7 +9,7 @@ from trainconform.adapters import paddle_parallel
 from trainconform.adapters.paddle import speech
 from trainconform.adapters.paddle.trainer import RankTrainer
 from trainconform.adapters.paddle_parallel import Replica
-from trainconform.backend import NotRun, ReplicaPlan, World
+from trainconform.backend import ReplicaPlan, Unsupported, World
 
 
 class Parallel(paddle_parallel.Parallel):
@@ -38,7 +38,7 @@ class Parallel(paddle_parallel.Parallel):
 
     def build(self, plan: ReplicaPlan) -> Replica:
         if plan.sharded:
-            raise NotRun("Paddle's group_sharded_parallel needs a GPU, and the adapter runs on the CPU alone")
+            raise Unsupported("group_sharded_parallel needs a GPU, and the adapter runs on the CPU alone")
         inner = self.branching(plan.net)
         model = inner if plan.alone else paddle.DataParallel(inner, find_unused_parameters=plan.unused)
         return Replica(inner.net, model, self.optimizer(inner.net, plan))

@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from trainconform.adapters import INSTALL_PADDLESPEECH
-from trainconform.backend import NotRun
+from trainconform.backend import Missing
 
 # Their __init__ files import dozens of audio libraries, which the trainer does not use.
 _BARE_PACKAGES = ("", ".t2s", ".t2s.training", ".t2s.utils", ".t2s.datasets")
@@ -38,7 +38,7 @@ def load() -> Classes:
             _training("extensions.snapshot").Snapshot,
         )
     except ModuleNotFoundError as error:
-        raise NotRun(
+        raise Missing(
             f"PaddleSpeech's trainer needs the module {error.name!r}. Install it with: {INSTALL_PADDLESPEECH}"
         ) from None
 

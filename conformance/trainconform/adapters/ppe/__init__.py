@@ -10,8 +10,10 @@ import torch._dynamo
 
 from trainconform.adapters.ppe.parallel import Parallel
 from trainconform.adapters.ppe.state import State
-from trainconform.adapters.ppe.trainer import Trainer
-from trainconform.backend import Backend
+from trainconform.adapters.ppe.trainer import Setup, Trainer
+from trainconform.adapters.torch.parallel import CLIPPING
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, Option
 
 
 class PpeBackend(Backend):
@@ -19,22 +21,40 @@ class PpeBackend(Backend):
     version = str(pytorch_pfn_extras.__version__)
     packages = {"torch": str(torch.__version__)}  # noqa: RUF012
     options = (
-        "snapshot(autoload=True) resumes. Background saves use ThreadWriter.",
+        "snapshot(autoload=True) resumes. Background saves use ProcessWriter, as its docs show.",
         "The best model has a snapshot extension of its own, under a MinValueTrigger.",
         "Ranks meet through a file store, and use ppe's DistributedDataParallel and snapshot(saver_rank=0).",
     )
     glue = (
-        "An endless iterator is given a train_len, since the trainer needs an epoch's length.",
-        "Each rank adds its number to the seed.",
-        "Clipping is a call of clip_grad_norm_ before the optimizer's step.",
+        Glue(
+            "An endless iterator is given a train_len, since the trainer needs an epoch's length.",
+            touches=("trainer.stops-at-limit",),
+        ),
+        Glue("Each rank adds its number to the seed.", touches=("parallel.resume-per-rank",)),
+        Glue(CLIPPING, touches=("parallel.equals-one-process",)),
+    )
+    documented_options = (
+        Option('a filename that ends in ".pt"', f"{__name__}:WithSuffix", ("snapshot.spares-other-files",)),
+        Option(
+            "DistributedSampler(num_replicas=1, rank=0)", f"{__name__}:WithSampler", ("resume.epoch-order",)
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
+    setup = Setup()
 
     def state(self) -> State:
         return State()
 
     def trainer(self) -> Trainer:
-        return Trainer()
+        return Trainer(self.setup)
 
     def parallel(self) -> Parallel:
-        return Parallel()
+        return Parallel(self.setup)
+
+
+class WithSuffix(WithOption, PpeBackend):
+    setup = Setup(suffix=".pt")
+
+
+class WithSampler(WithOption, PpeBackend):
+    setup = Setup(distributed_sampler=True)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from pytorch_pfn_extras.nn.parallel import DistributedDataParallel
 
-from trainconform.adapters.ppe.trainer import Trainer
+from trainconform.adapters.ppe.trainer import Setup, Trainer
 from trainconform.adapters.torch.parallel import Parallel as TorchParallel
 from trainconform.adapters.torch.parallel import Replica
 from trainconform.backend import ParallelPart, Plan, ReplicaPlan
@@ -31,12 +31,13 @@ class Parallel(TorchParallel):
     # ppe has no launcher, and torchrun is graded on torch.
     launch_command = ParallelPart.launch_command  # type: ignore[assignment]
 
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__("cpu")
+        self._setup = setup
 
     def build(self, plan: ReplicaPlan) -> Replica:
         bare = super().build(replace(plan, alone=True))
         return bare if plan.alone else replace(bare, plan=plan, model=DistributedDataParallel(bare.model))
 
     def trainer(self) -> RankTrainer:
-        return RankTrainer()
+        return RankTrainer(self._setup)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,23 @@ class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return torch.nn.functional.mse_loss(self.layers(inputs), targets)
 
 
+@dataclass(frozen=True)
+class Setup:
+    suffix: str = ""
+    distributed_sampler: bool = False
+    """In place of shuffle=True. The trainer calls its set_epoch."""
+    background_writer: Any = ppe.writing.ProcessWriter
+
+
 class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup", "shuffle", "workers", "dropout", "halve_every"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
     )
-    suffix = ""
     saver_rank: int | None = None
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         model, loader = self.model_and_loader(plan)
@@ -67,9 +78,11 @@ class Trainer(TrainerPart):
 
     def model_and_loader(self, plan: Plan) -> tuple[Any, Any]:
         torch.manual_seed(plan.seed)
-        loader = torch.utils.data.DataLoader(
-            plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers
-        )
+        dataset = plan.dataset()
+        order: dict[str, Any] = {"shuffle": plan.shuffle}
+        if self._setup.distributed_sampler:
+            order = {"sampler": torch.utils.data.DistributedSampler(dataset, 1, 0, plan.shuffle, plan.seed)}
+        loader = torch.utils.data.DataLoader(dataset, plan.batch_size, num_workers=plan.workers, **order)
         return _WithLoss(build_model(plan.net, "cpu", plan.dropout)), loader
 
     def _add_snapshots(self, trainer: Any, plan: Plan) -> None:
@@ -79,17 +92,17 @@ class Trainer(TrainerPart):
                 extensions.snapshot(filename="best"), "best", triggers.MinValueTrigger("score", due)
             )
         regular = extensions.snapshot(
-            filename="snapshot_iter_{.iteration}" + self.suffix,
+            filename="snapshot_iter_{.iteration}" + self._setup.suffix,
             n_retains=-1 if plan.keep is None else plan.keep,
             autoload=plan.resume,
             snapshot_on_error=plan.save_on_error,
-            writer=ppe.writing.ThreadWriter(out_dir=plan.directory) if plan.background else None,
+            writer=self._setup.background_writer(out_dir=plan.directory) if plan.background else None,
             saver_rank=self.saver_rank,
         )
         trainer.extend(regular, "snapshot", due)
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
-        pattern = r"snapshot_iter_(\d+)" + re.escape(self.suffix)
+        pattern = r"snapshot_iter_(\d+)" + re.escape(self._setup.suffix)
         named = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
         best = [Snapshot(torch.load(path)["_start_iteration"], path) for path in directory.glob("best")]
         return [Snapshot(int(name[1]), path) for name, path in named if name] + best

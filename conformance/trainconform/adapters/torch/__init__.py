@@ -14,9 +14,10 @@ import torch._inductor.pattern_matcher
 from trainconform.adapters.torch.device import start_gpu
 from trainconform.adapters.torch.graph import Graph
 from trainconform.adapters.torch.loader import Loader, torchdata_version
-from trainconform.adapters.torch.parallel import Parallel
-from trainconform.adapters.torch.state import State, Tensors
-from trainconform.backend import Backend
+from trainconform.adapters.torch.parallel import CLIPPING, Parallel
+from trainconform.adapters.torch.state import State, StateCompiledInPlace, Tensors
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, Option
 
 _ON_CUDA = ("Loaders have pin_memory=True.", "Ranks use NCCL if each has a GPU, and else share one on gloo.")
 
@@ -33,9 +34,17 @@ class TorchBackend(Backend):
         'Graph mode is torch.compile(backend="aot_eager", fullgraph=True): no fallback, and no Inductor.',
     )
     glue = (
-        "DistributedSampler.set_epoch is called before each epoch, as its docs ask.",
-        "Clipping is a call of clip_grad_norm_ before the optimizer's step.",
+        Glue(
+            "DistributedSampler.set_epoch is called before each epoch, as its docs ask.",
+            touches=("loader.ranks-partition",),
+        ),
+        Glue(CLIPPING, touches=("parallel.equals-one-process", "parallel.sharded-equals-replicated")),
+        Glue(
+            "The adapter names what torch.distributed.checkpoint saves: the two dicts of get_state_dict.",
+            touches=("parallel.sharded-round-trip", "parallel.reshard"),
+        ),
     )
+    documented_options = (Option("model.compile()", f"{__name__}:CompiledInPlace", ("state.crosses-modes",)),)
     known_deviations = Path(__file__).with_name("known.toml")
 
     def __init__(self, device: str = "cpu") -> None:
@@ -61,3 +70,8 @@ class TorchBackend(Backend):
 
     def parallel(self) -> Parallel:
         return Parallel(self.device)
+
+
+class CompiledInPlace(WithOption, TorchBackend):
+    def state(self) -> State:
+        return StateCompiledInPlace(self.device)

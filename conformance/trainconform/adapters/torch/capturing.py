@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
+# By default torch would run in eager mode whatever it cannot capture, and build the rest as C++.
+SETTINGS: dict[str, Any] = {"backend": "aot_eager", "fullgraph": True}
+
 
 def compiled(model: Any) -> Any:
-    """By default torch would run in eager mode whatever it cannot capture, and build the rest as C++."""
-    return torch.compile(model, backend="aot_eager", fullgraph=True)
+    return torch.compile(model, **SETTINGS)

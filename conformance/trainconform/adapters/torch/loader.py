@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from trainconform.backend import Array, LoaderPart, LoaderPlan, NotRun, Rows, Stream
+from trainconform.backend import Array, LoaderPart, LoaderPlan, Missing, Rows, Stream
 from trainconform.backend.part import AdapterError
 
 
@@ -16,6 +16,17 @@ def torchdata_version() -> dict[str, str]:
         return {"torchdata": metadata.version("torchdata")}
     except metadata.PackageNotFoundError:
         return {}
+
+
+def stateful_loader_class() -> Any:
+    try:
+        from torchdata.stateful_dataloader import StatefulDataLoader
+    except ModuleNotFoundError as error:
+        raise Missing(
+            f"StatefulDataLoader needs the module {error.name!r}. "
+            "Install it with: pip install torchdata==0.11.0"
+        ) from None
+    return StatefulDataLoader
 
 
 class _Stream(data.IterableDataset):  # type: ignore[misc]
@@ -41,14 +52,7 @@ class Loader(LoaderPart):
         return self._build(data.DataLoader, _Stream(stream), plan)
 
     def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
-        try:
-            from torchdata.stateful_dataloader import StatefulDataLoader
-        except ModuleNotFoundError as error:
-            raise NotRun(
-                f"StatefulDataLoader needs the module {error.name!r}. "
-                "Install it with: pip install torchdata==0.11.0"
-            ) from None
-        return self._build(StatefulDataLoader, dataset, plan)
+        return self._build(stateful_loader_class(), dataset, plan)
 
     def _build(self, kind: Any, dataset: Any, plan: LoaderPlan) -> Any:
         torch.manual_seed(plan.seed)

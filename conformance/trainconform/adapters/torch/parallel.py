@@ -17,7 +17,9 @@ from torch.distributed.fsdp import fully_shard
 
 from trainconform.adapters.torch.device import stay_on_loopback, to_array, to_tensor
 from trainconform.adapters.torch.model import build_model, named_tensors, read_model
-from trainconform.backend import Array, Arrays, Batch, NotRun, ParallelPart, ReplicaPlan, World
+from trainconform.backend import Array, Arrays, Batch, Missing, ParallelPart, ReplicaPlan, World
+
+CLIPPING = "Clipping is a call of clip_grad_norm_ before the optimizer's step."
 
 
 class _Bypassable(nn.Module):  # type: ignore[misc]
@@ -95,7 +97,7 @@ class Parallel(ParallelPart):
 
     def _shard(self, model: Any, plan: ReplicaPlan) -> None:
         if self._device == "cuda" and distributed.get_backend() != "nccl":
-            raise NotRun(f"FSDP on cuda needs NCCL, and so {distributed.get_world_size()} GPUs")
+            raise Missing(f"FSDP on cuda needs NCCL, and so {distributed.get_world_size()} GPUs")
         mesh = init_device_mesh(self._device, (distributed.get_world_size(),))
         # A layer that is sharded apart has collectives of its own, so no rank may skip it.
         layers = [] if plan.unused else [each for each in model.modules() if isinstance(each, nn.Linear)]

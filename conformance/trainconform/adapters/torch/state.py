@@ -1,12 +1,13 @@
 """torch's state dicts, `torch.save` and `torch.load`, and `Tensor.fill_`."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import distributed, nn
 
-from trainconform.adapters.torch.capturing import compiled
+from trainconform.adapters.torch.capturing import SETTINGS, compiled
 from trainconform.adapters.torch.device import DTYPES, stay_on_loopback, to_array, to_tensor
 from trainconform.adapters.torch.model import build_model, read_model
 from trainconform.backend import Array, Arrays, Net, StatePart, TensorPart
@@ -100,6 +101,24 @@ class State(_OnDevice, StatePart):
     def _gradients_of(self, module: Any) -> list[Array | None]:
         module().backward()
         return [None if each.grad is None else self.array(each.grad) for each in module.parameters()]
+
+
+class _UsersModule(nn.Sequential):  # type: ignore[misc, unused-ignore]
+    """`compile()` passes over torch's own modules, so it needs a `forward` of the user's."""
+
+    def forward(self, values: Any) -> Any:
+        for layer in self:
+            values = layer(values)
+        return values
+
+
+class StateCompiledInPlace(State):
+    def build(self, net: Net) -> Any:
+        return _UsersModule(OrderedDict(super().build(net).named_children()))
+
+    def capture(self, model: Any) -> Any:
+        model.compile(**SETTINGS)
+        return model
 
 
 class Tensors(_OnDevice, TensorPart):

@@ -12,7 +12,8 @@ from pathlib import Path
 import transformers
 
 from trainconform.adapters.transformers.text import Text
-from trainconform.backend import Backend, NotRun, TrainerPart
+from trainconform.adapters.with_option import WithOption
+from trainconform.backend import Backend, Glue, Missing, Option, TrainerPart
 
 _MISSING = [name for name in ("torch", "accelerate") if not find_spec(name)]
 if not _MISSING:
@@ -23,14 +24,24 @@ class TransformersBackend(Backend):
     name = "transformers"
     version = str(transformers.__version__)
     options = (
-        "Saves go by steps, and a restart is train(resume_from_checkpoint=True).",
-        "enable_jit_checkpoint=True, so that SIGTERM leads to a save. It does not cure resume.sigterm.",
+        "Saves go by steps, and a restart is train(resume_from_checkpoint=...).",
         "The best snapshot is kept by load_best_model_at_end, with an evaluation at each save.",
         'Unshuffled plans have train_sampling_strategy="sequential".',
         "Adam and StepLR come through `optimizers`, and max_grad_norm is 0.",
-        "A callback turns off the extra save at the last step. Reports, logs and progress bars are off.",
+        "Reports, logs and progress bars are off.",
+    )
+    glue = (
+        Glue(
+            "A restart asks get_last_checkpoint for the folder, and starts afresh if there is none. "
+            "resume_from_checkpoint=True picks the same one, and raises if there is none.",
+            touches=("crash.kill-during-save",),
+        ),
+    )
+    documented_options = (
+        Option("enable_jit_checkpoint=True", f"{__name__}:JitCheckpoint", ("resume.sigterm",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
+    jit_checkpoint = False
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -39,10 +50,14 @@ class TransformersBackend(Backend):
 
     def trainer(self) -> TrainerPart:
         if _MISSING:
-            raise NotRun(
+            raise Missing(
                 f"the Trainer needs {' and '.join(_MISSING)}: pip install torch==2.13.0 accelerate==1.16.0"
             )
-        return Trainer()
+        return Trainer(self.jit_checkpoint)
 
     def text(self) -> Text:
         return Text()
+
+
+class JitCheckpoint(WithOption, TransformersBackend):
+    jit_checkpoint = True

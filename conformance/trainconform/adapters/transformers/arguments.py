@@ -13,7 +13,7 @@ _QUIET = {"report_to": "none", "logging_strategy": "no", "disable_tqdm": True}
 _KEEP_BEST = {"load_best_model_at_end": True, "metric_for_best_model": "score", "greater_is_better": False}
 
 
-def training_arguments(plan: Plan) -> Any:
+def training_arguments(plan: Plan, jit_checkpoint: bool = False) -> Any:
     settings = _QUIET | {
         "output_dir": plan.directory,
         "seed": plan.seed,
@@ -32,13 +32,11 @@ def training_arguments(plan: Plan) -> Any:
     settings |= {"num_train_epochs": plan.epochs} if plan.epochs else {"max_steps": plan.steps}
     if plan.keep_best:
         settings |= _KEEP_BEST | {"eval_strategy": "steps", "eval_steps": plan.save_every}
-    # Not every release has these. One without the first always shuffles.
-    where_offered = {
-        "train_sampling_strategy": "random" if plan.shuffle else "sequential",
-        "enable_jit_checkpoint": True,
-        "save_safetensors": True,
-    }
-    settings |= {name: value for name, value in where_offered.items() if name in _KNOWN}
+    if jit_checkpoint:
+        settings["enable_jit_checkpoint"] = True
+    # A release without it always shuffles.
+    if "train_sampling_strategy" in _KNOWN:
+        settings["train_sampling_strategy"] = "random" if plan.shuffle else "sequential"
     return TrainingArguments(
         **{name if name in _KNOWN else _FORMER_NAMES.get(name, name): each for name, each in settings.items()}
     )

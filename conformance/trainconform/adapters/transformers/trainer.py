@@ -1,13 +1,15 @@
 """Hugging Face's Trainer, with its own checkpoints and `resume_from_checkpoint`."""
 
 import re
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 import transformers
+from transformers.trainer_utils import get_last_checkpoint
 
 from trainconform.adapters.torch.device import to_array
 from trainconform.adapters.torch.model import build_model, read_model
@@ -49,12 +51,13 @@ class ProbedTrainer(transformers.Trainer):  # type: ignore[misc]
         return super().compute_loss(model, inputs, *arguments, **keywords)
 
 
-class NoExtraSave(transformers.TrainerCallback):  # type: ignore[misc]
-    """The Trainer also saves at its last step. A plan asks for the regular saves alone."""
+class _Loaded(Exception):
+    """The Trainer has loaded its checkpoint, and is about to train."""
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step % args.save_steps:
-            control.should_save = control.should_evaluate = False
+
+class _StopOnceLoaded(transformers.TrainerCallback):  # type: ignore[misc]
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        raise _Loaded
 
 
 def collate(samples: list[Any]) -> dict[str, Any]:
@@ -67,23 +70,25 @@ class Trainer(TrainerPart):
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
 
+    def __init__(self, jit_checkpoint: bool) -> None:
+        self._jit_checkpoint = jit_checkpoint
+
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         model = Model(plan.net, plan.dropout)
         adam = torch.optim.Adam(model.parameters(), plan.learning_rate)
         schedule = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every, 0.5) if plan.halve_every else None
         trainer = ProbedTrainer(
             model,
-            training_arguments(plan),
+            training_arguments(plan, self._jit_checkpoint),
             data_collator=collate,
             train_dataset=Endless(plan) if plan.endless else plan.dataset(),
             eval_dataset=[plan.dataset()[0]] if plan.keep_best else None,
             compute_metrics=lambda _: {"score": probe.score},
-            callbacks=[NoExtraSave()],
             optimizers=(adam, schedule),
         )
         trainer.probe = probe
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train(resume_from_checkpoint=plan.resume)
+        trainer.train(resume_from_checkpoint=get_last_checkpoint(plan.directory) if plan.resume else None)
         return read_model(model, "cpu")
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
@@ -91,6 +96,16 @@ class Trainer(TrainerPart):
         return [Snapshot(int(name[1]), path) for name, path in named if name]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
+        """The Trainer's one public way to load a checkpoint is to resume from it."""
         model = Model(Net())
-        model.load_state_dict(safetensors.torch.load_file(snapshot.path / "model.safetensors"))
+        with tempfile.TemporaryDirectory() as folder, suppress(_Loaded):
+            plan = Plan(directory=folder, steps=snapshot.step + 1)
+            adam = torch.optim.Adam(model.parameters())
+            transformers.Trainer(
+                model,
+                training_arguments(plan),
+                train_dataset=plan.dataset(),
+                callbacks=[_StopOnceLoaded()],
+                optimizers=(adam, None),
+            ).train(resume_from_checkpoint=str(snapshot.path))
         return read_model(model, "cpu")

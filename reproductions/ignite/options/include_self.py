@@ -1,4 +1,7 @@
-"""Ignite 0.5.5: after a kill during a save, each restart dies at its first save. Exits with 0 if it does."""
+"""Ignite 0.5.5, with include_self=True: after a kill during a save, each restart dies at its first save.
+
+Exits with 0 if it does.
+"""
 
 import os
 import signal
