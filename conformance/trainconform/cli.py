@@ -103,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
 
     audit = commands.add_parser(
         "audit",
-        help="kill, starve and damage your own training command",
+        help="check that your own training command recovers from kills, full disks and damage",
         usage=audit_arguments.USAGE,
         allow_abbrev=False,
         epilog="{out} stands for a scratch folder. Exit status: 0 no violation; 1 a violation, or with "

@@ -1,8 +1,8 @@
 """Replays a history to find when a power cut could leave nothing as new as a checkpoint that is gone.
 
-A file's data is on disk once the file is synced, and a name once its folder is. A rename is atomic: until its
-folder is synced, the name has either file. A folder that every checkpoint reaches through the same symbolic
-link stands for a mounted volume, so that link and the way to its target are taken as given.
+A rename is atomic: until its folder is synced, the name has either file. A folder that every checkpoint
+reaches through the same symbolic link stands for a mounted volume, so that link and the way to its target are
+taken as given.
 """
 
 from collections import defaultdict
@@ -11,12 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from trainconform.faults.content import Content
-from trainconform.faults.history import ROOT_NODE, History, Kind, Operation
+from trainconform.faults.history import History, Kind, Operation
 from trainconform.faults.state import FolderState, is_under, resolve, with_content
-
-_Slot = tuple[int, str]
-"""A folder's node, and a name in it."""
-_EVERY_BYTE = (0, 1 << 63)
+from trainconform.faults.unsynced import Unsynced, slot_of
 
 
 @dataclass(frozen=True)
@@ -37,59 +34,6 @@ class Exposure:
     risks: dict[str, str]
     """What is amiss with each file of the newer checkpoint."""
     after_power_cut: FolderState
-
-
-class Disk:
-    """How much of what a history has done so far is only in memory."""
-
-    def __init__(self) -> None:
-        self.spans: dict[int, list[tuple[int, int]]] = {}
-        """By file, the bytes that are not synced."""
-        self.slots: dict[_Slot, list[int | None]] = {}
-        """By name that is not synced, each file that it has had since it last was."""
-
-    def apply(self, operation: Operation, state: FolderState) -> None:
-        """`state` is the one after the operation."""
-        node = operation.node
-        if operation.kind == Kind.SYNC:
-            self._sync(node, operation.span)
-        elif operation.kind in (Kind.WRITE, Kind.RESIZE) and node is not None:
-            if not operation.synced:
-                self.spans.setdefault(node, []).append(operation.span or (0, 0))
-            elif operation.span:
-                self._sync_span(node, operation.span)
-        elif operation.kind == Kind.CREATE and node is not None and operation.replaced:
-            self.spans[node] = [(0, 0)]
-        self.spans |= {each: [_EVERY_BYTE] for each in operation.unsynced}
-        # What is inside a renamed folder keeps its name in that folder.
-        for name in {operation.name, operation.source} & operation.changes.keys():
-            before, after = (
-                each.node if each else None for each in (operation.replaced.get(name), state.get(name))
-            )
-            if before != after:
-                self.slots.setdefault(slot_of(name, state), [before]).append(after)
-
-    def _sync(self, node: int | None, span: tuple[int, int] | None) -> None:
-        if node is None:
-            self.spans, self.slots = {}, {}
-        else:
-            self._sync_span(node, span or _EVERY_BYTE)
-            self.slots = {slot: held for slot, held in self.slots.items() if slot[0] != node}
-
-    def _sync_span(self, node: int, span: tuple[int, int]) -> None:
-        """An empty span is a change of size, which any sync of the file covers."""
-        parts = [
-            part
-            for start, stop in self.spans.pop(node, [])
-            for part in ((start, min(stop, span[0])), (max(start, span[1]), stop))
-        ]
-        if left := [(start, stop) for start, stop in parts if start < stop]:
-            self.spans[node] = left
-
-
-def slot_of(name: str, state: FolderState) -> _Slot:
-    folder, _, base = name.rpartition("/")
-    return state[folder].node if folder in state else ROOT_NODE, base
 
 
 @dataclass(frozen=True)
@@ -130,9 +74,9 @@ class Durability:
         return any(place < len(self._files) - 1 for _, place, _ in harms)
 
     def exposures(self) -> Iterator[Exposure]:
-        disk, gone = Disk(), set()
+        unsynced, gone = Unsynced(), set()
         for index, operation, state in self._history.replay():
-            disk.apply(operation, state)
+            unsynced.apply(operation, state)
             for name, place, old in self._harmed_by(index, operation, state):
                 gone.add(old)
                 harmless = self._harmless(operation, place, old)
@@ -145,7 +89,7 @@ class Durability:
                         _due(files, index, operation, state, name) if at == begun else files,
                         done,
                         state,
-                        disk,
+                        unsynced,
                         harmless,
                     )
                     | {file.name: "was gone" for file in gone.intersection(files)}
@@ -153,15 +97,15 @@ class Durability:
                 }
                 if later and all(later.values()):
                     yield Exposure(
-                        index, place + 1, name, later[begun], self._after_power_cut(index, state, disk)
+                        index, place + 1, name, later[begun], self._after_power_cut(index, state, unsynced)
                     )
 
     def risks_to(self, number: int) -> dict[int, dict[str, str]]:
         """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
-        disk, risks = Disk(), {}
+        unsynced, risks = Unsynced(), {}
         for index, operation, state in self._history.replay():
-            disk.apply(operation, state)
-            risks[index] = self._risks(self._files[number - 1], index, state, disk, set())
+            unsynced.apply(operation, state)
+            risks[index] = self._risks(self._files[number - 1], index, state, unsynced, set())
         return risks
 
     def _harmed_by(
@@ -171,6 +115,8 @@ class Durability:
         for name, before in operation.replaced.items():
             if operation.kind == Kind.RENAME and name not in state and is_under(name, operation.source):
                 continue
+            if operation.kind == Kind.WRITE and operation.span and operation.span[0] >= before.size:
+                continue  # it appends
             holders = [
                 (file.name == name, place, file)
                 for place, file in self._holders.get(before.node, [])
@@ -187,7 +133,7 @@ class Durability:
         return nodes | {old.node} if operation.kind == Kind.REMOVE else nodes
 
     def _risks(
-        self, files: list[_File], index: int, state: FolderState, disk: Disk, harmless: set[int]
+        self, files: list[_File], index: int, state: FolderState, unsynced: Unsynced, harmless: set[int]
     ) -> dict[str, str]:
         names = {entry.node: name for name, entry in state.items()}
         risks = {}
@@ -198,32 +144,34 @@ class Durability:
                 risks[file.name] = "was not whole yet" if name else "did not exist yet"
             elif name is None:
                 risks[file.name] = "was gone"
-            elif file.node in disk.spans:
+            elif file.node in unsynced.spans:
                 risks[file.name] = "was not synced"
-            elif step := next((at for at in _way_to(name) if self._may_go(at, state, disk, harmless)), ""):
+            elif step := next(
+                (at for at in _way_to(name) if self._may_go(at, state, unsynced, harmless)), ""
+            ):
                 risks[step] = "was in a folder that was not synced"
         return risks
 
-    def _may_go(self, name: str, state: FolderState, disk: Disk, harmless: set[int]) -> bool:
-        held = disk.slots.get(slot_of(name, state))
+    def _may_go(self, name: str, state: FolderState, unsynced: Unsynced, harmless: set[int]) -> bool:
+        held = unsynced.slots.get(slot_of(name, state))
         if not held or any(is_under(volume, name) for volume in self._volumes):
             return False
         first = next((at for at, node in enumerate(held[:-1]) if node in harmless), None)
         return first is None or None in held[first:]
 
-    def _after_power_cut(self, index: int, state: FolderState, disk: Disk) -> FolderState:
+    def _after_power_cut(self, index: int, state: FolderState, unsynced: Unsynced) -> FolderState:
         """Without the names that are not synced, and with each such file empty. A file that is being
         overwritten has zeros wherever it is written before its next sync."""
-        lost = [name for name in state if self._may_go(name, state, disk, set())]
+        lost = [name for name in state if self._may_go(name, state, unsynced, set())]
         left = {
-            name: replace(entry, content=Content()) if entry.node in disk.spans else entry
+            name: replace(entry, content=Content()) if entry.node in unsynced.spans else entry
             for name, entry in state.items()
             if not any(is_under(name, each) for each in lost)
         }
         overwrite = self._history.operations[index]
         if overwrite.kind != Kind.WRITE or overwrite.name not in left:
             return left
-        content, spans = state[overwrite.name].content, list(disk.spans.get(overwrite.node or 0, []))
+        content, spans = state[overwrite.name].content, list(unsynced.spans.get(overwrite.node or 0, []))
         for operation in self._history.operations[index:]:
             if operation.kind == Kind.SYNC and operation.node in (None, overwrite.node):
                 break

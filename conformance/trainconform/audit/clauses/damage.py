@@ -29,8 +29,8 @@ def damaged_newest(audit: Audit) -> None:
     """Training never goes on from a cut or bit-flipped newest checkpoint.
 
     Each of the three largest files that a restart reads is cut in half, and then has one bit of a tensor
-    flipped. The restart must refuse, or fall back on an earlier save or a sound copy. What it prints does not
-    count.
+    flipped. The restart must refuse, or fall back on a sound copy, an earlier save or the start. What it
+    prints does not count.
     """
     audit.require_resuming()
     save, sound = audit.probe()
@@ -72,7 +72,11 @@ def _restart_from(audit: Audit, damaged: FolderState, how: str, sound: Run) -> s
     has_refused = not has_saved and (
         restart.status != 0 or not any(each.name in restart.results for each in written)
     )
-    if has_refused or audit.progress(restart).number < audit.progress(sound).number:
+    if has_refused:
+        return ""
+    if (progress := audit.progress(restart)).number < audit.progress(sound).number:
+        if not progress.number:
+            note("from a damaged checkpoint it begins again at the start, and so loses all its work")
         return ""
     comparison = audit.compare(sound, restart)
     if not comparison.differences:

@@ -14,6 +14,7 @@ from trainconform.faults.recorders.journal import Journal
 from trainconform.faults.state import Entry, FolderState, is_under, listing, read_entry
 
 Changes = dict[str, Entry | None]
+NAMELESS = "a file with no name"
 
 
 class Mirror:
@@ -43,6 +44,9 @@ class Mirror:
         if stat.S_ISDIR(status.st_mode) and self._root.exists() and status.st_ino == self._root.stat().st_ino:
             return ROOT_NODE
         return self._nodes.get(status.st_ino)
+
+    def name_of(self, node: int) -> str:
+        return next(iter(self.names[node]), NAMELESS) if node != ROOT_NODE else "."
 
     def new_file(self, status: os.stat_result) -> Entry:
         entry = Entry(

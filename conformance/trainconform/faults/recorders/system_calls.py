@@ -11,13 +11,15 @@ from trainconform.faults import strace
 from trainconform.faults.content import Content
 from trainconform.faults.history import Kind, Operation, SystemCall
 from trainconform.faults.recorders.journal import Journal
-from trainconform.faults.recorders.mirror import Changes, Mirror
+from trainconform.faults.recorders.maps import Maps, spans_in, writable_mappings
+from trainconform.faults.recorders.mirror import NAMELESS, Changes, Mirror
 from trainconform.faults.strace import Call
 from trainconform.faults.write_faults import FailedCall
 
 _FAILURES_OF_NOTE = ("EFBIG", "EACCES", "EXDEV")
 _NO_OUTPUT = re.compile(r"^/(dev|proc|sys)/|/__pycache__/|^[^/]")
 _MOST_ELSEWHERE = 1000
+_LOOKS = ("mmap", "readlink", "readlinkat", "execve")
 
 
 class Interpreter:
@@ -25,8 +27,7 @@ class Interpreter:
         self._journal = journal
         self._mirror = Mirror(journal)
         self._under_way = under_way
-        self._mapped: dict[int, int] = {}
-        """By node, a descriptor of our own for each file that is mapped for writing."""
+        self._maps = Maps(self._mirror)
         self._unsynced_outside: set[int] = set()
         self._handlers: dict[str, Callable[[Call], None]] = {
             **dict.fromkeys(strace.OPENS, self._open),
@@ -47,7 +48,9 @@ class Interpreter:
             return
         # If a file has gone meanwhile and that matters, `check_end` finds it.
         with suppress(OSError):
-            self._see_stores(call.thread, call)
+            # A look reads each mapped file, and an import makes thousands of calls that change nothing.
+            if call.name not in _LOOKS and not (call.name in strace.OPENS and "O_RDONLY" in call.text):
+                self._see_stores(call.thread, call)
             count = len(self._journal.history.operations)
             if handler := self._handlers.get(call.name):
                 handler(call)
@@ -55,15 +58,11 @@ class Interpreter:
             fault.see_injection(next(iter(self._journal.history.operations[count:]), None))
 
     def close(self) -> None:
-        for descriptor in self._mapped.values():
-            os.close(descriptor)
+        self._maps.close()
 
     def _add(self, call: Call, operation: Operation) -> None:
         operation.call, operation.error = SystemCall(call.name, call.thread, call.ordinal), call.error
         self._mirror.add(operation, call.thread)
-
-    def _name_of(self, node: int) -> str:
-        return next(iter(self._mirror.names[node]), "a file with no name") if node else "."
 
     def _open(self, call: Call) -> None:
         journal, mirror, flags = self._journal, self._mirror, call.text
@@ -79,21 +78,18 @@ class Interpreter:
         if not writes and (name is None or "O_CREAT" not in flags):
             return
         if shown is None:
-            if not (
-                call.error
-                or _NO_OUTPUT.search(path)
-                or len(journal.history.written_elsewhere) > _MOST_ELSEWHERE
-            ):
-                journal.history.written_elsewhere.append(path)
+            elsewhere = journal.history.written_elsewhere
+            if not call.error and not _NO_OUTPUT.search(path) and len(elsewhere) < _MOST_ELSEWHERE:
+                elsewhere.append(path)
         elif call.error or name is None:
-            shown = "a file with no name" if "O_TMPFILE" in flags else shown
+            shown = NAMELESS if "O_TMPFILE" in flags else shown
             is_new = "O_EXCL" in flags or "O_TMPFILE" in flags or (call.error and name not in journal.state)
             self._add(call, Operation(Kind.CREATE if is_new else kind, shown))
         elif stat.S_ISREG((status := Path(handle).stat()).st_mode):
             node = mirror.node_of(status)
             if "O_TMPFILE" in flags:
                 node = mirror.new_file(status).node
-                self._add(call, Operation(Kind.CREATE, self._name_of(node), node=node))
+                self._add(call, Operation(Kind.CREATE, self._mirror.name_of(node), node=node))
             elif node is None or not mirror.names[node]:
                 entry = mirror.new_file(status)
                 changes = mirror.missing_folders(name) | {name: entry}
@@ -141,7 +137,9 @@ class Interpreter:
         if not is_idle:
             self._add(
                 call,
-                Operation(kind, self._name_of(node), node=node, span=span, synced=synced, changes=changes),
+                Operation(
+                    kind, self._mirror.name_of(node), node=node, span=span, synced=synced, changes=changes
+                ),
             )
 
     def _read_back(
@@ -216,7 +214,7 @@ class Interpreter:
             self._add(call, Operation(Kind.SYNC, "everything"))
         elif (node := self._mirror.node_of(status)) is not None and call.name != "syncfs":
             self._check_file(node, call.handle(call.arguments[0]), call.thread)
-            self._add(call, Operation(Kind.SYNC, self._name_of(node), node=node))
+            self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node))
         elif status.st_dev == self._mirror.device:
             self._unsynced_outside.discard(status.st_ino)
 
@@ -224,21 +222,17 @@ class Interpreter:
         if "MS_SYNC" not in call.text:
             return
         address, length = (int(each, 0) for each in call.arguments[:2])
-        length += -length % os.sysconf("SC_PAGESIZE")
-        for start, stop, offset, inode, _ in _shared_maps(call.thread):
-            node = next((each for each, file in self._mapped.items() if os.fstat(file).st_ino == inode), None)
-            if start < address + length and address < stop:
-                self._unsynced_outside.discard(inode)
-                if node is not None:
-                    span = (offset + max(address - start, 0), offset + min(address + length, stop) - start)
-                    self._add(call, Operation(Kind.SYNC, self._name_of(node), node=node, span=span))
+        for inode, span in spans_in(call.thread, address, length):
+            self._unsynced_outside.discard(inode)
+            if (node := self._maps.node_of(inode)) is not None:
+                self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node, span=span))
 
     def _map(self, call: Call) -> None:
         if "MAP_SHARED" in call.text and "PROT_WRITE" in call.text and "MAP_ANONYMOUS" not in call.text:
             self._watch_map(call.handle(call.arguments[4]))
 
     def watch_maps_of(self, pid: int) -> None:
-        for *_, path in _shared_maps(pid):
+        for *_, path in writable_mappings(pid):
             if self._journal.name_of(path):
                 with suppress(OSError):
                     self._watch_map(path)
@@ -247,27 +241,13 @@ class Interpreter:
         status = Path(path).stat()
         if (node := self._mirror.node_of(status)) is None:
             self._unsynced_outside.add(status.st_ino)
-        elif node not in self._mapped:
-            self._mapped[node] = os.open(path, os.O_RDONLY)
+        else:
+            self._maps.watch(node, path)
             self._journal.history.has_a_map = True
 
     def _see_stores(self, pid: int, call: Call | None = None) -> None:
-        """They are no calls, and show only in the file. What `call` itself has written is left to it."""
-        for node, descriptor in list(self._mapped.items()):
-            if node not in self._mirror.entries:
-                os.close(self._mapped.pop(node))
-            elif not self._is_being_changed(node, call) and (stored := self._stored(node, descriptor)):
-                self._mirror.add(stored, pid)
-
-    def _stored(self, node: int, descriptor: int) -> Operation | None:
-        if os.fstat(descriptor).st_size != self._mirror.entries[node].size:
-            return None  # the call that is being seen has resized it
-        changes, span = self._mirror.reread(node, f"/proc/self/fd/{descriptor}")
-        return (
-            Operation(Kind.WRITE, self._name_of(node), node=node, span=span, changes=changes)
-            if span
-            else None
-        )
+        for operation in self._maps.stores(lambda node: self._is_being_changed(node, call)):
+            self._mirror.add(operation, pid)
 
     def _read_link(self, call: Call) -> None:
         if name := self._as_spelled(call.paths()[0]):
@@ -307,14 +287,16 @@ class Interpreter:
         if not (self._journal.history.has_a_ring and entry and entry.kind == "file"):
             return
         if not self._is_being_changed(node) and (changes := self._mirror.reread(node, path)[0]):
-            self._note_blind_spot(self._name_of(node))
-            self._mirror.add(Operation(Kind.WRITE, self._name_of(node), node=node, changes=changes), pid)
+            self._note_blind_spot(self._mirror.name_of(node))
+            self._mirror.add(
+                Operation(Kind.WRITE, self._mirror.name_of(node), node=node, changes=changes), pid
+            )
 
     def check_end(self, at_rest: bool) -> None:
         """The folder must be what the history says."""
         with suppress(OSError):
             self._see_stores(0)
-        is_settled = at_rest and not self._is_being_changed()
+        is_settled = self._journal.history.has_a_ring or (at_rest and not self._is_being_changed())
         if changes := self._mirror.strays():
             name = min(changes, key=lambda each: (getattr(changes[each], "kind", "") == "folder", each))
             self._mirror.add(Operation(Kind.WRITE, name, changes=changes), 0)
@@ -356,13 +338,3 @@ def _span_written(call: Call, handle: str, status: os.stat_result) -> tuple[tupl
         elif offset >= 0:
             end = offset + call.result
     return (max(end - call.result, 0), end), synced
-
-
-def _shared_maps(pid: int) -> list[tuple[int, int, int, int, str]]:
-    """Each writable one's addresses, offset, inode and path."""
-    text = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes())
-    rows = re.findall(r"^(\w+)-(\w+) .w.s (\w+) \S+ (\d+) +(.*)", text, re.MULTILINE)
-    return [
-        (int(start, 16), int(stop, 16), int(at, 16), int(inode), path)
-        for start, stop, at, inode, path in rows
-    ]
