@@ -1,5 +1,6 @@
 """Finds a link such as `last.ckpt` that is made anew though nothing new was saved."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,8 +23,7 @@ class IdleLink:
 
 
 def idle_links(history: History, layout: Layout, saves: list[Save]) -> Iterator[IdleLink]:
-    for name in dict.fromkeys(each.name for each in history.operations if layout.is_read(each.name)):
-        made = _makings(history, name)
+    for name, made in _makings(history, layout).items():
         ends = [*(save.main.finished for save in saves[1:]), len(history.operations)]
         groups = [
             [at for at in made if save.main.finished <= at < end]
@@ -36,11 +36,12 @@ def idle_links(history: History, layout: Layout, saves: list[Save]) -> Iterator[
             yield IdleLink(name, save.number, group[-1], len(group) - usual, save is saves[-1])
 
 
-def _makings(history: History, name: str) -> list[int]:
-    """Where that name is given to a symbolic link, or to a file that has another name."""
-    return [
-        index
-        for index, operation, state in history.replay()
-        if operation.kind in (Kind.LINK, Kind.RENAME) and operation.name == name and name in state
-        if state[name].kind == "link" or sum(each.node == state[name].node for each in state.values()) > 1
-    ]
+def _makings(history: History, layout: Layout) -> dict[str, list[int]]:
+    """Where each name that a restart reads is given to a symbolic link, or to a file with another name."""
+    made = defaultdict(list)
+    for index, operation, state in history.replay():
+        entry = state.get(operation.name)
+        if entry and operation.kind in (Kind.LINK, Kind.RENAME) and layout.is_read(operation.name):
+            names = sum(each.node == entry.node for each in state.values())
+            made[operation.name] += [index] if entry.kind == "link" or names > 1 else []
+    return made
