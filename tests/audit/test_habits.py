@@ -30,6 +30,7 @@ VERDICTS = [
     ("replaces-from-temporary", "kill-during-save", "pass", "kill points"),
     ("many-files", "kill-during-save", "violation", "after `create out/step-09/progress.json`"),
     ("trusts-any-bytes", "kill-during-save", "violation", "inside `write out/step-09/progress.json`"),
+    ("marks-too-early", "kill-during-save", "violation", "after `create out/step-09/done`"),
     ("checks-its-last-file", "kill-during-save", "pass", "kill points"),
     (
         "swallows-a-rename",

@@ -38,7 +38,7 @@ def idle_links(history: History, layout: Layout, saves: list[Save]) -> Iterator[
 
 def _makings(history: History, layout: Layout) -> dict[str, list[int]]:
     """Where each name that a restart reads is given to a symbolic link, or to a file with another name."""
-    made = defaultdict(list)
+    made: dict[str, list[int]] = defaultdict(list)
     for index, operation, state in history.replay():
         entry = state.get(operation.name)
         if entry and operation.kind in (Kind.LINK, Kind.RENAME) and layout.is_read(operation.name):

@@ -13,7 +13,7 @@ from trainconform.faults.state import is_under
 _MOST_SHAPES = 3
 # A pointer or a marker that lacks only its last byte may still seem to make sense.
 _SHORT_BYTES = 256
-_NAMING = (Kind.RENAME, Kind.EXCHANGE, Kind.LINK, Kind.REMOVE, Kind.MKDIR)
+_NAMING = (Kind.RENAME, Kind.EXCHANGE, Kind.LINK, Kind.REMOVE)
 
 
 def saves_to_sweep(saves: Sequence[Save], history: History, layout: Layout) -> list[Save]:
@@ -37,6 +37,7 @@ class SavePoints:
 
     def __init__(self, save: Save, history: History, layout: Layout) -> None:
         self._save, self._history, self._family = save, history, layout.names.family
+        self._lasting = layout.lasting - layout.logs
         self._between = kills.after_each_change(history, save.first, save.last)
         self._inside = {each: kills.inside_writes(history, each.version) for each in save.files}
         self.every = kills.in_order(
@@ -46,31 +47,47 @@ class SavePoints:
 
     def required(self, read: Collection[str]) -> list[KillPoint]:
         """Where a restart that reads those families finds a file half written or empty, or other names."""
-        points: list[KillPoint] = []
+        points: list[KillPoint | None] = []
+        needed = [each.name for each in self._save.files if each.family in read]
+        born = {each.version.born: each for each in self._save.files}
         for point in self._between:
-            operation = self._history.operations[point.index]
-            for each in (file for file in self._save.files if file.version.born == point.index):
-                if any(self.is_read(at, read) for at in each.version.writes[:1] or [point.index]):
-                    cuts = self._inside[each]
-                    last = cuts.get("last") if each.size <= _SHORT_BYTES else None
-                    points += filter(None, [cuts.get("middle"), point, last])
-                    points += [
-                        KillPoint(at) for at in each.version.writes[-1:] if len(self._needed(read)) > 1
-                    ]
-            if operation.kind in _NAMING and self._is_about_what_is_read(point.index, read):
+            file = born.get(point.index)
+            if file and self.is_read(min(file.version.writes, default=point.index), read):
+                cuts = self._inside[file]
+                points += [cuts.get("middle"), point, cuts.get("last") if file.size <= _SHORT_BYTES else None]
+                # Whole, while the next is not.
+                points += [KillPoint(at) for at in file.version.writes[-1:] if len(needed) > 1]
+            elif self._changes_what_is_found(point.index, read, needed):
                 points.append(point)
-        return [point for point in dict.fromkeys([*points, *self._between[-1:]]) if point in self.every]
+        every = set(self.every)
+        return [point for point in dict.fromkeys([*points, *self._between[-1:]]) if point and point in every]
 
-    def _needed(self, read: Collection[str]) -> list[str]:
-        return [each.name for each in self._save.files if each.family in read]
+    def _changes_what_is_found(self, index: int, read: Collection[str], needed: list[str]) -> bool:
+        operation = self._history.operations[index]
+        if operation.kind == Kind.CREATE:
+            # A restart may look for a marker, and never open it.
+            return self._family(operation.name) in self._lasting
+        if operation.kind == Kind.MKDIR:
+            return any(is_under(name, operation.name) for name in needed)
+        return operation.kind in _NAMING and self.is_read(index, read)
+
+    def is_as_good_as(self, point: KillPoint, tried: KillPoint, opened: Collection[str]) -> bool:
+        """Whether the two differ only in files that the restart from the one did not open: in how much of a
+        half-written file there is, or in how far a deletion has got."""
+        operations = self._history.operations
+        operation = operations[point.index]
+        if operation.kind == Kind.REMOVE:
+            between = operations[tried.index : point.index + 1]
+            is_close = bool(between) and all(each.kind == Kind.REMOVE for each in between)
+        else:
+            between = [operation]
+            is_same_file = operation.node is not None and operations[tried.index].node == operation.node
+            is_unfinished = point.cut is not None or point.index < tried.index
+            is_close = is_same_file and is_unfinished and tried.cut is not None
+        return is_close and not any(name in opened for each in between for name in each.changes)
 
     def is_read(self, index: int, read: Collection[str]) -> bool:
         return any(self._family(name) in read for name in self._history.operations[index].changes)
-
-    def _is_about_what_is_read(self, index: int, read: Collection[str]) -> bool:
-        operation = self._history.operations[index]
-        is_its_folder = any(is_under(name, operation.name) for name in self._needed(read))
-        return self.is_read(index, read) or (operation.kind == Kind.MKDIR and is_its_folder)
 
     def others(self) -> list[KillPoint]:
         """Best first. A file is tried empty, half written and whole, and not after each write."""

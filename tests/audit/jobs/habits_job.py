@@ -226,6 +226,22 @@ class ChecksItsLastFile(ManyFiles):
         return last.read_text().endswith("}")
 
 
+class MarksTooEarly(Renamed):
+    """Only the marker's name counts, and one more file follows it."""
+
+    def load(self):
+        for marker in sorted(OUT.glob("step-*/done"), reverse=True):
+            return [unsealed((marker.parent / name).read_bytes()) for name in "abcdefg"][-1]
+        return None
+
+    def save(self, state):
+        (folder := OUT / f"step-{state['step']:02}").mkdir(exist_ok=True)
+        for name in "abcdefg":
+            if name == "g":
+                (folder / "done").touch()
+            super().save(state, folder / name)
+
+
 class LinksToTheBest(Renamed):
     best = (3,)
 

@@ -9,7 +9,6 @@ from trainconform.audit.saves import Save
 from trainconform.audit.subject import Audit
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
-from trainconform.faults.history import Kind
 from trainconform.faults.kills import KillPoint
 from trainconform.faults.state import key_of
 from trainconform.faults.write_faults import FullDisk, Trigger
@@ -51,10 +50,8 @@ def kill_during_save(audit: Audit) -> None:
     if recovery.why_not_compared:
         raise NotRun(f"each restart went on, but its end cannot be judged: {recovery.why_not_compared}")
     audit.require_whole_sight()
-    tried, every = (
-        sum(map(len, each))
-        for each in zip(*((s.outcomes, s.points.every) for s in sweeps.values()), strict=True)
-    )
+    tried = sum(len(each.outcomes) for each in sweeps.values())
+    every = sum(len(each.points.every) for each in sweeps.values())
     if tried < every:
         partial(f"{tried} of {every} kill points")
         note("--thorough tries the other kill points")
@@ -103,27 +100,12 @@ class _Sweep:
         return [point for point in required + others if point not in self.outcomes]
 
     def _is_moot(self, point: KillPoint) -> bool:
-        """A restart that did not open a file when it was half written, or when its neighbour had gone, does
-        not decide on it."""
-        operations = self._history.operations
-        operation = operations[point.index]
-        if point in self.outcomes or point == self.points.every[-1]:
+        if point in self.outcomes or point == self.points.every[-1] or self._history.partial:
             return False
-        for other, restart in self._restarts.items():
-            if operation.kind == Kind.REMOVE:
-                between = operations[other.index : point.index + 1]
-                is_like = bool(between) and all(each.kind == Kind.REMOVE for each in between)
-                names = {name for each in between for name in each.changes}
-            else:
-                is_like = operation.node is not None and other.cut is not None
-                is_like, names = (
-                    is_like and operations[other.index].node == operation.node,
-                    set(operation.changes),
-                )
-                is_like &= point.index <= other.index or point.cut is not None
-            if is_like and not names & restart.history.reads.keys() and not restart.history.partial:
-                return True
-        return False
+        return any(
+            self.points.is_as_good_as(point, other, restart.history.reads)
+            for other, restart in self._restarts.items()
+        )
 
     def _visit(self, point: KillPoint) -> None:
         self.outcomes[point] = finding = self._outcome(point)
@@ -164,7 +146,7 @@ class _Sweep:
                 unsafe |= {} if known is None else {index: known}
         unsafe |= {each.index: True for each, failure in self.outcomes.items() if failure}
         finding.timeline = timeline(save, history, unsafe)
-        finding.cause = finding.cause or causes.of_unsafe_point(audit=self._audit, save=save, point=point)
+        finding.cause = finding.cause or causes.of_unsafe_point(self._audit, save, point)
         return finding
 
 
@@ -174,9 +156,9 @@ def _require_use_of(audit: Audit, save: Save, restart: Run) -> None:
     if audit.saves_vary or save.number == 1 or progress.number >= save.number:
         return
     earlier = audit.progress(audit.restart_before(save))
-    took_it_alone = [name for name in progress.loaded if audit.layout.names.family(name) == audit.layout.main]
-    if progress.number <= earlier.number and took_it_alone != [save.main.name]:
-        cause = f"it took {', '.join(took_it_alone) or 'nothing'} for the newest checkpoint"
+    taken = [name for name in progress.loaded if audit.layout.names.family(name) == audit.layout.main]
+    if progress.number <= earlier.number and taken != [save.main.name]:
+        cause = f"it took {', '.join(taken) or 'nothing'} for the newest checkpoint"
         expected = f"from save {save.number}, which was whole"
         raise Finding("where the restart went on", expected, str(progress), restart, cause)
 
