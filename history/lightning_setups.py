@@ -1,11 +1,11 @@
-"""Lightning with one checkpoint file, which each save replaces."""
+"""Lightning in the set-ups that some of its public bugs need."""
 
 from typing import Any
 
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from trainconform.adapters.lightning import LightningBackend
-from trainconform.adapters.lightning.trainer import Trainer
+from trainconform.adapters.lightning.trainer import Setup, Trainer
 from trainconform.backend import Plan
 
 
@@ -23,7 +23,23 @@ class LastOnlyTrainer(Trainer):
 
 
 class LastOnly(LightningBackend):
+    """One checkpoint file, which each save replaces."""
+
     options = (*LightningBackend.options, "A limit of 1 is save_top_k=0, so that last.ckpt is the only file.")
 
     def trainer(self) -> Trainer:
         return LastOnlyTrainer(self.setup)
+
+
+class SeededWorkers(LightningBackend):
+    options = (*LightningBackend.options, "seed_everything(workers=True).")
+    setup = Setup(seeds_workers=True)
+
+
+class ForegroundTrainer(Trainer):
+    supports = ("save_every", "keep", "resume")
+
+
+class Foreground(LightningBackend):
+    def trainer(self) -> Trainer:
+        return ForegroundTrainer(self.setup)
