@@ -31,6 +31,9 @@ VERDICTS = [
     ("many-files", "kill-during-save", "violation", "after `create out/step-09/progress.json`"),
     ("trusts-any-bytes", "kill-during-save", "violation", "inside `write out/step-09/progress.json`"),
     ("marks-too-early", "kill-during-save", "violation", "after `create out/step-09/done`"),
+    ("appends-to-an-index", "kill-during-save", "pass", "kill points"),
+    ("keeps-its-index-open", "kill-during-save", "pass", "kill points"),
+    ("trusts-its-index", "kill-during-save", "violation", "inside `write out/checkpoint`"),
     ("checks-its-last-file", "kill-during-save", "pass", "kill points"),
     (
         "swallows-a-rename",

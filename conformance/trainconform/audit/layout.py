@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from trainconform.audit.names import Names
 from trainconform.audit.rewrites import rewrites_in
 from trainconform.audit.runs import Run
-from trainconform.faults.history import History
+from trainconform.faults.history import History, Kind
 from trainconform.faults.state import resolve
 from trainconform.faults.versions import Version, versions_of
 
@@ -38,12 +38,15 @@ class Layout:
     """The patterns of which a run creates more than one file."""
     logs: frozenset[str] = frozenset()
     """The families of text files that grow."""
+    indexes: frozenset[str] = frozenset()
+    """The families that a restart reads, and that grow by one write in each save."""
     main: str = ""
     """The family that has one version in each save."""
 
     def written(self, history: History) -> list[Written]:
         """But for logs."""
         rewrites = rewrites_in(history, lambda name: self.names.pattern(name) in self.replaced)
+        rewrites |= {at for family in self.indexes for at in _appends(history, self.names, family)[1:]}
         found = []
         for version in versions_of(history, rewrites):
             families = [self.names.family(name) for _, name in version.names]
@@ -88,7 +91,7 @@ def learn_layout(recorded: Run, other: Run, read: Collection[str] = ()) -> Layou
         if naming.by_suffix:
             repeated = {family: files for family, files in repeated.items() if _are_alike(files)}
         if repeated:
-            return replace(layout, main=_main_family(layout, repeated))
+            return _with_indexes(history, replace(layout, main=_main_family(layout, repeated)))
     return _of_a_single_save(history, _without_main(history, names, versions, read))
 
 
@@ -102,6 +105,27 @@ def _without_main(history: History, names: Names, versions: list[Version], read:
     )
     logs = {each.family for each in layout.written(history) if _is_log(each.version, history)}
     return replace(layout, logs=frozenset(logs))
+
+
+def _with_indexes(history: History, layout: Layout) -> Layout:
+    """A file that gets a line in each save, and that a restart reads, belongs to the checkpoint."""
+    count = len(layout.mains(history))
+    versions = Counter(each.family for each in replace(layout, logs=frozenset()).written(history))
+    reopened = {family for family in layout.logs & layout.read if versions[family] == count}
+    kept_open = {
+        family
+        for family in layout.read
+        if versions[family] == 1 and len(_appends(history, layout.names, family)) == count
+    }
+    return replace(layout, logs=layout.logs - reopened, indexes=frozenset(kept_open))
+
+
+def _appends(history: History, names: Names, family: str) -> list[int]:
+    return [
+        at
+        for at, each in enumerate(history.operations)
+        if each.kind == Kind.WRITE and each.changes and names.family(each.name) == family
+    ]
 
 
 def _of_a_single_save(history: History, layout: Layout) -> Layout | None:

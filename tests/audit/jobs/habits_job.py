@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import json
 import mmap
 import os
@@ -240,6 +241,34 @@ class MarksTooEarly(Renamed):
             if name == "g":
                 (folder / "done").touch()
             super().save(state, folder / name)
+
+
+class AppendsToAnIndex(Renamed):
+    """A restart takes the checkpoint that the index's last line names, if that line is whole."""
+
+    def load(self):
+        lines = PATH.read_text().split("\n") if PATH.exists() else []
+        names = [line.rpartition("=")[2] for line in lines if self.is_whole(line)]
+        return unsealed((OUT / names[-1]).read_bytes()) if names else None
+
+    def is_whole(self, line):
+        return line.endswith(".bin")
+
+    def save(self, state):
+        super().save(state, OUT / (name := f"step-{state['step']}.bin"))
+        self.index().write(f"\nlatest={name}".encode())
+
+    def index(self):
+        return PATH.open("ab", buffering=0)
+
+
+class KeepsItsIndexOpen(AppendsToAnIndex):
+    index = functools.cache(AppendsToAnIndex.index)
+
+
+class TrustsItsIndex(KeepsItsIndexOpen):
+    def is_whole(self, line):
+        return line
 
 
 class LinksToTheBest(Renamed):
