@@ -15,7 +15,8 @@ def command(ranks, *arguments):
 
 
 def environment(**more):
-    return {**os.environ, "PYTHONPATH": str(TESTS), "OPENBLAS_NUM_THREADS": "1", **more}
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1", **more}
 
 
 def launch(ranks, *arguments, **more_environment):
