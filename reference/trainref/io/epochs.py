@@ -105,8 +105,8 @@ class EpochIterator:
         reading = feed.next(epochs.workers)
         if reading is None:
             self._finish(progress, pool)
-            if is_first and progress.position:
-                # The state was taken at a stream's last batch, before its end could be seen.
+            if is_first and progress.position and not progress.may_be_empty:
+                # The state was taken at a stream's last batch, or drop_last leaves the new ranks none.
                 self.progress, self._finished = None, False
                 return self._next_batch()
             raise StopIteration

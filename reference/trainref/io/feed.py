@@ -9,6 +9,7 @@ from typing import Any
 from trainref.io.draws import derive_key, keyed_draws
 from trainref.io.pool import Pool
 from trainref.io.progress import Progress
+from trainref.io.rank_change import rest_of_epoch
 from trainref.io.reader import IndexReader, Reading, StreamReader
 from trainref.io.sampler import BatchSampler, DistributedBatchSampler
 
@@ -21,10 +22,13 @@ class IndexFeed:
         self._pool = pool
         self._worker_seed = progress.worker_seed()
         draws_key = derive_key(progress.epoch_key("draws"), rank)
-        numbered = enumerate(_index_lists(sampler, progress.epoch_key("order")))
+        if progress.earlier is None:
+            first, batches = 0, _index_lists(sampler, progress.epoch_key("order"))
+        else:
+            first, batches = progress.earlier.batches, rest_of_epoch(sampler, progress.earlier)
         self._tasks = (
             (derive_key(draws_key, position), indices)
-            for position, indices in islice(numbered, progress.position, None)
+            for position, indices in islice(enumerate(batches, first), progress.position - first, None)
         )
         self._upcoming = next(self._tasks, None)
         self._asked_with: deque[int] = deque()

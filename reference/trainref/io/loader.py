@@ -16,7 +16,8 @@ from trainref.io.dataset import IterableDataset
 from trainref.io.draws import held_generators
 from trainref.io.epochs import EpochIterator, Epochs
 from trainref.io.pool import WorkerOptions
-from trainref.io.progress import Progress, from_state, to_state
+from trainref.io.progress import Progress, check_plan, from_state, to_state
+from trainref.io.rank_change import batches_left, carried_over, deals_known_order, is_from_other_ranks
 from trainref.io.reader import Collate, IndexReader, StreamReader
 from trainref.io.sampler import BatchSampler
 from trainref.io.source import IndexSource, StreamSource, platform_has_workers
@@ -133,17 +134,33 @@ class DataLoader:
         self._checked_progress(state)
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next batch the one that followed when `state` was taken."""
+        """Make the next batch the one that followed when `state` was taken.
+
+        On another number of ranks, the rows that no rank had read are shared among the new ones.
+        """
         self._epochs.restore(self._checked_progress(state))
 
     def close(self) -> None:
         """End all workers now. The loader keeps its place, and starts new ones if it is read again."""
         self._epochs.close()
 
+    def _batches_in(self, progress: Progress) -> int | None:
+        """An epoch in which the number of ranks has changed is longer or shorter than `len()`."""
+        if progress.earlier is None:
+            return self._epochs.source.batch_count()
+        return progress.earlier.batches + batches_left(self.batch_sampler, progress.earlier)
+
     def _checked_progress(self, state: Mapping[str, Any]) -> Progress:
-        source = self._epochs.source
-        progress = from_state(state, source.plan())
-        batches = source.batch_count()
+        progress, plan = from_state(state), self._epochs.source.plan()
+        if is_from_other_ranks(state, plan):
+            progress = carried_over(progress, state, plan, self.batch_sampler)
+        else:
+            check_plan(state, plan)
+        if progress.earlier is not None and not deals_known_order(self.batch_sampler):
+            raise ValueError(
+                "the state's epoch began on other ranks, and this batch_sampler cannot finish it"
+            )
+        batches = self._batches_in(progress)
         if batches is not None and progress.position > batches:
             raise ValueError(f"the state is at batch {progress.position}, but an epoch has {batches}")
         if progress.shards > 1 and not (self._has_workers and getattr(self.dataset, "shards_itself", False)):

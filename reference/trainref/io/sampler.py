@@ -4,13 +4,11 @@ from collections.abc import Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from trainref import rng
 from trainref.distributed import get_rank, get_world_size
 from trainref.io.arguments import flag, whole_number
 from trainref.io.dataset import IterableDataset
+from trainref.io.dealing import Rows, distributed_order, plain_order, share_of
 
 
 class BatchSampler:
@@ -45,11 +43,7 @@ class BatchSampler:
     def __iter__(self) -> Iterator[list[int]]:
         if self.sampler is not None:
             return self._group(iter(self.sampler))
-        order = np.arange(len(self.dataset))
-        if self.shuffle:
-            # Unlike Generator, RandomState promises the same shuffle in every NumPy release.
-            np.random.RandomState(np.random.Philox(rng.next_key())).shuffle(order)
-        return self._cut(order)
+        return self._cut(plain_order(len(self.dataset), rng.next_key() if self.shuffle else None))
 
     def __len__(self) -> int:
         whole, rest = divmod(self._index_count(), self.batch_size)
@@ -58,7 +52,7 @@ class BatchSampler:
     def _index_count(self) -> int:
         return len(self.dataset if self.sampler is None else self.sampler)
 
-    def _cut(self, order: NDArray[Any]) -> Iterator[list[int]]:
+    def _cut(self, order: Rows) -> Iterator[list[int]]:
         stop = len(order) - self.batch_size + 1 if self.drop_last else len(order)
         for start in range(0, stop, self.batch_size):
             yield order[start : start + self.batch_size].tolist()
@@ -96,15 +90,9 @@ class DistributedBatchSampler(BatchSampler):
         self.epoch = whole_number("epoch", epoch, least=0, most=2**32 - 1)
 
     def __iter__(self) -> Iterator[list[int]]:
-        order = np.resize(np.arange(len(self.dataset)), self._index_count() * self.nranks)
-        if self.shuffle:
-            np.random.RandomState(self.epoch).shuffle(order)
-            self.epoch += 1
-        # Whole batches are dealt to the ranks in turn, and the rest is split evenly.
-        dealt = len(order) - len(order) % (self.nranks * self.batch_size)
-        whole_batches = order[:dealt].reshape(-1, self.nranks, self.batch_size)[:, self.local_rank]
-        rest = np.split(order[dealt:], self.nranks)[self.local_rank]
-        return self._cut(np.concatenate([whole_batches.ravel(), rest]))
+        order = distributed_order(len(self.dataset), self.nranks, self.epoch if self.shuffle else None)
+        self.epoch += self.shuffle
+        return self._cut(share_of(order, self.local_rank, self.nranks, self.batch_size))
 
     def _index_count(self) -> int:
         return (len(self.dataset) + self.nranks - 1) // self.nranks

@@ -57,7 +57,7 @@ class BatchReader:
         """Make the next batch ready for `take`. False means that the epoch has run out instead."""
         if self._next_batch is not _NOTHING:
             return True
-        self._next_batch = self._first_batch() if self._iterator is None else next(self._iterator, _NOTHING)
+        self._next_batch = next(self._start_epoch() if self._iterator is None else self._iterator, _NOTHING)
         if self._next_batch is not _NOTHING:
             return True
         was_empty = self._position == 0
@@ -88,6 +88,8 @@ class BatchReader:
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._has_state and state["state"] is not None and hasattr(self.loader, "check_state_dict"):
             self.loader.check_state_dict(state["state"])
+            if isinstance(self.loader, DataLoader):
+                return  # It has checked the position, against an epoch that may differ from its len().
         length = length_of(self.loader)
         if length and state["position"] >= length:
             raise ValueError(
@@ -99,6 +101,8 @@ class BatchReader:
         if self._has_state and state["state"] is not None:
             self.loader.set_state_dict(state["state"])
             self._position = state["position"]
+            if isinstance(self.loader, DataLoader):
+                self.loader._epochs.progress.may_be_empty = True  # Its end still has to be counted.
             return
         drew_random_numbers = self.fast_forward(state["position"], state["random_at_start"])
         replayed_from_its_start = isinstance(self.loader, Iterator) and epoch == 0
@@ -131,24 +135,19 @@ class BatchReader:
         self._position = batches
         return drew_random_numbers
 
-    def _first_batch(self) -> Any:
-        batch = next(self._start_epoch(), _NOTHING)
-        if self._position and self._length is None and isinstance(self.loader, DataLoader):
-            # Resumed after a stream's last batch, a DataLoader goes straight on with its next epoch.
-            # That epoch's end still has to be counted, so give the batch back.
-            state = self.loader.state_dict()
-            if state["position"] <= self._position:
-                self.loader.set_state_dict({**state, "position": 0})
-                return _NOTHING
-        return batch
-
     def _start_epoch(self) -> Iterator[Any]:
         if not self._has_state and not self._is_fixed:
             self._random_at_start = get_random_state()
-        self._length = length_of(self.loader)
+        self._length = self._length_of_this_epoch()
         iterator: Iterator[Any] = iter(self.loader)
         self._iterator = iterator
         return iterator
+
+    def _length_of_this_epoch(self) -> int | None:
+        loader = self.loader
+        if self._position and isinstance(loader, DataLoader) and loader._epochs.progress.earlier is not None:
+            return loader._batches_in(loader._epochs.progress)
+        return length_of(loader)
 
     def _end_epoch(self) -> None:
         self._iterator = None

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
-from trainref.device import CPU, device_of
+import numpy as np
+
+from trainref.device import CPU, device_of, to_host
 from trainref.nn import Layer
 from trainref.tensor import Tensor, to_tensor
 from trainref.tensor.creation import zeros_like
@@ -35,3 +38,45 @@ def set_gradient_state(model: Layer, state: Mapping[str, Any]) -> None:
             parameter.grad = zeros_like(parameter)
         else:
             parameter.grad = to_tensor(state[name], parameter.dtype, device_of(parameter.array).place)
+
+
+def mean_gradient_state(model: Layer, by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Tensor | None]:
+    """The whole gradients that averaging over these ranks would give, for any other number of ranks."""
+    means: dict[str, Tensor | None] = {}
+    for name, parameter in model.named_parameters():
+        saved = [state.get(name) for state in by_rank]
+        if any(each is not None for each in saved):
+            means[name] = _mean(
+                name, parameter, [None if each is None else to_host(each.array) for each in saved]
+            )
+        elif any(name in state for state in by_rank):
+            means[name] = None
+    return means
+
+
+def _mean(name: str, parameter: Tensor, by_rank: list[Any]) -> Tensor:
+    def is_share(gradient: Any) -> bool:
+        return gradient is not None and gradient.ndim > parameter.ndim
+
+    mean = np.zeros(parameter.size)
+    for gradient in by_rank:
+        if gradient is not None and not is_share(gradient):
+            mean += gradient.reshape(-1)
+    mean /= len(by_rank)
+    if shared := sum(each.size for each in by_rank if is_share(each)):
+        # Shares are averages already, end to end in rank order. One of zeros was saved without its size.
+        runs = [(has_shares, list(run)) for has_shares, run in groupby(by_rank, is_share)]
+        if shared < parameter.size and sum(not has_shares for has_shares, _ in runs) > 1:
+            raise ValueError(
+                f"the sharded gradient of {name} awaits a step, and cannot be put together for other ranks. "
+                f"Resume on {len(by_rank)} ranks, and save after the optimizer's next step"
+            )
+        gap = [np.zeros(max(parameter.size - shared, 0))]
+        flat = np.concatenate(
+            [each.reshape(-1) for has_shares, run in runs for each in (run if has_shares else gap)]
+        )
+        if flat.size != mean.size:
+            raise ValueError(f"the saved gradient of {name} has {flat.size} elements, expected {mean.size}")
+        mean += flat
+    dtype = next(each.dtype for each in by_rank if each is not None)
+    return Tensor(mean.reshape(parameter.array.shape).astype(dtype))

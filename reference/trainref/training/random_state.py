@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trainref import rng
+from trainref.io.draws import derive_key
 
 RandomState = dict[str, Any]
 
@@ -33,6 +34,19 @@ def set_random_state(state: RandomState) -> None:
     rng.set_rng_state(state["trainref"])
     random.setstate((python["version"], words, python["spare_gauss"]))
     np.random.set_state(_unpack_arrays(state["numpy"]))
+
+
+def branched(state: RandomState, iteration: int) -> RandomState:
+    """States that depend on `state` and `iteration`, and repeat none of the draws that follow `state`."""
+    outer = get_random_state()
+    try:
+        set_random_state(state)
+        rng.seed(derive_key(rng.next_key(), iteration))
+        random.seed(derive_key(random.getrandbits(64), iteration))
+        np.random.seed(derive_key(np.random.bytes(8).hex(), iteration) >> 32)
+        return get_random_state()
+    finally:
+        set_random_state(outer)
 
 
 def _pack_arrays(value: Any) -> Any:

@@ -5,16 +5,13 @@ Rank 0 alone touches the folder. It writes only once it has every rank's part, s
 
 from __future__ import annotations
 
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trainref.device import current_device
 from trainref.distributed.environment import current_group
-from trainref.io import DataLoader
 from trainref.serialization import frozen_copy
 from trainref.serialization.frozen import with_tensors_on
-from trainref.training.evaluator import Evaluator
-from trainref.training.random_state import get_random_state
+from trainref.training.rank_change import for_other_ranks
 from trainref.training.snapshot_folder import SnapshotFolder, State
 
 if TYPE_CHECKING:
@@ -75,44 +72,10 @@ def _own_part(joint: State, trainer: Trainer) -> State:
     own = {key: value for key, value in {**joint, **part}.items() if key != "ranks"}
     own |= {key: {**joint[key], **part.get(key, {})} for key in weights}
     if len(parts) != group.size and "trainer" in own:
-        own |= _for_other_ranks(own, trainer, saved_ranks=len(parts))
+        own |= for_other_ranks(own, [joint, *parts[1:]], trainer)
     # Weights and moments are copied into place, so a GPU need not hold them twice.
     copied = {*weights, *(f"{name}_optimizer" for name in updater.optimizers)}
     return {
         key: value if key in copied else with_tensors_on(current_device(), value)
         for key, value in own.items()
     }
-
-
-def _for_other_ranks(own: State, trainer: Trainer, saved_ranks: int) -> State:
-    """What replaces the parts that only mean something with the saved number of ranks."""
-    group, position = current_group(), own["loader"]["position"]
-    if group.rank == 0:
-        repeated = f" The epoch starts again, which repeats its first {position} batches." if position else ""
-        warnings.warn(
-            f"the snapshot is from {saved_ranks} ranks, and this job has {group.size}. Weights, optimizer "
-            "and counters are resumed; the data is dealt anew, and gradients that awaited a step are "
-            f"dropped.{repeated}",
-            stacklevel=1,
-        )
-    evaluators = [
-        name for name, entry in trainer.extensions.items() if isinstance(entry.extension, Evaluator)
-    ]
-    extensions = {
-        name: state for name, state in own["trainer"]["extensions"].items() if name not in evaluators
-    }
-    # A new rank with rank 0's streams would repeat its draws.
-    random = own["trainer"]["random"] if group.rank < saved_ranks else get_random_state()
-    loader = _at_epochs_start(own["loader"]["state"], trainer.updater.dataloader)
-    return {
-        "gradients": {},
-        "loader": {"position": 0, "state": loader, "random_at_start": None},
-        "trainer": {**own["trainer"], "extensions": extensions, "random": random},
-    }
-
-
-def _at_epochs_start(saved: Any, loader: object) -> Any:
-    if not isinstance(loader, DataLoader) or not isinstance(saved, dict) or "sampler_epoch" not in saved:
-        return None
-    counters = {name: saved[name] for name in ("key", "epoch", "sampler_epoch") if saved[name] is not None}
-    return {**loader.state_dict(), **counters, "position": 0}

@@ -1,0 +1,70 @@
+"""What replaces the parts of a snapshot that only mean something on the saved number of ranks."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from trainref.distributed.environment import current_group
+from trainref.io import DataLoader
+from trainref.io.rank_change import cannot_share
+from trainref.training.evaluator import Evaluator
+from trainref.training.gradients import mean_gradient_state
+from trainref.training.random_state import RandomState, branched, get_random_state
+from trainref.training.snapshot_folder import State
+
+if TYPE_CHECKING:
+    from trainref.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+def for_other_ranks(own: State, saved: list[State], trainer: Trainer) -> State:
+    """`saved` has each saved rank's part. `own` is this rank's, or rank 0's on a rank that is new."""
+    group, updater = current_group(), trainer.updater
+    is_new = group.rank >= len(saved)
+    first_random = group.spread("the resuming on other ranks", get_random_state())
+    evaluators = [
+        name for name, entry in trainer.extensions.items() if isinstance(entry.extension, Evaluator)
+    ]
+    extensions = {
+        name: state for name, state in own["trainer"]["extensions"].items() if name not in evaluators
+    }
+    random = _new_ranks_random(own, first_random) if is_new else own["trainer"]["random"]
+    replaced = {
+        "loader": _place_in_data(own["loader"], updater.dataloader, len(saved), is_new),
+        "gradients": {name: _gradients(name, own, saved, trainer) for name in updater.models},
+        "trainer": {**own["trainer"], "extensions": extensions, "random": random},
+    }
+    if group.rank == 0:
+        logger.warning("the snapshot is from %d ranks, and this job has %d", len(saved), group.size)
+    return replaced
+
+
+def _place_in_data(place: State, loader: object, saved_ranks: int, is_new: bool) -> State:
+    state = place["state"]
+    if isinstance(loader, DataLoader) and isinstance(state, dict):
+        # The loader shares out the rest of the epoch, or refuses. The first release did not save its ranks.
+        state = {"world_size": saved_ranks, **state}
+        if is_new and not hasattr(loader.batch_sampler, "nranks"):
+            state["key"] = loader.state_dict()["key"]  # with rank 0's it would read the same batches
+    elif place["position"]:
+        reason = f"the dataloader ({type(loader).__name__}) does not tell which rows each rank has read"
+        raise cannot_share({"world_size": saved_ranks}, place["position"], reason)
+    return {**place, "state": state}
+
+
+def _gradients(model: str, own: State, saved: list[State], trainer: Trainer) -> dict[str, Any]:
+    by_rank = [part["gradients"].get(model, {}) for part in saved]
+    means = mean_gradient_state(trainer.updater.models[model], by_rank)
+    # A further rank's part has the parameters that were outside DataParallel.
+    unshared = saved[-1].get(f"{model}_params", {})
+    kept = {name: gradient for name, gradient in own["gradients"].get(model, {}).items() if name in unshared}
+    return {name: mean for name, mean in means.items() if name not in unshared} | kept
+
+
+def _new_ranks_random(first_rank: State, first_ranks_start: RandomState) -> RandomState:
+    """A stream that the script seeds alike on all ranks stays in step with rank 0's. Others stay apart."""
+    start, saved = get_random_state(), first_rank["trainer"]["random"]
+    apart = branched(start, first_rank["iteration"])
+    return {name: saved[name] if start[name] == first_ranks_start[name] else apart[name] for name in start}
