@@ -7,7 +7,8 @@ from verdicts import TESTS
 
 ON_THE_LOOP = [
     *("trainer.stops-at-limit", "trainer.trigger-interval", "trainer.cleans-up-on-error"),
-    *("resume.step-count", "resume.triggers-once", "resume.sigterm"),
+    *("resume.step-count", "resume.triggers-once", "resume.sigterm", "resume.interrupt"),
+    "snapshot.saves-at-end",
 ]
 
 

@@ -5,6 +5,7 @@
 
 from faulty import (  # noqa: F401
     crashes,
+    endings,
     graphs,
     loaders,
     modes,

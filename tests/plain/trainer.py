@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 
 from plain.model import Adam, Mlp, Traced
-from trainconform.backend import Snapshot, TrainerPart
+from trainconform.backend import LogRow, Snapshot, TrainerPart
 
 PARTS = ("weights", "progress", "adam")
 
 
 class PlainTrainer(TrainerPart):
     supports = (
-        *("epochs", "endless", "hooks", "cleanup"),
+        *("epochs", "endless", "hooks", "cleanup", "log"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
         *("shuffle", "dropout", "halve_every", "accumulate", "graph"),
     )
@@ -42,9 +42,12 @@ class PlainTrainer(TrainerPart):
         self.folder.mkdir(exist_ok=True)
         self.lock()
         self.heed_sigterm()
+        self.heed_ctrl_c()
         if plan.resume and self.snapshots(self.folder):
             self.resume()
             self.began, self.batches_at_first = self.done, self.batches
+        if plan.log:
+            self.open_log()
         try:
             self.loop()
         except self.failures as error:
@@ -66,6 +69,28 @@ class PlainTrainer(TrainerPart):
     def heed_sigterm(self):
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "told_to_end", True))
 
+    def heed_ctrl_c(self):
+        signal.signal(signal.SIGINT, lambda *_: setattr(self, "told_to_end", True))
+
+    # The log: one file for each job
+
+    def log_path(self):
+        count = len(list(self.folder.glob("log-*.txt")))
+        return self.folder / f"log-{max(count - self.plan.resume, 0)}.txt"
+
+    def open_log(self):
+        path = self.log_path()
+        rows = self.rows_to_keep(path.read_text().splitlines(keepends=True) if path.exists() else [])
+        self.log = path.open("w", buffering=1)
+        self.log.writelines(rows)
+
+    def rows_to_keep(self, rows):
+        return rows[: self.done]
+
+    def logs(self, directory):
+        logs = [map(str.split, path.read_text().splitlines()) for path in directory.glob("log-*.txt")]
+        return [[LogRow(int(step), float(score)) for step, score in log] for log in logs]
+
     # The loop
 
     def limit(self):
@@ -80,9 +105,16 @@ class PlainTrainer(TrainerPart):
             ]
             self.adam.step({name: np.mean([gradients[name] for gradients in each], 0) for name in each[0]})
             self.done, self.score = self.done + 1, self.probe.score
+            if self.plan.log:
+                self.log.write(f"{self.done} {self.score}\n")
             self.call_hooks()
             if self.plan.save_every and (self.done % self.plan.save_every == 0 or self.told_to_end):
                 self.save()
+        if self.plan.save_every and self.done % self.plan.save_every and self.done > self.began:
+            self.save_at_the_end()
+
+    def save_at_the_end(self):
+        self.save()
 
     def rate(self, done):
         return self.plan.learning_rate / 2 ** (done // (self.plan.halve_every or np.inf))
@@ -147,8 +179,13 @@ class PlainTrainer(TrainerPart):
         progress = {"done": self.done, "batches": self.batches, "score": self.score}
         return {"weights": weights, "progress": progress, "adam": dict(self.adam.state)}
 
+    def refuse_divergence(self):
+        if not all(np.isfinite(value).all() for value in self.model.values.values()):
+            raise FloatingPointError(f"the weights of step {self.done} are not finite")
+
     def save(self):
         self.wait()
+        self.refuse_divergence()
         if self.plan.background:
             self.writing = self.writer.submit(self.write, self.done, self.state())
         else:

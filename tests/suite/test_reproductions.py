@@ -29,23 +29,30 @@ SHARED_BY_CORE_CLAUSES = {
 PADDLE_AREAS = {"autotune": "loader", "parallel": "resume"}
 
 
-def known(backend, core):
-    return [clause for clause in KNOWN[backend] if (CLAUSES[clause].level == "core") == core]
+def script_of(backend, clause):
+    return SHARED_BY_CORE_CLAUSES.get((backend, clause), [re.sub("[.-]", "_", clause) + ".py"])
 
 
-def cases(backends, core):
+def stands_alone(backend, clause):
+    """A core clause must have a script of its own, and any other may."""
+    return (
+        CLAUSES[clause].level == "core" or (REPRODUCTIONS / backend / script_of(backend, clause)[0]).exists()
+    )
+
+
+def known(backend, alone):
+    return [clause for clause in dict.fromkeys(KNOWN[backend]) if stands_alone(backend, clause) == alone]
+
+
+def cases(backends, alone):
     for backend in backends:
-        for clause in known(backend, core):
+        for clause in known(backend, alone):
             traced = clause == "crash.synced-before-delete" or (
                 (backend, clause) == ("keras", "crash.write-error-reported")
             )
             yield pytest.param(
                 backend, clause, marks=[getattr(pytest.mark, backend), *[needs_strace] * traced]
             )
-
-
-def core_command(backend, clause):
-    return SHARED_BY_CORE_CLAUSES.get((backend, clause), [re.sub("[.-]", "_", clause) + ".py"])
 
 
 def lines_of(script, *arguments):
@@ -59,7 +66,7 @@ def lines_of(script, *arguments):
 @pytest.mark.parametrize("backend", KNOWN)
 def test_no_script_is_missing_or_spare(backend):
     scripts = {path.name for path in (REPRODUCTIONS / backend).glob("*.py")} - {"strict.py"}
-    assert scripts == {core_command(backend, clause)[0] for clause in known(backend, core=True)}
+    assert scripts == {script_of(backend, clause)[0] for clause in known(backend, alone=True)}
 
 
 @pytest.mark.parametrize("backend", KNOWN)
@@ -69,14 +76,14 @@ def test_the_scripts_import_nothing_of_ours(backend):
     assert not [source for source in sources if re.search(r"(import|from) train(conform|ref)", source)]
 
 
-@pytest.mark.parametrize(("backend", "clause"), list(cases(KNOWN, core=True)))
-def test_each_core_deviation_shows_by_a_script_that_stands_alone(backend, clause, tmp_path):
-    script, *arguments = core_command(backend, clause)
+@pytest.mark.parametrize(("backend", "clause"), list(cases(KNOWN, alone=True)))
+def test_a_deviation_shows_by_its_script_that_stands_alone(backend, clause, tmp_path):
+    script, *arguments = script_of(backend, clause)
     alone = shutil.copy(REPRODUCTIONS / backend / script, tmp_path)
     assert lines_of(alone, *arguments)[-1] == "reproduced"
 
 
-@pytest.mark.parametrize(("backend", "clause"), list(cases(ONE_AT_A_TIME, core=False)))
+@pytest.mark.parametrize(("backend", "clause"), list(cases(ONE_AT_A_TIME, alone=False)))
 def test_each_other_deviation_shows_in_a_process_of_its_own(backend, clause):
     area = clause.partition(".")[0]
     script = f"other_levels/{PADDLE_AREAS.get(area, area)}.py" if backend == "paddle" else "strict.py"
@@ -88,6 +95,6 @@ def test_each_other_deviation_shows_in_a_process_of_its_own(backend, clause):
     [pytest.param(name, marks=getattr(pytest.mark, name)) for name in KNOWN if name not in ONE_AT_A_TIME],
 )
 def test_the_other_deviations_show_in_one_process(backend):
-    clauses = known(backend, core=False)
+    clauses = known(backend, alone=False)
     shown = lines_of(REPRODUCTIONS / backend / "strict.py", *clauses)
     assert {f"{clause}: reproduced" for clause in clauses} <= set(shown)

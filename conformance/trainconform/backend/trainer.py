@@ -42,6 +42,8 @@ class Samples:
         self._inputs = generator.uniform(-1, 1, (plan.samples, plan.net.sizes[0])).astype(np.float32)
         self._targets = generator.uniform(-1, 1, (plan.samples, plan.net.sizes[-1])).astype(np.float32)
         self._augment = plan.augment
+        if plan.bad_target is not None:
+            self._targets[plan.bad_target[0]] = float(plan.bad_target[1])
 
     def __len__(self) -> int:
         return len(self._inputs)
@@ -70,6 +72,8 @@ class Plan:
     data_seed: int = 1
     augment: bool = False
     """The dataset draws from `random` and `numpy.random`. This and `data_seed` act through `dataset()`."""
+    bad_target: tuple[int, str] | None = None
+    """A sample's index, and "nan" or "inf" for its targets. It acts through `dataset()` too."""
 
     epochs: int | None = feature(None)
     """Stop after this many epochs, in place of `steps`."""
@@ -85,6 +89,8 @@ class Plan:
     save_on_error: bool = feature(False)
     background: bool = feature(False)
     """Write snapshots while training goes on."""
+    log: bool = feature(False)
+    """Have the framework's own file logger record `probe.score` or the loss, as often as it can."""
     hooks: tuple[Hook, ...] = feature(())
     """Register each, in this order, to call `probe.fired`."""
     cleanup: bool = feature(False)
@@ -165,11 +171,19 @@ class Snapshot:
     """A file or a folder; of several files, the one with the weights. List a copy such as `last` too."""
 
 
+@dataclass(frozen=True)
+class LogRow:
+    position: int
+    """The step or the epoch, as the log numbers it."""
+    value: float
+
+
 class TrainerPart(Part, ABC):
     has_loop: bool = True
     """False if the framework leaves the loop to its user. What a loop does is then not graded.
 
-    That is `trainer.*`, `resume.step-count`, `resume.triggers-once` and `resume.sigterm`.
+    That is `trainer.*`, `snapshot.saves-at-end`, `resume.step-count`, `resume.triggers-once`,
+    `resume.sigterm` and `resume.interrupt`.
     """
 
     one_slot: bool = False
@@ -189,3 +203,7 @@ class TrainerPart(Part, ABC):
     def weights(self, snapshot: Snapshot) -> Mapping[str, Array]:
         """The weights that the framework loads from a snapshot."""
         raise Unsupported("the adapter does not read a snapshot's weights")
+
+    def logs(self, directory: Path) -> Sequence[Sequence[LogRow]]:
+        """The rows of each log that `Plan.log` has left in a run's folder, in the file's order."""
+        raise Unsupported("the adapter reads no log")

@@ -12,8 +12,8 @@ from trainconform.backend import Hook, NotRun, Plan, Unsupported
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import Violation, note, scenario, sweep
 from trainconform.scenarios.course import plotting
-from trainconform.scenarios.expect import brief, expect, expect_equal, require
-from trainconform.scenarios.mishaps import Kill, Terminate
+from trainconform.scenarios.expect import brief, expect_equal, require
+from trainconform.scenarios.mishaps import Kill
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Firing, Script
 from trainconform.scenarios.resuming import (
@@ -24,6 +24,7 @@ from trainconform.scenarios.resuming import (
     RATE,
     SAMPLES,
     SECOND_EPOCH,
+    STOP_POINTS,
     THREE_EPOCHS,
     describe_plan,
     expect_same_course,
@@ -31,11 +32,11 @@ from trainconform.scenarios.resuming import (
     stop_points,
     straight_run,
     with_all_offered,
+    with_everything,
 )
 from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.training import Training
 
-_STOPS = {Mode.EAGER: "stop points", Mode.GRAPH: "stop points in graph mode"}
 _SPEECH = "PaddleSpeech, StandardUpdater.state_dict"
 
 
@@ -52,7 +53,7 @@ def _sweep_stops(
     aspects: Sequence[str],
     mode: Mode = Mode.EAGER,
 ) -> None:
-    with sweep(_STOPS[mode]) as point:
+    with sweep(STOP_POINTS[mode]) as point:
         for plan in plans:
             straight = straight_run(trainer, plan, aspects)
             for stop, name in stop_points(plan, stops[:1] if mode.graph else stops):
@@ -135,7 +136,7 @@ def triggers_once(trainer: Training) -> None:
     plan = replace(THREE_EPOCHS, hooks=hooks)
     due = straight_run(trainer, plan, ()).all(Firing)
     require(due, "no hook ever called probe.fired")
-    with sweep(_STOPS[Mode.EAGER]) as point:
+    with sweep(STOP_POINTS[Mode.EAGER]) as point:
         for stop, name in stop_points(plan, SECOND_EPOCH):
             with point(name):
                 killed, restart = killed_and_resumed(trainer, plan, stop)
@@ -181,7 +182,7 @@ def data_order(trainer: Training) -> None:
     order.
     """
     trainer.require_resume()
-    with sweep(_STOPS[Mode.EAGER]) as point:
+    with sweep(STOP_POINTS[Mode.EAGER]) as point:
         for plan in dict.fromkeys([THREE_EPOCHS, with_all_offered(trainer, THREE_EPOCHS, shuffle=True)]):
             for stop, name in stop_points(plan, SECOND_EPOCH[:-1]):
                 with point(name):
@@ -265,11 +266,6 @@ def exact_mid_epoch(trainer: Training) -> None:
     _sweep_stops(trainer, [plan], SECOND_EPOCH[:-1], EVERYTHING)
 
 
-def _with_everything(trainer: Training, save_every: int, mode: Mode) -> Plan:
-    plan = replace(THREE_EPOCHS, augment=True, save_every=save_every, graph=mode.graph)
-    return with_all_offered(trainer, plan, shuffle=True, dropout=0.5, halve_every=3)
-
-
 @clause(
     "resume.exact",
     Level.STRICT,
@@ -284,7 +280,7 @@ def exact(trainer: Training, mode: Mode) -> None:
     A save every 2 steps, and SIGKILL after steps 3, 4 and 7, so that unsaved steps are done again. Once more
     with 2 workers and accumulation, in eager mode alone.
     """
-    plan = _with_everything(trainer, 2, mode)
+    plan = with_everything(trainer, 2, mode)
     fuller = plan if mode.graph else with_all_offered(trainer, plan, workers=2, accumulate=3)
     for each in dict.fromkeys([plan, fuller]):
         straight = straight_run(trainer, each, EVERYTHING)
@@ -295,35 +291,3 @@ def exact(trainer: Training, mode: Mode) -> None:
                 run = trainer.restart(run, Script(Kill(stop) if stop else None))
                 expect_resumed(run, straight, *dict.fromkeys([saved, *newest]))
                 expect_same_course(run, straight)
-
-
-@clause(
-    "resume.sigterm",
-    Level.STRICT,
-    source="PaddleSpeech, Trainer.run",
-    cost="A scheduler's notice goes unused, and all work since the last regular save is lost.",
-    cure="Let the handler set a flag. At the step's end, save and exit.",
-)
-@in_both_modes
-def sigterm(trainer: Training, mode: Mode) -> None:
-    """On SIGTERM a job saves at a step's end and exits, and the resumed run is exact.
-
-    The signal comes at the top of each step of the second epoch, long before a regular save is due. The job
-    may take up to two more steps, and may end in any way. If its handler starts a timer of up to 5 seconds,
-    the step lasts until that has fired. Graph mode gets the first of these steps.
-    """
-    trainer.require_loop()
-    trainer.require_resume(mode.graph)
-    plan = _with_everything(trainer, 100, mode)
-    straight = straight_run(trainer, plan, EVERYTHING)
-    with sweep(_STOPS[mode]) as point:
-        for step in SECOND_EPOCH[:1] if mode.graph else SECOND_EPOCH:
-            with point(f"{describe_plan(plan)}; SIGTERM in step {step}; a restart"):
-                run = trainer.run(plan, Script(Terminate(step - 1)))
-                last = run.updates[-1].done + 1
-                expect(last <= step + 2, "the last step", f"step {step}, or up to two later", f"step {last}")
-                saved = [each for each in trainer.steps_left(run) if each >= step - 1]
-                expect(saved, "snapshots left", f"one of step {step}", brief(trainer.steps_left(run)))
-                restart = trainer.restart(run)
-                expect_resumed(restart, straight, saved[-1])
-                expect_same_course(restart, straight)

@@ -73,7 +73,7 @@ class FailStep(Mishap):
 
 
 class Kill(Mishap):
-    fatal = (signal.SIGKILL,)
+    fatal: ClassVar[tuple[int, ...]] = (signal.SIGKILL,)
 
     def begin(self) -> None:
         report()
@@ -94,6 +94,10 @@ class Terminate(Kill):
             if isinstance(thread, threading.Timer) and thread not in earlier
         ]
         wait_until(lambda: not any(timer.is_alive() and timer.interval <= _LONGEST_DELAY for timer in timers))
+
+
+class Interrupt(Terminate):
+    fatal = (signal.SIGINT,)
 
 
 @dataclass

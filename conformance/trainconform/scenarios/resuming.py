@@ -9,6 +9,7 @@ from trainconform.harness.verdict import Violation, note
 from trainconform.scenarios.course import plotting
 from trainconform.scenarios.expect import expect, expect_equal, expect_same_bits
 from trainconform.scenarios.mishaps import Kill
+from trainconform.scenarios.mode_axis import Mode
 from trainconform.scenarios.probe import Script, Update
 from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.training import Training
@@ -19,6 +20,7 @@ THREE_EPOCHS = Plan(steps=12, samples=14, save_every=1, keep=2)
 # A framework that replays the first epoch's order looks right in the first epoch.
 SECOND_EPOCH = range(5, 9)
 EPOCH_ENDS = (4, 8)
+STOP_POINTS = {Mode.EAGER: "stop points", Mode.GRAPH: "stop points in graph mode"}
 
 SAMPLES, RATE, DRAWS, WEIGHTS = "samples", "learning rate", "random draws", "weights"
 EVERYTHING = (SAMPLES, RATE, DRAWS, WEIGHTS)
@@ -39,6 +41,11 @@ def with_all_offered(trainer: Training, plan: Plan, **features: Any) -> Plan:
         else:
             plan = replace(plan, **{name: value})
     return plan
+
+
+def with_everything(trainer: Training, save_every: int, mode: Mode) -> Plan:
+    plan = replace(THREE_EPOCHS, augment=True, save_every=save_every, graph=mode.graph)
+    return with_all_offered(trainer, plan, shuffle=True, dropout=0.5, halve_every=3)
 
 
 def straight_run(trainer: Training, plan: Plan, aspects: Sequence[str]) -> Run:

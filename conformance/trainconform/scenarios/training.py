@@ -100,6 +100,7 @@ class Training(Remote[TrainerPart]):
             epochs=None,
             endless=False,
             resume=False,
+            bad_target=None,
             save_every=None if plan.save_every is None else 2,
             keep=5 if limited else None,
         )

@@ -11,7 +11,7 @@ import fnmatch
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -23,23 +23,26 @@ _sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str], mode: int | None = None) -> Iterator[BinaryIO]:
     """Give a binary file that becomes `path`, synced, when the block ends without an error.
 
-    Missing folders are created. An existing file keeps its permissions; a symbolic link is replaced, not
-    followed. On an error the temporary file is removed, and an `OSError` of the write names `path`.
+    Missing folders are created. An existing file keeps its permissions, and a new one gets `mode`, if given.
+    A symbolic link is replaced, not followed. On an error the temporary file is removed, and an `OSError` of
+    the write names `path`.
     """
     target = Path(path)
-    mode = _mode_to_keep(target)
+    mode = _mode_to_keep(target, mode)
     partial = _partial_path(target)
     with _errors_naming(target, partial):
         make_folders(target.parent)
         try:
-            with partial.open("xb") as file:
+            # It is never open to more users than the old file, even for a moment.
+            with open(partial, "xb", opener=_opener(0o666 if mode is None else mode)) as file:
                 # The lock dies with its owner, which tells `remove_partials` a live writer from a killed one.
                 with suppress(OSError):
                     fcntl.flock(file, fcntl.LOCK_EX)
-                    if mode is not None:
+                if mode is not None:
+                    with suppress(OSError):  # gives back what the umask took, where the filesystem can
                         os.fchmod(file.fileno(), mode)
                 yield file
                 file.flush()
@@ -108,12 +111,16 @@ def _partial_path(target: Path) -> Path:
     return target.with_name(f".{name}.{os.urandom(6).hex()}.partial")
 
 
-def _mode_to_keep(target: Path) -> int | None:
+def _opener(mode: int) -> Callable[[str, int], int]:
+    return lambda path, flags: os.open(path, flags, mode)
+
+
+def _mode_to_keep(target: Path, if_new: int | None) -> int | None:
     """The permissions of the file about to be replaced. Folders, devices and pipes are never replaced."""
     try:
         mode = target.stat().st_mode
     except FileNotFoundError:
-        return None
+        return if_new
     if stat.S_ISDIR(mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
     if not stat.S_ISREG(mode):

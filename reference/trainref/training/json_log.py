@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainref.distributed.environment import current_group
 from trainref.training.extension import Extension
+from trainref.training.log_file import LogFile
 from trainref.training.reporter import Means, numbers_in
 
 if TYPE_CHECKING:
@@ -21,9 +22,9 @@ class JsonLog(Extension):
     """Each time its trigger fires, appends a line to `out/filename`.
 
     A line has "iteration", "epoch", "elapsed_time", and the mean of each number reported since the line
-    before. NaN and infinity are written as the strings "nan", "inf" and "-inf". At the start of a run, the
-    lines of steps that it is about to make again are dropped: all of them, if it does not resume. Of several
-    ranks, rank 0 writes, and the numbers are its own.
+    before. NaN and infinity are written as the strings "nan", "inf" and "-inf". At the start of a run,
+    another job's lines, and those of steps that it is about to make again, are moved to files beside it. Of
+    several ranks, rank 0 writes, and the numbers are its own.
     """
 
     name = "log"
@@ -34,14 +35,20 @@ class JsonLog(Extension):
 
     def initialize(self, trainer: Trainer) -> None:
         self._means = Means()
-        self._counted_iteration = self._written_iteration = 0
+        self._counted_iteration, self._written_iteration = 0, trainer.updater.state.iteration
         self._counted_names: list[str] = []
-        self._path = trainer.out / self._filename
-        self._writes = current_group().rank == 0
-        if self._writes:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._path.touch()
-        self._trim(trainer.updater.state.iteration)
+        self._first_line: str | None = None
+        self._file = LogFile(trainer.out / self._filename) if current_group().rank == 0 else None
+
+    def _after_restore(self, trainer: Trainer) -> None:
+        if self._file is None:
+            return
+        if trainer.updater.state.iteration == 0:
+            self._file.begin_job()
+        else:
+            # The saved step's own line goes too if it came after the save: it is about to be written again.
+            self._file.resume_job(self._written_iteration, self._first_line)
+        self._first_line = self._file.first_line()
 
     def _observe(self, trainer: Trainer) -> None:
         # A step is seen twice when the loader's end shows only after it.
@@ -59,11 +66,16 @@ class JsonLog(Extension):
         }
         for name, mean in self._means.result().items():
             line.setdefault(name, mean if math.isfinite(mean) else str(mean))
-        if self._writes:
-            with self._path.open("ab") as file:
-                file.write(json.dumps(line).encode() + b"\n")
+        text = json.dumps(line)
+        if self._file is not None:
+            self._file.append(text)
+        self._first_line = self._first_line or text
         self._means = Means()
         self._written_iteration = state.iteration
+
+    def finalize(self, trainer: Trainer) -> None:
+        if self._file is not None:
+            self._file.close()
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -72,30 +84,11 @@ class JsonLog(Extension):
             "counted_iteration": self._counted_iteration,
             "counted_names": self._counted_names,
             "written_iteration": self._written_iteration,
+            "first_line": self._first_line,
         }
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         self._means.sums, self._means.weights = numbers_in(state["sums"]), dict(state["weights"])
         self._counted_iteration, self._counted_names = state["counted_iteration"], state["counted_names"]
         self._written_iteration = state["written_iteration"]
-        # The saved step's own line goes too if it came after the save: it is about to be written again.
-        self._trim(self._written_iteration)
-
-    def _trim(self, last_iteration: int) -> None:
-        """Cut the file at its first line that is torn, or later than `last_iteration`."""
-        if not self._writes:
-            return
-        with self._path.open("r+b") as file:
-            size = 0
-            for line in file:
-                if not line.endswith(b"\n") or _iteration_of(line) > last_iteration:
-                    file.truncate(size)
-                    return
-                size += len(line)
-
-
-def _iteration_of(line: bytes) -> int:
-    try:
-        return int(json.loads(line)["iteration"])
-    except (ValueError, TypeError, KeyError, OverflowError):
-        return 0  # Somebody else's line, which stays.
+        self._first_line = state.get("first_line")

@@ -35,8 +35,6 @@ class ProgressBar(Extension):
         self._first_iteration = trainer.updater.state.iteration
         self._started = time.monotonic()
         self._is_shown = current_group().rank == 0
-        if self._first_iteration and self._is_shown:
-            print(f"Resuming after iteration {self._first_iteration}", file=sys.stderr, flush=True)
         self._live = _start_live_display() if self._is_shown else None
         self._pause = _SECONDS_BETWEEN_LINES if self._live is None else _SECONDS_BETWEEN_FRAMES
         self._next_draw = -math.inf

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Set
 from datetime import datetime
 from pathlib import Path
 
@@ -13,26 +13,33 @@ FILE_NAME = "records.jsonl"
 
 
 class Records:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, file_of: Callable[[int], Path]) -> None:
         self._path = folder / FILE_NAME
+        self._file_of = file_of
+        self._lines: dict[int, bytes] = {}  # kept, since thousands may be written at each save
         self.times: dict[int, str] = {}  # by iteration
 
     def read(self) -> None:
-        self.times = _read_times(self._path)
+        self.times, self._lines = _read_times(self._path), {}
 
-    def append(self, iteration: int, snapshot: Path) -> None:
+    def append(self, iteration: int) -> None:
         with self._path.open("ab") as file:
-            file.write(self._line(iteration, snapshot))
+            file.write(self._line(iteration))
 
-    def rewrite(self, snapshots: Mapping[int, Path]) -> None:
+    def rewrite(self, iterations: Set[int]) -> None:
         """List exactly these snapshots."""
-        self.times = {each: time for each, time in self.times.items() if each in snapshots}
-        content = b"".join(self._line(iteration, path) for iteration, path in snapshots.items())
+        for gone in self.times.keys() - iterations:
+            del self.times[gone]
+            self._lines.pop(gone, None)
+        for new in iterations - self._lines.keys():
+            self._lines[new] = self._line(new)
+        content = b"".join(map(self._lines.__getitem__, sorted(self._lines)))
         if content != _read(self._path):
             with atomic_write(self._path) as file:
                 file.write(content)
 
-    def _line(self, iteration: int, snapshot: Path) -> bytes:
+    def _line(self, iteration: int) -> bytes:
+        snapshot = self._file_of(iteration)
         if iteration not in self.times:
             self.times[iteration] = str(datetime.fromtimestamp(snapshot.stat().st_mtime))
         record = {"time": self.times[iteration], "path": str(snapshot), "iteration": iteration}

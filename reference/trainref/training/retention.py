@@ -33,7 +33,10 @@ class Retention:
 
     def score(self, state: Mapping[str, Any]) -> float | None:
         """Lower is better. None if the value was not reported at the snapshot's step, or was NaN."""
-        value = as_number(state.get("trainer", {}).get("observation", {}).get(self.keep_best))
+        return self.score_of(state.get("trainer", {}).get("observation", {}))
+
+    def score_of(self, observation: Mapping[Any, Any]) -> float | None:
+        value = as_number(observation.get(self.keep_best))
         if value is None or math.isnan(value):
             return None
         return float(value if self.mode == "min" else -value)

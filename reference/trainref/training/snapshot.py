@@ -7,6 +7,8 @@ one of them fires after the step was saved, the step is saved again, so that it 
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -16,23 +18,27 @@ from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
 from trainref.training import ranks
 from trainref.training.background import BackgroundCall
+from trainref.training.divergence import DivergenceCheck
 from trainref.training.extension import Entry, Extension
 from trainref.training.retention import Retention
 from trainref.training.snapshot_folder import SnapshotFolder, State
-from trainref.training.trainer_state import trainer_state
+from trainref.training.trainer_state import frozen_stop_state, trainer_state
 
 if TYPE_CHECKING:
     from trainref.training.trainer import Trainer
 
+logger = logging.getLogger(__name__)
+
 
 class Snapshot(Extension):
-    """Saves to `out/checkpoints` when its trigger fires and on SIGTERM, and resumes from there.
+    """Saves to `out/checkpoints` when its trigger fires, at the end, and on SIGTERM or Ctrl-C, and resumes
+    from there. Weights that are no longer finite are not saved: they fail the job with FloatingPointError.
 
     max_size: how many of the newest snapshots to keep, or -1 for all.
-    snapshot_on_error: after an error or Ctrl-C, save the last whole step. A failed step may have changed
-        anything, so this keeps a copy of the state in memory, and renews it at every step.
+    snapshot_on_error: after an error, save the last whole step. A failed step may have changed anything,
+        so this keeps a copy of the state in memory, and renews it at every step.
     keep_best: the name of a reported value. The snapshot at which it was lowest, or highest with
-        mode="max", is kept as well.
+        mode="max", is kept as well. A value that only some steps report is saved at each new best.
     background: copy the state, and write it in a thread while training goes on. The copy's memory is
         kept for the next save.
     """
@@ -63,6 +69,7 @@ class Snapshot(Extension):
         self._last_whole: _Frozen | None = None
         self._in_flight: BackgroundCall | None = None
         self._buffers = HostBuffers()
+        self._stop_state: Callable[[], State] = dict
 
     @property
     def best_path(self) -> Path | None:
@@ -78,7 +85,11 @@ class Snapshot(Extension):
             raise ValueError(
                 "snapshot_on_error needs one rank: a snapshot takes them all, and one has failed"
             )
-        folder = SnapshotFolder(trainer.out / "checkpoints", self._retention) if group.rank == 0 else None
+        self._divergence = DivergenceCheck(trainer.updater)
+        path = trainer.out / "checkpoints"
+        folder = (
+            SnapshotFolder(path, self._retention, self._divergence.nan_weights) if group.rank == 0 else None
+        )
         try:
             state = ranks.resume(trainer, folder)
         except BaseException:
@@ -89,6 +100,10 @@ class Snapshot(Extension):
         self._saved_iteration = None if state is None else state["iteration"]
         trainer._snapshot = self
         trainer._resumed_state = None if state is None else state.get("trainer")
+        self._resumed = state or {}
+        if state is not None and group.rank == 0:
+            # A warning, since Python shows nothing less by default.
+            logger.warning("Resuming after iteration %d, from %s", state["iteration"], path)
 
     def __call__(self, trainer: Trainer) -> None:
         if trainer._in_update:
@@ -112,6 +127,11 @@ class Snapshot(Extension):
             if self._folder is not None:
                 self._folder.close()
 
+    def _after_restore(self, trainer: Trainer) -> None:
+        self._divergence.allow_present(self._resumed)
+        self._resumed = {}
+        self._seen_iteration, self._had_score, self._has_score = trainer.updater.state.iteration, True, True
+
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
             self._last_whole = _Frozen(trainer)
@@ -129,6 +149,30 @@ class Snapshot(Extension):
             if current_group().size == 1:
                 self._save_if_stale(trainer)
 
+    def _after_step(self, trainer: Trainer) -> None:
+        """After all extensions, and before the stop trigger."""
+        self._divergence.check_after_bad_loss(trainer.observation.get("loss"))
+        if self._retention.keep_best and ranks.any_rank("a new best", self._is_rare_best(trainer)):
+            self._save(_live_state(trainer), in_background=self._in_background)
+        self._save_if_stale(trainer)
+        # A restart asks the stop trigger about this step again, so the last save has its state from before.
+        if self._saved_iteration != trainer.updater.state.iteration:
+            self._stop_state = frozen_stop_state(trainer)
+
+    def _is_rare_best(self, trainer: Trainer) -> bool:
+        """Whether the step has a new best of a value, such as an evaluator's, that the one before lacked."""
+        iteration, has_score = (
+            trainer.updater.state.iteration,
+            self._retention.keep_best in trainer.observation,
+        )
+        if iteration != self._seen_iteration:
+            self._seen_iteration, self._had_score = iteration, self._has_score
+        self._has_score = has_score or iteration == 0
+        if not has_score or self._had_score or self._folder is None:
+            return False
+        self._wait()
+        return self._folder.would_be_best(trainer.observation)
+
     def _save_if_stale(self, trainer: Trainer) -> None:
         """Several ranks do this only at the step's end, since their extensions may differ."""
         is_saved = self._saved_iteration == trainer.updater.state.iteration
@@ -138,7 +182,7 @@ class Snapshot(Extension):
     def _before_exit(self, trainer: Trainer) -> None:
         self._wait()
         if trainer.updater.state.iteration not in (0, self._saved_iteration):
-            self._save(_live_state(trainer), in_background=False)
+            self._save(_live_state(trainer, stop_trigger=self._stop_state()), in_background=False)
 
     def _save(self, state: State, in_background: bool) -> None:
         if not self._is_running:
@@ -147,10 +191,14 @@ class Snapshot(Extension):
         folder = self._folder
         if folder is not None and in_background:
             on_host = frozen_copy(state, self._buffers)
-            self._in_flight = BackgroundCall(lambda: folder.add(on_host()))
+            self._in_flight = BackgroundCall(lambda: self._add(folder, on_host()))
         elif folder is not None:
-            folder.add(state)
+            self._add(folder, state)
         self._saved_iteration, self._is_stale = state["iteration"], False
+
+    def _add(self, folder: SnapshotFolder, state: State) -> None:
+        self._divergence.check(state)
+        folder.add(state)
 
     def _wait(self) -> None:
         """Wait for the background save, if there is one, and raise its error here."""
@@ -175,7 +223,6 @@ class _Frozen:
         return {**self.updater_part(), "trainer": self.trainer_part()}
 
 
-def _live_state(trainer: Trainer) -> dict[str, Any]:
-    return ranks.joint_state(
-        {**trainer.updater.state_dict(), "trainer": trainer_state(trainer)}, trainer.updater
-    )
+def _live_state(trainer: Trainer, **replaced: Any) -> dict[str, Any]:
+    own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer) | replaced}
+    return ranks.joint_state(own, trainer.updater)

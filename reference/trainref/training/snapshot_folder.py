@@ -10,10 +10,11 @@ before an old one goes, and nothing is touched that does not have one of our nam
 from __future__ import annotations
 
 import itertools
+import os
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from trainref.device.current import staying_on_host
 from trainref.serialization import DamagedFileError, load, save
 from trainref.serialization.atomic import make_folders, remove_partials, sync_folder
 from trainref.training import records
-from trainref.training.folder_lock import FolderLock
+from trainref.training.path_lock import PathLock
 from trainref.training.retention import Retention
 
 State = dict[str, Any]
@@ -31,16 +32,21 @@ _SET_ASIDE_NAME = re.compile(_SNAPSHOT_NAME.pattern + r"\.damaged(\.[0-9]+)?")
 
 
 class SnapshotFolder:
-    """Holds the folder's lock from its making until `close`."""
+    """Holds the folder's lock from its making until `close`.
 
-    def __init__(self, path: Path, retention: Retention) -> None:
+    `why_useless` says what keeps a job from going on from a state that loads, if anything.
+    """
+
+    def __init__(self, path: Path, retention: Retention, why_useless: Callable[[State], str]) -> None:
         make_folders(path)
         self._path = path
         self._retention = retention
+        self._why_useless = why_useless
+        self._listed: dict[str, int | None] = {}  # each name in the folder, with its iteration
         self._scores: dict[int, float | None] = {}
         self._has_added = False
-        self._records = records.Records(path)
-        self._lock = FolderLock(path)
+        self._records = records.Records(path, self._file)
+        self._lock = PathLock(path)
         # Ctrl-C can make the training thread lose track of a background save that is still going on.
         self._writing = threading.Lock()
 
@@ -74,11 +80,15 @@ class SnapshotFolder:
             if not self._retention.keeps_all:
                 self._rotate()
             elif iteration not in self._records.times:
-                self._records.append(iteration, self._file(iteration))
+                self._records.append(iteration)
 
     def best_path(self) -> Path | None:
         best = self._best(self._iterations())
         return None if best is None else self._file(best)
+
+    def would_be_best(self, observation: Mapping[str, Any]) -> bool:
+        score, best = self._retention.score_of(observation), self._best(self._iterations())
+        return score is not None and (best is None or score < (self._scores[best] or 0))
 
     def close(self) -> None:
         with self._writing:
@@ -86,7 +96,7 @@ class SnapshotFolder:
         if self._has_added and self._retention.keep_best and set(self._scores.values()) == {None}:
             warnings.warn(
                 f"keep_best={self._retention.keep_best!r} kept nothing: no such number was reported at any "
-                "step that was saved. Check its name, and that the two triggers meet.",
+                "step that was saved. Check its name.",
                 stacklevel=2,
             )
 
@@ -94,8 +104,14 @@ class SnapshotFolder:
         return self._path / f"snapshot_iter_{iteration}.pdz"
 
     def _iterations(self) -> list[int]:
-        matches = ((_SNAPSHOT_NAME.fullmatch(path.name), path) for path in self._path.iterdir())
-        return sorted(int(match[1]) for match, path in matches if match and path.is_file())
+        """The folder is listed each time, but with thousands of files only new names can be looked at."""
+        names = set(os.listdir(self._path))  # noqa: PTH208
+        for name in self._listed.keys() - names:
+            del self._listed[name]
+        for name in names - self._listed.keys():
+            match = _SNAPSHOT_NAME.fullmatch(name)
+            self._listed[name] = int(match[1]) if match and (self._path / name).is_file() else None
+        return sorted(each for each in self._listed.values() if each is not None)
 
     def _load(self, iteration: int) -> State:
         path = self._file(iteration)
@@ -111,9 +127,13 @@ class SnapshotFolder:
         damaged: dict[int, str] = {}
         for iteration in reversed(self._iterations()):
             try:
-                return self._load(iteration), damaged
+                state = self._load(iteration)
             except DamagedFileError as error:
                 damaged[iteration] = str(error)
+                continue
+            if not (reason := self._why_useless(state)):
+                return state, damaged
+            damaged[iteration] = f"in {self._file(iteration)}, {reason}"
         return None, damaged
 
     def _refuse_to_start_over(self, damaged: dict[int, str]) -> None:
@@ -175,9 +195,11 @@ class SnapshotFolder:
         return next(place for place in places if not place.exists())
 
     def _rotate(self) -> None:
-        kept = {iteration: self._file(iteration) for iteration in self._iterations()}
-        best = None if self._retention.keeps_all else self._best(list(kept))
-        for iteration in self._retention.surplus(list(kept), best):
-            kept.pop(iteration).unlink(missing_ok=True)
+        iterations = self._iterations()
+        surplus = self._retention.surplus(
+            iterations, None if self._retention.keeps_all else self._best(iterations)
+        )
+        for iteration in surplus:
+            self._file(iteration).unlink(missing_ok=True)
             self._scores.pop(iteration, None)
-        self._records.rewrite(kept)
+        self._records.rewrite(set(iterations).difference(surplus))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import signal
 import time
 import warnings
 from collections.abc import Iterable
@@ -18,16 +19,17 @@ from trainref.training import reporter
 from trainref.training.batch_reader import stop_workers
 from trainref.training.extension import Entry, Extension, Hook
 from trainref.training.ranks import any_rank
-from trainref.training.sigterm import EXIT_STATUS, SigtermFlag
+from trainref.training.signals import StopSignals, ending_for
 from trainref.training.snapshot import Snapshot
 from trainref.training.trainer_state import restore_extensions
 from trainref.training.triggers import IntervalTrigger, LimitTrigger, Trigger, TriggerSpec, as_trigger
+from trainref.training.unlisted import Unlisted
 from trainref.training.updater import StandardUpdater
 
 logger = logging.getLogger(__name__)
 
 
-_FINISHED, _TERMINATED = 1, 2
+_FINISHED = 1  # as a reason to end, weaker than any signal's number
 
 
 def _never(trainer: Trainer) -> bool:
@@ -65,6 +67,7 @@ class Trainer:
         self._pending: list[Entry] = []  # the extensions whose turn in this step is still to come
         self._snapshot: Snapshot | None = None  # set by Snapshot.initialize, as is the next one
         self._resumed_state: dict[str, Any] | None = None
+        self._unlisted = Unlisted(self)
         for extension in extensions or ():
             self.extend(extension)
 
@@ -107,12 +110,13 @@ class Trainer:
     def run(self) -> None:
         """Train to the end, from the newest snapshot if there is a Snapshot extension and it finds one.
 
-        An error reaches the caller after every `on_error` and `finalize`. SIGTERM ends the step, saves, and
-        raises SystemExit(143).
+        An error reaches the caller after every `on_error` and `finalize`. SIGTERM and Ctrl-C end the step,
+        save, and raise SystemExit(143) or KeyboardInterrupt. A second Ctrl-C stops at once.
         """
         if self._has_run:
             raise RuntimeError("a Trainer runs once; make a new one to train further")
         self._has_run = True
+        self._unlisted.begin()
         make_folders(self.out)
         parameters = [parameter for model in self.updater.models.values() for parameter in model.parameters()]
         if (
@@ -125,13 +129,13 @@ class Trainer:
         initialized: set[str] = set()
         errors: list[BaseException] = []
 
-        with SigtermFlag() as sigterm, reporter.collecting():
+        with StopSignals() as signals, reporter.collecting():
             try:
                 # Snapshot goes first: it locks the folder, and the others get to see the resumed counters.
                 for entry in sorted(entries, key=_is_snapshot, reverse=True):
                     entry.call_hook("initialize", self)
                     initialized.add(entry.name)
-                self._train(entries, sigterm)
+                self._train(entries, signals)
             except BaseException as error:
                 errors.append(error)
             entries = [entry for entry in entries if entry.name in initialized]
@@ -142,21 +146,25 @@ class Trainer:
             stop_workers(self.updater.dataloader)
 
         _raise_first(errors)
-        current_group().meet("the end of a run", None)  # rank 0's last save is on disk when any rank goes on
-        if sigterm.is_set:
-            raise SystemExit(EXIT_STATUS)
+        # Rank 0's last save is on disk when any rank goes on.
+        if received := max(current_group().meet("the end of a run", signals.received)):
+            raise ending_for(received)
 
-    def _train(self, entries: list[Entry], sigterm: SigtermFlag) -> None:
+    def _train(self, entries: list[Entry], signals: StopSignals) -> None:
         updater, snapshot = self.updater, self._snapshot
         unfinished: list[Entry] = []
+        self._unlisted.note_flags()
         if self._resumed_state is not None:
             unfinished = restore_extensions(self, self._resumed_state, entries)
             self._resumed_state = None
+        for entry in entries:
+            entry.call_hook("_after_restore", self)
+        first_iteration = updater.state.iteration
         self._clock_zero = time.monotonic() - self._elapsed
         reporter.target.set(self.observation)
         self._run_extensions(unfinished)
 
-        while not (ending := self._reason_to_end(sigterm)):
+        while not (ending := self._reason_to_end(signals)):
             self._in_update = True
             # A loader with no length shows its end only now. Then epoch triggers get a round of their own.
             self._only_epoch_ended = updater._end_spent_epoch()
@@ -171,17 +179,21 @@ class Trainer:
             self._run_extensions(entries)
 
         synchronize()  # an error that a GPU finds in the last steps belongs to this run
-        if ending == _TERMINATED:
-            sigterm.is_set = True
-            if snapshot is not None:
-                snapshot._before_exit(self)
+        if snapshot is not None:
+            snapshot._before_exit(self)
+        if ending != _FINISHED:
+            signals.received = max(signals.received, ending)
+        elif updater.state.iteration == first_iteration > 0 and current_group().rank == 0:
+            logger.warning("The job is already finished, at iteration %d; no step was made", first_iteration)
+        if ending == signal.SIGINT:
+            current_group().meet("the save after Ctrl-C", None)  # an exception on one rank ends them all
+            raise KeyboardInterrupt
 
-    def _reason_to_end(self, sigterm: SigtermFlag) -> int:
+    def _reason_to_end(self, signals: StopSignals) -> int:
         """The strongest reason that any rank has, or 0."""
         if self._snapshot is not None:
-            self._snapshot._save_if_stale(self)
-        is_finished = not sigterm.is_set and self.stop_trigger(self)
-        own = _TERMINATED if sigterm.is_set else _FINISHED if is_finished else 0
+            self._snapshot._after_step(self)
+        own = signals.received or (_FINISHED if self.stop_trigger(self) else 0)
         return max(current_group().meet("the end of a step", own))
 
     def _run_extensions(self, entries: list[Entry]) -> None:

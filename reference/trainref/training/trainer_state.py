@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from trainref.serialization import frozen_copy
 from trainref.training.batch_reader import has_state
 from trainref.training.extension import Entry
 from trainref.training.random_state import get_random_state, set_random_state
@@ -12,6 +14,8 @@ from trainref.training.reporter import numbers_in, unread_numbers_in
 
 if TYPE_CHECKING:
     from trainref.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
 
 
 def trainer_state(trainer: Trainer) -> dict[str, Any]:
@@ -25,7 +29,12 @@ def trainer_state(trainer: Trainer) -> dict[str, Any]:
         "triggers": _states({entry.name: entry.trigger for entry in entries}),
         "stop_trigger": _states({"stop": trainer.stop_trigger}),
         "random": get_random_state(),
+        "unlisted": trainer._unlisted.state_dict(),
     }
+
+
+def frozen_stop_state(trainer: Trainer) -> Callable[[], dict[str, Any]]:
+    return frozen_copy(state) if (state := _states({"stop": trainer.stop_trigger})) else dict
 
 
 def restore_extensions(trainer: Trainer, state: Mapping[str, Any], entries: list[Entry]) -> list[Entry]:
@@ -33,6 +42,9 @@ def restore_extensions(trainer: Trainer, state: Mapping[str, Any], entries: list
 
     States are matched by name, so an extension may be added or dropped between two runs.
     """
+    if dropped := sorted(state["extensions"].keys() - trainer.extensions.keys()):
+        logger.warning("The snapshot holds the state of %s, which this run lacks or names otherwise", dropped)
+    trainer._unlisted.set_state_dict(state.get("unlisted", {}))
     _set_states({entry.name: entry.extension for entry in entries}, state["extensions"])
     _set_states({entry.name: entry.trigger for entry in entries}, state["triggers"])
     _set_states({"stop": trainer.stop_trigger}, state["stop_trigger"])

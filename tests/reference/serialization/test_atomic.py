@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -118,6 +119,24 @@ def test_permissions_are_those_of_a_plain_write(tmp_path):
     trainref.save(1, path)
     assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
     path.chmod(0o600)
+    trainref.save(2, path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_permissions_are_kept_where_locks_fail(tmp_path, monkeypatch, mode):
+    path = tmp_path / "state.pdz"
+    path.touch()
+    path.chmod(mode)
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+    trainref.save(2, path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+def test_a_private_file_is_private_from_the_start(tmp_path, monkeypatch):
+    path = tmp_path / "state.pdz"
+    path.touch(0o600)
+    monkeypatch.setattr(os, "fchmod", Mock(side_effect=PermissionError))
     trainref.save(2, path)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 

@@ -100,7 +100,7 @@ def test_without_a_terminal_progress_is_plain_lines(tmp_path, capsys):
     trainer.run()
     output = capsys.readouterr()
     lines = output.err.splitlines()
-    assert (output.out, lines[0]) == ("", "Resuming after iteration 3")
+    assert output.out == ""
     assert re.fullmatch(r"iteration 10/10  epoch 2  \S+ (it/s|s/it)  loss \S+", lines[-1])
 
 

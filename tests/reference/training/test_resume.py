@@ -168,7 +168,7 @@ def test_sigterm_saves_at_the_end_of_the_step(tmp_path, background):
 
 @pytest.mark.slow
 def test_sigterm_to_the_whole_group_saves_and_exits_with_143(tmp_path):
-    result = run_script(tmp_path, 9, every=100, loader="workers", sigterm_group_at=1)
+    result = run_script(tmp_path, 9, every=100, loader="workers", signal_group_at=1)
     assert (result.returncode, result.stderr, saved(tmp_path)) == (143, "", [2])
 
 

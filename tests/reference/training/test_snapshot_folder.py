@@ -82,6 +82,41 @@ def test_best_path_names_an_earlier_runs_snapshot(tmp_path, limit):
     assert train_with_scores(tmp_path, [3, 1, 2, 4], max_size=limit) == snapshot(tmp_path, 2)
 
 
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("stops", [[20], [5, 6, 7, 20]])
+def test_an_evaluation_between_two_saves_is_saved_if_it_is_the_best(tmp_path, stops, background):
+    scores = {3: 5, 6: 2, 9: 4, 12: 3, 15: 2, 18: 6}
+    for stop in stops:
+        trainer = make_trainer(tmp_path, stop, every=10, max_size=1, keep_best="score", background=background)
+        trainer.extend(lambda t: report("score", scores[t.updater.state.iteration]), trigger=(3, "iteration"))
+        trainer.run()
+    assert saved(tmp_path) == [6, 20]
+
+
+def test_a_value_of_every_step_causes_no_extra_save(tmp_path):
+    train_with_scores(tmp_path, [6, 5, 4, 3, 2, 1], max_size=-1, every=3)
+    assert saved(tmp_path) == [3, 6]
+
+
+def test_files_removed_during_a_run_do_not_count_toward_the_limit(tmp_path):
+    trainer = make_trainer(tmp_path, 5, max_size=3)
+    trainer.extend(lambda _: snapshot(tmp_path, 4).unlink(), trigger=(5, "iteration"))
+    trainer.run()
+    assert saved(tmp_path) == [record["iteration"] for record in records(tmp_path)] == [2, 3, 5]
+
+
+def test_a_save_looks_at_no_more_files_when_more_are_kept(tmp_path, monkeypatch):
+    def looks_in_last_save(keep):
+        trainer, looked_at, real = make_trainer(tmp_path / str(keep), keep + 2, max_size=keep), [], os.stat
+        trainer.extend(lambda _: looked_at.clear())
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "stat", lambda path, **rest: looked_at.append(path) or real(path, **rest))
+            trainer.run()
+        return len(looked_at)
+
+    assert looks_in_last_save(30) == looks_in_last_save(3) > 0
+
+
 def test_a_best_that_is_never_reported_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="keep_best='los' kept nothing"):
         train(tmp_path, 2, keep_best="los")
@@ -207,7 +242,8 @@ def test_a_background_save_holds_the_state_at_its_call(tmp_path, monkeypatch):
     trainer = make_trainer(tmp_path / "a", 3, every=2, background=True)
     trainer.extend(lambda _: went_on.set(), trigger=(3, "iteration"))
     trainer.run()
-    assert bits(train(tmp_path / "a", 2)) == bits(train(tmp_path / "b", 2))
+    trainer.updater.load(snapshot(tmp_path / "a", 2))
+    assert bits(trainer) == bits(train(tmp_path / "b", 2))
 
 
 def test_file_and_folder_are_synced_before_the_old_snapshot_goes(tmp_path, monkeypatch):
@@ -241,8 +277,8 @@ def test_a_second_job_is_refused_while_the_first_runs(tmp_path):
 def test_the_lock_dies_with_its_owner_though_a_forked_child_lives(tmp_path):
     script = f"""
 import os, pathlib, sys
-from trainref.training.folder_lock import FolderLock
-FolderLock(pathlib.Path({str(tmp_path / "checkpoints")!r}))
+from trainref.training.path_lock import PathLock
+PathLock(pathlib.Path({str(tmp_path / "checkpoints")!r}))
 if os.fork() == 0:
     print("forked", flush=True)
     sys.stdin.read()

@@ -119,7 +119,7 @@ def run_script(out, steps, **options):
     return subprocess.run(command(out, steps, **options), capture_output=True, text=True, timeout=120)
 
 
-def main(out, steps, kill_at_file_operation=None, sigterm_group_at=None, **options):
+def main(out, steps, kill_at_file_operation=None, signal_group_at=None, number=signal.SIGTERM, **options):
     trainer = make_trainer(out, steps, **options)
     operations = 0
 
@@ -131,8 +131,8 @@ def main(out, steps, kill_at_file_operation=None, sigterm_group_at=None, **optio
                 os.kill(os.getpid(), signal.SIGKILL)
 
     def terminate(place):
-        if place == "after-read" and trainer.updater.state.iteration == sigterm_group_at:
-            os.killpg(os.getpid(), signal.SIGTERM)
+        if place == "after-read" and trainer.updater.state.iteration == signal_group_at:
+            os.killpg(os.getpid(), number)
 
     os.setpgid(0, 0)
     sys.addaudithook(count_file_operation)

@@ -49,6 +49,7 @@ class IgniteBackend(Backend):
     )
     documented_options = (
         Option("Checkpoint(include_self=True)", f"{__name__}:IncludeSelf", ("snapshot",)),
+        Option("TerminateOnNan", f"{__name__}:StopsOnNan", ("snapshot.keeps-last-good",)),
         Option("DeterministicEngine", f"{__name__}:Deterministic", _ORDER),
         Option(
             "DeterministicEngine and num_workers=2",
@@ -71,6 +72,10 @@ class IgniteBackend(Backend):
 
 class IncludeSelf(WithOption, IgniteBackend):
     setup = Setup(include_self=True)
+
+
+class StopsOnNan(WithOption, IgniteBackend):
+    setup = Setup(terminate_on_nan=True)
 
 
 class Deterministic(WithOption, IgniteBackend):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from ignite import distributed
 from ignite.engine import DeterministicEngine, Engine, Events, supervised_training_step
-from ignite.handlers import Checkpoint, DiskSaver, LRScheduler
+from ignite.handlers import Checkpoint, DiskSaver, LRScheduler, TerminateOnNan
 from ignite.utils import manual_seed
 
 from trainconform.adapters.torch.model import build_model, read_model
@@ -23,6 +23,7 @@ class Setup:
     deterministic: bool = False
     include_self: bool = False
     least_workers: int = 0
+    terminate_on_nan: bool = False
 
 
 class Trainer(TrainerPart):
@@ -43,15 +44,17 @@ class Trainer(TrainerPart):
             model, optimizer, torch.nn.MSELoss(), gradient_accumulation_steps=plan.accumulate
         )
 
-        def step(engine: Any, batch: Any) -> None:
+        def step(engine: Any, batch: Any) -> Any:
             ids, *pair = map(torch.as_tensor, batch)
             draws = layers.dropout(torch.ones(32)) if plan.dropout else None
             done = (engine.state.iteration - 1) // plan.accumulate
             probe.update(done, ids, optimizer.param_groups[0]["lr"], read_model(layers, "cpu"), draws)
-            update(engine, pair)
+            return update(engine, pair)
 
         engine = DeterministicEngine(step) if self._setup.deterministic else Engine(step)
         objects = {"model": model, "optimizer": optimizer, "trainer": engine}
+        if self._setup.terminate_on_nan:
+            engine.add_event_handler(Events.ITERATION_COMPLETED, TerminateOnNan())
         if plan.halve_every:
             halving = torch.optim.lr_scheduler.StepLR(optimizer, plan.halve_every * plan.accumulate, 0.5)
             objects["schedule"] = LRScheduler(halving)

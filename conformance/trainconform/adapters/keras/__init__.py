@@ -15,7 +15,7 @@ import keras
 
 from trainconform.adapters import jax_cache
 from trainconform.adapters.keras.state import State
-from trainconform.adapters.keras.trainer import Trainer
+from trainconform.adapters.keras.trainer import Setup, Trainer
 from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, NotRun, Option
 
@@ -29,6 +29,7 @@ class KerasBackend(Backend):
     options: Sequence[str] = (
         "BackupAndRestore has save_freq in batches, and delete_checkpoint=False so that a job can go on.",
         "The best snapshot is kept by ModelCheckpoint(save_best_only=True, save_weights_only=True).",
+        "The log is CSVLogger's, which has a row for each epoch.",
         jax_cache.OPTION,
     )
     glue = (
@@ -57,8 +58,11 @@ class KerasBackend(Backend):
                 "crash.truncated-newest",
             ),
         ),
+        Option("CSVLogger(append=True)", f"{__name__}:AppendsToLog", ("resume.log-history",)),
+        Option("TerminateOnNaN(raise_error=True)", f"{__name__}:StopsOnNan", ("snapshot.keeps-last-good",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
+    setup = Setup()
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -67,12 +71,19 @@ class KerasBackend(Backend):
         self._cache = jax_cache.share_compiled_code()
 
     def trainer(self) -> Trainer:
-        return Trainer()
+        return Trainer(self.setup)
 
     def state(self) -> State:
         return State()
 
 
 class DoubleCheckpoint(WithOption, KerasBackend):
-    def trainer(self) -> Trainer:
-        return Trainer(double_checkpoint=True)
+    setup = Setup(double_checkpoint=True)
+
+
+class AppendsToLog(WithOption, KerasBackend):
+    setup = Setup(append_to_log=True)
+
+
+class StopsOnNan(WithOption, KerasBackend):
+    setup = Setup(terminate_on_nan=True)

@@ -1,8 +1,10 @@
 """`Model.fit` with BackupAndRestore, which keeps one snapshot and resumes from it by itself."""
 
+import csv
 import shutil
 import tempfile
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import keras
 
 from trainconform.adapters.keras import probing
 from trainconform.adapters.keras.model import Batches, build_model, read_model
-from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
 
 
 class _StepLimit(keras.callbacks.Callback):  # type: ignore[misc]
@@ -24,16 +26,26 @@ class _StepLimit(keras.callbacks.Callback):  # type: ignore[misc]
             raise probing.LimitReached
 
 
+@dataclass(frozen=True)
+class Setup:
+    double_checkpoint: bool = False
+    append_to_log: bool = False
+    terminate_on_nan: bool = False
+
+
 class Trainer(TrainerPart):
-    supports = ("epochs", "endless", "save_every", "resume", "keep_best", "shuffle", "dropout", "halve_every")
+    supports = (
+        *("epochs", "endless", "save_every", "resume", "keep_best", "log"),
+        *("shuffle", "dropout", "halve_every"),
+    )
     one_slot = True
 
-    def __init__(self, double_checkpoint: bool = False) -> None:
-        self._double_checkpoint = double_checkpoint
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
 
     def backup(self, folder: Path, every: int) -> Any:
         return keras.callbacks.BackupAndRestore(
-            str(folder), every, double_checkpoint=self._double_checkpoint, delete_checkpoint=False
+            str(folder), every, double_checkpoint=self._setup.double_checkpoint, delete_checkpoint=False
         )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
@@ -44,6 +56,13 @@ class Trainer(TrainerPart):
         model.compile(keras.optimizers.Adam(rate), "mse")
         probing.attach(probe, model, plan)
         callbacks = [self.backup(Path(plan.directory, "backup"), plan.save_every)] if plan.save_every else []
+        if self._setup.terminate_on_nan:
+            callbacks.insert(0, keras.callbacks.TerminateOnNaN(raise_error=True))
+        if plan.log:
+            Path(plan.directory).mkdir(exist_ok=True)
+            callbacks += [
+                keras.callbacks.CSVLogger(f"{plan.directory}/log.csv", append=self._setup.append_to_log)
+            ]
         if plan.keep_best:
             score = keras.callbacks.LambdaCallback(
                 on_train_batch_end=lambda _, logs: logs.update(score=probe.score)
@@ -74,6 +93,10 @@ class Trainer(TrainerPart):
             with suppress(OSError, KeyError, RuntimeError), h5py.File(directory / name) as file:
                 found.append(Snapshot(int(file["optimizer/vars/0"][()]), directory / name))
         return found
+
+    def logs(self, directory: Path) -> list[list[LogRow]]:
+        logs = (csv.DictReader(path.read_text().splitlines()) for path in directory.glob("log.csv"))
+        return [[LogRow(int(row["epoch"]), float(row["loss"])) for row in log] for log in logs]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         model = build_model(Net())

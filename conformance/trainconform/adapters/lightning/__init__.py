@@ -26,6 +26,7 @@ class LightningBackend(Backend):
         'The newest are kept by save_top_k with monitor="global_step"; the best by a second ModelCheckpoint.',
         "Where a clause asks for them, saves on failure are save_on_exception's, and background saves "
         "AsyncCheckpointIO's.",
+        "The log is CSVLogger's, with log_every_n_steps=1.",
         "LightningEnvironment is given, so that Lightning does not look for SLURM or start MPI.",
         'Ranks have strategy="ddp". They are started outside Lightning, and meet through a file store.',
         "loader.* grade torch's DataLoader after seed_everything and Fabric.setup_dataloaders.",
@@ -42,7 +43,10 @@ class LightningBackend(Backend):
             f"{__name__}:StatefulLoader",
             ("resume.*-order", "resume.accumulation", "resume.exact-mid-epoch", "parallel.resume-per-rank"),
         ),
-        Option("save_on_exception=True", f"{__name__}:SaveOnException", ("resume.sigterm",)),
+        Option(
+            "save_on_exception=True", f"{__name__}:SaveOnException", ("resume.sigterm", "resume.interrupt")
+        ),
+        Option("detect_anomaly=True", f"{__name__}:DetectAnomaly", ("snapshot.keeps-last-good",)),
         Option('save_last="link"', f"{__name__}:LinkedLast", ("crash.kill-during-save",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
@@ -64,6 +68,10 @@ class StatefulLoader(WithOption, LightningBackend):
 
 class SaveOnException(WithOption, LightningBackend):
     setup = Setup(save_on_exception=True)
+
+
+class DetectAnomaly(WithOption, LightningBackend):
+    setup = Setup(detect_anomaly=True)
 
 
 class LinkedLast(WithOption, LightningBackend):

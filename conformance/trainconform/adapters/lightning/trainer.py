@@ -1,5 +1,6 @@
 """Lightning's Trainer and ModelCheckpoint."""
 
+import csv
 import inspect
 import re
 from collections.abc import Collection
@@ -10,13 +11,14 @@ from typing import Any, Literal
 
 import lightning
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import AsyncCheckpointIO, TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader
 
 from trainconform.adapters.lightning.module import Module
 from trainconform.adapters.torch.loader import stateful_loader_class
-from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart
 
 # Older releases lack the option.
 _RESCUES = "save_on_exception" in inspect.signature(ModelCheckpoint).parameters
@@ -28,11 +30,12 @@ class Setup:
     save_on_exception: bool = False
     save_last: Literal[True, "link"] = True
     seeds_workers: bool = False
+    detect_anomaly: bool = False
 
 
 class Trainer(TrainerPart):
     supports: Collection[str] = (
-        *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "background"),
+        *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "background", "log"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
         *(["save_on_error"] if _RESCUES else []),
     )
@@ -51,7 +54,9 @@ class Trainer(TrainerPart):
             callbacks=self.callbacks(plan, probe),
             enable_checkpointing=bool(plan.save_every),
             plugins=[LightningEnvironment(), *([AsyncCheckpointIO()] if plan.background else [])],
-            logger=False,
+            logger=plan.log and CSVLogger(plan.directory),
+            log_every_n_steps=1,
+            detect_anomaly=self._setup.detect_anomaly,
             enable_progress_bar=False,
             enable_model_summary=False,
             **self.placement(),
@@ -91,6 +96,11 @@ class Trainer(TrainerPart):
             with suppress(Exception):  # the step of a torn one is unknown
                 found.append(Snapshot(TorchCheckpointIO().load_checkpoint(path)["global_step"], path))
         return found
+
+    def logs(self, directory: Path) -> list[list[LogRow]]:
+        paths = sorted(directory.glob("lightning_logs/version_*/metrics.csv"))
+        logs = (csv.DictReader(path.read_text().splitlines()) for path in paths)
+        return [[LogRow(int(row["step"]), float(row["score"])) for row in log] for log in logs]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         module = Module(Plan())

@@ -23,6 +23,7 @@ class PpeBackend(Backend):
     options = (
         "snapshot(autoload=True) resumes. Background saves use ProcessWriter, as its docs show.",
         "The best model has a snapshot extension of its own, under a MinValueTrigger.",
+        "The log is LogReport's, at every iteration.",
         "Ranks meet through a file store, and use ppe's DistributedDataParallel and snapshot(saver_rank=0).",
     )
     glue = (
@@ -38,6 +39,7 @@ class PpeBackend(Backend):
         Option(
             "DistributedSampler(num_replicas=1, rank=0)", f"{__name__}:WithSampler", ("resume.epoch-order",)
         ),
+        Option("FailOnNonNumber", f"{__name__}:FailsOnNan", ("snapshot.keeps-last-good",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
@@ -54,6 +56,10 @@ class PpeBackend(Backend):
 
 class WithSuffix(WithOption, PpeBackend):
     setup = Setup(suffix=".pt")
+
+
+class FailsOnNan(WithOption, PpeBackend):
+    setup = Setup(fail_on_non_number=True)
 
 
 class WithSampler(WithOption, PpeBackend):

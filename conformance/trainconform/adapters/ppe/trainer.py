@@ -1,5 +1,6 @@
 """`ppe.engine.create_trainer`, with its own training step, triggers and extensions."""
 
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import torch
 from pytorch_pfn_extras.training import extensions, make_extension, triggers
 
 from trainconform.adapters.torch.model import build_model, read_model
-from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
 
 
 class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -30,13 +31,14 @@ class Setup:
     suffix: str = ""
     distributed_sampler: bool = False
     """In place of shuffle=True. The trainer calls its set_epoch."""
+    fail_on_non_number: bool = False
     background_writer: Any = ppe.writing.ProcessWriter
 
 
 class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup", "shuffle", "workers", "dropout", "halve_every"),
-        *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
+        *("save_every", "keep", "resume", "keep_best", "save_on_error", "background", "log"),
     )
     saver_rank: int | None = None
 
@@ -71,6 +73,10 @@ class Trainer(TrainerPart):
                 on_error=lambda *_: probe.on_error(), finalizer=lambda _: probe.on_finalize()
             )
             trainer.extend(declare(lambda _: None), "cleanup")
+        if self._setup.fail_on_non_number:
+            trainer.extend(extensions.FailOnNonNumber())
+        if plan.log:
+            trainer.extend(extensions.LogReport(trigger=(1, "iteration")))
         if plan.save_every:
             self._add_snapshots(trainer, plan)
         trainer.run(plan.endless_batches() if plan.endless else loader, train_len=len(loader))
@@ -106,6 +112,10 @@ class Trainer(TrainerPart):
         named = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
         best = [Snapshot(torch.load(path)["_start_iteration"], path) for path in directory.glob("best")]
         return [Snapshot(int(name[1]), path) for name, path in named if name] + best
+
+    def logs(self, directory: Path) -> list[list[LogRow]]:
+        logs = (json.loads(path.read_text()) for path in directory.glob("log"))
+        return [[LogRow(row["iteration"], row["score"]) for row in log] for log in logs]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         model = _WithLoss(build_model(Net(), "cpu"))

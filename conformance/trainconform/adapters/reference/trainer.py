@@ -1,5 +1,6 @@
 """trainref's Trainer and Snapshot."""
 
+import json
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import trainref
 from trainconform.adapters import paddle_api
 from trainconform.adapters.reference.device import read_on_device
-from trainconform.backend import Arrays, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart
 from trainref import training
 
 
@@ -25,7 +26,7 @@ class Updater(training.StandardUpdater):
 
 class Trainer(TrainerPart):
     supports: Collection[str] = (
-        *("epochs", "endless", "hooks", "cleanup"),
+        *("epochs", "endless", "hooks", "cleanup", "log"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate", "graph"),
     )
@@ -36,6 +37,8 @@ class Trainer(TrainerPart):
         paddle_api.add_hooks(trainer, plan.hooks, plan.cleanup, probe)
         if job.schedule:
             trainer.extend(lambda _: job.schedule.step(), name="schedule")
+        if plan.log:
+            trainer.extend(training.JsonLog())
         if plan.save_every:
             trainer.extend(self.snapshot(plan), trigger=(plan.save_every, "iteration"))
         trainer.run()
@@ -57,3 +60,7 @@ class Trainer(TrainerPart):
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         return paddle_api.snapshot_weights(trainref, snapshot)
+
+    def logs(self, directory: Path) -> list[list[LogRow]]:
+        logs = (map(json.loads, path.read_text().splitlines()) for path in directory.glob("log*.jsonl"))
+        return [[LogRow(line["iteration"], line["score"]) for line in log] for log in logs]

@@ -28,7 +28,7 @@ class TransformersBackend(Backend):
         "The best snapshot is kept by load_best_model_at_end, with an evaluation at each save.",
         'Unshuffled plans have train_sampling_strategy="sequential".',
         "Adam and StepLR come through `optimizers`, and max_grad_norm is 0.",
-        "Reports, logs and progress bars are off.",
+        "Reports and progress bars are off. The log is log_history, with logging_steps=1.",
     )
     glue = (
         Glue(

@@ -32,6 +32,8 @@ def training_arguments(plan: Plan, jit_checkpoint: bool = False) -> Any:
     settings |= {"num_train_epochs": plan.epochs} if plan.epochs else {"max_steps": plan.steps}
     if plan.keep_best:
         settings |= _KEEP_BEST | {"eval_strategy": "steps", "eval_steps": plan.save_every}
+    if plan.log:
+        settings |= {"logging_strategy": "steps", "logging_steps": 1}
     if jit_checkpoint:
         settings["enable_jit_checkpoint"] = True
     # A release without it always shuffles.

@@ -14,7 +14,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from trainconform.adapters.torch.device import to_array
 from trainconform.adapters.torch.model import build_model, read_model
 from trainconform.adapters.transformers.arguments import training_arguments
-from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
 
 
 class Model(torch.nn.Module):  # type: ignore[misc]
@@ -66,7 +66,7 @@ def collate(samples: list[Any]) -> dict[str, Any]:
 
 class Trainer(TrainerPart):
     supports = (
-        *("epochs", "endless", "save_every", "keep", "resume", "keep_best"),
+        *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "log"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
 
@@ -94,6 +94,12 @@ class Trainer(TrainerPart):
     def snapshots(self, directory: Path) -> list[Snapshot]:
         named = [(re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in directory.glob("*")]
         return [Snapshot(int(name[1]), path) for name, path in named if name]
+
+    def logs(self, directory: Path) -> list[list[LogRow]]:
+        """Each checkpoint has the history so far."""
+        paths = directory.glob("checkpoint-*/trainer_state.json")
+        logs = (transformers.TrainerState.load_from_json(str(path)).log_history for path in paths)
+        return [[LogRow(row["step"], row["loss"]) for row in log if "loss" in row] for log in logs]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         """The Trainer's one public way to load a checkpoint is to resume from it."""

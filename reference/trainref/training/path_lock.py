@@ -1,4 +1,4 @@
-"""An exclusive lock on a folder, which the kernel drops when its owner dies. It leaves no file behind."""
+"""An exclusive lock on a folder or file, which the kernel drops when its owner dies."""
 
 from __future__ import annotations
 
@@ -7,24 +7,25 @@ import os
 import warnings
 from pathlib import Path
 
-_held: set[FolderLock] = set()
+_held: set[PathLock] = set()
 
 
-class FolderLock:
-    def __init__(self, folder: Path) -> None:
-        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+class PathLock:
+    def __init__(self, path: Path) -> None:
+        # NFS locks a file only for a writer.
+        self._descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
         _held.add(self)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._close()
             raise RuntimeError(
-                f"another job is using {folder}. Wait for it to end, or give this job another `out` folder."
+                f"another job is using {path}. Wait for it to end, or give this job another `out` folder."
             ) from None
         except OSError as error:
             self._close()
             warnings.warn(
-                f"{folder} cannot be locked ({error.strerror}), so a second job on it would not be noticed",
+                f"{path} cannot be locked ({error.strerror}), so a second job on it would not be noticed",
                 stacklevel=2,
             )
 
