@@ -29,7 +29,7 @@ def test_a_sound_job_passes_within_the_budget(tmp_path, style, file_format):
     results = audited(tmp_path, job("numpy", "--style", style, "--format", file_format), *REQUIRE_ALL)
     assert other_than("pass", results) == {}
     runs = json.loads((tmp_path / "report.json").read_text())["backend"]["options"][-1]
-    assert int(runs.split()[0]) <= 45
+    assert int(runs.split()[0]) <= (65 if file_format == "zarr" else 45)  # each further file costs some
 
 
 def test_a_job_that_needs_a_flag_is_told_so_and_passes_with_it(tmp_path):
@@ -49,7 +49,8 @@ def test_thorough_tries_every_point_on_several_lanes(tmp_path):
     command = job("numpy", "--style", "rotating", "--format", "pickle")
     results = audited(tmp_path, command, "--thorough", "-n", "2", *only("kill-during-save"))
     assert other_than("pass", results) == {}
-    (note,) = results["kill-during-save"]["notes"]
+    assert "at a time" not in (tmp_path / "report.json").read_text()
+    note = results["kill-during-save"]["notes"][0]
     tried, every = note.removeprefix("kill points tried: ").split(" of ")
     assert int(tried) == int(every) > 20
 

@@ -55,8 +55,12 @@ class Audit:
         """A point is an index of operations, and must mean the same on each lane."""
 
         def shape(run: Run) -> list[Hashable]:
-            pattern = self.layout.names.pattern
-            return [(each.kind, pattern(each.name), each.span, each.seen) for each in run.history.operations]
+            names, logs = self.layout.names, self.layout.logs
+            # A log's lines hold times, whose lengths vary, and no point cuts one.
+            return [
+                (each.kind, names.pattern(each.name), names.family(each.name) in logs or each.span, each.seen)
+                for each in run.history.operations
+            ]
 
         self.trials.recordings[1:] = [
             run

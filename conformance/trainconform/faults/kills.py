@@ -23,8 +23,8 @@ class KillPoint:
         return self.index, self.cut is None, self.cut or 0
 
     def state_in(self, history: History) -> FolderState:
-        state, operation = history.state_after(self.index), history.operations[self.index]
-        if self.cut is None or operation.span is None:
+        state = history.state_after(self.index)
+        if self.cut is None or (operation := history.operations[self.index]).span is None:
             return state
         name, (start, stop) = next(iter(operation.changes)), operation.span
         span = (self.cut, stop) if self.backwards else (start, self.cut)
