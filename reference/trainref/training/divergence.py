@@ -99,9 +99,7 @@ def _count(tensor: Any) -> Counts:
     if all(to_host(xp.isfinite(block).all()) for block in blocks):
         return Counts()
     values = to_host(array)
-    return Counts(
-        *(np.count_nonzero(each) for each in (np.isnan(values), values == np.inf, values == -np.inf))
-    )
+    return Counts(int(np.isnan(values).sum()), int((values == np.inf).sum()), int((values == -np.inf).sum()))
 
 
 def _name(place: Place) -> str:
