@@ -56,6 +56,20 @@ class JsonLog(Extension):
         counted = self._counted_names if iteration == self._counted_iteration else []
         self._means.add({name: value for name, value in trainer.observation.items() if name not in counted})
         self._counted_iteration, self._counted_names = iteration, list(trainer.observation)
+        if trainer._only_epoch_ended and self._written_iteration == iteration:
+            self._complete_last_line(trainer)
+
+    def _complete_last_line(self, trainer: Trainer) -> None:
+        """What an evaluator reports at such an end belongs to the step whose line is already written."""
+        state = trainer.updater.state
+        values = self._take_means() | {"iteration": state.iteration, "epoch": state.epoch}
+        if self._file is not None:
+            self._file.update_last(values)
+            self._first_line = self._file.first_line()
+
+    def _take_means(self) -> dict[str, Any]:
+        means, self._means = self._means.result(), Means()
+        return {name: mean if math.isfinite(mean) else str(mean) for name, mean in means.items()}
 
     def __call__(self, trainer: Trainer) -> None:
         state = trainer.updater.state
@@ -64,13 +78,12 @@ class JsonLog(Extension):
             "epoch": state.epoch,
             "elapsed_time": round(trainer.elapsed_time, 6),
         }
-        for name, mean in self._means.result().items():
-            line.setdefault(name, mean if math.isfinite(mean) else str(mean))
+        for name, mean in self._take_means().items():
+            line.setdefault(name, mean)
         text = json.dumps(line)
         if self._file is not None:
             self._file.append(text)
         self._first_line = self._first_line or text
-        self._means = Means()
         self._written_iteration = state.iteration
 
     def finalize(self, trainer: Trainer) -> None:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import itertools
 import json
 import logging
+import mmap
 import os
 import re
 import stat
@@ -58,6 +59,18 @@ class LogFile:
     def append(self, line: str) -> None:
         with self._path.open("ab") as file:
             file.write(line.encode() + b"\n")
+
+    def update_last(self, values: dict[str, Any]) -> None:
+        """Add to the last line, if it is of the same iteration. One write, so a kill cannot lose the line."""
+        with self._path.open("r+b") as file:
+            if not file.seek(0, os.SEEK_END):
+                return
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                start = content.rfind(b"\n", 0, len(content) - 1) + 1
+                old = content[start:]
+            if _iteration(old) == values["iteration"]:
+                file.seek(start)
+                file.write(json.dumps(_record(old) | values).encode().ljust(len(old) - 1) + b"\n")
 
     def close(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """The log holds one job's history, and no other run's line is lost."""
 
+import itertools
 import json
 import stat
 from contextlib import suppress
@@ -8,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reference.training.toy_job import contents, make_trainer
-from trainref.training import JsonLog, Trainer
+from reference.training.toy_job import contents, make_trainer, saved
+from trainref.training import JsonLog, Trainer, report
 
 
 class Killed(Exception):
@@ -134,3 +135,30 @@ def test_a_users_own_first_line_stays(tmp_path):
     trial(tmp_path)
     trial(tmp_path, 1)
     assert [line.get("iteration") for line in lines(tmp_path / "log.jsonl")] == [None, 1]
+
+
+def evaluated_job(out, loader, dies_at_call=None, every=1):
+    calls = itertools.count(1)
+
+    def die(trainer):
+        if next(calls) == dies_at_call:
+            raise Killed
+
+    trainer = make_trainer(out, (3, "epoch"), loader, every=every, max_size=1, keep_best="score")
+    trainer.extend(lambda t: report("score", abs(t.updater.state.epoch - 2)), "evaluate", (1, "epoch"), 300)
+    trainer.extend(JsonLog())
+    trainer.extend(die, trigger=(1, "epoch"), priority=0)
+    with suppress(Killed):
+        trainer.run()
+    return [(line["iteration"], line["epoch"], line.get("score")) for line in lines(out / "log.jsonl")]
+
+
+@pytest.mark.filterwarnings("ignore:keep_best")
+@pytest.mark.parametrize("every", [1, 4])
+@pytest.mark.parametrize("dies_at_call", [None, 1, 3])
+def test_an_evaluation_is_logged_with_its_step_when_the_loader_has_no_length(tmp_path, dies_at_call, every):
+    evaluated_job(tmp_path / "stream", "stream", dies_at_call, every)
+    found = evaluated_job(tmp_path / "stream", "stream", every=every)
+    assert found == evaluated_job(tmp_path / "sized", "shuffled", every=every)
+    assert found[-1] == (15, 3, 1)
+    assert saved(tmp_path / "stream") == [10, 15]
