@@ -10,11 +10,12 @@ from trainref.io.feed import IndexFeed, StreamFeed
 from trainref.io.pool import Pool, WorkerOptions
 from trainref.io.progress import Progress
 from trainref.io.reader import Reading
+from trainref.io.references import Opaque
 from trainref.io.source import IndexSource, StreamSource
 from trainref.io.tuner import Timing, Tuner
 
 
-class Epochs:
+class Epochs(Opaque):
     """`progress` is that of the epoch begun last. Iterators are held weakly: a break ends their workers."""
 
     def __init__(
@@ -49,11 +50,11 @@ class Epochs:
 
     def take_pool(self) -> Pool:
         pool, self._kept_pool = self._kept_pool, None
-        return pool or Pool(self.source.reader.read, self.source.reader.dataset, self.options)
+        return pool or Pool(self.source.reader, self.options)
 
     def restore(self, progress: Progress) -> None:
         self.close()
-        self.source.restore_sampler(progress)
+        self.source.restore(progress)
         self.progress = progress
         for iterator in self.iterators:
             iterator.progress = None
@@ -65,7 +66,7 @@ class Epochs:
             self.take_pool().close()
 
 
-class EpochIterator:
+class EpochIterator(Opaque):
     """One epoch's batches. After `close` or an error, `next` goes on from the last batch handed out."""
 
     def __init__(self, epochs: Epochs) -> None:
@@ -112,6 +113,7 @@ class EpochIterator:
             raise StopIteration
         batch = to_tensor_batch(reading.batch, device_at(epochs.place))
         if isinstance(feed, IndexFeed):
+            progress.checksum = feed.take_checksum()
             self._tune(reading, feed.served_by, pool, asked_at, pool.forking_seconds - forking_before)
         if feed.ended:
             self._finish(progress, pool)

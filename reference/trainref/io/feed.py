@@ -1,17 +1,22 @@
 """The rest of one epoch, from a saved place on, in an order that does not depend on who is faster."""
 
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from itertools import count, islice
 from typing import Any
 
+import numpy as np
+
+from trainref.distributed import get_world_size
 from trainref.io.draws import derive_key, keyed_draws
 from trainref.io.pool import Pool
 from trainref.io.progress import Progress
-from trainref.io.rank_change import rest_of_epoch
+from trainref.io.rank_change import deals_known_order, rest_of_epoch
 from trainref.io.reader import IndexReader, Reading, StreamReader
 from trainref.io.sampler import BatchSampler, DistributedBatchSampler
+from trainref.io.stream_generators import ShardSeeds, StreamPass
 
 
 class IndexFeed:
@@ -26,6 +31,9 @@ class IndexFeed:
             first, batches = 0, _index_lists(sampler, progress.epoch_key("order"))
         else:
             first, batches = progress.earlier.batches, rest_of_epoch(sampler, progress.earlier)
+        self._checksums: deque[int] | None = None if deals_known_order(sampler) else deque()
+        if self._checksums is not None:
+            batches = _checked(batches, progress, self._checksums)
         self._tasks = (
             (derive_key(draws_key, position), indices)
             for position, indices in islice(enumerate(batches, first), progress.position - first, None)
@@ -50,6 +58,10 @@ class IndexFeed:
         self._prefetch(workers)
         return reading
 
+    def take_checksum(self) -> int | None:
+        """That of the order up to the next batch to be handed out, if the sampler is the user's."""
+        return self._checksums.popleft() if self._checksums else None
+
     def _pop_task(self) -> Any:
         task, self._upcoming = self._upcoming, next(self._tasks, None)
         return task
@@ -67,10 +79,11 @@ class StreamFeed:
 
     def __init__(self, reader: StreamReader, pool: Pool | None, progress: Progress, rank: int) -> None:
         keys = [derive_key(progress.epoch_key("draws"), rank, shard) for shard in range(progress.shards)]
+        passes = [StreamPass(key, progress.epoch, progress.shards, get_world_size()) for key in keys]
         if pool is None:
-            self._readings = _read_here(copy(reader), keys[0])
+            self._readings = _read_here(copy(reader), passes[0])
         else:
-            self._readings = _read_in_workers(pool, keys, progress.worker_seed())
+            self._readings = _read_in_workers(pool, passes, progress.worker_seed())
         skipped = sum(1 for _ in islice(self._readings, progress.position))
         if skipped < progress.position:
             raise ValueError(f"the state is at batch {progress.position}, but the stream has {skipped}")
@@ -79,27 +92,29 @@ class StreamFeed:
         return next(self._readings, None)
 
 
-def _read_here(reader: StreamReader, key: int) -> Iterator[Reading]:
+def _read_here(reader: StreamReader, this_pass: StreamPass) -> Iterator[Reading]:
     for number in count():
-        reading = reader.read((key, number), in_worker=False)
+        reading = reader.read((this_pass, number), in_worker=False)
         if reading is None:
             return
         yield reading
 
 
-def _read_in_workers(pool: Pool, keys: list[int], worker_seed: int) -> Iterator[Reading]:
+def _read_in_workers(pool: Pool, passes: list[StreamPass], worker_seed: int) -> Iterator[Reading]:
+    seeds = ShardSeeds()
     asked: deque[tuple[int, int]] = deque()
 
     def ask(shard: int, number: int) -> None:
-        pool.submit((keys[shard], number), shard, len(keys), worker_seed)
+        pool.submit((passes[shard], number), shard, len(passes), worker_seed)
         asked.append((shard, number))
 
     for number in range(pool.options.prefetch_factor):
-        for shard in range(len(keys)):
+        for shard in range(len(passes)):
             ask(shard, number)
     while asked:
         shard, number = asked.popleft()
         if (reading := pool.take()) is not None:
+            seeds.check(reading.first_used)
             ask(shard, number + pool.options.prefetch_factor)
             yield reading
 
@@ -123,6 +138,29 @@ def _index_lists(sampler: Any, key: int) -> Iterator[list[Any]]:
             except StopIteration:
                 return
         yield _as_index_list(batch)
+
+
+def _checked(batches: Iterator[list[Any]], progress: Progress, checksums: deque[int]) -> Iterator[list[Any]]:
+    """Refuses a replay that is not the saved order, and notes the running checksum of each later batch."""
+    checksum, count, skipped = 0, 0, progress.position
+    for count, indices in enumerate(batches, start=1):
+        # The text of another kind of index may have its address.
+        plain = [
+            int(each) if isinstance(each, int | np.integer) else each if type(each) is str else None
+            for each in indices
+        ]
+        checksum = zlib.crc32(ascii(plain).encode(), checksum)
+        if count == skipped and progress.checksum not in (None, checksum):
+            raise ValueError(
+                f"batch_sampler does not repeat the first {skipped} batches of the saved epoch, so rows "
+                "would be repeated or skipped. Its order may depend on random generators and on an `epoch` "
+                "with `set_epoch`, but not on what earlier epochs left, such as a list shuffled in place"
+            )
+        if count > skipped:
+            checksums.append(checksum)
+        yield indices
+    if count < skipped:
+        raise ValueError(f"the state is at batch {skipped}, but batch_sampler has {count}")
 
 
 def _as_index_list(batch: Any) -> list[Any]:

@@ -5,7 +5,6 @@ import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import replace
 from typing import Any
 
 from trainref import autotune, rng
@@ -13,7 +12,6 @@ from trainref.device import Place, device_at
 from trainref.io.arguments import flag, whole_number
 from trainref.io.channel import MOST_IN_FLIGHT
 from trainref.io.dataset import IterableDataset
-from trainref.io.draws import held_generators
 from trainref.io.epochs import EpochIterator, Epochs
 from trainref.io.pool import WorkerOptions
 from trainref.io.progress import Progress, check_plan, from_state, to_state
@@ -28,7 +26,7 @@ class DataLoader:
     """Yields a dataset's batches as Tensors, one epoch for each `iter`.
 
     Building a loader takes one key from trainref's random stream. That key decides every order and every
-    draw in the dataset, and iterating touches no global stream.
+    draw in the dataset, from a global generator or one that it holds, and iterating changes neither kind.
     """
 
     def __init__(
@@ -126,7 +124,7 @@ class DataLoader:
         """The place after the last batch handed out, as plain values."""
         source, progress = self._epochs.source, self._epochs.progress
         if not progress.position and not progress.opened:
-            progress = replace(progress, sampler_epoch=source.sampler_epoch())
+            progress = source.with_epochs_start(progress)
         return to_state(progress, source.plan())
 
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -174,12 +172,6 @@ class DataLoader:
         if not self._has_workers:
             warnings.warn("DataLoader has no workers on macOS and Windows; num_workers is 0", stacklevel=3)
             return 0
-        if names := held_generators(self.dataset):
-            warnings.warn(
-                f"each worker copies the dataset's generator ({', '.join(names)}), so draws from it can "
-                "repeat; draw from random, numpy.random or trainref instead",
-                stacklevel=3,
-            )
         return workers
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from trainref.io.draws import derive_key, keyed_draws
+from trainref.io.reader import IndexReader, StreamReader
 from trainref.io.worker import Worker
 from trainref.io.worker_info import WorkerInfo, set_worker_info
 
@@ -24,13 +26,13 @@ class WorkerOptions:
 
 
 class Pool:
-    """Runs `read(task)` in workers, and returns the results in the order of the tasks.
+    """Runs `reader.read(task)` in workers, and returns the results in the order of the tasks.
 
     Workers end with `close`, when the pool is dropped, and at exit. A closed pool can be used again.
     """
 
-    def __init__(self, read: Callable[[Any], Any], dataset: object, options: WorkerOptions) -> None:
-        self._job = _Job(read, dataset, options.worker_init_fn)
+    def __init__(self, reader: IndexReader | StreamReader, options: WorkerOptions) -> None:
+        self._job = _Job(reader, options.worker_init_fn)
         self.options = options
         self._workers: list[Worker] = []
         self._due: deque[Worker] = deque()
@@ -99,20 +101,21 @@ class Pool:
 class _Job:
     """What runs inside a worker, on that worker's own copy of these fields."""
 
-    read: Callable[[Any], Any]
-    dataset: object
+    reader: IndexReader | StreamReader
     pending_init: Callable[[int], object] | None
 
     def serve(self, number: int, message: tuple[Any, int, int]) -> Any:
         task, count, seed = message
-        set_worker_info(WorkerInfo(number, count, self.dataset, seed))
+        set_worker_info(WorkerInfo(number, count, self.reader.dataset, seed))
         if self.pending_init is not None:
             try:
-                self.pending_init(number)
+                with keyed_draws(derive_key(seed, number), restore=False):
+                    self.pending_init(number)
             except StopIteration as error:
                 raise RuntimeError("worker_init_fn raised StopIteration") from error
             self.pending_init = None
-        return self.read(task)
+            self.reader.held.newly_made()
+        return self.reader.read(task)
 
 
 def _stop_from(workers: list[Worker], first: int) -> None:

@@ -22,6 +22,8 @@ class Progress:
     sampler_epoch: int | None = None  # the sampler's own counter as this epoch began, if it has one
     shards: int = 1  # how many workers share a stream in this epoch
     earlier: EarlierStages | None = None  # if the number of ranks has changed in this epoch
+    generators: dict[str, str] | None = None  # the states that the order depends on, as this epoch began
+    checksum: int | None = None  # of the indices handed out, for a user's sampler
     # The rest is not saved.
     opened: bool = False  # whether this process has begun to read the epoch
     may_be_empty: bool = False  # if no batch is left, whether to yield none instead of the next epoch's
@@ -40,6 +42,10 @@ def to_state(progress: Progress, plan: Mapping[str, object]) -> dict[str, Any]:
     """`plan` holds what a position is only meaningful with: the dataset's length, the batch size, ..."""
     place = {name: getattr(progress, name) for name in _SAVED}
     state = {"format": 1, **place, **plan, "world_size": get_world_size()}
+    if progress.generators:
+        state["generators"] = dict(progress.generators)
+    if progress.checksum is not None:
+        state["checksum"] = progress.checksum
     if (earlier := progress.earlier) is not None:
         stages = [stage._asdict() for stage in earlier.stages]
         state |= {"format": 2, "earlier": {"length": earlier.length, "seed": earlier.seed, "stages": stages}}
@@ -62,6 +68,8 @@ def from_state(state: Mapping[str, Any]) -> Progress:
         _number_or_none(state, "sampler_epoch"),
         _number(state, "shards", least=1),
         _earlier_stages(state["earlier"], position) if has_earlier else None,
+        dict(state.get("generators", {})) or None,
+        _number(state, "checksum") if "checksum" in state else None,
     )
 
 

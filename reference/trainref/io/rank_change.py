@@ -32,6 +32,8 @@ def carried_over(
             raise cannot_share(state, progress.position, "the dataset's length has changed with the ranks")
         else:
             check_plan(state, plan)  # each rank reads the whole dataset, so it just goes on
+    if sampler is None:
+        progress = replace(progress, generators=None)  # a stream's may be another rank's
     if progress.sampler_epoch is None and own:
         progress = replace(progress, sampler_epoch=progress.epoch)
     return progress

@@ -1,13 +1,15 @@
 """Reads one batch of host arrays from a dataset. The same code runs in a worker and without one."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from trainref.io.collate import default_collate, to_host_batch
 from trainref.io.dataset import TensorDataset
 from trainref.io.draws import derive_key, keyed_draws
+from trainref.io.search import HeldGenerators
+from trainref.io.stream_generators import StreamGenerators, StreamPass
 from trainref.io.worker_info import get_worker_info
 
 Collate = Callable[[Any], Any]
@@ -17,6 +19,7 @@ class Reading(NamedTuple):
     batch: Any
     seconds: float = 0.0
     idle_seconds: float = 0.0
+    first_used: Sequence[tuple[str, int]] = ()  # see StreamGenerators
 
 
 class Reader:
@@ -26,6 +29,7 @@ class Reader:
         self.dataset = dataset
         self._collate_fn = collate_fn
         self._batched = batched
+        self.held = HeldGenerators({"dataset": dataset, "collate_fn": collate_fn})
 
     def _collate(self, samples: list[Any]) -> Any:
         if self._collate_fn is None and self._batched:
@@ -46,10 +50,17 @@ class IndexReader(Reader):
         if type(self.dataset) is TensorDataset and self._collate_fn is None and self._batched:
             batch = self.dataset._gather(indices)
         else:
-            with keyed_draws(key, restore=not in_worker):
-                batch = self._collate(self._samples(indices))
+            batch = self._keyed_batch(key, indices, in_worker)
+            if self.held.newly_made():
+                # It drew from a generator that is new, and so was not keyed.
+                batch = self._keyed_batch(key, indices, in_worker)
+                self.held.remade |= self.held.newly_made()
         seconds = time.perf_counter() - started
         return Reading(batch, seconds, seconds - (time.thread_time() - cpu_started))
+
+    def _keyed_batch(self, key: int, indices: list[Any], in_worker: bool) -> Any:
+        with keyed_draws(key, restore=not in_worker, held=self.held.found):
+            return self._collate(self._samples(indices))
 
     def _samples(self, indices: list[Any]) -> list[Any]:
         samples, dataset = [], self.dataset
@@ -63,19 +74,43 @@ class IndexReader(Reader):
 
 
 class StreamReader(Reader):
+    _generators: StreamGenerators  # of the pass under way
+
     def __init__(self, dataset: Any, collate_fn: Collate | None, size: int | None, drop_last: bool) -> None:
         super().__init__(dataset, collate_fn, batched=size is not None)
         self._size = size or 1
         self._least = self._size if drop_last else 1
         self._items: Iterator[Any] = iter(())
 
-    def read(self, task: tuple[int, int], in_worker: bool = True) -> Reading | None:
+    def read(self, task: tuple[StreamPass, int], in_worker: bool = True) -> Reading | None:
         """Batch `number` of a pass, or None past its end. Numbers come in order, and 0 starts a pass."""
-        key, number = task
-        with keyed_draws(derive_key(key, number), restore=not in_worker):
+        this_pass, number = task
+        reading = self._next_reading(this_pass, number, in_worker)
+        lazy = self._generators.made_lazily()
+        # A lone reader's first epoch has nothing to repeat, and may be of a source that cannot start again.
+        if lazy and number == 0 and (this_pass.epoch or this_pass.shards > 1):
+            reading = self._next_reading(this_pass, number, in_worker)
+            self._generators.made_lazily()
+        elif lazy and number and (this_pass.epoch or in_worker):
+            raise ValueError(
+                f"the stream made the generator {min(lazy)} after its first batch, too late to key its "
+                "draws, which would repeat. Make it in __init__"
+            )
+        return reading
+
+    def _next_reading(self, this_pass: StreamPass, number: int, in_worker: bool) -> Reading | None:
+        if number == 0:
+            self._generators = StreamGenerators(self.held, this_pass)
+        with (
+            keyed_draws(derive_key(this_pass.key, number), restore=not in_worker),
+            self._generators.drawing(),
+        ):
             if number == 0:
                 self._items = iter(self.dataset)
             samples = list(islice(self._items, self._size))
             if len(samples) < self._size:
                 self._items = iter(())  # some iterators start over once they have ended
-            return Reading(self._collate(samples)) if len(samples) >= self._least else None
+            if len(samples) < self._least:
+                return None
+            batch = self._collate(samples)
+        return Reading(batch, first_used=self._generators.first_used)

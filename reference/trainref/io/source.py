@@ -3,14 +3,17 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from trainref.distributed import get_rank
+from trainref.distributed import get_rank, get_world_size
 from trainref.io.feed import IndexFeed, StreamFeed
 from trainref.io.pool import Pool
 from trainref.io.progress import Progress
+from trainref.io.rank_change import deals_known_order
 from trainref.io.reader import IndexReader, StreamReader
 from trainref.io.sampler import BatchSampler, DistributedBatchSampler
+from trainref.io.search import HeldGenerators
 
 
 def platform_has_workers() -> bool:
@@ -22,6 +25,8 @@ class IndexSource:
     def __init__(self, reader: IndexReader, sampler: Any) -> None:
         self.reader = reader
         self.sampler = sampler
+        is_fixed = deals_known_order(sampler) or isinstance(sampler, list | tuple)
+        self._held = HeldGenerators({} if is_fixed else {"batch_sampler": sampler})
 
     def batch_count(self) -> int | None:
         """Known only where it cannot change from epoch to epoch."""
@@ -51,20 +56,26 @@ class IndexSource:
             "num_replicas": setting("nranks"),
         }
 
-    def sampler_epoch(self) -> int | None:
+    def with_epochs_start(self, progress: Progress) -> Progress:
+        """With what the order of an epoch that begins now depends on."""
+        return replace(progress, sampler_epoch=self._sampler_epoch(), generators=self._held.dump())
+
+    def _sampler_epoch(self) -> int | None:
         epoch = getattr(self.sampler, "epoch", None)
         return epoch if isinstance(epoch, int) and hasattr(self.sampler, "set_epoch") else None
 
-    def restore_sampler(self, progress: Progress) -> None:
-        if progress.sampler_epoch is not None and self.sampler_epoch() is not None:
+    def restore(self, progress: Progress) -> None:
+        self._held.load(progress.generators)
+        if progress.sampler_epoch is not None and self._sampler_epoch() is not None:
             self.sampler.set_epoch(progress.sampler_epoch)
 
     def open(self, progress: Progress, pool: Pool, workers: int) -> IndexFeed:
         if progress.position and progress.opened and isinstance(self.sampler, Iterator):
             raise RuntimeError("cannot go on after close() or an error: batch_sampler can be read only once")
         if progress.position or progress.opened:
-            self.restore_sampler(progress)
-        progress.sampler_epoch = self.sampler_epoch()
+            self.restore(progress)
+        progress.sampler_epoch, progress.generators = self._sampler_epoch(), self._held.dump()
+        self.reader.held.update()
         progress.opened = True
         rank = getattr(self.sampler, "local_rank", get_rank())
         return IndexFeed(self.reader, self.sampler, pool, progress, rank)
@@ -82,13 +93,21 @@ class StreamSource:
     def plan(self) -> dict[str, object]:
         return {"dataset_kind": "stream", "batch_size": self._batch_size, "drop_last": self._drop_last}
 
-    def sampler_epoch(self) -> None:
-        return None
+    def with_epochs_start(self, progress: Progress) -> Progress:
+        return replace(progress, generators=self._generators())
 
-    def restore_sampler(self, progress: Progress) -> None:
-        """A stream has no sampler."""
+    def restore(self, progress: Progress) -> None:
+        self.reader.held.load(progress.generators)
+
+    def _generators(self) -> dict[str, str] | None:
+        """On several ranks, their seeds come from their own states."""
+        return self.reader.held.dump() if get_world_size() > 1 else None
 
     def open(self, progress: Progress, pool: Pool, workers: int) -> StreamFeed:
+        if progress.position:
+            self.restore(progress)
+        progress.generators = self._generators()
+        self.reader.held.update()
         # An epoch that is under way keeps its shard count, on which its order depends.
         if progress.position == 0:
             progress.shards = max(1, workers) if self.reader.dataset.shards_itself else 1

@@ -66,13 +66,6 @@ def test_the_consumers_streams_are_left_alone(workers):
     assert draws(loader) == draws(range(3))
 
 
-def test_a_private_generator_is_warned_about():
-    dataset = noisy(4)
-    dataset.generator = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match=r"copies the dataset's generator \(generator\)"):
-        DataLoader(Subset(dataset, [0]), num_workers=1)
-
-
 @both_ways
 def test_default_collate(workers):
     def sample(i):

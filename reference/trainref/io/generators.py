@@ -1,0 +1,155 @@
+"""The kinds of random generator that a dataset may hold, behind one interface."""
+
+import json
+import random
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+_global_stream: Any = np.random  # NumPy's stubs leave out get_bit_generator
+
+
+class Generator(ABC):
+    def __init__(self, native: Any) -> None:
+        self.native = native
+
+    @abstractmethod
+    def seed(self, key: int) -> None: ...
+
+    @abstractmethod
+    def get_state(self) -> Any: ...
+
+    @abstractmethod
+    def set_state(self, state: Any) -> None: ...
+
+    def dump(self) -> str:
+        """The state as text, to compare or to save."""
+        return json.dumps(
+            self.get_state(), default=lambda part: part.tolist() if hasattr(part, "tolist") else str(part)
+        )
+
+    def load(self, text: str) -> None:
+        self.set_state(json.loads(text))
+
+
+class _Python(Generator):
+    def seed(self, key: int) -> None:
+        self.native.seed(key)
+
+    def get_state(self) -> Any:
+        return self.native.getstate()
+
+    def set_state(self, state: Any) -> None:
+        self.native.setstate(state)
+
+    def load(self, text: str) -> None:
+        self.set_state(tuple(tuple(part) if isinstance(part, list) else part for part in json.loads(text)))
+
+
+class _BitGenerator(Generator):
+    def seed(self, key: int) -> None:
+        self.native.state = type(self.native)(key).state
+
+    def get_state(self) -> Any:
+        return self.native.state
+
+    def set_state(self, state: Any) -> None:
+        self.native.state = state
+
+
+class _RandomState(Generator):
+    """Beside its bit generator's state it has a spare normal draw."""
+
+    def seed(self, key: int) -> None:
+        kind = type(self.native._bit_generator)
+        if kind is np.random.MT19937:
+            self.native.seed([key >> 32, key & 0xFFFFFFFF])  # ten times as fast
+        else:
+            self.set_state({**kind(key).state, "has_gauss": 0, "gauss": 0.0})
+
+    def get_state(self) -> Any:
+        state = self.native.get_state(legacy=False)
+        if state["bit_generator"] == "MT19937":
+            # set_state reads the words one by one, which is several times faster from a list.
+            state["state"]["key"] = state["state"]["key"].tolist()
+        return state
+
+    def set_state(self, state: Any) -> None:
+        self.native.set_state(state)
+
+
+class _NumpyGlobal(_RandomState):
+    def seed(self, key: int) -> None:
+        self.native.seed(key >> 32)
+
+
+class _SeedSequence(Generator):
+    """Only `spawn` changes one, so its state is the number of its next child."""
+
+    def seed(self, key: int) -> None:
+        self.set_state(key % 2**30)
+
+    def get_state(self) -> Any:
+        return self.native.n_children_spawned
+
+    def set_state(self, state: Any) -> None:
+        # Its attributes are read-only.
+        np.random.SeedSequence.__init__(self.native, **{**self.native.state, "n_children_spawned": state})
+
+
+class _Torch(Generator):
+    """PyTorch's, or one with the same methods, as Paddle's."""
+
+    def seed(self, key: int) -> None:
+        self.native.manual_seed(key)
+
+    def get_state(self) -> Any:
+        return self.native.get_state()
+
+    def set_state(self, state: Any) -> None:
+        self.native.set_state(state)
+
+    def load(self, text: str) -> None:
+        if hasattr(state := self.get_state(), "new_tensor"):
+            self.set_state(state.new_tensor(json.loads(text)))
+
+
+@lru_cache(maxsize=4096)
+def kind_of(cls: type) -> type[Generator] | None:
+    if issubclass(cls, random.Random):
+        return None if issubclass(cls, random.SystemRandom) else _Python
+    if issubclass(cls, np.random.BitGenerator):
+        return _BitGenerator
+    if issubclass(cls, np.random.RandomState):
+        return _RandomState
+    if issubclass(cls, np.random.SeedSequence):
+        return _SeedSequence
+    return _Torch if all(hasattr(cls, name) for name in ("manual_seed", "get_state", "set_state")) else None
+
+
+def global_generators() -> list[Generator]:
+    """Those behind `random` and `numpy.random`, and PyTorch's, from which its transforms draw."""
+    torchs = getattr(sys.modules.get("torch"), "default_generator", None)
+    return [_Python(random), _NumpyGlobal(np.random), *([] if torchs is None else [_Torch(torchs)])]
+
+
+def is_global(native: object) -> bool:
+    torchs = getattr(sys.modules.get("torch"), "default_generator", None)
+    pythons = getattr(random.seed, "__self__", None)
+    numpys = _global_stream.mtrand._rand, _global_stream.get_bit_generator()
+    return any(native is each for each in (pythons, *numpys, torchs))
+
+
+@contextmanager
+def restoring(generators: Iterable[Generator]) -> Iterator[None]:
+    states = [(generator, generator.get_state()) for generator in generators]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)

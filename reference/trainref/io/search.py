@@ -1,0 +1,219 @@
+"""Finds the random generators that a dataset can reach, and notices when it makes another.
+
+The search is breadth first. Its cost does not grow with the number of rows, but for one pass over their
+types: of a large container it takes a sample first, and the other rows only while a budget lasts.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import compress, count, islice
+from operator import is_
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from trainref.io.generators import Generator, is_global, kind_of
+from trainref.io.references import Holder, Opaque, holders_in, is_leaf, is_library
+
+MOST_GENERATORS = 1000  # each is seeded for each batch
+_SMALL = 64  # entries of a container that is searched whole, and watched
+_SAMPLE = 16
+_MOST_OBJECTS, _MOST_SPARE_OBJECTS, _MOST_NEW_OBJECTS = 30_000, 5_000, 1_000
+_MOST_TYPE_CHECKS = 5_000_000
+_MOST_WATCHES = 1000
+_FEW = 8  # a container with more entries holds rows, which are not watched
+
+_Entry = tuple[str, Any, bool]  # a path, what is there, and whether that is in a row
+
+
+@dataclass(slots=True)
+class _Watch:
+    path: str
+    holder: Holder
+    values: list[Any]
+    inner: list["_Watch"] = field(default_factory=list)  # on what its last change brought
+
+
+class HeldGenerators(Opaque):
+    """`found` has each generator by its path, such as "dataset.transform.rng"."""
+
+    def __init__(self, roots: Mapping[str, object]) -> None:
+        self.found: dict[str, Generator] = {}
+        self.remade: set[str] = set()  # paths at which each read makes a new one, from a seed of its choice
+        self._roots = roots
+        self._watches: list[_Watch] = []
+        self._is_stale = True
+
+    def update(self) -> None:
+        """Search again if anything that was searched has been replaced."""
+        self.newly_made()
+        if self._is_stale:
+            self._search()
+
+    def dump(self) -> dict[str, str]:
+        self.update()
+        return {path: generator.dump() for path, generator in self.found.items()}
+
+    def load(self, states: Mapping[str, str] | None) -> None:
+        if states:
+            self.update()
+            for path in states.keys() & self.found.keys():
+                self.found[path].load(states[path])
+
+    def newly_made(self) -> set[str]:
+        """The paths of generators that have appeared since the last call. It is quick if none has."""
+        paths = self._new_under(self._watches)
+        if paths:
+            self._search()
+        return paths
+
+    def _search(self) -> None:
+        search = _Search(((path, root, False) for path, root in self._roots.items()), _MOST_OBJECTS)
+        self.found, self._watches, self._is_stale = search.found, search.watches, False
+
+    def _new_under(self, watches: list[_Watch]) -> set[str]:
+        paths: set[str] = set()
+        for watch in watches:
+            values = watch.holder.values()
+            if len(values) != len(watch.values) or not all(map(is_, values, watch.values)):
+                paths |= self._after_change(watch)
+            if watch.inner:
+                paths |= self._new_under(watch.inner)
+        return paths
+
+    def _after_change(self, watch: _Watch) -> set[str]:
+        earlier, holder = watch.values, watch.holder
+        old, watch.values = set(map(id, earlier)), list(holder.values())
+        new = [
+            (watch.path + _label(holder, name), value, False)
+            for name, value in _entries(holder, watch.values)
+            if id(value) not in old and not is_leaf(type(value))
+        ]
+        has_outgrown = holder.is_container and len(watch.values) > _SMALL
+        if has_outgrown:
+            watch.holder, watch.values = Holder(tuple), []  # a cache of rows
+        if not new:
+            return set()
+        search = _Search(new, _MOST_NEW_OBJECTS, passing=old)
+        watch.inner, self._is_stale = search.watches, True
+        known = {id(generator.native) for generator in self.found.values()}
+        paths = {path for path, each in search.found.items() if id(each.native) not in known} - self.remade
+        if paths and has_outgrown:
+            raise _too_many(_SMALL, min(paths))
+        return paths
+
+
+class _Search:
+    def __init__(self, roots: Iterable[_Entry], budget: int, passing: Iterable[int] = ()) -> None:
+        self.found: dict[str, Generator] = {}
+        self.watches: list[_Watch] = []
+        self._seen: dict[int, object] = dict.fromkeys(passing)
+        self._queue: deque[_Entry] = deque(roots)
+        self._spare: deque[Iterator[_Entry]] = deque()
+        self._type_checks_left = _MOST_TYPE_CHECKS
+        self._visit_queue(budget)
+        self._queue.clear()
+        left = spare_budget = min(budget, _MOST_SPARE_OBJECTS)
+        while self._spare and left > 0:
+            if (entry := next(self._spare[0], None)) is None:
+                self._spare.popleft()
+                continue
+            self._spare.rotate(-1)  # a small container does not wait for a large one
+            before = len(self.found)
+            self._queue.append(entry)
+            left = self._visit_queue(left)
+            if len(self.found) > before:
+                left = spare_budget  # rows that have their own generators are all searched
+
+    def _visit_queue(self, budget: int) -> int:
+        while self._queue and budget > 0:
+            budget -= 1
+            path, thing, is_in_row = self._queue.popleft()
+            if id(thing) in self._seen:
+                continue
+            self._seen[id(thing)] = thing
+            if (kind := kind_of(type(thing))) is not None:
+                if is_global(thing):
+                    continue
+                self._add(path, kind(thing))
+            for holder in holders_in(thing):
+                self._open(path, holder, is_in_row)
+        return budget
+
+    def _add(self, path: str, generator: Generator) -> None:
+        if len(self.found) == MOST_GENERATORS:
+            raise _too_many(MOST_GENERATORS, path)
+        self.found[path if path not in self.found else f"{path}#{len(self.found)}"] = generator
+
+    def _open(self, path: str, holder: Holder, is_in_row: bool) -> None:
+        values = holder.values()
+        if holder.is_container and len(values) > _SMALL:
+            self._sample(path, values)
+            return
+        values = list(values)
+        if holder.can_change and not is_in_row and len(self.watches) < _MOST_WATCHES:
+            self.watches.append(_Watch(path, holder, values))
+        has_rows = holder.is_container and len(values) > _FEW
+        rows = []
+        for name, value in _entries(holder, values):
+            if not is_leaf(type(value)):
+                is_data = not _may_draw(type(value))
+                entry = path + _label(holder, name), value, is_data and (has_rows or is_in_row)
+                (rows if has_rows and is_data else self._queue).append(entry)
+        if rows:
+            self._spare.append(iter(rows))
+
+    def _sample(self, path: str, values: Any) -> None:
+        is_checked = len(values) <= self._type_checks_left
+        self._type_checks_left -= len(values) * is_checked
+        rows = values if isinstance(values, list | tuple) else list(islice(values, _MOST_TYPE_CHECKS))
+        picks = {*range(0, len(rows), len(rows) // _SAMPLE), *range(len(rows) - 4, len(rows))}
+        if is_checked:
+            kinds = {kind for kind in set(map(type, rows)) if not is_leaf(kind)}
+            if not kinds:
+                return
+            # The sample has rows of each type, and all of those that are not mere data.
+            wanted = set(filter(_may_draw, kinds)) | (kinds - {type(rows[index]) for index in picks})
+            if wanted:
+                matches = compress(count(), map(wanted.__contains__, map(type, rows)))
+                picks.update(islice(matches, 2 * MOST_GENERATORS))
+        self._queue += (
+            (f"{path}[{index}]", rows[index], not _may_draw(type(rows[index]))) for index in sorted(picks)
+        )
+        self._spare.append((f"{path}[{index}]", row, True) for index, row in enumerate(rows))
+
+
+def _too_many(limit: int, path: str) -> ValueError:
+    return ValueError(
+        f"found more than {limit} random generators, such as {path}, too many to seed for each batch. "
+        "Share one, or make one from the index in __getitem__ and do not keep it"
+    )
+
+
+@lru_cache(maxsize=4096)
+def _may_draw(cls: type) -> bool:
+    """Whether it is a generator, a function, a transform or a dataset."""
+    if (
+        kind_of(cls)
+        or issubclass(cls, np.random.Generator)
+        or any("__call__" in vars(base) for base in cls.__mro__)
+    ):
+        return True
+    readers = (getattr(cls, name, None) for name in ("__getitem__", "__iter__"))
+    return not is_library(cls.__module__) and any(isinstance(each, FunctionType) for each in readers)
+
+
+def _entries(holder: Holder, values: list[Any]) -> Iterable[tuple[Any, Any]]:
+    return enumerate(values) if holder.names is None else zip(list(holder.names()), values, strict=False)
+
+
+def _label(holder: Holder, name: object) -> str:
+    if holder.names is None:
+        return f"[{name}]"
+    if not holder.is_container:
+        return f".{name}"
+    # Other keys may differ from process to process, as a worker's id does.
+    return f"[{name!r}]" if isinstance(name, str) else "[...]"
