@@ -13,8 +13,10 @@ import numpy as np
 
 from trainref import rng
 from trainref.device import Array
-from trainref.jit.surroundings import changed_names, watcher_of
-from trainref.jit.trees import TENSOR, Outline, flatten, unflatten
+from trainref.jit.changes import Appended, leaves, refuse_changes, take_appended, take_back
+from trainref.jit.guards import Guards
+from trainref.jit.tracer import Tracer
+from trainref.jit.trees import TENSOR, Outline, flatten, flatten_call, is_plain, plain_values, unflatten
 from trainref.nn import Layer
 from trainref.static.program import Program, Shape, mapped
 from trainref.static.recorder import Recorder
@@ -34,9 +36,12 @@ class Feed(NamedTuple):
 class Capture:
     program: Program
     results: Outline
-    # The attributes of each layer that took part, as they were.
-    layers: dict[Layer, dict[str, Any]]
-    surroundings: dict[str, Any]
+    # The lists that each run appends to, with the outline of those items. Their tensors are fetched last.
+    appended: list[tuple[list[Any], Outline]]
+    # None if the program is right only for the call that it was captured at.
+    guards: Guards | None
+    # All that the code has come across, whether or not the program computes with them.
+    tensors: list[Tensor]
 
 
 def capture(
@@ -49,16 +54,13 @@ def capture(
     """Call `function` on `arguments`, an outline of (args, kwargs). Feeds of one name are one symbol."""
     members = () if owner is None else owner._named_members(Tensor, "", deep=True)
     recorder = Recorder(Program(), {tensor: name for name, tensor in members}, is_portable)
-    layers: dict[Layer, dict[str, Any]] = {}
-
-    def note(layer: Layer) -> None:
-        for each in [] if layer in layers else layer.sublayers(include_self=True):
-            layers.setdefault(each, dict(vars(each)))
-
-    watch = watcher_of(function)
-    around = watch()
-    mapped((owner, *around.values()), Layer, note)
-    recorder.on_layer = note
+    tracer = Tracer()
+    around, recorder.on_py_layer = tracer.surroundings, tracer.rehearsing
+    around.add(function, getattr(function, "__name__", type(function).__name__))
+    if not inspect.ismethod(function):
+        around.escape(function)
+    for label, outline in _labelled(function, arguments):
+        around.escape(*(around.add(each, label) for each in plain_values(outline)))
     try:
         with _guarded_streams() as recorder.on_draw, recorder.recording(), np.errstate(all="ignore"):
             symbols = {
@@ -66,40 +68,43 @@ def capture(
             }
             inputs = [symbols[feed.name] for feed in feeds]
             args, kwargs = unflatten(arguments, iter(inputs))
-            mapped((*args, *kwargs.values()), Layer, note)
+            with tracer.following():
+                returned = function(*args, **kwargs)
             outputs: list[Tensor] = []
-            results = flatten(mapped(function(*args, **kwargs), Number, int), outputs)
+            results = flatten(mapped(returned, Number, int), outputs)
+            logs = take_appended(around)
+            appended = [] if is_portable else [(log.target, _outline_of(log, outputs)) for log in logs]
             recorder.program.fetch_names = [recorder.name_of(output) for output in outputs]
             left: list[Tensor] = []
-            is_intact = flatten((args, kwargs), left) == arguments and [*map(id, left)] == [*map(id, inputs)]
-    finally:
-        changed = [name for layer, attributes in layers.items() for name in _put_back(layer, attributes)]
-    changed += changed_names(around, watch()) + ([] if is_intact else ["an item of an argument"])
-    if changed:
-        raise CaptureError(
-            f"the captured code sets {', '.join(changed)}, which a program would not do again. Keep such "
-            "state in a buffer, changed in place; if it is set only once, call the layer before capturing it."
-        )
-    recorder.check_flags()
-    state = recorder.program.state.values()
-    held = [
-        *state,
-        *(
-            each
-            for values in (around, *layers.values())
-            for each in values.values()
-            if isinstance(each, Tensor)
-        ),
-    ]
-    if not {tensor.grad for tensor in held}.isdisjoint(state):
-        raise CaptureError(
-            "the captured code reads a tensor's grad, which is another tensor after each backward()"
-        )
-    return Capture(recorder.program, results, layers, around)
+            if flatten_call(args, kwargs, left) != arguments or [*map(id, left)] != [*map(id, inputs)]:
+                raise CaptureError(
+                    "the captured code sets an item of an argument, which a program would not do again. "
+                    "Return the new value."
+                )
+        refuse_changes(around)
+        recorder.check_flags()
+        state = recorder.program.state.values()
+        if not {tensor.grad for tensor in (*state, *around.tensors)}.isdisjoint(state):
+            raise CaptureError(
+                "the captured code reads a tensor's grad, which is another tensor after each backward()"
+            )
+    except BaseException:
+        take_back(around)
+        raise
+    guards = Guards(around.guards.values())
+    is_reusable = tracer.is_complete and guards.hold()
+    return Capture(recorder.program, results, appended, guards if is_reusable else None, around.tensors)
 
 
 def feed_names(function: Callable[..., Any], arguments: Outline) -> list[str]:
     """A name for each tensor in (args, kwargs), after the parameter that it is passed to."""
+    names: list[str] = []
+    for label, outline in _labelled(function, arguments):
+        names += [label] if outline is TENSOR else [f"{label}_{number}" for number in range(_count(outline))]
+    return names
+
+
+def _labelled(function: Callable[..., Any], arguments: Outline) -> Iterator[tuple[str, Outline]]:
     (_, _, positional), (_, keywords, by_keyword) = arguments[2]
     parameters = inspect.signature(function).parameters.values()
     named = [
@@ -108,18 +113,17 @@ def feed_names(function: Callable[..., Any], arguments: Outline) -> list[str]:
     labels = [*named, *(f"input_{number}" for number in range(len(named), len(positional)))][
         : len(positional)
     ]
-    names: list[str] = []
-    for label, outline in zip([*labels, *keywords], [*positional, *by_keyword], strict=True):
-        names += [label] if outline is TENSOR else [f"{label}_{number}" for number in range(_count(outline))]
-    return names
+    return zip([*labels, *keywords], [*positional, *by_keyword], strict=True)
 
 
-def _put_back(layer: Layer, attributes: dict[str, Any]) -> list[str]:
-    changed = changed_names(attributes, vars(layer))
-    if changed:
-        vars(layer).clear()
-        vars(layer).update(attributes)
-    return [f"{type(layer).__name__}.{name}" for name in changed]
+def _outline_of(log: Appended, outputs: list[Tensor]) -> Outline:
+    for each in leaves(log.items):
+        if not (isinstance(each, Tensor) or is_plain(each)):
+            raise CaptureError(
+                f"the captured code appends a {type(each).__name__} to {log.name}, which a program could not "
+                "make again. Append tensors and plain values, alone or in lists, tuples and dicts."
+            )
+    return flatten(log.items, outputs)
 
 
 def _count(outline: Outline) -> int:

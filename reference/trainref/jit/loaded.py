@@ -40,18 +40,20 @@ class TranslatedLayer(Layer):
 
     def program(self) -> Program:
         """The program of the present mode, on this layer's tensors."""
-        mode = self._modes[self.training]
-        program = copy.copy(mode.program)
-        program.state = {name: attrgetter(path)(self) for name, path in mode.paths.items()}
+        program = copy.copy(self._modes[self.training].program)
+        program.state = self._state()
         return program
+
+    def _state(self) -> dict[str, Tensor]:
+        return {name: attrgetter(path)(self) for name, path in self._modes[self.training].paths.items()}
 
     @to_static
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        program = self.program()
+        program = self._modes[self.training].program
         given = dict(zip(program.feed_names, args, strict=False)) | kwargs
         if len(given) != len(args) + len(kwargs) or set(given) != set(program.feed_names):
             raise TypeError(f"the loaded layer takes the tensors {program.feed_names}, each once")
         feeds = {name: as_tensor(value) for name, value in given.items()}
         for name, tensor in feeds.items():
             check_fits(program.variables[name], tensor)
-        return unflatten(self._modes[self.training].results, iter(replay(program, program.state | feeds)))
+        return unflatten(self._modes[self.training].results, iter(replay(program, self._state() | feeds)))

@@ -11,21 +11,20 @@ from trainref.autograd import is_grad_enabled
 from trainref.device import current_device
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
+from trainref.jit.lookups import attribute_names, own_attribute
 from trainref.jit.plan import Plan
-from trainref.jit.surroundings import STATIC_METHODS, changed_names, watcher_of
-from trainref.jit.trees import Outline, flatten_call, unflatten
+from trainref.jit.trees import Outline, flatten_call, plain_values, unflatten
 from trainref.nn import Layer
-from trainref.nn.layer import last_change
 from trainref.static import InputSpec, Program, Variable
 from trainref.static.program import PY_LAYER
 from trainref.static.pruning import pruned
 from trainref.static.replay import check_fits, replay
-from trainref.tensor import Tensor, capturing
+from trainref.tensor import Parameter, Tensor, capturing
 
 _Layer = TypeVar("_Layer", bound=Layer)
 Specs = Sequence[InputSpec | Tensor]
 
-# The oldest captures are dropped beyond these counts: of kinds of arguments, and of states of the layers.
+# The oldest captures are dropped beyond these counts: of kinds of arguments, and of Python's states.
 _MOST_SIGNATURES = 256
 _MOST_CAPTURES = 4
 
@@ -41,28 +40,17 @@ class _Captured:
     def __init__(self, captured: Capture, inputs: list[Tensor]) -> None:
         self.whole = captured.program
         self._program = pruned(self.whole, self.whole.fetch_names, as_eager=True)
-        self._results, self._layers, self._surroundings = (
-            captured.results,
-            captured.layers,
-            captured.surroundings,
-        )
+        self._results, self._appended, self._guards = captured.results, captured.appended, captured.guards
         self._state = list(self._program.state.values())
         self._names = [*self.whole.feed_names, *self._program.state]
-        self._kinds = _kinds(self._state)
-        self._checked_at, self._layers_fit = last_change[0], True
+        self._tensors = [*dict.fromkeys([*self._state, *captured.tensors])]
+        self._kinds = _kinds(self._tensors)
         calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
         wanted = [not tensor.stop_gradient for tensor in inputs + self._state]
         self._plan = None if calls_python else Plan(self._program, self._names, wanted)
 
-    def is_current(self, surroundings: dict[str, Any]) -> bool:
-        if (surroundings or self._surroundings) and changed_names(self._surroundings, surroundings):
-            return False
-        if self._checked_at != (now := last_change[0]):
-            self._layers_fit = not any(
-                changed_names(before, vars(layer)) for layer, before in self._layers.items()
-            )
-            self._checked_at = now
-        return self._layers_fit and _kinds(self._state) == self._kinds
+    def is_current(self) -> bool:
+        return self._guards is not None and self._guards.hold() and _kinds(self._tensors) == self._kinds
 
     def run(self, inputs: list[Tensor]) -> Any:
         tensors = inputs + self._state
@@ -70,7 +58,22 @@ class _Captured:
             outputs = replay(self._program, dict(zip(self._names, tensors, strict=True)))
         else:
             outputs = self._plan.run(tensors)
-        return unflatten(self._results, iter(outputs))
+        remaining = iter(outputs)
+        results = unflatten(self._results, remaining)
+        for target, items in self._appended:
+            target += unflatten(items, remaining)
+        return results
+
+
+class _Methods:
+    """An object's decorated methods, with their captures. A copy of the object starts without any."""
+
+    def __init__(self, owner: object = None) -> None:
+        self.owner = owner
+        self.bound: dict[StaticFunction, StaticFunction] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Methods, ()
 
 
 class StaticFunction:
@@ -82,7 +85,6 @@ class StaticFunction:
         self.input_spec = input_spec
         self._captures: dict[Any, list[_Captured]] = {}
         self._latest: _Captured | None = None
-        self._watch = watcher_of(function)
 
     @property
     def main_program(self) -> Program:
@@ -100,9 +102,8 @@ class StaticFunction:
         firsts: dict[Tensor, int] = {}
         repeats = tuple([firsts.setdefault(tensor, position) for position, tensor in enumerate(inputs)])
         signature = arguments, repeats, _kinds(inputs), current_device(), is_grad_enabled()
-        surroundings = self._watch()
         for captured in self._captures.get(signature, ()):
-            if captured.is_current(surroundings):
+            if captured.is_current():
                 break
         else:
             captured = self._capture(arguments, inputs, repeats)
@@ -112,20 +113,38 @@ class StaticFunction:
         self._latest = captured
         return captured.run([*firsts])
 
-    def __get__(self, instance: object, owner: type | None = None) -> StaticFunction:
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         """As a decorated method, it gives each instance captures of its own."""
         if instance is None:
             return self
-        own: dict[str, StaticFunction] = vars(instance).setdefault(STATIC_METHODS, {})
-        if (name := self.dygraph_function.__qualname__) not in own:
-            own[name] = StaticFunction(MethodType(self.dygraph_function, instance), self.input_spec)
-        return own[name]
+        if capturing.current.recorder is not None:
+            return MethodType(self.dygraph_function, instance)
+        methods = vars(instance).get("_static_methods")
+        if methods is None or methods.owner is not instance:
+            methods = vars(instance)["_static_methods"] = _Methods(instance)
+        if self not in methods.bound:
+            methods.bound[self] = StaticFunction(MethodType(self.dygraph_function, instance), self.input_spec)
+        return methods.bound[self]
+
+    def _for_copy(self, original: Layer, copy: Layer) -> StaticFunction:
+        """What `Layer.__copy__` puts in this one's place."""
+        function = self.dygraph_function
+        if isinstance(function, MethodType) and function.__self__ is original:
+            return StaticFunction(MethodType(function.__func__, copy), self.input_spec)
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StaticFunction, (self.dygraph_function, self.input_spec)  # a copy must capture its own tensors
+        """A copy captures its own tensors."""
+        function = self.dygraph_function
+        owner = getattr(function, "__self__", None)
+        # A method is pickled by its own name, which that of a decorator's wrapper need not be.
+        if isinstance(owner, Layer) and function == MethodType(python_of(type(owner).forward), owner):
+            return _captured_forward, (owner, self.input_spec)
+        return to_static, (function, self.input_spec)
 
     def _capture(self, arguments: Outline, inputs: list[Tensor], repeats: Sequence[int]) -> _Captured:
         function = self.dygraph_function
+        _refuse_objects_of_tensors(arguments)
         names = feed_names(function, arguments)
         if self.input_spec is not None:
             if len(self.input_spec) != len(inputs):
@@ -142,6 +161,21 @@ class StaticFunction:
         owner = getattr(function, "__self__", None)
         captured = capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds)
         return _Captured(captured, [*dict.fromkeys(inputs)])
+
+
+def _captured_forward(layer: Layer, input_spec: Specs | None) -> StaticFunction:
+    return StaticFunction(MethodType(python_of(type(layer).forward), layer), input_spec)
+
+
+def _refuse_objects_of_tensors(arguments: Outline) -> None:
+    """Such an object is a batch, most likely. Each new one would be captured anew."""
+    for each in plain_values(arguments):
+        for name in [] if isinstance(each, Layer | type) else attribute_names(each):
+            if isinstance(value := own_attribute(each, name), Tensor) and not isinstance(value, Parameter):
+                raise capturing.CaptureError(
+                    f"an argument holds a tensor as {type(each).__name__}.{name}, where it is no input of "
+                    "the program. Pass tensors alone, or in lists, tuples, named tuples and dicts."
+                )
 
 
 def as_specs(input_spec: Specs) -> list[InputSpec]:
@@ -161,8 +195,8 @@ def to_static(function: None = None, input_spec: Specs | None = None) -> Callabl
 def to_static(function: Any = None, input_spec: Specs | None = None) -> Any:
     """Make a layer, in place, or a function run as a captured program. It also works as a decorator.
 
-    It captures again when a shape, a dtype, a plain argument or an attribute of a layer changes. `input_spec`
-    restricts the inputs, and serves `jit.save`.
+    It captures again when a shape, a dtype, a plain argument or a Python value that the code has read
+    changes. `input_spec` restricts the inputs, and serves `jit.save`.
     """
     if input_spec is not None:
         as_specs(input_spec)

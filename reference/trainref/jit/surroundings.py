@@ -1,58 +1,456 @@
-"""What captured Python can read besides its arguments, so that a change to it leads to a new capture."""
+"""A guard for each value that a capture's code reads from the objects that were there before it.
 
-import inspect
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+Those objects are *known*. All others were made by the capture, and need no guard. A known object *escapes*
+when it goes where its use cannot be followed, as into a function written in C. All of a container's or an
+array's content is then guarded. Any other object becomes *loose*: when the code asks an UNKNOWN value for an
+attribute, that attribute of each loose object is guarded.
+"""
 
+import array
+import functools
+import random
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable
+from functools import partial
+from gc import get_referents
+from operator import attrgetter, contains
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainref.jit import lookups
+from trainref.jit.guards import ABSENT, Guard, Items, bits_of, is_array, is_same, put_bits, state_access
+from trainref.jit.known import BOUND, PLAIN, UNKNOWN, KnownObjects, is_constant
+from trainref.jit.lookups import of_class, python_method
 from trainref.nn import Layer
+from trainref.tensor import Tensor
 
-# The attribute in which an object keeps the captures of its decorated methods.
-STATIC_METHODS = "_static_methods"
+# The id of an object, what is asked of it, and for some an attribute's name or an item's key.
+_Key = tuple[Hashable, ...]
+
+_MUTABLE = (dict, list, set, deque)
+# Written in C, and only a way to the objects that they hold.
+_WRAPPERS: tuple[type, ...] = (
+    partial,
+    MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
+_LRU_CACHE = type(functools.cache(len))
+# The capture has a check of its own for these.
+_GLOBAL_STREAMS = [vars(random)["_inst"], vars(np.random.mtrand)["_rand"]]
 
 
-def watcher_of(function: Callable[..., Any]) -> Callable[[], dict[str, Any]]:
-    """Return a reader of the function's own globals and closure, and of its object's attributes.
+class Call(NamedTuple):
+    """Stands for a value that this Python function is about to compute."""
 
-    A layer's attributes are left out: layers are watched wherever they take part.
-    """
-    owner, plain = (
-        getattr(function, "__self__", None),
-        inspect.unwrap(getattr(function, "__func__", function)),
-    )
-    attributes = {} if isinstance(owner, Layer | type) else getattr(owner, "__dict__", {})
-    code, module = getattr(plain, "__code__", None), getattr(plain, "__globals__", {})
-    cells = [] if code is None else list(zip(code.co_freevars, plain.__closure__ or (), strict=True))
-    names = (
-        []
-        if code is None
-        else [name for name in code.co_names if name in module and not inspect.ismodule(module[name])]
-    )
+    function: FunctionType
+    arguments: tuple[Any, ...]
 
-    def read() -> dict[str, Any]:
-        values = {name: module.get(name) for name in names}
-        for name, cell in cells:
-            with suppress(ValueError):  # not assigned yet
-                values[name] = cell.cell_contents
-        if attributes:
-            values.update(
-                {f"self.{name}": value for name, value in attributes.items() if name != STATIC_METHODS}
+
+class Log(NamedTuple):
+    """A list that the code has appended to, and has not read."""
+
+    name: str
+    target: list[Any]
+    before: Items
+
+
+class Surroundings(KnownObjects):
+    def __init__(self) -> None:
+        super().__init__()
+        self.guards: dict[_Key, Guard] = {}
+        # The dicts and sets that may have got new keys, by their guards.
+        self.caches: dict[Guard, Any] = {}
+        self.logs: dict[int, Log] = {}
+        self._escaped: dict[int, Any] = {}
+        self._partly_read: set[int] = set()
+        self._loose: list[Any] = []
+        self._loose_names: dict[str, bool] = {}
+        self._is_any_name_loose = False
+
+    # Reads and writes that were followed
+
+    def attribute(self, holder: Any, name: str, may_be_absent: bool = False) -> Any:
+        """The value, UNKNOWN or a `Call`."""
+        if isinstance(holder, Tensor) and name != "grad" and hasattr(Tensor, name):
+            # A program checks its tensors' shapes and flags itself.
+            getter = getattr(of_class(type(holder), name), "fget", None)
+            return Call(getter, (holder,)) if isinstance(getter, FunctionType) else UNKNOWN
+        if type(holder) in PLAIN:
+            return getattr(holder, name, UNKNOWN)
+        if not self.knows(holder):
+            if holder is UNKNOWN:
+                self.any_attribute(name, may_be_absent)
+            return UNKNOWN
+        key, path = (id(holder), "attribute", name), f"{self.name_of(holder)}.{name}"
+        stored = lookups.stored_attribute(holder, name)
+        if (computing := _computing(holder, name, stored)) is not None:
+            self._read(key, path, partial(lookups.stored_attribute, holder, name))
+            return self._computed(holder, name, stored, computing)
+        read = partial(getattr, holder, name, ABSENT)
+        try:
+            value, again = read(), read()
+        except Exception:  # the code is about to get the same
+            return UNKNOWN
+        if isinstance(value, BuiltinMethodType | MethodWrapperType) and value is not again:
+            return value
+        if isinstance(value, MappingProxyType) and name == "__dict__":
+            return self.every_attribute(holder)
+        if not (isinstance(value, MethodType) or is_same(value, again)):  # such as an array's T
+            self.escape(holder)
+            return UNKNOWN
+        return self._read(key, path, read, by_equality=isinstance(value, MethodType))
+
+    def _computed(self, holder: Any, name: str, stored: Any, computing: Any) -> Any:
+        if isinstance(computing, FunctionType):
+            if python_method(holder, "__getattribute__"):
+                self.escape(stored)
+            return Call(computing, (holder, stored))
+        if isinstance(holder, dict) and computing in (dict.__getitem__, dict.get):
+            return self.item(holder, name)
+        self.escape(holder, computing)
+        return UNKNOWN
+
+    def set_attribute(self, holder: Any, name: str) -> None:
+        if isinstance(holder, Tensor) and (hasattr(Tensor, name) or name == "trainable"):
+            return
+        if self.knows(holder):
+            self.attribute(holder, name)  # so that a read after the write finds the first value guarded
+            self._guard(
+                (id(holder), "set", name),
+                f"{self.name_of(holder)}.{name}",
+                partial(lookups.own_attribute, holder, name),
+                restore=partial(lookups.put_attribute, holder, name),
             )
-        return values
+            if isinstance(holder, dict):
+                self.set_item(holder, name)
+        elif holder is UNKNOWN:
+            for each in list(self._loose):
+                self.set_attribute(each, name)
 
-    return read
+    def item(self, holder: Any, key: Any) -> Any:
+        """The value, UNKNOWN or a `Call`."""
+        if (method := python_method(holder, "__getitem__")) is not None:
+            return Call(method, (holder, key))
+        if isinstance(holder, dict) and is_key(key):
+            value = self.entry(holder, key)
+            if value is ABSENT and of_class(type(holder), "__missing__") is not ABSENT:
+                self.set_item(holder, key)
+                self.escape(getattr(holder, "default_factory", None))
+            return UNKNOWN if value is ABSENT else value
+        if isinstance(holder, list | tuple) and isinstance(key, int | np.integer):
+            read = partial(of_class(type(holder), "__getitem__"), holder, key)
+            try:
+                return self._part(holder, ("item", key), f"[{key}]", read)
+            except IndexError:
+                self.length(holder)
+                return UNKNOWN
+        if self.knows(holder) and is_array(holder) and _is_basic_index(key) and not holder.dtype.hasobject:
+            return self._array_part(holder, key)
+        self.escape(holder, key)
+        return UNKNOWN
+
+    def _array_part(self, holder: Any, key: Any) -> Any:
+        try:
+            part = holder[key]
+        except (IndexError, TypeError, ValueError):
+            self.escape(holder)
+            return UNKNOWN
+        path = f"{self.name_of(holder)}[{key}]"
+        # With an ellipsis, the part is a view even if it is one number, so a change can be taken back.
+        parts = key if isinstance(key, tuple) else (key,)
+        whole = parts if any(each is ... for each in parts) else (*parts, ...)
+        read, restore = partial(bits_of, holder, whole), partial(put_bits, holder[whole])
+        self._guard((id(holder), "part", repr(key)), path, read, by_equality=True, restore=restore)
+        return part if isinstance(part, np.generic) else UNKNOWN
+
+    def entry(self, holder: dict[Any, Any], key: Any, name: str = "") -> Any:
+        """A dict's value, or ABSENT."""
+        read = partial(dict.get, holder, key, ABSENT)
+        if name:
+            return self._read((id(holder), "item", key), name, read)
+        return self._part(holder, ("item", key), f"[{_shown(key)}]", read)
+
+    def set_item(self, holder: Any, key: Any) -> None:
+        if not (isinstance(holder, dict) and is_key(key)):
+            self.escape(holder, key)
+        elif self.knows(holder) and id(holder) not in self._escaped:
+            guard = self.set_entry(holder, key, f"{self.name_of(holder)}[{_shown(key)}]")
+            if guard.value is ABSENT:
+                self.caches[guard] = holder
+
+    def set_entry(self, holder: dict[Any, Any], key: Any, name: str) -> Guard:
+        def restore(value: Any) -> None:
+            if value is ABSENT:
+                del holder[key]
+            else:
+                holder[key] = value
+
+        self.entry(holder, key, name)
+        read = partial(dict.get, holder, key, ABSENT)
+        return self._guard((id(holder), "set item", key), name, read, restore=restore)
+
+    def length(self, holder: Any) -> Any:
+        is_sized = isinstance(holder, (*_MUTABLE, tuple)) or (is_array(holder) and holder.ndim)
+        if is_sized and not python_method(holder, "__len__"):
+            return self._part(holder, "length", "'s length", partial(len, holder), by_equality=True)
+        self.escape(holder)
+        return UNKNOWN
+
+    def membership(self, holder: Any, key: Any) -> None:
+        if isinstance(holder, dict | set) and is_key(key) and not python_method(holder, "__contains__"):
+            self._part(holder, ("has", key), f"[{_shown(key)}]", partial(contains, holder, key))
+        else:
+            self.escape(holder, key)
+
+    def append(self, target: list[Any]) -> None:
+        if id(target) in self._partly_read:
+            self.escape(target)
+        elif self.knows(target) and id(target) not in self._escaped and id(target) not in self.logs:
+            self.logs[id(target)] = Log(self.name_of(target), target, Items(target))
+
+    def result_of(self, holder: Any, read: Callable[[], Any]) -> Any:
+        """What a method in C gives that takes no argument and changes nothing."""
+        return self._part(holder, "result", "'s value", read)
+
+    def members(self, layer: Layer) -> None:
+        """The code lists a layer's tensors or sublayers, which is no read of its other attributes."""
+        if self.knows(layer):
+            path = self.name_of(layer)
+            self._guard((id(layer), "members"), path, lambda: Items(_members(layer)), by_equality=True)
+            self.escape(*(self.add(each, f"{path}.{name}") for name, each in _members(layer).items()))
+
+    def closure(self, function: FunctionType) -> None:
+        """The function runs, with its own code, defaults and closure."""
+        title = function.__qualname__
+        self._read((id(function), "code"), title, partial(getattr, function, "__code__"))
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                found = self._read((id(function), name), f"{title}.{name}", partial(getattr, function, name))
+                for key in found if isinstance(found, dict) else range(len(found)):
+                    self.item(found, key)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if name != "__class__":
+                is_empty = lookups.content_of(cell) is ABSENT
+                read = partial(lookups.content_of if is_empty else attrgetter("cell_contents"), cell)
+                self._read((id(cell), "cell"), name, read)
+
+    def set_variable(self, name: str) -> None:
+        """The code assigns to a variable of an enclosing function."""
+        for function in (each for functions in self._functions.values() for each in functions):
+            for free, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+                if free == name and (guard := self.guards.get((id(cell), "cell"))):
+                    guard.restore = partial(lookups.put_attribute, cell, "cell_contents")
+
+    def _part(
+        self, holder: Any, key: Hashable, suffix: str, read: Callable[[], Any], by_equality: bool = False
+    ) -> Any:
+        if id(holder) in self.logs:
+            self.escape(holder)
+        if not self.knows(holder) or id(holder) in self._escaped:
+            return read()
+        self._partly_read.add(id(holder))
+        name = self.name_of(holder) + suffix
+        if isinstance(holder, tuple):
+            return self.add(read(), name)
+        return self._read(
+            (id(holder), *key) if type(key) is tuple else (id(holder), key), name, read, by_equality
+        )
+
+    def _read(self, key: _Key, name: str, read: Callable[[], Any], by_equality: bool = False) -> Any:
+        value = read()
+        # A value that the code has put there itself is none from outside.
+        if self._guard(key, name, read, by_equality).value is value or by_equality:
+            self.add(value, name)
+        return value
+
+    def _guard(
+        self,
+        key: _Key,
+        name: str,
+        read: Callable[[], Any],
+        by_equality: bool = False,
+        restore: Callable[[Any], object] | None = None,
+    ) -> Guard:
+        if key not in self.guards:
+            self.guards[key] = Guard(name, read, read(), by_equality, restore)
+        return self.guards[key]
+
+    # Uses that cannot be followed
+
+    def escape(self, *values: Any) -> None:
+        pending = [*values]
+        for value in values:
+            # Only as a call's *args and **kwargs can a new container hold what has not escaped yet.
+            if type(value) in (tuple, dict) and id(value) not in self._known:
+                pending += value.values() if isinstance(value, dict) else value
+        while pending:
+            value = pending.pop()
+            if is_constant(value) or id(value) in self._escaped:
+                continue
+            if value is getattr or value is vars or value is hasattr:
+                self.any_attribute(UNKNOWN)
+            elif isinstance(value, BOUND):
+                if not isinstance(value.__self__, ModuleType):
+                    pending.append(value.__self__)
+            elif self.knows(value):
+                self._escaped[id(value)] = value
+                pending += self._whole(value, self.name_of(value))
+
+    def _whole(self, value: Any, name: str) -> list[Any]:
+        """Guard all of it, and return the objects that escape with it."""
+        key, inside = (id(value), "whole"), []
+        if isinstance(value, _MUTABLE):
+            read = partial(Items, value)
+            guard = self._guard(key, name, read, True, lambda items: items.put_in(value))
+            if id(value) in self.logs:
+                guard.value = self.logs.pop(id(value)).before
+            if isinstance(value, dict | set):
+                self.caches[guard] = value
+            inside = self._add_items(value, guard.value, name)
+        elif isinstance(value, tuple | frozenset):
+            inside = self._add_items(value, Items(value), name)
+        elif is_array(value):
+            self._guard(key, name, partial(bits_of, value), True, partial(put_bits, value))
+            inside = self._add_items(value, Items(value.ravel()), name) if value.dtype.hasobject else []
+        elif isinstance(value, bytearray | memoryview | array.array):
+            self._guard(key, name, partial(bytes, value), True, partial(_put_bytes, value))
+        elif isinstance(value, random.SystemRandom) or any(value is each for each in _GLOBAL_STREAMS):
+            return []
+        elif (access := state_access(value)) is not None:
+            self._guard((id(value), "generator"), name, access[0], True, access[1])
+        elif isinstance(value, attrgetter):
+            self.any_path(*value.__reduce__()[1])
+        elif isinstance(value, _WRAPPERS):
+            inside = [self.add(each, name) for each in get_referents(value)]
+        elif isinstance(value, weakref.ref):
+            inside = [self.add(value(), f"{name}()")]
+        elif isinstance(value, SimpleNamespace):
+            inside = [self.add(vars(value), f"vars({name})")]
+        if not is_array(value) and type(value) not in (*_MUTABLE, tuple, FunctionType):
+            self._loose.append(value)
+            if self._is_any_name_loose and not isinstance(value, ModuleType | type):
+                self.every_attribute(value)
+            for each, may_be_absent in list(self._loose_names.items()):
+                self._loose_attribute(value, each, may_be_absent)
+        return inside
+
+    def _add_items(self, container: Any, items: Items, name: str) -> list[Any]:
+        if isinstance(container, dict):
+            pairs = items.pairs()
+            named = [*pairs.items(), *zip(pairs, pairs, strict=True)]
+        else:
+            named = list(enumerate(items.items))
+        return [self.add(item, f"{name}[{_shown(key)}]") for key, item in named if not is_constant(item)]
+
+    def cached_results(self, function: Any) -> None:
+        """What `functools.lru_cache` keeps, such as settings, may be changed by whoever else gets it."""
+        if isinstance(function, _LRU_CACHE):
+            name = f"{getattr(function, '__name__', 'a function')}()"
+            self.escape(*(self.add(each, name) for each in _results_in(function) if not is_array(each)))
+
+    def any_attribute(self, name: Any, may_be_absent: bool = False) -> None:
+        """The code asks an object that may have escaped for this attribute, or for an UNKNOWN one."""
+        if not isinstance(name, str) or name == "__dict__":
+            if not self._is_any_name_loose:
+                self._is_any_name_loose = True
+                for each in list(self._loose):
+                    if not isinstance(each, ModuleType | type):
+                        self.every_attribute(each)
+        elif self._loose_names.get(name, -1) < may_be_absent:
+            self._loose_names[name] = may_be_absent
+            for each in list(self._loose):
+                self._loose_attribute(each, name, may_be_absent)
+
+    def any_path(self, *paths: Any) -> None:
+        for path in paths:
+            for name in path.split(".") if isinstance(path, str) else [UNKNOWN]:
+                self.any_attribute(name)
+
+    def every_attribute(self, holder: Any) -> Any:
+        key = id(holder), "names"
+        if holder is UNKNOWN:
+            self.any_attribute(UNKNOWN)
+        elif self.knows(holder) and key not in self.guards and not _is_machinery(holder):
+            self._guard(key, self.name_of(holder), lambda: list(lookups.own_attributes(holder)), True)
+            for name in lookups.attribute_names(holder):
+                if name in lookups.own_attributes(holder) or not python_method(holder, name):
+                    self._loose_attribute(holder, name, may_be_absent=False)
+        return UNKNOWN
+
+    def _loose_attribute(self, holder: Any, name: str, may_be_absent: bool) -> None:
+        if may_be_absent or lookups.stored_attribute(holder, name) is not ABSENT:
+            self.escape(self.attribute(holder, name))
 
 
-def changed_names(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    return [
-        name
-        for name in {**before, **now}
-        if name != STATIC_METHODS
-        and not (name in before and name in now and _is_same(before[name], now[name]))
-    ]
-
-
-def _is_same(first: object, second: object) -> bool:
-    return first is second or (
-        type(first) is type(second) and isinstance(first, int | float | str) and first == second
+def _is_machinery(value: Any) -> bool:
+    """Its attributes change at each step, and no model computes with them."""
+    return isinstance(value, Tensor) or type(value).__module__.startswith(
+        ("trainref.jit.static", "trainref.static")
     )
+
+
+def _computing(holder: Any, name: str, stored: Any) -> Any:
+    """The function that Python calls to get this attribute, if it does not just look it up."""
+    if hook := python_method(holder, "__getattribute__"):
+        return hook
+    if stored is ABSENT:
+        fallback = of_class(type(holder), "__getattr__")
+        if isinstance(holder, ModuleType):
+            fallback = vars(holder).get("__getattr__", fallback)
+        return None if fallback is ABSENT else fallback
+    if not isinstance(holder, type) and stored is not of_class(type(holder), name):
+        return None
+    return stored.fget if isinstance(stored, property) else python_method(stored, "__get__")
+
+
+def is_key(key: Any) -> bool:
+    """Whether a lookup with it runs no code of the user's."""
+    if type(key) is tuple:
+        return all(map(is_key, key))
+    if key is UNKNOWN or isinstance(key, slice | Tensor | weakref.ref | memoryview):
+        return False
+    method = of_class(type(key), "__hash__")
+    return method is not None and getattr(method, "__module__", "enum") == "enum"
+
+
+def _is_basic_index(key: Any) -> bool:
+    if type(key) in (tuple, slice):
+        return all(map(_is_basic_index, key if isinstance(key, tuple) else (key.start, key.stop, key.step)))
+    return key is None or key is ... or type(key) is int or isinstance(key, np.integer)
+
+
+def _shown(key: Any) -> str:
+    return repr(key) if is_constant(key) or (type(key) is tuple and all(map(is_constant, key))) else "..."
+
+
+def _members(layer: Layer) -> dict[str, Any]:
+    return {name: each for name, each in vars(layer).items() if isinstance(each, Tensor | Layer)}
+
+
+def _put_bytes(buffer: Any, content: bytes) -> None:
+    view = memoryview(buffer).cast("B")
+    if len(view) == len(content):
+        view[:] = content
+
+
+def _results_in(function: Any) -> list[Any]:
+    """A cache without a limit is one dict. One with a limit refers to each result, and to a dict of links."""
+    held = [each for each in get_referents(function) if each is not vars(function) and not callable(each)]
+    dicts = [each for each in held if type(each) is dict]
+    if function.cache_info().maxsize is None:
+        return [result for each in dicts for result in each.values()]
+    links = [each for each in dicts if any("lru_list" in type(link).__name__ for link in each.values())]
+    return [each for each in held if not any(each is index for index in links)]

@@ -20,37 +20,70 @@ class _Leaf(Enum):
 
 
 TENSOR = _Leaf.TENSOR
-_PLAIN = (type(None), int, float, str, bytes, np.generic, np.dtype)
+_PLAIN = (type(None), int, float, complex, str, bytes, range, Enum, np.generic, np.dtype)
 
 
-def flatten(tree: Any, tensors: list[Tensor]) -> Outline:
+class Identity:
+    """An object among the arguments. Whatever its `==` says, it stands for itself alone."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: object) -> None:
+        self.target = target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and other.target is self.target
+
+
+def is_plain(value: object) -> bool:
+    return isinstance(value, (*_PLAIN, Layer, type)) or inspect.isroutine(value)
+
+
+def flatten(tree: Any, tensors: list[Tensor], takes_objects: bool = False) -> Outline:
     """Add the tree's tensors to `tensors`, arrays as tensors, and return the rest."""
     if isinstance(tree, Tensor | np.ndarray):
         tensors.append(tree if isinstance(tree, Tensor) else to_tensor(tree))
         return TENSOR
     kind = type(tree)
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_make")):
-        return kind, None, tuple([flatten(item, tensors) for item in tree])
+        return kind, None, tuple([flatten(item, tensors, takes_objects) for item in tree])
     if isinstance(tree, dict):
-        return (
-            OrderedDict if kind is OrderedDict else dict,
-            tuple(tree),
-            tuple([flatten(item, tensors) for item in tree.values()]),
-        )
-    if isinstance(tree, (*_PLAIN, Layer, type)) or inspect.isroutine(tree):
+        count = len(tensors)
+        values = tuple([flatten(item, tensors, takes_objects) for item in tree.values()])
+        if takes_objects and kind is not dict and kind is not OrderedDict and len(tensors) == count:
+            return Identity, Identity(tree), None  # a config, whose class may have behaviour of its own
+        return OrderedDict if kind is OrderedDict else dict, tuple(tree), values
+    if is_plain(tree):
         return kind, tree, None
-    raise TypeError(
-        "captured code takes and returns tensors, plain values and layers, alone or in lists, tuples and "
-        f"dicts; found {kind.__name__}"
-    )
+    if not takes_objects:
+        raise TypeError(
+            "captured code returns tensors, plain values and layers, alone or in lists, tuples and dicts; "
+            f"found {kind.__name__}"
+        )
+    if kind is set or kind is frozenset:
+        return kind, None, tuple([flatten(item, tensors, takes_objects) for item in tree])
+    return Identity, Identity(tree), None
 
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Outline:
-    """`flatten((args, kwargs))`, and quicker for the usual call, which has only tensors."""
+    """The outline of (args, kwargs). It is quicker for the usual call, which has only tensors."""
     if kwargs or not all([isinstance(arg, Tensor) for arg in args]):  # noqa: C419 - a list is faster
-        return flatten((args, kwargs), tensors)
+        return flatten((args, kwargs), tensors, takes_objects=True)
     tensors += args
     return tuple, None, ((tuple, None, (TENSOR,) * len(args)), (dict, (), ()))
+
+
+def plain_values(outline: Outline) -> Iterator[Any]:
+    """All that an outline holds as it is, objects too."""
+    if outline is not TENSOR:
+        kind, content, children = outline
+        if children is None:
+            yield content.target if kind is Identity else content
+        for child in children or ():
+            yield from plain_values(child)
 
 
 def unflatten(outline: Outline, tensors: Iterator[Tensor]) -> Any:
@@ -58,7 +91,7 @@ def unflatten(outline: Outline, tensors: Iterator[Tensor]) -> Any:
         return next(tensors)
     kind, content, children = outline
     if children is None:
-        return content
+        return content.target if kind is Identity else content
     items = [unflatten(child, tensors) for child in children]
     if content is not None:
         return kind(zip(content, items, strict=True))

@@ -1,12 +1,12 @@
 """The base of all layers. Its attributes are its members: parameters, buffers and sublayers."""
 
+import copy
 import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Self, SupportsIndex, TypeAlias, TypeVar
 
-from trainref.autograd import tick
 from trainref.device import DTypeLike, Place, as_dtype, device_at, is_floating, to_device
 from trainref.nn import state
 from trainref.nn.initializer import Constant, Initializer, XavierUniform
@@ -17,9 +17,6 @@ from trainref.tensor.parameter import Location
 ParameterSpec: TypeAlias = Initializer | Literal[False] | None
 
 _Member = TypeVar("_Member")
-
-# When an attribute of any layer was last set, so that captured code need not compare them at every call.
-last_change = [0]
 
 
 class Layer:
@@ -39,8 +36,6 @@ class Layer:
         pass
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := capturing.current.recorder) is not None:
-            recorder.on_layer(self)
         return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -51,6 +46,14 @@ class Layer:
         members = [f"{name}={tensor.shape}" for name, tensor in self._own_members(Parameter)]
         members += [f"{name}={type(layer).__name__}" for name, layer in self._own_members(Layer)]
         return f"{type(self).__name__}({', '.join(members)})"
+
+    def __copy__(self) -> Self:
+        """Python's usual shallow copy, but a captured method computes with the copy."""
+        twin: Self = copy.copy(_Reduced(self.__reduce_ex__(4)))  # type: ignore[assignment]
+        for name, value in list(vars(twin).items()):
+            if hasattr(type(value), "_for_copy"):
+                vars(twin)[name] = value._for_copy(self, twin)
+        return twin
 
     # Adding members
 
@@ -67,11 +70,6 @@ class Layer:
         elif isinstance(value, Tensor) and (recorder := capturing.current.recorder) is not None:
             recorder.release(value)
         super().__setattr__(name, value)
-        last_change[0] = tick()
-
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        last_change[0] = tick()
 
     def create_parameter(
         self,
@@ -264,6 +262,15 @@ class Layer:
 
     set_dict = set_state_dict
     load_dict = set_state_dict
+
+
+class _Reduced(NamedTuple):
+    """Lets `copy.copy` work from an object's `__reduce_ex__`, which it skips if there is a `__copy__`."""
+
+    recipe: Any
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self.recipe
 
 
 def _joined(path: str, name: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref import autograd, rng
 from trainref.device import Array, is_floating
@@ -19,9 +19,6 @@ from trainref.static.symbol import Absent, Symbol
 from trainref.tensor import Parameter, Tensor, capturing, dispatch
 from trainref.tensor.capturing import CaptureError
 from trainref.tensor.number import Number
-
-if TYPE_CHECKING:
-    from trainref.nn import Layer
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
 _GO_BETWEENS = ("number.py", "recorder.py", "symbol.py", "core.py")
@@ -40,7 +37,7 @@ class Recorder:
 
     def __init__(self, program: Program, names: Mapping[Tensor, str] = {}, is_portable: bool = False) -> None:
         self.program = program
-        self.on_layer: Callable[[Layer], None] = lambda layer: None
+        self.on_py_layer: Callable[..., AbstractContextManager[None]] = lambda layer, arguments: nullcontext()
         self.on_draw: Callable[[], AbstractContextManager[None]] = nullcontext
         self._given_names = names
         self._is_portable = is_portable
@@ -184,7 +181,7 @@ class Recorder:
             readable = mapped(
                 _example_of(args), Tensor, lambda each: Tensor(each.array.copy(), each.stop_gradient)
             )
-            with _recorder_set_to(None), self.on_draw():
+            with _recorder_set_to(None), self.on_draw(), self.on_py_layer(layer, (*args, *options.values())):
                 returned = layer.apply(*readable, **dict(_example_of(tuple(options.items()))))
             origin = max(self._origin_of(args), _Origin.STATE_OR_CHANCE)
             outputs = self._finish(step, outputs_of(layer, returned), origin)

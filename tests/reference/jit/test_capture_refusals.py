@@ -1,5 +1,6 @@
 """A capture refuses what its program could not repeat."""
 
+import queue
 import random
 
 import numpy as np
@@ -54,21 +55,22 @@ def test_state_in_python_is_refused_and_left_as_it_was():
             self.hidden = x + getattr(self, "hidden", 0)
             return self.hidden
 
-    model, leaked = to_static(Recurrent()), []
+    model, leaked = to_static(Recurrent()), queue.SimpleQueue()
     with pytest.raises(CaptureError, match=r"sets Recurrent\.hidden"):
         model(trainref.ones([1]))
     assert not hasattr(model, "hidden")
-    to_static(lambda x: leaked.append(x + 1))(trainref.ones([1]))
+    to_static(lambda x: leaked.put(x + 1))(trainref.ones([1]))
+    symbol = leaked.get()
     for use in (lambda x: x + 1, lambda x: x.numpy(), lambda x: to_static(lambda y: x + y)(1)):
         with pytest.raises(CaptureError, match="belongs to a captured program"):
-            use(leaked[0])
+            use(symbol)
 
 
 def test_bad_arguments():
     with pytest.raises(TypeError, match="needs a Layer or a function"):
         to_static(nn.Linear)
     with pytest.raises(TypeError, match="found set"):
-        to_static(lambda x: x)({1})
+        to_static(lambda x: {x})(1)
     with pytest.raises(ValueError, match="does not fit a weight"):
         to_static(nn.Linear(2, 2))(trainref.ones([3]))
     table = to_static(nn.Embedding(2, 2))
@@ -80,15 +82,9 @@ def test_bad_arguments():
 def test_changes_that_the_caller_would_miss_are_refused():
     x, weight = trainref.ones([1]), nn.Parameter([1.0])
     weight.grad = x.clone()
-    for code, argument, error, words in [
-        (lambda batch: batch.update(y=batch["x"]), {"x": x}, CaptureError, "an item of an argument"),
-        (lambda x: x * weight.grad, x, CaptureError, "reads a tensor's grad"),
-        (
-            lambda schedule: x * schedule(),
-            trainref.optimizer.lr.StepDecay(1, 1),
-            TypeError,
-            "found StepDecay",
-        ),
+    for code, argument, words in [
+        (lambda batch: batch.update(y=batch["x"]), {"x": x}, "an item of an argument"),
+        (lambda x: x * weight.grad, x, "reads a tensor's grad"),
     ]:
-        with pytest.raises(error, match=words):
+        with pytest.raises(CaptureError, match=words):
             to_static(code)(argument)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import trainref
 import trainref.nn.functional as F
 from reference.core.test_transformer import Transformer
-from reference.jit.test_to_static import Counting, bits
+from reference.jit.test_to_static import Model, bits
 from trainref import jit, nn
 from trainref.ops import OPERATORS
 from trainref.optimizer import SGD
@@ -55,7 +55,7 @@ def test_a_transformer_trains_on_after_loading_at_any_batch_and_length(tmp_path)
 
 
 def test_it_runs_in_a_new_process(tmp_path):
-    model, x = Counting(), trainref.randn([4, 3])
+    model, x = Model(), trainref.randn([4, 3])
     model(x)
     before = bits(*model.state_dict().values())
     jit.save(model, tmp_path / "new folder" / "model", [x])
@@ -181,7 +181,7 @@ def leaves(tree, path=()):
 @given(st.integers(0, 10**6), st.sampled_from([None, -1, "os.system", [], {}, {"value": "x"}, [[]], 2**70]))
 def test_a_malformed_program_loads_or_is_refused_by_name(tmp_path, position, junk):
     path = tmp_path / "model.trainref"
-    jit.save(Counting(), path, [InputSpec([None, 3])])
+    jit.save(Model(), path, [InputSpec([None, 3])])
     content = holder = trainref.load(path)
     *above, key = (places := leaves(content)[1:])[position % len(places)]
     for each in above:

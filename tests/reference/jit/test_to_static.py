@@ -21,16 +21,12 @@ def bits(*tensors):
     return [None if each is None else (each.dtype, each.shape, each.numpy().tobytes()) for each in tensors]
 
 
-class Counting(nn.Layer):
-    """Counts its captures in a list, which is no attribute that a capture watches."""
-
+class Model(nn.Layer):
     def __init__(self):
         super().__init__()
-        self.captures = []
         self.body = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.5), nn.Linear(4, 2))
 
     def forward(self, x, scale=1):
-        self.captures.append(x.shape)
         return self.body(x) * scale
 
 
@@ -99,34 +95,37 @@ def test_a_transformer_trains_to_eagers_bits():
 def test_buffers_draws_and_modes_follow_eager():
     def outcome(wrap):
         trainref.seed(0)
-        model, x = wrap(Counting()), trainref.randn([5, 3])
+        model, x, programs = wrap(Model()), trainref.randn([5, 3]), set()
         optimizer, seen = Adam(0.1, parameters=model.parameters()), []
         for mode in ("train", "train", "eval", "train", "eval"):
             out = getattr(model, mode)()(x)
+            programs.add(getattr(model.forward, "main_program", None))
             optimizer.minimize(out.square().sum())
             with trainref.no_grad():
                 seen += [out, quiet := model(x)]
+            programs.add(getattr(model.forward, "main_program", None))
             assert quiet.stop_gradient
-        return bits(*seen, *model.state_dict().values()), len(model.captures)
+        return bits(*seen, *model.state_dict().values()), len(programs)
 
     (found, captures), (expected, _) = outcome(to_static), outcome(lambda model: model)
     assert (found, captures) == (expected, 4)
 
 
 def test_it_captures_again_only_when_something_has_changed():
-    model, x = to_static(Counting().eval()), trainref.ones([2, 3])
+    model, x = to_static(Model().eval()), trainref.ones([2, 3])
+    programs = set()
 
     def captures_again(change, *args, **kwargs):
-        before = len(model.captures)
+        before = len(programs)
         change()
         out = model(*args or [x], **kwargs)
-        count = len(model.captures) - before
-        assert bits(out) == bits(Counting.forward(model, *args or [x], **kwargs))
-        return count
+        programs.add(model.forward.main_program)
+        assert bits(out) == bits(Model.forward(model, *args or [x], **kwargs))
+        return len(programs) - before
 
     assert captures_again(lambda: None) == 1
     assert captures_again(lambda: model.body[0].weight.fill_(2)) == 0
-    assert captures_again(lambda: model.set_state_dict(Counting().state_dict())) == 0
+    assert captures_again(lambda: model.set_state_dict(Model().state_dict())) == 0
     assert captures_again(lambda: setattr(model.body[0].bias, "stop_gradient", True)) == 1
     assert captures_again(lambda: None, trainref.ones([7, 3])) == 1
     assert captures_again(lambda: None, scale=2) == 1

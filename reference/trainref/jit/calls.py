@@ -1,0 +1,140 @@
+"""What a call in captured code reads, if the function is written in C and so cannot be followed."""
+
+import datetime
+import io
+import os
+import random
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import partial
+from operator import attrgetter
+from types import BuiltinMethodType, FrameType, FunctionType, MethodWrapperType, WrapperDescriptorType
+from typing import Any
+
+import numpy as np
+
+from trainref.jit import lookups
+from trainref.jit.guards import ABSENT
+from trainref.jit.known import UNKNOWN
+from trainref.jit.surroundings import Call, Surroundings, is_key
+
+_CLOCKS = ("time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
+_NEVER_THE_SAME: dict[Any, str] = {
+    **{getattr(time, name): f"time.{name}()" for name in _CLOCKS},
+    datetime.datetime.now: "datetime.now()",
+    datetime.date.today: "date.today()",
+    os.urandom: "os.urandom()",
+    open: "open()",
+    np.load: "numpy.load()",
+    np.loadtxt: "numpy.loadtxt()",
+    np.fromfile: "numpy.fromfile()",
+}
+_SEEDED = (np.random.default_rng, np.random.RandomState, random.Random)
+
+
+def unrepeatable(value: Any, surroundings: Surroundings) -> str | None:
+    """The name of a value, if any use of it gives something new each time that no guard could see."""
+    if isinstance(value, BuiltinMethodType | FunctionType) and value in _NEVER_THE_SAME:
+        return _NEVER_THE_SAME[value]
+    owner = value.__self__ if isinstance(value, BuiltinMethodType | MethodWrapperType) else value
+    if not surroundings.knows(owner) or owner is sys.stdout or owner is sys.stderr:
+        return None
+    is_iterator = issubclass(type(owner), Iterator) and not lookups.python_method(owner, "__next__")
+    is_stream = isinstance(owner, io.IOBase | random.SystemRandom)
+    return surroundings.name_of(owner) if is_iterator or is_stream else None
+
+
+def is_unseeded(function: Any, arguments: list[Any]) -> bool:
+    return any(function is each for each in _SEEDED) and all(each is None for each in arguments)
+
+
+def result_of(
+    function: Any, arguments: list[Any], frame: FrameType, around: Surroundings, escape: Callable[..., None]
+) -> Any:
+    """The result, UNKNOWN or a `Call`. The arguments are all positional."""
+    is_bound = isinstance(function, BuiltinMethodType | MethodWrapperType)
+    owner, name = (function.__self__, function.__name__) if is_bound else (None, "")
+    if isinstance(function, WrapperDescriptorType) and arguments:  # as in object.__setattr__(self, ...)
+        owner, name, rest = arguments[0], function.__name__, arguments[1:]
+    else:
+        rest = arguments
+    if owner is sys.modules["builtins"]:
+        owner, name = None, ""
+
+    match arguments:
+        case _ if function is isinstance or function is id or function is callable:
+            return UNKNOWN
+        case [value] if function is type:
+            return UNKNOWN if value is UNKNOWN else type(value)
+        case [value] if function is len:
+            return around.length(value)
+        case [] if function is globals:
+            return around.add(frame.f_globals, "globals()")
+        case [holder] if function is vars:
+            return around.attribute(holder, "__dict__")
+        case [holder, attribute, *default] if function is getattr or function is hasattr:
+            if not isinstance(attribute, str):
+                escape(*default)
+                return around.every_attribute(holder)
+            found = around.attribute(holder, attribute, may_be_absent=function is hasattr or bool(default))
+            if found is ABSENT and default:
+                return default[0]
+            escape(*default)
+            return UNKNOWN if function is hasattr and not isinstance(found, Call) else found
+        case [holder, attribute, *value] if function is setattr or function is delattr:
+            escape(*value)
+            return _set(holder, attribute, around)
+        case [*paths] if function is attrgetter:
+            around.any_path(*paths)
+            return UNKNOWN
+        case [value] if function is str and type(value) in (int, str):
+            return str(value)
+
+    match name, rest:
+        case "get", [key, *default] if isinstance(owner, dict) and is_key(key):
+            found = around.entry(owner, key)
+            return found if found is not ABSENT else default[0] if default else None
+        case "get", [*default] if isinstance(owner, ContextVar):
+            escape(*default, around.result_of(owner, partial(_value_of, owner)))
+            return UNKNOWN
+        case "append", [item] if type(owner) is list:
+            escape(item)
+            around.append(owner)
+            return None
+        case "format", _ if type(owner) is str and all(type(each) in (int, str) for each in rest):
+            try:
+                return owner.format(*rest)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                return UNKNOWN
+        case "format", _ if type(owner) is str:
+            for field in re.findall(r"{[^{}:]*", owner):
+                around.any_path(*re.findall(r"\.(\w+)", field))
+        case "__setattr__" | "__delattr__", [attribute, *value]:
+            escape(*value)
+            return _set(owner, attribute, around)
+        case "__getattribute__", [str(attribute)] if around.knows(owner):
+            found = around.attribute(owner, attribute)
+            escape(*(found.arguments if isinstance(found, Call) else [found]))
+            return UNKNOWN
+        case "__reduce_ex__" | "__getstate__" | "__getattribute__", _:  # copy and pickle
+            around.every_attribute(owner)
+    escape(function, *arguments)
+    return UNKNOWN
+
+
+def _set(holder: Any, attribute: Any, around: Surroundings) -> Any:
+    if isinstance(attribute, str):
+        around.set_attribute(holder, attribute)
+    else:
+        around.escape(around.attribute(holder, "__dict__"))
+    return None
+
+
+def _value_of(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return ABSENT

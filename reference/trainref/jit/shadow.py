@@ -1,0 +1,369 @@
+"""Follows one frame instruction by instruction, to learn which attributes and items its code reads.
+
+Python does not show a frame's stack, so this keeps a shadow of its top. Any instruction without a method here
+makes all that is on the shadow escape. So what a new Python adds costs more guards, and misses no read.
+"""
+
+import dis
+import functools
+import importlib.util
+import operator
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, Protocol
+
+from trainref.jit import calls, lookups
+from trainref.jit.guards import ABSENT
+from trainref.jit.known import UNKNOWN
+from trainref.jit.surroundings import Call, Surroundings
+
+# The slot beside a function that is called without `self`.
+_NULL: Any = object()
+_NO_EFFECT = ("NOP", "PRECALL", "RESUME", "NOT_TAKEN", "JUMP_FORWARD", "JUMP_BACKWARD", "DELETE_FAST")
+# These take their operands off the stack, and put one value on it.
+_ONE_RESULT = ("BINARY_", "UNARY_", "BUILD_", "FORMAT_", "COMPARE_OP", "GET_ITER", "MAKE_FUNCTION")
+_ARITHMETIC = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+class Host(Protocol):
+    surroundings: Surroundings
+
+    def refuse(self, what: str) -> None: ...
+
+    def needs_no_escape(self, function: FunctionType) -> bool:
+        """Whether what this function reads from its arguments will be seen."""
+
+
+class Shadow:
+    """With `is_own`, the code is trainref's, whose globals are no state of the user's."""
+
+    def __init__(self, frame: FrameType, host: Host, is_own: bool) -> None:
+        self._frame, self._host, self._is_own = frame, host, is_own
+        self._around = host.surroundings
+        self._instructions = _instructions_of(frame.f_code)
+        self._stack: list[Any] = []
+        self._latest: dis.Instruction | None = None
+        self._has_keywords = False
+        self._imported: tuple[str, int] = ("", 0)
+        self._callee: Any = None
+        # The code whose result will be the top of the stack.
+        self.awaited: CodeType | None = None
+
+    def step(self) -> None:
+        """The frame is about to run an instruction."""
+        instruction = self._instructions[self._frame.f_lasti]
+        if instruction is self._latest and (instruction.arg or 0) > 255:
+            return  # it was done at its EXTENDED_ARG
+        self._latest, self.awaited = instruction, None
+        if self._callee is not None:
+            self._around.cached_results(self._callee)
+            self._callee = None
+        _handler_of(instruction.opname)(self, instruction)
+
+    def deliver(self, result: Any) -> None:
+        # None is also what a frame gives that ends by an exception.
+        self._stack[-1], self.awaited = UNKNOWN if result is None else result, None
+
+    def has_missed_the_end(self) -> bool:
+        instruction = self._instructions.get(self._frame.f_lasti)
+        is_return = instruction is not None and instruction.opname in ("RETURN_VALUE", "RETURN_CONST")
+        return is_return and instruction is not self._latest
+
+    def _pop(self, count: int) -> list[Any]:
+        taken = self._stack[-count:] if count else []
+        del self._stack[len(self._stack) - len(taken) :]
+        return [UNKNOWN] * (count - len(taken)) + taken
+
+    def _push(self, value: Any) -> None:
+        if isinstance(value, Call):
+            self._await(*value)
+        else:
+            self._stack.append(UNKNOWN if value is ABSENT else value)
+
+    def _await(self, function: FunctionType, arguments: Any) -> None:
+        if not self._host.needs_no_escape(function):
+            self.escape(function, *arguments)
+        self._stack.append(UNKNOWN)
+        self.awaited = function.__code__
+
+    def escape(self, *values: Any) -> None:
+        values = tuple(each for each in values if each is not UNKNOWN and each is not _NULL)
+        for value in values:
+            if name := calls.unrepeatable(value, self._around):
+                self._host.refuse(name)
+        self._around.escape(*values)
+
+    # Instructions in general
+
+    def _any(self, instruction: dis.Instruction) -> None:
+        self.escape(*self._pop(len(self._stack)))
+
+    def _nothing(self, instruction: dis.Instruction) -> None:
+        pass
+
+    def _one_result(self, instruction: dis.Instruction) -> None:
+        operands = self._pop(1 - dis.stack_effect(instruction.opcode, instruction.arg))
+        self.escape(*operands)
+        self._stack.append(_computed(instruction, operands))
+
+    def _pop_top(self, instruction: dis.Instruction) -> None:
+        self._pop(-dis.stack_effect(instruction.opcode, instruction.arg))
+
+    _store_fast = _store_fast_store_fast = _return_value = _pop_top
+    _pop_jump_if_none = _pop_jump_if_not_none = _pop_top
+
+    def _copy(self, instruction: dis.Instruction) -> None:
+        values = self._pop(instruction.argval)
+        self._stack += [*values, values[0]]
+
+    def _swap(self, instruction: dis.Instruction) -> None:
+        first, *middle, last = self._pop(instruction.argval)
+        self._stack += [last, *middle, first]
+
+    def _is_op(self, instruction: dis.Instruction) -> None:
+        self._pop(2)
+        self._push(UNKNOWN)
+
+    def _pop_jump_if_true(self, instruction: dis.Instruction) -> None:
+        (value,) = self._pop(1)
+        if isinstance(value, dict | list | tuple | set):
+            self._around.length(value)
+        else:
+            self._around.escape(value)
+
+    _pop_jump_if_false = _pop_jump_if_true
+
+    def _to_bool(self, instruction: dis.Instruction) -> None:
+        self._pop_jump_if_true(instruction)
+        self._push(UNKNOWN)
+
+    _unary_not = _to_bool
+
+    def _match_class(self, instruction: dis.Instruction) -> None:
+        self._around.every_attribute(self._pop(3)[0])
+        self._push(UNKNOWN)
+
+    # Variables
+
+    def _load_const(self, instruction: dis.Instruction) -> None:
+        self._push(instruction.argval)
+
+    def _load_closure(self, instruction: dis.Instruction) -> None:
+        self._push(UNKNOWN)
+
+    def _load_fast(self, instruction: dis.Instruction) -> None:
+        names, code = instruction.argval, self._frame.f_code
+        for name in names if isinstance(names, tuple) else [names]:
+            is_cell = name in code.co_cellvars or name in code.co_freevars
+            # An inlined comprehension's variable may have the name of a cell.
+            value = self._frame.f_locals.get(name, UNKNOWN)
+            if is_cell and not self._loads_closure(instruction):
+                self.escape(value)
+            self._push(UNKNOWN if is_cell else value)
+
+    def _loads_closure(self, instruction: dis.Instruction) -> bool:
+        """Python 3.13 loads the cells for a new function as it loads variables."""
+        later = (each for each in self._instructions.values() if each.offset > instruction.offset)
+        return next(each.opname for each in later if not each.opname.startswith("LOAD_FAST")) == "BUILD_TUPLE"
+
+    def _store_fast_load_fast(self, instruction: dis.Instruction) -> None:
+        (value,), (stored, loaded) = self._pop(1), instruction.argval
+        self._push(value if stored == loaded else self._frame.f_locals.get(loaded, UNKNOWN))
+
+    def _load_deref(self, instruction: dis.Instruction) -> None:
+        self._push(self._frame.f_locals.get(instruction.argval, UNKNOWN))
+
+    def _store_deref(self, instruction: dis.Instruction) -> None:
+        self._pop_top(instruction)
+        if instruction.argval in self._frame.f_code.co_freevars:
+            self._around.set_variable(instruction.argval)
+
+    _delete_deref = _store_deref
+
+    def _load_global(self, instruction: dis.Instruction) -> None:
+        frame, name = self._frame, instruction.argval
+        if dis.stack_effect(instruction.opcode, instruction.arg) == 2:
+            self._push(_NULL)
+        if name not in frame.f_globals:
+            value = frame.f_builtins.get(name, UNKNOWN)
+        else:
+            value = frame.f_globals[name] if self._is_own else self._around.entry(frame.f_globals, name, name)
+        if value is super and frame.f_code.co_argcount:
+            self._escape_self()
+        self._push(value)
+
+    def _escape_self(self) -> None:
+        """`super()` takes it from the frame."""
+        self._around.escape(self._frame.f_locals.get(self._frame.f_code.co_varnames[0]))
+
+    def _load_super_attr(self, instruction: dis.Instruction) -> None:
+        self._around.any_attribute(instruction.argval)
+        self._any(instruction)
+
+    def _load_name(self, instruction: dis.Instruction) -> None:
+        variables = self._frame.f_locals
+        if variables is not self._frame.f_globals and instruction.argval in variables:
+            self._push(variables[instruction.argval])
+        else:
+            self._load_global(instruction)
+
+    def _store_global(self, instruction: dis.Instruction) -> None:
+        self._pop_top(instruction)
+        if not self._is_own:
+            self._around.set_entry(self._frame.f_globals, instruction.argval, instruction.argval)
+
+    _delete_global = _store_global
+
+    def _import_name(self, instruction: dis.Instruction) -> None:
+        level, _ = self._pop(2)
+        self._imported = instruction.argval, level if isinstance(level, int) else 0
+        self._push(UNKNOWN)
+
+    def _import_from(self, instruction: dis.Instruction) -> None:
+        (name, level), package = self._imported, self._frame.f_globals.get("__package__")
+        module = sys.modules.get(importlib.util.resolve_name("." * level + name, package), UNKNOWN)
+        self._push(self._attribute(module, instruction.argval))
+
+    # Attributes and items
+
+    def _attribute(self, holder: Any, name: str) -> Any:
+        if self._is_own and isinstance(holder, ModuleType):
+            return vars(holder).get(name, UNKNOWN)
+        return self._around.attribute(holder, name)
+
+    def _load_attr(self, instruction: dis.Instruction) -> None:
+        (holder,) = self._pop(1)
+        if dis.stack_effect(instruction.opcode, instruction.arg) == 1:
+            self._push(_NULL)
+        self._push(self._attribute(holder, instruction.argval))
+
+    _load_method = _load_attr
+
+    def _store_attr(self, instruction: dis.Instruction) -> None:
+        *value, holder = self._pop(-dis.stack_effect(instruction.opcode, instruction.arg))
+        self._around.escape(*value)
+        self._around.set_attribute(holder, instruction.argval)
+
+    _delete_attr = _store_attr
+
+    def _binary_subscr(self, instruction: dis.Instruction) -> None:
+        self._push(self._around.item(*self._pop(2)))
+
+    def _binary_slice(self, instruction: dis.Instruction) -> None:
+        holder, start, stop = self._pop(3)
+        self._push(self._around.item(holder, slice(start, stop)))
+
+    def _store_subscr(self, instruction: dis.Instruction) -> None:
+        *value, holder, key = self._pop(-dis.stack_effect(instruction.opcode, instruction.arg))
+        self._around.escape(*value)
+        self._around.set_item(holder, key)
+
+    _delete_subscr = _store_subscr
+
+    def _contains_op(self, instruction: dis.Instruction) -> None:
+        key, holder = self._pop(2)
+        self._around.membership(holder, key)
+        self._push(UNKNOWN)
+
+    def _dict_merge(self, instruction: dis.Instruction) -> None:
+        """`f(**kwargs)` passes on what it was given, which need not escape by that."""
+        if instruction.arg != 1:
+            return self._any(instruction)
+        target, given = self._pop(2)
+        if type(target) is dict and type(given) is dict and not self._around.knows(given):
+            return self._push({**target, **given})
+        self.escape(target, given)
+        return self._push(UNKNOWN)
+
+    # Calls
+
+    def _push_null(self, instruction: dis.Instruction) -> None:
+        self._push(_NULL)
+
+    def _kw_names(self, instruction: dis.Instruction) -> None:
+        self._has_keywords = True
+
+    def _call(self, instruction: dis.Instruction) -> None:
+        function, *arguments = (each for each in self._pop(instruction.argval + 2) if each is not _NULL)
+        has_keywords, self._has_keywords = self._has_keywords, False
+        if calls.is_unseeded(function, arguments):
+            self._host.refuse(f"{function.__name__}() without a seed")
+        self._invoke(function, arguments, is_positional=not has_keywords)
+
+    def _call_kw(self, instruction: dis.Instruction) -> None:
+        self._pop(1)
+        self._has_keywords = True
+        self._call(instruction)
+
+    def _call_function_ex(self, instruction: dis.Instruction) -> None:
+        operands = self._pop(1 - dis.stack_effect(instruction.opcode, instruction.arg))
+        function, *packed = (each for each in operands if each is not _NULL)
+        self.escape(*(each for each in packed if self._around.knows(each)))
+        self._invoke(function, packed, is_positional=False)
+
+    def _invoke(self, function: Any, arguments: list[Any], is_positional: bool) -> None:
+        if isinstance(function, MethodType):
+            function, arguments = function.__func__, [function.__self__, *arguments]
+        if not isinstance(function, type) and (method := lookups.python_method(function, "__call__")):
+            function, arguments = method, [function, *arguments]
+        if isinstance(function, FunctionType):
+            return self._await(function, arguments)
+        self._callee = function
+        if is_positional:
+            return self._push(calls.result_of(function, arguments, self._frame, self._around, self.escape))
+        self.escape(function, *arguments)
+        return self._push(UNKNOWN)
+
+
+def _computed(instruction: dis.Instruction, operands: list[Any]) -> Any:
+    """The result, if it may be a key or a name: what is done with one decides how much must be guarded."""
+    name = instruction.opname
+    if name == "BUILD_MAP" and not operands:
+        return {}
+    if any(each is UNKNOWN for each in operands):
+        return UNKNOWN
+    if name in ("BUILD_TUPLE", "BUILD_SLICE"):
+        return tuple(operands) if name == "BUILD_TUPLE" else slice(*operands)
+    if all(type(each) in (int, str) for each in operands):
+        if (
+            name == "BUILD_STRING"
+            or name == "FORMAT_SIMPLE"
+            or (name == "FORMAT_VALUE" and not instruction.arg)
+        ):
+            return "".join(map(str, operands))
+        if name == "BINARY_OP" and instruction.argrepr in _ARITHMETIC:
+            with suppress(ArithmeticError, TypeError, ValueError):
+                return _ARITHMETIC[instruction.argrepr](*operands)
+    return UNKNOWN
+
+
+@functools.cache
+def _handler_of(name: str) -> Callable[[Shadow, dis.Instruction], None]:
+    if name in _NO_EFFECT:
+        return Shadow._nothing
+    name = (
+        "LOAD_FAST" if name.startswith("LOAD_FAST") else name.replace("_FORWARD", "").replace("_BACKWARD", "")
+    )
+    otherwise = Shadow._one_result if name.startswith(_ONE_RESULT) else Shadow._any
+    return getattr(Shadow, f"_{name.lower()}", otherwise)
+
+
+@functools.lru_cache(4096)
+def _instructions_of(code: CodeType) -> dict[int, dis.Instruction]:
+    """By offset. An EXTENDED_ARG stands for its instruction, of which Python 3.11 gives no notice."""
+    found: dict[int, dis.Instruction] = {}
+    offsets = []
+    for instruction in dis.get_instructions(code):
+        offsets.append(instruction.offset)
+        if instruction.opname != "EXTENDED_ARG":
+            found |= dict.fromkeys(offsets, instruction)
+            offsets.clear()
+    return found

@@ -1,0 +1,205 @@
+"""Decides which frames of a capture are followed, through `sys.settrace`. A debugger's own trace goes on."""
+
+import functools
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from trainref.jit.changes import take_back
+from trainref.jit.shadow import Shadow
+from trainref.jit.surroundings import Surroundings
+from trainref.nn import Layer
+from trainref.py_layer import PyLayer
+from trainref.tensor import capturing
+from trainref.tensor.capturing import CaptureError
+
+_Trace = Callable[[FrameType, str, Any], Any]
+
+# Taken as functions in C are: their arguments escape, and the user's code that they call is followed.
+_OPAQUE = (
+    *("numpy", "cupy", "ml_dtypes", "random"),
+    *(
+        f"trainref.{name}"
+        for name in ("autograd", "device", "nn.functional", "ops", "py_layer", "static", "tensor")
+    ),
+    *(f"trainref.jit.{name}" for name in ("capture", "exporting", "tracer", "trees")),
+)
+# What these keep is no state of a model's, so nothing is followed until they return.
+_MUTED = (
+    "abc",
+    "bdb",
+    "copyreg",
+    "importlib",
+    "inspect",
+    "linecache",
+    "logging",
+    "pdb",
+    "re",
+    "traceback",
+    "typing",
+    "warnings",
+)
+_OPAQUE_METHODS = {each.__code__ for each in (Layer.__setattr__, Layer._own_members)}
+
+
+class Tracer:
+    """`is_complete` is false if a part of the code went unseen, as when a debugger takes over."""
+
+    def __init__(self) -> None:
+        self.surroundings = Surroundings()
+        self.is_complete = True
+        self.refusal: CaptureError | None = None
+        self._shadows: dict[FrameType, Shadow] = {}
+        self._inner_code: set[CodeType] = set()
+        self._muted_by: object = None
+        self._is_rehearsal = False
+        self._thread = threading.get_ident()
+        self._outer: Any = None
+        self._trace = self._on_call
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        self._outer = sys.gettrace()
+        # Python 3.12 reports instructions only if some frame has asked for them before settrace.
+        sys._getframe().f_trace_opcodes = True
+        gc.callbacks.append(self._on_collection_end)  # first, or a start could go without its end
+        gc.callbacks.insert(0, self._on_collection_start)
+        sys.settrace(self._trace)
+        try:
+            yield
+        finally:
+            found = sys.gettrace()
+            sys.settrace(self._outer if found is self._trace or found is None else found)
+            self.is_complete &= found is self._trace and self._muted_by is None
+            gc.callbacks.remove(self._on_collection_start)
+            gc.callbacks.remove(self._on_collection_end)
+        if self.refusal is not None:  # the code has caught it
+            raise self.refusal
+
+    @contextmanager
+    def rehearsing(self, layer: type[PyLayer], arguments: tuple[Any, ...]) -> Iterator[None]:
+        """A PyLayer's Python runs at each call. So its reads need no guard, and this run must not count."""
+        outer, rehearsal = self.surroundings, Surroundings()
+        rehearsal.add(layer, layer.__name__)
+        for argument in filter(outer.knows, arguments):
+            rehearsal.add(argument, outer.name_of(argument))
+        self.surroundings, self._is_rehearsal = rehearsal, True
+        try:
+            yield
+        finally:
+            self.surroundings, self._is_rehearsal = outer, False
+            take_back(rehearsal)
+
+    def refuse(self, what: str) -> None:
+        if not self._is_rehearsal:
+            self.refusal = CaptureError(
+                f"the captured code uses {what}, and a program would keep this run's answer for ever. Do "
+                "that outside, and pass the result in as a tensor."
+            )
+            raise self.refusal
+
+    def needs_no_escape(self, function: FunctionType) -> bool:
+        if function.__code__ is PyLayer.apply.__code__:
+            return True
+        module = function.__globals__.get("__name__", "")
+        return function.__code__ not in _OPAQUE_METHODS and not _is_in(module, _OPAQUE + _MUTED)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> _Trace | None:
+        theirs: _Trace | None = None
+        if self._outer is not None:
+            theirs = self._outer(frame, event, argument)
+            if sys.gettrace() is not self._trace:  # coverage.py puts itself back
+                sys.settrace(self._trace)
+        if self._muted_by is not None:
+            return theirs
+        caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
+        awaiting = caller if caller is not None and caller.awaited is frame.f_code else None
+        shadow = self._enter(frame, is_called_directly=caller is not None)
+        if shadow is None and awaiting is None and self._muted_by is None:
+            return theirs
+
+        def on_event(frame: FrameType, event: str, argument: Any) -> _Trace:
+            nonlocal theirs
+            if event == "opcode":
+                if shadow is not None:
+                    shadow.step()
+                return on_event
+            if theirs is not None:
+                theirs = theirs(frame, event, argument) or theirs
+            if event == "return":
+                self._leave(frame, awaiting, argument)
+            return on_event
+
+        frame.f_trace = on_event  # Python 3.13 wants it first
+        frame.f_trace_lines, frame.f_trace_opcodes = theirs is not None, shadow is not None
+        return on_event
+
+    def _enter(self, frame: FrameType, is_called_directly: bool) -> Shadow | None:
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        if code in _OPAQUE_METHODS:
+            if code is Layer._own_members.__code__:
+                self.surroundings.members(frame.f_locals["self"])
+            self._muted_by = frame
+            return None
+        if _is_in(module, _OPAQUE):
+            return None
+        is_own = _is_in(module, ("trainref",))
+        is_another_capture = module.startswith("trainref.jit") and capturing.current.recorder is None
+        if _is_in(module, _MUTED) or is_another_capture or _is_no_part_of_the_model(frame):
+            self._muted_by = frame
+            return None
+        functions = self.surroundings.functions_with(code)
+        # What opaque code calls is its own business, unless it was given that function.
+        if not is_called_directly and not functions and code not in self._inner_code:
+            return None
+        if not is_own:
+            for function in list(functions):
+                self.surroundings.closure(function)
+        self._inner_code.update(each for each in code.co_consts if isinstance(each, CodeType))
+        shadow = self._shadows[frame] = Shadow(frame, self, is_own)
+        return shadow
+
+    def _leave(self, frame: FrameType, awaiting: Shadow | None, result: Any) -> None:
+        if self._muted_by is frame:
+            self._muted_by = None
+        shadow = self._shadows.pop(frame, None)
+        if shadow is not None and shadow.has_missed_the_end():
+            self.is_complete = False
+        if awaiting is not None and awaiting.awaited is frame.f_code:
+            awaiting.deliver(result)
+        elif shadow is not None:
+            self.surroundings.escape(result)
+
+    # Finalizers and other libraries' callbacks run in the middle of anything.
+
+    def _on_collection_start(self, phase: str, info: object) -> None:
+        if phase == "start" and self._muted_by is None and threading.get_ident() == self._thread:
+            self._muted_by = gc
+
+    def _on_collection_end(self, phase: str, info: object) -> None:
+        if phase == "stop" and self._muted_by is gc:
+            self._muted_by = None
+
+
+def _is_in(module: object, packages: tuple[str, ...]) -> bool:
+    return isinstance(module, str) and (module in packages or module.startswith(_prefixes(packages)))
+
+
+@functools.cache
+def _prefixes(packages: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{package}." for package in packages)
+
+
+def _is_no_part_of_the_model(frame: FrameType) -> bool:
+    """A finalizer, the stream that `print` writes to, or a signal's handler, which gets the running frame."""
+    if frame.f_code.co_name == "__del__":
+        return True
+    given = list(frame.f_locals.values())
+    if frame.f_code.co_name in ("write", "flush"):
+        return any(each is sys.stdout or each is sys.stderr for each in given)
+    given += [item for each in given if type(each) is tuple and len(each) == 2 for item in each]
+    return any(each is frame.f_back for each in given)
