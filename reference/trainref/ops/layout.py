@@ -54,7 +54,10 @@ def _index(x: Array, *arrays: Array, key: Key) -> Array:
     if arrays and device_of(x) is not CPU:
         check_key(x.shape, key, arrays)
     # Without an ellipsis, a single element would come back as a copy instead of a view.
-    return x[fill_key(key if Ellipsis in key else (*key, ...), arrays)]
+    selected = x[fill_key(key if Ellipsis in key else (*key, ...), arrays)]
+    if arrays and any(array.dtype.kind == "b" for array in arrays):
+        device_of(x).raise_late_error()  # the result's size was read from the device
+    return selected
 
 
 def _index_gradient(g: Array, out: Array, x: Array, *arrays: Array, key: Key) -> Array:

@@ -144,12 +144,17 @@ class Tensor:
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy or a pickle holds the values, not the graph behind them.
+        # CuPy pickles an array without our `download`, which is what raises for a bad index.
+        device_of(self.array).synchronize()
         return type(self), (self.array, self.stop_gradient)
 
     # Gradients
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add to each leaf's `grad` the gradient of this tensor's sum, weighted by `grad_tensor`."""
+        """Add to each leaf's `grad` the gradient of this tensor's sum, weighted by `grad_tensor`.
+
+        A half-precision leaf's `grad` becomes float32 when a second gradient is added to it.
+        """
         capturing.refuse("backward()")
         if self.stop_gradient or not is_floating(self.dtype):
             raise RuntimeError(

@@ -1,5 +1,10 @@
 """A bad index is reported on a GPU too, and nothing that it spoilt is read or saved."""
 
+import contextlib
+import copy
+import io
+import pickle
+
 import numpy as np
 import pytest
 
@@ -41,6 +46,39 @@ def test_a_bad_index_raises_once_by_the_next_read(gpu, device, call, error, mess
     with pytest.raises(error, match=message):
         call(trainref.ones([2, 3])).numpy()
     assert trainref.ones([3])[to_tensor([-3, 2])].tolist() == [1, 1]
+
+
+WAYS_OUT = {
+    "pickle": lambda x, path: pickle.dumps(x),
+    "a parameter's pickle": lambda x, path: pickle.dumps(nn.Parameter(x)),
+    "deepcopy": lambda x, path: copy.deepcopy(x).tolist(),
+    "save": lambda x, path: trainref.save({"x": x}, path / "x.pdz"),
+    "safetensors": lambda x, path: trainref.save({"x": x}, path / "x.safetensors"),
+    "asarray": lambda x, path: np.asarray(x),
+    "a NumPy function": lambda x, path: np.exp(x),
+    "np.save": lambda x, path: np.save(io.BytesIO(), x),
+    "a list of tensors": lambda x, path: to_tensor([x, x]),
+    "repr": lambda x, path: repr(x),
+    "item": lambda x, path: x.sum().item(),
+    "cpu": lambda x, path: x.cpu(),
+    "pin_memory": lambda x, path: x.pin_memory(),
+    "a host tensor's set_value": lambda x, path: to_tensor([[0.0]], place="cpu").set_value(x),
+    "a host layer's load": lambda x, path: nn.Embedding(1, 1).to("cpu").set_state_dict({"weight": x}),
+    "async_write": lambda x, path: trainref.async_write(
+        x, to_tensor([[0.0]], place="gpu_pinned"), [0], [1]
+    ).wait(),
+    "the size of a selection": lambda x, path: x[x > 0].shape,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_OUT)
+def test_no_way_off_the_gpu_skips_the_check(gpu, tmp_path, way):
+    spoilt = F.embedding(to_tensor([5]), trainref.ones([2, 1]))
+    with pytest.raises(ValueError, match="the id 5 is out of range"):
+        WAYS_OUT[way](spoilt, tmp_path)
+    assert not list(tmp_path.iterdir())
+    with contextlib.suppress(ValueError):  # a transfer leaves the error for the next read too
+        trainref.device.synchronize()
 
 
 def test_an_index_on_the_host_raises_at_once(gpu):
