@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 
 from trainref.device import Array, is_half
+from trainref.device.dtypes import float32
 from trainref.ops import Operator
 
 if TYPE_CHECKING:
@@ -216,7 +217,7 @@ def leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple[
     def send(tensor: Tensor, gradient: Array) -> None:
         node = tensor.node
         if node is None:
-            leaves[tensor] = leaves[tensor] + gradient if tensor in leaves else gradient
+            leaves[tensor] = _widened(leaves[tensor]) + _widened(gradient) if tensor in leaves else gradient
         elif node in pending:
             pending[node] = pending[node] + gradient
         else:
@@ -232,7 +233,16 @@ def leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple[
         node.has_run_backward = True
         if not retain_graph:
             node.free()
+    for leaf, gradient in leaves.items():
+        if leaf.array.itemsize == 2:
+            # Only a gradient that is added to an earlier one is left in float32.
+            leaves[leaf] = gradient.astype(leaf.dtype if leaf.grad is None else float32, copy=False)
     return list(zip(leaves, _unshared(list(leaves.values())), strict=True))
+
+
+def _widened(gradient: Array) -> Array:
+    """Return a term of a sum. In half precision, a sum of a few hundred would stop growing."""
+    return gradient.astype(float32) if gradient.itemsize == 2 else gradient
 
 
 def fit(gradient: Array, like: Array) -> Array:

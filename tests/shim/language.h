@@ -42,6 +42,12 @@ inline float __uint_as_float(unsigned bits) {
     return value;
 }
 
+inline unsigned __float_as_uint(float value) {
+    unsigned bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 // One thread's writes are seen in order here anyway.
 inline void __threadfence_system() {}
 

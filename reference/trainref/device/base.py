@@ -26,6 +26,10 @@ class AdamUpdate(NamedTuple):
         moment1 = moment1 * beta1 + (1 - beta1) * gradient
         moment2 = moment2 * beta2 + ((1 - beta2) * gradient) * gradient
         weight = weight * shrink - (step_size * moment1) / (sqrt(moment2) + epsilon)
+
+    With `rounded`, a half-precision parameter, `weight` is its float32 master, and the gradient has either
+    type. The step ends by rounding the master into it. An element of it that is not its master rounded has
+    been written from outside, and replaces that master first.
     """
 
     weight: Array
@@ -38,6 +42,20 @@ class AdamUpdate(NamedTuple):
     epsilon: float
     shrink: float
     decay: float
+    rounded: Array | None = None
+
+
+class SgdUpdate(NamedTuple):
+    """One half-precision parameter's step. The arrays and the rounding are as in `AdamUpdate`.
+
+    The master becomes weight - rate * (gradient + decay * weight), without that sum if decay is 0.
+    """
+
+    weight: Array
+    gradient: Array
+    rate: float
+    decay: float
+    rounded: Array
 
 
 class Transfer(Protocol):
@@ -55,6 +73,9 @@ class Kernels(Protocol):
         """The ways to run `adam`, by name, the default first. All give the same bits."""
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
+        """Take the steps, in place."""
+
+    def sgd(self, updates: Sequence[SgdUpdate]) -> None:
         """Take the steps, in place."""
 
     def sum_of_squares(self, arrays: Sequence[Array]) -> Array:

@@ -6,11 +6,23 @@ using std::sqrt;
 
 #include "python_arrays.h"
 
-// Adam's arithmetic is the GPU's.
+// The optimizers' arithmetic is the GPU's.
 #define ELEMENTS_ONLY
 #define __device__
 #define __forceinline__ inline __attribute__((always_inline))
+
+template <typename To, typename From>
+__forceinline__ To with_bits_of(From value) {
+    To result;
+    std::memcpy(&result, &value, sizeof result);
+    return result;
+}
+#define __float_as_uint with_bits_of<unsigned, float>
+#define __uint_as_float with_bits_of<float, unsigned>
+
+#include "cuda/half.cuh"
 #include "cuda/adam.cu"
+#include "cuda/sgd.cu"
 
 // The loader picks the widest that the processor has.
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -19,30 +31,61 @@ using std::sqrt;
 #define VECTORIZED
 #endif
 
-// An AdamUpdate.
-template <typename T>
+template <int count>
+__forceinline__ bool read_numbers(PyObject* tuple, int first, double (&numbers)[count]) {
+    for (int i = 0; i < count; ++i) numbers[i] = PyFloat_AsDouble(PyTuple_GetItem(tuple, first + i));
+    return PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+}
+
+template <typename Tensor>
+__forceinline__ bool step_all(const Tensor tensor) {
+    WithoutTheGil unlocked;
+    // The same loop twice, so that the test of `decay` is outside it.
+    if (tensor.decay != 0) {
+        for (long long i = 0; i < tensor.size; ++i) step_element(tensor, i);
+    } else {
+        for (long long i = 0; i < tensor.size; ++i) step_element(tensor, i);
+    }
+    return true;
+}
+
+// An AdamUpdate. With a half-precision type H, its weight is a master.
+template <typename T, typename H = void, typename G = T>
 __forceinline__ bool adam_of(PyObject* update) {
     Array<T> weight(update, 0), moment1(update, 2), moment2(update, 3);
-    Array<const T> gradient(update, 1);
+    Array<const G> gradient(update, 1);
     if (!weight || !gradient || !moment1 || !moment2) return false;
     const long long size = weight.size();
     if (gradient.size() != size || moment1.size() != size || moment2.size() != size) return false;
     double scalars[6];
-    for (int i = 0; i < 6; ++i) scalars[i] = PyFloat_AsDouble(PyTuple_GetItem(update, 4 + i));
-    if (PyErr_Occurred()) return PyErr_Clear(), false;
+    if (!read_numbers(update, 4, scalars)) return false;
     const auto [beta1, beta2, step_size, epsilon, shrink, decay] = scalars;
-    const AdamTensor<T> tensor = {
-        weight.data(), gradient.data(), moment1.data(), moment2.data(), size, 0,
-        T(beta1), T(1 - beta1), T(beta2), T(1 - beta2), T(step_size), T(epsilon), T(shrink), T(decay),
-    };
-    WithoutTheGil unlocked;
-    // The same loop twice, so that the test of `decay` is outside it.
-    if (tensor.decay != 0) {
-        for (long long i = 0; i < size; ++i) adam_element(tensor, i);
+    if constexpr (std::is_void_v<H>) {
+        return step_all(AdamTensor<T>{
+            weight.data(), gradient.data(), moment1.data(), moment2.data(), size, 0,
+            T(beta1), T(1 - beta1), T(beta2), T(1 - beta2), T(step_size), T(epsilon), T(shrink), T(decay),
+        });
     } else {
-        for (long long i = 0; i < size; ++i) adam_element(tensor, i);
+        Array<H> rounded(update, 10);
+        return rounded && rounded.size() == size && step_all(MasterAdamTensor<H, G>{
+            rounded.data(), weight.data(), gradient.data(), moment1.data(), moment2.data(), size, 0,
+            T(beta1), T(1 - beta1), T(beta2), T(1 - beta2), T(step_size), T(epsilon), T(shrink), T(decay),
+        });
     }
-    return true;
+}
+
+// An SgdUpdate.
+template <typename T, typename H, typename G>
+__forceinline__ bool sgd_of(PyObject* update) {
+    Array<T> weight(update, 0);
+    Array<const G> gradient(update, 1);
+    Array<H> rounded(update, 4);
+    double scalars[2];
+    if (!weight || !gradient || !rounded || !read_numbers(update, 2, scalars)) return false;
+    const long long size = weight.size();
+    return gradient.size() == size && rounded.size() == size && step_all(MasterSgdTensor<H, G>{
+        rounded.data(), weight.data(), gradient.data(), size, 0, T(scalars[0]), T(scalars[1]),
+    });
 }
 
 // It may pass over a NaN, which then spoils the row's sum anyway.
@@ -117,3 +160,14 @@ __forceinline__ bool finish_cross_entropy_gradient_of(PyObject* arguments) {
 FOR_BOTH_TYPES(adam)
 FOR_BOTH_TYPES(subtract_row_maxima)
 FOR_BOTH_TYPES(finish_cross_entropy_gradient)
+
+// bfloat16 cannot be exported as a buffer, so half-precision arrays come as uint16, and the name has their type.
+#define FOR_BOTH_GRADIENTS(name, suffix, H)                                                  \
+    extern "C" VECTORIZED bool name##_##suffix(PyObject* update) {                           \
+        return name##_of<float, H, H>(update) || name##_of<float, H, float>(update);         \
+    }
+
+FOR_BOTH_GRADIENTS(adam, float16, Float16)
+FOR_BOTH_GRADIENTS(adam, bfloat16, Bfloat16)
+FOR_BOTH_GRADIENTS(sgd, float16, Float16)
+FOR_BOTH_GRADIENTS(sgd, bfloat16, Bfloat16)

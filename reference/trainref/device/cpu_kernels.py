@@ -2,12 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from trainref.device import compiled
-from trainref.device.base import AdamUpdate, Array
+from trainref.device.base import AdamUpdate, Array, SgdUpdate
 
 # Abramowitz and Stegun, formula 7.1.26, highest power first. Its error, 1.5e-7, is float32's own.
 _ERF_SCALE = 0.3275911
@@ -16,6 +16,7 @@ _ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254
 _COMPILED = "compiled"
 # In NumPy, Adam passes over its arrays a dozen times, so it works on blocks that stay in the cache.
 _ADAM_BLOCKS = {f"blocks of {size}": size for size in (65536, 8192, 32768, 262144)}
+_SGD_BLOCK = 65536
 
 
 class CpuKernels:
@@ -25,13 +26,19 @@ class CpuKernels:
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
         if variant == _COMPILED and (loops := compiled.library()):
-            updates = [update for update in updates if not loops.adam(update)]
+            updates = [
+                update
+                for update in updates
+                if not (loops.adam(update) if update.rounded is None else _step_compiled("adam", update))
+            ]
             variant = next(iter(_ADAM_BLOCKS))
-        size = _ADAM_BLOCKS[variant]
         for update in updates:
-            arrays = [array.reshape(-1) for array in update[:4]]
-            for start in range(0, update.weight.size, size):
-                _adam_block(update, *(array[start : start + size] for array in arrays))
+            _step_in_blocks(_adam_block, update, update[:4], _ADAM_BLOCKS[variant])
+
+    def sgd(self, updates: Sequence[SgdUpdate]) -> None:
+        for update in updates:
+            if not _step_compiled("sgd", update):
+                _step_in_blocks(_sgd_block, update, update[:2], _SGD_BLOCK)
 
     def sum_of_squares(self, arrays: Sequence[Array]) -> Array:
         return np.asarray(sum(np.square(array, dtype=np.float64).sum() for array in arrays), np.float64)
@@ -87,6 +94,38 @@ def _less_row_maxima(x: Array) -> Array:
     if not (loops and loops.subtract_row_maxima((x, result))):
         np.subtract(x, x.max(axis=1, keepdims=True), out=result)
     return result
+
+
+def _step_compiled(name: str, update: AdamUpdate | SgdUpdate) -> bool:
+    """Take a master weight's step in a compiled loop, and say whether there was one that fits."""
+    if (loops := compiled.library()) is None:
+        return False
+    weight, gradient, *rest = update[:-1]
+    rounded: Array = update.rounded
+    if gradient.dtype == rounded.dtype:
+        gradient = gradient.view(np.uint16)
+    loop = getattr(loops, f"{name}_{rounded.dtype.type.__name__}")
+    return bool(loop((weight, gradient, *rest, rounded.view(np.uint16))))
+
+
+def _step_in_blocks(
+    step: Callable[..., None], update: AdamUpdate | SgdUpdate, arrays: Sequence[Array], size: int
+) -> None:
+    flat = [array.reshape(-1) for array in arrays]
+    for start in range(0, update.weight.size, size):
+        weight, gradient, *moments = (array[start : start + size] for array in flat)
+        if update.rounded is None:
+            step(update, weight, gradient, *moments)
+            continue
+        rounded = update.rounded.reshape(-1)[start : start + size]
+        is_stale = weight.astype(rounded.dtype).view(np.uint16) != rounded.view(np.uint16)
+        weight[is_stale] = rounded[is_stale]
+        step(update, weight, gradient.astype(weight.dtype, copy=False), *moments)
+        rounded[...] = weight
+
+
+def _sgd_block(update: SgdUpdate, weight: Array, gradient: Array) -> None:
+    weight -= update.rate * (gradient + update.decay * weight if update.decay else gradient)
 
 
 def _adam_block(update: AdamUpdate, weight: Array, gradient: Array, moment1: Array, moment2: Array) -> None:

@@ -27,6 +27,7 @@ void PyEval_RestoreThread(void*);
 }
 
 // An item of a tuple. It is false unless it is a C-contiguous, aligned array of T, and writable unless T is const.
+// An array of half-precision structs is one of uint16.
 template <typename T>
 class Array {
   public:
@@ -42,7 +43,7 @@ class Array {
     }
 
     explicit operator bool() const {
-        const char* letters = std::is_floating_point_v<T> ? "fd" : "lq";
+        const char* letters = std::is_floating_point_v<T> ? "fd" : std::is_integral_v<T> ? "lq" : "H";
         return is_held && view.itemsize == sizeof(T) && std::strchr(letters, view.format[0]);
     }
     T* data() const { return static_cast<T*>(view.buf); }

@@ -106,8 +106,13 @@ class Reducer(autograd.GradientSink):
         is_used = [
             each.sink is self and (each in gradients or each.grad is not None) for each in self._bucket_of
         ]
-        own = np.packbits(is_used).tobytes(), self._drift.history()
-        flags, histories = zip(
+        # A sum of half-precision gradients stays in float32, on all ranks if it is one on any.
+        is_sum = any(
+            each.grad is not None and (each in gradients or each.grad.dtype != each.dtype)
+            for each in self._bucket_of
+        )
+        own = np.packbits(is_used).tobytes(), self._drift.history(), is_sum
+        flags, histories, sums = zip(
             *self._group.meet(f"the averaging of model {self.serial}'s gradients", own), strict=True
         )
         self._drift.check(self._group, histories)
@@ -117,7 +122,8 @@ class Reducer(autograd.GradientSink):
             if not used.isdisjoint(bucket.parameters):
                 for parameter, mean in self._means(bucket, gradients):
                     if parameter in used:
-                        parameter.grad = Tensor(mean.astype(parameter.dtype, copy=False))
+                        dtype = mean.dtype if any(sums) else parameter.dtype
+                        parameter.grad = Tensor(mean.astype(dtype, copy=False))
         self._has_local_gradients = False
 
     def _means(self, bucket: Bucket, gradients: Mapping[Tensor, Array]) -> Iterator[tuple[Tensor, Array]]:

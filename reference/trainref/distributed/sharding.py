@@ -1,4 +1,4 @@
-"""Stage-2 sharding: each rank keeps and updates one share of the averaged gradients and of the moments."""
+"""Stage-2 sharding: each rank keeps and updates one share of the gradients and the optimizer's state."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,7 +10,6 @@ from trainref.distributed.parallel import DataParallel
 from trainref.distributed.reducer import Reducer, has_share
 from trainref.nn import ClipGradByGlobalNorm, Layer
 from trainref.optimizer import Optimizer
-from trainref.optimizer.optimizer import working_dtype
 from trainref.optimizer.sharing import Pairs, Sharing, Slots
 from trainref.tensor import Tensor
 
@@ -101,7 +100,7 @@ class _Shards(Sharing):
                         parameter.array[...] = whole
 
     def whole_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
-        has_slots = [bool(slots[parameter]) for parameter in self._shares]
+        has_slots = [sum(name in slots[parameter] for name in names) for parameter in self._shares]
         if any(
             other != has_slots
             for other in self._group.meet(
@@ -111,10 +110,11 @@ class _Shards(Sharing):
             raise RuntimeError("the ranks' optimizers have loaded different states")
         whole = {parameter: dict(own) for parameter, own in slots.items()}
         for bucket in self._buckets:
-            stepped = [parameter for parameter in bucket.parameters if slots[parameter]]
-            for name in names if stepped else ():
-                own = {parameter: slots[parameter][name].array for parameter in stepped}
-                rows = self._group.all_gather(bucket.chunk_of(own, working_dtype(stepped[0])))
+            for name in names:
+                own = {each: slots[each][name].array for each in bucket.parameters if name in slots[each]}
+                if not own:
+                    continue
+                rows = self._group.all_gather(bucket.chunk_of(own, next(iter(own.values())).dtype))
                 # On the host, since a GPU may have room for no more than its share.
                 for parameter, moment in bucket.wholes_in(to_host(rows)):
                     if parameter in own:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainref.device import device_of, to_device, to_host
-from trainref.tensor import Tensor
+from trainref.tensor import Parameter, Tensor
 from trainref.tensor.loading import array_of, misfit, refuse_misfits, require_mapping
 
 
@@ -48,6 +48,8 @@ def copy_in(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
     for key, target in targets.items():
         if key in state and state[key] is not target:
             is_own = isinstance(state[key], Tensor) and id(state[key].last_write) in own_memory
+            if isinstance(target, Parameter):
+                target.loaded_from = state[key].name if isinstance(state[key], Tensor) else ""
             sources[target] = state[key].detach().clone() if is_own else state[key]
     for target, source in sources.items():
         target.array[...] = to_device(array_of(source), device_of(target.array))

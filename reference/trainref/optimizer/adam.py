@@ -1,8 +1,7 @@
 """Adam and AdamW. Each parameter has two moments and the powers beta ** (t + 1) after its t updates."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from trainref.device import Device
 from trainref.device.base import AdamUpdate
@@ -10,14 +9,15 @@ from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.optimizer import Change, Optimizer
-from trainref.optimizer.paddle_state import read_adam_slots
-from trainref.optimizer.sharing import Slots
 from trainref.optimizer.tuner import KernelTuner
 from trainref.tensor import Tensor, to_tensor
 
 
 class Adam(Optimizer):
-    """Adam. `weight_decay` adds that multiple of the weight to the gradient."""
+    """Adam. `weight_decay` adds that multiple of the weight to the gradient.
+
+    With `multi_precision`, half-precision parameters have float32 master weights. Moments are never half.
+    """
 
     _kind = "Adam"
     _tensor_slots = ("moment1", "moment2")
@@ -32,10 +32,13 @@ class Adam(Optimizer):
         parameters: Parameters | None = None,
         weight_decay: float | None = None,
         grad_clip: ClipGradByGlobalNorm | None = None,
+        *,
+        multi_precision: bool = True,
     ) -> None:
         super().__init__(
             learning_rate,
             parameters,
+            multi_precision,
             beta1=beta1,
             beta2=beta2,
             epsilon=epsilon,
@@ -58,7 +61,7 @@ class Adam(Optimizer):
 
     def _planned(self, change: Change, device: Device) -> AdamUpdate:
         slots, options, weight = self._slots[change.parameter], change.group.options, change.weight
-        if not slots:
+        if "moment1" not in slots:
             slots.update({name: Tensor(device.xp.zeros_like(weight)) for name in self._tensor_slots})
             slots.update(beta1_power=options["beta1"], beta2_power=options["beta2"])
         elif (moment := slots["moment1"].array).dtype != weight.dtype or type(moment) is not type(weight):
@@ -71,13 +74,10 @@ class Adam(Optimizer):
         step_size = change.rate * correction / (1 - slots["beta1_power"])
         arrays = weight, change.gradient, slots["moment1"].array, slots["moment2"].array
         beta1, beta2, epsilon = options["beta1"], options["beta2"], options["epsilon"] * correction
-        return AdamUpdate._make((*arrays, beta1, beta2, step_size, epsilon, shrink, decay))
+        return AdamUpdate._make((*arrays, beta1, beta2, step_size, epsilon, shrink, decay, change.rounded))
 
     def _shrink_and_decay(self, change: Change) -> tuple[float, float]:
         return 1.0, change.group.options["weight_decay"]
-
-    def _paddle_slots(self, state: Mapping[str, Any]) -> dict[Tensor, Slots]:
-        return read_adam_slots(state, list(self._slots))
 
 
 class AdamW(Adam):
@@ -99,8 +99,18 @@ class AdamW(Adam):
         *,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
         grad_clip: ClipGradByGlobalNorm | None = None,
+        multi_precision: bool = True,
     ) -> None:
-        super().__init__(learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip)
+        super().__init__(
+            learning_rate,
+            beta1,
+            beta2,
+            epsilon,
+            parameters,
+            weight_decay,
+            grad_clip,
+            multi_precision=multi_precision,
+        )
         decays = apply_decay_param_fun
         self._undecayed = {tensor for tensor in self._slots if decays is not None and not decays(tensor.name)}
 

@@ -1,6 +1,7 @@
 """The names under which an optimizer's state is kept. No counter or construction order goes into them."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ def state_names(parameters: Sequence[Tensor]) -> list[str]:
     """Name each parameter by its place in the model, such as "fc1.weight".
 
     The layers that all of them lie under are left out, so wrapping a model renames nothing. Parameters with
-    one name, as in two separate models, are told apart by their order: "weight", "weight#2".
+    one name, as in two separate models, are numbered in their order: "weight", "weight#2".
     """
     paths = [tensor.location.path() if isinstance(tensor, Parameter) else [] for tensor in parameters]
     levels = zip(*(path[:-1] for path in paths), strict=False)
@@ -25,8 +26,6 @@ def state_names(parameters: Sequence[Tensor]) -> list[str]:
     return names
 
 
-def pair_names(own: Sequence[str], saved: Sequence[str]) -> dict[str, str]:
-    """Return the saved name for each own name: the same if it is there, and the others in their order."""
-    common = set(own) & set(saved)
-    leftover = (name for name in saved if name not in common)
-    return {name: name if name in common else next(leftover) for name in own}
+def base_name(name: str) -> str:
+    """Return the name without the number that only its order gave it."""
+    return re.sub(r"#\d+$", "", name)

@@ -1,55 +1,45 @@
 """What all optimizers share: groups, clipping, the rate, and a state that loads whole or not at all.
 
-The state is {"format": 1, "optimizer": kind, "parameters": {name: {"shape": [...], slot: value, ...}}}, with
-"LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called. A state with no "format" is
-read as Paddle's.
+A half-precision parameter is trained through a float32 master weight; `AdamUpdate` says how. The state is as
+in reading.py, with "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called.
 """
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from trainref.autograd import GradientSink
-from trainref.device import Array, Device, DType, device_of, is_half
+from trainref.device import Array, Device, device_of, is_half, to_device
 from trainref.device.dtypes import float32
 from trainref.device.heap import keep_freed_memory
 from trainref.optimizer.groups import Group, Parameters, make_groups
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.names import pair_names, state_names
-from trainref.optimizer.sharing import Sharing, Slots
+from trainref.optimizer.matching import Match, Matcher
+from trainref.optimizer.names import state_names
+from trainref.optimizer.reading import FORMAT, Load, Reader
+from trainref.optimizer.reading import working_dtype as working_dtype
+from trainref.optimizer.samples import repacked, sample_state
+from trainref.optimizer.sharing import MASTER, Sharing, Slots
 from trainref.tensor import Tensor, arguments, capturing, creation
 from trainref.tensor.dispatch import common_device
-from trainref.tensor.loading import array_of, misfit, refuse_misfits, require_mapping
+from trainref.tensor.loading import array_of, refuse_misfits, require_mapping
 
-_FORMAT = 1
 _SCHEDULE = "LR_Scheduler"
 
 
-@dataclass
-class _Load:
-    """A state that has passed all checks."""
-
-    slots: dict[Tensor, Slots]
-    learning_rate: float | None = None
-    warnings: list[str] = field(default_factory=list)
-
-
-def working_dtype(parameter: Tensor) -> DType:
-    """Return the type in which a parameter's update is computed and its moments are kept."""
-    dtype: DType = parameter.array.dtype
-    return float32 if is_half(dtype) else dtype
-
-
 class Change(NamedTuple):
-    """One parameter's part in a step. `weight` and `gradient` are contiguous, and in the working dtype."""
+    """One parameter's part in a step. `weight` and `gradient` are contiguous, and in the working dtype.
+
+    If `weight` is a master, `rounded` is the parameter, contiguous too, and the gradient may be in its dtype.
+    """
 
     parameter: Tensor
-    stored: Array  # the parameter's own memory, which `weight` is or goes back to
+    stored: Array  # the parameter's own memory, which `rounded` or else `weight` is or goes back to
     weight: Array
     gradient: Array
     rate: float
     group: Group
+    rounded: Array | None
 
 
 class Optimizer:
@@ -60,8 +50,15 @@ class Optimizer:
     _number_slots: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
-        self, learning_rate: float | LRScheduler, parameters: Parameters | None, **defaults: Any
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters | None,
+        multi_precision: bool = True,
+        **defaults: Any,
     ) -> None:
+        if not isinstance(multi_precision, bool):
+            raise TypeError(f"multi_precision must be True or False, found {multi_precision!r}")
+        self._multi_precision = multi_precision
         self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
         self._given_rate = 0.0 if self._schedule else arguments.number("learning_rate", learning_rate)
         self._set_rate: float | None = None
@@ -70,6 +67,8 @@ class Optimizer:
         self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
         self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
         self._sharing = Sharing()
+        # A loaded state whose match the weights have yet to confirm.
+        self._unconfirmed: tuple[Matcher, Match] | None = None
         keep_freed_memory()
 
     def get_lr(self) -> float:
@@ -96,6 +95,8 @@ class Optimizer:
     def step(self) -> None:
         """Update each trainable parameter that has a gradient. The gradients are left as they are."""
         capturing.refuse("an optimizer's step()")
+        if self._unconfirmed is not None:
+            self._confirm_match()
         base_rate = self.get_lr()
         sinks = self._sinks()
         for sink in sinks:
@@ -114,8 +115,9 @@ class Optimizer:
         ]
         self._update(changes, device)
         for change in changes:
-            if change.weight is not change.stored:
-                change.stored[...] = change.weight
+            written = change.weight if change.rounded is None else change.rounded
+            if written is not change.stored:
+                change.stored[...] = written
             change.parameter.mark_written()
         self._sharing.after_step(gradients)
         for sink in sinks:
@@ -153,13 +155,35 @@ class Optimizer:
             raise ValueError(
                 f"{parameter.name}'s gradient has shape {gradient.shape}; expected {list(stored.shape)}{hint}"
             )
-        weight = stored.astype(dtype, order="C", copy=False)
+        if stored.itemsize == 2 and self._multi_precision:
+            weight, rounded = (
+                self._master(parameter, stored),
+                stored.astype(stored.dtype, order="C", copy=False),
+            )
+            dtype = stored.dtype if gradient.dtype == stored.dtype else dtype
+        else:
+            self._slots[parameter].pop(MASTER, None)
+            weight, rounded = stored.astype(dtype, order="C", copy=False), None
         return Change(
-            parameter, stored, weight, gradient.array.astype(dtype, order="C", copy=False), rate, group
+            parameter,
+            stored,
+            weight,
+            gradient.array.astype(dtype, order="C", copy=False),
+            rate,
+            group,
+            rounded,
         )
 
+    def _master(self, parameter: Tensor, stored: Array) -> Array:
+        slots = self._slots[parameter]
+        if MASTER not in slots:
+            slots[MASTER] = Tensor(stored.astype(float32, order="C"))
+        elif type(slots[MASTER].array) is not type(stored):  # the layer was moved after a step
+            slots[MASTER] = Tensor(to_device(slots[MASTER].array, device_of(stored)))
+        return slots[MASTER].array
+
     def _update(self, changes: Sequence[Change], device: Device) -> None:
-        """Move each `weight` in place."""
+        """Move each `weight` in place, and round a master into `rounded`."""
         raise NotImplementedError
 
     def _clipped_gradients(self) -> dict[Tensor, Tensor]:
@@ -172,18 +196,24 @@ class Optimizer:
                     pairs.append((parameter, parameter.grad))
         gradients: dict[Tensor, Tensor] = {}
         for clip, pairs in by_clip.items():
-            gradients.update(self._sharing.clipped(clip, pairs) if clip and pairs else pairs)
+            gradients.update(self._sharing.clipped(clip, _widened(pairs)) if clip and pairs else pairs)
         return gradients
 
     # State
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
-        slots = self._sharing.whole_slots(self._slots, self._tensor_slots)
+        self._match_again()
+        slots = self._whole_slots()
         entries = {
             name: {"shape": tensor.shape, **slots[tensor]} for name, tensor in self._parameters.items()
         }
-        state: dict[str, Any] = {"format": _FORMAT, "optimizer": self._kind, "parameters": entries}
+        masters = {name: entry.pop(MASTER) for name, entry in entries.items() if MASTER in entry}
+        state: dict[str, Any] = {"format": FORMAT, "optimizer": self._kind, "parameters": entries}
+        if masters:
+            state["master_weights"] = masters
+        if any(slots.values()) and (samples := self._sample_state()):
+            state["weight_samples"] = samples
         if self._schedule is not None:
             state[_SCHEDULE] = self._schedule.state_dict()
         if self._set_rate is not None:
@@ -196,39 +226,29 @@ class Optimizer:
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in a state, ours or Paddle's. One that does not fit raises, and then nothing has changed."""
-        load = self._checked(state_dict)
-        for message in load.warnings:
-            warnings.warn(message, stacklevel=2)
-        copies = {parameter: self._copied(slots, parameter) for parameter, slots in load.slots.items()}
+        slots, matcher, match = self._checked(state_dict)
+        if match.warning:
+            warnings.warn(match.warning, stacklevel=2)
+        if not slots and self._tensor_slots:
+            warnings.warn(f"the state holds no moments, so this {self._kind} starts afresh", stacklevel=2)
+        copies = {parameter: self._copied(slots[name], parameter) for parameter, name in match.names.items()}
         if self._schedule is not None:
             self._schedule.set_state_dict(state_dict[_SCHEDULE])
         self._slots = {parameter: copies.get(parameter, {}) for parameter in self._slots}
-        self._set_rate = load.learning_rate
+        self._unconfirmed = None if match.is_final else (matcher, match)
+        self._set_rate = float(state_dict["learning_rate"]) if "learning_rate" in state_dict else None
 
-    def _share(self, sharing: Sharing) -> None:
-        """Keep, from now on, only what `sharing` says is ours."""
-        self._sharing = sharing
-        self._slots = {parameter: self._copied(slots, parameter) for parameter, slots in self._slots.items()}
-
-    def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
-        def own_copy(whole: Any) -> Tensor:
-            part = self._sharing.own_part(parameter, array_of(whole))
-            return creation.to_tensor(part, place=device_of(parameter.array).place)
-
-        return {
-            name: own_copy(value) if name in self._tensor_slots else float(value)
-            for name, value in slots.items()
-        }
-
-    def _checked(self, state: Mapping[str, Any]) -> _Load:
+    def _checked(self, state: Mapping[str, Any]) -> Load:
         require_mapping(state, "an optimizer's state")
-        rest = {key: value for key, value in state.items() if key != _SCHEDULE}
-        load = self._read_own(rest) if "format" in state else self._read_paddle(rest)
-        problems = [
-            f"{name}: {problem}"
-            for name, parameter in self._parameters.items()
-            for problem in self._misfits(load.slots.get(parameter, {}), parameter)
-        ]
+        reader = Reader(self._kind, self._parameters, self._tensor_slots, self._number_slots)
+        load = reader.read({key: value for key, value in state.items() if key != _SCHEDULE})
+        if not load.slots and self._tensor_slots and any(self._slots.values()):
+            raise ValueError(
+                f"the state is empty, but this {self._kind} has taken steps; it would lose its moments"
+            )
+        if "learning_rate" in state:
+            arguments.number("the state's learning_rate", state["learning_rate"])
+        problems = []
         if _SCHEDULE in state and self._schedule is None:
             problems.append("it holds a learning-rate schedule, but the optimizer has a fixed rate")
         if _SCHEDULE not in state and self._schedule is not None:
@@ -238,70 +258,62 @@ class Optimizer:
             self._schedule.check_state_dict(state[_SCHEDULE])
         return load
 
-    def _misfits(self, slots: Slots, parameter: Tensor) -> list[str]:
-        expected = [*self._tensor_slots, *self._number_slots]
-        if not slots:
-            return []
-        if set(slots) != set(expected):
-            return [f"found the entries {list(slots)}; expected {expected}"]
-        problems = [
-            f"{name}: {problem}"
-            for name in self._tensor_slots
-            if (problem := misfit(slots[name], parameter.shape, working_dtype(parameter)))
-        ]
-        problems += [
-            f"{name}: found {slots[name]!r}; expected a number in [0, 1)"
-            for name in self._number_slots
-            if not (isinstance(slots[name], float) and 0 <= slots[name] < 1)
-        ]
-        return problems
+    def _match_again(self) -> None:
+        """Move the loaded slots to their owners, if weights that came after them say otherwise."""
+        if self._unconfirmed is None:
+            return
+        matcher, earlier = self._unconfirmed
+        match = matcher.match(self._parameters)
+        if match.names != earlier.names:
+            whole = self._whole_slots()
+            slots = {name: whole[parameter] for parameter, name in earlier.names.items()}
+            self._slots |= {each: self._copied(slots[name], each) for each, name in match.names.items()}
+        self._unconfirmed = None if match.is_final and not match.refusal else (matcher, match)
 
-    def _read_own(self, state: Mapping[str, Any]) -> _Load:
-        if state["format"] != _FORMAT:
-            raise ValueError(
-                f"the optimizer's state has format {state['format']!r}, but this version of trainref reads "
-                f"format {_FORMAT}; a newer format needs a newer trainref"
-            )
-        if state.get("optimizer") != self._kind:
-            raise ValueError(
-                f"the state is from {state.get('optimizer')}, but this optimizer is {self._kind}"
-            )
-        entries = state.get("parameters", None)
-        require_mapping(entries, "the state's 'parameters'")
-        if len(entries) != len(self._parameters):
-            raise ValueError(
-                f"the state has {len(entries)} parameters, but the optimizer has {len(self._parameters)}; "
-                f"missing: {[name for name in self._parameters if name not in entries]}, "
-                f"unexpected: {[name for name in entries if name not in self._parameters]}"
-            )
-        load = _Load({})
-        if "learning_rate" in state:
-            load.learning_rate = arguments.number("the state's learning_rate", state["learning_rate"])
-        pairs = pair_names(list(self._parameters), list(entries))
-        problems = []
-        for name, parameter in self._parameters.items():
-            entry = entries[pairs[name]]
-            require_mapping(entry, f"the state of {pairs[name]!r}")
-            if entry.get("shape") not in (parameter.shape, tuple(parameter.shape)):
-                problems.append(f"{name}: found shape {entry.get('shape')}; expected {parameter.shape}")
-            load.slots[parameter] = {key: value for key, value in entry.items() if key != "shape"}
-        refuse_misfits(problems, f"this {self._kind}")
-        if renamed := [f"{saved} -> {name}" for name, saved in pairs.items() if name != saved]:
-            load.warnings.append(
-                f"the state names parameters differently; matched in order: {', '.join(renamed)}"
-            )
-        return load
+    def _confirm_match(self) -> None:
+        self._match_again()
+        if self._unconfirmed is not None:
+            _, match = self._unconfirmed
+            if match.refusal:
+                raise ValueError(f"this {self._kind} takes no step on the loaded state: it {match.refusal}")
+            if match.late_warning:
+                warnings.warn(match.late_warning, stacklevel=3)
+        self._unconfirmed = None
 
-    def _read_paddle(self, state: Mapping[str, Any]) -> _Load:
-        if state:
-            return _Load(self._paddle_slots(state))
-        if any(self._slots.values()):
-            raise ValueError(
-                f"the state is empty, but this {self._kind} has taken steps; it would lose its moments"
-            )
-        emptiness = f"the state holds no moments, so this {self._kind} starts afresh"
-        return _Load({}, warnings=[emptiness] if self._tensor_slots else [])
+    def _sample_state(self) -> dict[str, Any] | None:
+        if self._unconfirmed is not None:
+            # The weights may not be loaded yet, so the slots keep the samples that they came with.
+            matcher, match = self._unconfirmed
+            if samples := matcher.samples():
+                saved = {name: match.names[tensor] for name, tensor in self._parameters.items()}
+                return repacked(
+                    {name: samples[source] for name, source in saved.items() if source in samples}
+                )
+        return sample_state(self._parameters)
 
-    def _paddle_slots(self, state: Mapping[str, Any]) -> dict[Tensor, Slots]:
-        """Return the slots in a state that Paddle's optimizer of this kind wrote."""
-        raise ValueError(f"the state is not from {self._kind}: it has the key {next(iter(state))!r}")
+    def _whole_slots(self) -> Mapping[Tensor, Slots]:
+        return self._sharing.whole_slots(self._slots, (*self._tensor_slots, MASTER))
+
+    def _share(self, sharing: Sharing) -> None:
+        """Keep, from now on, only what `sharing` says is ours."""
+        self._match_again()  # the ranks have had equal weights only since the wrapping
+        self._sharing = sharing
+        self._slots = {parameter: self._copied(slots, parameter) for parameter, slots in self._slots.items()}
+
+    def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
+        def own_copy(whole: Any) -> Tensor:
+            part = self._sharing.own_part(parameter, array_of(whole))
+            return creation.to_tensor(part, place=device_of(parameter.array).place)
+
+        return {
+            name: float(value) if name in self._number_slots else own_copy(value)
+            for name, value in slots.items()
+        }
+
+
+def _widened(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+    """Scaled down in half precision, small gradients would become zero."""
+    return [
+        (parameter, Tensor(gradient.array.astype(float32)) if is_half(gradient.dtype) else gradient)
+        for parameter, gradient in pairs
+    ]

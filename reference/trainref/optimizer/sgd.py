@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trainref.device import Device
+from trainref.device.base import SgdUpdate
 from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
@@ -10,7 +11,10 @@ from trainref.optimizer.optimizer import Change, Optimizer
 
 
 class SGD(Optimizer):
-    """weight -= rate * (gradient + weight_decay * weight)"""
+    """weight -= rate * (gradient + weight_decay * weight)
+
+    With `multi_precision`, half-precision parameters have float32 master weights.
+    """
 
     _kind = "SGD"
 
@@ -20,10 +24,19 @@ class SGD(Optimizer):
         parameters: Parameters | None = None,
         weight_decay: float | None = None,
         grad_clip: ClipGradByGlobalNorm | None = None,
+        multi_precision: bool = True,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
+        super().__init__(
+            learning_rate, parameters, multi_precision, weight_decay=weight_decay, grad_clip=grad_clip
+        )
 
     def _update(self, changes: Sequence[Change], device: Device) -> None:
-        for _, _, weight, gradient, rate, group in changes:
+        masters = []
+        for _, _, weight, gradient, rate, group, rounded in changes:
             decay = group.options["weight_decay"]
-            weight -= rate * (gradient + decay * weight if decay else gradient)
+            if rounded is None:
+                weight -= rate * (gradient + decay * weight if decay else gradient)
+            else:
+                masters.append(SgdUpdate(weight, gradient, rate, decay, rounded))
+        if masters:
+            device.kernels.sgd(masters)

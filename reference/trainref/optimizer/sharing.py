@@ -8,6 +8,8 @@ from trainref.tensor import Tensor
 
 # What the optimizer remembers of one parameter. It is empty until that parameter's first update.
 Slots: TypeAlias = dict[str, Any]
+# The slot of a half-precision parameter's float32 copy.
+MASTER = "master_weight"
 # Parameters with their gradients.
 Pairs: TypeAlias = Sequence[tuple[Tensor, Tensor]]
 
@@ -32,5 +34,5 @@ class Sharing:
         """Bring the other parts of these parameters up to date."""
 
     def whole_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
-        """Return the slots with whole tensors under these names."""
+        """Return the slots with whole tensors under these names, where they have them."""
         return slots

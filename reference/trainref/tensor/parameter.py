@@ -6,6 +6,7 @@ from typing import Any
 
 from trainref.tensor.core import Tensor
 from trainref.tensor.creation import to_tensor
+from trainref.tensor.dispatch import Operand
 
 _serial_numbers = itertools.count()
 
@@ -26,6 +27,13 @@ class Location:
         """Return the attribute names that lead here from the outermost layer."""
         return [location.name for location in reversed(self._lineage()) if location.parent]
 
+    def root(self) -> "Location":
+        """Return the outermost layer's location."""
+        location = self
+        while location.parent is not None:
+            location = location.parent
+        return location
+
     def _lineage(self) -> list["Location"]:
         return [self, *self.parent._lineage()] if self.parent else [self]
 
@@ -37,9 +45,13 @@ class Parameter(Tensor):
     Optimizer state is matched by `location`, which is the same in every process.
     """
 
+    loaded_from = ""
+    """The name of the tensor that was last loaded into it, by which Paddle keys an optimizer's state."""
+
     def __init__(self, data: Any, stop_gradient: bool = False) -> None:
         super().__init__(to_tensor(data, stop_gradient=stop_gradient).array, stop_gradient)
-        self.name = f"parameter_{next(_serial_numbers)}"
+        self.serial = next(_serial_numbers)
+        self.name = f"parameter_{self.serial}"
         self.location = Location()
 
     @property
@@ -53,4 +65,22 @@ class Parameter(Tensor):
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy keeps its location, but gets a name of its own.
-        return type(self), (self.detach(), self.stop_gradient), vars(self)
+        state = {name: value for name, value in vars(self).items() if name != "serial"}
+        return type(self), (self.detach(), self.stop_gradient), state
+
+    def __iadd__(self, other: Operand) -> Tensor:
+        self._refuse_update("+", other)
+        return self + other
+
+    def __isub__(self, other: Operand) -> Tensor:
+        self._refuse_update("-", other)
+        return self - other
+
+    def _refuse_update(self, sign: str, other: object) -> None:
+        """A hand-written step such as `p -= rate * p.grad` would train nothing."""
+        is_step = isinstance(other, Tensor) and other.stop_gradient and other.shape == self.shape
+        if is_step and self.grad is not None:
+            raise TypeError(
+                f"p {sign}= x would make a new tensor and leave the parameter as it is; write "
+                f"p.set_value(p {sign} x) to change it, or y = p {sign} x for a new tensor"
+            )

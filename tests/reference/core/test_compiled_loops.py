@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainref.device import compiled
+from kernel_checks import HALVES, assert_same_updates, master_updates, step_masters
+from trainref.device import compiled, cpu_kernels
 from trainref.device.base import AdamUpdate
 from trainref.device.cpu_kernels import CpuKernels
 
@@ -45,6 +46,18 @@ def test_the_same_bits_as_numpy(seed, sizes, decay, shrink):
         *(stepped(each, seed, sizes, decay, shrink) for each in (default, in_numpy)), strict=True
     ):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@needs_compiler
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("wide_gradient", [False, True])
+def test_master_weights_have_the_same_bits_as_in_numpy(half, wide_gradient):
+    found, expected = (master_updates(half, wide_gradient) for _ in range(2))
+    for update in found:
+        assert cpu_kernels._step_compiled("adam" if isinstance(update, AdamUpdate) else "sgd", update)
+    with mock.patch.object(compiled, "library", lambda: None):
+        step_masters(CpuKernels(), expected)
+    assert_same_updates(found, expected)
 
 
 def test_without_the_library_numpy_is_the_default(monkeypatch):

@@ -38,9 +38,21 @@ def test_infix_operators_give_numpys_values_from_either_side(name):
     ]:
         found = function(left, right)
         assert isinstance(found, trainref.Tensor)
-        np.testing.assert_array_equal(
-            found.numpy(), function(np.asarray(left), np.asarray(right)), strict=True
-        )
+        expected = function(np.asarray(left), np.asarray(right))
+        if name == "pow":  # CUDA's is not correctly rounded
+            np.testing.assert_allclose(found.numpy(), expected, rtol=4 * np.finfo(float).eps, strict=True)
+        else:
+            np.testing.assert_array_equal(found.numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize(("update", "expected"), [(operator.isub, -1), (operator.iadd, 5)])
+def test_a_step_by_hand_that_would_train_nothing_is_refused(update, expected):
+    p = trainref.nn.Parameter([2.0])
+    assert (update(p, trainref.to_tensor([3.0])).item(), p.item()) == (expected, 2)
+    p.sum().backward()
+    assert update(p, p * 1.5).item() == expected  # a forward pass, while gradients add up
+    with pytest.raises(TypeError, match=r"p\.set_value\(p . x\)"):
+        update(p, 0.1 * p.grad)
 
 
 def test_masks_combine():

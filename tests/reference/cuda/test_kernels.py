@@ -1,5 +1,6 @@
 """Each CUDA kernel matches the NumPy path, and touches nothing outside its arrays."""
 
+import copy
 import math
 
 import ml_dtypes
@@ -8,15 +9,19 @@ import pytest
 
 from kernel_checks import (
     CPU,
+    HALVES,
     IGNORED,
     Bench,
     assert_close,
     assert_same_bits,
+    assert_same_updates,
     check_cross_entropy,
     check_dropout,
     check_squares,
     classified,
+    master_updates,
     normal,
+    step_masters,
 )
 from trainref.device.base import AdamUpdate
 from trainref.device.cuda.kernels import CudaKernels
@@ -65,6 +70,21 @@ def test_adam_without_decay_keeps_an_infinite_weight_out_of_the_moments(bench):
     update = adam_update(4, np.float32, seed=0)
     update.weight[0], update.gradient[1], update.gradient[2] = np.inf, np.nan, 1e30
     check_adam(bench, [update])
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("wide_gradient", [False, True])
+def test_master_weights_are_bit_equal(bench, half, wide_gradient):
+    updates = master_updates(half, wide_gradient)
+    updates += [copy.deepcopy(updates[which]) for which in (4, -2) for _ in range(90)]  # over a table's worth
+
+    def moved(update, move):
+        return update._make(move(each) if hasattr(each, "strides") else each for each in update)
+
+    on_device = [moved(update, bench.put) for update in updates]
+    step_masters(bench.kernels, on_device)
+    step_masters(CPU, updates)
+    assert_same_updates([moved(update, lambda array: array.get()) for update in on_device], updates)
 
 
 def test_adam_refuses_arrays_that_it_would_overrun_or_misread(bench):

@@ -66,7 +66,7 @@ def test_it_has_no_atomics_and_copies_no_table_to_local_memory(name):
     assert not re.search(r"\b(atom|red)\.|\.local\b", compiled(name).ptx)
 
 
-@pytest.mark.parametrize("name", ["adam.cu", "philox.cu", "scatter.cu"])
+@pytest.mark.parametrize("name", ["adam.cu", "philox.cu", "scatter.cu", "sgd.cu"])
 def test_bit_equal_kernels_round_every_operation_as_numpy_does(name):
     """Without `.rn` an operation is approximate, or may yet be fused with another."""
     operations = set(

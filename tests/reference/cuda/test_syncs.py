@@ -92,21 +92,24 @@ def test_a_batch_is_one_copy_from_pinned_memory_on_a_side_stream(counters):
 
 
 @pytest.mark.parametrize("kind", [SGD, Adam])
-def test_a_bare_step_moves_nothing_to_or_from_the_host(counters, kind):
-    model = nn.Sequential(nn.Linear(784, 10), nn.ReLU(), nn.Linear(10, 10))
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_bare_step_moves_nothing_to_or_from_the_host(counters, kind, dtype):
+    model = nn.Sequential(nn.Linear(784, 10), nn.ReLU(), nn.Linear(10, 10)).astype(dtype)
     optimizer = kind(parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(1))
-    inputs, labels = trainref.rand([64, 784]), trainref.randint(10, shape=[64])
+    inputs, labels = trainref.rand([64, 784]).astype(dtype), trainref.randint(10, shape=[64])
     counters.copies.clear()
     syncs = counters.syncs
     for _ in range(3):
         nn.functional.cross_entropy(model(inputs), labels).backward()
         optimizer.step()
         optimizer.clear_grad()
+    optimizer.state_dict()
     assert counters.syncs == syncs
     assert {copy.direction for copy in counters.copies} <= {"d2d"}
-    assert sum(count for name, count in counters.launches_by_kernel.items() if "adam" in name) == 3 * (
-        kind is Adam
-    )
+    launches = [
+        count for name, count in counters.launches_by_kernel.items() if name.startswith(("adam", "sgd"))
+    ]
+    assert sum(launches) == 3 * (kind is Adam or dtype != "float32")
 
 
 def test_a_background_save_with_no_room_for_a_copy_waits_instead(counters, tmp_path):

@@ -124,6 +124,38 @@ def sharding_gives_the_replicas_bits(folder):
 
 
 @check
+def master_weights_are_sharded_and_load_either_way(folder):
+    def make_sgd(model):
+        return SGD(1e-3, parameters=model.parameters())
+
+    for make, saver in [(make_adamw, True), (make_sgd, True), (make_adamw, False)]:
+        model, optimizer = build(saver, make, "bfloat16")
+        train(model, optimizer, range(3), dtype="bfloat16")
+        state = copy.deepcopy({"model": model.state_dict(), "optimizer": optimizer.state_dict()})
+        whole = sum(master.size for master in state["optimizer"]["master_weights"].values())
+        own = sum(slots["master_weight"].size for slots in optimizer._slots.values() if slots)
+        assert (own < whole) == saver
+        resumed = build(not saver, make, "bfloat16", seed=9)
+        resumed[1].set_state_dict(state["optimizer"])
+        resumed[0].set_state_dict(state["model"])
+        ends = []
+        for each in ((model, optimizer), resumed):
+            train(*each, range(3, 5), dtype="bfloat16")
+            ends.append([master.tolist() for master in each[1].state_dict()["master_weights"].values()])
+        assert make is make_adamw or ends[0] == ends[1]  # a sharded norm is summed in another order
+        for one, other in zip(*ends, strict=True):
+            np.testing.assert_allclose(one, other, atol=1e-6)
+
+
+@check
+def half_precision_gradients_add_up_in_float32(folder):
+    model = trainref.DataParallel(nn.Linear(1, 1).astype("bfloat16"))
+    for scale in (256, 1, 1, 1):
+        (model(trainref.ones([1, 1], "bfloat16")) * scale).backward()
+    assert model._layers.bias.grad.item() == 259
+
+
+@check
 def a_share_survives_a_later_no_sync(folder):
     results = [
         train(*build(each, dtype="float64"), range(3), (False, True, False), "float64")

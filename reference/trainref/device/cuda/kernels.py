@@ -5,11 +5,11 @@ No launch shape depends on the GPU, so no result does.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from trainref.device.base import AdamUpdate, Array, HostArray
+from trainref.device.base import AdamUpdate, Array, HostArray, SgdUpdate
 from trainref.device.cuda.launcher import Kernel, Launcher
 from trainref.device.dtypes import DType, float32, float64, int64, is_half
 
@@ -28,6 +28,9 @@ _CLASSES_PER_THREAD = 16
 # Up to this many labels, counting them in every block is cheaper than another launch.
 _LABELS_PER_BLOCK = 8 * _THREADS
 
+# A parameter's part in a step: itself if it has a master, the weight, gradient and moments, and the scalars.
+_Step: TypeAlias = tuple[Array | None, Sequence[Array], Sequence[float]]
+
 
 class CudaKernels:
     adam_variants: Sequence[str] = tuple(_ADAM_SHAPES)
@@ -41,19 +44,37 @@ class CudaKernels:
         self._launcher.compile_all()
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
-        threads, elements = _ADAM_SHAPES[variant]
+        steps = []
+        for weight, gradient, moment1, moment2, beta1, beta2, *rest, rounded in updates:
+            arrays = (weight, gradient, moment1, moment2)
+            steps.append((rounded, arrays, (beta1, 1 - beta1, beta2, 1 - beta2, *rest)))
+        self._step("adam", steps, *_ADAM_SHAPES[variant])
+
+    def sgd(self, updates: Sequence[SgdUpdate]) -> None:
+        self._step("sgd", [(update.rounded, update[:2], update[2:4]) for update in updates], _THREADS, 4)
+
+    def _step(self, name: str, steps: Sequence[_Step], threads: int, elements: int) -> None:
+        by_kernel: dict[Kernel, list[tuple[Sequence[Array], Sequence[float]]]] = {}
+        for rounded, arrays, scalars in steps:
+            weight, gradient = arrays[:2]
+            if rounded is None:
+                kernel = self._typed(name, weight.dtype)
+            else:
+                kernel = self._launcher[f"{name}_{_half_name(rounded.dtype)}_{_half_name(gradient.dtype)}"]
+                arrays = (rounded, *arrays)
+            if len({array.shape for array in arrays}) > 1:
+                shapes = [array.shape for array in arrays]
+                raise ValueError(f"a weight, its gradient and its state differ in shape: {shapes}")
+            if weight.size:
+                by_kernel.setdefault(kernel, []).append((arrays, scalars))
         chunk = threads * elements
-        for kernel, positions in self._tables("adam", [update.weight for update in updates]):
-            table, blocks = [], 0
-            for position in positions:
-                weight, gradient, moment1, moment2, beta1, beta2, *rest = updates[position]
-                if not weight.shape == gradient.shape == moment1.shape == moment2.shape:
-                    shapes = [array.shape for array in (weight, gradient, moment1, moment2)]
-                    raise ValueError(f"a weight, its gradient and its moments differ in shape: {shapes}")
-                scalars = (beta1, 1 - beta1, beta2, 1 - beta2, *rest)
-                table.append((weight, gradient, moment1, moment2, weight.size, blocks, *scalars))
-                blocks += _blocks(weight.size, chunk)
-            kernel(blocks, threads, table, chunk)
+        for kernel, entries in by_kernel.items():
+            for start in range(0, len(entries), kernel.capacity):
+                table, blocks = [], 0
+                for arrays, scalars in entries[start : start + kernel.capacity]:
+                    table.append((*arrays, arrays[0].size, blocks, *scalars))
+                    blocks += _blocks(arrays[0].size, chunk)
+                kernel(blocks, threads, table, chunk)
 
     def sum_of_squares(self, arrays: Sequence[Array]) -> Array:
         arrays = [self._contiguous(x.astype(float32) if is_half(x.dtype) else x) for x in arrays]
@@ -184,6 +205,11 @@ class CudaKernels:
 
 def _blocks(count: int, per_block: int) -> int:
     return -(-count // per_block)
+
+
+def _half_name(dtype: DType) -> str:
+    """Return a type as the names of the master weights' kernels have it. The launcher checks the rest."""
+    return dtype.type.__name__ if is_half(dtype) else "float"
 
 
 def _teams(logits: Array, labels: Array) -> tuple[int, int]:

@@ -6,6 +6,7 @@ checked against the kernel's source first. A launch goes to the current stream, 
 
 import functools
 import math
+import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,14 +21,20 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 _MAX_BLOCKS = 2**31 - 1
 _MAX_THREADS = 1024
+# CuPy's cache is keyed by the text that it is given, so it would miss a change to a header.
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 # Checks one argument, and returns it in the form that is passed on.
 Check = Callable[[Any], Any]
 
 
 def read_sources() -> dict[str, str]:
-    """Return the text of each .cu file, by its name."""
-    return {path.name: path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.cu"))}
+    """Return the text of each .cu file, by its name, with the headers that it includes in place."""
+    folder = Path(__file__).parent
+    return {
+        path.name: _INCLUDE.sub(lambda line: (folder / line[1]).read_text("utf-8"), path.read_text("utf-8"))
+        for path in sorted(folder.glob("*.cu"))
+    }
 
 
 class Kernel:

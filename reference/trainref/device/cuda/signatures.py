@@ -5,6 +5,7 @@ A parameter is one of:
     T* or const T*                 device memory
     Pinned<T>                      pinned host memory
     Table<Entry<T>, capacity>      a `long long` count, then that many structs of numbers and pointers
+    Table<Entry<T, G>, capacity>   the same, with a second type
 """
 
 import re
@@ -12,11 +13,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from trainref.device.dtypes import DType
+from trainref.device.dtypes import DType, as_dtype
 
 _DTYPES: dict[str, DType] = {
     "float": np.dtype(np.float32),
     "double": np.dtype(np.float64),
+    "Float16": np.dtype(np.float16),
+    "Bfloat16": as_dtype("bfloat16"),
     "int": np.dtype(np.int32),
     "unsigned int": np.dtype(np.uint32),
     "long long": np.dtype(np.int64),
@@ -25,7 +28,7 @@ _DTYPES: dict[str, DType] = {
 
 _ENTRY_POINT = re.compile(r'extern\s+"C"\s+__global__\s+void\s+(\w+)\s*\(([^)]*)\)')
 _COMMA_BETWEEN_PARAMETERS = re.compile(r",(?![^<]*>)")
-_TABLE = re.compile(r"(?:const )?Table<(\w+)<([\w ]+)>, (\d+)> (\w+)")
+_TABLE = re.compile(r"(?:const )?Table<(\w+)<([\w ,]+)>, (\d+)> (\w+)")
 _PINNED = re.compile(r"Pinned<([\w ]+)> (\w+)")
 _PLAIN = re.compile(r"(?:const )?([\w ]+?)(\*?) (\w+)")
 _THREADS = re.compile(r"constexpr int THREADS = (\d+);")
@@ -66,11 +69,12 @@ def _parameter(declaration: str, source: str) -> Value | Table:
     table = _TABLE.fullmatch(" ".join(declaration.split()))
     if not table:
         return _value(declaration)
-    entry, element, capacity, name = table.groups()
+    entry, types, capacity, name = table.groups()
     body = re.search(rf"struct {entry} \{{([^}}]*);\s*\}}", source)
     if not body:
         raise ValueError(f"the kernel's source does not define struct {entry}")
-    fields = re.sub(r"\bT\b", element, body[1]).split(";")
+    given = dict(zip("TG", types.split(", "), strict=False))
+    fields = re.sub(r"\b[TG]\b", lambda letter: given[letter[0]], body[1]).split(";")
     return Table(name, tuple(map(_value, fields)), int(capacity))
 
 

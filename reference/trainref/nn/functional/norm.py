@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from trainref.autograd import no_grad
+from trainref.device import is_half
+from trainref.device.dtypes import float32
 from trainref.ops import network
 from trainref.tensor import Tensor
 from trainref.tensor.dispatch import apply, as_floating, cast
@@ -58,14 +60,19 @@ def batch_norm(
     standardized = apply(network.STANDARDIZE, x, axes=axes, epsilon=float(epsilon))
     out = _scale_and_shift(standardized, weight, bias, shape)
     with no_grad():
+        x = _widened(x)  # a square overflows float16 from 256 on
         mean = x.mean(axes, keepdim=True)
         _track(running_mean, mean, momentum)
         _track(running_var, (x - mean).square().mean(axes), momentum)
     return out
 
 
+def _widened(x: Tensor) -> Tensor:
+    return cast(x, float32) if is_half(x.dtype) else x
+
+
 def _track(running: Tensor, batch: Tensor, momentum: float) -> None:
-    running[...] = running * momentum + batch.reshape(running.shape) * (1 - momentum)
+    running[...] = _widened(running) * momentum + batch.reshape(running.shape) * (1 - momentum)
 
 
 def _scale_and_shift(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: list[int]) -> Tensor:

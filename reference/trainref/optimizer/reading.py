@@ -1,0 +1,127 @@
+"""Checking a state against an optimizer's parameters. Nothing here changes either.
+
+trainref's state is {"format": 1, "optimizer": kind, "parameters": {name: {"shape": [...], slot: value}}}.
+It may have "master_weights", a float32 tensor by name, and "weight_samples", which samples.py describes. A
+state with no "format" is read as Paddle's.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from trainref.device import DType, is_half
+from trainref.device.dtypes import float32
+from trainref.optimizer.matching import Entry, Match, Matcher, OwnMatcher
+from trainref.optimizer.paddle_state import PaddleMatcher, owners, read_paddle_slots
+from trainref.optimizer.samples import read_samples
+from trainref.optimizer.sharing import MASTER, Slots
+from trainref.tensor import Tensor
+from trainref.tensor.loading import misfit, refuse_misfits, require_mapping
+
+FORMAT = 1
+
+
+def working_dtype(parameter: Tensor) -> DType:
+    """Return the type in which a parameter's update is computed and its moments are kept."""
+    dtype: DType = parameter.array.dtype
+    return float32 if is_half(dtype) else dtype
+
+
+class Load(NamedTuple):
+    """A state's slots, by saved name, and whose they are."""
+
+    slots: dict[str, Slots]
+    matcher: Matcher
+    match: Match
+
+
+@dataclass
+class Reader:
+    kind: str
+    parameters: Mapping[str, Tensor]
+    tensor_slots: tuple[str, ...]
+    number_slots: tuple[str, ...]
+
+    def read(self, state: Mapping[str, Any]) -> Load:
+        """Return what a state, without its schedule, holds. Raise if it does not fit."""
+        load = self._read_own(state) if "format" in state else self._read_paddle(state)
+        self._refuse(
+            [
+                f"{name}: {problem}"
+                for name, parameter in self.parameters.items()
+                if parameter in load.match.names
+                for problem in self._misfits(load.slots[load.match.names[parameter]], parameter)
+            ]
+        )
+        if load.match.is_final and load.match.refusal:
+            self._refuse([load.match.refusal])
+        return load
+
+    def _refuse(self, problems: list[str]) -> None:
+        refuse_misfits(problems, f"this {self.kind}")
+
+    def _misfits(self, slots: Slots, parameter: Tensor) -> list[str]:
+        expected = [*self.tensor_slots, *self.number_slots]
+        if not slots:
+            return []
+        if set(slots) - {MASTER} != set(expected):
+            return [f"found the entries {list(slots)}; expected {expected}"]
+        dtypes = dict.fromkeys(self.tensor_slots, working_dtype(parameter)) | {MASTER: float32}
+        problems = [
+            f"{name}: {problem}"
+            for name, dtype in dtypes.items()
+            if name in slots and (problem := misfit(slots[name], parameter.shape, dtype))
+        ]
+        problems += [
+            f"{name}: found {slots[name]!r}; expected a number in [0, 1)"
+            for name in self.number_slots
+            if not (isinstance(slots[name], float) and 0 <= slots[name] < 1)
+        ]
+        return problems
+
+    def _read_own(self, state: Mapping[str, Any]) -> Load:
+        if state["format"] != FORMAT:
+            raise ValueError(
+                f"the optimizer's state has format {state['format']!r}, but this version of trainref reads "
+                f"format {FORMAT}; a newer format needs a newer trainref"
+            )
+        if state.get("optimizer") != self.kind:
+            raise ValueError(f"the state is from {state.get('optimizer')}, but this optimizer is {self.kind}")
+        saved, masters = state.get("parameters", None), state.get("master_weights", {})
+        require_mapping(saved, "the state's 'parameters'")
+        require_mapping(masters, "the state's 'master_weights'")
+        if len(saved) != len(self.parameters):
+            raise ValueError(
+                f"the state has {len(saved)} parameters, but the optimizer has {len(self.parameters)}; "
+                f"missing: {[name for name in self.parameters if name not in saved]}, "
+                f"unexpected: {[name for name in saved if name not in self.parameters]}"
+            )
+        self._refuse(
+            [f"{name}: it has a master weight but no entry" for name in masters if name not in saved]
+        )
+        samples, slots, entries = read_samples(state.get("weight_samples")), {}, []
+        for name, entry in saved.items():
+            require_mapping(entry, f"the state of {name!r}")
+            slots[name] = {key: value for key, value in entry.items() if key != "shape"}
+            if name in masters:
+                slots[name][MASTER] = masters[name]
+            if not isinstance(name, str) or not isinstance(shape := entry.get("shape"), list | tuple):
+                raise ValueError(f"the state's entry {name!r} needs a string as its name, and a shape")
+            entries.append(Entry(name, tuple(shape), samples.get(name), bool(slots[name])))
+        matcher = OwnMatcher(entries)
+        match = matcher.match(self.parameters)
+        self._refuse(
+            [
+                f"{name}: found shape {found}; expected {parameter.shape}"
+                for name, parameter in self.parameters.items()
+                if (found := list(saved[match.names[parameter]]["shape"])) != parameter.shape
+            ]
+        )
+        return Load(slots, matcher, match)
+
+    def _read_paddle(self, state: Mapping[str, Any]) -> Load:
+        has_moments = bool(self.tensor_slots)
+        slots = read_paddle_slots(state, self.kind, has_moments)
+        own = owners(len(slots), list(self.parameters.values()), has_moments) if slots else []
+        matcher = PaddleMatcher(list(slots), own)
+        return Load(slots, matcher, matcher.match(self.parameters))
