@@ -4,12 +4,14 @@ import json
 import random
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 _global_stream: Any = np.random  # NumPy's stubs leave out get_bit_generator
 
@@ -119,7 +121,11 @@ class _Torch(Generator):
             self.set_state(state.new_tensor(json.loads(text)))
 
 
-@lru_cache(maxsize=4096)
+def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return lru_cache(maxsize=4096)(function)
+
+
+@cached_by_class
 def kind_of(cls: type) -> type[Generator] | None:
     if issubclass(cls, random.Random):
         return None if issubclass(cls, random.SystemRandom) else _Python

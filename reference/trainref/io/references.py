@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dis import opmap
-from functools import lru_cache, partial
+from functools import partial
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainref.io.generators import cached_by_class
 from trainref.tensor import Tensor
 
 
@@ -51,7 +52,7 @@ class Holder(NamedTuple):
     is_container: bool = False  # which may hold any number of rows
 
 
-@lru_cache(maxsize=4096)
+@cached_by_class
 def is_leaf(cls: type) -> bool:
     """Whether it holds nothing that could draw. A subclass of str or int, such as an Enum, may."""
     return cls in (bool, int, float, str) or issubclass(cls, _LEAVES)
@@ -159,7 +160,7 @@ def _fixed(**references: object) -> Holder:
     return Holder(references.values, references.keys, can_change=False)
 
 
-@lru_cache(maxsize=4096)
+@cached_by_class
 def _slots(cls: type) -> list[MemberDescriptorType]:
     members = (member for base in cls.__mro__ for member in vars(base).values())
     return [member for member in members if type(member) is MemberDescriptorType]

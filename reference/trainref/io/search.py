@@ -7,7 +7,6 @@ types: of a large container it takes a sample first, and the other rows only whi
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import compress, count, islice
 from operator import is_
 from types import FunctionType
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.io.generators import Generator, is_global, kind_of
+from trainref.io.generators import Generator, cached_by_class, is_global, kind_of
 from trainref.io.references import Holder, Opaque, holders_in, is_leaf, is_library
 
 MOST_GENERATORS = 1000  # each is seeded for each batch
@@ -157,7 +156,7 @@ class _Search:
         if holder.can_change and not is_in_row and len(self.watches) < _MOST_WATCHES:
             self.watches.append(_Watch(path, holder, values))
         has_rows = holder.is_container and len(values) > _FEW
-        rows = []
+        rows: list[_Entry] = []
         for name, value in _entries(holder, values):
             if not is_leaf(type(value)):
                 is_data = not _may_draw(type(value))
@@ -193,7 +192,7 @@ def _too_many(limit: int, path: str) -> ValueError:
     )
 
 
-@lru_cache(maxsize=4096)
+@cached_by_class
 def _may_draw(cls: type) -> bool:
     """Whether it is a generator, a function, a transform or a dataset."""
     if (
