@@ -19,6 +19,7 @@ PASSED = {
 KNOWN = {
     "snapshot.spares-other-files": "checkpoint_0.bak/model.safetensors was deleted",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
+    "loader.own-generator": "expected 24; actual: 4",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.stream-not-duplicated": "[0, 0, 1, 1, ",
     "loader.no-short-epoch": "a quiet end",

@@ -2,6 +2,7 @@ import os
 import random
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing import resource_tracker, shared_memory
@@ -103,6 +104,39 @@ class LeavesItsOwnGeneratorForked(PlainLoader):
 class SeedsWithoutTheEpoch(PlainLoader):
     def seed(self, seed, number, *batch):
         super().seed(seed, *batch)
+
+
+@fails("loader.own-generator", "expected 24; actual: 4")
+class OnlyWarnsOfAGenerator(PlainLoader):
+    def refuse(self):
+        warnings.warn("each worker copies the dataset's generator", stacklevel=1)
+
+
+@fails("loader.own-generator", "default_rng(0) in a transform")
+class LooksOnlyAtAttributes(PlainLoader):
+    def generators_in(self, dataset):
+        return [each for each in super().generators_in(dataset) if each in vars(dataset).values()]
+
+
+@fails("loader.own-generator", "Random(0) in an attribute")
+class KnowsOnlyNumpysGenerators(PlainLoader):
+    def generators_in(self, dataset):
+        return [each for each in super().generators_in(dataset) if not isinstance(each, random.Random)]
+
+
+@fails("loader.own-generator", "expected 24; actual: 8")
+class AdvancesGeneratorsByWorkerAlone(OnlyWarnsOfAGenerator):
+    def work(self, loader, batches, number, pipe):
+        for generator in self.generators_in(loader.dataset):
+            generator.random(100 * batches[0][0])
+        super().work(loader, batches, number, pipe)
+
+
+@fails("loader.own-generator", "expected 8; actual: 4")
+class RefusesAGeneratorAfterAnEpoch(OnlyWarnsOfAGenerator):
+    def end_epoch(self, loader):
+        if self.generators_in(loader.dataset):
+            PlainLoader.refuse(self)
 
 
 @fails("loader.draws-ignore-workers", "sample 0's draws from random")

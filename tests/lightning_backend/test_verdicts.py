@@ -34,6 +34,7 @@ KNOWN = {
     "crash.synced-before-delete": "was not synced",
     "crash.truncated-newest": "it raised",
     "crash.bit-flip": "weights that the restart begins with",
+    "loader.own-generator": "expected 24; actual: 4",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.no-short-epoch": "a quiet end",
 }

@@ -1,8 +1,10 @@
 """A loader that forks its workers for each epoch, and reads their pipes in turn."""
 
+import io
 import itertools
 import multiprocessing
 import os
+import pickle
 import random
 import signal
 import time
@@ -31,9 +33,26 @@ class PlainLoader(LoaderPart):
         self.tuning = False
 
     def build(self, dataset, plan):
+        if plan.workers and self.generators_in(dataset):
+            self.refuse()
         return Loader(dataset, plan, plan.workers, self.tuning)
 
     build_stream = build
+
+    def generators_in(self, dataset):
+        found = []
+
+        class Finder(pickle.Pickler):
+            def persistent_id(self, thing):
+                if isinstance(thing, np.random.Generator | np.random.RandomState | random.Random):
+                    found.append(thing)
+                return "not looked into" if isinstance(thing, LoaderPart) else None
+
+        Finder(io.BytesIO()).dump(dataset)
+        return found
+
+    def refuse(self):
+        raise ValueError("each worker would copy the dataset's generator")
 
     def epoch(self, loader, number):
         if not hasattr(loader.dataset, "__len__"):

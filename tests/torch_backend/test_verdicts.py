@@ -21,6 +21,7 @@ PASSED = {
 KNOWN = {
     "state.crosses-modes": "_orig_mod.dense0.weight",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
+    "loader.own-generator": "expected 24; actual: 4",
     "loader.draws-ignore-workers": "sample 0's draws from random",
     "loader.stream-not-duplicated": "[0, 0, 1, 1, ",
     "loader.no-short-epoch": "a quiet end after the samples [0, 1, 2, 3]",

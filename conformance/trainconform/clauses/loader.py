@@ -1,14 +1,15 @@
 """Which samples a loader gives, in which order, and with which random draws."""
 
 import math
+import random
 from dataclasses import replace
 
 import numpy as np
 
-from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Unsupported
+from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows, Unsupported
 from trainconform.backend.part import check_supported
 from trainconform.clause import Level, clause
-from trainconform.harness.verdict import Guarded, note, scenario, under_test
+from trainconform.harness.verdict import Guarded, attempt, describe, note, scenario, under_test
 from trainconform.scenarios.batches import (
     Epoch,
     batches,
@@ -24,7 +25,17 @@ from trainconform.scenarios.batches import (
     setting,
     workers_of,
 )
-from trainconform.scenarios.datasets import DRAW_COLUMNS, Drawing, Numbered, NumberedStream, OneSlow
+from trainconform.scenarios.datasets import (
+    DRAW_COLUMNS,
+    OWN_DRAWS,
+    Drawing,
+    Holding,
+    Noise,
+    Numbered,
+    NumberedStream,
+    OneSlow,
+    Transforming,
+)
 from trainconform.scenarios.expect import brief, expect, expect_equal
 
 
@@ -156,6 +167,49 @@ def worker_randomness(loader: LoaderPart) -> None:
             for source, where in sources.items():
                 draws = columns(read, where)
                 expect_equal(len(set(draws)), len(draws), f"different draws from {source}")
+
+
+@clause(
+    "loader.own-generator",
+    Level.STRICT,
+    source="torch and Paddle, DataLoader with workers",
+    cost="Augmentation repeats itself across workers and epochs, and the model sees less variety.",
+    cure="Each worker has a copy of the dataset's generator. Find it and seed it, or refuse the dataset.",
+)
+def own_generator(loader: LoaderPart) -> None:
+    """Draws from a generator that the dataset holds differ across workers and epochs, or the loader refuses
+    the dataset.
+
+    Three epochs with 2 workers. The generator is NumPy's `Generator` or `RandomState`, or a `random.Random`,
+    in an attribute or in a list of transforms. No sample's pair of draws may come again. A refusal is an
+    error before any has; a warning is not enough.
+    """
+    plan = LoaderPlan(batch_size=2, workers=2)
+    control(loader, plan)
+    for kind in (np.random.default_rng, np.random.RandomState, random.Random):
+        places = {"an attribute": Holding(8, kind(0)), "a transform": Transforming(8, [Noise(kind(0))])}
+        for place, dataset in places.items():
+            name = f"{kind.__name__}(0) in {place}; {setting(8, plan)}, 3 epochs"
+            with scenario(name), under_test("reading"):
+                read, refusal = _read_until_refused(loader, dataset, plan)
+                draws = columns(read, OWN_DRAWS)
+                due = len(draws) if refusal else max(len(draws), 24)
+                expect_equal(len(set(draws)), due, "different draws from the dataset's generator")
+                if refusal:
+                    note(f"refused with {describe(refusal)}")
+
+
+def _read_until_refused(
+    loader: LoaderPart, dataset: Rows, plan: LoaderPlan
+) -> tuple[Epoch, BaseException | None]:
+    read: Epoch = []
+
+    def three_epochs() -> None:
+        native = build(loader, dataset, plan)
+        for number in range(3):
+            read.extend(batches(loader, native, number))
+
+    return read, attempt(three_epochs)[1]
 
 
 @clause(

@@ -17,7 +17,10 @@ from trainconform.backend import Array
 
 ID, PID = 0, 1
 DRAW_COLUMNS = {"random": slice(2, 4), "numpy.random": slice(4, 6), "the framework's generator": slice(6, 8)}
+OWN_DRAWS = slice(2, 4)
 ERROR_MESSAGE = "the suite's dataset cannot read this sample"
+
+OwnGenerator = np.random.Generator | np.random.RandomState | random.Random
 
 
 def _row(*values: int) -> Array:
@@ -52,6 +55,34 @@ class Drawing(Numbered):
         if self.framework_draw is not None:
             sources.append(self.framework_draw)
         return [int(float(source()) * 2**30) for source in sources for _ in range(2)]
+
+
+@dataclass
+class Noise:
+    """A transform with a generator of its own."""
+
+    generator: OwnGenerator
+
+    def __call__(self) -> list[int]:
+        return [int(self.generator.random() * 2**30) for _ in range(2)]
+
+
+@dataclass
+class Holding(Numbered):
+    """Two draws from a generator in an attribute."""
+
+    generator: OwnGenerator
+
+    def _read(self, index: int) -> list[int]:
+        return Noise(self.generator)()
+
+
+@dataclass
+class Transforming(Numbered):
+    transforms: list[Noise]
+
+    def _read(self, index: int) -> list[int]:
+        return [draw for transform in self.transforms for draw in transform()]
 
 
 @dataclass
