@@ -2,35 +2,69 @@
 
 import atexit
 import contextlib
-import importlib
+import math
 import os
 import sys
 from typing import Any
 
 from trainref.distributed.group import Group
+from trainref.distributed.limits import Duration, Limits, given_limits
+from trainref.distributed.mpi import MpiGroup, end_process_after
+from trainref.distributed.mpi_start import start_mpi
+from trainref.distributed.watchdog import Wait, Watchdog
 from trainref.launcher import Launch, read_launch
 
 _group = Group()
+_watchdog: Watchdog | None = None
 
 
-def init_parallel_env() -> None:
-    """Join the ranks that mpiexec or srun has started. With no launcher the job is this process alone."""
-    global _group
-    if _group.size > 1:
-        return
+def init_parallel_env(*, timeout: Duration | None = None, grace: Duration | None = None) -> None:
+    """Join the ranks that mpiexec or srun has started. With no launcher the job is this process alone.
+
+    The job fails when this rank has waited `timeout` for another: 30 minutes, or TRAINREF_TIMEOUT. After
+    SIGTERM or Ctrl-C it waits only `grace` for one that is not at work: 20 s, or TRAINREF_GRACE. Each is
+    seconds or a timedelta, and a later call changes it.
+    """
+    given = given_limits(timeout=timeout, grace=grace)
+    if _watchdog is None:
+        _join(given, is_watched=True)
+    elif given:
+        _watchdog.limits = _watchdog.limits._replace(**given)
+
+
+def _join(given: dict[str, float], is_watched: bool) -> None:
+    global _group, _watchdog
     launch = read_launch()
     # A program that has started MPI itself may have a launcher that we do not know.
-    mpi = _import_mpi(launch) if launch.size > 1 else sys.modules.get("mpi4py.MPI")
-    size = 1 if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() else mpi.COMM_WORLD.Get_size()
-    if launch.size > 1 and size != launch.size:
-        raise RuntimeError(
-            f"a launcher started {launch.size} ranks ({launch.evidence}), but MPI connects {size}. Use the "
-            "mpiexec of the MPI library that mpi4py loads; for srun, add --mpi=pmi2 or --mpi=pmix."
-        )
-    if size > 1:
-        from trainref.distributed.mpi import MpiGroup
+    mpi = sys.modules.get("mpi4py.MPI")
+    if launch.size == 1 and _size_of(mpi) > 1:
+        launch = Launch(sys.modules["mpi4py.MPI"].COMM_WORLD.Get_rank(), _size_of(mpi))
+    if launch.size == 1:
+        return
+    watchdog = Watchdog(launch.rank, launch.size, Limits().with_environment()._replace(**given))
+    watchdog.wait = Wait("the start of the job")
+    if is_watched:
+        watchdog.start()
+    try:
+        mpi = _import_mpi(launch)
+        if _size_of(mpi) != launch.size:
+            raise RuntimeError(
+                f"a launcher started {launch.size} ranks ({launch.evidence}), but MPI connects "
+                f"{_size_of(mpi)}. Use the mpiexec of the MPI library that mpi4py loads; for srun, add "
+                "--mpi=pmi2 or --mpi=pmix."
+            )
+        _group, _watchdog = MpiGroup(mpi, watchdog), watchdog
+    except BaseException:
+        watchdog.stop()
+        raise
+    finally:
+        watchdog.wait = None
 
-        _group = MpiGroup(mpi)
+
+def _size_of(mpi: Any) -> int:
+    return (
+        1 if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() else int(mpi.COMM_WORLD.Get_size())
+    )
 
 
 def _import_mpi(launch: Launch) -> Any:
@@ -40,7 +74,7 @@ def _import_mpi(launch: Launch) -> Any:
             f"{started}, but not MPI's; start the script with: mpiexec -n {launch.size} python"
         )
     try:
-        return importlib.import_module("mpi4py.MPI")
+        return start_mpi()
     except (ImportError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         raise RuntimeError(
@@ -80,8 +114,11 @@ def _join_before_ending() -> None:
         # A program that has started MPI itself answers for it.
         if str(os.getpid()) != pid or "mpi4py.MPI" in sys.modules:
             return
-        with contextlib.suppress(RuntimeError):
-            init_parallel_env()
+        with contextlib.suppress(RuntimeError, ValueError):
+            if has_raised:
+                end_process_after(Limits().with_environment().timeout)
+            # Ranks that never join have no work in common, and may end hours apart.
+            _join({"timeout": math.inf}, is_watched=False)
             joined: Any = _group
             joined.abort() if has_raised else joined.leave()
 

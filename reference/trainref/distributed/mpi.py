@@ -1,18 +1,22 @@
 """The ranks of an MPI job. GPU arrays go through NCCL if it can be used, and otherwise through the host.
 
-Fault model: any rank may raise, exit or be killed at any time, and the job must then end, with the cause.
+Fault model: any rank may raise, exit, hang or be killed at any time. The job must then end, with the cause.
 - An exception that nothing catches is printed, and aborts the job.
 - An exit is one more meeting, so a rank that is waiting for something else raises.
+- A hang is for the watchdog of a rank that waits: it names the late rank, and aborts the job in the end.
 - A death is the launcher's to see: it ends the other ranks.
 """
 
 import atexit
 import contextlib
 import functools
+import math
 import os
 import pickle
+import signal
 import struct
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from types import TracebackType
@@ -21,84 +25,92 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trainref.device import CPU, Array, device_of, to_host
-from trainref.device.base import HostArray
 from trainref.distributed.group import Group, T
 from trainref.distributed.nccl import Nccl, connect_gpus
+from trainref.distributed.roll_call import RollCall
+from trainref.distributed.transport import Transport, pickled, room_for, unpickled
+from trainref.distributed.watchdog import EXIT, Wait, Watchdog
 
 # A meeting's message: the operation's name, the length of the value's pickle, and that pickle if it fits.
 _NAME_BYTES, _INLINE_BYTES = 56, 192
 _MESSAGE = struct.Struct(f"{_NAME_BYTES}sq{_INLINE_BYTES}s")
-_EXIT = "its exit"
-# MPI's own waits spin, which starves the other ranks where they share cores, and hold back Ctrl-C.
-_SECONDS_OF_YIELDING = 0.05
-_SECONDS_OF_A_NAP = 0.0002
 _SECONDS_FOR_LAST_WORDS = 0.2
+_SECONDS_AFTER_THE_WATCHDOG = 5
 
 
 class MpiGroup(Group):
-    def __init__(self, mpi: Any) -> None:
-        from mpi4py.util import pkl5
-
-        self._world = mpi.COMM_WORLD
-        self._comm = pkl5.Intracomm(
-            self._world.Dup()
-        )  # its own, so that the user's MPI calls cannot interfere
-        self.rank, self.size = self._comm.Get_rank(), self._comm.Get_size()
+    def __init__(self, mpi: Any, watchdog: Watchdog) -> None:
+        self._world, self._watchdog = mpi.COMM_WORLD, watchdog
+        self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
+        # Communicators of our own, so that the user's MPI calls cannot interfere.
+        self._transport = Transport(self._world.Dup(), watchdog)
+        self._roll_call = RollCall(mpi, self._world.Dup())
+        if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+            watchdog.roll_call, watchdog.abort = self._roll_call, self.abort
         self._pid = os.getpid()
-        self._is_broken = False
-        self._is_finalized = mpi.Is_finalized
+        self._is_broken = self._has_left = False
         self._earlier_hook, sys.excepthook = sys.excepthook, self._end_job_on_error
         atexit.register(self.leave)
+        # This is how MPI tells a library that the script itself is calling Finalize.
+        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._before_finalize()), None)
 
     def meet(self, operation: str, value: T) -> list[T]:
         payload = pickle.dumps(value)
-        messages = bytearray(self.size * _MESSAGE.size)
-        with self._together():
-            own = _MESSAGE.pack(operation.encode(), len(payload), payload)
-            _wait(self._comm.Iallgather(own, messages))
+        with self._together() as transport:
+            transport.operation = operation
+            messages = transport.all_gather_small(_MESSAGE.pack(operation.encode(), len(payload), payload))
             names, lengths, payloads = zip(*_MESSAGE.iter_unpack(messages), strict=True)
             if len(set(names)) > 1:
                 raise RuntimeError(_out_of_step(names))
             if max(lengths) > _INLINE_BYTES:
-                return list(self._comm.allgather(value))
+                payloads = tuple(transport.all_gather(np.frombuffer(payload.ljust(max(lengths)), np.uint8)))
         return [pickle.loads(each) for each in payloads]
 
     def gather(self, operation: str, value: T) -> list[T]:
-        self.meet(operation, None)
-        with self._together():
-            return list(self._comm.gather(value) or [])
+        own = pickled(value) if self.rank else []
+        lengths = self.meet(operation, [part.size for part in own])
+        with self._together() as transport:
+            if self.rank:
+                transport.exchange([(0, part) for part in own], [])
+                return []
+            received = [room_for(each) for each in lengths]
+            transport.exchange([], [(rank, part) for rank, parts in enumerate(received) for part in parts])
+        return [value, *map(unpickled, received[1:])]
 
     def spread(self, operation: str, value: T) -> T:
-        self.meet(operation, None)
-        with self._together():
-            first: T = self._comm.bcast(value)
-        return value if self.rank == 0 else first
+        own = [] if self.rank else pickled(value)
+        lengths = self.meet(operation, [part.size for part in own])[0]
+        with self._together() as transport:
+            parts = room_for(lengths) if self.rank else own
+            for part in parts:
+                transport.broadcast(part)
+        first: T = unpickled(parts) if self.rank else value
+        return first
 
     def all_to_all(self, rows: Array) -> Array:
         if nccl := self._nccl_for(rows):
-            return nccl.all_to_all(rows)
-        with self._together():
-            sent = to_host(rows)
-            received = np.empty_like(sent)
-            _wait(self._comm.Ialltoall(_bytes(sent), _bytes(received)))
+            with self._on_gpus(nccl):
+                return nccl.all_to_all(rows)
+        with self._together() as transport:
+            received = transport.all_to_all(to_host(rows))
         return device_of(rows).upload(received)
 
     def all_gather(self, row: Array) -> Array:
         if nccl := self._nccl_for(row):
-            return nccl.all_gather(row)
-        with self._together():
-            sent = to_host(row)
-            received = np.empty((self.size, *sent.shape), sent.dtype)
-            _wait(self._comm.Iallgather(_bytes(sent), _bytes(received)))
+            with self._on_gpus(nccl):
+                return nccl.all_gather(row)
+        with self._together() as transport:
+            received = transport.all_gather(to_host(row))
         return device_of(row).upload(received)
 
     def broadcast(self, array: Array) -> None:
         if nccl := self._nccl_for(array):
-            nccl.broadcast(array)
+            with self._on_gpus(nccl):
+                nccl.broadcast(array)
             return
-        with self._together():
+        with self._together() as transport:
             host = to_host(array)
-            _wait(self._comm.Ibcast(_bytes(host)))
+            transport.broadcast(host)
         if device_of(array) is not CPU:
             array[...] = device_of(array).upload(host)
 
@@ -107,10 +119,29 @@ class MpiGroup(Group):
 
     @functools.cached_property
     def _nccl(self) -> Nccl | None:
-        return connect_gpus(self)
+        operation = self._transport.operation
+        nccl = connect_gpus(self, self._blocking)
+        self._transport.operation = operation
+        return nccl
 
     @contextlib.contextmanager
-    def _together(self) -> Iterator[None]:
+    def _on_gpus(self, nccl: Nccl) -> Iterator[None]:
+        """A call of NCCL may block, or leave the GPU waiting while this rank goes on."""
+        with self._blocking():
+            yield
+        self._watchdog.gpu_wait = Wait(self._transport.operation, nccl.mark())
+
+    @contextlib.contextmanager
+    def _blocking(self) -> Iterator[None]:
+        """For a wait that is not the transport's."""
+        self._watchdog.wait = Wait(self._transport.operation)
+        try:
+            yield
+        finally:
+            self._watchdog.wait = None
+
+    @contextlib.contextmanager
+    def _together(self) -> Iterator[Transport]:
         """After an error in here, this rank no longer knows where the others are."""
         if os.getpid() != self._pid:
             raise RuntimeError(
@@ -118,14 +149,14 @@ class MpiGroup(Group):
             )
         if self._is_broken:
             raise RuntimeError("the ranks lost step at an earlier error; start the job again")
-        self._is_broken = True
-        yield
+        self._is_broken, self._watchdog.thread = True, threading.get_ident()
+        yield self._transport
         self._is_broken = False
 
     def _end_job_on_error(
         self, kind: type[BaseException], error: BaseException, tb: TracebackType | None
     ) -> None:
-        if os.getpid() != self._pid or self._is_finalized():
+        if os.getpid() != self._pid or self._has_left:
             self._earlier_hook(kind, error, tb)
             return
         try:
@@ -135,16 +166,40 @@ class MpiGroup(Group):
             self.abort()
 
     def leave(self) -> None:
-        atexit.unregister(self.leave)
-        if os.getpid() != self._pid or self._is_finalized():
-            return
+        """End as a script does. Exit handlers may follow, and then MPI waits for all ranks' to end."""
+        if self._meet_to_leave():
+            self._watchdog.has_left, self._watchdog.gpu_wait = True, None
+            self._watchdog.abort = lambda: os._exit(1)
+            self._watchdog.wait = Wait("an exit handler")
+            end_process_after(self._watchdog.limits.timeout + _SECONDS_AFTER_THE_WATCHDOG)
+
+    def _before_finalize(self) -> None:
+        if self._meet_to_leave():
+            self._watchdog.stop()
+
+    def _meet_to_leave(self) -> bool:
+        """Return False if it is not for this process to do, or is done."""
+        if os.getpid() != self._pid or self._has_left:
+            return False
+        self._has_left = True
         if self._is_broken:
             print(f"Rank {self.rank} exits out of step with the others, which ends the job.", file=sys.stderr)
             self.abort()
         _flush_output()
-        # A rank that was waiting for something else raises now, and it has the traceback that matters.
-        with contextlib.suppress(RuntimeError):
-            self.meet(_EXIT, None)
+        try:
+            self.meet(EXIT, None)
+        except RuntimeError:
+            # A rank that was waiting for something else raises now, and it has the traceback that matters.
+            self._roll_call.mute()
+            return True
+        except KeyboardInterrupt:
+            print(f"Rank {self.rank} was interrupted at its exit, which ends the job.", file=sys.stderr)
+            self.abort()
+        sent, self._watchdog.roll_call = np.array(self._roll_call.mute()), None
+        total = int(self._transport.all_to_all(sent).sum())
+        with self._blocking():
+            self._roll_call.drain(total)
+        return True
 
     def abort(self) -> NoReturn:
         _flush_output()
@@ -153,25 +208,10 @@ class MpiGroup(Group):
         os._exit(1)
 
 
-def _wait(request: Any) -> None:
-    started = time.monotonic()
-    try:
-        while not request.Test():
-            if time.monotonic() - started < _SECONDS_OF_YIELDING:
-                os.sched_yield()
-            else:
-                time.sleep(_SECONDS_OF_A_NAP)
-    except BaseException:
-        _unfinished.append(request)
-        raise
-
-
-# A request refers to its buffers, which MPI may still write.
-_unfinished: list[Any] = []
-
-
-def _bytes(array: HostArray) -> HostArray:
-    return array.reshape(-1).view(np.uint8)
+def end_process_after(seconds: float) -> None:
+    """Set a deadline that holds after Python has shut down, which is when mpi4py calls Finalize."""
+    if math.isfinite(seconds) and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL:
+        signal.alarm(min(math.ceil(seconds), 2**31 - 1))
 
 
 def _out_of_step(names: tuple[bytes, ...]) -> str:

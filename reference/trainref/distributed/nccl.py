@@ -6,6 +6,8 @@ NCCL only carries bytes here. Its sums would take an order of their own.
 import importlib
 import socket
 import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from trainref.device import Array, cuda
@@ -13,11 +15,11 @@ from trainref.distributed.group import Group
 
 
 class Nccl:
-    def __init__(self, library: Any, group: Group) -> None:
+    def __init__(self, library: Any, group: Group, identity: bytes) -> None:
         self._cupy = cuda.gpu().xp
         self._library = library
         self._size = group.size
-        identity = group.spread("NCCL's start", library.get_unique_id() if group.rank == 0 else None)
+        self._gpu = self._cupy.cuda.Device()
         self._comm = library.NcclCommunicator(group.size, identity, group.rank)
 
     def all_to_all(self, rows: Array) -> Array:
@@ -41,11 +43,25 @@ class Nccl:
         address = array.data.ptr
         self._comm.broadcast(address, address, array.nbytes, self._library.NCCL_UINT8, 0, self._stream())
 
+    def mark(self) -> Callable[[], bool]:
+        """Return a function by which any thread can see whether the GPU has done the calls so far."""
+        event = self._cupy.cuda.Event(disable_timing=True)
+        event.record(self._cupy.cuda.get_current_stream())
+
+        def is_done() -> bool:
+            try:
+                self._gpu.use()  # or a new thread would start CUDA on GPU 0
+                return bool(event.done)
+            except RuntimeError:
+                return True  # the rank gets CUDA's error itself, at its next call
+
+        return is_done
+
     def _stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream().ptr)
 
 
-def connect_gpus(group: Group) -> Nccl | None:
+def connect_gpus(group: Group, watched: Callable[[], AbstractContextManager[None]]) -> Nccl | None:
     """Return the link between the ranks' GPUs, or None if two ranks share one or a rank lacks NCCL."""
     with warnings.catch_warnings(action="ignore"):  # CuPy's own advice is for other ways to install it
         library = importlib.import_module("cupy.cuda.nccl")
@@ -60,4 +76,6 @@ def connect_gpus(group: Group) -> Nccl | None:
             stacklevel=1,
         )
         return None
-    return Nccl(library, group)
+    identity = group.spread("NCCL's start", library.get_unique_id() if group.rank == 0 else b"")
+    with watched():
+        return Nccl(library, group, identity)

@@ -19,12 +19,12 @@ def environment(**more):
     return {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1", **more}
 
 
-def launch(ranks, *arguments, **more_environment):
+def launch(ranks, *arguments, timeout=300, **more_environment):
     return subprocess.run(
         command(ranks, *arguments),
         env=environment(**more_environment),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
     )

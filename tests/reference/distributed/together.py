@@ -29,6 +29,8 @@ from reference.distributed.jobs import (
     train,
 )
 from trainref import nn, to_tensor
+from trainref.distributed import transport
+from trainref.distributed.environment import current_group
 from trainref.optimizer import SGD, Adam
 from trainref.training import Evaluator, report
 
@@ -228,6 +230,40 @@ def all_reduce_sums_in_rank_order(folder):
     total = to_tensor(np.full((2, 3), terms[RANK])).T
     dist.all_reduce(total)
     assert (total == np.add.accumulate(terms)[-1]).all()
+
+
+class SmallCounts:
+    """A communicator whose counts overflow at 2**8 bytes, as Open MPI's do at 2**31."""
+
+    def __init__(self, comm):
+        self._comm = comm
+
+    def __getattr__(self, name):
+        def call(buffer, *rest):
+            assert isinstance(buffer, bytes) or buffer.nbytes < 2**8, name  # the bytes are a meeting's
+            return getattr(self._comm, name)(buffer, *rest)
+
+        return call
+
+
+@check
+def what_mpi_cannot_count_travels_in_pieces(folder):
+    group, whole = current_group(), [train(*build(each), range(2)) for each in (False, True)]
+    values = [
+        {"own": np.arange(9000.0 + rank).reshape(-1, 1).T, "text": "a" * 300 * rank} for rank in range(SIZE)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(group._transport, "_comm", SmallCounts(group._transport._comm))
+        patch.setattr(transport, "MOST_BYTES", 37)
+        assert [train(*build(each), range(2)) for each in (False, True)] == whole
+        assert is_same_everywhere(bits(trainref.DataParallel(nn.Linear(30, 30))))
+        patch.setattr(transport, "MOST_BYTES", 251)
+        total = to_tensor(np.arange(999) * (RANK + 1))
+        dist.all_reduce(total)
+        assert total.tolist() == (np.arange(999) * sum(range(SIZE + 1))).tolist()
+        np.testing.assert_equal(group.meet("a check", values[RANK]), values)
+        np.testing.assert_equal(group.gather("a check", values[RANK]), [] if RANK else values)
+        np.testing.assert_equal(group.spread("a check", values[RANK]), values[0])
 
 
 @check

@@ -1,0 +1,41 @@
+"""How long a rank waits for the others."""
+
+import datetime
+import math
+import numbers
+import os
+from typing import NamedTuple, TypeAlias
+
+Duration: TypeAlias = float | datetime.timedelta
+
+
+class Limits(NamedTuple):
+    timeout: float = 1800.0  # seconds, as in PyTorch and Paddle
+    grace: float = 20.0  # once the job is told to stop. Slurm and Kubernetes send SIGKILL after 30
+
+    def with_environment(self) -> "Limits":
+        found = {}
+        for name in self._fields:
+            variable = f"TRAINREF_{name.upper()}"
+            if text := os.environ.get(variable):
+                try:
+                    found[name] = _seconds(variable, float(text))
+                except ValueError:
+                    raise ValueError(
+                        f"{variable} must be a number of seconds above 0, found {text!r}"
+                    ) from None
+        return self._replace(**found)
+
+
+def given_limits(**durations: Duration | None) -> dict[str, float]:
+    """Return those that are not None, in seconds."""
+    return {name: _seconds(name, value) for name, value in durations.items() if value is not None}
+
+
+def _seconds(name: str, value: object) -> float:
+    seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds or a timedelta, found {value!r}")
+    if math.isnan(seconds) or seconds <= 0:
+        raise ValueError(f"{name} must be above 0, found {value!r}")
+    return float(seconds)

@@ -1,0 +1,119 @@
+"""Moving bytes between ranks, with MPI's calls that do not block, and in pieces that any MPI can count."""
+
+import os
+import pickle
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainref.device.base import HostArray
+from trainref.distributed.watchdog import Wait, Watchdog
+
+# Before MPI 4, and so in Open MPI 5, a count is a C int.
+MOST_BYTES = 2**30
+_LEAST_BYTES_APART = 2**16
+# MPI's own waits spin, which starves the other ranks where they share cores, and hold back Ctrl-C.
+_SECONDS_OF_YIELDING = 0.05
+_SECONDS_OF_A_NAP = 0.0002
+
+# A request refers to its buffers, which MPI may still write.
+_unfinished: list[Any] = []
+
+
+class Transport:
+    """Arrays are contiguous and on the host."""
+
+    def __init__(self, comm: Any, watchdog: Watchdog) -> None:
+        self._comm, self._watchdog = comm, watchdog
+        self._ranks = range(comm.Get_size())
+        self.operation = ""  # which the bytes are for
+
+    def all_gather_small(self, own: bytes) -> bytearray:
+        """Return all ranks' bytes, end to end."""
+        received = bytearray(len(self._ranks) * len(own))
+        self._wait(self._comm.Iallgather(own, received))
+        return received
+
+    def all_gather(self, row: HostArray) -> HostArray:
+        received = np.empty((len(self._ranks), *row.shape), row.dtype)
+        if received.nbytes <= MOST_BYTES:
+            self._wait(self._comm.Iallgather(_bytes(row), _bytes(received)))
+        else:
+            self.exchange(((rank, row) for rank in self._ranks), self._by_rank(received))
+        return received
+
+    def all_to_all(self, rows: HostArray) -> HostArray:
+        received = np.empty_like(rows)
+        if rows.nbytes <= MOST_BYTES:
+            self._wait(self._comm.Ialltoall(_bytes(rows), _bytes(received)))
+        else:
+            self.exchange(self._by_rank(rows), self._by_rank(received))
+        return received
+
+    def broadcast(self, array: HostArray) -> None:
+        for piece in _pieces(array):
+            self._wait(self._comm.Ibcast(piece))
+
+    def exchange(
+        self, sends: Iterable[tuple[int, HostArray]], receives: Iterable[tuple[int, HostArray]]
+    ) -> None:
+        """Each array goes to its rank, or comes from it. Between two ranks they keep their order."""
+        requests = [self._comm.Irecv(piece, rank) for rank, array in receives for piece in _pieces(array)]
+        requests += [self._comm.Isend(piece, rank) for rank, array in sends for piece in _pieces(array)]
+        _unfinished.append(requests)
+        for request in requests:
+            self._wait(request)
+        _unfinished.pop()
+
+    def _by_rank(self, rows: HostArray) -> Iterable[tuple[int, HostArray]]:
+        return enumerate(rows.reshape(len(self._ranks), -1))
+
+    def _wait(self, request: Any) -> None:
+        if request.Test():
+            return
+        started = time.monotonic()
+        try:
+            self._watchdog.wait = Wait(self.operation)
+            while not request.Test():
+                if time.monotonic() - started < _SECONDS_OF_YIELDING:
+                    os.sched_yield()
+                else:
+                    time.sleep(_SECONDS_OF_A_NAP)
+        except BaseException:
+            _unfinished.append(request)
+            raise
+        finally:
+            self._watchdog.wait = None
+
+
+def pickled(value: object) -> list[HostArray]:
+    """Return a pickle, and then the memory of the value's large arrays, which is not copied."""
+    apart = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _LEAST_BYTES_APART:
+            return True
+        apart.append(buffer.raw())
+        return False
+
+    head = pickle.dumps(value, protocol=5, buffer_callback=stays_inside)
+    return [np.frombuffer(each, np.uint8) for each in (memoryview(head), *apart)]
+
+
+def room_for(lengths: Sequence[int]) -> list[HostArray]:
+    return [np.empty(length, np.uint8) for length in lengths]
+
+
+def unpickled(parts: Sequence[HostArray]) -> Any:
+    return pickle.loads(parts[0].data, buffers=parts[1:])
+
+
+def _bytes(array: HostArray) -> HostArray:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _pieces(array: HostArray) -> Iterator[HostArray]:
+    whole = _bytes(array)
+    return (whole[start : start + MOST_BYTES] for start in range(0, whole.size, MOST_BYTES))
