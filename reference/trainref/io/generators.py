@@ -91,17 +91,16 @@ class _NumpyGlobal(_RandomState):
 
 
 class _SeedSequence(Generator):
-    """Only `spawn` changes one, so its state is the number of its next child."""
+    """Only `spawn` changes one, so seeding picks the number of its next child."""
 
     def seed(self, key: int) -> None:
-        self.set_state(key % 2**30)
+        self.set_state({**self.get_state(), "n_children_spawned": key % 2**30})
 
     def get_state(self) -> Any:
-        return self.native.n_children_spawned
+        return self.native.state
 
     def set_state(self, state: Any) -> None:
-        # Its attributes are read-only.
-        np.random.SeedSequence.__init__(self.native, **{**self.native.state, "n_children_spawned": state})
+        np.random.SeedSequence.__init__(self.native, **state)  # its attributes are read-only
 
 
 class _Torch(Generator):

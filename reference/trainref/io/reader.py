@@ -29,7 +29,7 @@ class Reader:
         self.dataset = dataset
         self._collate_fn = collate_fn
         self._batched = batched
-        self.held = HeldGenerators({"dataset": dataset, "collate_fn": collate_fn})
+        self.held = HeldGenerators({"dataset": dataset, "collate_fn": collate_fn}, to_seed=True)
 
     def _collate(self, samples: list[Any]) -> Any:
         if self._collate_fn is None and self._batched:

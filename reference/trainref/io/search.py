@@ -1,11 +1,11 @@
-"""Finds the random generators that a dataset can reach, and notices when it makes another.
+"""Finds the random generators that a dataset or a trainer can reach, and notices when it makes another.
 
 The search is breadth first. Its cost does not grow with the number of rows, but for one pass over their
 types: of a large container it takes a sample first, and the other rows only while a budget lasts.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from operator import is_
@@ -17,10 +17,10 @@ import numpy as np
 from trainref.io.generators import Generator, cached_by_class, is_global, kind_of
 from trainref.io.references import Holder, Opaque, holders_in, is_leaf, is_library
 
-MOST_GENERATORS = 1000  # each is seeded for each batch
+_MOST_GENERATORS = 1000  # in a dataset, since each is seeded for each batch
 _SMALL = 64  # entries of a container that is searched whole, and watched
 _SAMPLE = 16
-_MOST_OBJECTS, _MOST_SPARE_OBJECTS, _MOST_NEW_OBJECTS = 30_000, 5_000, 1_000
+_MOST_OBJECTS, _MOST_SPARE_OBJECTS, _MOST_NEW_OBJECTS = 100_000, 5_000, 1_000
 _MOST_TYPE_CHECKS = 5_000_000
 _MOST_WATCHES = 1000
 _FEW = 8  # a container with more entries holds rows, which are not watched
@@ -37,12 +37,20 @@ class _Watch:
 
 
 class HeldGenerators(Opaque):
-    """`found` has each generator by its path, such as "dataset.transform.rng"."""
+    """`found` has each generator by its path, such as "dataset.transform.rng".
 
-    def __init__(self, roots: Mapping[str, object]) -> None:
+    What `skips` is true of is not looked into. With `to_seed`, too many generators are refused.
+    """
+
+    def __init__(
+        self,
+        roots: Mapping[str, object],
+        skips: Callable[[object], bool] | None = None,
+        to_seed: bool = False,
+    ) -> None:
         self.found: dict[str, Generator] = {}
         self.remade: set[str] = set()  # paths at which each read makes a new one, from a seed of its choice
-        self._roots = roots
+        self._roots, self._skips, self._to_seed = roots, skips, to_seed
         self._watches: list[_Watch] = []
         self._is_stale = True
 
@@ -70,7 +78,8 @@ class HeldGenerators(Opaque):
         return paths
 
     def _search(self) -> None:
-        search = _Search(((path, root, False) for path, root in self._roots.items()), _MOST_OBJECTS)
+        search = _Search(self._skips, self._to_seed)
+        search.run(((path, root, False) for path, root in self._roots.items()), _MOST_OBJECTS)
         self.found, self._watches, self._is_stale = search.found, search.watches, False
 
     def _new_under(self, watches: list[_Watch]) -> set[str]:
@@ -96,23 +105,30 @@ class HeldGenerators(Opaque):
             watch.holder, watch.values = Holder(tuple), []  # a cache of rows
         if not new:
             return set()
-        search = _Search(new, _MOST_NEW_OBJECTS, passing=old)
+        search = _Search(self._skips, self._to_seed, passing=old)
+        search.run(new, _MOST_NEW_OBJECTS)
         watch.inner, self._is_stale = search.watches, True
         known = {id(generator.native) for generator in self.found.values()}
         paths = {path for path, each in search.found.items() if id(each.native) not in known} - self.remade
-        if paths and has_outgrown:
+        if paths and has_outgrown and self._to_seed:
             raise _too_many(_SMALL, min(paths))
         return paths
 
 
 class _Search:
-    def __init__(self, roots: Iterable[_Entry], budget: int, passing: Iterable[int] = ()) -> None:
+    def __init__(
+        self, skips: Callable[[object], bool] | None, to_seed: bool, passing: Iterable[int] = ()
+    ) -> None:
+        self._skips, self._to_seed = skips, to_seed
         self.found: dict[str, Generator] = {}
         self.watches: list[_Watch] = []
         self._seen: dict[int, object] = dict.fromkeys(passing)
-        self._queue: deque[_Entry] = deque(roots)
+        self._queue: deque[_Entry] = deque()
         self._spare: deque[Iterator[_Entry]] = deque()
         self._type_checks_left = _MOST_TYPE_CHECKS
+
+    def run(self, roots: Iterable[_Entry], budget: int) -> None:
+        self._queue += roots
         self._visit_queue(budget)
         self._queue.clear()
         left = spare_budget = min(budget, _MOST_SPARE_OBJECTS)
@@ -131,7 +147,7 @@ class _Search:
         while self._queue and budget > 0:
             budget -= 1
             path, thing, is_in_row = self._queue.popleft()
-            if id(thing) in self._seen:
+            if id(thing) in self._seen or (self._skips and self._skips(thing)):
                 continue
             self._seen[id(thing)] = thing
             if (kind := kind_of(type(thing))) is not None:
@@ -143,8 +159,8 @@ class _Search:
         return budget
 
     def _add(self, path: str, generator: Generator) -> None:
-        if len(self.found) == MOST_GENERATORS:
-            raise _too_many(MOST_GENERATORS, path)
+        if self._to_seed and len(self.found) == _MOST_GENERATORS:
+            raise _too_many(_MOST_GENERATORS, path)
         self.found[path if path not in self.found else f"{path}#{len(self.found)}"] = generator
 
     def _open(self, path: str, holder: Holder, is_in_row: bool) -> None:
@@ -153,7 +169,11 @@ class _Search:
             self._sample(path, values)
             return
         values = list(values)
-        if holder.can_change and not is_in_row and len(self.watches) < _MOST_WATCHES:
+        if (
+            holder.can_change
+            and not is_in_row
+            and (len(self.watches) < _MOST_WATCHES or any(map(_is_generator, map(type, values))))
+        ):
             self.watches.append(_Watch(path, holder, values))
         has_rows = holder.is_container and len(values) > _FEW
         rows: list[_Entry] = []
@@ -178,7 +198,7 @@ class _Search:
             wanted = set(filter(_may_draw, kinds)) | (kinds - {type(rows[index]) for index in picks})
             if wanted:
                 matches = compress(count(), map(wanted.__contains__, map(type, rows)))
-                picks.update(islice(matches, 2 * MOST_GENERATORS))
+                picks.update(islice(matches, 2 * _MOST_GENERATORS))
         self._queue += (
             (f"{path}[{index}]", rows[index], not _may_draw(type(rows[index]))) for index in sorted(picks)
         )
@@ -193,13 +213,14 @@ def _too_many(limit: int, path: str) -> ValueError:
 
 
 @cached_by_class
+def _is_generator(cls: type) -> bool:
+    return kind_of(cls) is not None or issubclass(cls, np.random.Generator)
+
+
+@cached_by_class
 def _may_draw(cls: type) -> bool:
     """Whether it is a generator, a function, a transform or a dataset."""
-    if (
-        kind_of(cls)
-        or issubclass(cls, np.random.Generator)
-        or any("__call__" in vars(base) for base in cls.__mro__)
-    ):
+    if _is_generator(cls) or any("__call__" in vars(base) for base in cls.__mro__):
         return True
     readers = (getattr(cls, name, None) for name in ("__getitem__", "__iter__"))
     return not is_library(cls.__module__) and any(isinstance(each, FunctionType) for each in readers)

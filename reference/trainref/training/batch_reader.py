@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from trainref.io import DataLoader
+from trainref.io.search import HeldGenerators
 from trainref.training.random_state import RandomState, get_random_state, set_random_state
 
 _NOTHING: Any = object()
@@ -52,6 +53,8 @@ class BatchReader:
         self._position = 0  # batches handed out in this epoch
         self._next_batch = _NOTHING
         self._random_at_start: RandomState | None = None
+        self._held = HeldGenerators({} if self._has_state or self._is_fixed else {"dataloader": loader})
+        self._generators_at_start: dict[str, str] | None = None
 
     def has_next(self) -> bool:
         """Make the next batch ready for `take`. False means that the epoch has run out instead."""
@@ -79,10 +82,12 @@ class BatchReader:
         return batch, True
 
     def state_dict(self) -> dict[str, Any]:
+        generators = self._held.dump() if self._generators_at_start is None else self._generators_at_start
         return {
             "position": self._position,
             "state": self.loader.state_dict() if self._has_state else None,
             "random_at_start": self._random_at_start,
+            **({"generators": generators} if generators else {}),
         }
 
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -104,6 +109,7 @@ class BatchReader:
             if isinstance(self.loader, DataLoader):
                 self.loader._epochs.progress.may_be_empty = True  # Its end still has to be counted.
             return
+        self._held.load(state.get("generators"))
         drew_random_numbers = self.fast_forward(state["position"], state["random_at_start"])
         replayed_from_its_start = isinstance(self.loader, Iterator) and epoch == 0
         is_exact = self._is_fixed or (replayed_from_its_start and not drew_random_numbers)
@@ -137,7 +143,7 @@ class BatchReader:
 
     def _start_epoch(self) -> Iterator[Any]:
         if not self._has_state and not self._is_fixed:
-            self._random_at_start = get_random_state()
+            self._random_at_start, self._generators_at_start = get_random_state(), self._held.dump()
         self._length = self._length_of_this_epoch()
         iterator: Iterator[Any] = iter(self.loader)
         self._iterator = iterator
@@ -153,7 +159,7 @@ class BatchReader:
         self._iterator = None
         self._position = 0
         self._next_batch = _NOTHING
-        self._random_at_start = None
+        self._random_at_start = self._generators_at_start = None
 
     def _why_empty(self) -> str:
         if isinstance(self.loader, Iterator):

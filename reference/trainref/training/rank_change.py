@@ -31,10 +31,13 @@ def for_other_ranks(own: State, saved: list[State], trainer: Trainer) -> State:
         name: state for name, state in own["trainer"]["extensions"].items() if name not in evaluators
     }
     random = _new_ranks_random(own, first_random) if is_new else own["trainer"]["random"]
+    unlisted = dict(own["trainer"].get("unlisted", {}))
+    if is_new:
+        unlisted["first_ranks_generators"] = unlisted.pop("generators", {})
     replaced = {
         "loader": _place_in_data(own["loader"], updater.dataloader, len(saved), is_new),
         "gradients": {name: _gradients(name, own, saved, trainer) for name in updater.models},
-        "trainer": {**own["trainer"], "extensions": extensions, "random": random},
+        "trainer": {**own["trainer"], "extensions": extensions, "random": random, "unlisted": unlisted},
     }
     if group.rank == 0:
         logger.warning("the snapshot is from %d ranks, and this job has %d", len(saved), group.size)
@@ -51,7 +54,7 @@ def _place_in_data(place: State, loader: object, saved_ranks: int, is_new: bool)
     elif place["position"]:
         reason = f"the dataloader ({type(loader).__name__}) does not tell which rows each rank has read"
         raise cannot_share({"world_size": saved_ranks}, place["position"], reason)
-    return {**place, "state": state}
+    return {**place, "state": state, **({"generators": None} if is_new else {})}
 
 
 def _gradients(model: str, own: State, saved: list[State], trainer: Trainer) -> dict[str, Any]:

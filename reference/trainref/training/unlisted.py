@@ -12,6 +12,7 @@ from trainref.nn import state as layer_state
 from trainref.optimizer import Optimizer
 from trainref.tensor import Tensor
 from trainref.training.batch_reader import has_state
+from trainref.training.private_generators import PrivateGenerators
 
 if TYPE_CHECKING:
     from trainref.training.trainer import Trainer
@@ -20,12 +21,13 @@ logger = logging.getLogger(__name__)
 
 
 class Unlisted:
-    """Only what the run itself has changed is saved, so a script may still be edited between two starts."""
+    """Of flags and tensors, only what the run has changed is saved, so a script may still be edited."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._start = 0
         self._first_flags: dict[str, bool] = {}
+        self._generators: PrivateGenerators | None = None
 
     def begin(self) -> None:
         self._start = autograd.tick()
@@ -33,6 +35,7 @@ class Unlisted:
     def note_flags(self) -> None:
         """Once the extensions have set the models up."""
         self._first_flags = {name: getattr(*place) for name, place in self._flags().items()}
+        self._generators = PrivateGenerators(self._trainer)
 
     def state_dict(self) -> dict[str, Any]:
         flags = {name: getattr(*place) for name, place in self._flags().items()}
@@ -43,12 +46,14 @@ class Unlisted:
             },
             "tensors": {name: tensor for name, tensor in tensors if tensor.last_write[0] > self._start},
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()},
+            "generators": self._generators and self._generators.state_dict(),
         }
         return {kind: part for kind, part in parts.items() if part}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         flags, tensors, optimizers = self._flags(), self._tensors(), self._optimizers()
-        owners = {*flags, *tensors, *optimizers}
+        generators = self._generators or PrivateGenerators(self._trainer)
+        owners = {*flags, *tensors, *optimizers, *generators.at_start}
         if dropped := [name for part in state.values() for name in part if name not in owners]:
             logger.warning("The snapshot holds %s, which this run lacks or names otherwise", dropped)
         layer_state.check(tensors, state.get("tensors", {}), strict=False)
@@ -57,6 +62,10 @@ class Unlisted:
             optimizers[name].set_state_dict(state["optimizers"][name])
         for name in flags.keys() & state.get("flags", {}):
             setattr(*flags[name], state["flags"][name])
+        generators.set_state_dict(state.get("generators", {}))
+        generators.set_from_first_rank(
+            state.get("first_ranks_generators", {}), self._trainer.updater.state.iteration
+        )
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
         """Those of the updater and of the extensions with no state of their own, and what they list."""

@@ -21,7 +21,7 @@ class Noting(StandardUpdater):
         ids, = batch
         with open(f"{sys.argv[1]}/seen{RANK}", "a") as file:
             print(json.dumps([self.state.epoch, self.state.iteration, ids.tolist(), random.random(),
-                              np.random.rand()]), file=file)
+                              np.random.rand(), self.alike.random(), self.apart.random()]), file=file)
         self.model(ids.astype("float32").reshape([-1, 1])).sum().backward()
         if self._accumulate is None and self.state.epoch:  # all of the first epoch's gradients await a step
             self.optimizer.step()
@@ -36,6 +36,7 @@ def start(stop, size=2, sharded=False, accumulate=None, loader=None):
     if sharded:
         dist.group_sharded_parallel(model, optimizer, "os_g")
     trainer = Trainer(Noting(model, optimizer, loader, accumulate=accumulate), stop, sys.argv[1])
+    trainer.updater.alike, trainer.updater.apart = random.Random(1), np.random.default_rng(RANK)
     trainer.extend(Snapshot(), trigger=(1, "iteration"))
     return trainer
 """
@@ -67,8 +68,9 @@ def test_changes_and_a_kill_within_an_epoch_train_on_each_row_once(tmp_path):
     run(tmp_path, 2, "start((2, 'epoch'), size=4, accumulate=2).run()")
     assert rows_in(tmp_path, 0) == rows_in(tmp_path, 1) == Counter(range(48))
     draws = seen(tmp_path)
-    assert len({line[3] for line in draws if line[1] == 4}) == 2  # seeded alike, so in step: two batches
-    assert len({line[4] for line in draws}) == len(draws)  # seeded by rank
+    for alike, apart in [(3, 4), (5, 6)]:  # global generators, and the updater's own
+        assert len({line[alike] for line in draws if line[1] == 4}) == 2  # in step: two batches
+        assert len({line[apart] for line in draws}) == len(draws)
 
 
 @pytest.mark.mpi
