@@ -1,60 +1,21 @@
 """What a call in captured code reads, if the function is written in C and so cannot be followed."""
 
-import datetime
-import io
-import os
-import random
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from operator import attrgetter
-from types import BuiltinMethodType, FrameType, FunctionType, MethodWrapperType, WrapperDescriptorType
+from types import BuiltinMethodType, FrameType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
-import numpy as np
-
-from trainref.jit import lookups
 from trainref.jit.guards import ABSENT
 from trainref.jit.known import UNKNOWN
 from trainref.jit.surroundings import Call, Surroundings, is_key
 
-_CLOCKS = ("time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
-_NEVER_THE_SAME: dict[Any, str] = {
-    **{getattr(time, name): f"time.{name}()" for name in _CLOCKS},
-    datetime.datetime.now: "datetime.now()",
-    datetime.date.today: "date.today()",
-    os.urandom: "os.urandom()",
-    open: "open()",
-    np.load: "numpy.load()",
-    np.loadtxt: "numpy.loadtxt()",
-    np.fromfile: "numpy.fromfile()",
-}
-_SEEDED = (np.random.default_rng, np.random.RandomState, random.Random)
 
-
-def unrepeatable(value: Any, surroundings: Surroundings) -> str | None:
-    """The name of a value, if any use of it gives something new each time that no guard could see."""
-    if isinstance(value, BuiltinMethodType | FunctionType) and value in _NEVER_THE_SAME:
-        return _NEVER_THE_SAME[value]
-    owner = value.__self__ if isinstance(value, BuiltinMethodType | MethodWrapperType) else value
-    if not surroundings.knows(owner) or owner is sys.stdout or owner is sys.stderr:
-        return None
-    is_iterator = issubclass(type(owner), Iterator) and not lookups.python_method(owner, "__next__")
-    is_stream = isinstance(owner, io.IOBase | random.SystemRandom)
-    return surroundings.name_of(owner) if is_iterator or is_stream else None
-
-
-def is_unseeded(function: Any, arguments: list[Any]) -> bool:
-    return any(function is each for each in _SEEDED) and all(each is None for each in arguments)
-
-
-def result_of(
-    function: Any, arguments: list[Any], frame: FrameType, around: Surroundings, escape: Callable[..., None]
-) -> Any:
+def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Surroundings) -> Any:
     """The result, UNKNOWN or a `Call`. The arguments are all positional."""
+    escape = around.escape
     is_bound = isinstance(function, BuiltinMethodType | MethodWrapperType)
     owner, name = (function.__self__, function.__name__) if is_bound else (None, "")
     if isinstance(function, WrapperDescriptorType) and arguments:  # as in object.__setattr__(self, ...)
@@ -73,6 +34,13 @@ def result_of(
             return around.length(value)
         case [] if function is globals:
             return around.add(frame.f_globals, "globals()")
+        case [] if function is locals or function is vars:
+            escape(*frame.f_locals.values())
+            return UNKNOWN
+        case [holder] if function is dir:
+            return around.every_attribute(holder)
+        case [str(module)] if function is __import__:
+            return sys.modules.get(module.partition(".")[0], UNKNOWN)
         case [holder] if function is vars:
             return around.attribute(holder, "__dict__")
         case [holder, attribute, *default] if function is getattr or function is hasattr:

@@ -13,10 +13,10 @@ import numpy as np
 
 from trainref import rng
 from trainref.device import Array
-from trainref.jit.changes import Appended, leaves, refuse_changes, take_appended, take_back
+from trainref.jit.changes import refuse_changes, take_appended, take_back
 from trainref.jit.guards import Guards
 from trainref.jit.tracer import Tracer
-from trainref.jit.trees import TENSOR, Outline, flatten, flatten_call, is_plain, plain_values, unflatten
+from trainref.jit.trees import TENSOR, Outline, flatten, flatten_call, plain_values, unflatten
 from trainref.nn import Layer
 from trainref.static.program import Program, Shape, mapped
 from trainref.static.recorder import Recorder
@@ -38,8 +38,9 @@ class Capture:
     results: Outline
     # The lists that each run appends to, with the outline of those items. Their tensors are fetched last.
     appended: list[tuple[list[Any], Outline]]
-    # None if the program is right only for the call that it was captured at.
-    guards: Guards | None
+    guards: Guards
+    # The name of what makes the program right only for the call that it was captured at, if anything does.
+    unrepeatable: str | None
     # All that the code has come across, whether or not the program computes with them.
     tensors: list[Tensor]
 
@@ -73,7 +74,7 @@ def capture(
             outputs: list[Tensor] = []
             results = flatten(mapped(returned, Number, int), outputs)
             logs = take_appended(around)
-            appended = [] if is_portable else [(log.target, _outline_of(log, outputs)) for log in logs]
+            appended = [] if is_portable else [(log.target, flatten(log.items, outputs)) for log in logs]
             recorder.program.fetch_names = [recorder.name_of(output) for output in outputs]
             left: list[Tensor] = []
             if flatten_call(args, kwargs, left) != arguments or [*map(id, left)] != [*map(id, inputs)]:
@@ -81,7 +82,8 @@ def capture(
                     "the captured code sets an item of an argument, which a program would not do again. "
                     "Return the new value."
                 )
-        refuse_changes(around)
+        recorder.release_constants()
+        refuse_changes(around, is_portable)
         recorder.check_flags()
         state = recorder.program.state.values()
         if not {tensor.grad for tensor in (*state, *around.tensors)}.isdisjoint(state):
@@ -92,8 +94,8 @@ def capture(
         take_back(around)
         raise
     guards = Guards(around.guards.values())
-    is_reusable = tracer.is_complete and guards.hold()
-    return Capture(recorder.program, results, appended, guards if is_reusable else None, around.tensors)
+    unrepeatable = next(iter(around.sources + around.unwatched), guards.first_changed())
+    return Capture(recorder.program, results, appended, guards, unrepeatable, around.tensors)
 
 
 def feed_names(function: Callable[..., Any], arguments: Outline) -> list[str]:
@@ -114,16 +116,6 @@ def _labelled(function: Callable[..., Any], arguments: Outline) -> Iterator[tupl
         : len(positional)
     ]
     return zip([*labels, *keywords], [*positional, *by_keyword], strict=True)
-
-
-def _outline_of(log: Appended, outputs: list[Tensor]) -> Outline:
-    for each in leaves(log.items):
-        if not (isinstance(each, Tensor) or is_plain(each)):
-            raise CaptureError(
-                f"the captured code appends a {type(each).__name__} to {log.name}, which a program could not "
-                "make again. Append tensors and plain values, alone or in lists, tuples and dicts."
-            )
-    return flatten(log.items, outputs)
 
 
 def _count(outline: Outline) -> int:

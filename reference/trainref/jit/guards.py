@@ -16,6 +16,7 @@ from trainref.device import is_gpu_array, to_host
 # What a guard reads where there is no such attribute or item.
 ABSENT: Any = object()
 
+_CONTAINERS = (list, dict, set, deque)
 _SCALARS = (int, str, bytes, complex, range, np.dtype)
 
 
@@ -28,6 +29,8 @@ class Guard:
     by_equality: bool = False
     # Only for what the captured code may have changed.
     restore: Callable[[Any], object] | None = None
+    # Whether it is a layer's attribute, a global or a closure's variable that the code assigns to.
+    is_variable: bool = False
 
     def holds(self) -> bool:
         try:
@@ -41,7 +44,7 @@ class Guards:
     """They are checked in loops that run in C, since a small model's whole step takes microseconds."""
 
     def __init__(self, guards: Iterable[Guard]) -> None:
-        guards = list(guards)
+        guards = self._all = list(guards)
         self._by_identity = [guard for guard in guards if not guard.by_equality]
         self._reads = [guard.read for guard in self._by_identity]
         self._values = [guard.value for guard in self._by_identity]
@@ -56,6 +59,9 @@ class Guards:
             return [*map(call, self._equal_reads)] == self._equal_values
         except (AttributeError, LookupError, TypeError, ValueError):
             return False
+
+    def first_changed(self) -> str | None:
+        return next((guard.name for guard in self._all if not guard.holds()), None)
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -76,13 +82,16 @@ def is_same(first: Any, second: Any) -> bool:
 class Items:
     """A container's items at one moment. A dict has its keys, and then its values."""
 
+    __slots__ = ("items", "kind")
+
     def __init__(self, container: Any) -> None:
+        self.kind = type(container) if type(container) in _CONTAINERS else _built_in_base(container)
         # By the methods of the built-in type, which a subclass's could differ from.
-        if isinstance(container, dict):
+        if self.kind is dict:
             kind: Any = OrderedDict if isinstance(container, OrderedDict) else dict
             self.items = [*kind.keys(container), *kind.values(container)]
         else:
-            self.items = [*_built_in_base(container).__iter__(container)]
+            self.items = [*self.kind.__iter__(container)]
 
     def __eq__(self, other: Any) -> bool:
         mine, theirs = self.items, other.items
@@ -104,7 +113,7 @@ class Items:
 
 
 def _built_in_base(container: Any) -> Any:
-    return next((kind for kind in (list, set, deque) if isinstance(container, kind)), type(container))
+    return next((kind for kind in _CONTAINERS if isinstance(container, kind)), type(container))
 
 
 def is_array(value: object) -> bool:
@@ -125,7 +134,7 @@ def put_bits(array: Any, bits: tuple[Any, ...]) -> None:
 
 def state_access(generator: object) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
     """For a random generator, functions that get its state, in a form that `==` compares, and set it."""
-    if isinstance(generator, random.Random):
+    if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
         return generator.getstate, generator.setstate
     if isinstance(generator, np.random.RandomState):
         return lambda: _listed(generator.get_state(legacy=False)), generator.set_state

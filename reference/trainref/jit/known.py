@@ -23,7 +23,7 @@ def is_constant(value: Any) -> bool:
         type(value) in PLAIN
         or value is ABSENT
         or value is UNKNOWN
-        or isinstance(value, np.generic | np.dtype)
+        or (isinstance(value, np.generic | np.dtype) and not isinstance(value, np.void))
     )
 
 
@@ -41,7 +41,7 @@ class KnownObjects:
         if isinstance(value, BOUND):
             owner = value.__self__
             self.add(getattr(value, "__func__", None), name)
-            self.add(owner, type(owner).__name__)
+            self.add(owner, f"{name}.__self__" if "." in name else type(owner).__name__)
         elif not (is_constant(value) or id(value) in self._known or isinstance(value, Symbol)):
             self._known[id(value)] = value, name
             self._register(value)

@@ -40,7 +40,7 @@ def own_attribute(holder: object, name: str) -> Any:
     if isinstance(field := of_class(type(holder), name), _FIELDS):
         try:
             return field.__get__(holder)
-        except (AttributeError, ValueError):
+        except Exception:  # a getter in C may raise anything
             return ABSENT
     return own_attributes(holder).get(name, ABSENT)
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Protocol
 
-from trainref.jit import calls, lookups
+from trainref.jit import calls, hidden, lookups
 from trainref.jit.guards import ABSENT
 from trainref.jit.known import UNKNOWN
 from trainref.jit.surroundings import Call, Surroundings
@@ -35,8 +35,6 @@ _ARITHMETIC = {
 
 class Host(Protocol):
     surroundings: Surroundings
-
-    def refuse(self, what: str) -> None: ...
 
     def needs_no_escape(self, function: FunctionType) -> bool:
         """Whether what this function reads from its arguments will be seen."""
@@ -64,7 +62,7 @@ class Shadow:
             return  # it was done at its EXTENDED_ARG
         self._latest, self.awaited = instruction, None
         if self._callee is not None:
-            self._around.cached_results(self._callee)
+            self._around.cached_results(*self._callee)
             self._callee = None
         _handler_of(instruction.opname)(self, instruction)
 
@@ -95,11 +93,7 @@ class Shadow:
         self.awaited = function.__code__
 
     def escape(self, *values: Any) -> None:
-        values = tuple(each for each in values if each is not UNKNOWN and each is not _NULL)
-        for value in values:
-            if name := calls.unrepeatable(value, self._around):
-                self._host.refuse(name)
-        self._around.escape(*values)
+        self._around.escape(*(each for each in values if each is not _NULL))
 
     # Instructions in general
 
@@ -192,10 +186,10 @@ class Shadow:
         frame, name = self._frame, instruction.argval
         if dis.stack_effect(instruction.opcode, instruction.arg) == 2:
             self._push(_NULL)
-        if name not in frame.f_globals:
+        names = frame.f_globals
+        value = names.get(name, ABSENT) if self._is_own else self._around.entry(names, name, name)
+        if value is ABSENT:
             value = frame.f_builtins.get(name, UNKNOWN)
-        else:
-            value = frame.f_globals[name] if self._is_own else self._around.entry(frame.f_globals, name, name)
         if value is super and frame.f_code.co_argcount:
             self._escape_self()
         self._push(value)
@@ -218,7 +212,8 @@ class Shadow:
     def _store_global(self, instruction: dis.Instruction) -> None:
         self._pop_top(instruction)
         if not self._is_own:
-            self._around.set_entry(self._frame.f_globals, instruction.argval, instruction.argval)
+            name = instruction.argval
+            self._around.set_entry(self._frame.f_globals, name, name).is_variable = True
 
     _delete_global = _store_global
 
@@ -294,8 +289,8 @@ class Shadow:
     def _call(self, instruction: dis.Instruction) -> None:
         function, *arguments = (each for each in self._pop(instruction.argval + 2) if each is not _NULL)
         has_keywords, self._has_keywords = self._has_keywords, False
-        if calls.is_unseeded(function, arguments):
-            self._host.refuse(f"{function.__name__}() without a seed")
+        if hidden.is_unseeded(function, arguments):
+            self._around.sources.append(f"{function.__name__}() without a seed")
         self._invoke(function, arguments, is_positional=not has_keywords)
 
     def _call_kw(self, instruction: dis.Instruction) -> None:
@@ -314,11 +309,13 @@ class Shadow:
             function, arguments = function.__func__, [function.__self__, *arguments]
         if not isinstance(function, type) and (method := lookups.python_method(function, "__call__")):
             function, arguments = method, [function, *arguments]
+        if hidden.is_hidden_function(function):
+            self._around.unwatched.append(f"{function.__name__}()")
         if isinstance(function, FunctionType):
             return self._await(function, arguments)
-        self._callee = function
+        self._callee = function, arguments if is_positional else [UNKNOWN]
         if is_positional:
-            return self._push(calls.result_of(function, arguments, self._frame, self._around, self.escape))
+            return self._push(calls.result_of(function, arguments, self._frame, self._around))
         self.escape(function, *arguments)
         return self._push(UNKNOWN)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, TypeVar, overload
@@ -13,7 +14,7 @@ from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
 from trainref.jit.lookups import attribute_names, own_attribute
 from trainref.jit.plan import Plan
-from trainref.jit.trees import Outline, flatten_call, plain_values, unflatten
+from trainref.jit.trees import Outline, flatten, flatten_call, plain_values, unflatten
 from trainref.nn import Layer
 from trainref.static import InputSpec, Program, Variable
 from trainref.static.program import PY_LAYER
@@ -27,6 +28,11 @@ Specs = Sequence[InputSpec | Tensor]
 # The oldest captures are dropped beyond these counts: of kinds of arguments, and of Python's states.
 _MOST_SIGNATURES = 256
 _MOST_CAPTURES = 4
+# A capture costs many eager calls. After so many calls in a row that no program fits, few calls try one.
+_PATIENCE = 8
+_RETRY_EVERY = 64
+
+logger = logging.getLogger(__name__)
 
 
 def _kinds(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -41,6 +47,7 @@ class _Captured:
         self.whole = captured.program
         self._program = pruned(self.whole, self.whole.fetch_names, as_eager=True)
         self._results, self._appended, self._guards = captured.results, captured.appended, captured.guards
+        self._unrepeatable = captured.unrepeatable
         self._state = list(self._program.state.values())
         self._names = [*self.whole.feed_names, *self._program.state]
         self._tensors = [*dict.fromkeys([*self._state, *captured.tensors])]
@@ -50,7 +57,10 @@ class _Captured:
         self._plan = None if calls_python else Plan(self._program, self._names, wanted)
 
     def is_current(self) -> bool:
-        return self._guards is not None and self._guards.hold() and _kinds(self._tensors) == self._kinds
+        return self._unrepeatable is None and self._guards.hold() and _kinds(self._tensors) == self._kinds
+
+    def obstacle(self) -> str:
+        return self._unrepeatable or self._guards.first_changed() or "a weight's shape or stop_gradient"
 
     def run(self, inputs: list[Tensor]) -> Any:
         tensors = inputs + self._state
@@ -85,6 +95,9 @@ class StaticFunction:
         self.input_spec = input_spec
         self._captures: dict[Any, list[_Captured]] = {}
         self._latest: _Captured | None = None
+        # For each signature, the calls in a row that no program has fitted.
+        self._misses: dict[Any, int] = {}
+        self._has_warned = False
 
     @property
     def main_program(self) -> Program:
@@ -104,12 +117,22 @@ class StaticFunction:
         signature = arguments, repeats, _kinds(inputs), current_device(), is_grad_enabled()
         for captured in self._captures.get(signature, ()):
             if captured.is_current():
+                if self._misses:
+                    self._misses.pop(signature, None)
                 break
         else:
-            captured = self._capture(arguments, inputs, repeats)
+            misses = self._misses[signature] = self._misses.get(signature, 0) + 1
+            if misses > _PATIENCE and misses % _RETRY_EVERY and signature in self._captures:
+                return self._run_eagerly(arguments, inputs, self._captures[signature][0])
+            try:
+                captured = self._capture(arguments, inputs, repeats)
+            except BaseException:
+                self._misses.pop(signature, None)
+                raise
             self._captures[signature] = [captured, *self._captures.pop(signature, [])][:_MOST_CAPTURES]
             if len(self._captures) > _MOST_SIGNATURES:
-                del self._captures[next(iter(self._captures))]
+                self._misses.pop(oldest := next(iter(self._captures)), None)
+                del self._captures[oldest]
         self._latest = captured
         return captured.run([*firsts])
 
@@ -141,6 +164,19 @@ class StaticFunction:
         if isinstance(owner, Layer) and function == MethodType(python_of(type(owner).forward), owner):
             return _captured_forward, (owner, self.input_spec)
         return to_static, (function, self.input_spec)
+
+    def _run_eagerly(self, arguments: Outline, inputs: list[Tensor], latest: _Captured) -> Any:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "%s runs eagerly while no program fits two calls in a row, because of %s. To keep it in "
+                "graph mode, pass what changes as a tensor, or keep it in a buffer.",
+                getattr(self, "__qualname__", "A captured function"),
+                latest.obstacle(),
+            )
+        args, kwargs = unflatten(arguments, iter(inputs))
+        outputs: list[Tensor] = []
+        return unflatten(flatten(self.dygraph_function(*args, **kwargs), outputs), iter(outputs))
 
     def _capture(self, arguments: Outline, inputs: list[Tensor], repeats: Sequence[int]) -> _Captured:
         function = self.dygraph_function

@@ -8,10 +8,13 @@ attribute, that attribute of each loose object is guarded.
 
 import array
 import functools
+import inspect
 import random
+import re
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from gc import get_referents
 from operator import attrgetter, contains
@@ -28,11 +31,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainref.jit import lookups
+from trainref.jit import hidden, lookups
 from trainref.jit.guards import ABSENT, Guard, Items, bits_of, is_array, is_same, put_bits, state_access
 from trainref.jit.known import BOUND, PLAIN, UNKNOWN, KnownObjects, is_constant
 from trainref.jit.lookups import of_class, python_method
 from trainref.nn import Layer
+from trainref.static.symbol import Symbol
 from trainref.tensor import Tensor
 
 # The id of an object, what is asked of it, and for some an attribute's name or an item's key.
@@ -47,6 +51,8 @@ _WRAPPERS: tuple[type, ...] = (
     type({}.values()),
     type({}.items()),
 )
+_READERS = (getattr, hasattr, vars, inspect.getattr_static, inspect.getmembers)
+_NUMPY_FUNCTIONS = (np.ufunc, type(np.concatenate))
 _LRU_CACHE = type(functools.cache(len))
 # The capture has a check of its own for these.
 _GLOBAL_STREAMS = [vars(random)["_inst"], vars(np.random.mtrand)["_rand"]]
@@ -62,7 +68,6 @@ class Call(NamedTuple):
 class Log(NamedTuple):
     """A list that the code has appended to, and has not read."""
 
-    name: str
     target: list[Any]
     before: Items
 
@@ -71,8 +76,9 @@ class Surroundings(KnownObjects):
     def __init__(self) -> None:
         super().__init__()
         self.guards: dict[_Key, Guard] = {}
-        # The dicts and sets that may have got new keys, by their guards.
-        self.caches: dict[Guard, Any] = {}
+        # The names of what the code has used that no guard can watch. A source gives a new value each time.
+        self.unwatched: list[str] = []
+        self.sources: list[str] = []
         self.logs: dict[int, Log] = {}
         self._escaped: dict[int, Any] = {}
         self._partly_read: set[int] = set()
@@ -95,6 +101,8 @@ class Surroundings(KnownObjects):
                 self.any_attribute(name, may_be_absent)
             return UNKNOWN
         key, path = (id(holder), "attribute", name), f"{self.name_of(holder)}.{name}"
+        if name == "spawn" and type(holder).__module__.startswith("numpy.random"):
+            self.sources.append(path)  # the count of children is no part of a generator's state
         stored = lookups.stored_attribute(holder, name)
         if (computing := _computing(holder, name, stored)) is not None:
             self._read(key, path, partial(lookups.stored_attribute, holder, name))
@@ -133,7 +141,7 @@ class Surroundings(KnownObjects):
                 f"{self.name_of(holder)}.{name}",
                 partial(lookups.own_attribute, holder, name),
                 restore=partial(lookups.put_attribute, holder, name),
-            )
+            ).is_variable = isinstance(holder, Layer)
             if isinstance(holder, dict):
                 self.set_item(holder, name)
         elif holder is UNKNOWN:
@@ -187,9 +195,7 @@ class Surroundings(KnownObjects):
         if not (isinstance(holder, dict) and is_key(key)):
             self.escape(holder, key)
         elif self.knows(holder) and id(holder) not in self._escaped:
-            guard = self.set_entry(holder, key, f"{self.name_of(holder)}[{_shown(key)}]")
-            if guard.value is ABSENT:
-                self.caches[guard] = holder
+            self.set_entry(holder, key, f"{self.name_of(holder)}[{_shown(key)}]")
 
     def set_entry(self, holder: dict[Any, Any], key: Any, name: str) -> Guard:
         def restore(value: Any) -> None:
@@ -219,7 +225,7 @@ class Surroundings(KnownObjects):
         if id(target) in self._partly_read:
             self.escape(target)
         elif self.knows(target) and id(target) not in self._escaped and id(target) not in self.logs:
-            self.logs[id(target)] = Log(self.name_of(target), target, Items(target))
+            self.logs[id(target)] = Log(target, Items(target))
 
     def result_of(self, holder: Any, read: Callable[[], Any]) -> Any:
         """What a method in C gives that takes no argument and changes nothing."""
@@ -253,6 +259,7 @@ class Surroundings(KnownObjects):
             for free, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 if free == name and (guard := self.guards.get((id(cell), "cell"))):
                     guard.restore = partial(lookups.put_attribute, cell, "cell_contents")
+                    guard.is_variable = True
 
     def _part(
         self, holder: Any, key: Hashable, suffix: str, read: Callable[[], Any], by_equality: bool = False
@@ -262,7 +269,7 @@ class Surroundings(KnownObjects):
         if not self.knows(holder) or id(holder) in self._escaped:
             return read()
         self._partly_read.add(id(holder))
-        name = self.name_of(holder) + suffix
+        name = re.sub(r"\.__dict__\['(\w+)'\]$", r".\1", self.name_of(holder) + suffix)
         if isinstance(holder, tuple):
             return self.add(read(), name)
         return self._read(
@@ -300,7 +307,9 @@ class Surroundings(KnownObjects):
             value = pending.pop()
             if is_constant(value) or id(value) in self._escaped:
                 continue
-            if value is getattr or value is vars or value is hasattr:
+            if hidden.is_hidden_function(value):
+                self.unwatched.append(f"{value.__name__}()")
+            if any(value is each for each in _READERS):
                 self.any_attribute(UNKNOWN)
             elif isinstance(value, BOUND):
                 if not isinstance(value.__self__, ModuleType):
@@ -317,18 +326,18 @@ class Surroundings(KnownObjects):
             guard = self._guard(key, name, read, True, lambda items: items.put_in(value))
             if id(value) in self.logs:
                 guard.value = self.logs.pop(id(value)).before
-            if isinstance(value, dict | set):
-                self.caches[guard] = value
             inside = self._add_items(value, guard.value, name)
         elif isinstance(value, tuple | frozenset):
             inside = self._add_items(value, Items(value), name)
         elif is_array(value):
             self._guard(key, name, partial(bits_of, value), True, partial(put_bits, value))
             inside = self._add_items(value, Items(value.ravel()), name) if value.dtype.hasobject else []
-        elif isinstance(value, bytearray | memoryview | array.array):
+        elif isinstance(value, bytearray | memoryview | array.array | np.void):
             self._guard(key, name, partial(bytes, value), True, partial(_put_bytes, value))
-        elif isinstance(value, random.SystemRandom) or any(value is each for each in _GLOBAL_STREAMS):
+        elif any(value is each for each in _GLOBAL_STREAMS):
             return []
+        elif hidden.is_source(value):
+            self.sources.append(name)
         elif (access := state_access(value)) is not None:
             self._guard((id(value), "generator"), name, access[0], True, access[1])
         elif isinstance(value, attrgetter):
@@ -337,8 +346,10 @@ class Surroundings(KnownObjects):
             inside = [self.add(each, name) for each in get_referents(value)]
         elif isinstance(value, weakref.ref):
             inside = [self.add(value(), f"{name}()")]
-        elif isinstance(value, SimpleNamespace):
-            inside = [self.add(vars(value), f"vars({name})")]
+        elif hidden.has_hidden_state(value):
+            self.unwatched.append(name)
+        if _is_read_unseen(value) and isinstance(own := lookups.own_attributes(value), dict):
+            inside.append(self.add(own, f"vars({name})"))
         if not is_array(value) and type(value) not in (*_MUTABLE, tuple, FunctionType):
             self._loose.append(value)
             if self._is_any_name_loose and not isinstance(value, ModuleType | type):
@@ -355,11 +366,17 @@ class Surroundings(KnownObjects):
             named = list(enumerate(items.items))
         return [self.add(item, f"{name}[{_shown(key)}]") for key, item in named if not is_constant(item)]
 
-    def cached_results(self, function: Any) -> None:
+    def cached_results(self, function: Any, arguments: list[Any]) -> None:
         """What `functools.lru_cache` keeps, such as settings, may be changed by whoever else gets it."""
-        if isinstance(function, _LRU_CACHE):
-            name = f"{getattr(function, '__name__', 'a function')}()"
-            self.escape(*(self.add(each, name) for each in _results_in(function) if not is_array(each)))
+        if isinstance(function, _LRU_CACHE) and self.knows(function):
+            name, results = f"{getattr(function, '__name__', 'a function')}()", _results_in(function)
+            self.escape(*(self.add(each, name) for each in results if not is_array(each)))
+            if any(isinstance(each, Symbol) for each in results):
+                self.unwatched.append(name)  # until the next capture, which finds an ordinary tensor there
+            elif results and all(map(is_key, arguments)):  # the cache may be cleared
+                key = id(function), "call", *arguments
+                with suppress(Exception):  # the code has got the same
+                    self.escape(self._read(key, name, partial(function, *arguments)))
 
     def any_attribute(self, name: Any, may_be_absent: bool = False) -> None:
         """The code asks an object that may have escaped for this attribute, or for an UNKNOWN one."""
@@ -393,6 +410,12 @@ class Surroundings(KnownObjects):
     def _loose_attribute(self, holder: Any, name: str, may_be_absent: bool) -> None:
         if may_be_absent or lookups.stored_attribute(holder, name) is not ABSENT:
             self.escape(self.attribute(holder, name))
+
+
+def _is_read_unseen(value: Any) -> bool:
+    """Whether its own methods read its attributes without being followed, as a masked array's do."""
+    is_numpys = str(type(value).__module__).startswith("numpy") and not isinstance(value, _NUMPY_FUNCTIONS)
+    return is_numpys or isinstance(value, SimpleNamespace)
 
 
 def _is_machinery(value: Any) -> bool:

@@ -15,7 +15,6 @@ from trainref.jit.surroundings import Surroundings
 from trainref.nn import Layer
 from trainref.py_layer import PyLayer
 from trainref.tensor import capturing
-from trainref.tensor.capturing import CaptureError
 
 _Trace = Callable[[FrameType, str, Any], Any]
 
@@ -43,20 +42,16 @@ _MUTED = (
     "typing",
     "warnings",
 )
+_UNSEEN = "code that a debugger or another tracer has taken over"
 _OPAQUE_METHODS = {each.__code__ for each in (Layer.__setattr__, Layer._own_members)}
 
 
 class Tracer:
-    """`is_complete` is false if a part of the code went unseen, as when a debugger takes over."""
-
     def __init__(self) -> None:
         self.surroundings = Surroundings()
-        self.is_complete = True
-        self.refusal: CaptureError | None = None
         self._shadows: dict[FrameType, Shadow] = {}
         self._inner_code: set[CodeType] = set()
         self._muted_by: object = None
-        self._is_rehearsal = False
         self._thread = threading.get_ident()
         self._outer: Any = None
         self._trace = self._on_call
@@ -74,11 +69,10 @@ class Tracer:
         finally:
             found = sys.gettrace()
             sys.settrace(self._outer if found is self._trace or found is None else found)
-            self.is_complete &= found is self._trace and self._muted_by is None
+            if found is not self._trace or self._muted_by is not None:
+                self.surroundings.unwatched.append(_UNSEEN)
             gc.callbacks.remove(self._on_collection_start)
             gc.callbacks.remove(self._on_collection_end)
-        if self.refusal is not None:  # the code has caught it
-            raise self.refusal
 
     @contextmanager
     def rehearsing(self, layer: type[PyLayer], arguments: tuple[Any, ...]) -> Iterator[None]:
@@ -87,20 +81,12 @@ class Tracer:
         rehearsal.add(layer, layer.__name__)
         for argument in filter(outer.knows, arguments):
             rehearsal.add(argument, outer.name_of(argument))
-        self.surroundings, self._is_rehearsal = rehearsal, True
+        self.surroundings = rehearsal
         try:
             yield
         finally:
-            self.surroundings, self._is_rehearsal = outer, False
+            self.surroundings = outer
             take_back(rehearsal)
-
-    def refuse(self, what: str) -> None:
-        if not self._is_rehearsal:
-            self.refusal = CaptureError(
-                f"the captured code uses {what}, and a program would keep this run's answer for ever. Do "
-                "that outside, and pass the result in as a tensor."
-            )
-            raise self.refusal
 
     def needs_no_escape(self, function: FunctionType) -> bool:
         if function.__code__ is PyLayer.apply.__code__:
@@ -168,7 +154,7 @@ class Tracer:
             self._muted_by = None
         shadow = self._shadows.pop(frame, None)
         if shadow is not None and shadow.has_missed_the_end():
-            self.is_complete = False
+            self.surroundings.unwatched.append(_UNSEEN)
         if awaiting is not None and awaiting.awaited is frame.f_code:
             awaiting.deliver(result)
         elif shadow is not None:

@@ -121,8 +121,18 @@ class Recorder:
             and tensor in self._examples
             and self._origins[id(tensor.last_write)] < _Origin.FEEDS
         ):
-            del self._names[tensor], self._examples[tensor]
-            tensor.__class__, tensor.name, tensor.last_write, tensor.node = Tensor, "buffer", [0], None
+            self._make_ordinary(tensor)
+
+    def release_constants(self) -> None:
+        """After the recording, do the same for all that literals alone have made, such as a cached mask."""
+        for symbol in list(self._examples):
+            if self._origins[id(symbol.last_write)] is _Origin.LITERALS:
+                self._make_ordinary(symbol)
+
+    def _make_ordinary(self, symbol: Tensor) -> None:
+        del self._names[symbol]
+        symbol.array = self._examples.pop(symbol)
+        symbol.__class__, symbol.name, symbol.last_write, symbol.node = Tensor, "buffer", [0], None
 
     def shape_of(self, symbol: Tensor) -> list[Any]:
         name, example = self._names[symbol], symbol.array.shape

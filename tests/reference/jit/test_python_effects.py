@@ -4,15 +4,21 @@
 import collections
 import copy
 import cProfile
+import ctypes
 import functools
 import gc
 import itertools
+import json
 import logging
+import math
+import pathlib
 import pickle
+import queue
 import random
 import re
 import signal
 import sys
+import threading
 import time
 import types
 import warnings
@@ -20,6 +26,7 @@ import warnings
 import numpy as np
 import pytest
 
+import trainref
 from trainref import jit, nn, to_tensor
 from trainref.autograd import PyLayer
 from trainref.jit import CaptureError, to_static
@@ -39,62 +46,118 @@ def model_of(held, body):
     return model
 
 
+# What the layer holds as `s`, code that changes it or takes from it, and the words of jit.save's refusal.
+CHANGES = [
+    ("np.random.default_rng(0)", "x = x * s.normal()", "draws from Model.s,"),
+    ("np.random.RandomState(0)", "x = x * s.randn()", "draws from Model.s,"),
+    ("np.random.default_rng(0).normal", "x = x * s()", "draws from Model.s.__self__,"),
+    ("{'rng': random.Random(0)}", "x = x * s['rng'].gauss(0, 1)", "draws from Model.s['rng'],"),
+    ("[random.Random(0)]", "x = x * sum(each.random() for each in s)", "draws from Model.s[0],"),
+    ("NS(rng=np.random.default_rng(0))", "s.rng.shuffle([1, 2, 3])", "draws from Model.s.rng,"),
+    ("NS(calls=0)", "s.calls += 1; x = x * s.calls", "sets Model.s.calls,"),
+    ("NS(calls=0)", "setattr(s, 'calls', 1)", "sets Model.s.calls,"),
+    ("NS(calls=0)", "object.__setattr__(s, 'calls', 1)", "sets Model.s.calls,"),
+    ("NS(calls=0)", "if hasattr(s, 'calls'): del s.calls", "sets Model.s.calls,"),
+    ("[NS(calls=0)]", "max(s, key=id).calls += 1", ".calls,"),
+    ("{'calls': 0}", "s['calls'] += 1", "sets Model.s['calls'],"),
+    ("{'calls': 0}", "s.update(calls=1)", "sets Model.s,"),
+    ("[0]", "x = x * s[0]; s[0] += 1", "sets Model.s,"),
+    ("[1, 2, 3]", "x = x * s.pop()", "sets Model.s,"),
+    ("[]", "s.append(1); x = x * len(s)", "sets Model.s,"),
+    ("[]", "x = x * len(s); s.append(1)", "sets Model.s,"),
+    ("[]", "s.append(NS(rows=1))", "sets Model.s,"),
+    ("collections.deque()", "s.append(1)", "sets Model.s,"),
+    ("np.zeros(1, 'f4')", "x = x * s + to_tensor(s); s += 1", "sets Model.s,"),
+    ("np.zeros(1, int)", "x = x * to_tensor([1., 2, 3, 4])[s]; s += 1", "sets Model.s,"),
+    ("np.zeros(2)", "s[1] += 1", "sets Model.s"),
+    ("np.zeros(2)", "s[1:].fill(1)", "sets Model.s["),
+]
+SOURCES = [
+    ("itertools.count()", "x = x * next(s)", "draws from Model.s,"),
+    ("(each for each in range(9))", "x = x * sum(s)", "draws from Model.s,"),
+    ("[itertools.count()]", "x = x * sum(map(next, s))", "draws from Model.s[0],"),
+    ("np.random.default_rng(0)", "x = x * s.spawn(1)[0].normal()", "draws from Model.s.spawn,"),
+]
+
+
+@pytest.mark.parametrize(("held", "body", "words"), CHANGES + SOURCES)
+def test_a_change_happens_at_each_call_and_is_refused_for_a_file(held, body, words, tmp_path):
+    def state_of(model):
+        return None if (held, body, words) in SOURCES else pickle.dumps(model.s)
+
+    eager, captured = model_of(held, body), to_static(model_of(held, body))
+    for _ in range(3):
+        assert (captured(X).item(), state_of(captured)) == (eager(X).item(), state_of(eager))
+    before = state_of(model := model_of(held, body))
+    with pytest.raises(CaptureError, match=re.escape(words)):
+        jit.save(model, tmp_path / "model", [X])
+    assert state_of(model) == before
+
+
 @pytest.mark.parametrize(
     ("held", "body", "words"),
     [
-        ("np.random.default_rng(0)", "s.normal()", "draws from Model.s,"),
-        ("np.random.RandomState(0)", "s.randn()", "draws from Model.s,"),
-        ("{'rng': random.Random(0)}", "s['rng'].gauss(0, 1)", "draws from Model.s['rng'],"),
-        ("[random.Random(0)]", "[each.random() for each in s]", "draws from Model.s[0],"),
-        ("NS(rng=np.random.default_rng(0))", "s.rng.shuffle([1, 2, 3])", "draws from Model.s.rng,"),
-        ("NS(calls=0)", "s.calls += 1", "sets Model.s.calls,"),
-        ("NS(calls=0)", "setattr(s, 'calls', 1)", "sets Model.s.calls,"),
-        ("NS(calls=0)", "object.__setattr__(s, 'calls', 1)", "sets Model.s.calls,"),
-        ("NS(calls=0)", "del s.calls", "sets Model.s.calls,"),
-        ("[NS(calls=0)]", "max(s, key=id).calls = 1", ".calls,"),
-        ("{'calls': 0}", "s['calls'] += 1", "sets Model.s['calls'],"),
-        ("{'calls': 0}", "s.update(calls=1)", "sets Model.s,"),
+        ("0", "self.s += 1", "sets Model.s,"),
+        ("None", "self.s = nn.Linear(1, 1)", "sets Model.s,"),
+        ("{}", "s['head'] = nn.Parameter([1.0])", "sets Model.s['head'],"),
         ("{}", "s['last'] = x + 1", "sets Model.s['last'],"),
-        ("[0]", "s[0] += 1", "sets Model.s,"),
-        ("[1, 2]", "s.pop()", "sets Model.s,"),
-        ("[]", "s.append(1); x = x * len(s)", "sets Model.s,"),
-        ("[]", "x = x * len(s); s.append(1)", "sets Model.s,"),
-        ("[]", "s.append(np.ones(1))", "appends a ndarray to Model.s,"),
-        ("collections.deque()", "s.append(1)", "sets Model.s,"),
-        ("np.zeros(2)", "s += 1", "sets Model.s,"),
-        ("np.zeros(2)", "s[1] += 1", "sets Model.s"),
-        ("np.zeros(2)", "s[1:].fill(1)", "sets Model.s["),
-        ("iter([1, 2])", "next(s)", "uses Model.s,"),
-        ("iter([1, 2])", "x = x * sum(s)", "uses Model.s,"),
-        ("None", "np.random.default_rng().normal()", "uses default_rng() without a seed"),
-        ("None", "random.Random().random()", "uses Random() without a seed"),
-        ("None", "time.time()", "uses time.time()"),
-        ("None", "open(__file__).close()", "uses open()"),
+        ("NS(calls=0)", "s.calls += 1; s.last = [x + 1]", "sets Model.s.last,"),
+        ("[]", "s.append((x + 1, NS()))", "sets Model.s,"),
     ],
 )
-def test_a_change_is_refused_by_name_and_taken_back(held, body, words, tmp_path):
+def test_a_refusal_names_the_value_and_takes_all_back(held, body, words):
     model = model_of(held, body)
     before = pickle.dumps(model.s)
     with pytest.raises(CaptureError, match=re.escape(words)):
         to_static(model)(X)
     assert pickle.dumps(model.s) == before
-    if "appends" not in words:
-        with pytest.raises(CaptureError, match=re.escape(words)):
-            jit.save(model, tmp_path / "model", [X])
 
 
-@pytest.mark.parametrize("held", ["itertools.count()", "(each for each in range(9))"])
-def test_an_iterator_is_refused_before_it_moves_even_if_the_code_catches_that(held):
-    model = to_static(model_of(held, "try: next(s)\n    except RuntimeError: pass"))
-    with pytest.raises(CaptureError, match=r"uses Model\.s,"):
-        model(X)
-    assert next(model.s) == 0
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "np.random.default_rng().normal()",
+        "np.random.Generator(np.random.PCG64()).normal()",
+        "random.Random().random()",
+        "random.SystemRandom().random()",
+    ],
+)
+def test_a_generator_without_a_seed_draws_anew(draw, tmp_path):
+    model = to_static(model_of("None", f"x = x * {draw}"))
+    assert len({model(X).item() for _ in range(3)}) > 1
+    with pytest.raises(CaptureError, match="without a seed"):
+        jit.save(model, tmp_path / "model", [X])
+
+
+def test_files_clocks_and_objects_in_c_are_asked_at_each_call(tmp_path):
+    path, numbers, pending = tmp_path / "beta", (ctypes.c_float * 1)(), queue.SimpleQueue()
+    reads = [lambda: float(path.read_text()), lambda: path.stat().st_size, lambda: numbers[0], pending.get]
+    functions = [to_static(lambda x, read=read: x * read()) for read in reads]
+    for value in (1, 2, 3):
+        path.write_text(str(value).zfill(value))
+        numbers[0] = value
+        pending.put(value)
+        assert [function(X).item() for function in functions] == [value] * 4
+    clock = to_static(lambda x: (x, time.perf_counter_ns()))
+    assert len({clock(X)[1] for _ in range(3)}) == 3
+
+
+def test_a_value_that_keeps_changing_is_named_and_costs_few_captures(caplog):
+    model, programs = to_static(model_of("{'beta': 0}", "x = x * s['beta']")), set()
+    for beta in range(100):
+        model.s["beta"] = beta
+        assert model(np.ones(1, "f4")).item() == 2 * beta
+        programs.add(model.forward.main_program)
+    assert len(programs) == 9
+    assert [("because of Model.s['beta']." in each) for each in caplog.messages] == [True]
+    assert {model(X).item() for _ in range(30)} == {198}
+    assert model.forward.main_program not in programs
 
 
 CALLS = 0
 
 
-def test_a_counter_in_a_global_a_closure_or_a_class():
+def test_a_counter_in_a_global_or_a_closure_is_refused():
     calls = 0
 
     def count_globally():
@@ -105,17 +168,10 @@ def test_a_counter_in_a_global_a_closure_or_a_class():
         nonlocal calls
         calls += 1
 
-    class Counter:
-        calls = 0
-
-        @classmethod
-        def count(cls):
-            cls.calls += 1
-
-    for count, name in [(count_globally, "CALLS"), (count_in_closure, "calls"), (Counter.count, ".calls")]:
-        with pytest.raises(CaptureError, match=f"sets \\w*{name},"):
+    for count, name in [(count_globally, "CALLS"), (count_in_closure, "calls")]:
+        with pytest.raises(CaptureError, match=f"sets {name},"):
             to_static(lambda x, count: (count(), x)[1])(X, count)
-    assert CALLS == calls == Counter.calls == 0
+    assert CALLS == calls == 0
 
 
 def test_a_list_that_is_only_appended_to_gets_each_calls_items(tmp_path):
@@ -146,6 +202,15 @@ def test_a_list_that_is_only_appended_to_gets_each_calls_items(tmp_path):
     ("held", "body"),
     [
         ("{}", "if 1 not in s: s[1] = np.ones(1, 'f4')\n    x = x * s[1]"),
+        ("{}", "if 1 not in s: s[1] = trainref.ones([1]) * 1\n    x = x * s[1]"),
+        ("functools.cache(lambda n: trainref.ones([n]) * 1)", "x = x * s(len(x))"),
+        ("None", "if s is None: self.s = trainref.ones([1])\n    x = x * self.s"),
+        ("{}", "if not s: s[1] = len(pathlib.Path(__file__).read_text())"),
+        ("NS(rows=0)", "s.rows = len(x)"),
+        ("pathlib.Path('a') / 'b'", "x = x * len(str(s)) / 3 * len(s.name)"),
+        ("threading.Lock()", "with s: x = x * math.sqrt(1) + 0 * np.finfo(x.dtype).eps"),
+        ("re.compile('a')", "x = x * len(s.findall('a')) * json.loads('1')"),
+        ("nn.LayerList([nn.ReLU()] * 2)", "for a, b in itertools.pairwise(s): x = a(b(x))"),
         ("{}", "x = x * s.setdefault('a', 1)"),
         ("set()", "if 'a' not in s: s.add('a')"),
         ("type('Lazy', (), {'a': functools.cached_property(lambda self: 1)})()", "x = x * s.a"),
@@ -170,6 +235,7 @@ def test_caches_logs_and_passing_changes_settle_on_one_program(held, body):
     program = model.forward.main_program
     assert model(X).item() == 2
     assert model.forward.main_program is program
+    assert model(to_tensor([[1.0]])).item() == 2
 
 
 def test_a_py_layer_counts_and_draws_once_a_call():

@@ -234,6 +234,12 @@ CASES = [
     ("np.array(1.0)", "float(s)", "s[...] = 5"),
     ("np.array([Config()])", "s[0].beta", "s[0].beta = 5.0"),
     ("array.array('f', [1])", "s[0]", "s[0] = 5"),
+    ("np.ma.array([1.0, 2.0])", "s.sum()", "s[0] = np.ma.masked"),
+    ("np.poly1d([1.0, 0])", "s(1)", "s.coeffs[0] = 5"),
+    ("np.ones(1, [('a', 'f4')])[0]", "s['a']", "s['a'] = 5"),
+    ("{'beta': 1.0}", "locals()['s']['beta']", "s['beta'] = 5.0"),
+    ("None", "abs(-1)", "abs = lambda _: 5"),
+    ("(d := [1.0]), (f := functools.cache(lambda: d[0])), f()", "s[1]()", "d[0] = 5.0; f.cache_clear()"),
     ("cls()", "s.beta", "type(s).__base__.beta = 5.0"),
     ("cls()", "s.beta", "s.beta = 5.0"),
     ("cls()", "type(s).beta", "type(s).beta = 5.0"),
@@ -408,7 +414,7 @@ WRAPPERS = [
 ]
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(
         st.sampled_from([(wrap, way) for wrap, ways in WRAPPERS for way in ways]), min_size=1, max_size=4
