@@ -21,7 +21,7 @@ class Appended(NamedTuple):
 def take_appended(surroundings: Surroundings) -> list[Appended]:
     """Take off what was appended to the lists that the code does not read. Each run will append its own."""
     taken = []
-    for _, target, before in list(surroundings.logs.values()):
+    for target, before in list(surroundings.logs.values()):
         items = target[len(before.items) :]
         if all(isinstance(each, Tensor) or is_plain(each) for each in leaves(items)):
             taken.append(Appended(target, items))
