@@ -13,7 +13,8 @@ import numpy as np
 
 from plain import PlainBackend, PlainState, PlainTrainer
 from plain.loader import PlainLoader
-from trainconform.backend import Snapshot
+from plain.model import Half
+from trainconform.backend import Snapshot, Unsupported
 
 
 def having(name, part):
@@ -30,6 +31,31 @@ class _NestedLoops(PlainTrainer):
                 by_epoch and self.done == self.limit()
             ):
                 self.probe.fired(hook)
+
+
+class _RefusesAnotherOrder(PlainState):
+    def get_optimizer_state(self, optimizer):
+        return super().get_optimizer_state(optimizer) | {"order": np.array(list(optimizer.parts))}
+
+    def set_optimizer_state(self, optimizer, state):
+        if state.pop("order").tolist() != list(optimizer.parts):
+            raise ValueError("the models are in another order")
+        super().set_optimizer_state(optimizer, state)
+
+
+class _RoundsAtRandom(PlainState):
+    """It has no master weights, and only bfloat16."""
+
+    def build_half(self, net, dtype):
+        if dtype != "bfloat16":
+            raise Unsupported("only bfloat16")
+        self.random = np.random.default_rng(0)
+        return super().build_half(net, dtype)
+
+    def step(self, model, optimizer, inputs, targets):
+        super().step(model, optimizer, inputs, targets)
+        for bits in (value.view(np.uint32) for value in model.values.values() if isinstance(model, Half)):
+            bits[...] = (bits + self.random.integers(2**16, size=bits.shape, dtype=np.uint32)) >> 16 << 16
 
 
 class _OwnLogger(PlainState):
@@ -124,6 +150,8 @@ SlowToDropAFailedIterator = having("loader", _SlowToDropAFailedIterator)
 DelaysItsNotice = having("trainer", _DelaysItsNotice)
 NeverRotatesOlderStarts = having("trainer", _NeverRotatesOlderStarts)
 NestedLoops = having("trainer", _NestedLoops)
+RefusesAnotherOrder = having("state", _RefusesAnotherOrder)
+RoundsAtRandom = having("state", _RoundsAtRandom)
 OwnLogger = having("state", _OwnLogger)
 LoadReport = having("state", _LoadReport)
 CacheFromImport = having("trainer", _CacheFromImport)

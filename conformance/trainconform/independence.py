@@ -8,7 +8,8 @@ _ALL_INDEPENDENT = {
     "snapshot": "keeps-newest spares-other-files on-error on-interrupt ignores-mtime old-file-removed",
     "trainer": "stops-at-limit",
     "state": "file-round-trip tied-weights mismatch-reported rejected-load-changes-nothing "
-    "optimizer-round-trip crosses-modes",
+    "optimizer-round-trip moments-follow-parameters crosses-modes",
+    "precision": "small-updates",
     "loader": "covers-epoch order-ignores-workers reshuffles worker-randomness draws-ignore-workers "
     "ranks-partition stream-not-duplicated kept-batches paddle-sampler-order worker-error worker-death "
     "no-short-epoch no-leftovers",

@@ -18,6 +18,8 @@ PASSED = {
 }
 KNOWN = {
     "snapshot.spares-other-files": "checkpoint_0.bak/model.safetensors was deleted",
+    "state.moments-follow-parameters": "weights after 6 steps",
+    "precision.small-updates": "actual: 0",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "loader.own-generator": "expected 24; actual: 4",
     "loader.draws-ignore-workers": "sample 0's draws from random",

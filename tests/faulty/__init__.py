@@ -10,6 +10,7 @@ from faulty import (  # noqa: F401
     loaders,
     modes,
     monitors,
+    optimizers,
     paddle_conventions,
     rank_jobs,
     replicas,

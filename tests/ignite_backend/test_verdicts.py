@@ -18,6 +18,7 @@ KNOWN = {
     "snapshot.keeps-best": "[4, 10, 12, 18, 20]",
     "snapshot.rotates-after-restart": "[2, 4, 6, 8]",
     "snapshot.limit-lowered": "[2, 4, 6, 8, 10, 14, 16]",
+    "state.moments-follow-parameters": "weights after 6 steps",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "resume.step-count": "actual: [1, 2, 3, 4]",
     "resume.epoch-order": "step 5, samples",

@@ -18,6 +18,7 @@ PASSED = {
 KNOWN = {
     "snapshot.keeps-best": "TypeError: 'NoneType' object is not callable",
     "state.mismatch-reported": "actual: nothing",
+    "precision.small-updates": "actual: 0",
     "state.rejected-load-changes-nothing": "weights after the load raised ValueError",
     "resume.step-count": "expected step 12; actual: step 13",
     "resume.epoch-order": "step 5, samples",

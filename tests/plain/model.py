@@ -43,6 +43,20 @@ class Mlp:
         return gradients
 
 
+class Half(Mlp):
+    """Its values are float32 masters. What is read of it is rounded."""
+
+    def __init__(self, net, dtype):
+        super().__init__(net)
+        self.dtype = dtype
+
+    def rounded(self):
+        return {name: value.astype(self.dtype) for name, value in self.values.items()}
+
+    def gradients(self, inputs, targets):
+        return super().gradients(inputs.astype(np.float32), targets.astype(np.float32))
+
+
 class Traced(Mlp):
     """Graph mode, as far as state goes: a phase's first call settles where its operands come from."""
 
@@ -73,3 +87,22 @@ class Adam:
             m = self.state[f"m/{name}"] = 0.9 * self.state[f"m/{name}"] + 0.1 * gradient
             v = self.state[f"v/{name}"] = 0.999 * self.state[f"v/{name}"] + 0.001 * gradient**2
             self.model.values[name] -= self.rate * (m / (1 - 0.9**t)) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+
+
+class JointAdam:
+    """An Adam for each model, with one state under the models' names."""
+
+    def __init__(self, models, rate):
+        self.parts = {name: Adam(model, rate) for name, model in models.items()}
+
+    def of(self, model):
+        return next(part for part in self.parts.values() if part.model is model)
+
+    @property
+    def state(self):
+        return {f"{name}/{key}": part.state[key] for name, part in self.parts.items() for key in part.state}
+
+    @state.setter
+    def state(self, state):
+        for name, part in self.parts.items():
+            part.state = {key: state[f"{name}/{key}"] for key in part.state}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plain.model import Adam, Mlp, Traced
+from plain.model import Adam, Half, JointAdam, Mlp, Traced
 from trainconform.backend import StatePart
 
 
@@ -25,8 +25,11 @@ class PlainState(StatePart):
     def build(self, net):
         return Mlp(net)
 
+    def build_half(self, net, dtype):
+        return Half(net, dtype)
+
     def read(self, model):
-        return model.values
+        return model.rounded() if isinstance(model, Half) else model.values
 
     def live(self, model):
         if isinstance(model, Replicated):
@@ -66,7 +69,11 @@ class PlainState(StatePart):
     def optimizer(self, model, learning_rate):
         return Adam(model, learning_rate)
 
+    def joint_optimizer(self, models, learning_rate):
+        return JointAdam(models, learning_rate)
+
     def step(self, model, optimizer, inputs, targets):
+        optimizer = optimizer.of(model) if isinstance(optimizer, JointAdam) else optimizer
         optimizer.step(model.gradients(inputs, targets))
 
     def get_optimizer_state(self, optimizer):

@@ -20,6 +20,7 @@ KNOWN = {
     "snapshot.spares-other-files": "snapshot_iter_2.bak was deleted",
     "snapshot.on-interrupt": "snapshots left by the failure",
     "snapshot.ignores-mtime": "where the restart begins",
+    "state.moments-follow-parameters": "weights after 6 steps",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "resume.epoch-order": "step 5, samples",
     "resume.data-order": "still unseen in this epoch",

@@ -35,6 +35,8 @@ def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
     [
         ("NestedLoops", "trainer.trigger-interval"),
         ("OwnLogger", "state.optimizer-mismatch-reported"),
+        ("RefusesAnotherOrder", "state.moments-follow-parameters"),
+        ("RoundsAtRandom", "precision.small-updates"),
         ("LoadReport", "state.mismatch-reported"),
         ("CacheFromImport", "snapshot.holds-its-step"),
         ("NeverRotatesOlderStarts", "crash.no-litter"),

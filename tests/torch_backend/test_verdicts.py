@@ -20,6 +20,8 @@ PASSED = {
 }
 KNOWN = {
     "state.crosses-modes": "_orig_mod.dense0.weight",
+    "state.moments-follow-parameters": "weights after 6 steps",
+    "precision.small-updates": "actual: 0",
     "state.rejected-load-changes-nothing": "weights after the load raised RuntimeError",
     "loader.own-generator": "expected 24; actual: 4",
     "loader.draws-ignore-workers": "sample 0's draws from random",
@@ -35,7 +37,13 @@ def test_torch_passes_all_but_its_known_deviations(tmp_path):
     assert other_than("unsupported", results) == passed | dict.fromkeys(KNOWN, "known")
     for clause, words in KNOWN.items():
         assert words in results[clause]["message"]
-    assert_declared(results, {"model.compile()": ["state.crosses-modes"]})
+    assert_declared(
+        results,
+        {
+            "model.compile()": ["state.crosses-modes"],
+            "get_optimizer_state_dict on a ModuleDict": ["state.moments-follow-parameters"],
+        },
+    )
     assert not results["parallel.unused-parameters"]["notes"], "it trains them, and does not just refuse"
     assert "modes tried: eager, graph" in results["state.optimizer-round-trip"]["notes"]
     assert "stage 2" in " ".join(results["parallel.sharded-equals-replicated"]["notes"])

@@ -179,6 +179,10 @@ class State(StatePart):
     def optimizer(self, model: Any, learning_rate: float) -> Any:
         return self.api.optimizer.Adam(learning_rate, parameters=model.parameters())
 
+    def joint_optimizer(self, models: Mapping[str, Any], learning_rate: float) -> Any:
+        parameters = [each for model in models.values() for each in model.parameters()]
+        return self.api.optimizer.Adam(learning_rate, parameters=parameters)
+
     def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
         self.api.nn.functional.mse_loss(model(self.tensor(inputs)), self.tensor(targets)).backward()
         optimizer.step()

@@ -47,6 +47,10 @@ class StatePart(Part, ABC):
     def array(self, tensor: Any) -> Array:
         """The tensor's values; bfloat16 as `ml_dtypes.bfloat16`."""
 
+    def build_half(self, net: Net, dtype: str) -> Any:
+        """Like `build`, with "float16" or "bfloat16" parameters. `read` and `step` use that dtype too."""
+        raise Unsupported("the adapter trains no half-precision parameters")
+
     def overwrite(self, tensor: Any, array: Array) -> None:
         """Write the array into the tensor, in place."""
         raise Unsupported("the adapter has no in-place write")
@@ -72,6 +76,13 @@ class StatePart(Part, ABC):
     def optimizer(self, model: Any, learning_rate: float) -> Any:
         """A new Adam over all the model's parameters."""
         raise Unsupported("the adapter has no optimizer")
+
+    def joint_optimizer(self, models: Mapping[str, Any], learning_rate: float) -> Any:
+        """One new Adam over the parameters of all these models, in this order. `step` takes any one of them.
+
+        Pass the names on only if the framework's optimizer takes names.
+        """
+        raise Unsupported("the adapter has no optimizer for several models")
 
     def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
         """One update in training mode."""

@@ -47,6 +47,9 @@ class State(TorchState):
     def optimizer(self, model: Any, learning_rate: float) -> Any:
         return self._plain.prepare(super().optimizer(model, learning_rate))
 
+    def joint_optimizer(self, models: Mapping[str, Any], learning_rate: float) -> Any:
+        return self._plain.prepare(super().joint_optimizer(models, learning_rate))
+
     def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
         self._plain.backward(torch.nn.functional.mse_loss(model(self.tensor(inputs)), self.tensor(targets)))
         optimizer.step()

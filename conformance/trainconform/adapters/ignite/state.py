@@ -24,6 +24,7 @@ def _state_of(anything: Any) -> Any:
 class State(TorchState):
     model_formats = ("a Checkpoint file",)
     # Ignite adds nothing to these, so they are graded on torch alone.
+    build_half = StatePart.build_half
     capture = StatePart.capture
     parameter = StatePart.parameter
 

@@ -9,7 +9,7 @@ import numpy as np
 from trainconform.backend import Arrays, Net, Plan, Unsupported
 
 
-def build_model(net: Net, dropout: float = 0.0) -> Any:
+def build_model(net: Net, dropout: float = 0.0, dtype: str | None = None) -> Any:
     if net.tied:
         raise Unsupported("Keras shares whole layers, and not one weight of two")
     layers = [keras.Input(net.sizes[:1])]
@@ -20,7 +20,9 @@ def build_model(net: Net, dropout: float = 0.0) -> Any:
             layers.append(keras.layers.Activation("tanh"))
         if index == 1 and dropout:
             layers.append(keras.layers.Dropout(dropout, name="dropout"))
-        layers.append(keras.layers.Dense(units, kernel_initializer="zeros", name=f"dense{index}"))
+        layers.append(
+            keras.layers.Dense(units, kernel_initializer="zeros", dtype=dtype, name=f"dense{index}")
+        )
     model = keras.Sequential(layers, name="net")
     variables = _named_variables(model)
     for name, value in net.weights().items():

@@ -19,6 +19,9 @@ class State(StatePart):
         model.compile(keras.optimizers.Adam(), "mse")
         return model
 
+    def build_half(self, net: Net, dtype: str) -> Any:
+        return build_model(net, dtype=dtype)
+
     def read(self, model: Any) -> Arrays:
         return read_model(model)
 

@@ -17,7 +17,7 @@ from trainconform.adapters.paddle.monitor import Monitor
 from trainconform.adapters.paddle.parallel import Parallel
 from trainconform.adapters.paddle.trainer import Trainer
 from trainconform.adapters.with_option import WithOption
-from trainconform.backend import Array, Backend, Glue, Net, Option
+from trainconform.backend import Array, Backend, Glue, Net, Option, Unsupported
 
 _ON_THE_TRAINER = (
     *("snapshot", "trainer", "resume", "crash"),
@@ -40,6 +40,9 @@ class State(paddle_api.State):
 
     def array(self, tensor: Any) -> Any:
         return tensor.numpy().view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
+
+    def build_half(self, net: Net, dtype: str) -> Any:
+        raise Unsupported("on a CPU, Paddle has neither matmul nor Adam in half precision")
 
     def capture(self, model: Any) -> Any:
         return to_static(model)

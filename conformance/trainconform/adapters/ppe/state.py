@@ -19,6 +19,7 @@ def _manager(models: Any, optimizers: Any, folder: Path = Path(), *extras: Any) 
 class State(TorchState):
     model_formats = ("a snapshot",)
     # ppe adds nothing to these, so they are graded on torch alone.
+    build_half = StatePart.build_half
     capture = StatePart.capture
     parameter = StatePart.parameter
 

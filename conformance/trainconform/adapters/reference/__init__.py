@@ -13,13 +13,16 @@ from trainconform.adapters.reference.parallel import Parallel
 from trainconform.adapters.reference.tensor import DTYPES, Tensors
 from trainconform.adapters.reference.text import Text
 from trainconform.adapters.reference.trainer import Trainer
-from trainconform.backend import Array, Backend
+from trainconform.backend import Array, Backend, Net
 
 
 class State(paddle_api.State):
     api = trainref
     dtypes = DTYPES
     suffixes = (".pdparams", ".safetensors")
+
+    def build_half(self, net: Net, dtype: str) -> Any:
+        return self.build(net).astype(dtype)
 
     def read(self, model: Any) -> dict[str, Array]:
         return read_on_device(model)

@@ -15,10 +15,11 @@ from trainconform.adapters.torch.device import start_gpu
 from trainconform.adapters.torch.graph import Graph
 from trainconform.adapters.torch.loader import Loader, torchdata_version
 from trainconform.adapters.torch.parallel import CLIPPING, Parallel
-from trainconform.adapters.torch.state import State, StateCompiledInPlace, Tensors
+from trainconform.adapters.torch.state import State, StateCompiledInPlace, StateKeyedByName, Tensors
 from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Option
 
+_BY_NAME = "get_optimizer_state_dict on a ModuleDict"
 _ON_CUDA = ("Loaders have pin_memory=True.", "Ranks use NCCL if each has a GPU, and else share one on gloo.")
 
 
@@ -44,7 +45,10 @@ class TorchBackend(Backend):
             touches=("parallel.sharded-round-trip", "parallel.reshard"),
         ),
     )
-    documented_options = (Option("model.compile()", f"{__name__}:CompiledInPlace", ("state.crosses-modes",)),)
+    documented_options = (
+        Option("model.compile()", f"{__name__}:CompiledInPlace", ("state.crosses-modes",)),
+        Option(_BY_NAME, f"{__name__}:KeyedByName", ("state.moments-follow-parameters",)),
+    )
     known_deviations = Path(__file__).with_name("known.toml")
 
     def __init__(self, device: str = "cpu") -> None:
@@ -75,3 +79,8 @@ class TorchBackend(Backend):
 class CompiledInPlace(WithOption, TorchBackend):
     def state(self) -> State:
         return StateCompiledInPlace(self.device)
+
+
+class KeyedByName(WithOption, TorchBackend):
+    def state(self) -> State:
+        return StateKeyedByName(self.device)

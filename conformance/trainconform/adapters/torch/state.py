@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import distributed, nn
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
 
 from trainconform.adapters.torch.capturing import SETTINGS, compiled
 from trainconform.adapters.torch.device import DTYPES, stay_on_loopback, to_array, to_tensor
@@ -40,6 +41,9 @@ class State(_OnDevice, StatePart):
     def build(self, net: Net) -> Any:
         return build_model(net, self._device)
 
+    def build_half(self, net: Net, dtype: str) -> Any:
+        return self.build(net).to(getattr(torch, dtype))
+
     def read(self, model: Any) -> Arrays:
         return read_model(model, self._device)
 
@@ -60,6 +64,10 @@ class State(_OnDevice, StatePart):
 
     def optimizer(self, model: Any, learning_rate: float) -> Any:
         return torch.optim.Adam(model.parameters(), learning_rate)
+
+    def joint_optimizer(self, models: Mapping[str, Any], learning_rate: float) -> Any:
+        parameters = [each for model in models.values() for each in model.parameters()]
+        return torch.optim.Adam(parameters, learning_rate)
 
     def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
         nn.functional.mse_loss(model(self.tensor(inputs)), self.tensor(targets)).backward()
@@ -119,6 +127,28 @@ class StateCompiledInPlace(State):
     def capture(self, model: Any) -> Any:
         model.compile(**SETTINGS)
         return model
+
+
+class StateKeyedByName(State):
+    """`torch.distributed.checkpoint` keys an optimizer's state by the parameters' names in one module."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self._modules: dict[Any, Any] = {}
+
+    def optimizer(self, model: Any, learning_rate: float) -> Any:
+        optimizer = super().optimizer(model, learning_rate)
+        self._modules[optimizer] = model
+        return optimizer
+
+    def joint_optimizer(self, models: Mapping[str, Any], learning_rate: float) -> Any:
+        return self.optimizer(nn.ModuleDict(models), learning_rate)
+
+    def get_optimizer_state(self, optimizer: Any) -> Any:
+        return get_optimizer_state_dict(self._modules[optimizer], optimizer)
+
+    def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
+        return set_optimizer_state_dict(self._modules[optimizer], optimizer, state)
 
 
 class Tensors(_OnDevice, TensorPart):
