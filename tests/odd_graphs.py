@@ -81,6 +81,29 @@ class RoundsOtherwise(PlainGraph):
 
 
 @backend
+class RefusesChanges(PlainGraph):
+    def read_factor(self, model):
+        factor = super().read_factor(model)
+        if model.is_captured and vars(model).setdefault("first_factor", factor) != factor:
+            raise RuntimeError("the factor has changed since the capture")
+        return factor
+
+
+@backend
+class CapturesNoFactor(PlainGraph):
+    def capture(self, model):
+        if model.plan.factor:
+            raise RuntimeError("cannot follow the call")
+        return super().capture(model)
+
+
+@backend
+class IgnoresTheFactor(PlainGraph):
+    def read_factor(self, model):
+        return 1.0
+
+
+@backend
 class Least(PlainGraph):
     """Only what the protocol requires."""
 

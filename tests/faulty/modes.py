@@ -1,5 +1,6 @@
 import copy
 import os
+import pickle
 
 import numpy as np
 
@@ -181,6 +182,46 @@ class FoldsAgainOnlyOnALoad(Folding):
     def load_state(self, model, source):
         super().load_state(model, source)
         vars(model).pop("kept", None)
+
+
+class Remembering(PlainGraph):
+    """It reads the factor again only when what it watches has changed."""
+
+    def read_factor(self, model):
+        watched = self.watched(model.plan.factor)
+        if not model.is_captured or vars(model).get("watched") != watched:
+            model.watched, model.remembered = watched, super().read_factor(model)
+        return model.remembered
+
+
+@fails("modes.sees-python-state", "graph mode: an attribute is changed after the first calls the outputs")
+class ReadsPythonOnce(Remembering):
+    def watched(self, holder):
+        return id(holder)
+
+
+@fails("modes.sees-python-state", "graph mode: a dict's item is changed after the first calls the outputs")
+class WatchesOnlyAttributes(Remembering):
+    def watched(self, holder):
+        return [id(value) for value in vars(holder).values()]
+
+
+@fails("modes.sees-python-state", "graph mode: a class attribute is changed")
+class WatchesOnlyTheInstance(Remembering):
+    def watched(self, holder):
+        return pickle.dumps(vars(holder))
+
+
+@fails("modes.sees-python-state", "graph mode: a NumPy array's element is changed")
+class KnowsArraysByIdentity(Remembering):
+    def watched(self, holder):
+        return id(holder.values) if hasattr(holder, "values") else holder()
+
+
+@fails("modes.sees-python-state", "graph mode: a model that draws from its own NumPy generator the outputs")
+class RepeatsItsFirstDraw(Remembering):
+    def watched(self, holder):
+        return id(holder) if hasattr(holder, "generator") else str(holder())
 
 
 @fails("modes.operator-outputs", "graph mode: gelu(float32[3, 4, 5]) the result")

@@ -15,11 +15,11 @@ class Model:
     def __init__(self, values, plan=None):
         self.values, self.plan = values, plan
         self.training, self.is_captured = True, False
-        self.programs = {}
+        self.programs, self.factor = {}, None
 
 
 class PlainGraph(GraphPart):
-    supports = ("dropout", "custom_gradient", "dead_branch")
+    supports = ("dropout", "custom_gradient", "dead_branch", "factor")
 
     def __init__(self):
         self.recording, self.tracing, self.replaying = True, None, False
@@ -80,6 +80,8 @@ class PlainGraph(GraphPart):
             elif layer > 0:
                 x = self.apply("own_tanh", x, plan.custom_gradient)
             x = self.apply("dense", x, named[f"w{layer}"], named[f"b{layer}"])
+        if plan.factor:
+            x = self.apply("multiply", x, np.float32(model.factor))
         if plan.dropout and model.training:
             x = self.apply("masked", x, self.apply("mask", x, plan.dropout))
         return [x]
@@ -94,7 +96,10 @@ class PlainGraph(GraphPart):
 
     def key(self, model):
         """What selects a program."""
-        return model.training
+        return model.training, model.factor
+
+    def read_factor(self, model):
+        return np.asarray(model.plan.factor()).item()
 
     def state_of(self, model):
         return [Tensor(value, name) for name, value in model.values.items()]
@@ -128,6 +133,8 @@ class PlainGraph(GraphPart):
         return model.values
 
     def forward(self, model, inputs):
+        if model.plan and model.plan.factor:
+            model.factor = self.read_factor(model)
         if model.is_captured:
             return self.run_graph(model, self.tensor(inputs))
         return self.python(model, self.tensor(inputs), *self.state_of(model))[0]

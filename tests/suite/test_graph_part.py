@@ -26,6 +26,14 @@ def test_a_graph_mode_that_runs_eagerly_passes_nothing():
         assert "no graph was measured" in result.message
 
 
+def test_a_refused_change_passes_but_a_model_that_never_ran_does_not():
+    clause = "modes.sees-python-state"
+    (result,) = judge_all("odd_graphs:RefusesChanges", clause)
+    assert result.outcome == "pass"
+    assert "graph mode refuses a change of a global, with RuntimeError" in result.notes
+    assert outcomes("CapturesNoFactor", clause) == {clause: "not-run"}
+
+
 def test_a_fallback_in_training_alone_is_seen():
     assert outcomes("EagerInTraining", "modes.train-eval") == {"modes.train-eval": "not-run"}
 
@@ -36,6 +44,7 @@ def test_a_fallback_in_training_alone_is_seen():
         ("AlwaysCaptured", "modes.same-results", "must call mark_python()"),
         ("OtherModel", "modes.same-results", "the control fails (eager mode: an MLP, batch 1)"),
         ("OtherModel", "graph.export-round-trip", "the control fails"),
+        ("IgnoresTheFactor", "modes.sees-python-state", "the control fails"),
         ("MisspeltOperator", "modes.operator-outputs", "softmax"),
         ("ListsNoOperations", "graph.prunes-unused", "must list each operation"),
     ],

@@ -14,7 +14,7 @@ PASSED = {
     "parallel": "ranks-start-equal equals-one-process unused-parameters sharded-equals-replicated "
     "sharded-round-trip reshard rank-failure-ends-job",
     "modes": "same-results train-eval custom-op fresh-randomness operator-outputs bad-arguments no-grad "
-    "sees-new-state",
+    "sees-new-state sees-python-state",
     "graph": "export-round-trip",
     "tensor": "fill",
 }

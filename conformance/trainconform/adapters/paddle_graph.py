@@ -22,7 +22,7 @@ class Graph(GraphPart, ABC):
     """`api` is the framework's top module. A model keeps `paddle_api.build_model`'s layers in `net`."""
 
     api: Any
-    supports = ("dropout", "custom_gradient", "dead_branch")
+    supports = ("dropout", "custom_gradient", "dead_branch", "factor")
 
     def tensor(self, array: Array) -> Any:
         return self.api.to_tensor(array)

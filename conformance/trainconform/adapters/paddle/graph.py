@@ -45,6 +45,9 @@ class Model(nn.Layer):  # type: ignore[misc]
             paddle.sin(values)
         for index, is_custom in enumerate(self.is_custom):
             values = self.custom.apply(values) if is_custom else self.net[index](values)  # type: ignore[union-attr]
+        if self.plan.factor is not None:
+            factor = self.plan.factor()
+            values = values * (paddle.to_tensor(factor) if isinstance(factor, np.ndarray) else factor)
         return self.dropout(values) if self.plan.dropout else values
 
 

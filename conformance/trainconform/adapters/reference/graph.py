@@ -40,6 +40,9 @@ class Model(nn.Layer):
         for name, layer in self.net.named_children():
             is_custom = self.plan.custom_gradient is not None and name.startswith("tanh")
             values = CustomTanh.apply(values, self.plan.custom_gradient) if is_custom else layer(values)
+        if self.plan.factor is not None:
+            factor = self.plan.factor()
+            values = values * (trainref.to_tensor(factor) if isinstance(factor, np.ndarray) else factor)
         return self.dropout(values) if self.plan.dropout else values
 
 

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -48,11 +49,16 @@ class Model(nn.Module):  # type: ignore[misc]
         for name, layer in self.net.named_children():
             is_custom = self.plan.custom_gradient is not None and name.startswith("tanh")
             values = CustomTanh.apply(values, self.plan.custom_gradient) if is_custom else layer(values)
+        if self.plan.factor is not None:
+            factor = self.plan.factor()
+            values = values * (
+                torch.as_tensor(factor, device=values.device) if isinstance(factor, np.ndarray) else factor
+            )
         return self.dropout(values) if self.plan.dropout else values
 
 
 class Graph(GraphPart):
-    supports = ("dropout", "custom_gradient", "dead_branch")
+    supports = ("dropout", "custom_gradient", "dead_branch", "factor")
 
     def __init__(self, device: str) -> None:
         self._device = device
