@@ -51,15 +51,19 @@ class IndexReader(Reader):
             batch = self.dataset._gather(indices)
         else:
             batch = self._keyed_batch(key, indices, in_worker)
-            if self.held.newly_made():
-                # It drew from a generator that is new, and so was not keyed.
+            made: set[str] = set()
+            # It drew from a generator that is new, and so was not keyed. Other draws may lead to more.
+            while new := self.held.newly_made():
+                self.held.remade |= new & made
+                if new <= made:
+                    break
+                made |= new
                 batch = self._keyed_batch(key, indices, in_worker)
-                self.held.remade |= self.held.newly_made()
         seconds = time.perf_counter() - started
         return Reading(batch, seconds, seconds - (time.thread_time() - cpu_started))
 
     def _keyed_batch(self, key: int, indices: list[Any], in_worker: bool) -> Any:
-        with keyed_draws(key, restore=not in_worker, held=self.held.found):
+        with self.held.reading(), keyed_draws(key, restore=not in_worker, held=self.held.found):
             return self._collate(self._samples(indices))
 
     def _samples(self, indices: list[Any]) -> list[Any]:
@@ -93,8 +97,8 @@ class StreamReader(Reader):
             self._generators.made_lazily()
         elif lazy and number and (this_pass.epoch or in_worker):
             raise ValueError(
-                f"the stream made the generator {min(lazy)} after its first batch, too late to key its "
-                "draws, which would repeat. Make it in __init__"
+                f"the stream's generator {min(lazy)} turned up after its first batch, too late to key its "
+                "draws, which would repeat. Make it in __init__, and keep it in an attribute"
             )
         return reading
 
@@ -102,6 +106,7 @@ class StreamReader(Reader):
         if number == 0:
             self._generators = StreamGenerators(self.held, this_pass)
         with (
+            self.held.reading(),
             keyed_draws(derive_key(this_pass.key, number), restore=not in_worker),
             self._generators.drawing(),
         ):

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dis import opmap
 from functools import partial
 from types import (
@@ -40,6 +41,7 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("trainref", "numpy", "scipy", "pandas", "pyarrow", "h5py", "PIL", "cv2", "sklearn"),
     *("torch", "paddle", "jax", "tensorflow", "cupy"),
 }
+_BY_TEXT = {"getattr", "globals", "import_module", "__import__", "modules"}  # these look names up by a string
 _CONTAINERS: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 
 
@@ -78,6 +80,8 @@ def holders_in(thing: Any) -> Iterator[Holder]:
         yield _fixed(bit_generator=thing.bit_generator)
     elif issubclass(cls, np.random.BitGenerator):
         yield _fixed(seed_seq=thing.seed_seq)
+    elif cls is ContextVar:
+        yield Holder(lambda: [_value(thing)])
     elif cls is weakref.ref or cls is weakref.WeakMethod:
         yield _fixed(referent=thing())
     else:
@@ -118,8 +122,6 @@ def _in_class(cls: type) -> Iterator[Holder]:
 
 
 def _in_function(function: FunctionType) -> Iterator[Holder]:
-    if function.__name__ == "__init__":
-        return
     code, cells = function.__code__, function.__closure__
     if cells:
         yield Holder(lambda: [_content(cell) for cell in cells], lambda: code.co_freevars)
@@ -131,11 +133,13 @@ def _in_function(function: FunctionType) -> Iterator[Holder]:
     for each in codes:
         codes += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
     names = list(dict.fromkeys(name for each in codes for name in each.co_names))
+    if _BY_TEXT.intersection(names):
+        names += [text for each in codes for text in each.co_consts if isinstance(text, str)]
     operations = b"".join(each.co_code[::2] for each in codes)
     if opmap["STORE_GLOBAL"] in operations:
         yield _named(function.__globals__, [name for name in names if name not in function.__globals__])
     namespaces: list[Any] = [function.__globals__]
-    if opmap["IMPORT_NAME"] in operations:
+    if opmap["IMPORT_NAME"] in operations or _BY_TEXT.intersection(names):
         package = function.__globals__.get("__package__")
         wanted = [name for name in [*names, *(f"{package}.{name}" for name in names)] if not is_library(name)]
         namespaces.append({name: sys.modules[name] for name in wanted if name in sys.modules})
@@ -170,6 +174,13 @@ def _slot(slot: MemberDescriptorType, thing: object) -> object:
     try:
         return slot.__get__(thing)
     except AttributeError:
+        return None
+
+
+def _value(variable: ContextVar[Any]) -> object:
+    try:
+        return variable.get()
+    except LookupError:
         return None
 
 

@@ -1,11 +1,14 @@
 """Finds the random generators that a dataset or a trainer can reach, and notices when it makes another.
 
 The search is breadth first. Its cost does not grow with the number of rows, but for one pass over their
-types: of a large container it takes a sample first, and the other rows only while a budget lasts.
+types: of a large container it takes a sample first, and the other rows only while a budget lasts. If a
+read then draws from a generator that was not found, the search goes on until it has that one.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from operator import is_
@@ -16,6 +19,7 @@ import numpy as np
 
 from trainref.io.generators import Generator, cached_by_class, is_global, kind_of
 from trainref.io.references import Holder, Opaque, holders_in, is_leaf, is_library
+from trainref.io.strays import living_generators, noting_draws
 
 _MOST_GENERATORS = 1000  # in a dataset, since each is seeded for each batch
 _SMALL = 64  # entries of a container that is searched whole, and watched
@@ -53,6 +57,9 @@ class HeldGenerators(Opaque):
         self._roots, self._skips, self._to_seed = roots, skips, to_seed
         self._watches: list[_Watch] = []
         self._is_stale = True
+        self._strays: dict[int, Generator] | None = None
+        self._wanted: dict[int, Generator] = {}  # strays that turned out to be in a row
+        self._found_late: set[str] = set()
 
     def update(self) -> None:
         """Search again if anything that was searched has been replaced."""
@@ -75,12 +82,39 @@ class HeldGenerators(Opaque):
         paths = self._new_under(self._watches)
         if paths:
             self._search()
-        return paths
+        late, self._found_late = self._found_late, set()
+        return paths | late
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A generator that is found only by its draws in here is put back, and counts as newly made."""
+        if not self._strays:
+            yield
+            return
+        with noting_draws(self._strays.values()) as drawn:
+            yield
+        if drawn:
+            self._wanted |= {id(each.native): self._strays.pop(id(each.native)) for each, _ in drawn}
+            known = set(self.found)
+            self._search()
+            self._found_late = self.found.keys() - known
+            held = {id(each.native) for each in self.found.values()}
+            for generator, state in drawn:
+                if id(generator.native) in held:
+                    generator.set_state(state)
+                else:
+                    del self._wanted[id(generator.native)]  # a library's, or another thread's
 
     def _search(self) -> None:
         search = _Search(self._skips, self._to_seed)
         search.run(((path, root, False) for path, root in self._roots.items()), _MOST_OBJECTS)
+        search.go_on_to(set(self._wanted))
         self.found, self._watches, self._is_stale = search.found, search.watches, False
+        if self._to_seed and self._strays is None and not search.is_complete:
+            self._strays = living_generators()
+        if self._strays:
+            for generator in self.found.values():
+                self._strays.pop(id(generator.native), None)
 
     def _new_under(self, watches: list[_Watch]) -> set[str]:
         paths: set[str] = set()
@@ -127,21 +161,33 @@ class _Search:
         self._spare: deque[Iterator[_Entry]] = deque()
         self._type_checks_left = _MOST_TYPE_CHECKS
 
+    @property
+    def is_complete(self) -> bool:
+        return not self._queue and not self._spare
+
     def run(self, roots: Iterable[_Entry], budget: int) -> None:
         self._queue += roots
         self._visit_queue(budget)
-        self._queue.clear()
         left = spare_budget = min(budget, _MOST_SPARE_OBJECTS)
-        while self._spare and left > 0:
-            if (entry := next(self._spare[0], None)) is None:
-                self._spare.popleft()
-                continue
-            self._spare.rotate(-1)  # a small container does not wait for a large one
+        while not self.is_complete and left > 0:
             before = len(self.found)
-            self._queue.append(entry)
-            left = self._visit_queue(left)
+            left = self._visit_next_row(left)
             if len(self.found) > before:
                 left = spare_budget  # rows that have their own generators are all searched
+
+    def go_on_to(self, wanted: set[int]) -> None:
+        while not self.is_complete and not self._seen.keys() >= wanted:
+            self._visit_next_row(sys.maxsize)
+
+    def _visit_next_row(self, budget: int) -> int:
+        if self._queue:
+            return self._visit_queue(budget)
+        if (entry := next(self._spare[0], None)) is None:
+            self._spare.popleft()
+            return budget
+        self._spare.rotate(-1)  # a small container does not wait for a large one
+        self._queue.append(entry)
+        return self._visit_queue(budget)
 
     def _visit_queue(self, budget: int) -> int:
         while self._queue and budget > 0:
@@ -188,7 +234,7 @@ class _Search:
     def _sample(self, path: str, values: Any) -> None:
         is_checked = len(values) <= self._type_checks_left
         self._type_checks_left -= len(values) * is_checked
-        rows = values if isinstance(values, list | tuple) else list(islice(values, _MOST_TYPE_CHECKS))
+        rows = values if isinstance(values, list | tuple) else list(values)
         picks = {*range(0, len(rows), len(rows) // _SAMPLE), *range(len(rows) - 4, len(rows))}
         if is_checked:
             kinds = {kind for kind in set(map(type, rows)) if not is_leaf(kind)}

@@ -1,12 +1,15 @@
 """Draws from a generator that the dataset holds are keyed, wherever it is held."""
 
+import ctypes
 import functools
 import itertools
 import json
 import random
 import sys
+import tempfile
 import threading
 from collections import deque, namedtuple
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
 from types import ModuleType, SimpleNamespace
@@ -65,6 +68,11 @@ def in_a_cycle():
     return dataset
 
 
+def in_far_row(rng):
+    rows = [{"rng": rng if row == 5555 else None} for row in range(6000)]
+    return Holding(rows, lambda held: held[5555]["rng"].random())
+
+
 def lazily(held):
     if not hasattr(held, "rng"):
         held.rng = default_rng(0)
@@ -116,6 +124,7 @@ DATASETS = {
         [{"rng": default_rng(0) if row == 333 else None} for row in range(500)],
         lambda held: held[333]["rng"].random(),
     ),
+    "a row that the search leaves out": lambda: in_far_row(default_rng(0)),
     "wrapped": lambda: Subset(Subset(Holding(default_rng(0)), range(8)), range(8)),
     "closure": in_closure,
     "default argument": lambda: Calling(8, lambda _, rng=default_rng(0): rng.random()),  # noqa: B008
@@ -132,6 +141,16 @@ DATASETS = {
     ),
     "another module's": lambda: from_source("import far\ndraw = lambda _: far.RNG.random()"),
     "imported inside": lambda: from_source("def draw(_):\n from far import RNG\n return RNG.random()"),
+    "named by a string": lambda: from_source(
+        "import importlib\ndraw = lambda _: getattr(importlib.import_module('far'), 'RNG').random()"
+    ),
+    "used by a constructor": lambda: from_source(
+        "R = default_rng(0)\nclass Row:\n def __init__(self): self.x = R.random()\ndraw = lambda _: Row().x"
+    ),
+    "context variable": lambda: Holding(
+        ContextVar("rng", default=Transform()),
+        lambda held: held.get()(),  # noqa: B039
+    ),
     "lazy": lambda: Holding(SimpleNamespace(), lazily),
     "lazy in a thread": lambda: Holding(threading.local(), lazily),
     "lazy, late and nested": late_and_nested,
@@ -322,6 +341,29 @@ def test_the_search_does_not_grow_with_the_rows_or_come_again(monkeypatch):
     searched = len(visits)
     assert len(set(draws + flat(loader))) == 16
     assert len(visits) == searched < 6000
+
+
+def test_a_generator_that_is_not_the_datasets_is_left_alone():
+    mine = default_rng(0)
+    dataset = in_far_row(random.Random(0))
+    assert [mine.random() for _ in loader_of(dataset)] == default_rng(0).random(4).tolist()
+    other = default_rng(1)
+    address = id(other)  # out of any search's reach, as another thread's would be
+    dataset.draw = lambda _: ctypes.cast(address, ctypes.py_object).value.random()
+    assert flat(loader_of(dataset)) == default_rng(1).random(8).tolist()
+
+
+def test_draws_from_known_generators_do_not_set_off_a_search_of_all_rows(monkeypatch):
+    def draw(held):
+        with tempfile.NamedTemporaryFile():
+            return held[0].rand() + np.random.rand() + random.random() + float(trainref.rand([]))
+
+    def go_on_to(_, wanted):
+        assert not wanted
+
+    monkeypatch.setattr(search._Search, "go_on_to", go_on_to)
+    dataset = Holding([np.random.RandomState(0), in_far_row(None)], draw)
+    assert flat(loader_of(dataset)) == flat(loader_of(dataset, num_workers=1))
 
 
 def test_the_search_runs_none_of_the_datasets_code():
