@@ -23,6 +23,7 @@ from typing import Any
 
 from trainref.io.channel import Channel, anonymous_memory, pack
 from trainref.io.failure import Failure
+from trainref.io.open_files import read_positions
 from trainref.io.worker_loop import run_child
 
 Handle = FileIO | socket.socket
@@ -71,9 +72,12 @@ class Worker:
             self._replies = select.poll()
             self._replies.register(link, select.POLLIN)
 
+            positions = read_positions()
             self.pid = _fork(for_child=(childs_link, childs_lifeline, tasks, replies))
             if self.pid == 0:
-                run_child(serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask)
+                run_child(
+                    serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask, positions
+                )
             self._ending = None
             _close({childs_link, childs_lifeline})
 

@@ -15,6 +15,7 @@ from trainref.device import set_device
 from trainref.io.channel import Channel, pack
 from trainref.io.draws import renew_numpy_lock
 from trainref.io.failure import Failure
+from trainref.io.open_files import reopen
 
 with contextlib.suppress(ImportError):  # Windows has neither fcntl nor workers
     import fcntl
@@ -24,7 +25,9 @@ _old_streams: list[object] = []
 _HEAP_SETTINGS = {-1: 1 << 30, -3: 32 << 20}
 
 
-def run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any]) -> NoReturn:
+def run_child(
+    serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any], positions: dict[int, int]
+) -> NoReturn:
     try:
         gc.freeze()  # the parent's garbage is not ours to finalize, nor its pages ours to touch
         _reopen_output()
@@ -33,6 +36,7 @@ def run_child(serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, m
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         set_device("cpu")
         renew_numpy_lock()
+        reopen(positions)
         _keep_freed_memory()
         while True:
             _answer(serve, channel)

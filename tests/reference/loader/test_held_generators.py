@@ -148,8 +148,8 @@ DATASETS = {
         "R = default_rng(0)\nclass Row:\n def __init__(self): self.x = R.random()\ndraw = lambda _: Row().x"
     ),
     "context variable": lambda: Holding(
-        ContextVar("rng", default=Transform()),
-        lambda held: held.get()(),  # noqa: B039
+        ContextVar("rng", default=Transform()),  # noqa: B039
+        lambda held: held.get()(),
     ),
     "lazy": lambda: Holding(SimpleNamespace(), lazily),
     "lazy in a thread": lambda: Holding(threading.local(), lazily),
@@ -349,6 +349,7 @@ def test_a_generator_that_is_not_the_datasets_is_left_alone():
     assert [mine.random() for _ in loader_of(dataset)] == default_rng(0).random(4).tolist()
     other = default_rng(1)
     address = id(other)  # out of any search's reach, as another thread's would be
+    dataset = in_far_row(None)
     dataset.draw = lambda _: ctypes.cast(address, ctypes.py_object).value.random()
     assert flat(loader_of(dataset)) == default_rng(1).random(8).tolist()
 
