@@ -1,8 +1,11 @@
 """Samplers, which cut an epoch into lists of indices."""
 
 from collections.abc import Iterable, Iterator, Sized
-from itertools import islice
+from contextlib import contextmanager
+from itertools import compress, islice
 from typing import Any
+
+import numpy as np
 
 from trainref import rng
 from trainref.distributed import get_rank, get_world_size
@@ -84,6 +87,17 @@ class DistributedBatchSampler(BatchSampler):
         self.nranks = whole_number("num_replicas", replicas, least=1)
         self.local_rank = whole_number("rank", get_rank() if rank is None else rank, 0, self.nranks - 1)
         self.epoch = 0
+        self._padding_only: set[int] | None = None
+
+    @contextmanager
+    def _without_padding(self) -> Iterator[set[int]]:
+        """Inside, a pass leaves out the repeated rows. Ranks must stay in step, so a batch that has no
+        other rows stays, and its number is in the set."""
+        self._padding_only = set()
+        try:
+            yield self._padding_only
+        finally:
+            self._padding_only = None
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass."""
@@ -92,6 +106,17 @@ class DistributedBatchSampler(BatchSampler):
     def __iter__(self) -> Iterator[list[int]]:
         order = distributed_order(len(self.dataset), self.nranks, self.epoch if self.shuffle else None)
         self.epoch += self.shuffle
+        if self._padding_only is None or len(order) == len(self.dataset):
+            return self._share(order)
+        is_first = np.zeros(len(order), bool)
+        is_first[np.unique(order, return_index=True)[1]] = True
+        self._padding_only.update(
+            number for number, kept in enumerate(self._share(is_first)) if not any(kept)
+        )
+        batches = zip(self._share(order), self._share(is_first), strict=True)
+        return (list(compress(batch, kept)) or batch for batch, kept in batches)
+
+    def _share(self, order: Rows) -> Iterator[list[int]]:
         return self._cut(share_of(order, self.local_rank, self.nranks, self.batch_size))
 
     def _index_count(self) -> int:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from trainref.autograd import no_grad
 from trainref.distributed.environment import current_group
+from trainref.io import DistributedBatchSampler
+from trainref.io.rank_change import deals_known_order
 from trainref.nn import Layer
 from trainref.training.batch_reader import check_iterable, has_state, stop_workers
 from trainref.training.extension import PRIORITY_WRITER, Extension
@@ -23,7 +26,7 @@ class Evaluator(Extension):
 
     Batches count by their number of rows, so a short last batch does not skew the mean. The model is in
     eval mode and records no gradients. Its mode and the random streams are put back afterwards. With a
-    DistributedBatchSampler the means are over all ranks, which must all evaluate.
+    DistributedBatchSampler the means are over all ranks, which must all evaluate, and each row counts once.
     """
 
     trigger = (1, "epoch")
@@ -76,14 +79,18 @@ class Evaluator(Extension):
     def _means(self) -> dict[str, float]:
         means = Means()
         is_empty = True
-        for batch in self.dataloader:
-            is_empty = False
-            with collecting() as observation:
-                self.evaluate_core(batch)
-            means.add(observation, weight=_rows(batch) or 1)
+        sampler: Any = getattr(self.dataloader, "batch_sampler", None)
+        is_ours = isinstance(sampler, DistributedBatchSampler) and deals_known_order(sampler)
+        with sampler._without_padding() if is_ours else nullcontext(()) as padding_only:
+            for number, batch in enumerate(self.dataloader):
+                is_empty = False
+                with collecting() as observation:
+                    self.evaluate_core(batch)
+                if number not in padding_only:
+                    means.add(observation, weight=_rows(batch) or 1)
         if is_empty:
             raise ValueError("the evaluator's dataloader is empty")
-        if getattr(getattr(self.dataloader, "batch_sampler", None), "nranks", 1) > 1:
+        if getattr(sampler, "nranks", 1) > 1:
             own = numbers_in(means.sums), means.weights
             means = Means()
             for sums, weights in current_group().meet("the end of an evaluation", own):

@@ -320,9 +320,9 @@ def an_evaluation_covers_all_ranks_rows(folder):
         def evaluate_core(self, batch):
             report("first", batch[0][:, 0].mean())
 
-    loader = make_loader(18)
-    expected = np.asarray(loader.dataset.tensors[0])[:, 0].mean()
-    assert Rows(nn.Layer(), loader).evaluate()["first"] == pytest.approx(expected, abs=1e-6)
+    for loader in map(make_loader, (18, 19, 13, 1)):  # all but the first are padded
+        expected = np.asarray(loader.dataset.tensors[0])[:, 0].mean()
+        assert Rows(nn.Layer(), loader).evaluate()["first"] == pytest.approx(expected, abs=1e-6)
 
 
 def main(folder, device="cpu"):
