@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from trainref.device import DType
+from trainref.device.dtypes import int64
 from trainref.onnx.graph import BOOL, Graph, Value
 
 Translation = Callable[..., Value]
@@ -48,6 +49,27 @@ def _divmod(graph: Graph, x: Value, y: Value) -> tuple[Value, Value]:
     )
 
 
+def _power(graph: Graph, x: Value, y: Value) -> Value:
+    """Runtimes take an integer's power as a float's, and round it. This squares and multiplies."""
+    if x.dtype.kind not in "biu":
+        return graph.op("Pow", graph.wide(x), graph.wide(y))
+    known = graph.arrays[y.name].ravel().tolist() if y.name in graph.arrays else []
+    is_known = bool(known) and min(known) >= 0
+    bits = int(max(known)).bit_length() if is_known else 8 * y.dtype.itemsize
+    x, y = graph.wide(x), graph.wide(y)
+    result = graph.value(1, x.dtype)
+    if not is_known:
+        signs = graph.unwrapped(graph.op("Neg", graph.cast(graph.test("Less", y, 0), int64)))
+        ones = graph.move("Gather", graph.vector([1]), signs, label="an integer's exponent is negative")
+        result = graph.cast(ones, x.dtype)
+    for _ in range(max(bits, 1)):
+        half = graph.op("Div", y, 2)
+        bit = graph.op("Sub", y, graph.op("Mul", half, 2))
+        result = graph.op("Mul", result, graph.op("Add", graph.op("Mul", graph.op("Sub", x, 1), bit), 1))
+        x, y = graph.op("Mul", x, x), half
+    return result
+
+
 def _negative(graph: Graph, x: Value) -> Value:
     return graph.op("Sub", 0, graph.wide(x)) if x.dtype.kind == "u" else graph.op("Neg", graph.wide(x))
 
@@ -79,7 +101,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "divide": _plain("Div"),
     "floor_divide": lambda graph, x, y: _divmod(graph, x, y)[0],
     "remainder": lambda graph, x, y: _divmod(graph, x, y)[1],
-    "pow": _plain("Pow"),
+    "pow": _power,
     "maximum": _plain("Max"),
     "minimum": _plain("Min"),
     "where": lambda graph, condition, x, y: graph.op("Where", condition, graph.wide(x), graph.wide(y)),

@@ -102,6 +102,11 @@ class Graph:
         is_narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 8 and x.dtype != int32
         return self.cast(x, int64) if is_narrow else x
 
+    def unwrapped(self, indices: Value) -> Value:
+        """Indices at which a Gather fails if they are negative, where it would count from the end."""
+        indices = self.cast(indices, int64)
+        return self.op("Where", self.test("Less", indices, 0), 2**62, indices)
+
     def vector(self, sizes: Iterable[Size]) -> Value:
         """Integers, plain or free, as a tensor with one axis."""
         pieces: list[Value] = []

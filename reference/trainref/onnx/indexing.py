@@ -47,8 +47,14 @@ def assign(graph: Graph, x: Value, value: Value | float, *arrays: Value, key: Ke
     numbers = graph.reshape(graph.op("Range", 0, graph.op("Size", x, dtype=int64), 1), x.shape)
     chosen = index(graph, Value(numbers.name, int64, x.shape), *arrays, key=key)
     values = graph.move("Expand", graph.wide(graph.cast(value, x.dtype)), graph.shape(chosen))
-    flat = [graph.reshape(each, [-1]) for each in (graph.wide(x), chosen, values)]
-    return graph.reshape(graph.op("ScatterElements", *flat), x.shape)
+    flat, chosen, values = (graph.reshape(each, [-1]) for each in (graph.wide(x), chosen, values))
+    if not all(map(_is_mask, arrays)):
+        # Of several writes to one element, NumPy keeps the last and a runtime any. So all write the last.
+        order = graph.op("Range", 0, graph.op("Size", chosen, dtype=int64), 1)
+        zeros = graph.op("Mul", graph.reshape(numbers, [-1]), 0)
+        last = graph.op("ScatterElements", zeros, chosen, order, reduction="max")
+        values = graph.move("Gather", values, graph.move("Gather", last, chosen))
+    return graph.reshape(graph.op("ScatterElements", flat, chosen, values), x.shape)
 
 
 def _is_mask(part: Any) -> bool:

@@ -3,6 +3,7 @@
 A translation takes the graph, then what the operator's forward takes. Its caller casts the result.
 """
 
+import math
 from typing import Any
 
 from trainref.device import DType
@@ -12,6 +13,7 @@ from trainref.onnx.arithmetic import Translation, differs
 from trainref.onnx.graph import BOOL, Graph, Size, Value
 
 Axes = tuple[int, ...]
+_DIGIT = 2**22
 
 
 def _expand(graph: Graph, x: Value, shape: tuple[Size, ...]) -> Value:
@@ -39,12 +41,33 @@ def _triangle(upper: int) -> Translation:
     )
 
 
-def _reduction(kind: str) -> Translation:
-    return lambda graph, x, axes, keepdim: graph.reduce(kind, graph.wide(x), axes, keepdim)
+def _extreme(kind: str) -> Translation:
+    def translate(graph: Graph, x: Value, axes: Axes, keepdim: bool) -> Value:
+        x = graph.wide(x)
+        found = graph.reduce(kind, x, axes, keepdim)
+        if x.dtype.kind != "f":
+            return found
+        # ONNX leaves NaN to the runtime, which may skip it.
+        return graph.op("Where", _any(graph, graph.test("IsNaN", x), axes, keepdim), math.nan, found)
+
+    return translate
 
 
 def _sum(graph: Graph, x: Value, axes: Axes, keepdim: bool = False) -> Value:
-    return graph.reduce("ReduceSum", x if x.dtype.kind == "f" else graph.cast(x, int64), axes, keepdim)
+    if x.dtype.kind == "f" or x.dtype.itemsize < 4:
+        return graph.reduce("ReduceSum", x if x.dtype.kind == "f" else graph.cast(x, int64), axes, keepdim)
+    # onnxruntime adds integers as float64. Sums of digits stay below 2**53, where that is exact.
+    digits, rest = [], graph.cast(x, int64)
+    for _ in range(2):
+        higher = graph.op("Div", rest, _DIGIT)
+        digits.append(graph.op("Sub", rest, graph.op("Mul", higher, _DIGIT)))
+        rest = higher
+    total = graph.reduce("ReduceSum", rest, axes, keepdim)
+    for digit in reversed(digits):
+        total = graph.op(
+            "Add", graph.op("Mul", total, _DIGIT), graph.reduce("ReduceSum", digit, axes, keepdim)
+        )
+    return total
 
 
 def _mean(graph: Graph, x: Value, axes: Axes, keepdim: bool) -> Value:
@@ -62,10 +85,21 @@ def _all(graph: Graph, x: Value, axes: Axes, keepdim: bool) -> Value:
 
 
 def _position(kind: str) -> Translation:
+    def along(graph: Graph, x: Value, axis: int, keepdim: bool) -> Value:
+        x = graph.wide(x)
+        found = graph.op(kind, x, dtype=int64, axis=axis, keepdims=int(keepdim))
+        if x.dtype.kind != "f":
+            return found
+        is_nan = graph.test("IsNaN", x)
+        first_nan = graph.op(
+            "ArgMax", graph.cast(is_nan, x.dtype), dtype=int64, axis=axis, keepdims=int(keepdim)
+        )
+        return graph.op("Where", _any(graph, is_nan, (axis,), keepdim), first_nan, found)
+
     def translate(graph: Graph, x: Value, axis: int | None, keepdim: bool) -> Value:
         if axis is not None and x.ndim:
-            return graph.op(kind, graph.wide(x), dtype=int64, axis=int(axis) % x.ndim, keepdims=int(keepdim))
-        found = graph.op(kind, graph.reshape(graph.wide(x), [-1]), dtype=int64, keepdims=0)
+            return along(graph, x, int(axis) % x.ndim, keepdim)
+        found = along(graph, graph.reshape(x, [-1]), 0, False)
         return graph.reshape(found, [1] * x.ndim) if keepdim else found
 
     return translate
@@ -82,14 +116,20 @@ def _standardize(graph: Graph, x: Value, axes: Axes, epsilon: float) -> Value:
     return graph.op("Div", centered, graph.op("Sqrt", graph.op("Add", variance, epsilon)))
 
 
+def _embedding(graph: Graph, weight: Value, ids: Value) -> Value:
+    return graph.move("Gather", weight, graph.unwrapped(ids), label="an id is out of range")
+
+
 def _one_hot(graph: Graph, ids: Value, classes: int) -> Value:
-    return graph.test("Equal", graph.unsqueeze(ids, -1), graph.op("Range", 0, classes, 1))
+    known = graph.op("Range", 0, classes, 1)
+    return graph.test("Equal", graph.unsqueeze(_embedding(graph, known, ids), -1), known)
 
 
 def _negative_pick(graph: Graph, x: Value, labels: Value, ignore_index: int) -> Value:
     counted = differs(graph, labels, ignore_index)
-    columns = graph.unsqueeze(graph.op("Where", counted, labels, 0), 1)
-    picked = graph.reshape(graph.move("GatherElements", x, columns, axis=1), [-1])
+    columns = graph.unsqueeze(graph.unwrapped(graph.op("Where", counted, labels, 0)), 1)
+    picked = graph.move("GatherElements", x, columns, axis=1, label="a label is out of range")
+    picked = graph.reshape(picked, [-1])
     return graph.op("Where", counted, graph.op("Neg", picked), 0)
 
 
@@ -121,8 +161,8 @@ TRANSLATIONS: dict[str, Translation] = {
     "triu": _triangle(upper=1),
     "sum": _sum,
     "mean": _mean,
-    "max": _reduction("ReduceMax"),
-    "min": _reduction("ReduceMin"),
+    "max": _extreme("ReduceMax"),
+    "min": _extreme("ReduceMin"),
     "all": _all,
     "any": _any,
     "argmax": _position("ArgMax"),
@@ -132,7 +172,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "softmax": lambda graph, x, axis: graph.op("Softmax", x, axis=axis),
     "log_softmax": lambda graph, x, axis: graph.op("LogSoftmax", x, axis=axis),
     "standardize": _standardize,
-    "embedding": lambda graph, weight, ids: graph.move("Gather", weight, ids),
+    "embedding": _embedding,
     "one_hot": _one_hot,
     "negative_pick": _negative_pick,
     "counted_mean": _counted_mean,

@@ -6,7 +6,7 @@ import pytest
 import trainref
 import trainref.nn.functional as F
 from reference.core.test_gradients import CASES, inputs_of
-from reference.onnx_export.running import Lambda, assert_agrees, check, exported, floats
+from reference.onnx_export.running import Lambda, assert_agrees, check, exported, floats, run
 from trainref import jit
 from trainref.autograd import PyLayer
 from trainref.onnx import ExportError
@@ -172,6 +172,52 @@ def test_values_with_no_axes_or_no_elements(tmp_path):
         ]
 
     assert_agrees(exported(function, tmp_path, [InputSpec([None, 3])]), function, floats(0, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_reduction_does_not_skip_nan(tmp_path, dtype):
+    x = np.array([[1, np.nan, 3, np.nan], [np.nan, 2, 1, 0], [1, -np.inf, np.inf, 4]], dtype)
+    check(lambda x: [x.max(1), x.min(0), x.max(), x.argmax(1), x.argmin(0, True), x.argmin()], tmp_path, x)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_sums_and_powers_are_exact(tmp_path, dtype):
+    x = np.array([[2**62 + 1, 2**62 + 3, -(2**61) - 5], [7, 2**31 + 1, -1]]).astype(dtype)
+    exponents = np.array([0, 39, 127], dtype)
+    check(
+        lambda x, y: [x.sum(), x.sum(0), x.sum(1, keepdim=True), x**y, x**5, x**0, 3**y],
+        tmp_path,
+        x,
+        exponents,
+    )
+
+
+def test_the_last_of_several_writes_to_an_element_stays(tmp_path):
+    def function(places, values):
+        x = trainref.zeros([3, 2])
+        x[places] = values
+        return x
+
+    check(function, tmp_path, np.arange(50) % 5 - 2, floats(50, 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "words", "bad"),
+    [
+        (lambda ids: F.embedding(ids, trainref.ones([3, 2])), "an id is out of range", [-1, 3]),
+        (lambda ids: F.one_hot(ids, 3), "an id is out of range", [-1, 3]),
+        (lambda ids: F.cross_entropy(trainref.ones([2, 3]), ids), "a label is out of range", [-1, 3]),
+        (lambda ids: 2**ids, "exponent is negative", [-1]),
+    ],
+)
+def test_an_integer_that_eager_mode_refuses_fails_the_run(tmp_path, function, words, bad):
+    session = exported(function, tmp_path, [InputSpec([2], "int64")])
+    assert_agrees(session, function, np.array([0, 2]))
+    for value in bad:
+        with pytest.raises((IndexError, ValueError)):
+            function(trainref.to_tensor([0, value]))
+        with pytest.raises(Exception, match=words):
+            run(session, np.array([0, value]))
 
 
 def test_a_small_sigmoid_keeps_its_digits(tmp_path):
