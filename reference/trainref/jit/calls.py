@@ -11,6 +11,8 @@ from typing import Any
 from trainref.jit.guards import ABSENT
 from trainref.jit.known import UNKNOWN
 from trainref.jit.surroundings import Call, Surroundings, is_key
+from trainref.tensor.capturing import CaptureError
+from trainref.tensor.number import Number
 
 
 def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Surroundings) -> Any:
@@ -28,6 +30,12 @@ def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Sur
     match arguments:
         case _ if function is isinstance or function is id or function is callable:
             return UNKNOWN
+        case [Number()] if function is type and not frame.f_globals.get("__name__", "").startswith(
+            "trainref."
+        ):
+            raise CaptureError(
+                "the captured code asks for the type() of a free size; use isinstance(size, int)"
+            )
         case [value] if function is type:
             return UNKNOWN if value is UNKNOWN else type(value)
         case [value] if function is len:

@@ -158,7 +158,7 @@ class Surroundings(KnownObjects):
                 self.set_item(holder, key)
                 self.escape(getattr(holder, "default_factory", None))
             return UNKNOWN if value is ABSENT else value
-        if isinstance(holder, list | tuple) and isinstance(key, int | np.integer):
+        if isinstance(holder, list | tuple) and issubclass(type(key), int | np.integer):
             read = partial(of_class(type(holder), "__getitem__"), holder, key)
             try:
                 return self._part(holder, ("item", key), f"[{key}]", read)

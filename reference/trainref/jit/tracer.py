@@ -15,6 +15,7 @@ from trainref.jit.surroundings import Surroundings
 from trainref.nn import Layer
 from trainref.py_layer import PyLayer
 from trainref.tensor import capturing
+from trainref.tensor.capturing import CaptureError
 
 _Trace = Callable[[FrameType, str, Any], Any]
 
@@ -52,6 +53,7 @@ class Tracer:
         self._shadows: dict[FrameType, Shadow] = {}
         self._inner_code: set[CodeType] = set()
         self._muted_by: object = None
+        self._is_lost = False
         self._thread = threading.get_ident()
         self._outer: Any = None
         self._trace = self._on_call
@@ -100,7 +102,7 @@ class Tracer:
             theirs = self._outer(frame, event, argument)
             if sys.gettrace() is not self._trace:  # coverage.py puts itself back
                 sys.settrace(self._trace)
-        if self._muted_by is not None:
+        if self._muted_by is not None or self._is_lost:
             return theirs
         caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
         awaiting = caller if caller is not None and caller.awaited is frame.f_code else None
@@ -112,7 +114,7 @@ class Tracer:
             nonlocal theirs
             if event == "opcode":
                 if shadow is not None:
-                    shadow.step()
+                    self._step(shadow)
                 return on_event
             if theirs is not None:
                 theirs = theirs(frame, event, argument) or theirs
@@ -123,6 +125,17 @@ class Tracer:
         frame.f_trace = on_event  # Python 3.13 wants it first
         frame.f_trace_lines, frame.f_trace_opcodes = theirs is not None, shadow is not None
         return on_event
+
+    def _step(self, shadow: Shadow) -> None:
+        if self._is_lost:
+            return
+        try:
+            shadow.step()
+        except CaptureError:
+            raise
+        except Exception as error:  # an object that is not what it claims to be must not stop the model
+            self._is_lost = True
+            self.surroundings.unwatched.append(f"code that could not be followed ({error!r})")
 
     def _enter(self, frame: FrameType, is_called_directly: bool) -> Shadow | None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
@@ -155,6 +168,8 @@ class Tracer:
         shadow = self._shadows.pop(frame, None)
         if shadow is not None and shadow.has_missed_the_end():
             self.surroundings.unwatched.append(_UNSEEN)
+        if self._is_lost:
+            return
         if awaiting is not None and awaiting.awaited is frame.f_code:
             awaiting.deliver(result)
         elif shadow is not None:

@@ -39,7 +39,7 @@ class Identity:
 
 
 def is_plain(value: object) -> bool:
-    return isinstance(value, (*_PLAIN, Layer, type)) or inspect.isroutine(value)
+    return issubclass(type(value), (*_PLAIN, Layer, type)) or inspect.isroutine(value)
 
 
 def flatten(tree: Any, tensors: list[Tensor], takes_objects: bool = False) -> Outline:

@@ -166,6 +166,6 @@ def _sizes(shape: Sequence[int]) -> tuple[Any, ...]:
         sizes = tuple(size if isinstance(size, Number) else operator.index(size) for size in shape)
     except TypeError:
         raise TypeError(f"a shape is a list of integers, found {shape!r}") from None
-    if any(isinstance(size, int) and size < 0 for size in sizes):
+    if any(type(size) is int and size < 0 for size in sizes):
         raise ValueError(f"a shape has no negative sizes, found {list(sizes)}")
     return sizes

@@ -63,6 +63,11 @@ class Number:
         self.name = name
         self.example = example
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(size, int)` goes the way that it goes in eager mode."""
+        return int
+
     def __index__(self) -> int:
         return self.calculator.settle(self)
 

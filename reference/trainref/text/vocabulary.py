@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 _SPECIAL = ("unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
-_SWITCHES = ("do_lower_case", "tokenize_chinese_chars", "strip_accents")
+# Each with its name in the normalizer of a tokenizer.json.
+_SWITCHES = {
+    "do_lower_case": "lowercase",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+    "strip_accents": "strip_accents",
+}
+_STAGES = {"normalizer": "BertNormalizer", "pre_tokenizer": "BertPreTokenizer"}
 # Settings that change the ids, each with the one value that BertTokenizer implements.
 _FIXED = {"do_basic_tokenize": True, "padding_side": "right", "truncation_side": "right"}
 # Both libraries write 1e30 for "no limit".
@@ -69,10 +75,17 @@ def read_folder(folder: Path) -> tuple[Path | dict[str, int], dict[str, Any], se
                 f"{folder} has no vocab.txt, and no tokenizer.json with a WordPiece model"
             )
         vocabulary = model["vocab"]
+        for part, kind in _STAGES.items():
+            if (found := (whole.get(part) or {}).get("type", kind)) != kind:
+                raise ValueError(
+                    f"{folder}/tokenizer.json has the {part} {found}; only {kind} is implemented"
+                )
     for name, value in _FIXED.items():
         if config.get(name, value) != value:
             raise ValueError(f"{folder} sets {name} to {config[name]!r}; only {value!r} is implemented")
-    arguments = {name: config[name] for name in _SWITCHES if name in config}
+    normalizer = whole.get("normalizer") or {}
+    arguments = {name: normalizer[key] for name, key in _SWITCHES.items() if key in normalizer}
+    arguments |= {name: config[name] for name in _SWITCHES if name in config}
     arguments |= {name: _content(config[name]) for name in _SPECIAL if name in config}
     if (config.get("model_max_length") or _NO_LIMIT) < _NO_LIMIT:
         arguments["model_max_length"] = config["model_max_length"]

@@ -22,6 +22,7 @@ import threading
 import time
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -294,6 +295,15 @@ def test_a_capture_that_a_debugger_took_over_is_not_used_again():
     config = {"beta": 1.0}
     function = to_static(lambda x: (sys.settrace(None), x * config["beta"])[1])
     function(X)
+    config["beta"] = 5.0
+    assert function(X).item() == 5
+
+
+def test_an_object_that_poses_as_a_dict_gives_eagers_result():
+    config = collections.OrderedDict(beta=1.0)
+    proxy = weakref.proxy(config)
+    function = to_static(lambda x: x * proxy["beta"])
+    assert function(X).item() == 1
     config["beta"] = 5.0
     assert function(X).item() == 5
 

@@ -202,3 +202,17 @@ def test_newer_and_foreign_files(tmp_path):
     trainref.save({"weight": trainref.ones([1])}, path)
     with pytest.raises(DamagedFileError, match="holds no program"):
         jit.load(path)
+
+
+def test_a_free_size_is_an_int_to_isinstance(tmp_path):
+    class Scaled(nn.Layer):
+        def forward(self, x):
+            return x * x.shape[0] if self.is_integer(x.shape[0]) else x
+
+    model = Scaled()
+    model.is_integer = lambda size: isinstance(size, int)
+    jit.save(model, tmp_path / "model", [InputSpec([None])])
+    assert jit.load(tmp_path / "model")(trainref.ones([5])).tolist() == [5] * 5
+    model.is_integer = lambda size: type(size) is int
+    with pytest.raises(jit.CaptureError, match="use isinstance"):
+        jit.save(model, tmp_path / "model", [InputSpec([None])])

@@ -76,6 +76,17 @@ def test_a_folder_that_would_give_other_ids_is_refused(path, name, content, word
         BertTokenizer.from_pretrained(path.parent)
 
 
+def test_a_lone_tokenizer_json_gives_its_own_settings(tmp_path):
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cat", "Cat"]
+    model = {"continuing_subword_prefix": "##", "vocab": {token: index for index, token in enumerate(tokens)}}
+    whole = {"model": model, "normalizer": {"type": "BertNormalizer", "lowercase": False}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(whole))
+    assert BertTokenizer.from_pretrained(tmp_path).tokenize("Cat") == ["Cat"]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(whole | {"pre_tokenizer": {"type": "Whitespace"}}))
+    with pytest.raises(ValueError, match="has the pre_tokenizer Whitespace"):
+        BertTokenizer.from_pretrained(tmp_path)
+
+
 def test_a_wrong_path_says_what_is_due(tmp_path):
     with pytest.raises(IsADirectoryError, match="from_pretrained"):
         BertTokenizer(tmp_path)
