@@ -17,7 +17,7 @@ from trainref.distributed.buckets import Bucket
 from trainref.distributed.drift import DriftWatch
 from trainref.distributed.environment import current_group
 from trainref.distributed.group import Group
-from trainref.optimizer.optimizer import working_dtype
+from trainref.optimizer.reading import working_dtype
 from trainref.tensor import Tensor
 
 _serials = itertools.count(1)

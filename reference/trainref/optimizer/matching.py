@@ -14,7 +14,7 @@ import numpy as np
 
 from trainref.device import DType
 from trainref.optimizer.names import base_name
-from trainref.optimizer.samples import Sample, read_samples, sample_state
+from trainref.optimizer.samples import Sample, Sampler, read_samples
 from trainref.tensor import Tensor
 
 
@@ -55,8 +55,10 @@ class OwnMatcher:
         return {entry.name: entry.sample for entry in self.entries if entry.sample}
 
     def match(self, parameters: Mapping[str, Tensor]) -> Match:
-        samples = read_samples(sample_state(parameters)) if self.samples() else {}
+        samples = read_samples(Sampler(parameters).state()) if self.samples() else {}
         own = [Entry(name, tensor.array.shape, samples.get(name)) for name, tensor in parameters.items()]
+        if samples and list(map(_exactly, own)) == list(map(_exactly, self.entries)):
+            return Match({tensor: name for name, tensor in parameters.items()}, is_final=True)
         dtypes = sorted({tensor.dtype for tensor in parameters.values()}, key=lambda each: -each.itemsize)
         pairing = _Pairing(own, self.entries, dtypes)
         pairing.by_weights()
@@ -190,6 +192,10 @@ class _Pairing:
             taken = {entry.name for entry in pairs.values()}
             self._own = [entry for entry in self._own if entry.name not in pairs]
             self._saved = [entry for entry in self._saved if entry.name not in taken]
+
+
+def _exactly(entry: Entry) -> Hashable:
+    return entry.name, entry.shape, entry.sample and (entry.sample.values.tobytes(), entry.sample.age)
 
 
 def _key(sample: Sample | None, dtype: DType) -> bytes | None:

@@ -4,6 +4,7 @@ A half-precision parameter is trained through a float32 master weight; `AdamUpda
 in reading.py, with "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called.
 """
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -17,8 +18,7 @@ from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.matching import Match, Matcher
 from trainref.optimizer.names import state_names
 from trainref.optimizer.reading import FORMAT, Load, Reader
-from trainref.optimizer.reading import working_dtype as working_dtype
-from trainref.optimizer.samples import repacked, sample_state
+from trainref.optimizer.samples import Sampler, repacked
 from trainref.optimizer.sharing import MASTER, Sharing, Slots
 from trainref.tensor import Tensor, arguments, capturing, creation
 from trainref.tensor.dispatch import common_device
@@ -148,31 +148,25 @@ class Optimizer:
         return sorted(filter(None, sinks), key=lambda sink: sink.serial)
 
     def _change(self, parameter: Tensor, gradient: Tensor, rate: float, group: Group) -> Change:
-        stored, dtype = self._sharing.own_part(parameter, parameter.array), working_dtype(parameter)
-        if gradient.array.shape != stored.shape:
+        stored, slope = self._sharing.own_part(parameter, parameter.array), gradient.array
+        if slope.shape != stored.shape:
             is_share = parameter.sink is not None and gradient.ndim > parameter.ndim
             hint = ". It is this rank's share, which only the sharded optimizer can use" if is_share else ""
             raise ValueError(
                 f"{parameter.name}'s gradient has shape {gradient.shape}; expected {list(stored.shape)}{hint}"
             )
-        if stored.itemsize == 2 and self._multi_precision:
-            weight, rounded = (
-                self._master(parameter, stored),
-                stored.astype(stored.dtype, order="C", copy=False),
-            )
-            dtype = stored.dtype if gradient.dtype == stored.dtype else dtype
+        dtype = stored.dtype
+        weight, rounded = stored.astype(dtype, order="C", copy=False), None
+        if dtype.itemsize != 2 or not self._multi_precision:
+            if MASTER in self._slots[parameter]:
+                del self._slots[parameter][MASTER]
+            if dtype.itemsize == 2:
+                weight, dtype = weight.astype(float32), float32
         else:
-            self._slots[parameter].pop(MASTER, None)
-            weight, rounded = stored.astype(dtype, order="C", copy=False), None
-        return Change(
-            parameter,
-            stored,
-            weight,
-            gradient.array.astype(dtype, order="C", copy=False),
-            rate,
-            group,
-            rounded,
-        )
+            weight, rounded = self._master(parameter, stored), weight
+            dtype = dtype if slope.dtype == dtype else float32
+        slope = slope.astype(dtype, order="C", copy=False)
+        return Change._make((parameter, stored, weight, slope, rate, group, rounded))
 
     def _master(self, parameter: Tensor, stored: Array) -> Array:
         slots = self._slots[parameter]
@@ -289,7 +283,11 @@ class Optimizer:
                 return repacked(
                     {name: samples[source] for name, source in saved.items() if source in samples}
                 )
-        return sample_state(self._parameters)
+        return self._sampler.state()
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self._parameters)
 
     def _whole_slots(self) -> Mapping[Tensor, Slots]:
         return self._sharing.whole_slots(self._slots, (*self._tensor_slots, MASTER))

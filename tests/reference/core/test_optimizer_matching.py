@@ -169,7 +169,10 @@ def test_without_samples_renamed_parameters_of_one_shape_are_refused():
         Job(holder="new names").optimizer.set_state_dict(state)
 
 
-@pytest.mark.parametrize("samples", [3, {}, {"values": np.ones(3), "parameters": {"weight": [0, 1]}}])
+@pytest.mark.parametrize(
+    "samples",
+    [3, {}, *({"values": np.ones(3), "parameters": text} for text in ("{", "[]", '{"weight": [0, 1]}'))],
+)
 def test_damaged_samples_are_refused(samples):
     optimizer = Job().train().optimizer
     with pytest.raises(ValueError, match="'weight_samples' are not as trainref writes them"):
