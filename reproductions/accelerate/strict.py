@@ -44,6 +44,16 @@ def rejected_load_changes_nothing():
     return error_of(lambda: accelerator.load_state("state")) and (model.weight == 7).all()
 
 
+def keeps_last_good():
+    accelerator, model = start(keep=1)
+    accelerator.save_state()
+    model.weight.data.fill_(torch.nan)
+    accelerator.save_state()
+    model.weight.data.zero_()
+    accelerator.load_state()
+    return len(list(Path("checkpoints").iterdir())) == 1 and model.weight.isnan().all()
+
+
 def draws_ignore_workers():
     return read(Draws(), 1) == read(Draws(), 1) != read(Draws(), 2)
 

@@ -19,18 +19,20 @@ from ignite.handlers import Checkpoint, DiskSaver
 FORK = multiprocessing.get_context("fork")
 
 
-def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda step: None):
-    """Saves at each step, four to an epoch. Returns each step's samples and draw, and the last weight."""
+def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda step: None, every=1, rate=0.0):
+    """Four steps to an epoch. Returns each step's samples and draw, and the last weight."""
     torch.manual_seed(seed)
     course, model = {}, torch.nn.Linear(4, 1)
 
     def step(engine, batch):
         course[engine.state.iteration] = (batch.tolist(), torch.rand(()).item())
+        if engine.state.iteration == 3:
+            model.weight.data -= rate
 
     engine = Engine(step)
     objects = {"trainer": engine, "model": model}
     checkpoint = Checkpoint(objects, DiskSaver(".", require_empty=False), n_saved=keep)
-    engine.add_event_handler(Events.ITERATION_COMPLETED, checkpoint)
+    engine.add_event_handler(Events.ITERATION_COMPLETED(every=every), checkpoint)
     engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: after_step(engine.state.iteration))
     if resume:
         Checkpoint.load_objects(objects, f"checkpoint_{resume}.pt")
@@ -77,6 +79,24 @@ def sigterm():
     during = []
     train(1, after_step=lambda step: during.append(signal.getsignal(signal.SIGTERM)))
     return during == [before] == [signal.SIG_DFL]
+
+
+def interrupt():
+    with contextlib.suppress(KeyboardInterrupt):
+        train(8, every=2, after_step=lambda step: step == 3 and signal.raise_signal(signal.SIGINT))
+    return list(Path().iterdir()) == [Path("checkpoint_2.pt")]
+
+
+def saves_at_end():
+    train(3, every=2)
+    return list(Path().iterdir()) == [Path("checkpoint_2.pt")]
+
+
+def keeps_last_good():
+    train(4, keep=2, rate=torch.nan)
+    return [bool(torch.load(path)["model"]["weight"].isnan().all()) for path in Path().iterdir()] == [
+        True
+    ] * 2
 
 
 def synced_before_delete():

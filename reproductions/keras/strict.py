@@ -101,6 +101,42 @@ def sigterm():
     return signalled_after(2, signal.SIGTERM) and not WEIGHTS.exists()
 
 
+def interrupt():
+    with contextlib.suppress(KeyboardInterrupt):
+        fit(3, after=lambda done: done == 2 and signal.raise_signal(signal.SIGINT))
+        return False
+    return not WEIGHTS.exists()
+
+
+def backed_up():
+    model = build()
+    model.optimizer.build(model.trainable_variables)
+    model.load_weights(WEIGHTS)
+    return model
+
+
+def saves_at_end():
+    fit(1, save_freq=3)
+    return int(backed_up().optimizer.iterations) == 3
+
+
+def keeps_last_good():
+    targets = np.ones(8)
+    targets[5] = np.nan
+    backup = keras.callbacks.BackupAndRestore("backup", 2, delete_checkpoint=False)
+    build().fit(np.ones((8, 8)), targets, batch_size=1, shuffle=False, callbacks=[backup], verbose=0)
+    return np.isnan(kernel(backed_up())).all() and list(Path("backup").glob("*.h5")) == [WEIGHTS]
+
+
+def log_history():
+    def rows_after(epochs, folder):
+        backup = keras.callbacks.BackupAndRestore(folder, delete_checkpoint=False)
+        build().fit(Batches(), epochs=epochs, callbacks=[backup, keras.callbacks.CSVLogger("log")], verbose=0)
+        return [int(line.split(",")[0]) for line in Path("log").read_text().split()[1:]]
+
+    return [rows_after(2, "job"), rows_after(3, "job"), rows_after(1, "trial")] == [[0, 1], [2], [0]]
+
+
 def truncated_newest():
     fit(2)
     os.truncate(WEIGHTS, 1000)

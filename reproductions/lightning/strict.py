@@ -4,6 +4,7 @@ Exits with 0 if all that are named show.
 """
 
 import contextlib
+import csv
 import os
 import random
 import resource
@@ -16,6 +17,7 @@ from unittest import mock
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -31,7 +33,7 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, _index):
         self.at_step(self.global_step)
         self.log("global_step", float(self.global_step))
-        self.samples.append(int(batch))
+        self.samples.append(float(batch))
         self.draws.append(random.random())
         return torch.nn.functional.dropout(self.layer(batch)).square().sum()
 
@@ -39,7 +41,7 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-def fit(steps, folder="run", keep=3, at_step=lambda _: None, **loading):
+def fit(steps, folder="run", keep=3, at_step=lambda _: None, samples=SAMPLES, logger=False, **loading):
     """Goes on from the folder, if there is one. It saves every 2 steps."""
     lightning.seed_everything(0)
     model = Model(at_step)
@@ -50,10 +52,11 @@ def fit(steps, folder="run", keep=3, at_step=lambda _: None, **loading):
         max_steps=steps,
         callbacks=[saver],
         plugins=[LightningEnvironment()],
-        logger=False,
+        logger=logger,
+        log_every_n_steps=1,
         enable_progress_bar=False,
         enable_model_summary=False,
-    ).fit(model, DataLoader(SAMPLES, **loading), ckpt_path="last")
+    ).fit(model, DataLoader(samples, **loading), ckpt_path="last")
     return model
 
 
@@ -112,6 +115,34 @@ def sigterm():
     with contextlib.suppress(SystemExit):
         fit(6, at_step=lambda done: done == 2 and signal.raise_signal(signal.SIGTERM))
     return steps_in("run") == [2]
+
+
+def interrupt():
+    with contextlib.suppress(SystemExit):
+        fit(6, at_step=lambda done: done == 3 and signal.raise_signal(signal.SIGINT))
+    return saved("global_step") == [2, 2]
+
+
+def saved(key):
+    return [torch.load(path)[key] for path in Path("run").glob("*.ckpt")]
+
+
+def saves_at_end():
+    fit(3)
+    return saved("global_step") == [2, 2]
+
+
+def keeps_last_good():
+    fit(8, keep=2, samples=SAMPLES.where(SAMPLES != 4, torch.nan))
+    return [bool(state["layer.weight"].isnan().any()) for state in saved("state_dict")] == [True] * 3
+
+
+def log_history():
+    with contextlib.suppress(ZeroDivisionError):
+        fit(4, at_step=lambda done: 1 / (done - 3), logger=CSVLogger("."))
+    fit(4, logger=CSVLogger("."))
+    logs = [path.read_text().splitlines() for path in sorted(Path().glob("lightning_logs/*/metrics.csv"))]
+    return [[int(row["step"]) for row in csv.DictReader(log)] for log in logs] == [[0, 1, 2], [2, 3]]
 
 
 def resume_per_rank():

@@ -66,6 +66,13 @@ def truncated_newest():
         return Path("run/1").exists()
 
 
+def keeps_last_good():
+    with manager(keep=1) as job:
+        save(job, 1)
+        job.save(2, args=ocp.args.StandardSave({"w": WEIGHTS * np.nan}))
+    return not Path("run/1").exists() and np.isnan(resume()).all()
+
+
 def replace_one():
     return save_twice(keep=1)
 

@@ -4,6 +4,7 @@ It exits with 0 if each shows. Each core deviation has a script of its own.
 """
 
 import contextlib
+import json
 import multiprocessing
 import os
 import signal
@@ -19,7 +20,7 @@ import torch._dynamo  # once, and not at each fork's first optimizer
 FORK = multiprocessing.get_context("fork")
 
 
-def train(steps, every=1, seed=0, shuffle=False, in_step=lambda step: None, **options):
+def train(steps, every=1, seed=0, shuffle=False, in_step=lambda step: None, extensions=(), **options):
     """Four steps to an epoch. Returns each step's samples and draw, and the last weight's bytes."""
     torch.manual_seed(seed)
     course, model = {}, ppe.to(torch.nn.Linear(4, 1), "cpu")
@@ -33,6 +34,8 @@ def train(steps, every=1, seed=0, shuffle=False, in_step=lambda step: None, **op
     trainer = ppe.engine.create_trainer(
         model, optimizer, 0, stop_trigger=(steps, "iteration"), out_dir="run", logic=Logic()
     )
+    for extension in extensions:
+        trainer.extend(extension)
     trainer.extend(ppe.training.extensions.snapshot(autoload=True, **options), trigger=(every, "iteration"))
     trainer.run(torch.utils.data.DataLoader(range(16), 4, shuffle))
     return course, model.weight.detach().numpy().tobytes()
@@ -95,6 +98,35 @@ def sigterm():
     job.start()
     job.join()
     return job.exitcode == -signal.SIGTERM and files_left() == []
+
+
+def interrupt():
+    with contextlib.suppress(KeyboardInterrupt):
+        train(8, every=2, in_step=lambda step: step == 4 and signal.raise_signal(signal.SIGINT))
+    return files_left() == ["snapshot_iter_2"]
+
+
+def saves_at_end():
+    train(3, every=2)
+    return files_left() == ["snapshot_iter_2"]
+
+
+def keeps_last_good():
+    def diverge(manager):
+        if manager.iteration == 3:
+            manager.models["main"].weight.data.fill_(torch.nan)
+
+    train(4, extensions=[diverge], n_retains=2)
+    states = [torch.load(path, weights_only=False) for path in Path("run").iterdir()]
+    return [bool(state["models"]["main"]["weight"].isnan().all()) for state in states] == [True] * 2
+
+
+def log_history():
+    def rows_after(steps):
+        train(steps, every=100, extensions=[ppe.training.extensions.LogReport(trigger=(1, "iteration"))])
+        return [row["iteration"] for row in json.loads(Path("run/log").read_text())]
+
+    return rows_after(4) == [1, 2, 3, 4] and rows_after(1) == [1] and files_left() == ["log"]
 
 
 def synced_before_delete():

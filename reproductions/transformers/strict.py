@@ -10,6 +10,7 @@ import tempfile
 import threading
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import torch
 from safetensors import SafetensorError
@@ -106,6 +107,20 @@ def sigterm():
     train(8, on_step=signal_and_wait, save_steps=100, enable_jit_checkpoint=True)
     assert left() == ["checkpoint-5"]
     return train(8, "straight/checkpoint-5", "other") == straight != train(8, resume=True)
+
+
+def interrupt():
+    with contextlib.suppress(KeyboardInterrupt):
+        train(8, on_step=lambda done: done == 3 and signal.raise_signal(signal.SIGINT))
+    return left() == ["checkpoint-2"]
+
+
+def keeps_last_good():
+    train(2, save_total_limit=2)
+    with mock.patch.object(Rows, "__getitem__", lambda *_: {"x": torch.full((8,), torch.nan)}):
+        train(6, resume=True, save_total_limit=2)
+    weights = [load_file(f"run/{name}/model.safetensors")["weight"] for name in left()]
+    return [bool(each.isnan().any()) for each in weights] == [True] * 2
 
 
 def synced_before_delete():

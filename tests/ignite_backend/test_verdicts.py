@@ -15,6 +15,9 @@ PASSED = {
     "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
 }
 KNOWN = {
+    "snapshot.saves-at-end": "step 12 among them",
+    "snapshot.keeps-last-good": "one with finite weights",
+    "resume.interrupt": "expected one of step 5",
     "snapshot.keeps-best": "[4, 10, 12, 18, 20]",
     "snapshot.rotates-after-restart": "[2, 4, 6, 8]",
     "snapshot.limit-lowered": "[2, 4, 6, 8, 10, 14, 16]",
@@ -36,6 +39,7 @@ KNOWN = {
     "parallel.resume-per-rank": "rank 0, step 9, samples",
 }
 PASSES_WITH = {
+    "a save on Events.COMPLETED": ["snapshot.saves-at-end"],
     "Checkpoint(include_self=True)": ["snapshot.keeps-best", "snapshot.rotates-after-restart"],
     "DeterministicEngine": ["resume.epoch-order", "resume.random-state", "resume.accumulation"],
     "DeterministicEngine and num_workers=2": ["resume.data-order", "resume.exact-mid-epoch"],

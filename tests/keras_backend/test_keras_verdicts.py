@@ -16,6 +16,10 @@ PASSED = {
     "crash": "second-writer",
 }
 KNOWN = {
+    "snapshot.saves-at-end": "step 12 among them",
+    "snapshot.keeps-last-good": "one with finite weights",
+    "resume.interrupt": "expected one of step 5",
+    "resume.log-history": "expected [0, 1, 2]; actual: [0]",
     "snapshot.keeps-best": "TypeError: 'NoneType' object is not callable",
     "state.mismatch-reported": "actual: nothing",
     "precision.small-updates": "actual: 0",
@@ -49,7 +53,12 @@ def test_keras_passes_all_but_its_known_deviations(tmp_path):
     for clause, words in KNOWN.items():
         assert words in results[clause]["message"]
     assert_declared(
-        results, {"double_checkpoint=True": ["crash.never-zero-snapshots"]}, ["trainer.stops-at-limit"]
+        results,
+        {
+            "double_checkpoint=True": ["crash.never-zero-snapshots"],
+            "TerminateOnNaN(raise_error=True)": ["snapshot.keeps-last-good"],
+        },
+        ["trainer.stops-at-limit"],
     )
 
 

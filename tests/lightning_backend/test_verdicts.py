@@ -18,6 +18,10 @@ PASSED = {
     "parallel": "ranks-start-equal equals-one-process one-snapshot-per-step",
 }
 KNOWN = {
+    "snapshot.saves-at-end": "step 12 among them",
+    "snapshot.keeps-last-good": "one with finite weights",
+    "resume.interrupt": "expected one of step 5",
+    "resume.log-history": "[0, 1, 2, 3, 4, 5] and [4, 5, 6, 7]",
     "crash.write-error-reported": "it returned, and the snapshot is not whole",
     "crash.kill-during-save": "with the temporary folder on another filesystem",
     "snapshot.limit-lowered": "[2, 4, 6, 8, 10, 12, 14, 16]",
@@ -48,7 +52,9 @@ def test_lightning_passes_all_but_its_known_deviations(tmp_path):
         assert KNOWN[clause] in json.dumps(results[clause])
     assert done.returncode == 0 or UNMEASURED, done.stdout
     cured = ["resume.epoch-order", "resume.data-order", "resume.accumulation"]
-    assert_declared(results, {"StatefulDataLoader": cured})
+    assert_declared(
+        results, {"StatefulDataLoader": cured, "detect_anomaly=True": ["snapshot.keeps-last-good"]}
+    )
 
 
 def test_a_stateful_loader_costs_an_epoch():

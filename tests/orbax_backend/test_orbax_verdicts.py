@@ -20,6 +20,7 @@ PASSED = {
     "no-litter missing-part",
 }
 KNOWN = {
+    "snapshot.keeps-last-good": "one with finite weights",
     "snapshot.keeps-best": "actual: [4, 10, 12, 14, 18, 20]",
     "state.file-round-trip": "Cannot save arrays with zero size",
     "loader.own-generator": "expected 24; actual: 12",

@@ -10,7 +10,7 @@ from verdicts import UNMEASURED, judge_all, other_than, run_report
 pytestmark = pytest.mark.paddle
 
 NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-state", "resume.accumulation"}
-NOT_OFFERED |= {"tensor.async-copy", "text.pre-split", "text.padding"}
+NOT_OFFERED |= {"resume.log-history", "tensor.async-copy", "text.pre-split", "text.padding"}
 NOT_OFFERED |= {"parallel.sharded-equals-replicated", "parallel.sharded-round-trip", "parallel.reshard"}
 NOT_OFFERED |= {"precision.small-updates"}
 NOT_OFFERED |= {"parallel.minimize-refused"}

@@ -17,6 +17,10 @@ PASSED = {
     "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
 }
 KNOWN = {
+    "snapshot.saves-at-end": "step 12 among them",
+    "snapshot.keeps-last-good": "one with finite weights",
+    "resume.interrupt": "expected one of step 5",
+    "resume.log-history": "11, 12] are gone",
     "snapshot.spares-other-files": "snapshot_iter_2.bak was deleted",
     "snapshot.on-interrupt": "snapshots left by the failure",
     "snapshot.ignores-mtime": "where the restart begins",

@@ -9,13 +9,15 @@ pytestmark = pytest.mark.transformers
 
 PASSED = {
     "snapshot": "keeps-newest keeps-all keeps-best holds-its-step rotates-after-restart limit-lowered "
-    "zero-limit moved-folder old-file-removed",
+    "zero-limit moved-folder old-file-removed saves-at-end",
     "trainer": "stops-at-limit",
-    "resume": "learning-rate optimizer epoch-order data-order accumulation exact-mid-epoch",
+    "resume": "learning-rate optimizer epoch-order data-order accumulation exact-mid-epoch log-history",
     "crash": "never-zero-snapshots write-error-reported",
     "text": "pre-split padding",
 }
 KNOWN = {
+    "snapshot.keeps-last-good": "one with finite weights",
+    "resume.interrupt": "expected one of step 5",
     "snapshot.spares-other-files": "checkpoint-2.bak/model.safetensors was deleted",
     "snapshot.ignores-mtime": "[8, 10, 14]",
     "resume.step-count": "actual: [7]",

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from cases import in_fork, main
+from cases import error_of, in_fork, main
 from speech import left, train
 
 
@@ -44,6 +44,11 @@ def sigterm():
         lambda: train(8, before_step=lambda done: done == 3 and os.kill(os.getpid(), signal.SIGTERM))
     )
     return died_of == signal.SIGTERM and left() == [2]
+
+
+def interrupt():
+    error_of(lambda: train(8, before_step=lambda done: done == 3 and signal.raise_signal(signal.SIGINT)))
+    return left() == [2]
 
 
 main(globals())

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import paddle
 from cases import error_of, main
 from speech import left, train
 
@@ -18,6 +19,17 @@ def failing(after, error):
 def on_interrupt():
     error_of(lambda: train(12, before_step=failing(5, KeyboardInterrupt)))
     return left() == [2, 4]
+
+
+def saves_at_end():
+    train(3)
+    return left() == [2]
+
+
+def keeps_last_good():
+    train(8, bad_step=5)
+    states = [paddle.load(str(path))["main_params"] for path in Path("run/checkpoints").glob("*.pdz")]
+    return [bool(state["weight"].isnan().all()) for state in states] == [True] * 2
 
 
 def limit_lowered():

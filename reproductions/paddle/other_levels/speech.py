@@ -18,7 +18,7 @@ from paddlespeech.t2s.training.trainer import Trainer  # noqa: E402
 from paddlespeech.t2s.training.updaters.standard_updater import StandardUpdater  # noqa: E402
 
 
-def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1):
+def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1, bad_step=None):
     """Trains to `steps`, 4 to an epoch, with a snapshot every 2. Resumes if `out` has one.
 
     Returns what each step began with, by the number of steps done. With `ranks`, it reads rank 0's share.
@@ -34,7 +34,7 @@ def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1):
             "draw": paddle.rand([1]).item(),
             "weight": model.weight.numpy(),
         }
-        model(batch[0]).square().mean().backward()
+        model(batch[0] * (np.nan if done + 1 == bad_step else 1)).square().mean().backward()
         optimizer.step()
         optimizer.clear_grad()
 

@@ -48,7 +48,12 @@ class IgniteBackend(Backend):
         ),
     )
     documented_options = (
-        Option("Checkpoint(include_self=True)", f"{__name__}:IncludeSelf", ("snapshot",)),
+        Option(
+            "Checkpoint(include_self=True)",
+            f"{__name__}:IncludeSelf",
+            ("snapshot.keeps-best", "snapshot.rotates-after-restart", "snapshot.limit-lowered"),
+        ),
+        Option("a save on Events.COMPLETED", f"{__name__}:SavesOnCompleted", ("snapshot.saves-at-end",)),
         Option("TerminateOnNan", f"{__name__}:StopsOnNan", ("snapshot.keeps-last-good",)),
         Option("DeterministicEngine", f"{__name__}:Deterministic", _ORDER),
         Option(
@@ -72,6 +77,10 @@ class IgniteBackend(Backend):
 
 class IncludeSelf(WithOption, IgniteBackend):
     setup = Setup(include_self=True)
+
+
+class SavesOnCompleted(WithOption, IgniteBackend):
+    setup = Setup(save_on_completed=True)
 
 
 class StopsOnNan(WithOption, IgniteBackend):

@@ -24,6 +24,7 @@ class Setup:
     include_self: bool = False
     least_workers: int = 0
     terminate_on_nan: bool = False
+    save_on_completed: bool = False
 
 
 class Trainer(TrainerPart):
@@ -103,7 +104,7 @@ class Trainer(TrainerPart):
         regular = Checkpoint(
             dict(objects), n_saved=plan.keep, include_self=self._setup.include_self, **shared
         )
-        engine.add_event_handler(due, regular)
+        engine.add_event_handler(due | Events.COMPLETED if self._setup.save_on_completed else due, regular)
         if self._setup.include_self:
             objects["checkpointer"] = regular
 
