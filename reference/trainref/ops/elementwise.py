@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainref.device import Array, device_at, device_of, to_device, xp
+from trainref.device import CPU, Array, device_at, device_of, to_device, xp
 from trainref.ops.registry import define
 
 ADD = define("add", lambda x, y: x + y, lambda g, out, x, y: g, lambda g, out, x, y: g)
@@ -32,10 +32,26 @@ REMAINDER = define(
     lambda g, out, x, y: -g * _divmod(x, y)[0],
 )
 
+
+def _power(x: Array, y: Array) -> Array:
+    """CuPy gives 0 for an integer to a negative power, where NumPy raises."""
+    result = x**y
+    if result.dtype.kind == "i" and (device := device_of(result)) is not CPU and result.size:
+        if isinstance(y, device.xp.ndarray):
+            device.check_indices(y < 0, range(1), _negative_power)
+        elif y < 0:
+            raise _negative_power(y)
+    return result
+
+
+def _negative_power(_: int) -> ValueError:
+    return ValueError("Integers to negative integer powers are not allowed.")
+
+
 # The comparisons keep 0 ** 0 and 0 ** y from giving NaN gradients.
 POW = define(
     "pow",
-    lambda x, y: x**y,
+    _power,
     lambda g, out, x, y: g * y * x ** (y - (y != 0)),
     lambda g, out, x, y: g * out * xp(x).log(x + (x == 0)),
 )

@@ -75,8 +75,27 @@ def _index_gradient(g: Array, out: Array, x: Array, *arrays: Array, key: Key) ->
 def _assign(x: Array, value: Any, *arrays: Array, key: Key) -> Array:
     if arrays and device_of(x) is not CPU:
         check_key(x.shape, key, arrays)
+        if getattr(value, "size", 1) > 1 and any(array.dtype.kind != "b" for array in arrays):
+            value = _last_values(x, value, arrays, key)
     x[fill_key(key, arrays)] = assignable(value, x) if isinstance(value, int | float) else value
     return x
+
+
+def _last_values(x: Array, value: Array, arrays: tuple[Array, ...], key: Key) -> Array:
+    """Give each repeat of an index the last one's value. On a GPU any of the writes may win."""
+    module = xp(x)
+    if not x.size:
+        return value
+    if key == (INDEX_ARRAY,):
+        places, rest = arrays[0].astype(int64, copy=False) % len(x), x.shape[1:]
+    else:
+        places, rest = module.arange(x.size, dtype=int64).reshape(x.shape)[fill_key(key, arrays)], ()
+    values = module.empty((*places.shape, *rest), x.dtype)
+    values[...] = value.reshape(value.shape[max(value.ndim - values.ndim, 0) :])  # NumPy drops leading 1s
+    places = places.reshape(-1)
+    order = module.argsort(places)  # CuPy's is stable
+    last = order[module.searchsorted(places[order], places, side="right") - 1]
+    return values.reshape(places.size, *rest)[last].reshape(values.shape)
 
 
 def _concat_gradient(position: int, g: Array, out: Array, *parts: Array, axis: int) -> Array:

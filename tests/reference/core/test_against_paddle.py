@@ -43,4 +43,5 @@ def test_goes_on_from_paddles_optimizer_and_schedule(paddle_results):
     model, optimizer, schedule = scenarios.resumable(trainref)
     model.set_state_dict(weights)
     optimizer.set_state_dict(optimizer_state)
-    assert_same(scenarios.train(trainref, model, optimizer, 5, schedule), final)
+    with pytest.warns(UserWarning, match="by their order alone"):  # these weights are arrays, with no names
+        assert_same(scenarios.train(trainref, model, optimizer, 5, schedule), final)

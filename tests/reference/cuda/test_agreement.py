@@ -60,6 +60,25 @@ def test_floor_division_and_remainder(gpu, dtype):
         np.testing.assert_allclose(found, expected, rtol=2e-7, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [
+        ([2, 0, -1, 2], (4, 4)),
+        ([[1, 1], [0, 1]], (2, 1, 4)),
+        ((slice(1, None), [3, 3, 0]), (1, 2, 3)),
+        (([0, 1, 0], [2, 2, 2]), (3,)),
+        (([True, False, False], [1, 1]), (2,)),
+        ([], (4,)),
+    ],
+)
+def test_of_a_repeated_index_the_last_value_wins(gpu, key, shape):
+    expected, values = np.zeros((3, 4)), np.arange(1.0, np.prod(shape) + 1).reshape(shape)
+    x = to_tensor(expected)
+    x[key] = to_tensor(values)
+    expected[key] = values
+    assert x.tolist() == expected.tolist()
+
+
 def test_random_draws(gpu):
     def draw(_):
         trainref.seed(11)

@@ -37,6 +37,8 @@ def assign(x):
         (lambda x: x[to_tensor([-3])], IndexError, "index -3 is out of bounds for axis 0 with size 2"),
         (lambda x: x[None, ..., to_tensor([3], "uint8")], IndexError, "index 3 .* axis 1 with size 3"),
         (lambda x: x[to_tensor([True, False]), to_tensor([4])], IndexError, "index 4 .* axis 1 with size 3"),
+        (lambda x: x.astype("int64") ** to_tensor([1, -1, 2]), ValueError, "negative integer powers"),
+        (lambda x: x.astype("int32") ** -1, ValueError, "negative integer powers"),
         (assign, IndexError, "index 2 is out of bounds for axis 0"),
     ],
 )
