@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import json
 import sys
 import tracemalloc
@@ -315,14 +316,17 @@ def ranks_agree_on_triggers_and_may_have_extensions_of_their_own(folder):
 
 
 @check
-def an_evaluation_covers_all_ranks_rows(folder):
+def an_evaluation_counts_each_row_of_all_ranks_once(folder):
     class Rows(Evaluator):
         def evaluate_core(self, batch):
             report("first", batch[0][:, 0].mean())
+            dist.barrier()
 
-    for loader in map(make_loader, (18, 19, 13, 1)):  # all but the first are padded
+    for samples, shuffle in itertools.product((1, 13, 17, 18, 19), (False, True)):
+        loader = make_loader(samples, shuffle=shuffle)
         expected = np.asarray(loader.dataset.tensors[0])[:, 0].mean()
         assert Rows(nn.Layer(), loader).evaluate()["first"] == pytest.approx(expected, abs=1e-6)
+        assert sum(len(labels) for _, labels in loader) == -(-samples // SIZE), "training still pads"
 
 
 def main(folder, device="cpu"):
