@@ -19,7 +19,7 @@ _ALL_INDEPENDENT = {
     "resume": "step-count",
     "crash": "no-litter",
     "parallel": "equals-one-process ranks-start-equal sharded-equals-replicated minimize-refused "
-    "sharded-round-trip resume-per-rank rank-failure-ends-job",
+    "sharded-round-trip resume-per-rank resume-other-world rank-failure-ends-job hang-ends-job",
     "graph": "not-a-program-refused",
     "tensor": "fill async-copy",
     "text": "pre-split padding",

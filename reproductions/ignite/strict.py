@@ -19,7 +19,17 @@ from ignite.handlers import Checkpoint, DiskSaver
 FORK = multiprocessing.get_context("fork")
 
 
-def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda step: None, every=1, rate=0.0):
+def train(
+    steps,
+    keep=3,
+    resume=None,
+    seed=0,
+    shuffle=False,
+    ranks=1,
+    after_step=lambda step: None,
+    every=1,
+    rate=0.0,
+):
     """Four steps to an epoch. Returns each step's samples and draw, and the last weight."""
     torch.manual_seed(seed)
     course, model = {}, torch.nn.Linear(4, 1)
@@ -36,7 +46,11 @@ def train(steps, keep=3, resume=None, seed=0, shuffle=False, after_step=lambda s
     engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: after_step(engine.state.iteration))
     if resume:
         Checkpoint.load_objects(objects, f"checkpoint_{resume}.pt")
-    engine.run(torch.utils.data.DataLoader(range(16), 4, shuffle), max_iters=steps)
+    loader = torch.utils.data.DataLoader(range(16), 4, shuffle)
+    if ranks > 1:  # rank 0's share
+        sampler = torch.utils.data.DistributedSampler(range(48), ranks, rank=0, shuffle=False)
+        loader = torch.utils.data.DataLoader(range(48), 4, sampler=sampler)
+    engine.run(loader, max_iters=steps)
     return course, model.weight.detach().numpy().tobytes()
 
 
@@ -154,6 +168,12 @@ def resume_per_rank():
     for rank in ranks:
         rank.join()
     return all(resumed == first != third for first, third, resumed in courses)
+
+
+def resume_other_world():
+    """Two ranks have read rows 0 to 15 of the epoch. Rank 0 of three should go on from row 16."""
+    train(2, ranks=2)
+    return train(3, resume=2, ranks=3)[0][3][0] == [0, 3, 6, 9]
 
 
 def error_of(action):

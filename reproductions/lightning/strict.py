@@ -156,6 +156,13 @@ def resume_per_rank():
     return samples(8, "run") == straight[4:6] != straight[6:]
 
 
+def resume_other_world():
+    """Two ranks have read rows 0 to 3 of the epoch. Rank 0 of four should go on with row 4."""
+    fit(2, sampler=DistributedSampler(SAMPLES, num_replicas=2, rank=0, shuffle=False))
+    resumed = fit(3, sampler=DistributedSampler(SAMPLES, num_replicas=4, rank=0, shuffle=False))
+    return resumed.samples == [0]
+
+
 def truncated_newest():
     fit(4)
     for name in ("last.ckpt", "step=4.ckpt"):

@@ -20,7 +20,9 @@ import torch._dynamo  # once, and not at each fork's first optimizer
 FORK = multiprocessing.get_context("fork")
 
 
-def train(steps, every=1, seed=0, shuffle=False, in_step=lambda step: None, extensions=(), **options):
+def train(
+    steps, every=1, seed=0, shuffle=False, ranks=1, in_step=lambda step: None, extensions=(), **options
+):
     """Four steps to an epoch. Returns each step's samples and draw, and the last weight's bytes."""
     torch.manual_seed(seed)
     course, model = {}, ppe.to(torch.nn.Linear(4, 1), "cpu")
@@ -37,7 +39,11 @@ def train(steps, every=1, seed=0, shuffle=False, in_step=lambda step: None, exte
     for extension in extensions:
         trainer.extend(extension)
     trainer.extend(ppe.training.extensions.snapshot(autoload=True, **options), trigger=(every, "iteration"))
-    trainer.run(torch.utils.data.DataLoader(range(16), 4, shuffle))
+    loader = torch.utils.data.DataLoader(range(16), 4, shuffle)
+    if ranks > 1:  # rank 0's share
+        sampler = torch.utils.data.DistributedSampler(range(48), ranks, rank=0, shuffle=False)
+        loader = torch.utils.data.DataLoader(range(48), 4, sampler=sampler)
+    trainer.run(loader)
     return course, model.weight.detach().numpy().tobytes()
 
 
@@ -170,6 +176,12 @@ def resume_per_rank():
 
     straight, _, resumed = launch(8, 100), launch(6, 6), launch(8, 50)
     return all(resumed[rank][7][0] == straight[rank][5][0] != straight[rank][7][0] for rank in range(2))
+
+
+def resume_other_world():
+    """Two ranks have read rows 0 to 15 of the epoch. Rank 0 of three should go on from row 16."""
+    train(2, ranks=2)
+    return train(3, ranks=3)[0][3][0] == [0, 3, 6, 9]
 
 
 def rejected_load_changes_nothing():

@@ -14,7 +14,7 @@ PASSED = {
     "worker-error worker-death kept-batches no-leftovers",
     "resume": "learning-rate optimizer epoch-order",
     "crash": "write-error-reported",
-    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
+    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step hang-ends-job",
 }
 KNOWN = {
     "snapshot.keeps-last-good": "one with finite weights",
@@ -48,6 +48,7 @@ PASSES_WITH = {
     ],
 }
 LEFT_TO_USER = [*ON_THE_LOOP, "snapshot.holds-its-step", "resume.data-order", "resume.accumulation"]
+LEFT_TO_USER += ["parallel.resume-other-world"]
 # No restart survives the kills that this clause repeats.
 NOT_RUN = ["crash.no-litter"]
 

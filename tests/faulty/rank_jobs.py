@@ -10,6 +10,7 @@ from faulty.registry import fails
 from plain import ranks
 from plain.parallel import PlainParallel
 from plain.rank_trainer import PlainRankTrainer
+from trainconform.backend import ParallelPart
 
 
 def trainer_fails(clause, evidence):
@@ -78,6 +79,25 @@ class RestoresMomentsOnFirstRank(PlainRankTrainer):
         return super().own_state(path) | ({"adam": self.adam.state} if self.rank else {})
 
 
+@trainer_fails("parallel.resume-other-world", "a restart on 3 the rest of the epoch: expected its 16 unread")
+class StartsAnEpochOnOtherRanks(PlainRankTrainer):
+    def share_anew(self, unread_by_rank):
+        return []
+
+
+@trainer_fails("parallel.resume-other-world", "1 of them are not among the next 21")
+class DropsRowsThatDoNotDivide(PlainRankTrainer):
+    def share_anew(self, unread_by_rank):
+        rows = [row for unread in unread_by_rank for row in unread]
+        return self.share_of(rows[: len(rows) - len(rows) % self.peers.size])
+
+
+@trainer_fails("parallel.resume-other-world", "a restart on 2 the rest of the epoch: expected its 12 unread")
+class LosesTheRowsOfALostRank(PlainRankTrainer):
+    def share_anew(self, unread_by_rank):
+        return super().share_anew(unread_by_rank[: self.peers.size])
+
+
 class OtherLauncher(PlainParallel):
     options = ""
 
@@ -112,3 +132,20 @@ class HangsAfterRaising(PlainParallel):
 @fails("parallel.rank-failure-ends-job", "gets SIGKILL after step 2 the launcher's exit status")
 class TakesASignalForSuccess(Patient):
     options = "passes_on=lambda status: status > 0"
+
+
+@fails("parallel.hang-ends-job", "it comes to an end; actual: ranks [0, 1] still run")
+class TimesOutOnlyAtTheStart(PlainParallel):
+    def reduce(self, replica):
+        replica.peers.timeout = None
+        return super().reduce(replica)
+
+
+@fails("parallel.hang-ends-job", "the other ranks' exit status: expected a failure")
+class TakesATimeoutForTheEnd(PlainParallel):
+    launch_command = ParallelPart.launch_command
+
+    def reduce(self, replica):
+        with contextlib.suppress(TimeoutError):
+            return super().reduce(replica)
+        sys.exit()

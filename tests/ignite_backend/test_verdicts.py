@@ -12,7 +12,7 @@ PASSED = {
     "mismatch-reported optimizer-round-trip optimizer-mismatch-reported",
     "resume": "learning-rate optimizer triggers-once",
     "crash": "kill-during-save write-error-reported",
-    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
+    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step hang-ends-job",
 }
 KNOWN = {
     "snapshot.saves-at-end": "step 12 among them",
@@ -36,6 +36,7 @@ KNOWN = {
     "crash.no-litter": "[1, 2, 3, 4]",
     "crash.synced-before-delete": "did not exist yet",
     "crash.bit-flip": "weights that the restart begins with",
+    "parallel.resume-other-world": "the rest of the epoch",
     "parallel.resume-per-rank": "rank 0, step 9, samples",
 }
 PASSES_WITH = {

@@ -15,7 +15,7 @@ PASSED = {
     "kept-batches no-leftovers",
     "resume": "step-count learning-rate optimizer",
     "crash": "never-zero-snapshots write-error-keeps-previous second-writer missing-part",
-    "parallel": "ranks-start-equal equals-one-process one-snapshot-per-step",
+    "parallel": "ranks-start-equal equals-one-process one-snapshot-per-step hang-ends-job",
 }
 KNOWN = {
     "snapshot.saves-at-end": "step 12 among them",
@@ -33,6 +33,7 @@ KNOWN = {
     "resume.exact-mid-epoch": "step 6, samples",
     "resume.exact": "step 3, samples",
     "resume.sigterm": "snapshots left",
+    "parallel.resume-other-world": "the rest of the epoch",
     "parallel.resume-per-rank": "rank 0, step 9, samples",
     "crash.no-litter": "cut files in the temporary folder",
     "crash.synced-before-delete": "was not synced",

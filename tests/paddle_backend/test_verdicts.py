@@ -13,7 +13,7 @@ NOT_OFFERED = {"snapshot.keeps-best", "snapshot.async-isolated", "resume.loader-
 NOT_OFFERED |= {"resume.log-history", "tensor.async-copy", "text.pre-split", "text.padding"}
 NOT_OFFERED |= {"parallel.sharded-equals-replicated", "parallel.sharded-round-trip", "parallel.reshard"}
 NOT_OFFERED |= {"precision.small-updates"}
-NOT_OFFERED |= {"parallel.minimize-refused"}
+NOT_OFFERED |= {"parallel.minimize-refused", "parallel.hang-ends-job"}
 ON_RANKS = [clause for clause in CLAUSES if clause.startswith("parallel.")]
 
 

@@ -41,14 +41,19 @@ class PlainParallel(ParallelPart):
     sharding = "stage 1, in which each rank has the moments of a run of every parameter"
     loopback_only = True
     trainer_class = PlainRankTrainer
+    timeout = None
 
     def launch_command(self, world, script):
         return [sys.executable, "-P", ranks.__file__, str(world.size), script]
+
+    def set_timeout(self, seconds):
+        self.timeout = seconds
 
     def join(self, world, rank):
         self.peers = ranks.Peers(
             world.folder, int(os.environ["PLAIN_RANK"]) if rank is None else rank, world.size
         )
+        self.peers.timeout = self.timeout
         return self.peers.rank
 
     def trainer(self):

@@ -40,12 +40,15 @@ class PlainRankTrainer(TrainerPart):
     def average(self, gradients):
         return sum(gradients) / len(gradients)
 
+    def share_of(self, rows):
+        size = self.peers.size
+        return list(np.resize(rows, -(-len(rows) // size) * size)[self.rank :: size])
+
     def batch(self):
-        plan, size = self.plan, self.peers.size
+        plan = self.plan
         if not self.unread:
             order = np.random.default_rng([plan.seed, self.epoch]).permutation(plan.samples)
-            padded = np.resize(order if plan.shuffle else np.sort(order), -(-plan.samples // size) * size)
-            self.epoch, self.unread = self.epoch + 1, list(padded[self.rank :: size])
+            self.epoch, self.unread = self.epoch + 1, self.share_of(order if plan.shuffle else np.sort(order))
         indices, self.unread = self.unread[: plan.batch_size], self.unread[plan.batch_size :]
         dataset = plan.dataset()
         return [np.stack(column) for column in zip(*(dataset[index] for index in indices), strict=True)]
@@ -62,7 +65,7 @@ class PlainRankTrainer(TrainerPart):
 
     def write(self, folder):
         state = {name: getattr(self, name) for name in ("done", "epoch", "unread", "generator")}
-        state |= {"weights": self.model.values, "adam": self.adam.state}
+        state |= {"weights": self.model.values, "adam": self.adam.state, "size": self.peers.size}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"rank-{self.rank}").write_bytes(pickle.dumps(state))
 
@@ -78,8 +81,17 @@ class PlainRankTrainer(TrainerPart):
     def own_state(self, path):
         return self.read(path, self.rank)
 
+    def share_anew(self, unread_by_rank):
+        return self.share_of(np.concatenate(unread_by_rank).astype(int))
+
     def restore(self, path):
-        state = self.own_state(path)
+        first = self.read(path, 0)
+        if first["size"] == self.peers.size:
+            state = self.own_state(path)
+        else:
+            unread = [self.read(path, rank)["unread"] for rank in range(first["size"])]
+            generator = np.random.default_rng([self.plan.seed, self.rank, first["done"]])
+            state = first | {"unread": self.share_anew(unread), "generator": generator}
         self.model.values, self.adam.state = state.pop("weights"), state.pop("adam")
         vars(self).update(state)
 

@@ -9,7 +9,7 @@ from multiprocessing.connection import Client, Listener
 
 class Peers:
     def __init__(self, folder, rank, size):
-        self.rank, self.size = rank, size
+        self.rank, self.size, self.timeout = rank, size, None
         # Relative, since a socket's path must be short.
         address = os.path.relpath(folder / "peers")
         if rank == 0:
@@ -24,11 +24,16 @@ class Peers:
         """Every rank's value, by rank."""
         if self.rank:
             self.links[0].send(value)
-            return self.links[0].recv()
-        values = [value, *(link.recv() for link in self.links)]
+            return self.receive(self.links[0])
+        values = [value, *map(self.receive, self.links)]
         for link in self.links:
             link.send(values)
         return values
+
+    def receive(self, link):
+        if not link.poll(self.timeout):
+            raise TimeoutError("a rank does not answer")
+        return link.recv()
 
 
 class Alone:

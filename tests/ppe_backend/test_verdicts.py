@@ -14,7 +14,7 @@ PASSED = {
     "resume": "step-count learning-rate optimizer triggers-once",
     "crash": "kill-during-save never-zero-snapshots write-error-reported write-error-keeps-previous "
     "no-litter second-writer missing-part",
-    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step",
+    "parallel": "ranks-start-equal equals-one-process unused-parameters one-snapshot-per-step hang-ends-job",
 }
 KNOWN = {
     "snapshot.saves-at-end": "step 12 among them",
@@ -35,6 +35,7 @@ KNOWN = {
     "crash.synced-before-delete": "was not synced",
     "crash.truncated-newest": "it raised",
     "crash.bit-flip": "weights that the restart begins with",
+    "parallel.resume-other-world": "the rest of the epoch",
     "parallel.resume-per-rank": "step 9, samples",
 }
 PASSES_WITH = {

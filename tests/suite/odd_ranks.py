@@ -16,6 +16,7 @@ from like_a_gpu import Driver
 from plain import PlainBackend
 from plain.parallel import PlainParallel
 from plain.rank_trainer import PlainRankTrainer
+from trainconform.backend import ParallelPart
 from trainconform.harness import network
 
 
@@ -65,6 +66,23 @@ class RefusesUnused(PlainParallel):
         if len(replica.local) < len(replica.values) and replica.peers.size > 1:
             raise RuntimeError("w1 got no gradient")
         return super().reduce(replica)
+
+
+@backend_of
+class HasNoLauncher(PlainParallel):
+    launch_command = ParallelPart.launch_command
+
+
+@backend_of
+class StartsSlowly(PlainParallel):
+    """A short timeout would end its healthy jobs."""
+
+    def set_timeout(self, seconds):
+        self.timeout = 2 if seconds > 2 else 0
+
+    def build(self, plan):
+        time.sleep(0.1 * self.peers.rank)
+        return super().build(plan)
 
 
 @with_trainer

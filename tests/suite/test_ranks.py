@@ -85,6 +85,8 @@ def test_ranks_are_not_on_the_machines_network(told, private_network):
         ("OnADevice", "parallel.equals-one-process"),
         ("OnADevice", "parallel.rank-failure-ends-job"),
         ("Confined", "parallel.equals-one-process"),
+        ("HasNoLauncher", "parallel.hang-ends-job"),
+        ("StartsSlowly", "parallel.hang-ends-job"),
         ("FirstRankSavesAlone", "parallel.one-snapshot-per-step"),
     ],
 )

@@ -12,7 +12,7 @@ PASSED = {
     "worker-death kept-batches no-leftovers",
     "resume": "loader-state",
     "parallel": "ranks-start-equal equals-one-process unused-parameters sharded-equals-replicated "
-    "sharded-round-trip reshard rank-failure-ends-job",
+    "sharded-round-trip reshard rank-failure-ends-job hang-ends-job",
     "modes": "same-results train-eval custom-op fresh-randomness operator-outputs bad-arguments no-grad "
     "sees-new-state sees-python-state",
     "graph": "export-round-trip",

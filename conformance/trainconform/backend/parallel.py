@@ -88,6 +88,10 @@ class ParallelPart(Part, ABC):
         """The framework's own command that runs this Python file as each rank, with `sys.executable`."""
         raise Unsupported("the adapter has no launcher")
 
+    def set_timeout(self, seconds: int) -> None:
+        """Have `launch_command` and `join`, which follow, set the framework's limit on a wait for a rank."""
+        raise Unsupported("the adapter sets no timeout")
+
     @abstractmethod
     def join(self, world: World, rank: int | None) -> int:
         """Set up communication, and return this process's rank as the framework tells it.

@@ -11,8 +11,8 @@ for _module in (
     *("loader", "loader_faults", "autotune", "autotune_config", "monitor", "monitor_stopping"),
     *("resume", "resume_signals", "resume_loader", "resume_log"),
     *("crash_kills", "crash_write_errors", "crash_damage"),
-    *("parallel", "parallel_jobs", "modes", "modes_operators", "modes_state", "modes_python"),
-    *("graph", "tensor", "text"),
+    *("parallel", "parallel_jobs", "parallel_failures"),
+    *("modes", "modes_operators", "modes_state", "modes_python", "graph", "tensor", "text"),
 ):
     importlib.import_module(f"{__name__}.{_module}")
 

@@ -1,17 +1,15 @@
-"""Whole jobs on several ranks: their snapshots, their restarts, and their end when one rank fails."""
+"""Whole jobs on several ranks: their snapshots and their restarts."""
 
 from dataclasses import replace
+from itertools import chain
 
 from trainconform.backend import Hook, NotRun, Plan
 from trainconform.clause import Level, clause
-from trainconform.harness import processes
-from trainconform.harness.rank import Launch, Task
 from trainconform.harness.verdict import Violation, as_control, note, scenario
 from trainconform.scenarios import rank_jobs
-from trainconform.scenarios.expect import expect, expect_equal, require
+from trainconform.scenarios.expect import expect, expect_equal
 from trainconform.scenarios.rank_jobs import Job, Pause, expect_continued, restart, run_job
 from trainconform.scenarios.ranks import SIZES, Ranks
-from trainconform.scenarios.replicas import train_and_fail
 from trainconform.scenarios.runs import expect_resumed, expect_weights_of_step
 
 # An epoch has 5 batches on 2 ranks, the last of them short, and 3 on 3 ranks. Both need padding.
@@ -133,29 +131,67 @@ def _require_repeatable(ranks: Ranks, job: Job, plan: Plan) -> None:
 
 
 @clause(
-    "parallel.rank-failure-ends-job",
+    "parallel.resume-other-world",
     Level.STRICT,
-    source="mpi4py, its docs on exceptions and deadlocks; PyTorch, torchrun's failure modes",
-    cost="A dead job holds its machines until its time limit, or is taken for a success.",
-    cure="Abort all ranks on an uncaught exception, and let the launcher pass a failure on.",
+    source="PyTorch, ElasticDistributedSampler of torch.distributed.elastic",
+    cost="A job that comes back on another number of machines trains twice on some rows, and skips others.",
+    cure="Save which rows of the epoch have been read, and share the rest among the new ranks.",
 )
-def rank_failure_ends_job(ranks: Ranks) -> None:
-    """When one rank raises or dies, all ranks end soon, and the launcher exits with a failure status.
+def resume_other_world(ranks: Ranks) -> None:
+    """Resumed mid-epoch on another number of ranks, no row is repeated or skipped but for padding.
 
-    Under the framework's own launcher, between two steps: rank 1 of 2 raises, rank 0 of 3 raises, and rank 2
-    of 3 gets SIGKILL. Nothing catches the exception. Soon means within the patience.
+    24 shuffled samples in batches of 2 for each rank. The job is killed in its second epoch, and restarts on
+    3 ranks for 2, or on 2 for 3. Every rank must begin at the saved step, with its weights. The rows that
+    were unread must all come, in any order, in the fewest steps that have room for them.
     """
-    well = Task(train_and_fail, (None, False))
-    status = ranks.launch(Launch(2, (well,), finale=well)).status
-    fate = "does not end" if status is None else processes.describe_exit(status)
-    require(status == 0, f"the launcher {fate} after a job in which no rank fails")
-    for size, rank, dies in [(2, 1, False), (3, 0, False), (3, 2, True)]:
-        account = ranks.launch(Launch(size, (well,), finale=Task(train_and_fail, (rank, dies))))
-        require(account.finale_events, f"the fault never fired: rank {rank} did not get to its third step")
-        with scenario(f"{size} ranks; rank {rank} {'gets SIGKILL' if dies else 'raises'} after step 2"):
-            if account.survivors or account.status is None:
-                left = (
-                    f"ranks {account.survivors} still run" if account.survivors else "the launcher still runs"
-                )
-                raise Violation("the job", "it comes to an end", left, see_output=True)
-            expect(account.status != 0, "the launcher's exit status", "a failure", "0")
+    plan = replace(_PLAN, samples=24, shuffle=True)
+    ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
+    for size, stop, new_size in [(2, 8, 3), (3, 6, 2)]:
+        with as_control("a straight run fails", see="parallel.one-snapshot-per-step"):
+            job = run_job(ranks, size, plan, Pause(stop))
+        unread = _unread_rows(job, stop)
+        with scenario(f"{size} ranks, shuffled; a kill after step {stop}; a restart on {new_size}"):
+            _expect_rows_come_first(_restart_on(ranks, job, stop, new_size), unread)
+
+
+def _rows_by_step(job: Job) -> list[list[int]]:
+    steps = zip(*(run.updates for run in job.runs), strict=False)
+    return [[row for update in updates for row in update.ids] for updates in steps]
+
+
+def _unread_rows(job: Job, stop: int) -> set[int]:
+    """Those of the second epoch."""
+    steps, samples = _rows_by_step(job), job.runs[0].plan.samples
+    rows = list(chain(*steps))
+    if any(sorted(rows[start : start + samples]) != list(range(samples)) for start in (0, samples)):
+        raise NotRun("the epochs of a straight run do not have each row once; see loader.ranks-partition")
+    return set(rows[sum(map(len, steps[:stop])) : 2 * samples])
+
+
+def _restart_on(ranks: Ranks, job: Job, stop: int, size: int) -> Job:
+    def resumed_on(size: int) -> Job:
+        resumed = restart(ranks, job, Pause(stop), size)
+        for run in resumed.runs:
+            expect_resumed(run, job.runs[0], stop)
+        return resumed
+
+    try:
+        return resumed_on(size)
+    except Violation:
+        with (
+            ranks.control_afterwards(),
+            as_control("a restart on the same ranks fails", "parallel.resume-per-rank"),
+        ):
+            resumed_on(len(job.runs))
+        raise
+
+
+def _expect_rows_come_first(resumed: Job, unread: set[int]) -> None:
+    rows: list[int] = []
+    for step in _rows_by_step(resumed):
+        if len(rows) < len(unread):
+            rows += step
+    lost = sorted(unread.difference(rows))
+    repeats = len(rows) - len(unread.intersection(rows))
+    actual = f"{len(lost)} of them are not among the next {len(rows)}, of which {repeats} are repeats: {lost}"
+    expect(not lost, "the rest of the epoch", f"its {len(unread)} unread rows", actual)

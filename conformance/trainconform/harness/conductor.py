@@ -33,6 +33,8 @@ class Account:
     survivors: list[int] = field(default_factory=list)
     """The ranks that did not end in time."""
     finale_events: list[bytes] = field(default_factory=list)
+    has_launcher: bool = False
+    """If not, `status` is that of the first rank that failed."""
 
 
 @dataclass
@@ -55,10 +57,15 @@ class _Rank:
 
 
 class Conductor:
-    """`status()` is the job's exit status, or None while it runs. The server ends whatever is left."""
+    """`status()` is the job's exit status, or None while it runs. The server ends whatever is left.
 
-    def __init__(self, launch: Launch, listener: socket.socket, status: Callable[[], int | None]) -> None:
-        self._launch, self._listener, self._status = launch, listener, status
+    The `spared` rank need not end.
+    """
+
+    def __init__(
+        self, launch: Launch, listener: socket.socket, status: Callable[[], int | None], spared: int | None
+    ) -> None:
+        self._launch, self._listener, self._status, self._spared = launch, listener, status, spared
         self._ranks: list[_Rank] = []
         self._account = Account()
 
@@ -136,16 +143,19 @@ class Conductor:
         countdown = Countdown(waiting.patience * (1 if is_timed else SET_UP_FACTOR))
         while not countdown.expired():
             if not is_timed and any(rank.ending.events for rank in self._ranks):
-                is_timed, countdown = True, Countdown(waiting.patience)
-            has_ended = self._status() is not None and not any(rank.is_alive() for rank in self._ranks)
+                is_timed, countdown = True, Countdown(waiting.patience + (self._launch.timeout or 0))
+            has_ended = self._status() is not None and not self._survivors()
             self._let_meet()
             if not self._listen(0 if has_ended else TICK / 5) and has_ended:
                 break
         self._account.status = self._status()
-        self._account.survivors = [rank.index for rank in self._ranks if rank.is_alive()]
+        self._account.survivors = self._survivors()
         self._account.finale_events = [event for rank in self._ranks for event in rank.ending.events]
         if self._account.survivors:
             self._dump_stacks()
+
+    def _survivors(self) -> list[int]:
+        return [rank.index for rank in self._ranks if rank.index != self._spared and rank.is_alive()]
 
     def _listen(self, seconds: float) -> bool:
         """Take in what has come. Says whether anything had."""

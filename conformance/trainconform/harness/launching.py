@@ -10,9 +10,10 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from trainconform.backend import Backend, Missing, ParallelPart, World
+from trainconform.backend import Backend, Missing, ParallelPart, Unsupported, World
 from trainconform.backend.part import AdapterError
 from trainconform.harness import child, network, processes, rank, shared_memory, waiting
 from trainconform.harness.conductor import Account, Conductor
@@ -48,6 +49,8 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
     part = rank.parallel_part(backend)
     if not (network.is_private() or part.loopback_only):
         raise Missing(_NO_PRIVATE_NETWORK)
+    if launch.timeout:
+        part.set_timeout(launch.timeout)
     world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
     world.folder.mkdir()
     orders = Orders(launch, world, target, info.device, waiting.patience, shared_memory.ledger)
@@ -55,13 +58,17 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(rank.SOCKET)
         listener.listen()
-        if part.needs_launcher or launch.finale:
-            polls = [_spawn_launcher(_launch_command(part, world), launch.size)]
-        elif info.fork_safe:
+        spared = None
+        if command := _launch_command(part, world, launch):
+            polls = [_spawn_launcher(command, launch.size)]
+        elif info.fork_safe and not launch.finale:  # a fork does not end as a script does
             polls = [_fork(orders, backend, index) for index in range(launch.size)]
         else:
             polls = [_spawn([sys.executable, _write_script(index)]) for index in range(launch.size)]
-        return Conductor(launch, listener, lambda: _status(polls)).conduct(lambda: _check_claim(part))
+            spared = launch.hung_rank
+        awaited = [poll for index, poll in enumerate(polls) if index != spared]
+        conductor = Conductor(launch, listener, lambda: _status(awaited), spared)
+        return replace(conductor.conduct(lambda: _check_claim(part)), has_launcher=bool(command))
 
 
 def _write_script(index: int | None) -> str:
@@ -72,8 +79,16 @@ def _write_script(index: int | None) -> str:
     return str(path)
 
 
-def _launch_command(part: ParallelPart, world: World) -> Sequence[str]:
-    command = part.launch_command(world, _write_script(None))
+def _launch_command(part: ParallelPart, world: World, launch: Launch) -> Sequence[str]:
+    """Empty if the suite is to start the ranks itself."""
+    if not (part.needs_launcher or launch.finale):
+        return ()
+    try:
+        command = part.launch_command(world, _write_script(None))
+    except Unsupported:
+        if launch.timeout and not part.needs_launcher:
+            return ()
+        raise
     if not (command and isinstance(command, list | tuple) and all(isinstance(word, str) for word in command)):
         raise AdapterError(f"launch_command() must return a list of strings; found {command!r}")
     return command

@@ -48,6 +48,10 @@ class Launch:
     """Done next, to save a later launch. They get little time, and their failure counts for nothing."""
     finale: Task | None = None
     """Done last, under the framework's launcher, with nothing to catch what it raises."""
+    timeout: int | None = None
+    """For `ParallelPart.set_timeout`. The finale then does without a launcher, if there is none."""
+    hung_rank: int | None = None
+    """The one that the finale hangs. Only a launcher can end it."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,9 @@ def _live(orders: Orders, load: Callable[[], Backend], rank: int | None) -> None
         backend = load()
         backend.start()
         part = parallel_part(backend)
+        if orders.launch.timeout:
+            part.set_timeout(orders.launch.timeout)
+            meet()  # or it would have to cover the slowest rank's imports
         member = Member(part, part.join(orders.world, rank), orders.world.size)
         if type(member.rank) is not int:
             raise AdapterError(f"join() must return the rank, an int; found {member.rank!r}")

@@ -130,11 +130,11 @@ def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
     return found[0]
 
 
-def restart(ranks: Ranks, job: Job, pause: Pause) -> Job:
+def restart(ranks: Ranks, job: Job, pause: Pause, size: int | None = None) -> Job:
     """Start the job again, from what a kill in the pause would have left."""
     first = job.runs[0]
     state.restore(job.folders[pause], first.folder)
-    return _start(ranks, len(job.runs), replace(first.plan, resume=True), (), "the restart")
+    return _start(ranks, size or len(job.runs), replace(first.plan, resume=True), (), "the restart")
 
 
 def _start(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> Job:

@@ -3,9 +3,11 @@
 import os
 import shutil
 import signal
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -136,17 +138,25 @@ def try_minimize(member: Member) -> str | None:
     return None if error is None else messages_of(error).strip()
 
 
-def train_and_fail(member: Member, failing_rank: int | None, dies: bool) -> None:
+class Fate(StrEnum):
+    RAISES = "raises"
+    DIES = "gets SIGKILL"
+    HANGS = "hangs"
+
+
+def train_and_fail(member: Member, failing_rank: int | None, fate: Fate | None) -> None:
     """One rank fails after two steps, while the others go on to need it."""
     plan = ReplicaPlan(net=_EVEN)
     replica = member.part.build(plan)
     for step in range(4):
-        if step == 2:
+        if step <= 2:
             meet()
         if step == 2 and member.rank == failing_rank:
             mishaps.report()
-            if dies:
+            if fate is Fate.DIES:
                 os.kill(os.getpid(), signal.SIGKILL)
+            while fate is Fate.HANGS:
+                time.sleep(60)
             raise RuntimeError(mishaps.FAILURE_MESSAGE)
         member.part.backward(replica, batches(plan, step, member.rank, member.size))
         member.part.step(replica)

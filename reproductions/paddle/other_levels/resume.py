@@ -39,6 +39,12 @@ def resume_per_rank():
     return differs("batch", 4, shuffle=True, ranks=2)
 
 
+def resume_other_world():
+    # Two ranks have read rows 0 to 7 of the epoch. Rank 0 of three should go on from row 8.
+    train(2, ranks=2, samples=16)
+    return train(3, ranks=3, samples=16)[2]["batch"] == [[0], [1]]
+
+
 def sigterm():
     died_of = in_fork(
         lambda: train(8, before_step=lambda done: done == 3 and os.kill(os.getpid(), signal.SIGTERM))

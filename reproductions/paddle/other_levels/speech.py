@@ -18,7 +18,7 @@ from paddlespeech.t2s.training.trainer import Trainer  # noqa: E402
 from paddlespeech.t2s.training.updaters.standard_updater import StandardUpdater  # noqa: E402
 
 
-def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1, bad_step=None):
+def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1, samples=8, bad_step=None):
     """Trains to `steps`, 4 to an epoch, with a snapshot every 2. Resumes if `out` has one.
 
     Returns what each step began with, by the number of steps done. With `ranks`, it reads rank 0's share.
@@ -43,7 +43,7 @@ def train(steps, keep=2, out="run", shuffle=False, before_step=None, ranks=1, ba
     with paddle.utils.unique_name.guard():
         model = paddle.nn.Linear(1, 1)
         optimizer = paddle.optimizer.Adam(parameters=model.parameters())
-        rows = [[row] for row in np.arange(8, dtype="float32").reshape(8, 1)]
+        rows = [[row] for row in np.arange(samples, dtype="float32").reshape(-1, 1)]
         if ranks > 1:
             sampler = paddle.io.DistributedBatchSampler(rows, 2, ranks, rank=0, shuffle=shuffle)
             loader = paddle.io.DataLoader(rows, batch_sampler=sampler)

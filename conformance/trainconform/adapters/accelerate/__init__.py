@@ -50,7 +50,7 @@ class AccelerateBackend(Backend):
         Glue(
             "The adapter counts batches, and gives the place to set_epoch and skip_first_batches.",
             touches=(*_ORDER, "resume.loader-state", "loader.reshuffles", "loader.ranks-partition"),
-            does=("resume.data-order", "resume.accumulation"),
+            does=("resume.data-order", "resume.accumulation", "parallel.resume-other-world"),
         ),
     )
     documented_options = (

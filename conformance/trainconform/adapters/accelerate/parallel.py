@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from accelerate import DistributedDataParallelKwargs
+from accelerate import DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from trainconform.adapters.accelerate.accelerator import new_accelerator
 from trainconform.adapters.accelerate.trainer import Progress, Shuffling, Trainer
+from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.adapters.torch.parallel import Parallel as TorchParallel
 from trainconform.adapters.torch.parallel import Replica
 from trainconform.backend import Batch, ParallelPart, Plan, Probe, ReplicaPlan, World
@@ -42,11 +43,18 @@ class Parallel(TorchParallel):
         self._shuffling = shuffling
 
     def join(self, world: World, rank: int | None) -> int:
-        """An Accelerator takes up a process group that exists, and so opens no TCP store."""
-        rank = super().join(world, rank)
+        """An Accelerator takes up a process group that exists, and so opens no TCP store.
+
+        Its timeout is only for a group that it makes.
+        """
+        if self.timeout:
+            stay_on_loopback()
+            handlers = [InitProcessGroupKwargs("gloo", (world.folder / "store").as_uri(), self.timeout)]
+        else:
+            rank, handlers = super().join(world, rank), []
         os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)))
         os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(world.size)))
-        return int(new_accelerator().process_index)
+        return int(new_accelerator(kwargs_handlers=handlers).process_index)
 
     def build(self, plan: ReplicaPlan) -> Replica:
         bare = super().build(replace(plan, alone=True))

@@ -16,7 +16,7 @@ from trainconform.backend import Backend, Glue, Option
 
 _ORDER = (
     *("resume.epoch-order", "resume.data-order", "resume.random-state", "resume.accumulation"),
-    *("resume.exact*", "parallel.resume-per-rank"),
+    *("resume.exact*", "parallel.resume-*"),
 )
 
 
@@ -44,7 +44,7 @@ class IgniteBackend(Backend):
         ),
         Glue(
             "Each rank adds its number to the seed, and calls DistributedSampler.set_epoch at each epoch.",
-            touches=("parallel.resume-per-rank",),
+            touches=("parallel.resume-*",),
         ),
     )
     documented_options = (

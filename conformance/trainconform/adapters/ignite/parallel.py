@@ -8,6 +8,7 @@ from ignite import distributed
 from ignite.engine import Events
 
 from trainconform.adapters.ignite.trainer import Setup, Trainer
+from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.adapters.torch.parallel import Parallel as TorchParallel
 from trainconform.adapters.torch.parallel import Replica
 from trainconform.backend import ParallelPart, Plan, ReplicaPlan, World
@@ -37,7 +38,14 @@ class Parallel(TorchParallel):
         self._setup = setup
 
     def join(self, world: World, rank: int | None) -> int:
-        os.environ["LOCAL_RANK"] = str(super().join(world, rank))
+        if self.timeout:
+            stay_on_loopback()
+            store = (world.folder / "store").as_uri()
+            distributed.initialize(
+                "gloo", init_method=store, rank=rank, world_size=world.size, timeout=self.timeout
+            )
+        else:
+            os.environ["LOCAL_RANK"] = str(super().join(world, rank))
         return int(distributed.get_rank())
 
     def build(self, plan: ReplicaPlan) -> Replica:

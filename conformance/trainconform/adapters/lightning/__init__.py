@@ -41,7 +41,7 @@ class LightningBackend(Backend):
         Option(
             "StatefulDataLoader",
             f"{__name__}:StatefulLoader",
-            ("resume.*-order", "resume.accumulation", "resume.exact-mid-epoch", "parallel.resume-per-rank"),
+            ("resume.*-order", "resume.accumulation", "resume.exact-mid-epoch", "parallel.resume-*"),
         ),
         Option(
             "save_on_exception=True", f"{__name__}:SaveOnException", ("resume.sigterm", "resume.interrupt")

@@ -1,13 +1,16 @@
 """Lightning's DDP strategy: replicas by Fabric, and whole jobs by the Trainer."""
 
 import os
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import lightning
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.strategies import DDPStrategy
 from lightning.pytorch.callbacks import LambdaCallback
 from torch import distributed
 
@@ -17,15 +20,21 @@ from trainconform.adapters.torch.model import build_model, named_tensors, read_m
 from trainconform.backend import Array, Arrays, Batch, Hook, ParallelPart, Plan, Probe, ReplicaPlan, World
 
 
-def _on_all_ranks() -> dict[str, Any]:
-    return {"accelerator": "cpu", "strategy": "ddp", "devices": distributed.get_world_size()}
+def _store_on_loopback(world: World, rank: int) -> Any:
+    """Have all ranks meet at a store that exists, as they do under torchrun. Rank 0 gets its server."""
+    host, port = "127.0.0.1", world.ports[-1]
+    os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
+    if rank:
+        return None
+    listener = socket.create_server((host, port)).detach()
+    return distributed.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener)
 
 
 class RankTrainer(Trainer):
     supports = (*Trainer.supports, "hooks")
 
     def placement(self) -> dict[str, Any]:
-        return _on_all_ranks()
+        return {"accelerator": "cpu", "strategy": "ddp", "devices": distributed.get_world_size()}
 
     def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
         """Clauses on ranks ask only for hooks after every step."""
@@ -49,9 +58,13 @@ class Replica:
 class Parallel(ParallelPart):
     supports = ("clip_norm", "accumulate")
     loopback_only = True
+    _timeout: timedelta | None = None
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
+
+    def set_timeout(self, seconds: int) -> None:
+        self._timeout = timedelta(seconds=seconds)
 
     def join(self, world: World, rank: int | None) -> int:
         assert rank is not None
@@ -59,9 +72,16 @@ class Parallel(ParallelPart):
         # does not open its TCP store, which would listen on every interface.
         os.environ["LOCAL_RANK"] = str(rank)
         stay_on_loopback()
-        store = distributed.FileStore(str(world.folder / "store"), world.size)
-        distributed.init_process_group("gloo", store=store, rank=rank, world_size=world.size)
-        self._fabric = lightning.Fabric(plugins=LightningEnvironment(), **_on_all_ranks())
+        strategy: Any = "ddp"
+        if self._timeout:
+            # This is only for a group that Lightning makes.
+            strategy, self._store = DDPStrategy(timeout=self._timeout), _store_on_loopback(world, rank)
+        else:
+            store = distributed.FileStore(str(world.folder / "store"), world.size)
+            distributed.init_process_group("gloo", store=store, rank=rank, world_size=world.size)
+        self._fabric = lightning.Fabric(
+            accelerator="cpu", strategy=strategy, devices=world.size, plugins=LightningEnvironment()
+        )
         self._fabric.launch()
         return int(self._fabric.global_rank)
 

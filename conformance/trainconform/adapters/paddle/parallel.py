@@ -21,6 +21,9 @@ class Parallel(paddle_parallel.Parallel):
             *(f"--nproc_per_node={world.size}", f"--log_dir={world.folder}", script),
         ]
 
+    def set_timeout(self, seconds: int) -> None:
+        raise Unsupported("on the CPU, Paddle has no timeout to set: PADDLE_PG_TIMEOUT does not reach gloo")
+
     def join(self, world: World, rank: int | None) -> int:
         if rank is not None:
             # What the launcher would set.

@@ -40,6 +40,7 @@ class RankTrainer(Trainer):
 class Parallel(paddle_parallel.Parallel):
     api = trainref
     needs_launcher = True
+    _timeout: int | None = None
 
     def __init__(self) -> None:
         folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -56,8 +57,11 @@ class Parallel(paddle_parallel.Parallel):
         settings = [each.format(folder=world.folder) for each in _OPEN_MPI]
         return ["env", *settings, *self._launcher, "-n", str(world.size), sys.executable, script]
 
+    def set_timeout(self, seconds: int) -> None:
+        self._timeout = seconds
+
     def join(self, world: World, rank: int | None) -> int:
-        trainref.distributed.init_parallel_env()
+        trainref.distributed.init_parallel_env(timeout=self._timeout)
         return trainref.distributed.get_rank()
 
     def build(self, plan: ReplicaPlan) -> Replica:

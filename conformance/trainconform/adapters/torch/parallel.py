@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class Parallel(ParallelPart):
     supports = ("sharded", "groups", "clip_norm", "accumulate", "unused")
     sharding = "stage 2, by FSDP's fully_shard(reshard_after_forward=False)"
     loopback_only = True
+    timeout: timedelta | None = None
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -60,6 +62,9 @@ class Parallel(ParallelPart):
             script,
         ]
 
+    def set_timeout(self, seconds: int) -> None:
+        self.timeout = timedelta(seconds=seconds)
+
     def join(self, world: World, rank: int | None) -> int:
         rank = int(os.environ["RANK"]) if rank is None else rank
         # NCCL refuses two ranks on one GPU.
@@ -69,7 +74,9 @@ class Parallel(ParallelPart):
         stay_on_loopback()
         store = distributed.FileStore(str(world.folder / "store"), world.size)
         backend = "nccl" if has_own_gpu else "gloo"
-        distributed.init_process_group(backend, store=store, rank=rank, world_size=world.size)
+        distributed.init_process_group(
+            backend, store=store, rank=rank, world_size=world.size, timeout=self.timeout
+        )
         return int(distributed.get_rank())
 
     def leave(self) -> None:
