@@ -137,10 +137,13 @@ def kind_of(cls: type) -> type[Generator] | None:
     return _Torch if all(hasattr(cls, name) for name in ("manual_seed", "get_state", "set_state")) else None
 
 
-def global_generators() -> list[Generator]:
+_GLOBALS = _Python(random), _NumpyGlobal(np.random)
+
+
+def global_generators() -> tuple[Generator, ...]:
     """Those behind `random` and `numpy.random`, and PyTorch's, from which its transforms draw."""
     torchs = getattr(sys.modules.get("torch"), "default_generator", None)
-    return [_Python(random), _NumpyGlobal(np.random), *([] if torchs is None else [_Torch(torchs)])]
+    return _GLOBALS if torchs is None else (*_GLOBALS, _Torch(torchs))
 
 
 def is_global(native: object) -> bool:

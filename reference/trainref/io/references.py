@@ -16,6 +16,7 @@ from types import (
     CodeType,
     FrameType,
     FunctionType,
+    GeneratorType,
     GetSetDescriptorType,
     MemberDescriptorType,
     ModuleType,
@@ -91,6 +92,8 @@ def holders_in(thing: Any) -> Iterator[Holder]:
 def _in_instance(thing: Any, cls: type) -> Iterator[Holder]:
     if issubclass(cls, dict):
         yield Holder(partial(dict.values, thing), partial(dict.keys, thing), is_container=True)
+        if type(next(iter(dict.keys(thing)), "")) not in (str, int):  # transforms with their odds, perhaps
+            yield Holder(partial(dict.keys, thing), can_change=False, is_container=True)
     elif issubclass(cls, np.ndarray):
         if thing.dtype == object:
             yield Holder(np.asarray(thing).ravel, is_container=True)
@@ -99,7 +102,7 @@ def _in_instance(thing: Any, cls: type) -> Iterator[Holder]:
         yield Holder(values, can_change=base not in (tuple, frozenset), is_container=True)
     elif cls.__module__ in ("builtins", "itertools") or cls.__name__ == "_lru_cache_wrapper":
         # Methods, iterators and caches, which have no names for what they hold.
-        yield Holder(partial(gc.get_referents, thing), can_change=False)
+        yield Holder(partial(gc.get_referents, thing), can_change=cls is GeneratorType)
         return
     if cls.__module__ == "builtins" or cls is np.ndarray:
         return

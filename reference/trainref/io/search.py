@@ -8,7 +8,7 @@ read then draws from a generator that was not found, the search goes on until it
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from operator import is_
@@ -41,7 +41,7 @@ class _Watch:
 
 
 class HeldGenerators(Opaque):
-    """`found` has each generator by its path, such as "dataset.transform.rng".
+    """`found` has each generator by the path at which it was first seen, such as "dataset.transform.rng".
 
     What `skips` is true of is not looked into. With `to_seed`, too many generators are refused.
     """
@@ -85,16 +85,16 @@ class HeldGenerators(Opaque):
         late, self._found_late = self._found_late, set()
         return paths | late
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         """A generator that is found only by its draws in here is put back, and counts as newly made."""
-        if not self._strays:
-            yield
-            return
-        with noting_draws(self._strays.values()) as drawn:
+        return self._watching(self._strays) if self._strays else nullcontext()
+
+    @contextmanager
+    def _watching(self, strays: dict[int, Generator]) -> Iterator[None]:
+        with noting_draws(strays.values()) as drawn:
             yield
         if drawn:
-            self._wanted |= {id(each.native): self._strays.pop(id(each.native)) for each, _ in drawn}
+            self._wanted |= {id(each.native): strays.pop(id(each.native)) for each, _ in drawn}
             known = set(self.found)
             self._search()
             self._found_late = self.found.keys() - known
@@ -109,7 +109,8 @@ class HeldGenerators(Opaque):
         search = _Search(self._skips, self._to_seed)
         search.run(((path, root, False) for path, root in self._roots.items()), _MOST_OBJECTS)
         search.go_on_to(set(self._wanted))
-        self.found, self._watches, self._is_stale = search.found, search.watches, False
+        self.found = _with_first_names(search.found, self.found)
+        self._watches, self._is_stale = search.watches, False
         if self._to_seed and self._strays is None and not search.is_complete:
             self._strays = living_generators()
         if self._strays:
@@ -159,6 +160,7 @@ class _Search:
         self._seen: dict[int, object] = dict.fromkeys(passing)
         self._queue: deque[_Entry] = deque()
         self._spare: deque[Iterator[_Entry]] = deque()
+        self._count = 0
         self._type_checks_left = _MOST_TYPE_CHECKS
 
     @property
@@ -205,7 +207,8 @@ class _Search:
         return budget
 
     def _add(self, path: str, generator: Generator) -> None:
-        if self._to_seed and len(self.found) == _MOST_GENERATORS:
+        self._count += not isinstance(generator.native, np.random.SeedSequence)  # a bit generator has one
+        if self._to_seed and self._count > _MOST_GENERATORS:
             raise _too_many(_MOST_GENERATORS, path)
         self.found[path if path not in self.found else f"{path}#{len(self.found)}"] = generator
 
@@ -249,6 +252,18 @@ class _Search:
             (f"{path}[{index}]", rows[index], not _may_draw(type(rows[index]))) for index in sorted(picks)
         )
         self._spare.append((f"{path}[{index}]", row, True) for index, row in enumerate(rows))
+
+
+def _with_first_names(found: dict[str, Generator], earlier: dict[str, Generator]) -> dict[str, Generator]:
+    """A shorter path may have come up since, which a restart or another worker would not have."""
+    names = {id(each.native): path for path, each in earlier.items()}
+    renamed = {path: each for path, each in found.items() if id(each.native) not in names}
+    for each in found.values():
+        if (name := names.get(id(each.native))) is not None:
+            while name in renamed:  # a new one has taken its place
+                name += "'"
+            renamed[name] = each
+    return renamed
 
 
 def _too_many(limit: int, path: str) -> ValueError:

@@ -32,15 +32,12 @@ class PrivateGenerators:
         self._held = HeldGenerators(roots, lambda thing: id(thing) in skipped or type(thing) is DataLoader)
         self._held.update()
         self.at_start = self._held.found
-        self._names = {id(each.native): name for name, each in self.at_start.items()}
         self._starts = {name: _checksum(each) for name, each in self.at_start.items()}
 
     def state_dict(self) -> dict[str, Any]:
         self._held.newly_made()
         found = self._held.found.items()
-        named = {self._names[id(each.native)]: each for _, each in found if id(each.native) in self._names}
-        named |= {path: each for path, each in found if id(each.native) not in self._names}
-        return {name: {"state": each.dump(), "start": self._starts.get(name)} for name, each in named.items()}
+        return {name: {"state": each.dump(), "start": self._starts.get(name)} for name, each in found}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         for name in self.at_start.keys() & state:

@@ -73,6 +73,12 @@ def in_far_row(rng):
     return Holding(rows, lambda held: held[5555]["rng"].random())
 
 
+def endless_noise():
+    rng = default_rng(0)
+    while True:
+        yield rng.random()
+
+
 def lazily(held):
     if not hasattr(held, "rng"):
         held.rng = default_rng(0)
@@ -116,6 +122,8 @@ DATASETS = {
         {"train": [deque([namedtuple("Pair", "a b")(0, {Transform()})])]},
         lambda held: next(iter(held["train"][0][0].b))(),
     ),
+    "a dict's key": lambda: Holding({Transform(): 0.5}, lambda held: next(iter(held))()),
+    "made by an iterator": lambda: Holding(endless_noise(), next),
     "object array": lambda: Holding(np.array([None, Transform()]), lambda held: held[1]()),
     "one of many transforms": lambda: Holding(
         [abs] * 777 + [Transform()] + [abs] * 99, lambda held: held[777]()

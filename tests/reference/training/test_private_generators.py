@@ -95,7 +95,7 @@ CASES = {
     "spawned": lambda: in_updater(default_rng(0), lambda updater, _: updater.rng.spawn(1)[0].random()),
     "spawned and replaced": lambda: in_updater(default_rng(0), respawn),
     "more than a dataset may have": lambda: in_updater(
-        [default_rng(n) for n in range(600)], lambda updater, _: updater.rng[333].random()
+        [default_rng(n) for n in range(1001)], lambda updater, _: updater.rng[333].random()
     ),
     "layer": in_layer,
     "extension": in_extension,
