@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from trainref.device import Array, device_of, is_gpu_array, to_host
 from trainref.device.dtypes import is_floating
 from trainref.serialization.streams import blocks_of
@@ -26,6 +24,10 @@ class Counts(NamedTuple):
     plus_infinity: int = 0
     minus_infinity: int = 0
 
+    @classmethod
+    def read(cls, counts: Array | None) -> Counts:
+        return cls() if counts is None else cls(*to_host(counts).tolist())
+
 
 class DivergenceCheck:
     """Masks and forbidden transitions are infinite on purpose, so a tensor may keep what the run began with.
@@ -37,12 +39,12 @@ class DivergenceCheck:
         self._updater = updater
         self._keys = [*self._weights(), *(f"{name}_optimizer" for name in updater.optimizers)]
         self._trained = {place for place, tensor in _tensors(self._weights()) if not tensor.stop_gradient}
-        self._at_start: dict[Place, Counts] = {}
+        self._at_start: dict[Place, Array | None] = {}
 
     def allow_present(self, resumed: Mapping[str, Any]) -> None:
         """Take the live weights, and the optimizer state that was resumed, as the run's beginning."""
         state = {key: resumed.get(key) for key in self._keys} | self._weights()
-        self._at_start = {place: counts for place, each in _tensors(state) if any(counts := _count(each))}
+        self._at_start = {place: _count_in_place(each) for place, each in _tensors(state)}
 
     def nan_weights(self, state: Mapping[str, Any]) -> str:
         """What makes a stored snapshot useless to go on from, or an empty string."""
@@ -73,7 +75,9 @@ class DivergenceCheck:
         return {f"{name}_params": model.state_dict() for name, model in self._updater.models.items()}
 
     def _has_diverged(self, place: Place, found: Counts) -> bool:
-        allowed = self._at_start.get(place, Counts())
+        if not any(found):
+            return False
+        allowed = Counts.read(self._at_start.get(place))
         if place in self._trained:
             allowed = allowed._replace(nan=0)
         else:
@@ -90,16 +94,19 @@ def _tensors(value: object, place: Place = ()) -> Iterator[tuple[Place, Any]]:
 
 
 def _count(tensor: Any) -> Counts:
+    return Counts.read(_count_in_place(tensor))
+
+
+def _count_in_place(tensor: Any) -> Array | None:
+    """The counts on the tensor's own device, so that the host does not wait. None stands for zeros."""
     array: Array = tensor.array if isinstance(tensor, Tensor) else tensor
     if not (is_floating(array.dtype) or array.dtype.kind == "c"):
-        return Counts()
+        return None
     xp = device_of(array).xp
-    # Small blocks spare the CPU a large temporary, while each would cost a GPU a wait.
-    blocks = [array] if is_gpu_array(array) else blocks_of(array)
-    if all(to_host(xp.isfinite(block).all()) for block in blocks):
-        return Counts()
-    values = to_host(array)
-    return Counts(int(np.isnan(values).sum()), int((values == np.inf).sum()), int((values == -np.inf).sum()))
+    # Small blocks spare the CPU a large temporary.
+    if not is_gpu_array(array) and all(xp.isfinite(block).all() for block in blocks_of(array)):
+        return None
+    return xp.stack([xp.isnan(array).sum(), (array == math.inf).sum(), (array == -math.inf).sum()])
 
 
 def _name(place: Place) -> str:
