@@ -72,8 +72,9 @@ def holders_in(thing: Any) -> Iterator[Holder]:
     elif issubclass(cls, type):
         yield from _in_class(thing)
     elif issubclass(cls, ModuleType):
-        if not is_library(vars(thing).get("__name__")):
-            yield _named(vars(thing), [name for name in vars(thing) if not name.startswith("__")])
+        members = object.__getattribute__(thing, "__dict__")  # a lazy module would import itself
+        if not is_library(members.get("__name__")):
+            yield _named(members, [name for name in members if not name.startswith("__")])
     elif cls is BuiltinMethodType:
         if not isinstance(thing.__self__, ModuleType):
             yield _fixed(__self__=thing.__self__)
