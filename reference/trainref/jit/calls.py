@@ -28,7 +28,10 @@ def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Sur
         owner, name = None, ""
 
     match arguments:
-        case _ if function is isinstance or function is id or function is callable:
+        case [value, _] if function is isinstance:
+            around.kind(value)
+            return UNKNOWN
+        case _ if function is id or function is callable:
             return UNKNOWN
         case [Number()] if function is type and not frame.f_globals.get("__name__", "").startswith(
             "trainref."
@@ -37,6 +40,7 @@ def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Sur
                 "the captured code asks for the type() of a free size; use isinstance(size, int)"
             )
         case [value] if function is type:
+            around.kind(value)
             return UNKNOWN if value is UNKNOWN else type(value)
         case [value] if function is len:
             return around.length(value)
@@ -76,6 +80,8 @@ def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Sur
         case "get", [*default] if isinstance(owner, ContextVar):
             escape(*default, around.result_of(owner, partial(_value_of, owner)))
             return UNKNOWN
+        case "locked", [] if is_bound:
+            around.answer(getattr(type(owner), name), owner)
         case "append", [item] if type(owner) is list:
             escape(item)
             around.append(owner)

@@ -7,10 +7,12 @@ makes all that is on the shadow escape. So what a new Python adds costs more gua
 import dis
 import functools
 import importlib.util
+import itertools
 import operator
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from logging import Logger
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Protocol
 
@@ -22,6 +24,7 @@ from trainref.jit.surroundings import Call, Surroundings
 # The slot beside a function that is called without `self`.
 _NULL: Any = object()
 _NO_EFFECT = ("NOP", "PRECALL", "RESUME", "NOT_TAKEN", "JUMP_FORWARD", "JUMP_BACKWARD", "DELETE_FAST")
+_MAY_GO_UNREPORTED = ("RESUME", "NOT_TAKEN", "END_FOR", "END_SEND", "POP_TOP", "POP_ITER")
 # These take their operands off the stack, and put one value on it.
 _ONE_RESULT = ("BINARY_", "UNARY_", "BUILD_", "FORMAT_", "COMPARE_OP", "GET_ITER", "MAKE_FUNCTION")
 _ARITHMETIC = {
@@ -49,6 +52,11 @@ class Shadow:
         self._instructions = _instructions_of(frame.f_code)
         self._stack: list[Any] = []
         self._latest: dis.Instruction | None = None
+        # Where the next instruction may be; None for anywhere. From Python 3.13, an untraced thread that runs
+        # the same code turns the reports off.
+        self._successors = _successors_in(frame.f_code)
+        self._expected = self._successors.get(frame.f_lasti)
+        self._has_gap = False
         self._has_keywords = False
         self._imported: tuple[str, int] = ("", 0)
         self._callee: Any = None
@@ -60,7 +68,12 @@ class Shadow:
         instruction = self._instructions[self._frame.f_lasti]
         if instruction is self._latest and (instruction.arg or 0) > 255:
             return  # it was done at its EXTENDED_ARG
-        self._latest, self.awaited = instruction, None
+        self._has_gap |= self._expected is not None and instruction.offset not in self._expected
+        self._latest, self._expected, self.awaited = (
+            instruction,
+            self._successors.get(instruction.offset),
+            None,
+        )
         if self._callee is not None:
             self._around.cached_results(*self._callee)
             self._callee = None
@@ -70,10 +83,13 @@ class Shadow:
         # None is also what a frame gives that ends by an exception.
         self._stack[-1], self.awaited = UNKNOWN if result is None else result, None
 
-    def has_missed_the_end(self) -> bool:
+    def may_go_anywhere(self) -> None:
+        self._expected = None
+
+    def has_missed_something(self) -> bool:
         instruction = self._instructions.get(self._frame.f_lasti)
         is_return = instruction is not None and instruction.opname in ("RETURN_VALUE", "RETURN_CONST")
-        return is_return and instruction is not self._latest
+        return self._has_gap or (is_return and instruction is not self._latest)
 
     def _pop(self, count: int) -> list[Any]:
         taken = self._stack[-count:] if count else []
@@ -149,6 +165,8 @@ class Shadow:
 
     def _load_const(self, instruction: dis.Instruction) -> None:
         self._push(instruction.argval)
+
+    _load_small_int = _load_const
 
     def _load_closure(self, instruction: dis.Instruction) -> None:
         self._push(UNKNOWN)
@@ -252,6 +270,9 @@ class Shadow:
     def _binary_subscr(self, instruction: dis.Instruction) -> None:
         self._push(self._around.item(*self._pop(2)))
 
+    def _binary_op(self, instruction: dis.Instruction) -> None:
+        (self._binary_subscr if instruction.argrepr == "[]" else self._one_result)(instruction)
+
     def _binary_slice(self, instruction: dis.Instruction) -> None:
         holder, start, stop = self._pop(3)
         self._push(self._around.item(holder, slice(start, stop)))
@@ -309,6 +330,8 @@ class Shadow:
             function, arguments = function.__func__, [function.__self__, *arguments]
         if not isinstance(function, type) and (method := lookups.python_method(function, "__call__")):
             function, arguments = method, [function, *arguments]
+        if function is Logger.isEnabledFor and is_positional:
+            self._around.answer(function, *arguments)
         if hidden.is_hidden_function(function):
             self._around.unwatched.append(f"{function.__name__}()")
         if isinstance(function, FunctionType):
@@ -364,3 +387,24 @@ def _instructions_of(code: CodeType) -> dict[int, dis.Instruction]:
             found |= dict.fromkeys(offsets, instruction)
             offsets.clear()
     return found
+
+
+@functools.lru_cache(4096)
+def _successors_in(code: CodeType) -> dict[int, set[int]]:
+    """By offset, the instructions that may be reported next, for all but those that raise."""
+    by_offset = _instructions_of(code)
+    ordered = [each for offset, each in by_offset.items() if offset == each.offset]
+    following = {each.offset: later for each, later in itertools.pairwise(ordered)}
+
+    def from_here(instruction: dis.Instruction | None) -> set[int]:
+        if instruction is None:
+            return set()
+        may_skip = instruction.opname in _MAY_GO_UNREPORTED
+        return {instruction.offset} | from_here(following.get(instruction.offset) if may_skip else None)
+
+    return {
+        each.offset: from_here(following.get(each.offset))
+        | from_here(by_offset[each.argval] if each.opcode in dis.hasjrel else None)
+        for each in ordered
+        if each.opname not in ("RERAISE", "RAISE_VARARGS", "CLEANUP_THROW", "END_ASYNC_FOR")
+    }

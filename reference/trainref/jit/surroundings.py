@@ -90,7 +90,7 @@ class Surroundings(KnownObjects):
 
     def attribute(self, holder: Any, name: str, may_be_absent: bool = False) -> Any:
         """The value, UNKNOWN or a `Call`."""
-        if isinstance(holder, Tensor) and name != "grad" and hasattr(Tensor, name):
+        if isinstance(holder, Tensor) and name not in ("grad", "name") and hasattr(Tensor, name):
             # A program checks its tensors' shapes and flags itself.
             getter = getattr(of_class(type(holder), name), "fget", None)
             return Call(getter, (holder,)) if isinstance(getter, FunctionType) else UNKNOWN
@@ -230,6 +230,16 @@ class Surroundings(KnownObjects):
     def result_of(self, holder: Any, read: Callable[[], Any]) -> Any:
         """What a method in C gives that takes no argument and changes nothing."""
         return self._part(holder, "result", "'s value", read)
+
+    def kind(self, value: Any) -> None:
+        if self.knows(value) and not isinstance(value, Tensor):
+            self._read((id(value), "class"), f"type({self.name_of(value)})", partial(type, value))
+
+    def answer(self, method: Callable[..., Any], holder: Any, *arguments: Any) -> None:
+        """Guard a question that changes nothing, and whose code is not followed."""
+        if self.knows(holder) and all(map(is_key, arguments)):
+            name = f"{self.name_of(holder)}.{method.__name__}()"
+            self._read((id(holder), name, *arguments), name, partial(method, holder, *arguments))
 
     def members(self, layer: Layer) -> None:
         """The code lists a layer's tensors or sublayers, which is no read of its other attributes."""

@@ -43,7 +43,10 @@ _MUTED = (
     "typing",
     "warnings",
 )
-_UNSEEN = "code that a debugger or another tracer has taken over"
+# Python 3.12 reports instructions only if some frame has asked for them before settrace. And it crashes
+# if such a frame runs in a thread that is not traced, while another one is.
+_IS_312 = sys.version_info[:2] == (3, 12)
+_UNSEEN = "code that went unseen, as when a debugger takes over"
 _OPAQUE_METHODS = {each.__code__ for each in (Layer.__setattr__, Layer._own_members)}
 
 
@@ -54,6 +57,7 @@ class Tracer:
         self._inner_code: set[CodeType] = set()
         self._muted_by: object = None
         self._is_lost = False
+        self._refusal: CaptureError | None = None
         self._thread = threading.get_ident()
         self._outer: Any = None
         self._trace = self._on_call
@@ -61,8 +65,9 @@ class Tracer:
     @contextmanager
     def following(self) -> Iterator[None]:
         self._outer = sys.gettrace()
-        # Python 3.12 reports instructions only if some frame has asked for them before settrace.
-        sys._getframe().f_trace_opcodes = True
+        if _IS_312:
+            idle: Any = (None for _ in ())
+            idle.gi_frame.f_trace_opcodes = True
         gc.callbacks.append(self._on_collection_end)  # first, or a start could go without its end
         gc.callbacks.insert(0, self._on_collection_start)
         sys.settrace(self._trace)
@@ -75,6 +80,8 @@ class Tracer:
                 self.surroundings.unwatched.append(_UNSEEN)
             gc.callbacks.remove(self._on_collection_start)
             gc.callbacks.remove(self._on_collection_end)
+        if self._refusal is not None:
+            raise self._refusal
 
     @contextmanager
     def rehearsing(self, layer: type[PyLayer], arguments: tuple[Any, ...]) -> Iterator[None]:
@@ -118,8 +125,12 @@ class Tracer:
                 return on_event
             if theirs is not None:
                 theirs = theirs(frame, event, argument) or theirs
+            if event == "exception" and shadow is not None:
+                shadow.may_go_anywhere()
             if event == "return":
                 self._leave(frame, awaiting, argument)
+                if _IS_312:
+                    frame.f_trace_opcodes = False  # a generator may go on after the capture
             return on_event
 
         frame.f_trace = on_event  # Python 3.13 wants it first
@@ -131,8 +142,8 @@ class Tracer:
             return
         try:
             shadow.step()
-        except CaptureError:
-            raise
+        except CaptureError as error:  # raised from here, it would end the tracing
+            self._refusal = error
         except Exception as error:  # an object that is not what it claims to be must not stop the model
             self._is_lost = True
             self.surroundings.unwatched.append(f"code that could not be followed ({error!r})")
@@ -166,7 +177,7 @@ class Tracer:
         if self._muted_by is frame:
             self._muted_by = None
         shadow = self._shadows.pop(frame, None)
-        if shadow is not None and shadow.has_missed_the_end():
+        if shadow is not None and shadow.has_missed_something():
             self.surroundings.unwatched.append(_UNSEEN)
         if self._is_lost:
             return

@@ -299,6 +299,32 @@ def test_a_capture_that_a_debugger_took_over_is_not_used_again():
     assert function(X).item() == 5
 
 
+def test_another_thread_may_run_the_same_code_during_a_capture():
+    pause, resume = threading.Lock(), threading.Lock()
+    configs = [{"beta": 1.0}, {"beta": 1.0}]
+
+    def scaled(x, depth):
+        if depth == 1:  # the other thread has a turn
+            pause.release()
+            resume.acquire()
+        x = x * configs[depth]["beta"]
+        return scaled(x, 0) if depth else x
+
+    def other():
+        for _ in range(2):
+            pause.acquire()
+            scaled(X, 0)
+            resume.release()
+
+    pause.acquire(), resume.acquire()
+    function, thread = to_static(scaled), threading.Thread(target=other, daemon=True)
+    thread.start()
+    assert function(X, 1).item() == 1
+    configs[1]["beta"] = 5.0
+    assert function(X, 1).item() == 5
+    thread.join()
+
+
 def test_an_object_that_poses_as_a_dict_gives_eagers_result():
     config = collections.OrderedDict(beta=1.0)
     proxy = weakref.proxy(config)

@@ -10,6 +10,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import logging
 import operator
 import os
 import sys
@@ -238,6 +239,10 @@ CASES = [
     ("np.poly1d([1.0, 0])", "s(1)", "s.coeffs[0] = 5"),
     ("np.ones(1, [('a', 'f4')])[0]", "s['a']", "s['a'] = 5"),
     ("{'beta': 1.0}", "locals()['s']['beta']", "s['beta'] = 5.0"),
+    ("Config()", "1 + isinstance(s, Inheriting)", "s.__class__ = Inheriting"),
+    ("threading.Lock()", "1 + s.locked()", "s.acquire()"),
+    ("logging.Logger('a')", "1 + s.isEnabledFor(10)", "s.disabled = True"),
+    ("nn.Parameter([1.0])", "len(s.name)", "s.name += 'x'"),
     ("None", "abs(-1)", "abs = lambda _: 5"),
     ("(d := [1.0]), (f := functools.cache(lambda: d[0])), f()", "s[1]()", "d[0] = 5.0; f.cache_clear()"),
     ("cls()", "s.beta", "type(s).__base__.beta = 5.0"),

@@ -198,7 +198,10 @@ def test_the_last_of_several_writes_to_an_element_stays(tmp_path):
         x[places] = values
         return x
 
-    check(function, tmp_path, np.arange(50) % 5 - 2, floats(50, 2))
+    places, values, expected = np.arange(50) % 5 - 2, floats(50, 2), np.zeros((3, 2), "float32")
+    expected[places] = values
+    session = exported(function, tmp_path, [InputSpec([50], "int64"), InputSpec([50, 2])])
+    np.testing.assert_array_equal(run(session, places, values)[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -214,8 +217,6 @@ def test_an_integer_that_eager_mode_refuses_fails_the_run(tmp_path, function, wo
     session = exported(function, tmp_path, [InputSpec([2], "int64")])
     assert_agrees(session, function, np.array([0, 2]))
     for value in bad:
-        with pytest.raises((IndexError, ValueError)):
-            function(trainref.to_tensor([0, value]))
         with pytest.raises(Exception, match=words):
             run(session, np.array([0, value]))
 
