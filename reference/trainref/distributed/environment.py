@@ -11,6 +11,7 @@ from trainref.distributed.group import Group
 from trainref.distributed.limits import Duration, Limits, given_limits
 from trainref.distributed.mpi import MpiGroup, end_process_after
 from trainref.distributed.mpi_start import start_mpi
+from trainref.distributed.signals import fail_when_gforker_quits
 from trainref.distributed.watchdog import Wait, Watchdog
 from trainref.launcher import Launch, read_launch
 
@@ -43,6 +44,7 @@ def _join(given: dict[str, float], is_watched: bool) -> None:
         return
     watchdog = Watchdog(launch.rank, launch.size, Limits().with_environment()._replace(**given))
     watchdog.wait = Wait("the start of the job")
+    fail_when_gforker_quits()
     if is_watched:
         watchdog.start()
     try:

@@ -1,10 +1,12 @@
 """Hearing SIGTERM and Ctrl-C in any thread. Python runs a handler only when the main thread is in Python."""
 
 import contextlib
+import ctypes
 import math
 import os
 import signal
 import time
+from pathlib import Path
 
 
 class SignalListener:
@@ -31,3 +33,14 @@ class SignalListener:
         with contextlib.suppress(ValueError, OSError):
             if (found := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) != old:
                 signal.set_wakeup_fd(found)
+
+
+def fail_when_gforker_quits() -> None:
+    """When a rank dies, MPICH's mpiexec.gforker sends the others SIGINT, and a second later SIGQUIT.
+
+    It then exits with 0, unless one of them has exited with another status. A Trainer puts SIGINT off.
+    """
+    with contextlib.suppress(OSError):
+        if Path(f"/proc/{os.getppid()}/comm").read_bytes() == b"mpiexec.gforker\n":
+            libc = ctypes.CDLL(None)
+            libc.signal(signal.SIGQUIT, libc._exit)  # not a handler in Python, which native code would delay

@@ -45,7 +45,7 @@ def signal_in(seconds, number):
 
     def send():
         dog = current_group()._watchdog
-        while (watched := dog._watched) is None or watched.seconds < seconds:
+        while (watched := dog._watched) is None or watched.wait is not dog.wait or watched.seconds < seconds:
             time.sleep(0.02)
         os.kill(os.getpid(), number)
 

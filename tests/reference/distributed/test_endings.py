@@ -1,6 +1,7 @@
 """However one rank ends, the job ends, with the cause; and it goes on from there on any number of ranks."""
 
 import os
+import shutil
 import signal
 import subprocess
 import textwrap
@@ -60,6 +61,18 @@ def test_a_rank_that_ends_before_it_has_joined_ends_the_job(ending, words):
     )
     assert done.returncode != 0
     assert words in done.stderr
+
+
+def test_a_death_in_a_trainer_is_a_failure_under_gforker(tmp_path):
+    mpiexec, *rest = command(2, *script(f"""
+        trainer = make_trainer({str(tmp_path)!r}, 9)
+        trainer.extend(lambda _: RANK and os.kill(os.getpid(), 9), trigger=(3, "iteration"))
+        trainer.run()
+    """))  # fmt: skip
+    if not shutil.which(forker := f"{mpiexec}.gforker"):
+        pytest.skip("needs MPICH's mpiexec.gforker")
+    done = subprocess.run([forker, *rest], env=environment(), capture_output=True, text=True, timeout=300)
+    assert done.returncode != 0 and "Killed" in done.stdout + done.stderr
 
 
 def test_ranks_that_never_join_end_well_and_so_do_their_children():
