@@ -1,8 +1,8 @@
 """Run the general clauses on the release that has a public bug, and on the one that fixed it.
 
-    python history/check.py FOLDER [ID ...]
+    python history/check.py FOLDER [NAME ...]
 
-Each ID.toml here describes one pair. A bug is caught only if a clause fails on the first release and passes
+Each NAME.toml here describes one pair. A bug is caught only if a clause fails on the first release and passes
 on the second. Each release gets an environment in FOLDER, on top of this one, which has torch and the suite.
 Exits with 1 if a pair's `expected` clause does not catch it.
 """
@@ -61,11 +61,13 @@ def main():
     pairs = {path.stem: path for path in sorted(HERE.glob("*.toml"))}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="where the environments go")
-    parser.add_argument("ids", nargs="*", metavar="ID", help=f"some of {', '.join(pairs)}; by default all")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"some of {', '.join(pairs)}; by default all"
+    )
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.ids if name.lower() not in pairs]:
+    if unknown := [name for name in arguments.names if name.lower() not in pairs]:
         parser.error(f"there is no pair {unknown[0]!r}")
-    results = [check(pairs[name.lower()], arguments.folder.resolve()) for name in arguments.ids or pairs]
+    results = [check(pairs[name.lower()], arguments.folder.resolve()) for name in arguments.names or pairs]
     return 0 if all(results) else 1
 
 

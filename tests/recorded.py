@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 from trainconform.audit.request import Request
-from trainconform.audit.running import Runner
+from trainconform.audit.running import CommandRunner
 from trainconform.audit.runs import Placement, RunSpec
 
 PRELUDE = """
@@ -24,7 +24,7 @@ def exchange(one, other): assert libc.renameat2(-100, one.encode(), -100, other.
 
 def _run(folder, code, placement):
     request = Request([sys.executable, "-S", "-c", PRELUDE + code, "{out}"], ["none"])
-    with closing(Runner(request, folder / "lane", 0, os.pipe()[0])) as runner:
+    with closing(CommandRunner(request, folder / "worker", 0, os.pipe()[0])) as runner:
         return runner.run(RunSpec({}, 60, placement))
 
 

@@ -24,7 +24,9 @@ _send = link.send
 def end_the_job(mistake):
     traceback.print_stack()
     child.flush_output()
-    _send(link.Kind.REPLY, child.Reply(failure=AdapterError(f"the stand-in found a mistake: {mistake}")))
+    _send(
+        link.MessageKind.REPLY, child.Reply(failure=AdapterError(f"the stand-in found a mistake: {mistake}"))
+    )
     os._exit(1)
 
 
@@ -53,11 +55,11 @@ class OnStandIn(ReferenceBackend):
         gpu.record = end_the_job
 
         def audit_and_send(kind, value=None):
-            if kind == link.Kind.REPLY:
+            if kind == link.MessageKind.REPLY:
                 gc.collect()
                 log_work(gpu)
             # Some mistakes are only found when asked for, and the job may be killed after any event.
-            if kind in (link.Kind.EVENT, link.Kind.REPLY):
+            if kind in (link.MessageKind.EVENT, link.MessageKind.REPLY):
                 assert not gpu.mistakes
             _send(kind, value)
 

@@ -24,7 +24,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from trainconform.harness import sandbox
+from trainconform.harness import client
 
 SERVER = ("trainconform.harness.server", "trainconform.clauses")
 COMMAND = ("trainconform.cli", "trainconform.runner")
@@ -63,7 +63,7 @@ class Process:
 def servers(*modules):
     """A patch under which backends' servers are forks, of a Python that has imported `modules` too."""
     popen = functools.partial(Process, (*SERVER, *modules))
-    return mock.patch.object(sandbox, "subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": popen}))
+    return mock.patch.object(client, "subprocess", SimpleNamespace(**vars(subprocess) | {"Popen": popen}))
 
 
 def run_command(args, *, cwd, timeout, env=os.environ):
@@ -108,7 +108,7 @@ def _serve(descriptor, *modules):
         importlib.import_module(module)
     if modules == COMMAND:
         servers().start()
-        _loaded(SERVER, sandbox._ONE_THREAD | os.environ)
+        _loaded(SERVER, client._ONE_THREAD | os.environ)
     gc.freeze()
     if os.fork():
         os._exit(0)  # as a child, it would count as something that a test has left running

@@ -24,7 +24,7 @@ def suite(
     The arguments are those of `trainconform run`.
     """
     # Every child imports this package, and none of them needs pytest.
-    from trainconform.embedding import make_test
+    from trainconform.pytest_suite import make_test
     from trainconform.settings import Settings
 
     return make_test(Settings.checked(backend, select, level, device, known, patience, require_all))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from trainconform.embedding import run_as_test
 from trainconform.plugin import settings_of
+from trainconform.pytest_suite import run_as_test
 
 
 def test_clause(clause_id: str, request: pytest.FixtureRequest) -> None:

@@ -19,10 +19,10 @@ from trainconform.errors import UsageError
 from trainconform.excusing import Deviations
 from trainconform.fairness import Declared
 from trainconform.harness import verdict
+from trainconform.harness.client import ForkServerClient
 from trainconform.harness.excuses import Excuses
 from trainconform.harness.loading import cannot_run
 from trainconform.harness.remote import Remote, try_start
-from trainconform.harness.sandbox import Sandbox
 from trainconform.harness.verdict import Crash, Remarks, Timeout, Violation
 from trainconform.known import read_deviations
 from trainconform.report.result import Outcome, Result
@@ -45,8 +45,8 @@ class Judge:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         users = read_deviations(Path(settings.known)) if settings.known else []
-        self._sandbox = Sandbox(find_target(settings.backend), settings.device, settings.patience)
-        self.backend = self._sandbox.info
+        self._client = ForkServerClient(find_target(settings.backend), settings.device, settings.patience)
+        self.backend = self._client.info
         self._with_options: dict[str, Judge | UsageError] = {}
         try:
             self._declared = Declared(self.backend)
@@ -61,9 +61,9 @@ class Judge:
     def _require_device(self) -> None:
         """Without it every clause would be `not-run`, one after the other."""
         try:
-            try_start(self._sandbox)
+            try_start(self._client)
         except NoVerdict as failure:
-            output = "" if isinstance(failure, NotRun | Unsupported) else self._sandbox.last_output
+            output = "" if isinstance(failure, NotRun | Unsupported) else self._client.last_output
             reason = f"{failure}\n{output}".strip()
             raise UsageError(cannot_run(self.backend.device, reason)) from None
 
@@ -71,7 +71,7 @@ class Judge:
         for judge in self._with_options.values():
             if isinstance(judge, Judge):
                 judge.close()
-        self._sandbox.close()
+        self._client.close()
 
     def judge(self, clause: Clause) -> Result:
         began = time.monotonic()
@@ -124,11 +124,11 @@ class Judge:
             return replace(
                 passed, outcome=Outcome.UNSUPPORTED, message="the backend does not claim Paddle's conventions"
             )
-        self._sandbox.last_output = ""
+        self._client.last_output = ""
         try:
             self._run(clause.check)
         except Violation as violation:
-            return passed.violated(violation, self._sandbox.last_output if violation.see_output else "")
+            return passed.violated(violation, self._client.last_output if violation.see_output else "")
         except NotRun as reason:
             return passed.not_run(reason)
         except Exception as error:
@@ -138,20 +138,20 @@ class Judge:
                 message = f"the suite itself failed: {verdict.describe(error)}"
                 return replace(passed, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
             outcome = _NO_VERDICTS[type(error)]
-            output = "" if outcome.is_skip else self._sandbox.last_output
+            output = "" if outcome.is_skip else self._client.last_output
             return replace(passed, outcome=outcome, message=str(error), output=output)
         return passed
 
     def _run(self, check: Callable[[Any], None]) -> None:
         (parameter,) = inspect.signature(check).parameters.values()
         takes = parameter.annotation
-        folder = self._sandbox.new_folder()
+        folder = self._client.new_folder()
         try:
             if takes in (Training, Ranks):
-                check(takes(self._sandbox, folder))
+                check(takes(self._client, folder))
             elif typing.get_origin(takes) is Remote:
-                check(Remote(self._sandbox, typing.get_args(takes)[0], folder))
+                check(Remote(self._client, typing.get_args(takes)[0], folder))
             else:
-                Remote(self._sandbox, takes, folder).call(check)
+                Remote(self._client, takes, folder).call(check)
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -16,8 +16,8 @@ import pytest
 
 from trainconform import collected, plugin
 from trainconform.clauses import CLAUSES
-from trainconform.embedding import JUDGES, RESULT_PROPERTY
 from trainconform.judge import Judge
+from trainconform.pytest_suite import JUDGES, RESULT_PROPERTY
 from trainconform.report.result import Outcome, Result
 
 _SEALED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}

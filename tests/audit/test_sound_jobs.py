@@ -45,7 +45,7 @@ def test_a_shell_script_that_changes_folder(tmp_path):
     assert other_than("pass", audited(tmp_path, ["./run.sh", "{out}"])) == {}
 
 
-def test_thorough_tries_every_point_on_several_lanes(tmp_path):
+def test_thorough_tries_every_point_on_several_workers(tmp_path):
     command = job("numpy", "--style", "rotating", "--format", "pickle")
     results = audited(tmp_path, command, "--thorough", "-n", "2", *only("kill-during-save"))
     assert other_than("pass", results) == {}

@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 
 _HERE = Path(__file__).parent
-# Chosen on import, because a clause's sandbox has a temporary folder of its own.
+# Chosen on import, because a clause's process has a temporary folder of its own.
 _CACHE = Path(tempfile.gettempdir()) / f"trainref-shim-{os.getuid()}"
 _COMPILER = (
     *("g++", "-std=c++17", "-O2", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-gnu-unique"),

@@ -11,7 +11,7 @@ from trainconform.backend import Batch
 from trainconform.clauses.parallel import REPLICATED
 from trainconform.harness.verdict import Violation
 from trainconform.scenarios import one_process
-from trainconform.scenarios.one_process import Course, batches, expect_close_courses
+from trainconform.scenarios.one_process import Trajectory, batches, expect_close_trajectories
 
 STEPS = range(6)
 each_trial = pytest.mark.parametrize("trial", REPLICATED, ids=lambda trial: trial.words)
@@ -22,7 +22,7 @@ def in_float32(plan, seed, scale=1.0):
     random, part = np.random.default_rng(seed), PlainParallel()
     part.peers = Alone()
     replica = part.build(plan)
-    course = Course([dict(replica.values)])
+    trajectory = Trajectory([dict(replica.values)])
     for step in STEPS:
         whole = batches(plan, step, 0, 1)
         inputs, targets = np.vstack([b.inputs for b in whole]), np.vstack([b.targets for b in whole])
@@ -30,10 +30,10 @@ def in_float32(plan, seed, scale=1.0):
         part.backward(replica, [Batch(inputs[rows], targets[rows]) for rows in pieces])
         replica.gradients = {name: value * scale for name, value in replica.gradients.items()}
         part.step(replica)
-        course.weights.append(dict(replica.values))
-        course.gradients.append(replica.gradients)
+        trajectory.weights.append(dict(replica.values))
+        trajectory.gradients.append(replica.gradients)
     assert replica.values["w0"].dtype == np.float32
-    return course
+    return trajectory
 
 
 @each_trial
@@ -41,22 +41,24 @@ def test_any_order_passes_with_a_third_of_the_room(trial, monkeypatch):
     for name in ("OF_WEIGHT", "OF_GRADIENT"):
         monkeypatch.setattr(one_process, name, getattr(one_process, name) / 3)
     monkeypatch.setattr(one_process, "OF_MOVEMENT", {k: v / 3 for k, v in one_process.OF_MOVEMENT.items()})
-    courses = [in_float32(trial.plan, seed) for seed in range(30)]
-    for due in (one_process.one_process(trial.plan, STEPS, 3), courses[0]):
-        expect_close_courses(courses, due, trial.plan.optimizer)
+    trajectories = [in_float32(trial.plan, seed) for seed in range(30)]
+    for due in (one_process.one_process(trial.plan, STEPS, 3), trajectories[0]):
+        expect_close_trajectories(trajectories, due, trial.plan.optimizer)
 
 
 def test_sgds_weights_alone_show_a_gradient_that_is_a_thousandth_too_large():
     plan = REPLICATED[0].plan
-    found = Course(in_float32(plan, 0, scale=1.001).weights)
+    found = Trajectory(in_float32(plan, 0, scale=1.001).weights)
     with pytest.raises(Violation, match="step 1, weights"):
-        expect_close_courses([found], one_process.one_process(plan, STEPS, 2), "sgd")
+        expect_close_trajectories([found], one_process.one_process(plan, STEPS, 2), "sgd")
 
 
 def test_not_a_number_is_never_close():
     plan = REPLICATED[0].plan
     with pytest.raises(Violation, match="nan"):
-        expect_close_courses([in_float32(plan, 0, np.nan)], one_process.one_process(plan, STEPS, 2), "sgd")
+        expect_close_trajectories(
+            [in_float32(plan, 0, np.nan)], one_process.one_process(plan, STEPS, 2), "sgd"
+        )
 
 
 @each_trial
@@ -64,7 +66,7 @@ def test_each_option_changes_the_first_step(trial):
     plain = replace(REPLICATED[0].plan, learning_rate=trial.plan.learning_rate)
     found, due = (one_process.one_process(plan, range(1), 2) for plan in (trial.plan, plain))
     if trial.plan == plain:
-        expect_close_courses([found], due, "sgd")
+        expect_close_trajectories([found], due, "sgd")
     else:
         with pytest.raises(Violation):
-            expect_close_courses([found], due, "sgd")
+            expect_close_trajectories([found], due, "sgd")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.saves import Save, find_saves
 from trainconform.audit.subject import Audit
 from trainconform.audit.values import Comparison
@@ -19,7 +19,7 @@ _COUNTER = re.compile(r"(step|count|iter|pow)\w*$", re.I)
 _DATA = "the position in the data is not restored"
 
 
-def of_no_resume(audit: Audit, restart: Run) -> str:
+def of_no_resume(audit: Audit, restart: CommandRun) -> str:
     if read := audit.progress(restart).loaded:
         return f"it opened {read[-1]}, but did not take the step from it"
     hint = "" if audit.request.resume_args else " If it needs a flag for that, give it in --resume-args."

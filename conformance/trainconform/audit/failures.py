@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainconform.audit.layout import Layout
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.saves import Save
 from trainconform.faults.history import History, Kind
 from trainconform.faults.kills import inside_writes
@@ -56,7 +56,9 @@ def calls_to_fail(history: History, layout: Layout, save: Save, every: bool) -> 
     return sorted(sorted(last.values(), reverse=True), key=rank)
 
 
-def failed_save_in(run: Run, plain: History, layout: Layout, saves: list[Save], save: Save) -> FolderState:
+def failed_save_in(
+    run: CommandRun, plain: History, layout: Layout, saves: list[Save], save: Save
+) -> FolderState:
     """What the save left. If the command went on, it is killed before its next save can mend anything."""
     history, hit = run.history, run.spec.fault and run.spec.fault.hit
     operations, pattern = history.operations, layout.names.pattern

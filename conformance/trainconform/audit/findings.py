@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.saves import Save
 from trainconform.audit.subject import Audit
 from trainconform.faults.history import History
@@ -10,7 +10,7 @@ from trainconform.harness.verdict import Violation
 
 
 class Finding(Violation):
-    def __init__(self, subject: str, expected: str, actual: str, run: Run, cause: str = "") -> None:
+    def __init__(self, subject: str, expected: str, actual: str, run: CommandRun, cause: str = "") -> None:
         super().__init__(subject, expected, actual, see_output=run.status != 0)
         self.run = run
         """The one that shows it."""
@@ -18,7 +18,7 @@ class Finding(Violation):
         self.timeline = ""
 
 
-def require_exit(restart: Run) -> None:
+def require_exit(restart: CommandRun) -> None:
     if restart.status != 0:
         raise Finding("the restart", "it runs to its end unaided", f"it {restart.ending}", restart)
 
@@ -30,7 +30,7 @@ class Recovery:
         self._audit = audit
         self.why_not_compared = audit.why_incomparable()
 
-    def check(self, save: Save, restart: Run) -> None:
+    def check(self, save: Save, restart: CommandRun) -> None:
         audit = self._audit
         require_exit(restart)
         earlier, progress = audit.restart_before(save), audit.progress(restart)

@@ -93,7 +93,7 @@ class _Pace:
 
 
 def _set_up(audit: Audit) -> list[str]:
-    request, lanes = audit.request, len(audit.trials.recordings)
+    request, workers = audit.request, len(audit.trials.recordings)
     lines = [
         f"result: {', '.join(audit.recorded.results)}"
         + (f", within {request.rtol:g}" if request.rtol else "")
@@ -108,9 +108,9 @@ def _set_up(audit: Audit) -> list[str]:
         )
     if request.resume_args:
         lines.append(f"restarts add: {shlex.join(request.resume_args)}")
-    if lanes < request.lanes:
+    if workers < request.workers:
         lines.append(
-            f"trials ran {lanes} at a time: runs side by side failed, or differed in their file operations"
+            f"trials ran {workers} at a time: runs side by side failed, or differed in their file operations"
         )
     if audit.needs_one_filesystem:
         lines.append("TMPDIR was beside {out}, since the command fails if they are on different filesystems")

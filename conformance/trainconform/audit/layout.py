@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from trainconform.audit.names import Names
 from trainconform.audit.rewrites import rewrites_in
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import History, Kind
 from trainconform.faults.state import resolve
 from trainconform.faults.versions import Version, versions_of
@@ -71,7 +71,7 @@ class Layout:
         return self.names.family(name) in self.read
 
 
-def learn_layout(recorded: Run, other: Run, read: Collection[str] = ()) -> Layout | None:
+def learn_layout(recorded: CommandRun, other: CommandRun, read: Collection[str] = ()) -> Layout | None:
     """From two plain runs, and the files that a restart has read. None if nothing is saved twice."""
     history = recorded.history
     versions = versions_of(history)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Sequence
 
 from trainconform.audit.layout import is_text
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.faults.write_faults import Pattern
 from trainconform.harness.notices import news, wording
 
@@ -13,7 +13,7 @@ _LONGEST_LOG = 4 << 20
 
 
 class Listener:
-    def __init__(self, plain: Sequence[Run], pattern: Pattern, saved: Collection[str]) -> None:
+    def __init__(self, plain: Sequence[CommandRun], pattern: Pattern, saved: Collection[str]) -> None:
         """`saved` has the patterns of the checkpoint's files, which are no logs."""
         self._pattern, self._saved = pattern, saved
         texts = [self._said(run) for run in plain]
@@ -23,7 +23,7 @@ class Listener:
             self._shape(line) for text in texts for other in texts for line in news(text, other).splitlines()
         }
 
-    def notice_in(self, run: Run, error: str) -> str | None:
+    def notice_in(self, run: CommandRun, error: str) -> str | None:
         """The line that says so, if there is one. None if the command's words vary too much to tell."""
         lines = [line.strip() for line in news(self._said(run), self._usual).splitlines()]
         naming = [line for line in lines if error in line or os.strerror(getattr(errno, error)) in line]
@@ -36,7 +36,7 @@ class Listener:
         """Without the words that differ between plain runs, such as a random name."""
         return tuple(word for word in wording(line).split() if word in self._steady)
 
-    def _said(self, run: Run) -> str:
+    def _said(self, run: CommandRun) -> str:
         logs = [
             entry.content.read(_LONGEST_LOG).decode(errors="replace")
             for name, entry in run.history.end.items()

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from trainconform.audit.request import OUT
 from trainconform.audit.running import SYSTEM_TEMPORARY
-from trainconform.audit.runs import FOLDER, Placement, Run
+from trainconform.audit.runs import FOLDER, CommandRun, Placement
 from trainconform.audit.trials import Trials
 from trainconform.errors import UsageError
 from trainconform.faults.history import TEMPORARY, Kind
@@ -20,7 +20,7 @@ _OUTPUT_LINES = 15
 _NAMES_SHOWN = 8
 
 
-def first_run(trials: Trials) -> tuple[Run, bool]:
+def first_run(trials: Trials) -> tuple[CommandRun, bool]:
     """It settles where the folders of all runs are. Also says if the command needs them on one filesystem.
 
     On a cluster the checkpoints are not on the node's own disk, so a move from there is a copy.
@@ -40,13 +40,13 @@ def first_run(trials: Trials) -> tuple[Run, bool]:
     return run, needs_one
 
 
-def moved_in(run: Run) -> list[str]:
+def moved_in(run: CommandRun) -> list[str]:
     """What was renamed into the folder from outside it."""
     renames = (each for each in run.history.operations if each.kind == Kind.RENAME and not each.error)
     return [each.source for each in renames if each.source.startswith(("/", TEMPORARY))]
 
 
-def moves_from_temporary(run: Run) -> bool:
+def moves_from_temporary(run: CommandRun) -> bool:
     return any(source.startswith(TEMPORARY) or _is_in_system_temporary(source) for source in moved_in(run))
 
 
@@ -54,7 +54,7 @@ def _is_in_system_temporary(path: str) -> bool:
     return any(is_under(path, str(each)) for each in SYSTEM_TEMPORARY) and not is_under(path, str(Path.cwd()))
 
 
-def require_success(run: Run, globs: list[str]) -> None:
+def require_success(run: CommandRun, globs: list[str]) -> None:
     if run.status is None:
         advice = "audit a short job, with a few saves, or raise --timeout"
         _refuse(f"the command {run.ending} in a plain run; {advice}", run)
@@ -64,13 +64,13 @@ def require_success(run: Run, globs: list[str]) -> None:
         _refuse(f"no result: nothing in {OUT} matches --result {' or '.join(globs)}. {_left_by(run)}", run)
 
 
-def refuse_for_no_checkpoint(run: Run) -> NoReturn:
+def refuse_for_no_checkpoint(run: CommandRun) -> NoReturn:
     _refuse(
         f"no checkpoint: nothing in {OUT} was saved more than once. {ADVICE_ON_SAVES}. {_left_by(run)}", run
     )
 
 
-def _left_by(run: Run) -> str:
+def _left_by(run: CommandRun) -> str:
     end = run.history.end
     names = [name.removeprefix(f"{FOLDER}/") for name in sorted(end) if end[name].kind != "folder"]
     text = f"The command left {_some(names) or 'nothing'} there."
@@ -83,7 +83,7 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def _refuse(problem: str, run: Run) -> NoReturn:
+def _refuse(problem: str, run: CommandRun) -> NoReturn:
     lines = run.output.splitlines()[-_OUTPUT_LINES:]
     tail = "".join(f"\n  {line[-500:]}" for line in lines)
     raise UsageError(problem + (f"\nThe end of its output:{tail}" if lines else "\nIt printed nothing."))

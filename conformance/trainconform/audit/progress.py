@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from trainconform.audit.layout import Layout, Written
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.saves import Save
 from trainconform.audit.values.reading import Raw, read_values
 from trainconform.faults.content import Content
@@ -48,7 +48,7 @@ class Tracker:
                     self._plain[each.family][save.number] = each
         self._values: dict[str, dict[str, _Value]] = {}
 
-    def progress(self, restart: Run) -> Progress:
+    def progress(self, restart: CommandRun) -> Progress:
         history, family = restart.history, self._layout.names.family
         repaired = self._end_of_repair(history)
         written = [

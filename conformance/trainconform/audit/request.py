@@ -24,7 +24,7 @@ class Request:
     thorough: bool = False
     keep: bool = False
     timeout: float | None = None
-    lanes: int = 1
+    workers: int = 1
     ignore: Sequence[str] = ()
 
     def __post_init__(self) -> None:

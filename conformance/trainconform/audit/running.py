@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from trainconform.audit.request import OUT, Request
-from trainconform.audit.runs import FOLDER, Placement, Run, RunSpec
+from trainconform.audit.runs import FOLDER, CommandRun, Placement, RunSpec
 from trainconform.errors import UsageError
 from trainconform.faults import disk, state
 from trainconform.faults.content import Store
@@ -19,7 +19,7 @@ from trainconform.faults.history import Kind, Operation
 from trainconform.faults.recorders import Recorder, new_recorder
 from trainconform.faults.recorders.journal import Journal
 from trainconform.faults.state import Entry, FolderState
-from trainconform.faults.write_faults import FullDisk, Refusal, WriteFault
+from trainconform.faults.write_faults import FullDisk, ReadOnlyFolders, WriteFault
 from trainconform.harness import processes
 from trainconform.harness.waiting import TICK, Countdown
 
@@ -31,10 +31,10 @@ _OUTPUT_BYTES = 1 << 20
 _GRACE_SECONDS = 2.0
 
 
-class Runner:
-    def __init__(self, request: Request, folder: Path, lane: int, control: int) -> None:
+class CommandRunner:
+    def __init__(self, request: Request, folder: Path, worker: int, control: int) -> None:
         """A run is given up with EOFError if `control` becomes readable."""
-        self._request, self._folder, self._lane, self._control = request, folder, lane, control
+        self._request, self._folder, self._worker, self._control = request, folder, worker, control
         folder.mkdir()
         self._store = Store(folder / "store")
         other = disk.another_filesystem(folder, *SYSTEM_TEMPORARY)
@@ -43,14 +43,14 @@ class Runner:
     def close(self) -> None:
         state.remove(self._far)
 
-    def run(self, spec: RunSpec) -> Run:
+    def run(self, spec: RunSpec) -> CommandRun:
         root = (self._far if spec.placement == Placement.OUTPUT else self._folder) / "run"
         temporary = (self._far if spec.placement == Placement.TEMPORARY else self._folder) / "tmp"
         start = spec.start or {FOLDER: Entry("folder", node=1, mtime_ns=time.time_ns())}
         state.restore(start, root)
         state.restore({}, temporary)
         journal = Journal(root, start, self._store, spec.fault, temporary)
-        run = Run(spec, journal.history, self._lane, began=time.time())
+        run = CommandRun(spec, journal.history, self._worker, began=time.time())
         run.is_apart = root.stat().st_dev != temporary.stat().st_dev
         with (
             closing(new_recorder(journal, self._folder, spec.maps)) as recorder,
@@ -58,11 +58,11 @@ class Runner:
         ):
             try:
                 child = self._start(spec, recorder, output, root, temporary)
-                at_rest = self._watch(child, recorder, output, run)
+                is_idle = self._watch(child, recorder, output, run)
             finally:
                 processes.end_descendants()
             run.seconds, run.output = time.time() - run.began, output.text()
-            recorder.finish(at_rest)
+            recorder.finish(is_idle)
             run.watched, run.pids = bool(recorder.pids), recorder.pids
         is_unseen = isinstance(spec.fault, FullDisk) and run.history.partial and not spec.fault.hit
         if spec.fault and is_unseen and run.status and os.strerror(errno.EFBIG) in run.output:
@@ -99,7 +99,9 @@ class Runner:
         except OSError as error:
             raise UsageError(f"the command cannot start: {arguments[0]!r}: {error.strerror}") from None
 
-    def _watch(self, child: subprocess.Popen[bytes], recorder: Recorder, output: "_Output", run: Run) -> bool:
+    def _watch(
+        self, child: subprocess.Popen[bytes], recorder: Recorder, output: "_Output", run: CommandRun
+    ) -> bool:
         """Whether all that the command started has ended by itself."""
         deadline = Countdown(run.spec.seconds)
         sources = [self._control, recorder.fileno(), output.reader]
@@ -133,7 +135,7 @@ class Runner:
 
 
 def _prepare_for(fault: WriteFault | None) -> None:
-    if isinstance(fault, Refusal):
+    if isinstance(fault, ReadOnlyFolders):
         disk.deny_overriding_permissions()
     elif isinstance(fault, FullDisk):
         disk.prepare_size_limit(on_hit=None)

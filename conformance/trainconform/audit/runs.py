@@ -34,10 +34,10 @@ class RunSpec:
 
 
 @dataclass
-class Run:
+class CommandRun:
     spec: RunSpec
     history: History
-    lane: int
+    worker: int
     status: int | None = None
     """None if it had to be stopped."""
     began: float = 0.0

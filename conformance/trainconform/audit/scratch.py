@@ -1,4 +1,4 @@
-"""The one folder in which an audit works, and the lanes in it."""
+"""The one folder in which an audit works, and the workers in it."""
 
 import os
 import tempfile
@@ -6,24 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from trainconform.audit.lanes import Lane
 from trainconform.audit.request import Request
 from trainconform.audit.running import SCRATCH_PREFIX
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
+from trainconform.audit.workers import Worker
 from trainconform.faults.state import restore
 
-# Each lane costs a plain run, and a save has few kill points.
-_MOST_LANES = 12
+# Each worker costs a plain run, and a save has few kill points.
+_MOST_WORKERS = 12
 
 
 class Scratch:
     def __init__(self, request: Request) -> None:
         self.root = Path(os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)))
-        count = min(max(request.lanes, 1), _MOST_LANES)
-        self.lanes = [Lane(request, self.root / f"{number:02}", number) for number in range(count)]
+        count = min(max(request.workers, 1), _MOST_WORKERS)
+        self.workers = [Worker(request, self.root / f"{number:02}", number) for number in range(count)]
         self.threads = ThreadPoolExecutor(count)
 
-    def keep(self, name: str, run: Run) -> Path:
+    def keep(self, name: str, run: CommandRun) -> Path:
         folder = self.root / "kept" / name
         restore(run.history.start, folder / "before")
         restore(run.history.end, folder / "after")
@@ -31,10 +31,10 @@ class Scratch:
         return folder
 
     def close(self) -> None:
-        for lane in self.lanes:
-            lane.stop()
-        for lane in self.lanes:
-            lane.wait()
+        for worker in self.workers:
+            worker.stop()
+        for worker in self.workers:
+            worker.wait()
         self.threads.shutdown()
         with suppress(OSError):
             self.root.rmdir()

@@ -9,7 +9,7 @@ from trainconform.audit import plain
 from trainconform.audit.layout import Layout, learn_layout
 from trainconform.audit.progress import Progress, Tracker
 from trainconform.audit.request import Request
-from trainconform.audit.runs import Placement, Run
+from trainconform.audit.runs import CommandRun, Placement
 from trainconform.audit.saves import Save, find_saves
 from trainconform.audit.trials import Trials
 from trainconform.audit.values import Comparer, Comparison
@@ -36,25 +36,25 @@ class Audit:
         self.ignored: dict[str, None] = {}
         """The values that comparisons have passed over, for the running clause's note."""
         self.saves: list[Save] = []
-        self._probe: tuple[Save, Run] | None = None
+        self._probe: tuple[Save, CommandRun] | None = None
         self._repeating: dict[int, bool] = {}
         if self.recorded.watched and not self.history.blind_spots:
             self._learn(
                 learn_layout(self.recorded, self.first) or plain.refuse_for_no_checkpoint(self.recorded)
             )
-            self._drop_unlike_lanes()
+            self._drop_unlike_workers()
 
     def _learn(self, layout: Layout) -> None:
         self.layout, self.saves = layout, find_saves(self.history, layout)
         self.saves_vary = len(layout.mains(self.first.history)) != len(self.saves)
         """As they do when a command saves by the clock."""
         self._tracker = Tracker(layout, self.saves, self.saves_vary)
-        self._progress: dict[int, tuple[Run, Progress]] = {}
+        self._progress: dict[int, tuple[CommandRun, Progress]] = {}
 
-    def _drop_unlike_lanes(self) -> None:
-        """A point is an index of operations, and must mean the same on each lane."""
+    def _drop_unlike_workers(self) -> None:
+        """A point is an index of operations, and must mean the same on each worker."""
 
-        def shape(run: Run) -> list[Hashable]:
+        def shape(run: CommandRun) -> list[Hashable]:
             names, logs = self.layout.names, self.layout.logs
             # A log's lines hold times, whose lengths vary, and no point cuts one.
             return [
@@ -69,13 +69,13 @@ class Audit:
             and not self.comparer.compare(self.recorded.produced(), run.produced()).differences
         ]
 
-    def run_plain_again(self) -> Run:
+    def run_plain_again(self) -> CommandRun:
         self.plain_runs.append(run := self.trials.run())
         if run.status == 0:
             self.comparer.learn(self.recorded.produced(), run.produced())
         return run
 
-    def compare(self, expected: Run, actual: Run) -> Comparison:
+    def compare(self, expected: CommandRun, actual: CommandRun) -> Comparison:
         """Their results."""
         resumed = expected.spec.resume or actual.spec.resume
         found = self.comparer.compare(expected.produced(), actual.produced(), resumed)
@@ -96,7 +96,7 @@ class Audit:
             else "the result has no value left to compare; see audit.repeatable"
         )
 
-    def repeats(self, restart: Run) -> bool:
+    def repeats(self, restart: CommandRun) -> bool:
         """Whether it gives the same result again. A command may seed itself only when it starts afresh."""
         if self.why_incomparable():
             return False
@@ -106,19 +106,19 @@ class Audit:
             self._repeating[id(restart)] = not self.compare(restart, self.trials.again(restart)).differences
         return self._repeating[id(restart)]
 
-    def restart_after(self, save: Save) -> Run:
+    def restart_after(self, save: Save) -> CommandRun:
         """The restart after a kill between that save and the next."""
         return self.trials.restart(self.history.state_after(save.last))
 
-    def restart_before(self, save: Save) -> Run:
+    def restart_before(self, save: Save) -> CommandRun:
         return self.restart_after(self.saves[save.number - 2]) if save.number > 1 else self.first
 
-    def progress(self, restart: Run) -> Progress:
+    def progress(self, restart: CommandRun) -> Progress:
         if id(restart) not in self._progress:
             self._progress[id(restart)] = restart, self._tracker.progress(restart)
         return self._progress[id(restart)][1]
 
-    def probe(self) -> tuple[Save, Run]:
+    def probe(self) -> tuple[Save, CommandRun]:
         """A late restart. The files that it reads show which ones are the checkpoint."""
         if not self.recorded.watched:
             raise Missing(f"the command's file operations cannot be seen: {self.history.partial}")

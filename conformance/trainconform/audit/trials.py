@@ -1,11 +1,11 @@
-"""Makes the runs of an audit: on all lanes, and no restart twice."""
+"""Makes the runs of an audit: on all workers, and no restart twice."""
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
 
 from trainconform.audit.request import DEFAULT_TIMEOUT, Request
-from trainconform.audit.runs import Placement, Run, RunSpec
+from trainconform.audit.runs import CommandRun, Placement, RunSpec
 from trainconform.audit.scratch import Scratch
 from trainconform.faults.kills import KillPoint
 from trainconform.faults.state import FolderState, key_of
@@ -20,20 +20,22 @@ class Trials:
         self.count = 0
         self.plain = RunSpec({}, request.timeout or DEFAULT_TIMEOUT, Placement.TEMPORARY)
         """What every run is made from."""
-        self.recordings: list[Run] = []
-        """A checkpoint may hold its own path, so a lane restarts only from what it has saved itself."""
+        self.recordings: list[CommandRun] = []
+        """A checkpoint may hold its own path, so a worker restarts only from what it has saved itself."""
         self._request = request
         self._scratch = scratch
         self._on_run = on_run
-        self._restarts: dict[tuple[Hashable, bool], Run] = {}
+        self._restarts: dict[tuple[Hashable, bool], CommandRun] = {}
 
-    def run(self, fault: WriteFault | None = None) -> Run:
+    def run(self, fault: WriteFault | None = None) -> CommandRun:
         """From an empty folder."""
         return self._at_once({0: replace(self.plain, fault=fault)})[0]
 
-    def record(self) -> Run:
-        """A plain run on each lane at once. If any fails, the command cannot run beside itself."""
-        self.recordings = self._at_once(dict.fromkeys(range(len(self._scratch.lanes)), self.plain), counted=1)
+    def record(self) -> CommandRun:
+        """A plain run on each worker at once. If any fails, the command cannot run beside itself."""
+        self.recordings = self._at_once(
+            dict.fromkeys(range(len(self._scratch.workers)), self.plain), counted=1
+        )
         if len(self.recordings) > 1 and any(run.status != 0 for run in self.recordings):
             self.recordings = [self.run()]
         home = self.recordings[0]
@@ -41,14 +43,14 @@ class Trials:
         self.plain = replace(self.plain, seconds=seconds, maps=home.history.has_a_map)
         return home
 
-    def restart(self, state: FolderState, resume: bool = True) -> Run:
+    def restart(self, state: FolderState, resume: bool = True) -> CommandRun:
         key = key_of(state), resume and bool(self._request.resume_args)
         if key not in self._restarts:
             self._restarts[key] = self._at_once({0: replace(self.plain, start=state, resume=key[1])})[0]
         return self._restarts[key]
 
-    def again(self, restart: Run) -> Run:
-        return self._at_once({restart.lane: restart.spec})[0]
+    def again(self, restart: CommandRun) -> CommandRun:
+        return self._at_once({restart.worker: restart.spec})[0]
 
     def prepare(self, points: Sequence[KillPoint]) -> None:
         """Make the first of those restarts, and the next beside it. One that fails is made again alone."""
@@ -61,17 +63,17 @@ class Trials:
                 return
         if len(batch) > 1:
             specs = {
-                recording.lane: replace(self.plain, start=point.state_in(recording.history), resume=resume)
+                recording.worker: replace(self.plain, start=point.state_in(recording.history), resume=resume)
                 for point, recording in zip(batch.values(), self.recordings, strict=False)
             }
             runs = zip(batch, self._at_once(specs), strict=True)
             self._restarts |= {key: run for key, run in runs if run.status == 0}
 
-    def _at_once(self, specs: dict[int, RunSpec], counted: int = 0) -> list[Run]:
-        """By lane."""
+    def _at_once(self, specs: dict[int, RunSpec], counted: int = 0) -> list[CommandRun]:
+        """By worker."""
         self.count += counted or len(specs)
         self._on_run(self.count)
-        lanes, threads = self._scratch.lanes, self._scratch.threads
-        futures = [threads.submit(lanes[lane].run, spec) for lane, spec in specs.items()]
+        workers, threads = self._scratch.workers, self._scratch.threads
+        futures = [threads.submit(workers[worker].run, spec) for worker, spec in specs.items()]
         wait(futures)
         return [future.result() for future in futures]

@@ -12,7 +12,7 @@ from trainconform.harness.notices import news
 from trainconform.harness.verdict import Violation, as_control, has_gone_on, sweep
 from trainconform.scenarios.expect import expect, same_bits
 from trainconform.scenarios.probe import Script
-from trainconform.scenarios.resuming import THREE_EPOCHS, expect_same_course, with_all_offered
+from trainconform.scenarios.resuming import THREE_EPOCHS, expect_same_trajectory, with_all_offered
 from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.training import Training
 
@@ -67,7 +67,7 @@ class _Folder:
     def why_unrepeatable(self) -> str:
         """Empty if a second undamaged restart goes as the first did."""
         try:
-            expect_same_course(self.restart(self.sound), self.undamaged)
+            expect_same_trajectory(self.restart(self.sound), self.undamaged)
         except Violation as violation:
             return f"two undamaged restarts disagree ({violation.subject})"
         return ""
@@ -183,7 +183,7 @@ def _is_noticed(folder: _Folder, places: tuple[tuple[str, int], ...]) -> bool:
         return True
     # In compressed data the flip may have hit the optimizer's state, which shows only in the next steps.
     try:
-        expect_same_course(restart, folder.undamaged)
+        expect_same_trajectory(restart, folder.undamaged)
     except Violation:
         if not folder.why_unrepeatable():
             raise
@@ -201,8 +201,8 @@ def missing_part(trainer: Training) -> None:
     """With each file that a save writes removed in turn, a restart is exact, warns or refuses; it never
     differs in silence.
 
-    The job shuffles, drops out and has a schedule. Exact means the same course as an undamaged restart from
-    the newest snapshot, or from the one before.
+    The job shuffles, drops out and has a schedule. Exact means the same trajectory as an undamaged restart
+    from the newest snapshot, or from the one before.
     """
     plan = with_all_offered(
         trainer, replace(_PLAN, steps=_PREVIOUS), shuffle=True, dropout=0.5, halve_every=3
@@ -219,4 +219,4 @@ def missing_part(trainer: Training) -> None:
                 restart = folder.restart(damage.removed(folder.sound, name))
                 if not (restart.end.raised or folder.warned(restart)):
                     begin = expect_resumed(restart, folder.run, _NEWEST, _PREVIOUS)
-                    expect_same_course(restart, undamaged[begin])
+                    expect_same_trajectory(restart, undamaged[begin])

@@ -13,18 +13,18 @@ from trainconform.faults.state import FolderState, files_under, remove, resolve,
 from trainconform.harness.verdict import Violation, as_control, incomplete, note, scenario, sweep
 from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, expect, require
-from trainconform.scenarios.mishaps import SecondJob
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run, expect_resumed
-from trainconform.scenarios.save_mishaps import KillAtByte, Record
+from trainconform.scenarios.save_faults import KillAtByte, Record
 from trainconform.scenarios.saves import (
     EVERY,
-    Save,
+    SaveCase,
     kill_points,
     record,
     require_linux,
     require_sight,
 )
+from trainconform.scenarios.step_faults import SecondJob
 from trainconform.scenarios.training import Training
 
 _POINTS = "kill points"
@@ -50,9 +50,13 @@ def kill_during_save(trainer: Training) -> None:
     """
     require_linux()
     trainer.require_resume()
-    cases = [(Save(4, keep=3), False), (Save(6, keep=2), False), (Save(2, keep=3), False)]
+    cases = [
+        (SaveCase(4, keep=3), False),
+        (SaveCase(6, keep=2), False),
+        (SaveCase(2, keep=3), False),
+    ]
     if disk.another_filesystem(trainer.folder):
-        cases.append((Save(6, keep=2), True))
+        cases.append((SaveCase(6, keep=2), True))
     else:
         incomplete(disk.NO_OTHER_FILESYSTEM)
     with sweep(_POINTS) as point:
@@ -79,7 +83,7 @@ def never_zero_snapshots(trainer: Training) -> None:
     At each file operation and mid-write, some snapshot must load and hold the weights of its step.
     """
     require_linux()
-    save = Save(4, keep=1)
+    save = SaveCase(4, keep=1)
     run, states = kill_points(trainer, save.plan, save.step)
     with sweep(_POINTS) as point:
         for state in states:
@@ -175,7 +179,7 @@ def synced_before_delete(trainer: Training) -> None:
     made on the way to the snapshot must be synced into its parent. No power is cut.
     """
     require_linux()
-    save = Save(4, keep=1)
+    save = SaveCase(4, keep=1)
     earlier = trainer.run(replace(save.plan, steps=save.previous))
     old = trainer.snapshots(earlier)
     remove(earlier.folder)

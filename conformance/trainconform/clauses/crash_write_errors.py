@@ -5,7 +5,7 @@ from trainconform.harness.verdict import note, sweep
 from trainconform.scenarios.expect import expect
 from trainconform.scenarios.failed_saves import failed_saves
 from trainconform.scenarios.runs import expect_resumed
-from trainconform.scenarios.saves import EVERY, Save, require_linux
+from trainconform.scenarios.saves import EVERY, SaveCase, require_linux
 from trainconform.scenarios.training import Training
 
 _POINTS = "failure points"
@@ -26,7 +26,7 @@ def write_error_reported(trainer: Training) -> None:
     after all.
     """
     require_linux()
-    saves = [Save(4, keep=2), Save(2, keep=2, background=True)]
+    saves = [SaveCase(4, keep=2), SaveCase(2, keep=2, background=True)]
     trainer.control(saves[0].plan)
     if reason := trainer.lacks(saves[1].plan):
         note(f"left out: {reason}")
@@ -61,7 +61,7 @@ def write_error_keeps_previous(trainer: Training) -> None:
     require_linux()
     trainer.require_resume()
     with sweep(_POINTS) as point:
-        for save in (Save(4, keep=1), Save(6, keep=2)):
+        for save in (SaveCase(4, keep=1), SaveCase(6, keep=2)):
             for each in failed_saves(trainer, save):
                 with point(f"{save}, {each.failure}; a restart"):
                     run = each.run()

@@ -15,8 +15,8 @@ from trainconform.scenarios.exports import export, export_and_load, load, path_i
 from trainconform.scenarios.graph_values import batch, expect_close, outputs_of
 from trainconform.scenarios.modes import (
     COMPILER_SECONDS,
-    Mode,
-    Runner,
+    ModelDriver,
+    ModelMode,
     eager_control,
     with_batch_norm,
     with_dropout,
@@ -25,7 +25,7 @@ from trainconform.scenarios.modes import (
 _BATCHES = {"on the example": 0, "on other inputs": 1}
 
 
-def _expect_evaluation(model: Runner, values: Arrays, where: str) -> None:
+def _expect_evaluation(model: ModelDriver, values: Arrays, where: str) -> None:
     for words, number in _BATCHES.items():
         inputs, _ = batch(model.plan, number)
         with model.trying(f"{where}, {words}"):
@@ -34,7 +34,7 @@ def _expect_evaluation(model: Runner, values: Arrays, where: str) -> None:
 
 def _export(graph: GraphPart) -> tuple[GraphPlan, Arrays]:
     plan = with_batch_norm(graph, with_dropout(graph, GraphPlan(net=Net(seed=3))))
-    model = Runner.build(graph, plan)
+    model = ModelDriver.build(graph, plan)
     with eager_control():
         model.forward(batch(plan, 2)[0])  # which moves the running statistics
         model.evaluate()
@@ -73,7 +73,7 @@ def export_round_trip(graph: Remote[GraphPart]) -> None:
     graph.call(_load, *graph.call(_export))
 
 
-def _operations(graph: GraphPart, loaded: Runner) -> Counter[str]:
+def _operations(graph: GraphPart, loaded: ModelDriver) -> Counter[str]:
     names: object = graph.exported_operators(loaded.native)
     if isinstance(names, str) or not (isinstance(names, Sequence) and all(isinstance(n, str) for n in names)):
         raise AdapterError(f"exported_operators() must return a sequence of strings; found {brief(names)}")
@@ -129,7 +129,7 @@ def unused_input_refused(graph: GraphPart) -> None:
     used, spare = ("left", "right"), "spare_input"
     with under_test("", COMPILER_SECONDS):
         graph.export_sum(used, used, path_in("control"))
-    with scenario(f"{Mode.GRAPH}: the sum of two inputs is exported with a third, {spare}"):
+    with scenario(f"{ModelMode.GRAPH}: the sum of two inputs is exported with a third, {spare}"):
         with under_test("the export", COMPILER_SECONDS):
             _, error = attempt(partial(graph.export_sum, ("left", spare, "right"), used, path_in("unused")))
         expect(isinstance(error, ValueError), "the export", "a ValueError", _outcome(error))
@@ -155,7 +155,7 @@ def not_a_program_refused(graph: GraphPart) -> None:
         with under_test("", COMPILER_SECONDS):
             call(program)
         for other in ("program", 7, ["program"]):
-            with scenario(f"{Mode.GRAPH}: {name} gets {other!r} for its Program"):
+            with scenario(f"{ModelMode.GRAPH}: {name} gets {other!r} for its Program"):
                 with under_test("the call"):
                     _, error = attempt(partial(call, other))
                 expect(isinstance(error, TypeError), "the call", "a TypeError", _outcome(error))

@@ -10,7 +10,7 @@ from pathlib import Path
 from trainconform.backend import LoaderPart, LoaderPlan, Missing, Rows
 from trainconform.clause import Level, clause
 from trainconform.harness.remote import Remote, value_of
-from trainconform.harness.sibling import Sibling
+from trainconform.harness.second_process import SecondProcess
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
 from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.batches import (
@@ -198,10 +198,10 @@ def _kill_a_consumer(make_loader: Callable[[], LoaderPart]) -> None:
         return 1
 
     def let_it_read() -> None:
-        consumer.cue()
+        consumer.trigger()
         require(consumer.wait() < 0, "the consumer ended before it could be killed")
 
-    consumer = Sibling(make_loader, read_until_killed)
+    consumer = SecondProcess(make_loader, read_until_killed)
     consumer.wait_until_ready()
     leftovers.excuse_what_is_there()
     _expect_nothing_left(leftovers, let_it_read)

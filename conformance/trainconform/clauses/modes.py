@@ -18,8 +18,8 @@ from trainconform.scenarios.graph_values import (
 from trainconform.scenarios.modes import (
     DROPOUT,
     WIDE,
-    Mode,
-    Runner,
+    ModelDriver,
+    ModelMode,
     in_both_modes,
     run_control,
     run_trial,
@@ -31,7 +31,7 @@ from trainconform.scenarios.modes import (
 _STEPS, _RATE = 5, 0.1
 
 
-def _calls(model: Runner, label: str) -> None:
+def _calls(model: ModelDriver, label: str) -> None:
     weights = model.plan.net.weights()
     for number in range(2):
         inputs, targets = batch(model.plan, number)
@@ -41,7 +41,7 @@ def _calls(model: Runner, label: str) -> None:
             expect_all_close(gradients, gradients_of(model.plan, weights, inputs, targets), "the gradients")
 
 
-def _training(model: Runner, label: str) -> None:
+def _training(model: ModelDriver, label: str) -> None:
     weights = model.plan.net.weights()
     for step in range(1, _STEPS + 1):
         inputs, targets = batch(model.plan, step)
@@ -53,7 +53,7 @@ def _training(model: Runner, label: str) -> None:
     model.require_mode()
 
 
-def _whole_run(model: Runner) -> None:
+def _whole_run(model: ModelDriver) -> None:
     _calls(model, "an MLP")
     _training(model, "an MLP")
     inputs, _ = batch(model.plan, 0, rows=5)
@@ -77,7 +77,7 @@ def same_results(graph: GraphPart) -> None:
     mode that still runs the model's Python after 10 equal calls is `not-run`.
     """
     run_control(graph, GraphPlan(), _whole_run)
-    run_trial(graph, GraphPlan(), Mode.GRAPH, _whole_run)
+    run_trial(graph, GraphPlan(), ModelMode.GRAPH, _whole_run)
 
 
 def _mask_in(found: Array, before_dropout: Array) -> Array:
@@ -91,7 +91,7 @@ def _mask_in(found: Array, before_dropout: Array) -> Array:
     return mask
 
 
-def _switching(model: Runner) -> dict[str, Arrays]:
+def _switching(model: ModelDriver) -> dict[str, Arrays]:
     """The model's values after each call in training, by scenario."""
     history, after_training = [], {}
     for number, training in enumerate((True, False, True, False)):
@@ -138,11 +138,11 @@ def train_eval(graph: GraphPart) -> None:
         raise Unsupported("the adapter has neither dropout nor batch normalization")
     eager, captured = in_both_modes(graph, plan, _switching)
     for words, due in eager.items():
-        with scenario(f"{Mode.GRAPH}: {words}"):
+        with scenario(f"{ModelMode.GRAPH}: {words}"):
             expect_all_close(captured[words], due, "the model's values, against eager mode's")
 
 
-def _like_the_built_in(model: Runner) -> None:
+def _like_the_built_in(model: ModelDriver) -> None:
     label = "the built-in tanh" if model.plan.custom_gradient is None else "a user's tanh"
     _calls(model, label)
     _training(model, label)
@@ -168,17 +168,17 @@ def custom_op(graph: GraphPart) -> None:
     """
     run_control(graph, GraphPlan(), _like_the_built_in)
 
-    def try_both_rules(mode: Mode) -> None:
+    def try_both_rules(mode: ModelMode) -> None:
         run_trial(graph, GraphPlan(custom_gradient=1.0), mode, _like_the_built_in)
         label = "a user's tanh whose rule halves the gradient"
         run_trial(graph, GraphPlan(custom_gradient=0.5), mode, lambda model: _calls(model, label))
 
-    try_both_rules(Mode.EAGER)
+    try_both_rules(ModelMode.EAGER)
     with unless_any_graph_fails(graph, _like_the_built_in):
-        try_both_rules(Mode.GRAPH)
+        try_both_rules(ModelMode.GRAPH)
 
 
-def _drawing(model: Runner) -> None:
+def _drawing(model: ModelDriver) -> None:
     weights, (inputs, targets) = model.plan.net.weights(), batch(model.plan, 0)
     before_dropout = outputs_of(model.plan, weights, inputs)
 

@@ -14,8 +14,8 @@ from trainconform.scenarios.expect import expect
 from trainconform.scenarios.graph_values import ROWS, expect_close
 from trainconform.scenarios.modes import (
     Driver,
-    Mode,
-    Runner,
+    ModelDriver,
+    ModelMode,
     plain_call,
     run_control,
     run_trial,
@@ -23,7 +23,7 @@ from trainconform.scenarios.modes import (
 )
 from trainconform.scenarios.operators import Case, Table, cases, operators_of
 
-_MODES = (Mode.EAGER, Mode.GRAPH)
+_MODES = (ModelMode.EAGER, ModelMode.GRAPH)
 
 
 def _results(table: Table, listed: Sequence[Case]) -> list[Array]:
@@ -43,7 +43,7 @@ def _expect_values(table: Table, listed: Sequence[Case], results: Sequence[Array
             expect_close(found, due, "the result")
 
 
-def _working_table(graph: GraphPart, mode: Mode, names: Sequence[str]) -> Table:
+def _working_table(graph: GraphPart, mode: ModelMode, names: Sequence[str]) -> Table:
     first, second = ([cases(seed)[name] for name in names] for seed in range(2))
     table = Table(graph, mode, first)
     try:
@@ -88,7 +88,7 @@ def _expect_refusal(driver: Driver, words: str, call: Callable[[], object]) -> N
         expect(error is not None, "the call", "an exception", "it returns a result")
 
 
-def _wrong_width(model: Runner) -> None:
+def _wrong_width(model: ModelDriver) -> None:
     plain_call(model)
     model.require_mode()
     width = model.plan.net.sizes[0]
@@ -100,7 +100,7 @@ def _wrong_width(model: Runner) -> None:
     plain_call(model)
 
 
-def _forward_unjudged(model: Runner, inputs: Array) -> Array:
+def _forward_unjudged(model: ModelDriver, inputs: Array) -> Array:
     return model.values_of(model.part.forward(model.native, inputs))
 
 
@@ -115,7 +115,7 @@ def _bad_cases() -> list[Case]:
     ]
 
 
-def _bad_operator_calls(graph: GraphPart, mode: Mode, bad: Sequence[Case]) -> None:
+def _bad_operator_calls(graph: GraphPart, mode: ModelMode, bad: Sequence[Case]) -> None:
     good = [cases(0)[case.name] for case in bad]
     with as_control(f"good arguments fail in {mode}", see="modes.operator-outputs"):
         table = _working_table(graph, mode, [case.name for case in good])
@@ -130,9 +130,9 @@ def _bad_operator_calls(graph: GraphPart, mode: Mode, bad: Sequence[Case]) -> No
 
 def _on_a_model(graph: GraphPart) -> None:
     run_control(graph, GraphPlan(), plain_call)
-    run_trial(graph, GraphPlan(), Mode.EAGER, _wrong_width)
+    run_trial(graph, GraphPlan(), ModelMode.EAGER, _wrong_width)
     with unless_any_graph_fails(graph):
-        run_trial(graph, GraphPlan(), Mode.GRAPH, _wrong_width)
+        run_trial(graph, GraphPlan(), ModelMode.GRAPH, _wrong_width)
 
 
 def _on_operators(graph: GraphPart) -> None:

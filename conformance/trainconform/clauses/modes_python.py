@@ -12,7 +12,7 @@ from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import as_control, attempt, note
 from trainconform.scenarios.expect import expect
 from trainconform.scenarios.graph_values import batch, expect_close, outputs_of
-from trainconform.scenarios.modes import Mode, Runner, eager_control, plain_call, run_control
+from trainconform.scenarios.modes import ModelDriver, ModelMode, eager_control, plain_call, run_control
 
 _global_factor = 1.0
 # More than the calls that a compiler may run eagerly at first.
@@ -69,8 +69,8 @@ class _Noise:
         return float(self.generator.uniform(1, 2))
 
 
-def _unless_refused(mode: Mode, what: str, call: Callable[[], Array]) -> Array | None:
-    if mode == Mode.EAGER:
+def _unless_refused(mode: ModelMode, what: str, call: Callable[[], Array]) -> Array | None:
+    if mode == ModelMode.EAGER:
         return call()
     found, error = attempt(call)
     if error is not None:
@@ -78,7 +78,7 @@ def _unless_refused(mode: Mode, what: str, call: Callable[[], Array]) -> Array |
     return found
 
 
-def _outputs(model: Runner, what: str) -> Array | None:
+def _outputs(model: ModelDriver, what: str) -> Array | None:
     """None if graph mode raises."""
     inputs, _ = batch(model.plan, 0)
     with model.doing("the call"):
@@ -87,7 +87,7 @@ def _outputs(model: Runner, what: str) -> Array | None:
         )
 
 
-def _in_use(model: Runner, factor: float | Array, what: str) -> bool:
+def _in_use(model: ModelDriver, factor: float | Array, what: str) -> bool:
     """Whether the model gives outputs, which must have that factor."""
     inputs, _ = batch(model.plan, 0)
     if (found := _outputs(model, what)) is not None:
@@ -95,18 +95,18 @@ def _in_use(model: Runner, factor: float | Array, what: str) -> bool:
     return found is not None
 
 
-def _built(graph: GraphPart, mode: Mode, plan: GraphPlan, what: str) -> Runner | None:
+def _built(graph: GraphPart, mode: ModelMode, plan: GraphPlan, what: str) -> ModelDriver | None:
     """None if the capture raises."""
-    model = Runner.build(graph, plan)
-    if mode == Mode.EAGER:
+    model = ModelDriver.build(graph, plan)
+    if mode == ModelMode.EAGER:
         return model
-    captured = Runner(graph, mode, True, plan, None)
+    captured = ModelDriver(graph, mode, True, plan, None)
     with captured.trying("a model is captured"), captured.doing("the capture"):
         captured.native = _unless_refused(mode, what, lambda: graph.capture(model.native))
     return None if captured.native is None else captured
 
 
-def _changing(model: Runner, state: _Settings | _Table) -> None:
+def _changing(model: ModelDriver, state: _Settings | _Table) -> None:
     for where in state.change():
         with model.trying(f"{where} is changed after the first calls"):
             if _in_use(model, state(), f"a change of {where}"):
@@ -114,16 +114,16 @@ def _changing(model: Runner, state: _Settings | _Table) -> None:
                 model.stays_in_python(lambda: _outputs(model, "a repeated call"))
 
 
-def _settings_in(graph: GraphPart, mode: Mode) -> None:
+def _settings_in(graph: GraphPart, mode: ModelMode) -> None:
     state = _Settings()
     with as_control("a model that reads Python's numbers fails before any change", see="modes.same-results"):
-        model = Runner.build(graph, GraphPlan(factor=state), mode, judged=mode == Mode.GRAPH)
+        model = ModelDriver.build(graph, GraphPlan(factor=state), mode, judged=mode == ModelMode.GRAPH)
         plain_call(model)
         model.require_mode()
     _changing(model, state)
 
 
-def _array_in(graph: GraphPart, mode: Mode) -> None:
+def _array_in(graph: GraphPart, mode: ModelMode) -> None:
     state, what = _Table(), "a model that reads a NumPy array"
     if (model := _built(graph, mode, GraphPlan(factor=state), what)) is None:
         return
@@ -134,7 +134,7 @@ def _array_in(graph: GraphPart, mode: Mode) -> None:
     _changing(model, state)
 
 
-def _generator_in(graph: GraphPart, mode: Mode) -> None:
+def _generator_in(graph: GraphPart, mode: ModelMode) -> None:
     what = "a model that draws from its own NumPy generator"
     if (model := _built(graph, mode, GraphPlan(factor=_Noise()), what)) is None:
         return
@@ -147,13 +147,13 @@ def _generator_in(graph: GraphPart, mode: Mode) -> None:
             expect(is_new, f"the outputs of call {number}", "a new draw", "those of the call before")
 
 
-def _in_each_mode(graph: GraphPart, *trials: Callable[[GraphPart, Mode], None]) -> None:
+def _in_each_mode(graph: GraphPart, *trials: Callable[[GraphPart, ModelMode], None]) -> None:
     run_control(graph, GraphPlan(), plain_call)
     with eager_control():
         for trial in trials:
-            trial(graph, Mode.EAGER)
+            trial(graph, ModelMode.EAGER)
     for trial in trials:
-        trial(graph, Mode.GRAPH)
+        trial(graph, ModelMode.GRAPH)
 
 
 def _on_numbers(graph: GraphPart) -> None:

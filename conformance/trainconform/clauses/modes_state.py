@@ -8,10 +8,10 @@ from trainconform.harness.verdict import as_control, note
 from trainconform.scenarios.expect import expect
 from trainconform.scenarios.exports import export_and_load
 from trainconform.scenarios.graph_values import batch, expect_close, outputs_of
-from trainconform.scenarios.modes import Runner, in_both_modes, with_batch_norm
+from trainconform.scenarios.modes import ModelDriver, in_both_modes, with_batch_norm
 
 
-def _call_under_no_grad(model: Runner, words: str) -> None:
+def _call_under_no_grad(model: ModelDriver, words: str) -> None:
     inputs, _ = batch(model.plan, 0)
     with model.trying(words):
         tensor, found = model.call(inputs, no_grad=True)
@@ -22,7 +22,7 @@ def _call_under_no_grad(model: Runner, words: str) -> None:
         )
 
 
-def _in_and_out_of_no_grad(model: Runner) -> None:
+def _in_and_out_of_no_grad(model: ModelDriver) -> None:
     _call_under_no_grad(model, "in training, the first call is under no-grad")
     with model.trying("a plain call follows one under no-grad"):
         tensor, _ = model.call(batch(model.plan, 1)[0])
@@ -61,7 +61,7 @@ def no_grad(graph: GraphPart) -> None:
     _call_under_no_grad(loaded, words)
 
 
-def _changing_state(model: Runner) -> None:
+def _changing_state(model: ModelDriver) -> None:
     plan, part = model.plan, model.part
     inputs, _ = batch(plan, 0)
     values = model.read()
@@ -70,7 +70,7 @@ def _changing_state(model: Runner) -> None:
         expect_close(model.forward(inputs), outputs_of(plan, values, inputs, training=False), "the outputs")
 
     def load() -> None:
-        source = Runner.build(part, replace(plan, net=replace(plan.net, seed=1)))
+        source = ModelDriver.build(part, replace(plan, net=replace(plan.net, seed=1)))
         source.forward(inputs)  # which moves its running statistics
         with model.trying("another model's state is loaded after the first calls"):
             with model.doing("the load"):

@@ -15,7 +15,7 @@ from trainconform.harness.verdict import scenario, under_test
 from trainconform.harness.waiting import Countdown
 from trainconform.scenarios.expect import brief, expect, expect_equal, expect_same_bits
 from trainconform.scenarios.threads import interleave_finely
-from trainconform.scenarios.watching import Call, Watch, plain_watch
+from trainconform.scenarios.watching import HandlerCall, Watch, plain_watch
 
 _UPSTREAM = "Paddle, TestFetchHandler"
 _MONITOR = "Paddle, FetchHandlerMonitor"
@@ -25,7 +25,7 @@ def _table(first: int) -> Array:
     return np.arange(first, first + 6, dtype=np.float32).reshape(2, 3)
 
 
-def _expect_values(call: Call, due: Mapping[str, object], subject: str) -> None:
+def _expect_values(call: HandlerCall, due: Mapping[str, object], subject: str) -> None:
     expect_equal(sorted(call.values), sorted(due), "keys that the handler gets")
     nones = [sorted(key for key in values if values[key] is None) for values in (call.values, due)]
     expect_equal(nones[0], nones[1], "keys whose value is None")

@@ -9,7 +9,7 @@ from trainconform.clause import Level, clause
 from trainconform.harness.rank import Task
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios.expect import expect, expect_same_bits, require
-from trainconform.scenarios.one_process import Course, expect_close_courses, one_process
+from trainconform.scenarios.one_process import Trajectory, expect_close_trajectories, one_process
 from trainconform.scenarios.ranks import SIZES, Ranks
 from trainconform.scenarios.replicas import SAVED_AFTER, UNEVEN, Refusal, Trial, try_minimize
 
@@ -34,7 +34,7 @@ def _sharded(trial: Trial) -> Trial:
 
 
 def _saving(ranks: Ranks, size: int) -> Trial:
-    folder = ranks.sandbox.scratch / f"saved-by-{size}"
+    folder = ranks.client.scratch / f"saved-by-{size}"
     return _sharded(Trial(f"Adam, saved after {SAVED_AFTER} steps", _ADAM, range(6), save_to=folder))
 
 
@@ -79,29 +79,29 @@ def _spare_tasks(ranks: Ranks, size: int) -> list[Task]:
     """All that the first launch can do for the other clauses. What may rightly end a launch comes last."""
     trials = [OWN_WEIGHTS, *REPLICATED, *map(_sharded, REPLICATED), _saving(ranks, size)]
     tasks = [trial.task for trial in trials if not _lacks(ranks, trial)]
-    if ranks.sandbox.info.paddle_conventions and not _lacks(ranks, trials[-1]):
+    if ranks.client.info.paddle_conventions and not _lacks(ranks, trials[-1]):
         tasks.append(_MINIMIZE)
     return tasks if _lacks(ranks, UNUSED) else [*tasks, UNUSED.task]
 
 
-def _courses(ranks: Ranks, size: int, trial: Trial) -> list[Course]:
+def _trajectories(ranks: Ranks, size: int, trial: Trial) -> list[Trajectory]:
     return ranks.values(size, trial.task, _spare_tasks(ranks, size))
 
 
 def _expect_as_one_process(ranks: Ranks, size: int, trial: Trial) -> None:
     due = one_process(trial.plan, trial.steps, size)
     with scenario(trial.describe(size)):
-        expect_close_courses(_courses(ranks, size, trial), due, trial.plan.optimizer)
+        expect_close_trajectories(_trajectories(ranks, size, trial), due, trial.plan.optimizer)
 
 
 def _expect_loaded(ranks: Ranks, saved_by: int, size: int) -> None:
-    savers = {each: _courses(ranks, each, _saving(ranks, each))[0].after(SAVED_AFTER) for each in SIZES}
+    savers = {each: _trajectories(ranks, each, _saving(ranks, each))[0].after(SAVED_AFTER) for each in SIZES}
     trial, due = _loading(ranks, saved_by), savers[saved_by]
-    courses = ranks.values(size, trial.task, [_loading(ranks, each).task for each in SIZES])
+    trajectories = ranks.values(size, trial.task, [_loading(ranks, each).task for each in SIZES])
     with scenario(trial.describe(size)):
-        for rank, course in enumerate(courses):
-            expect_same_bits(course.weights[0], due.weights[0], f"rank {rank}, weights after the load")
-        expect_close_courses(courses, due, "adam", SAVED_AFTER + 1)
+        for rank, trajectory in enumerate(trajectories):
+            expect_same_bits(trajectory.weights[0], due.weights[0], f"rank {rank}, weights after the load")
+        expect_close_trajectories(trajectories, due, "adam", SAVED_AFTER + 1)
 
 
 @clause(
@@ -117,11 +117,11 @@ def ranks_start_equal(ranks: Ranks) -> None:
     On 2 and 3 ranks, each of which builds the model from other weights.
     """
     for size in SIZES:
-        first, *others = _courses(ranks, size, OWN_WEIGHTS)
+        first, *others = _trajectories(ranks, size, OWN_WEIGHTS)
         with scenario(OWN_WEIGHTS.describe(size)):
-            for rank, course in enumerate(others, 1):
+            for rank, trajectory in enumerate(others, 1):
                 expect_same_bits(
-                    course.weights[0], first.weights[0], f"rank {rank}'s weights, against rank 0's"
+                    trajectory.weights[0], first.weights[0], f"rank {rank}'s weights, against rank 0's"
                 )
 
 
@@ -186,9 +186,11 @@ def sharded_equals_replicated(ranks: Ranks) -> None:
         for trial in _offered(ranks):
             with as_control("unsharded steps differ from one process's", see="parallel.equals-one-process"):
                 _expect_as_one_process(ranks, size, trial)
-            due = _courses(ranks, size, trial)[0]
+            due = _trajectories(ranks, size, trial)[0]
             with scenario(_sharded(trial).describe(size)):
-                expect_close_courses(_courses(ranks, size, _sharded(trial)), due, trial.plan.optimizer)
+                expect_close_trajectories(
+                    _trajectories(ranks, size, _sharded(trial)), due, trial.plan.optimizer
+                )
 
 
 @clause(

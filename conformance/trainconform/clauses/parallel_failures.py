@@ -3,8 +3,8 @@
 from trainconform.backend.part import AdapterError
 from trainconform.clause import Level, clause
 from trainconform.harness import processes
-from trainconform.harness.conductor import Account
 from trainconform.harness.rank import Launch, Task
+from trainconform.harness.rank_monitor import LaunchResult
 from trainconform.harness.verdict import Crash, Violation, note, scenario
 from trainconform.scenarios.expect import expect, require
 from trainconform.scenarios.ranks import Ranks
@@ -14,22 +14,22 @@ _WELL = Task(train_and_fail, (None, None))
 _SHORT_TIMEOUT, _LONG_TIMEOUT = 2, 20
 
 
-def _require_good_end(account: Account) -> None:
-    fate = "does not end" if account.status is None else processes.describe_exit(account.status)
-    who = "the launcher" if account.has_launcher else "a rank"
-    require(account.status == 0, f"{who} {fate} after a job in which no rank fails")
+def _require_good_end(result: LaunchResult) -> None:
+    fate = "does not end" if result.status is None else processes.describe_exit(result.status)
+    who = "the launcher" if result.has_launcher else "a rank"
+    require(result.status == 0, f"{who} {fate} after a job in which no rank fails")
 
 
-def _require_fired(account: Account, rank: int) -> None:
-    require(account.finale_events, f"the fault never fired: rank {rank} did not get to its third step")
+def _require_fired(result: LaunchResult, rank: int) -> None:
+    require(result.finale_events, f"the fault never fired: rank {rank} did not get to its third step")
 
 
-def _expect_failure(account: Account) -> None:
-    if account.survivors or account.status is None:
-        left = f"ranks {account.survivors} still run" if account.survivors else "the launcher still runs"
+def _expect_failure(result: LaunchResult) -> None:
+    if result.survivors or result.status is None:
+        left = f"ranks {result.survivors} still run" if result.survivors else "the launcher still runs"
         raise Violation("the job", "it comes to an end", left, see_output=True)
-    whose = "the launcher's" if account.has_launcher else "the other ranks'"
-    expect(account.status != 0, f"{whose} exit status", "a failure", "0")
+    whose = "the launcher's" if result.has_launcher else "the other ranks'"
+    expect(result.status != 0, f"{whose} exit status", "a failure", "0")
 
 
 @clause(
@@ -47,10 +47,10 @@ def rank_failure_ends_job(ranks: Ranks) -> None:
     """
     _require_good_end(ranks.launch(Launch(2, (_WELL,), finale=_WELL)))
     for size, rank, fate in [(2, 1, Fate.RAISES), (3, 0, Fate.RAISES), (3, 2, Fate.DIES)]:
-        account = ranks.launch(Launch(size, (_WELL,), finale=Task(train_and_fail, (rank, fate))))
-        _require_fired(account, rank)
+        result = ranks.launch(Launch(size, (_WELL,), finale=Task(train_and_fail, (rank, fate))))
+        _require_fired(result, rank)
         with scenario(f"{size} ranks; rank {rank} {fate} after step 2"):
-            _expect_failure(account)
+            _expect_failure(result)
 
 
 @clause(
@@ -74,7 +74,7 @@ def hang_ends_job(ranks: Ranks) -> None:
 
 
 def _expect_hangs_end(ranks: Ranks, timeout: int) -> None:
-    def launch(size: int, rank: int | None) -> Account:
+    def launch(size: int, rank: int | None) -> LaunchResult:
         finale = Task(train_and_fail, (rank, Fate.HANGS))
         return ranks.launch(Launch(size, (_WELL,), finale=finale, timeout=timeout, hung_rank=rank))
 
@@ -83,7 +83,7 @@ def _expect_hangs_end(ranks: Ranks, timeout: int) -> None:
     if not control.has_launcher:
         note("the adapter has no launcher, so only the ranks that wait had to end")
     for size, rank in [(2, 1), (3, 0)]:
-        account = launch(size, rank)
-        _require_fired(account, rank)
+        result = launch(size, rank)
+        _require_fired(result, rank)
         with scenario(f"{size} ranks, with a timeout; rank {rank} {Fate.HANGS} after step 2"):
-            _expect_failure(account)
+            _expect_failure(result)

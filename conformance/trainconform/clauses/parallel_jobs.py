@@ -8,7 +8,7 @@ from trainconform.clause import Level, clause
 from trainconform.harness.verdict import Violation, as_control, note, scenario
 from trainconform.scenarios import rank_jobs
 from trainconform.scenarios.expect import expect, expect_equal
-from trainconform.scenarios.rank_jobs import Job, Pause, expect_continued, restart, run_job
+from trainconform.scenarios.rank_jobs import Pause, RankRuns, expect_continued, restart, run_job
 from trainconform.scenarios.ranks import SIZES, Ranks
 from trainconform.scenarios.runs import expect_resumed, expect_weights_of_step
 
@@ -17,7 +17,7 @@ _PLAN = Plan(steps=12, samples=17, batch_size=2, save_every=2, keep=2)
 _STOPS = {2: (8,), 3: (8, 6)}
 
 
-def _expect_snapshots_hold_their_steps(ranks: Ranks, job: Job) -> None:
+def _expect_snapshots_hold_their_steps(ranks: Ranks, job: RankRuns) -> None:
     run = job.runs[0]
     snapshots = ranks.call(rank_jobs.snapshots_in, run.folder)
     try:
@@ -33,7 +33,7 @@ def _expect_snapshots_hold_their_steps(ranks: Ranks, job: Job) -> None:
         raise
 
 
-def _expect_harmless_kill(ranks: Ranks, job: Job, hold: Pause) -> None:
+def _expect_harmless_kill(ranks: Ranks, job: RankRuns, hold: Pause) -> None:
     resumed = None
     try:
         resumed = restart(ranks, job, hold)
@@ -53,7 +53,7 @@ def _expect_harmless_kill(ranks: Ranks, job: Job, hold: Pause) -> None:
         expect_continued(resumed, usual, step)
 
 
-def _begins_at(job: Job, step: int) -> bool:
+def _begins_at(job: RankRuns, step: int) -> bool:
     return any(update.done == step for update in job.runs[0].updates[:1])
 
 
@@ -122,7 +122,7 @@ def resume_per_rank(ranks: Ranks) -> None:
                 raise
 
 
-def _require_repeatable(ranks: Ranks, job: Job, plan: Plan) -> None:
+def _require_repeatable(ranks: Ranks, job: RankRuns, plan: Plan) -> None:
     try:
         with ranks.control_afterwards():
             expect_continued(run_job(ranks, len(job.runs), plan), job, 0)
@@ -154,12 +154,12 @@ def resume_other_world(ranks: Ranks) -> None:
             _expect_rows_come_first(_restart_on(ranks, job, stop, new_size), unread)
 
 
-def _rows_by_step(job: Job) -> list[list[int]]:
+def _rows_by_step(job: RankRuns) -> list[list[int]]:
     steps = zip(*(run.updates for run in job.runs), strict=False)
     return [[row for update in updates for row in update.ids] for updates in steps]
 
 
-def _unread_rows(job: Job, stop: int) -> set[int]:
+def _unread_rows(job: RankRuns, stop: int) -> set[int]:
     """Those of the second epoch."""
     steps, samples = _rows_by_step(job), job.runs[0].plan.samples
     rows = list(chain(*steps))
@@ -168,8 +168,8 @@ def _unread_rows(job: Job, stop: int) -> set[int]:
     return set(rows[sum(map(len, steps[:stop])) : 2 * samples])
 
 
-def _restart_on(ranks: Ranks, job: Job, stop: int, size: int) -> Job:
-    def resumed_on(size: int) -> Job:
+def _restart_on(ranks: Ranks, job: RankRuns, stop: int, size: int) -> RankRuns:
+    def resumed_on(size: int) -> RankRuns:
         resumed = restart(ranks, job, Pause(stop), size)
         for run in resumed.runs:
             expect_resumed(run, job.runs[0], stop)
@@ -186,7 +186,7 @@ def _restart_on(ranks: Ranks, job: Job, stop: int, size: int) -> Job:
         raise
 
 
-def _expect_rows_come_first(resumed: Job, unread: set[int]) -> None:
+def _expect_rows_come_first(resumed: RankRuns, unread: set[int]) -> None:
     rows: list[int] = []
     for step in _rows_by_step(resumed):
         if len(rows) < len(unread):

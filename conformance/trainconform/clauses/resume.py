@@ -11,9 +11,7 @@ from dataclasses import replace
 from trainconform.backend import Hook, NotRun, Plan, Unsupported
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import Violation, note, scenario, sweep
-from trainconform.scenarios.course import plotting
 from trainconform.scenarios.expect import brief, expect_equal, require
-from trainconform.scenarios.mishaps import Kill
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Firing, Script
 from trainconform.scenarios.resuming import (
@@ -27,7 +25,7 @@ from trainconform.scenarios.resuming import (
     STOP_POINTS,
     THREE_EPOCHS,
     describe_plan,
-    expect_same_course,
+    expect_same_trajectory,
     killed_and_resumed,
     stop_points,
     straight_run,
@@ -35,7 +33,9 @@ from trainconform.scenarios.resuming import (
     with_everything,
 )
 from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.step_faults import Kill
 from trainconform.scenarios.training import Training
+from trainconform.scenarios.trajectory import plotting
 
 _SPEECH = "PaddleSpeech, StandardUpdater.state_dict"
 
@@ -58,7 +58,7 @@ def _sweep_stops(
             straight = straight_run(trainer, plan, aspects)
             for stop, name in stop_points(plan, stops[:1] if mode.graph else stops):
                 with point(name):
-                    expect_same_course(killed_and_resumed(trainer, plan, stop)[1], straight, aspects)
+                    expect_same_trajectory(killed_and_resumed(trainer, plan, stop)[1], straight, aspects)
 
 
 @clause(
@@ -290,4 +290,4 @@ def exact(trainer: Training, mode: Mode) -> None:
                 newest = trainer.steps_left(run)[-1:]
                 run = trainer.restart(run, Script(Kill(stop) if stop else None))
                 expect_resumed(run, straight, *dict.fromkeys([saved, *newest]))
-                expect_same_course(run, straight)
+                expect_same_trajectory(run, straight)

@@ -8,10 +8,10 @@ from trainconform.backend import LogRow, NotRun, TrainerPart
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import as_control, scenario
 from trainconform.scenarios.expect import brief, expect, require
-from trainconform.scenarios.mishaps import Kill
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.resuming import THREE_EPOCHS
 from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.step_faults import Kill
 from trainconform.scenarios.training import Training
 
 _PLAN = replace(THREE_EPOCHS, save_every=4, log=True)

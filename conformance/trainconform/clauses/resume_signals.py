@@ -3,7 +3,6 @@
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import sweep
 from trainconform.scenarios.expect import brief, expect
-from trainconform.scenarios.mishaps import Interrupt, Terminate
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.resuming import (
@@ -11,11 +10,12 @@ from trainconform.scenarios.resuming import (
     SECOND_EPOCH,
     STOP_POINTS,
     describe_plan,
-    expect_same_course,
+    expect_same_trajectory,
     straight_run,
     with_everything,
 )
 from trainconform.scenarios.runs import expect_resumed
+from trainconform.scenarios.step_faults import Interrupt, Terminate
 from trainconform.scenarios.training import Training
 
 
@@ -68,4 +68,4 @@ def _signal_and_resume(trainer: Training, fault: type[Terminate], name: str, mod
                 expect(saved, "snapshots left", f"one of step {step}", brief(trainer.steps_left(run)))
                 restart = trainer.restart(run)
                 expect_resumed(restart, straight, saved[-1])
-                expect_same_course(restart, straight)
+                expect_same_trajectory(restart, straight)

@@ -12,11 +12,11 @@ from trainconform.clause import Level, clause
 from trainconform.faults import state
 from trainconform.harness.verdict import Violation, describe, note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal
-from trainconform.scenarios.mishaps import HoldThreads
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Script
-from trainconform.scenarios.resuming import expect_same_course
+from trainconform.scenarios.resuming import expect_same_trajectory
 from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.step_faults import HoldThreads
 from trainconform.scenarios.training import Training
 
 
@@ -172,7 +172,7 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
         return
     # Past the first limit, since a framework that also saves at its end would have no step left to make.
     further = run.plan.steps + 2
-    expect_same_course(trainer.restart(run, steps=further), trainer.restart(ordinary, steps=further))
+    expect_same_trajectory(trainer.restart(run, steps=further), trainer.restart(ordinary, steps=further))
 
 
 @clause(

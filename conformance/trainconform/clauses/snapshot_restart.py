@@ -9,10 +9,10 @@ from trainconform.clause import Level, clause
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios import folders
 from trainconform.scenarios.expect import brief, expect, expect_equal
-from trainconform.scenarios.mishaps import FailStep
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.step_faults import FailStep
 from trainconform.scenarios.training import Training
 
 _FULL_WINDOW = Plan(steps=12, save_every=2, keep=3)

@@ -144,7 +144,7 @@ def load_copies(state: StatePart, mode: Mode) -> None:
     """Changing the source after a load does not change the model."""
     model = loadable_model(state, mode)
     source = copy_of(state, model.state())
-    other = model.sibling()
+    other = model.with_other_weights()
     other.load(source)
     _zero_in_place(state, source)
     with scenario("a state dict is loaded, and then zeroed in place"):
@@ -191,7 +191,7 @@ def _unmoved_by_training(model: Model) -> list[str]:
 
 
 def _loaded_from(model: Model) -> Model:
-    other = model.sibling()
+    other = model.with_other_weights()
     with under_test("loading the state"):
         other.load(model.state())
     other.expect_same_as(model, "weights and statistics")
@@ -221,7 +221,7 @@ def tied_weights(state: StatePart, mode: Mode) -> None:
     require(np.array_equal(model.read()["w0"], model.read()["w1"]), "build() must tie w1 to w0")
     model.enter(mode)
     for suffix in ["", *_file_suffixes(state)]:
-        other = model.sibling()
+        other = model.with_other_weights()
         with scenario(
             f"two layers share a weight; the state goes {f'through a {suffix} file' if suffix else 'direct'}"
         ):

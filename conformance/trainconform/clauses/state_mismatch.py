@@ -49,10 +49,10 @@ def mismatch_reported(state: StatePart, mode: Mode) -> None:
     model = loadable_model(state, mode)
     values = values_of(state, model.state())
     key = list(values)[-1]
-    other, notices = model.sibling(), Notices()
+    other, notices = model.with_other_weights(), Notices()
     usually_returned, usually_said = wording(repr(other.load(tensors_of(state, values)))), notices.text()
     for flaw, spoiled in _spoiled_states(state, values, key).items():
-        other, notices = model.sibling(), Notices()
+        other, notices = model.with_other_weights(), Notices()
         with scenario(f"{key} {flaw}"), under_test("loading the state"):
             returned, error = attempt(partial(other.load, spoiled))
             said = " ".join([messages_of(error), news(notices.text(), usually_said)]).strip()
@@ -82,7 +82,7 @@ def rejected_load_changes_nothing(state: StatePart, mode: Mode) -> None:
         for dtype in [name for name in ("float64", "int32") if name in state.dtypes]:
             spoiled[f"is {dtype}"] = tensors_of(state, values | {key: values[key].astype(dtype)})
         for flaw, tensors in spoiled.items():
-            model = source.sibling()
+            model = source.with_other_weights()
             before, outputs = model.read(), model.graph_outputs()
             with scenario(f"{key} {flaw}"), under_test("loading the state"):
                 _, error = attempt(partial(model.load, tensors))

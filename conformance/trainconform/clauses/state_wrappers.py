@@ -33,7 +33,7 @@ def wrapper_round_trip(state: StatePart, mode: Mode) -> None:
     One process. The keys may differ from the inner model's.
     """
     model = loadable_model(state, mode)
-    other = model.sibling()
+    other = model.with_other_weights()
     wrapper, other_wrapper = state.wrap(model.native), state.wrap(other.native)
     with scenario("two dense layers in a data-parallel wrapper"), under_test("reading and loading the state"):
         saved = values_of(state, state_of(state, wrapper))

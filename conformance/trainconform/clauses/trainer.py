@@ -4,8 +4,8 @@ from trainconform.backend import Hook, Plan
 from trainconform.clause import Level, clause
 from trainconform.harness.verdict import note, scenario
 from trainconform.scenarios.expect import brief, expect, expect_equal, require
-from trainconform.scenarios.mishaps import FailStep
 from trainconform.scenarios.probe import Cleanup, Firing, Script
+from trainconform.scenarios.step_faults import FailStep
 from trainconform.scenarios.training import Training
 
 

@@ -31,7 +31,7 @@ _UNFINISHED = "<unfinished ...>"
 
 
 @dataclass(frozen=True)
-class Call:
+class TracedCall:
     name: str
     thread: int
     ordinal: int
@@ -72,7 +72,7 @@ class Reader:
         self.counts: Counter[tuple[int, str]] = Counter()
         self._unfinished: dict[int, str] = {}
 
-    def read(self, line: str) -> Call | None:
+    def read(self, line: str) -> TracedCall | None:
         """The call that returns in this line, if any."""
         thread, text = self._split(line)
         if text.endswith(_UNFINISHED):
@@ -87,12 +87,16 @@ class Reader:
         failed = returned in ("-1", "?")
         result, error = (0, (rest.split() or ["?"])[0]) if failed else (int(returned, 0), "")
         arguments = re.sub(r",\s*", ", ", arguments)
-        return Call(name, thread, self.counts[thread, name], arguments, result, error, "INJECTED" in rest)
+        return TracedCall(
+            name, thread, self.counts[thread, name], arguments, result, error, "INJECTED" in rest
+        )
 
-    def under_way(self, unended_line: str = "") -> list[Call]:
+    def under_way(self, unended_line: str = "") -> list[TracedCall]:
         """The calls that have begun and not returned. Their effects may show already."""
         begun = [*self._unfinished.items(), *([self._split(unended_line)] if unended_line else [])]
-        return [Call(text.partition("(")[0], thread, 0, text.partition("(")[2]) for thread, text in begun]
+        return [
+            TracedCall(text.partition("(")[0], thread, 0, text.partition("(")[2]) for thread, text in begun
+        ]
 
     def _split(self, line: str) -> tuple[int, str]:
         # A trace of the main thread alone does not name it.

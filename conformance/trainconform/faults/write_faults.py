@@ -154,7 +154,7 @@ class FullDisk(WriteFault):
 
 
 @dataclass
-class Refusal(WriteFault):
+class ReadOnlyFolders(WriteFault):
     """The folders lose their write permission, until a call is refused."""
 
     files: frozenset[str] | None
@@ -186,7 +186,7 @@ class Refusal(WriteFault):
                     path.chmod(mode)
 
 
-class ReadOnlyFolder(Refusal):
+class ReadOnlyFolder(ReadOnlyFolders):
     """Lasts until the same thing is refused a second time, which is a retry or the next save."""
 
     def is_over(self, operation: Operation) -> bool:
@@ -227,4 +227,4 @@ def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) ->
         size = operation.span[0] if operation.span else 0
         yield FullDisk(Trigger.at(history, earlier[-1] if earlier else index - 1, pattern), size)
     elif is_inside:
-        yield Refusal(Trigger.at(history, index - 1, pattern), frozenset([pattern(operation.name)]))
+        yield ReadOnlyFolders(Trigger.at(history, index - 1, pattern), frozenset([pattern(operation.name)]))

@@ -96,7 +96,7 @@ def answer(action: Callable[[], Any]) -> Reply:
         try:
             value = action()
         finally:
-            verdict.raise_recorded_slip()
+            verdict.raise_recorded_adapter_bug()
         return Reply(value, remarks=verdict.take_remarks())
     except Violation as violation:
         return Reply(failure=violation, remarks=verdict.take_remarks())
@@ -117,9 +117,9 @@ def as_plain_failure(error: BaseException) -> Exception:
 
 def send_reply(reply: Reply) -> None:
     try:
-        link.send(link.Kind.REPLY, reply)
+        link.send(link.MessageKind.REPLY, reply)
     except Exception as error:
-        link.send(link.Kind.REPLY, Reply(failure=as_plain_failure(error)))
+        link.send(link.MessageKind.REPLY, Reply(failure=as_plain_failure(error)))
 
 
 def flush_output() -> None:

@@ -1,6 +1,6 @@
 """Starts the ranks of one launch, from a child that never starts the device itself.
 
-server --fork--> child (conducts) --fork, or the framework's launcher--> ranks
+server --fork--> child (monitors) --fork, or the framework's launcher--> ranks
 """
 
 import os
@@ -16,9 +16,9 @@ from pathlib import Path
 from trainconform.backend import Backend, Missing, ParallelPart, Unsupported, World
 from trainconform.backend.part import AdapterError
 from trainconform.harness import child, network, processes, rank, shared_memory, waiting
-from trainconform.harness.conductor import Account, Conductor
 from trainconform.harness.loading import BackendInfo, Target
-from trainconform.harness.rank import Launch, Orders
+from trainconform.harness.rank import Launch, RankSpec
+from trainconform.harness.rank_monitor import LaunchResult, RankMonitor
 
 Poll = Callable[[], int | None]
 """A process's exit status, or None while it runs."""
@@ -41,7 +41,7 @@ _NO_PRIVATE_NETWORK = (
 )
 
 
-def launch_ranks(start: child.Start, launch: Launch, target: Target, info: BackendInfo) -> Account:
+def launch_ranks(start: child.Start, launch: Launch, target: Target, info: BackendInfo) -> LaunchResult:
     """A child's job. Its working directory becomes the launch's folder."""
     # Before any import starts a thread.
     network.go_private()
@@ -53,8 +53,8 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         part.set_timeout(launch.timeout)
     world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
     world.folder.mkdir()
-    orders = Orders(launch, world, target, info.device, waiting.patience, shared_memory.ledger)
-    Path(rank.ORDERS).write_bytes(pickle.dumps(orders))
+    spec = RankSpec(launch, world, target, info.device, waiting.patience, shared_memory.ledger)
+    Path(rank.SPEC_FILE).write_bytes(pickle.dumps(spec))
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(rank.SOCKET)
         listener.listen()
@@ -62,13 +62,13 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         if command := _launch_command(part, world, launch):
             polls = [_spawn_launcher(command, launch.size)]
         elif info.fork_safe and not launch.finale:  # a fork does not end as a script does
-            polls = [_fork(orders, backend, index) for index in range(launch.size)]
+            polls = [_fork(spec, backend, index) for index in range(launch.size)]
         else:
             polls = [_spawn([sys.executable, _write_script(index)]) for index in range(launch.size)]
             spared = launch.hung_rank
         awaited = [poll for index, poll in enumerate(polls) if index != spared]
-        conductor = Conductor(launch, listener, lambda: _status(awaited), spared)
-        return replace(conductor.conduct(lambda: _check_claim(part)), has_launcher=bool(command))
+        monitor = RankMonitor(launch, listener, lambda: _status(awaited), spared)
+        return replace(monitor.watch(lambda: _check_claim(part)), has_launcher=bool(command))
 
 
 def _write_script(index: int | None) -> str:
@@ -126,13 +126,13 @@ def _in_brief(output: str) -> str:
     return text or "it gave no reason"
 
 
-def _fork(orders: Orders, backend: Backend, index: int) -> Poll:
+def _fork(spec: RankSpec, backend: Backend, index: int) -> Poll:
     child.flush_output()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         pid = os.fork()
     if pid == 0:
-        rank.run_fork(orders, backend, index)
+        rank.run_fork(spec, backend, index)
 
     def poll() -> int | None:
         ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)

@@ -9,7 +9,7 @@ from enum import IntEnum
 _HEADER = struct.Struct("<BQ")
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     STAGE = 1
     EVENT = 2
     HEARTBEAT = 3
@@ -32,7 +32,7 @@ def disconnect() -> None:
     _channel = None
 
 
-def send(kind: Kind, value: object = None) -> None:
+def send(kind: MessageKind, value: object = None) -> None:
     """Unbuffered, so that what was sent survives a SIGKILL."""
     if _channel is not None:
         payload = pickle.dumps(value)

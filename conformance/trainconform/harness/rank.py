@@ -19,12 +19,12 @@ from trainconform.backend.part import AdapterError
 from trainconform.harness import child, link, shared_memory, waiting
 from trainconform.harness.loading import Target, load_backend
 
-SOCKET = "conductor"
-ORDERS = "orders"
+SOCKET = "monitor"
+SPEC_FILE = "spec"
 
 
 @dataclass(frozen=True)
-class Member:
+class RankContext:
     """What a task gets."""
 
     part: ParallelPart
@@ -34,7 +34,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Task:
-    """Each rank calls `function(member, *arguments)`. Equal tasks are taken to give equal results."""
+    """Each rank calls `function(context, *arguments)`. Equal tasks are taken to give equal results."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
@@ -55,7 +55,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Orders:
+class RankSpec:
     """All that a rank needs, even one that is no fork."""
 
     launch: Launch
@@ -66,15 +66,15 @@ class Orders:
     shared_memory_ledger: Path
 
 
-_conductor: socket.socket
+_monitor: socket.socket
 
 
 def meet() -> list[int]:
     """Wait for all ranks, without the framework's help. Returns their process ids."""
-    link.send(link.Kind.MEET, os.getpid())
+    link.send(link.MessageKind.MEET, os.getpid())
     answer = b""
     while not answer.endswith(b"\n"):
-        if not (more := _conductor.recv(1024)):
+        if not (more := _monitor.recv(1024)):
             os._exit(1)
         answer += more
     return [int(word) for word in answer.split()]
@@ -83,17 +83,17 @@ def meet() -> list[int]:
 def run_script(folder: str, rank: int | None) -> None:
     """The whole of a rank's script. `folder` is the launch's."""
     os.chdir(folder)
-    orders: Orders = pickle.loads(Path(ORDERS).read_bytes())
-    waiting.patience = orders.patience
+    spec: RankSpec = pickle.loads(Path(SPEC_FILE).read_bytes())
+    waiting.patience = spec.patience
     faulthandler.enable()
     faulthandler.register(child.DUMP_STACKS)
-    _live(orders, lambda: load_backend(orders.target, orders.device)[0], rank)
+    _live(spec, lambda: load_backend(spec.target, spec.device)[0], rank)
 
 
-def run_fork(orders: Orders, backend: Backend, rank: int) -> NoReturn:
+def run_fork(spec: RankSpec, backend: Backend, rank: int) -> NoReturn:
     status = 1
     try:
-        _live(orders, lambda: backend, rank)
+        _live(spec, lambda: backend, rank)
         exit_as_python_does()
         status = 0
     except BaseException:
@@ -116,40 +116,40 @@ def parallel_part(backend: Backend) -> ParallelPart:
     return part
 
 
-def _live(orders: Orders, load: Callable[[], Backend], rank: int | None) -> None:
-    global _conductor
-    _conductor = socket.socket(socket.AF_UNIX)
+def _live(spec: RankSpec, load: Callable[[], Backend], rank: int | None) -> None:
+    global _monitor
+    _monitor = socket.socket(socket.AF_UNIX)
     # By a relative path, since an absolute one may be too long for a socket.
-    _conductor.connect(SOCKET)
-    link.connect(_conductor)
-    member: Member
+    _monitor.connect(SOCKET)
+    link.connect(_monitor)
+    context: RankContext
 
     def join() -> int:
-        nonlocal member
+        nonlocal context
         backend = load()
         backend.start()
         part = parallel_part(backend)
-        if orders.launch.timeout:
-            part.set_timeout(orders.launch.timeout)
+        if spec.launch.timeout:
+            part.set_timeout(spec.launch.timeout)
             meet()  # or it would have to cover the slowest rank's imports
-        member = Member(part, part.join(orders.world, rank), orders.world.size)
-        if type(member.rank) is not int:
-            raise AdapterError(f"join() must return the rank, an int; found {member.rank!r}")
-        return member.rank
+        context = RankContext(part, part.join(spec.world, rank), spec.world.size)
+        if type(context.rank) is not int:
+            raise AdapterError(f"join() must return the rank, an int; found {context.rank!r}")
+        return context.rank
 
-    _do(join, orders)
-    for task in (*orders.launch.tasks, *orders.launch.spare_tasks):
-        _do(partial(task.function, member, *task.arguments), orders)
+    _do(join, spec)
+    for task in (*spec.launch.tasks, *spec.launch.spare_tasks):
+        _do(partial(task.function, context, *task.arguments), spec)
     meet()
-    if finale := orders.launch.finale:
-        finale.function(member, *finale.arguments)
-    member.part.leave()
+    if finale := spec.launch.finale:
+        finale.function(context, *finale.arguments)
+    context.part.leave()
 
 
-def _do(action: Callable[[], Any], orders: Orders) -> None:
+def _do(action: Callable[[], Any], spec: RankSpec) -> None:
     meet()
     reply = child.answer(action)
-    shared_memory.record_mapped(os.getpid(), orders.shared_memory_ledger)
+    shared_memory.record_mapped(os.getpid(), spec.shared_memory_ledger)
     child.flush_output()
     child.send_reply(reply)
     # If this rank left, the others' complaints about that could be taken for the cause.

@@ -19,7 +19,7 @@ from trainconform.backend import (
 from trainconform.backend.part import AdapterError, Part
 from trainconform.harness import processes, verdict
 from trainconform.harness.child import Job, Reply
-from trainconform.harness.sandbox import Sandbox
+from trainconform.harness.client import ForkServerClient
 from trainconform.harness.supervisor import Ending
 from trainconform.harness.verdict import Crash, Timeout, Violation
 
@@ -42,8 +42,8 @@ PART_METHODS: dict[type[Part], str] = {
 class Remote(Generic[P]):
     """What a clause takes when it needs more than one process. All its children work in `folder`."""
 
-    def __init__(self, sandbox: Sandbox, part: type[P], folder: Path) -> None:
-        self.sandbox = sandbox
+    def __init__(self, client: ForkServerClient, part: type[P], folder: Path) -> None:
+        self.client = client
         self.folder = folder
         self._part = part
 
@@ -65,7 +65,7 @@ class Remote(Generic[P]):
         since a fork cannot use a device that has started.
         """
         call = (self._part, function, *arguments)
-        return self.sandbox.run(Job(_with_maker, call, self.folder, self.sandbox.patience, verdict.excuses()))
+        return self.client.run(Job(_with_maker, call, self.folder, self.client.patience, verdict.excuses()))
 
 
 def _with_maker(
@@ -85,9 +85,9 @@ def _with_part(make_part: Callable[[], Part], function: Callable[..., T], *argum
     return function(make_part(), *arguments)
 
 
-def try_start(sandbox: Sandbox) -> None:
+def try_start(client: ForkServerClient) -> None:
     """Start the backend's device in a child, and raise what a clause would meet."""
-    value_of(sandbox.run(Job(_start_only, (), sandbox.new_folder(), sandbox.patience)))
+    value_of(client.run(Job(_start_only, (), client.new_folder(), client.patience)))
 
 
 def _start_only(start: Callable[[], Backend]) -> None:

@@ -37,11 +37,11 @@ class Ending:
     output: str = ""
 
     def absorb(self, kind: int, payload: bytes) -> None:
-        if kind == link.Kind.STAGE:
+        if kind == link.MessageKind.STAGE:
             self.stage = pickle.loads(payload)
-        elif kind == link.Kind.EVENT:
+        elif kind == link.MessageKind.EVENT:
             self.events.append(payload)
-        elif kind == link.Kind.REPLY:
+        elif kind == link.MessageKind.REPLY:
             self.reply = payload
 
 

@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # What a typo or a wrong call raises. Straight from the adapter's code, or ours, it is no violation.
-_SLIPS = (AttributeError, ImportError, NameError, NotImplementedError, TypeError)
+_ADAPTER_BUGS = (AttributeError, ImportError, NameError, NotImplementedError, TypeError)
 _SUITE = f"{Path(__file__).parents[1]}/"
-_SLIP_FILE = Path("adapter-slip")
+_ADAPTER_BUG_FILE = Path("adapter-bug")
 _LONGEST_DESCRIPTION = 400
 
 
@@ -42,8 +42,8 @@ class Violation(Exception):
         self.expected = expected
         self.actual = actual
         self.scenario = ""
-        self.course: dict[str, list[dict[str, Any]]] | None = None
-        """For a plot: see `scenarios.course`."""
+        self.trajectory: dict[str, list[dict[str, Any]]] | None = None
+        """For a plot: see `scenarios.trajectory`."""
         self.output = ""
         """With `see_output`, what the child printed. Known once the child has ended."""
 
@@ -126,12 +126,12 @@ def remarks_into(result: "Result") -> "Result":
 def _entering(stage: Stage) -> Iterator[None]:
     global _stage
     outer, _stage = _stage, stage
-    link.send(link.Kind.STAGE, _stage)
+    link.send(link.MessageKind.STAGE, _stage)
     try:
         yield
     finally:
         _stage = outer
-        link.send(link.Kind.STAGE, _stage)
+        link.send(link.MessageKind.STAGE, _stage)
 
 
 @contextmanager
@@ -238,23 +238,23 @@ def attempt(
 def _reraise_unless_frameworks(error: BaseException) -> None:
     if isinstance(error, Violation | NoVerdict):
         raise error
-    if _is_slip(error):
+    if _is_adapter_bug(error):
         traceback.print_exception(error)
         raise AdapterError(f"the adapter raised {describe(error)}") from error
 
 
 class Guarded(Generic[T]):
-    """An adapter's method that a framework's worker will call. The framework would hide whose slip it was."""
+    """An adapter's method that a framework's worker will call. The framework would hide whose bug it was."""
 
     def __init__(self, method: Callable[[], T]) -> None:
         self._method = method
-        self._ledger = _SLIP_FILE.absolute()
+        self._ledger = _ADAPTER_BUG_FILE.absolute()
 
     def __call__(self) -> T:
         try:
             return self._method()
         except Exception as error:
-            if _is_slip(error):
+            if _is_adapter_bug(error):
                 # Renamed into place: the framework may kill a second worker in the middle of its write.
                 draft = self._ledger.with_suffix(f".{os.getpid()}.{threading.get_native_id()}")
                 draft.write_text(describe(error), errors="replace")
@@ -262,14 +262,14 @@ class Guarded(Generic[T]):
             raise
 
 
-def raise_recorded_slip() -> None:
-    if _SLIP_FILE.exists():
-        raise AdapterError(f"the adapter raised {_SLIP_FILE.read_text()} in a worker")
+def raise_recorded_adapter_bug() -> None:
+    if _ADAPTER_BUG_FILE.exists():
+        raise AdapterError(f"the adapter raised {_ADAPTER_BUG_FILE.read_text()} in a worker")
 
 
-def _is_slip(error: BaseException) -> bool:
+def _is_adapter_bug(error: BaseException) -> bool:
     origin = traceback.extract_tb(error.__traceback__)[-1].filename
-    return isinstance(error, _SLIPS) and (origin.startswith(_SUITE) or origin in _adapter_files(Part))
+    return isinstance(error, _ADAPTER_BUGS) and (origin.startswith(_SUITE) or origin in _adapter_files(Part))
 
 
 def is_adapters(error: BaseException) -> bool:

@@ -38,7 +38,7 @@ def wait_until(condition: Callable[[], object], seconds: float | None = None) ->
     while not condition():
         if countdown.expired():
             return False
-        link.send(link.Kind.HEARTBEAT)
+        link.send(link.MessageKind.HEARTBEAT)
         time.sleep(pause)
         pause = min(2 * pause, TICK / 2)
     return True

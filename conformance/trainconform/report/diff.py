@@ -18,7 +18,7 @@ _Findings = dict[tuple[str, str], str]
 """By scenario and message, less what differs from run to run, the words to show."""
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     REGRESSION = "regression"
     FIXED = "fixed"
     CHANGED = "changed"
@@ -30,17 +30,17 @@ class Change:
     new: Result
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> ChangeKind | None:
         """A pass that is not shown again is lost, whatever the reason, and though the failure be known."""
         old, new = self.old, self.new
         before, after = old.outcome, new.outcome
         if before == Outcome.PASS and (after != Outcome.PASS or len(new.incomplete) > len(old.incomplete)):
-            return Kind.REGRESSION
+            return ChangeKind.REGRESSION
         if (before in _FAILED and after in _BROKEN) or self._has_new_violation():
-            return Kind.REGRESSION
+            return ChangeKind.REGRESSION
         if after == Outcome.PASS and before in (*_FAILED, *_BROKEN) and not new.incomplete:
-            return Kind.FIXED
-        return None if _gist(old) == _gist(new) else Kind.CHANGED
+            return ChangeKind.FIXED
+        return None if _gist(old) == _gist(new) else ChangeKind.CHANGED
 
     def _has_new_violation(self) -> bool:
         """Not one that only lost its excuse, as when an upgrade leaves the entry's range of versions."""
@@ -67,7 +67,7 @@ class Change:
             rows += [("scenario", new.scenario), ("now", new.message)]
         rows += [("missing", reason) for reason in new.incomplete if reason != new.message]
         rows += [("known", new.reason)] if new.outcome == Outcome.KNOWN else []
-        rows += [("rerun", new.rerun)] if self.kind == Kind.REGRESSION else []
+        rows += [("rerun", new.rerun)] if self.kind == ChangeKind.REGRESSION else []
         return [row for row in rows if row[1]]
 
 
@@ -109,10 +109,12 @@ def show_diff(old: Report, new: Report, only: Collection[str] | None = None) -> 
         console, [("old", old.backend.title), ("new", new.backend.title), *_changes_of_set_up(old, new)]
     )
     if lost:
-        console.print(f"\n{Kind.REGRESSION}: passes that the new report does not have", style="bold red")
+        console.print(
+            f"\n{ChangeKind.REGRESSION}: passes that the new report does not have", style="bold red"
+        )
         hint = "if they were left out on purpose, give `diff` the same --select and --level as `run`"
         show_fields(console, [("clauses", ", ".join(lost)), ("note", hint)])
-    for kind, style in zip(Kind, ("bold red", "green", None), strict=True):
+    for kind, style in zip(ChangeKind, ("bold red", "green", None), strict=True):
         for change in (each for each in changes if each.kind == kind):
             console.print(printable(f"\n{change.heading}"), style=style)
             show_fields(console, change.rows, verbatim=["rerun"])
@@ -120,10 +122,10 @@ def show_diff(old: Report, new: Report, only: Collection[str] | None = None) -> 
         if alone := [clause for clause in own if clause not in shared + lost]:
             console.print(f"\nnot compared, as only the {name} report has them")
             show_fields(console, [("clauses", ", ".join(alone))])
-    kinds = [change.kind for change in changes] + [Kind.REGRESSION] * len(lost)
-    counts = ", ".join(f"{kind}: {kinds.count(kind)}" for kind in Kind)
+    kinds = [change.kind for change in changes] + [ChangeKind.REGRESSION] * len(lost)
+    counts = ", ".join(f"{kind}: {kinds.count(kind)}" for kind in ChangeKind)
     console.print(f"\nClauses compared: {len(shared) + len(lost)}; {counts}.", style="bold")
-    return int(Kind.REGRESSION in kinds)
+    return int(ChangeKind.REGRESSION in kinds)
 
 
 def _changes_of_set_up(old: Report, new: Report) -> list[tuple[str, str]]:

@@ -22,8 +22,8 @@ class Plot:
     restart: float | None
 
 
-def lay_out(course: Mapping[str, Steps]) -> Plot | None:
-    entries = [entry for steps in course.values() for entry in steps]
+def lay_out(trajectories: Mapping[str, Steps]) -> Plot | None:
+    entries = [entry for steps in trajectories.values() for entry in steps]
     steps = sorted({entry["step"] for entry in entries})
     ids = [each for entry in entries for each in entry["samples"]]
     losses = [entry["loss"] for entry in entries if entry["loss"] is not None]
@@ -50,12 +50,12 @@ def lay_out(course: Mapping[str, Steps]) -> Plot | None:
         ]
 
     return Plot(
-        samples={name: samples_of(run) for name, run in course.items()},
-        losses={name: losses_of(run) for name, run in course.items()},
+        samples={name: samples_of(run) for name, run in trajectories.items()},
+        losses={name: losses_of(run) for name, run in trajectories.items()},
         ticks=[(x_of(step), f"{step:g}") for step in steps[:: -(-len(steps) // _MOST_TICKS)]],
         sample_range=(f"{max(ids):g}", f"{min(ids):g}"),
         loss_range=(f"{max(losses):.3g}", f"{min(losses):.3g}"),
-        restart=x_of(course["resumed"][0]["step"] - 0.5) if course["resumed"] else None,
+        restart=x_of(trajectories["resumed"][0]["step"] - 0.5) if trajectories["resumed"] else None,
     )
 
 

@@ -43,6 +43,7 @@ class Result:
     rerun: str = ""
     output: str = ""
     course: dict[str, list[dict[str, Any]]] | None = None
+    """The trajectories to plot. The report's format fixes this name."""
     cause: str = ""
     timeline: str = ""
     incomplete: list[str] = field(default_factory=list)
@@ -66,7 +67,7 @@ class Result:
             expected=violation.expected,
             actual=violation.actual,
             output=output,
-            course=violation.course,
+            course=violation.trajectory,
         )
 
     def not_run(self, reason: NotRun) -> "Result":

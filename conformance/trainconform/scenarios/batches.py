@@ -27,7 +27,7 @@ def build(part: LoaderPart, dataset: Rows, plan: LoaderPlan, resumable: bool = F
 
 def batches(part: LoaderPart, loader: Any, number: int = 0) -> Iterator[Array]:
     for batch in islice(part.epoch(loader, number), _MOST_BATCHES):
-        link.send(link.Kind.HEARTBEAT)
+        link.send(link.MessageKind.HEARTBEAT)
         yield rows_of(part, batch)
 
 

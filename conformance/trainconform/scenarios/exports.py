@@ -6,7 +6,7 @@ from trainconform.backend import GraphPart, GraphPlan
 from trainconform.harness.verdict import scenario, under_test
 from trainconform.scenarios.expect import require
 from trainconform.scenarios.graph_values import batch
-from trainconform.scenarios.modes import COMPILER_SECONDS, Mode, Runner
+from trainconform.scenarios.modes import COMPILER_SECONDS, ModelDriver, ModelMode
 
 
 def path_in(folder: str) -> str:
@@ -14,21 +14,21 @@ def path_in(folder: str) -> str:
     return str(Path(folder, "model").absolute())
 
 
-def export(model: Runner, folder: str) -> None:
+def export(model: ModelDriver, folder: str) -> None:
     example, _ = batch(model.plan, 0)
-    with scenario(f"{Mode.GRAPH}: a model is exported"), under_test("the export", COMPILER_SECONDS):
+    with scenario(f"{ModelMode.GRAPH}: a model is exported"), under_test("the export", COMPILER_SECONDS):
         model.part.export(model.native, example, path_in(folder))
 
 
-def load(part: GraphPart, plan: GraphPlan, folder: str) -> Runner:
-    with scenario(f"{Mode.LOADED}: the files are read"), under_test("the load", COMPILER_SECONDS):
+def load(part: GraphPart, plan: GraphPlan, folder: str) -> ModelDriver:
+    with scenario(f"{ModelMode.LOADED}: the files are read"), under_test("the load", COMPILER_SECONDS):
         native = part.load(path_in(folder))
     require(native is not None, "load() must return the loaded model")
-    return Runner(part, Mode.LOADED, True, plan, native)
+    return ModelDriver(part, ModelMode.LOADED, True, plan, native)
 
 
-def export_and_load(part: GraphPart, plan: GraphPlan, folder: str) -> Runner:
-    model = Runner.build(part, plan)
+def export_and_load(part: GraphPart, plan: GraphPlan, folder: str) -> ModelDriver:
+    model = ModelDriver.build(part, plan)
     model.evaluate()
     export(model, folder)
     return load(part, plan, folder)

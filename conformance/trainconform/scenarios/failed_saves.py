@@ -7,11 +7,11 @@ from trainconform.faults.history import History, Kind
 from trainconform.faults.state import files_under, take
 from trainconform.faults.write_faults import FullDisk, Trigger, WriteFault, can_fail, ways_to_fail
 from trainconform.harness.verdict import Violation, partial
-from trainconform.scenarios.mishaps import Mishap
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run
-from trainconform.scenarios.save_mishaps import MISSED, FillDisk, LockFolder, Record, Recorded, RecordFailure
-from trainconform.scenarios.saves import Save, record, require_sight, sizes_to_cut_at
+from trainconform.scenarios.save_faults import MISSED, FillDisk, LockFolder, Record, Recorded, RecordFailure
+from trainconform.scenarios.saves import SaveCase, record, require_sight, sizes_to_cut_at
+from trainconform.scenarios.step_faults import Fault
 from trainconform.scenarios.training import Training
 
 _TRIES_TO_HIT = 2
@@ -45,7 +45,7 @@ class _SteadyNames:
         return name if name in self.names else "*"
 
 
-def failed_saves(trainer: Training, save: Save) -> Iterator[FailedSave]:
+def failed_saves(trainer: Training, save: SaveCase) -> Iterator[FailedSave]:
     # It also fills any cache of compiled kernels, whose writes the faults would otherwise meet first.
     plain, recorded = record(trainer, save.plan, Record(save.step - 1))
     for each in _failed_saves(trainer, save, plain, recorded.history):
@@ -55,7 +55,7 @@ def failed_saves(trainer: Training, save: Save) -> Iterator[FailedSave]:
         yield each
 
 
-def _failed_saves(trainer: Training, save: Save, plain: Run, first: History) -> Iterator[FailedSave]:
+def _failed_saves(trainer: Training, save: SaveCase, plain: Run, first: History) -> Iterator[FailedSave]:
     at = save.step - 1
     written = files_under(take(plain.folder), trainer.snapshots(plain)[-1].path.relative_to(plain.folder))
     yield FailedSave("the folder becomes read-only (EACCES)", _outcome(trainer, save, LockFolder(at)))
@@ -80,14 +80,16 @@ def _failed_saves(trainer: Training, save: Save, plain: Run, first: History) -> 
             partial("some calls differ from run to run, and could not be failed singly")
 
 
-def _outcome(trainer: Training, save: Save, mishap: Mishap) -> Run | Violation:
+def _outcome(trainer: Training, save: SaveCase, fault: Fault) -> Run | Violation:
     try:
-        return trainer.run(save.plan, Script(mishap))
+        return trainer.run(save.plan, Script(fault))
     except Violation as violation:
         return violation
 
 
-def _first_to_strike(trainer: Training, save: Save, faults: Iterable[WriteFault]) -> Run | Violation | None:
+def _first_to_strike(
+    trainer: Training, save: SaveCase, faults: Iterable[WriteFault]
+) -> Run | Violation | None:
     """A device's driver makes the same calls on files of its own, so a fault may miss. That is no verdict."""
     missed = trainer.folder / MISSED
     for fault in faults:

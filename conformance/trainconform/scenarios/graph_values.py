@@ -12,7 +12,7 @@ ROWS = 8
 EPSILON = 1e-5
 # Room for float32 sums in any order, fused multiply-adds and a compiler's own exp and tanh. It is a share of
 # an array's largest value, since a small one may be the difference of large ones.
-ROOM, LEAST_SCALE = 5e-5, 0.1
+TOLERANCE, LEAST_SCALE = 5e-5, 0.1
 
 
 def batch(plan: GraphPlan, number: int, rows: int = ROWS) -> tuple[Array, Array]:
@@ -58,13 +58,15 @@ def gradients_of(
 
 def expect_close(found: Array, due: Array, subject: str, name: str = "") -> None:
     expect(found.shape == due.shape, f"{subject}, shape", str(list(due.shape)), str(list(found.shape)))
-    room = ROOM * max(float(np.abs(due).max()), LEAST_SCALE)
+    tolerance = TOLERANCE * max(float(np.abs(due).max()), LEAST_SCALE)
     # Written so that NaN is far.
-    far = ~(np.abs(found.astype(np.float64) - due) <= room)
+    far = ~(np.abs(found.astype(np.float64) - due) <= tolerance)
     if far.any():
         index = next(at for at in np.ndindex(due.shape) if far[at])
         place = f"{name}{list(index)} = " if index else ""
-        raise Violation(subject, f"{place}{due[index]:.7g} within {room:.1g}", f"{place}{found[index]:.7g}")
+        raise Violation(
+            subject, f"{place}{due[index]:.7g} within {tolerance:.1g}", f"{place}{found[index]:.7g}"
+        )
 
 
 def expect_all_close(found: Mapping[str, Array | None], due: Arrays, subject: str) -> None:

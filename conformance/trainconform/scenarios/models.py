@@ -48,7 +48,7 @@ class Model:
             with as_control("a model that was just captured differs from eager", see="modes.same-results"):
                 self.expect_outputs(due, "its outputs")
 
-    def sibling(self) -> "Model":
+    def with_other_weights(self) -> "Model":
         """The same model with other weights."""
         return Model(self.part, replace(self.net, seed=self.net.seed + 1), self.mode)
 
@@ -94,8 +94,8 @@ class Model:
         return self.part.set_state(self.native, state)
 
     def saved_and_loaded(self, model_format: str) -> "Model":
-        """A sibling, into which the framework has loaded what it saved of this whole model."""
-        other, folder = self.sibling(), Path(tempfile.mkdtemp(dir=Path.cwd()))
+        """Another model, into which the framework has loaded what it saved of this whole model."""
+        other, folder = self.with_other_weights(), Path(tempfile.mkdtemp(dir=Path.cwd()))
         with under_test("saving and loading the model"):
             self.part.save_model(self.native, folder, model_format)
             self.part.load_model(other.native, folder, model_format)
@@ -135,9 +135,9 @@ def copy_of(part: StatePart, state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def loadable_model(part: StatePart, mode: Mode = Mode.EAGER) -> Model:
-    """The control of most state clauses: a plain model whose state loads into its sibling."""
+    """The control of most state clauses: a plain model whose state loads into another."""
     model = Model(part, Net(), mode)
-    other = model.sibling()
+    other = model.with_other_weights()
     other.load(copy_of(part, model.state()))
     if not same_bits(other.read(), model.read()):
         raise NotRun("a plain state dict does not load; see state.round-trip")

@@ -29,7 +29,7 @@ WIDE = Net(sizes=(4, 5, 64))
 _MOST_WARM_UP_CALLS = 10
 
 
-class Mode(StrEnum):
+class ModelMode(StrEnum):
     EAGER = "eager mode"
     GRAPH = "graph mode"
     LOADED = "loaded graph mode"
@@ -54,14 +54,14 @@ def reaches_python(call: Callable[[], object]) -> bool:
 class Driver:
     """Calls into the framework in one mode. With `judged` false, an exception is no violation."""
 
-    def __init__(self, part: GraphPart, mode: Mode, judged: bool) -> None:
+    def __init__(self, part: GraphPart, mode: ModelMode, judged: bool) -> None:
         self.part, self.mode, self._judged = part, mode, judged
 
     def trying(self, words: str) -> AbstractContextManager[None]:
         return scenario(f"{self.mode}: {words}")
 
     def doing(self, operation: str) -> AbstractContextManager[None]:
-        seconds = 0.0 if self.mode == Mode.EAGER else COMPILER_SECONDS
+        seconds = 0.0 if self.mode == ModelMode.EAGER else COMPILER_SECONDS
         return under_test(f"{operation} in {self.mode}" if self._judged else "", seconds)
 
     def values_of(self, tensor: Any) -> Array:
@@ -73,7 +73,7 @@ class Driver:
             return all(reaches_python(call) for _ in range(_MOST_WARM_UP_CALLS))
 
     def require_mode_of(self, call: Callable[[], object]) -> None:
-        if self.mode == Mode.EAGER:
+        if self.mode == ModelMode.EAGER:
             complaint = "in eager mode each call must run the forward code, which must call mark_python()"
             require(self.stays_in_python(call), complaint)
         elif self.stays_in_python(call):
@@ -83,24 +83,24 @@ class Driver:
             )
 
 
-class Runner(Driver):
+class ModelDriver(Driver):
     """A model in one mode."""
 
-    def __init__(self, part: GraphPart, mode: Mode, judged: bool, plan: GraphPlan, native: Any) -> None:
+    def __init__(self, part: GraphPart, mode: ModelMode, judged: bool, plan: GraphPlan, native: Any) -> None:
         super().__init__(part, mode, judged)
         self.plan, self.native = plan, native
         self.latest_call: Callable[[], Any] = lambda: None
 
     @classmethod
     def build(
-        cls, part: GraphPart, plan: GraphPlan, mode: Mode = Mode.EAGER, judged: bool = False
-    ) -> "Runner":
+        cls, part: GraphPart, plan: GraphPlan, mode: ModelMode = ModelMode.EAGER, judged: bool = False
+    ) -> "ModelDriver":
         check_supported(part, plan)
         runner = cls(part, mode, judged, plan, part.build(plan))
         first = plan.net.weights()
         built = {name: value for name, value in runner.read().items() if name in first}
         require(same_bits(built, first), "read() of a new model must give net.weights()")
-        if mode == Mode.GRAPH:
+        if mode == ModelMode.GRAPH:
             with runner.trying("a model is captured"), runner.doing("the capture"):
                 runner.native = part.capture(runner.native)
             require(runner.native is not None, "capture() must return the captured model")
@@ -185,41 +185,43 @@ def eager_control() -> Iterator[None]:
 
 
 def run_trial(
-    part: GraphPart, plan: GraphPlan, mode: Mode, trial: Callable[[Runner], T], judged: bool = True
+    part: GraphPart, plan: GraphPlan, mode: ModelMode, trial: Callable[[ModelDriver], T], judged: bool = True
 ) -> T:
-    runner = Runner.build(part, plan, mode, judged)
+    runner = ModelDriver.build(part, plan, mode, judged)
     result = trial(runner)
     runner.require_mode()
     return result
 
 
-def run_control(part: GraphPart, plan: GraphPlan, trial: Callable[[Runner], T]) -> T:
+def run_control(part: GraphPart, plan: GraphPlan, trial: Callable[[ModelDriver], T]) -> T:
     with eager_control():
-        return run_trial(part, plan, Mode.EAGER, trial, judged=False)
+        return run_trial(part, plan, ModelMode.EAGER, trial, judged=False)
 
 
-def plain_call(model: Runner) -> None:
+def plain_call(model: ModelDriver) -> None:
     inputs, _ = batch(model.plan, 0)
     with model.trying("a plain call"):
         expect_close(model.forward(inputs), outputs_of(model.plan, model.read(), inputs), "the outputs")
 
 
 @contextmanager
-def unless_any_graph_fails(part: GraphPart, trial: Callable[[Runner], object] = plain_call) -> Iterator[None]:
+def unless_any_graph_fails(
+    part: GraphPart, trial: Callable[[ModelDriver], object] = plain_call
+) -> Iterator[None]:
     """A violation stands if a plain model's graph works. That costs a capture, so it is tried only then."""
     try:
         yield
     except Violation:
         with as_control("a plain model fails in graph mode too", see="modes.same-results"):
-            run_trial(part, GraphPlan(), Mode.GRAPH, trial)
+            run_trial(part, GraphPlan(), ModelMode.GRAPH, trial)
         raise
 
 
-def in_both_modes(part: GraphPart, plan: GraphPlan, trial: Callable[[Runner], T]) -> tuple[T, T]:
+def in_both_modes(part: GraphPart, plan: GraphPlan, trial: Callable[[ModelDriver], T]) -> tuple[T, T]:
     """What the trial gives in eager mode, which is the control, and in graph mode."""
     eager = run_control(part, plan, trial)
     with unless_any_graph_fails(part):
-        return eager, run_trial(part, plan, Mode.GRAPH, trial)
+        return eager, run_trial(part, plan, ModelMode.GRAPH, trial)
 
 
 def with_batch_norm(part: GraphPart, plan: GraphPlan) -> GraphPlan:

@@ -18,14 +18,14 @@ OF_MOVEMENT = {"sgd": 1e-5, "adam": 1e-3}
 
 
 @dataclass(frozen=True)
-class Course:
+class Trajectory:
     """The weights before each step and after the last, and each step's gradients."""
 
     weights: list[Arrays]
     gradients: list[Arrays] = field(default_factory=list)
 
-    def after(self, steps: int) -> "Course":
-        return Course(self.weights[steps:], self.gradients[steps:])
+    def after(self, steps: int) -> "Trajectory":
+        return Trajectory(self.weights[steps:], self.gradients[steps:])
 
 
 def batches(plan: ReplicaPlan, step: int, rank: int, size: int) -> list[Batch]:
@@ -40,12 +40,12 @@ def batches(plan: ReplicaPlan, step: int, rank: int, size: int) -> list[Batch]:
     return [Batch(x.copy(), y.copy(), bypass) for x, y in zip(inputs, targets, strict=True)]
 
 
-def one_process(plan: ReplicaPlan, steps: range, size: int) -> Course:
+def one_process(plan: ReplicaPlan, steps: range, size: int) -> Trajectory:
     """In float64, on the batches of all ranks."""
     weights = {name: value.astype(np.float64) for name, value in plan.net.weights().items()}
     groups = {name: group for group in plan.groups or [Group(tuple(weights))] for name in group.names}
     means, squares = ({name: np.zeros_like(value) for name, value in weights.items()} for _ in range(2))
-    course = Course([dict(weights)])
+    trajectory = Trajectory([dict(weights)])
     for count, step in enumerate(steps, 1):
         each = [
             _gradients(weights, batch) for rank in range(size) for batch in batches(plan, step, rank, size)
@@ -60,9 +60,9 @@ def one_process(plan: ReplicaPlan, steps: range, size: int) -> Course:
                 squares[name] = 0.999 * squares[name] + 0.001 * change**2
                 change = means[name] / (1 - 0.9**count) / (np.sqrt(squares[name] / (1 - 0.999**count)) + 1e-8)
             weights[name] = weights[name] - plan.learning_rate * group.rate_factor * change
-        course.gradients.append(gradients)
-        course.weights.append(dict(weights))
-    return course
+        trajectory.gradients.append(gradients)
+        trajectory.weights.append(dict(weights))
+    return trajectory
 
 
 def _gradients(weights: Arrays, batch: Batch) -> Arrays:
@@ -78,36 +78,38 @@ def _gradients(weights: Arrays, batch: Batch) -> Arrays:
     return gradients
 
 
-def expect_close_courses(by_rank: Sequence[Course], due: Course, optimizer: str, first_step: int = 1) -> None:
+def expect_close_trajectories(
+    by_rank: Sequence[Trajectory], due: Trajectory, optimizer: str, first_step: int = 1
+) -> None:
     """Names the first step in which a rank's gradients or weights are further off than rounding explains."""
     start = due.weights[0]
     for (index, weights), (rank, found) in product(enumerate(due.weights[1:]), enumerate(by_rank)):
         step = f"rank {rank}, step {first_step + index}"
         if found.gradients:
-            room = OF_GRADIENT * _largest(list(due.gradients[index].values()))
-            _expect_close(found.gradients[index], due.gradients[index], room, f"{step}, gradients")
+            tolerance = OF_GRADIENT * _largest(list(due.gradients[index].values()))
+            _expect_close(found.gradients[index], due.gradients[index], tolerance, f"{step}, gradients")
         movement = _largest([weights[name] - start[name] for name in start])
-        room = OF_WEIGHT * _largest(list(weights.values())) + OF_MOVEMENT[optimizer] * movement
-        _expect_close(found.weights[index + 1], weights, room, f"{step}, weights")
+        tolerance = OF_WEIGHT * _largest(list(weights.values())) + OF_MOVEMENT[optimizer] * movement
+        _expect_close(found.weights[index + 1], weights, tolerance, f"{step}, weights")
 
 
 def _largest(arrays: Sequence[Array]) -> float:
     return max(float(np.abs(array).max()) for array in arrays)
 
 
-def _expect_close(actual: Mapping[str, Array], expected: Arrays, room: float, subject: str) -> None:
+def _expect_close(actual: Mapping[str, Array], expected: Arrays, tolerance: float, subject: str) -> None:
     for name, due in expected.items():
         found = actual[name]
         expect_equal(list(found.shape), list(due.shape), f"{subject}, the shape of {name}")
         gaps = np.abs(found - due)
-        if not gaps.max() <= room:
+        if not gaps.max() <= tolerance:
             index = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
             place = f"{name}{list(index)}"
             ratio = found[index] / due[index] if due[index] else 1.0
-            is_scaled = abs(ratio - 1) > 0.01 and np.allclose(found, ratio * due, rtol=1e-3, atol=room)
+            is_scaled = abs(ratio - 1) > 0.01 and np.allclose(found, ratio * due, rtol=1e-3, atol=tolerance)
             hint = f"; all of {name} is {ratio:.3g} times what is due" if is_scaled else ""
             raise Violation(
                 subject,
-                f"{place} = {due[index]:.7g}, within {room:.1g}",
+                f"{place} = {due[index]:.7g}, within {tolerance:.1g}",
                 f"{place} = {found[index]:.7g}{hint}",
             )

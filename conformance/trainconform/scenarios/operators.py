@@ -13,7 +13,7 @@ from trainconform.backend.part import AdapterError
 from trainconform.errors import did_you_mean
 from trainconform.scenarios.expect import brief, expect, require
 from trainconform.scenarios.graph_values import EPSILON
-from trainconform.scenarios.modes import Driver, Mode
+from trainconform.scenarios.modes import Driver, ModelMode
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def operators_of(part: GraphPart) -> Mapping[str, Callable[..., Any]]:
 class Table(Driver):
     """Several operators as one function, so that they cost one capture. Their options are fixed in it."""
 
-    def __init__(self, part: GraphPart, mode: Mode, listed: Sequence[Case], judged: bool = True) -> None:
+    def __init__(self, part: GraphPart, mode: ModelMode, listed: Sequence[Case], judged: bool = True) -> None:
         super().__init__(part, mode, judged)
         operators, end = operators_of(part), 0
         calls = []
@@ -120,7 +120,7 @@ class Table(Driver):
         # A compiler may limit the captures of one code object.
         table.__code__ = table.__code__.replace()
         self._python = table
-        self._function: Callable[..., Any] | None = table if mode == Mode.EAGER else None
+        self._function: Callable[..., Any] | None = table if mode == ModelMode.EAGER else None
 
     def run(self, listed: Sequence[Case]) -> list[Array]:
         """On the tensors of these cases. The first run captures, since either step may find a fault."""

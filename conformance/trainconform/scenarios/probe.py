@@ -15,15 +15,15 @@ from trainconform.harness.notices import Notices
 from trainconform.harness.rank import exit_as_python_does
 from trainconform.harness.verdict import attempt, describe, messages_of, under_test
 from trainconform.scenarios.expect import brief, checked_arrays, checked_count, require
-from trainconform.scenarios.mishaps import FAILURE_MESSAGE, Mishap, Trainer
 from trainconform.scenarios.seeding import seed_globals
+from trainconform.scenarios.step_faults import FAILURE_MESSAGE, Fault, Trainer
 
 
 @dataclass(frozen=True)
 class Script:
     """What the suite does to a run."""
 
-    mishap: Mishap | None = None
+    fault: Fault | None = None
     may_refuse: bool = False
     """An exception is an answer to record, and no failure."""
     listen: bool = False
@@ -68,7 +68,7 @@ class End:
     notices: str = ""
 
 
-class Recorder(Probe):
+class RecordingProbe(Probe):
     def __init__(self, plan: Plan, script: Script) -> None:
         self._plan = plan
         self._script = script
@@ -97,7 +97,7 @@ class Recorder(Probe):
         mask = "" if draws is None else "".join("1" if kept else "0" for kept in np.ravel(draws))
         copies = checked_arrays(weights, self._names, "probe.update's `weights`")
         link.send(
-            link.Kind.EVENT,
+            link.MessageKind.EVENT,
             Update(done, samples.tolist(), float(learning_rate), copies, noise.tolist(), mask),
         )
         self._calls_left -= 1
@@ -108,11 +108,11 @@ class Recorder(Probe):
             self._befall(done)
 
     def _befall(self, done: int) -> None:
-        mishap = self._script.mishap
-        if mishap is not None and done == mishap.at:
-            mishap.begin()
-        elif mishap is not None and done > mishap.at:
-            mishap.next_step(done)
+        fault = self._script.fault
+        if fault is not None and done == fault.at:
+            fault.begin()
+        elif fault is not None and done > fault.at:
+            fault.next_step(done)
 
     @property
     def score(self) -> float:
@@ -120,13 +120,13 @@ class Recorder(Probe):
 
     def fired(self, hook: Hook, name: str = "") -> None:
         require(hook in self._plan.hooks, f"probe.fired takes one of plan.hooks; found {brief(hook)}")
-        link.send(link.Kind.EVENT, Firing(hook.label, str(name), self._step))
+        link.send(link.MessageKind.EVENT, Firing(hook.label, str(name), self._step))
 
     def on_error(self) -> None:
-        link.send(link.Kind.EVENT, Cleanup("error hook"))
+        link.send(link.MessageKind.EVENT, Cleanup("error hook"))
 
     def on_finalize(self) -> None:
-        link.send(link.Kind.EVENT, Cleanup("finalizer"))
+        link.send(link.MessageKind.EVENT, Cleanup("finalizer"))
 
 
 def train(
@@ -142,21 +142,21 @@ def train(
 
     def make_trainer() -> Trainer:
         part = seeded_part()
-        return lambda other: part.train(other, Recorder(other, Script()))
+        return lambda other: part.train(other, RecordingProbe(other, Script()))
 
-    mishap = script.mishap or Mishap(at=-1)
-    mishap.fork(plan, make_trainer)
+    fault = script.fault or Fault(at=-1)
+    fault.fork(plan, make_trainer)
     part = seeded_part()
-    mishap.prepare(plan)
+    fault.prepare(plan)
     notices = Notices() if script.listen else None
     with under_test(operation, extra_seconds):
         try:
-            end = _train(part, plan, Recorder(plan, script), script.may_refuse or mishap.may_raise)
+            end = _train(part, plan, RecordingProbe(plan, script), script.may_refuse or fault.may_raise)
             exit_as_python_does()
         except Runaway:
             end = End(runaway=True)
         finally:
-            mishap.finish()
+            fault.finish()
     return replace(end, notices=notices.text() if notices else "")
 
 

@@ -12,16 +12,16 @@ from trainconform.backend.part import AdapterError, check_supported, lacks
 from trainconform.backend.trainer import Runaway
 from trainconform.faults import state
 from trainconform.harness import waiting
-from trainconform.harness.rank import Member, Task, meet
+from trainconform.harness.rank import RankContext, Task, meet
 from trainconform.harness.remote import value_of
 from trainconform.harness.verdict import Violation, under_test
-from trainconform.scenarios import mishaps
+from trainconform.scenarios import step_faults
 from trainconform.scenarios.expect import brief, checked_arrays, require, same_bits
-from trainconform.scenarios.one_process import Course, expect_close_courses
-from trainconform.scenarios.probe import End, Recorder, Script
+from trainconform.scenarios.idle import wait_until_idle
+from trainconform.scenarios.one_process import Trajectory, expect_close_trajectories
+from trainconform.scenarios.probe import End, RecordingProbe, Script
 from trainconform.scenarios.ranks import Ranks
-from trainconform.scenarios.resting import wait_until_at_rest
-from trainconform.scenarios.resuming import DRAWS, RATE, SAMPLES, expect_same_course
+from trainconform.scenarios.resuming import DRAWS, RATE, SAMPLES, expect_same_trajectory
 from trainconform.scenarios.runs import Run, expect_resumed
 from trainconform.scenarios.seeding import seed_globals
 from trainconform.scenarios.training import list_snapshots, read_weights
@@ -38,17 +38,17 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Job:
+class RankRuns:
     runs: list[Run]
     """By rank."""
     folders: dict[Pause, state.FolderState]
     """What a kill of all ranks would have left in each pause."""
 
 
-class _Pausing(Recorder):
-    def __init__(self, member: Member, plan: Plan, pauses: tuple[Pause, ...]) -> None:
+class _Pausing(RecordingProbe):
+    def __init__(self, context: RankContext, plan: Plan, pauses: tuple[Pause, ...]) -> None:
         super().__init__(plan, Script())
-        self._rank, self._pids, self._pauses = member.rank, meet(), pauses
+        self._rank, self._pids, self._pauses = context.rank, meet(), pauses
         self._folder = Path(plan.directory)
 
     def update(
@@ -63,13 +63,13 @@ class _Pausing(Recorder):
         if (pause := Pause(int(done))) in self._pauses:
             meet()
             if self._rank == 0:
-                mishaps.report((pause, state.take(self._folder)))
+                step_faults.report((pause, state.take(self._folder)))
             meet()
 
     def fired(self, hook: Hook, name: str = "") -> None:
         super().fired(hook, name)
         if (pause := Pause(self._step, self._rank)) in self._pauses:
-            mishaps.report((pause, wait_until_at_rest(self._pids, self._folder)))
+            step_faults.report((pause, wait_until_idle(self._pids, self._folder)))
 
 
 def _trainer_of(part: ParallelPart) -> TrainerPart:
@@ -79,10 +79,10 @@ def _trainer_of(part: ParallelPart) -> TrainerPart:
     return trainer
 
 
-def _train(member: Member, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> End:
-    trainer = _trainer_of(member.part)
+def _train(context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> End:
+    trainer = _trainer_of(context.part)
     seed_globals(plan.seed)
-    probe = _Pausing(member, plan, pauses)
+    probe = _Pausing(context, plan, pauses)
     with under_test(operation, extra_seconds=waiting.patience):
         try:
             weights = trainer.train(plan, probe)
@@ -107,7 +107,7 @@ def weights_in(part: ParallelPart, snapshot: Snapshot, operation: str) -> Arrays
     return read_weights(_trainer_of(part), snapshot, operation, waiting.patience)
 
 
-def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> Job:
+def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
     """A first start, under test."""
     try:
         job = _start(ranks, size, plan, pauses, "the run")
@@ -130,23 +130,23 @@ def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
     return found[0]
 
 
-def restart(ranks: Ranks, job: Job, pause: Pause, size: int | None = None) -> Job:
+def restart(ranks: Ranks, job: RankRuns, pause: Pause, size: int | None = None) -> RankRuns:
     """Start the job again, from what a kill in the pause would have left."""
     first = job.runs[0]
     state.restore(job.folders[pause], first.folder)
     return _start(ranks, size or len(job.runs), replace(first.plan, resume=True), (), "the restart")
 
 
-def _start(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> Job:
-    plan = replace(plan, directory=plan.directory or str(ranks.sandbox.new_folder() / "run"))
+def _start(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RankRuns:
+    plan = replace(plan, directory=plan.directory or str(ranks.client.new_folder() / "run"))
     runs = [
         Run(plan, [pickle.loads(event) for event in ending.events], value_of(ending), seconds=0.0)
         for ending in ranks.endings(size, Task(_train, (plan, pauses, operation)))
     ]
-    return Job(runs, dict(report for run in runs for report in run.struck))
+    return RankRuns(runs, dict(report for run in runs for report in run.struck))
 
 
-def _check_adapter(job: Job) -> None:
+def _check_adapter(job: RankRuns) -> None:
     first, second, *_ = job.runs
     for run in job.runs:
         counts = [update.done for update in run.updates]
@@ -161,18 +161,20 @@ def _check_adapter(job: Job) -> None:
     require(first.updates[0].ids != second.updates[0].ids, "the ranks must load different samples")
 
 
-def expect_continued(resumed: Job, earlier: Job, *steps: int) -> None:
+def expect_continued(resumed: RankRuns, earlier: RankRuns, *steps: int) -> None:
     """Every rank went on from one of `steps`, and then as it did in the earlier job."""
     for rank, (run, due) in enumerate(zip(resumed.runs, earlier.runs, strict=True)):
         try:
             steps = (expect_resumed(run, due, *steps),)
-            expect_same_course(run, due, (SAMPLES, RATE, DRAWS))
+            expect_same_trajectory(run, due, (SAMPLES, RATE, DRAWS))
         except Violation as wrong:
             raise Violation(f"rank {rank}, {wrong.subject}", wrong.expected, wrong.actual) from None
     # Not bit for bit: a new process may sum the ranks' gradients in another order.
-    found = [_course_from(steps[0], run) for run in resumed.runs]
-    expect_close_courses(found, _course_from(steps[0], earlier.runs[0]), "adam", steps[0] + 1)
+    found = [_trajectory_from(steps[0], run) for run in resumed.runs]
+    expect_close_trajectories(found, _trajectory_from(steps[0], earlier.runs[0]), "adam", steps[0] + 1)
 
 
-def _course_from(step: int, run: Run) -> Course:
-    return Course([update.weights for update in run.updates if update.done >= step] + [run.end.weights or {}])
+def _trajectory_from(step: int, run: Run) -> Trajectory:
+    return Trajectory(
+        [update.weights for update in run.updates if update.done >= step] + [run.end.weights or {}]
+    )

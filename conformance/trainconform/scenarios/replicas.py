@@ -15,11 +15,11 @@ import numpy as np
 
 from trainconform.backend import Arrays, Net, ReplicaPlan
 from trainconform.backend.part import AdapterError, check_supported
-from trainconform.harness.rank import Member, Task, meet
+from trainconform.harness.rank import RankContext, Task, meet
 from trainconform.harness.verdict import Violation, attempt, describe, messages_of, scenario, under_test
-from trainconform.scenarios import mishaps
+from trainconform.scenarios import step_faults
 from trainconform.scenarios.expect import brief, checked_arrays, require, same_bits
-from trainconform.scenarios.one_process import Course, batches, expect_close_courses, one_process
+from trainconform.scenarios.one_process import Trajectory, batches, expect_close_trajectories, one_process
 
 UNEVEN = Net(sizes=(4, 5, 5, 1))
 """61 values in 6 parameters. The last has fewer values than there are ranks."""
@@ -52,26 +52,28 @@ class Trial:
         return f"{size} ranks, {self.words}"
 
 
-def _run_trial(member: Member, trial: Trial) -> Course:
-    check_supported(member.part, trial.plan)
-    _controls(member, trial)
-    with scenario(trial.describe(member.size)), under_test("training on the ranks"):
-        course, error = attempt(lambda: _course(member, trial), (Exception,) if trial.plan.unused else ())
-        if course is None:
+def _run_trial(context: RankContext, trial: Trial) -> Trajectory:
+    check_supported(context.part, trial.plan)
+    _controls(context, trial)
+    with scenario(trial.describe(context.size)), under_test("training on the ranks"):
+        trajectory, error = attempt(
+            lambda: _trajectory(context, trial), (Exception,) if trial.plan.unused else ()
+        )
+        if trajectory is None:
             assert error is not None
             raise Refusal("training on the ranks", "it succeeds", describe(error))
-    return course
+    return trajectory
 
 
-def _controls(member: Member, trial: Trial) -> None:
+def _controls(context: RankContext, trial: Trial) -> None:
     """The plan with no wrapper; then the wrapper with no options, on sizes that divide evenly."""
     plan = replace(trial.plan, alone=True, sharded=False)
-    found = _course(Member(member.part, 0, 1), Trial("", plan, trial.steps))
+    found = _trajectory(RankContext(context.part, 0, 1), Trial("", plan, trial.steps))
     require(
         same_bits(found.weights[0], plan.net.weights()), "read() of a new replica must give net.weights()"
     )
     try:
-        expect_close_courses([found], one_process(plan, trial.steps, 1), plan.optimizer)
+        expect_close_trajectories([found], one_process(plan, trial.steps, 1), plan.optimizer)
     except Violation as wrong:
         raise AdapterError(
             f"with ReplicaPlan.alone, the plan is not followed ({trial.words}): {wrong.subject}: "
@@ -80,31 +82,31 @@ def _controls(member: Member, trial: Trial) -> None:
     plain = Trial("", ReplicaPlan(net=_EVEN, optimizer=plan.optimizer, sharded=trial.plan.sharded), range(1))
     if trial.save_to or trial.load_from:
         folder = Path("control").absolute()
-        _course(member, replace(plain, steps=range(SAVED_AFTER), save_to=folder))
+        _trajectory(context, replace(plain, steps=range(SAVED_AFTER), save_to=folder))
         plain = replace(plain, load_from=folder)
-    _course(member, plain)
+    _trajectory(context, plain)
     meet()
 
 
-def _course(member: Member, trial: Trial) -> Course:
-    part, plan = member.part, trial.plan
+def _trajectory(context: RankContext, trial: Trial) -> Trajectory:
+    part, plan = context.part, trial.plan
     if trial.own_weights:
-        plan = replace(plan, net=replace(plan.net, seed=plan.net.seed + member.rank))
+        plan = replace(plan, net=replace(plan.net, seed=plan.net.seed + context.rank))
     names = list(plan.net.weights())
     replica = part.build(plan)
     if trial.load_from:
         part.load(replica, trial.load_from)
-    course = Course([checked_arrays(part.read(replica), names, "what read() returns")])
+    trajectory = Trajectory([checked_arrays(part.read(replica), names, "what read() returns")])
     for step in trial.steps:
-        part.backward(replica, batches(plan, step, member.rank, member.size))
+        part.backward(replica, batches(plan, step, context.rank, context.size))
         if not plan.sharded:
-            course.gradients.append(_checked_gradients(part.gradients(replica), course.weights[0]))
+            trajectory.gradients.append(_checked_gradients(part.gradients(replica), trajectory.weights[0]))
         part.step(replica)
-        course.weights.append(checked_arrays(part.read(replica), names, "what read() returns"))
+        trajectory.weights.append(checked_arrays(part.read(replica), names, "what read() returns"))
         if trial.save_to and step + 1 == SAVED_AFTER:
-            with _emptied(trial.save_to, member.rank):
+            with _emptied(trial.save_to, context.rank):
                 part.save(replica, trial.save_to)
-    return course
+    return trajectory
 
 
 def _checked_gradients(found: Any, weights: Arrays) -> Arrays:
@@ -126,15 +128,15 @@ def _emptied(folder: Path, rank: int) -> Iterator[None]:
     meet()
 
 
-def try_minimize(member: Member) -> str | None:
+def try_minimize(context: RankContext) -> str | None:
     """What a sharded optimizer's `minimize` raises."""
     trial = Trial("a sharded optimizer", ReplicaPlan(net=UNEVEN, sharded=True))
-    check_supported(member.part, trial.plan)
-    _controls(member, trial)
-    replica = member.part.build(trial.plan)
-    (batch,) = batches(trial.plan, 0, member.rank, member.size)
-    with scenario(trial.describe(member.size)), under_test("minimize()"):
-        _, error = attempt(lambda: member.part.minimize(replica, batch))
+    check_supported(context.part, trial.plan)
+    _controls(context, trial)
+    replica = context.part.build(trial.plan)
+    (batch,) = batches(trial.plan, 0, context.rank, context.size)
+    with scenario(trial.describe(context.size)), under_test("minimize()"):
+        _, error = attempt(lambda: context.part.minimize(replica, batch))
     return None if error is None else messages_of(error).strip()
 
 
@@ -144,19 +146,19 @@ class Fate(StrEnum):
     HANGS = "hangs"
 
 
-def train_and_fail(member: Member, failing_rank: int | None, fate: Fate | None) -> None:
+def train_and_fail(context: RankContext, failing_rank: int | None, fate: Fate | None) -> None:
     """One rank fails after two steps, while the others go on to need it."""
     plan = ReplicaPlan(net=_EVEN)
-    replica = member.part.build(plan)
+    replica = context.part.build(plan)
     for step in range(4):
         if step <= 2:
             meet()
-        if step == 2 and member.rank == failing_rank:
-            mishaps.report()
+        if step == 2 and context.rank == failing_rank:
+            step_faults.report()
             if fate is Fate.DIES:
                 os.kill(os.getpid(), signal.SIGKILL)
             while fate is Fate.HANGS:
                 time.sleep(60)
-            raise RuntimeError(mishaps.FAILURE_MESSAGE)
-        member.part.backward(replica, batches(plan, step, member.rank, member.size))
-        member.part.step(replica)
+            raise RuntimeError(step_faults.FAILURE_MESSAGE)
+        context.part.backward(replica, batches(plan, step, context.rank, context.size))
+        context.part.step(replica)

@@ -1,4 +1,4 @@
-"""Kills a job between steps, starts it again, and compares its course with a straight run's."""
+"""Kills a job between steps, starts it again, and compares its trajectory with a straight run's."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from typing import Any
 
 from trainconform.backend import NotRun, Plan
 from trainconform.harness.verdict import Violation, note
-from trainconform.scenarios.course import plotting
 from trainconform.scenarios.expect import expect, expect_equal, expect_same_bits
-from trainconform.scenarios.mishaps import Kill
 from trainconform.scenarios.mode_axis import Mode
 from trainconform.scenarios.probe import Script, Update
 from trainconform.scenarios.runs import Run, expect_resumed
+from trainconform.scenarios.step_faults import Kill
 from trainconform.scenarios.training import Training
+from trainconform.scenarios.trajectory import plotting
 
 PER_EPOCH = 4
 THREE_EPOCHS = Plan(steps=12, samples=14, save_every=1, keep=2)
@@ -52,7 +52,7 @@ def straight_run(trainer: Training, plan: Plan, aspects: Sequence[str]) -> Run:
     """A run that never stops. A second one must agree with it in the aspects that will be compared."""
     first, second = (trainer.shared((plan, number), lambda: trainer.run(plan)) for number in (1, 2))
     try:
-        expect_same_course(second, first, aspects)
+        expect_same_trajectory(second, first, aspects)
     except Violation as violation:
         raise NotRun(f"two plain runs disagree ({violation.subject}), so nothing can be compared") from None
     return first
@@ -93,13 +93,13 @@ def describe_plan(plan: Plan) -> str:
     return ", ".join(words + ([f"{plan.accumulate} batches to an update"] if plan.accumulate > 1 else []))
 
 
-def expect_same_course(restart: Run, straight: Run, aspects: Sequence[str] = EVERYTHING) -> None:
+def expect_same_trajectory(restart: Run, straight: Run, aspects: Sequence[str] = EVERYTHING) -> None:
     """Names the first step that differs, and what differed first in it."""
     with plotting(restart, straight):
-        _compare_courses(restart, straight, aspects)
+        _compare_trajectories(restart, straight, aspects)
 
 
-def _compare_courses(restart: Run, straight: Run, aspects: Sequence[str]) -> None:
+def _compare_trajectories(restart: Run, straight: Run, aspects: Sequence[str]) -> None:
     begin = restart.updates[0].done if restart.updates else 0
     due = [update for update in straight.updates if update.done >= begin]
     for found, expected in zip(restart.updates, due, strict=False):

@@ -11,8 +11,8 @@ from trainconform.scenarios.expect import (
     expect_same_bits,
     same_bits,
 )
-from trainconform.scenarios.mishaps import Struck
 from trainconform.scenarios.probe import End, Update
+from trainconform.scenarios.step_faults import Struck
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Run:
 
     @property
     def struck(self) -> list[Any]:
-        """What the run's mishap reported."""
+        """What the run's fault reported."""
         return [event.detail for event in self.all(Struck)]
 
     @property

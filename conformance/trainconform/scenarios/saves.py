@@ -15,7 +15,7 @@ from trainconform.harness.verdict import incomplete, note, partial
 from trainconform.scenarios.expect import require
 from trainconform.scenarios.probe import Script
 from trainconform.scenarios.runs import Run
-from trainconform.scenarios.save_mishaps import (
+from trainconform.scenarios.save_faults import (
     KillAtByte,
     Record,
     Recorded,
@@ -26,7 +26,7 @@ EVERY = 2
 
 
 @dataclass(frozen=True)
-class Save:
+class SaveCase:
     """The save at `step`, in a job that saves every 2 steps and ends one step later."""
 
     step: int
@@ -66,8 +66,8 @@ def require_sight(history: History) -> None:
         raise NotRun(f"not every write can be seen: {history.blind_spots[0]}")
 
 
-def record(trainer: Training, plan: Plan, mishap: Record) -> tuple[Run, Recorded]:
-    run = trainer.run(plan, Script(mishap))
+def record(trainer: Training, plan: Plan, fault: Record) -> tuple[Run, Recorded]:
+    run = trainer.run(plan, Script(fault))
     recorded: Recorded = run.struck[0]
     if recorded.history.partial:
         partial("most file operations of native code were not reached")
@@ -81,8 +81,8 @@ def kill_points(
     """A run of the plan, and each state that a kill in its save at `step` can leave of its folder."""
     plan = replace(plan, directory=plan.directory or trainer.new_directory())
     start = take(Path(plan.directory))
-    mishap = Record(step - 1, one_step=True, far_temporary_folder=far_temporary_folder)
-    run, recorded = record(trainer, plan, mishap)
+    fault = Record(step - 1, one_step=True, far_temporary_folder=far_temporary_folder)
+    run, recorded = record(trainer, plan, fault)
     history = recorded.history
     require_sight(history)
     states = _crash_states(history)

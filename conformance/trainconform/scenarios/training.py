@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from trainconform.backend import Arrays, Net, NotRun, Plan, Snapshot, TrainerPart, Unsupported
 from trainconform.backend.part import lacks
+from trainconform.harness.client import ForkServerClient
 from trainconform.harness.remote import Remote, value_of
-from trainconform.harness.sandbox import Sandbox
 from trainconform.harness.verdict import Violation, as_control, under_test
 from trainconform.scenarios import probe
 from trainconform.scenarios.expect import (
@@ -22,9 +22,9 @@ from trainconform.scenarios.expect import (
     require,
     same_bits,
 )
-from trainconform.scenarios.mishaps import Struck
 from trainconform.scenarios.probe import End, Script
 from trainconform.scenarios.runs import Run, expect_resumed, expect_weights_of_step
+from trainconform.scenarios.step_faults import Struck
 
 T = TypeVar("T")
 
@@ -37,8 +37,8 @@ _SLOWDOWN_ALLOWED = 10
 class Training(Remote[TrainerPart]):
     """What a trainer's clause takes."""
 
-    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
-        super().__init__(sandbox, TrainerPart, folder)  # type: ignore[type-abstract]
+    def __init__(self, client: ForkServerClient, folder: Path) -> None:
+        super().__init__(client, TrainerPart, folder)  # type: ignore[type-abstract]
 
     def new_directory(self) -> str:
         """A path for a run's folder, which does not exist yet and has no neighbours."""
@@ -130,9 +130,9 @@ class Training(Remote[TrainerPart]):
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
         """What `make` gave for this key in an earlier clause, if it has worked. Its files are gone by now."""
-        if key not in self.sandbox.controls:
-            self.sandbox.controls[key] = make()
-        made: T = self.sandbox.controls[key]
+        if key not in self.client.controls:
+            self.client.controls[key] = make()
+        made: T = self.client.controls[key]
         return made
 
     def _run_plain(self) -> Run:
@@ -170,15 +170,13 @@ class Training(Remote[TrainerPart]):
         began = time.monotonic()
         ending = self.watch(probe.train, plan, script, operation, extra_seconds)
         events = [pickle.loads(event) for event in ending.events]
-        mishap = script.mishap
+        fault = script.fault
         struck = any(isinstance(event, Struck) for event in events)
-        killed = mishap and struck and ending.reply is None and -ending.exit_code in mishap.fatal
+        killed = fault and struck and ending.reply is None and -ending.exit_code in fault.fatal
         end = End(killed=True) if killed else value_of(ending)
-        if mishap and mishap.certain:
+        if fault and fault.certain:
             cause = f"; the run raised {end.raised}" if end.raised else ""
-            require(
-                struck, f"the fault never fired: {type(mishap).__name__} after {mishap.at} updates{cause}"
-            )
+            require(struck, f"the fault never fired: {type(fault).__name__} after {fault.at} updates{cause}")
         return Run(plan, events, end, time.monotonic() - began)
 
 

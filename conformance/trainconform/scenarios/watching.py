@@ -18,7 +18,7 @@ QUICK = 0.05
 
 
 @dataclass(frozen=True)
-class Call:
+class HandlerCall:
     time: float
     given: Any
     """The very object that the handler got."""
@@ -34,7 +34,7 @@ class Watch:
         period: float = QUICK,
         in_handler: Callable[["Watch"], None] | None = None,
     ) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[HandlerCall] = []
         self._in_handler = in_handler
         self._older_threads = set(threading.enumerate())
         self.monitor = part.watch(variables, period, self._handle)
@@ -46,7 +46,7 @@ class Watch:
     def _handle(self, given: Any) -> None:
         items = given.items() if isinstance(given, Mapping) else ()
         values = {key: value if value is None else np.array(value) for key, value in items}
-        self.calls.append(Call(time.monotonic(), given, values))
+        self.calls.append(HandlerCall(time.monotonic(), given, values))
         if self._in_handler is not None:
             self._in_handler(self)
 

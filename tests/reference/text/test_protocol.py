@@ -1,4 +1,4 @@
-"""An adapter's slip in the text part is never the framework's violation."""
+"""An adapter's bug in the text part is never the framework's violation."""
 
 import pytest
 

@@ -5,7 +5,7 @@ from itertools import islice
 from trainconform.audit.clauses.resume import SOURCE
 from trainconform.audit.damage import bits_to_flip
 from trainconform.audit.findings import Finding
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.subject import Audit
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
@@ -50,7 +50,7 @@ def damaged_newest(audit: Audit) -> None:
         partial(f"{shown} of {len(names)} files")
 
 
-def _damage(audit: Audit, state: FolderState, name: str, sound: Run) -> str:
+def _damage(audit: Audit, state: FolderState, name: str, sound: CommandRun) -> str:
     """Why what the restart does about damage to that file cannot be told, if so."""
     size = state[name].size
     how = f"{name} cut to {size // 2:,} of its {size:,} bytes"
@@ -63,7 +63,7 @@ def _damage(audit: Audit, state: FolderState, name: str, sound: Run) -> str:
     return next(filter(None, doubts), "")
 
 
-def _restart_from(audit: Audit, damaged: FolderState, how: str, sound: Run) -> str:
+def _restart_from(audit: Audit, damaged: FolderState, how: str, sound: CommandRun) -> str:
     restart = audit.trials.restart(damaged)
     if restart.status is None:
         return f"restarted from {how}, it {restart.ending}"

@@ -4,7 +4,7 @@ from trainconform.audit import causes
 from trainconform.audit.clauses.resume import SOURCE
 from trainconform.audit.findings import Finding, Recovery, timeline
 from trainconform.audit.points import SavePoints, saves_to_sweep
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.saves import Save
 from trainconform.audit.subject import Audit
 from trainconform.backend import NotRun
@@ -66,7 +66,7 @@ class _Sweep:
         self.outcomes: dict[KillPoint, Finding | None] = {}
         self.doubt = ""
         self._read = set(audit.layout.read) | {audit.layout.main}
-        self._restarts: dict[KillPoint, Run] = {}
+        self._restarts: dict[KillPoint, CommandRun] = {}
 
     def run(self, fill: bool) -> None:
         """It goes on for a while after a failure, to find the whole unsafe window."""
@@ -150,7 +150,7 @@ class _Sweep:
         return finding
 
 
-def _require_use_of(audit: Audit, save: Save, restart: Run) -> None:
+def _require_use_of(audit: Audit, save: Save, restart: CommandRun) -> None:
     """The save is whole. A restart that reads it may still go back a little, as to the start of its epoch."""
     progress = audit.progress(restart)
     if audit.saves_vary or save.number == 1 or progress.number >= save.number:

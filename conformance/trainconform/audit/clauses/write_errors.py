@@ -7,7 +7,7 @@ from trainconform.audit.failures import calls_to_fail, failed_save_in, whole_sav
 from trainconform.audit.findings import Finding, Recovery
 from trainconform.audit.output import Listener
 from trainconform.audit.points import saves_to_sweep
-from trainconform.audit.runs import Run
+from trainconform.audit.runs import CommandRun
 from trainconform.audit.saves import Save
 from trainconform.audit.subject import Audit
 from trainconform.backend import NotRun
@@ -81,7 +81,7 @@ class _Trial:
                 yield fault
 
     def _is_steady(self, index: int) -> bool:
-        def ordinal_in(run: Run) -> tuple[str, int] | None:
+        def ordinal_in(run: CommandRun) -> tuple[str, int] | None:
             call = run.history.operations[index].call if index < len(run.history.operations) else None
             return (call.name, call.ordinal) if call else None
 
@@ -103,7 +103,7 @@ class _Trial:
             self._can_aim &= not isinstance(way, FailedCall)
         self.missed += 1
 
-    def _judge(self, save: Save, run: Run, fault: WriteFault) -> None:
+    def _judge(self, save: Save, run: CommandRun, fault: WriteFault) -> None:
         audit = self._audit
         if run.status is None:
             raise Finding("the command", "it fails or goes on", f"it {run.ending}", run)
@@ -121,7 +121,7 @@ class _Trial:
                 note(f"after {fault} it said: {said}")
         self.recovery.check(save, restart)
 
-    def _is_finished(self, save: Save, restart: Run) -> bool:
+    def _is_finished(self, save: Save, restart: CommandRun) -> bool:
         """By a retry, or since the call that failed was not needed."""
         audit = self._audit
         reached = audit.progress(restart).number

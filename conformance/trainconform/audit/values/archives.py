@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from trainconform.audit.values import torch_files
-from trainconform.audit.values.tree import Aside, Budget, Label, Member, Pairs, Raw
+from trainconform.audit.values.tree import ArchiveMember, Aside, Budget, Label, Pairs, Raw
 
 ZIP_START = b"PK\x03\x04"
 DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
@@ -37,9 +37,9 @@ def read_zip(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
     if torch_files.is_archive([name for name, _ in members]):
         tree = torch_files.read_archive(members, budget)
     else:
-        tree = Pairs((_key(name, content), Member(content)) for name, content in members)
+        tree = Pairs((_key(name, content), ArchiveMember(content)) for name, content in members)
     for comment in filter(None, [archive.comment, *(each.comment for each in archive.infolist())]):
-        tree[Aside("comment", shown=True)] = Member(comment)
+        tree[Aside("comment", shown=True)] = ArchiveMember(comment)
     for gap in _gaps(body[: directory - start], archive.infolist()):
         tree[Aside("between members", shown=True)] = Raw(gap)
     return tree, end
@@ -103,7 +103,7 @@ def read_compressed(magic: bytes, data: bytes, start: int, budget: Budget) -> tu
             budget.spend(len(parts[-1]))
             start += len(chunk)
         start -= len(stream.unused_data)
-    return Member(b"".join(parts)), start
+    return ArchiveMember(b"".join(parts)), start
 
 
 def read_tar(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
@@ -114,7 +114,7 @@ def read_tar(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
             budget.spend(max(member.size, 0), values=1)
             content = archive.extractfile(member) if member.isreg() else None
             tree[member.name] = (
-                Member(content.read()) if content else Label(f"{member.type!r} {member.linkname}")
+                ArchiveMember(content.read()) if content else Label(f"{member.type!r} {member.linkname}")
             )
         end = archive.offset
     return tree, len(data) - len(data[end:].lstrip(b"\0"))

@@ -14,14 +14,14 @@ from trainconform.audit.values.flags import Flags
 from trainconform.audit.values.identifiers import UUID_PATTERN
 from trainconform.audit.values.mismatches import is_inexact, mismatch, unboxed
 from trainconform.audit.values.pairing import Pair, without_indexes
-from trainconform.audit.values.reading import Entry, Path, read_entries
+from trainconform.audit.values.reading import NamedValue, Path, read_entries
 from trainconform.audit.values.tally import Ignores, Tally
 from trainconform.audit.values.tree import ABSENT, Label, Raw
 
 __all__ = ["Comparer", "is_inexact"]
 
 _Key = TypeVar("_Key", str, Path)
-_Entries = dict[Path, Entry]
+_Entries = dict[Path, NamedValue]
 _MOST_KEPT_BYTES = 256 << 20
 
 

@@ -18,10 +18,10 @@ from trainconform.audit.values.texts import parse_json
 from trainconform.audit.values.torch_files import Storage
 from trainconform.audit.values.tree import (
     MOST_DEPTH,
+    ArchiveMember,
     Aside,
     Budget,
     Label,
-    Member,
     Pairs,
     Raw,
     TooLarge,
@@ -29,7 +29,7 @@ from trainconform.audit.values.tree import (
 )
 from trainconform.audit.values.unpickling import Inert
 
-__all__ = ["SCRATCH", "Entry", "Path", "Raw", "read_entries", "read_values"]
+__all__ = ["SCRATCH", "NamedValue", "Path", "Raw", "read_entries", "read_values"]
 
 SCRATCH = "<scratch>"
 """Stands for a run's own folder in a string."""
@@ -41,7 +41,7 @@ _LONGEST_INTEGER_BITS = 4096
 _PLAIN = (str, int, float, bool, bytes, type(None))
 
 
-class Entry(NamedTuple):
+class NamedValue(NamedTuple):
     name: str
     value: Any
     """An array, a number, a string, None, a timedelta, `Moment`, `Label` or `Raw`."""
@@ -56,14 +56,14 @@ def read_values(data: bytes) -> dict[str, Any]:
     return values
 
 
-def read_entries(data: bytes, folder: str = "") -> dict[Path, Entry]:
+def read_entries(data: bytes, folder: str = "") -> dict[Path, NamedValue]:
     """Where the file holds the path `folder`, that is masked."""
     walk = _Walk(Budget(len(data)), folder)
     try:
-        return dict(walk.entries(Member(data), (), ""))
+        return dict(walk.entries(ArchiveMember(data), (), ""))
     # Past a limit, or so odd that no reader foresaw it. Bytes can always be compared.
     except Exception:
-        return {(): Entry("", Raw(walk.masked(data)))}
+        return {(): NamedValue("", Raw(walk.masked(data)))}
 
 
 class _Walk:
@@ -79,10 +79,10 @@ class _Walk:
         self._budget.spend(len(text))
         return text.replace(self._folder, SCRATCH) if self._folder else text
 
-    def entries(self, node: Any, path: Path, name: str) -> Iterator[tuple[Path, Entry]]:
+    def entries(self, node: Any, path: Path, name: str) -> Iterator[tuple[Path, NamedValue]]:
         self._budget.spend(len(name), values=1)
         if id(node) in self._inside:
-            yield path, Entry(name, Label(f"a reference to {self._inside[id(node)] or 'the whole'}"))
+            yield path, NamedValue(name, Label(f"a reference to {self._inside[id(node)] or 'the whole'}"))
             return
         if len(self._inside) > 2 * MOST_DEPTH or len(path) > MOST_DEPTH:
             raise TooLarge
@@ -95,13 +95,13 @@ class _Walk:
                     child, path + steps, f"{name}.{word}" if name and word else name or word
                 )
         else:
-            yield path, Entry(name, self._leaf(node))
+            yield path, NamedValue(name, self._leaf(node))
         del self._inside[id(node)]
 
     def _simpler(self, node: Any) -> Any:
         """The node itself if it is a leaf, or a container to go into."""
         match node:
-            case Member(data):
+            case ArchiveMember(data):
                 self._budget.spend(len(data))
                 return parse(data, self._budget)
             case Inert():
@@ -116,7 +116,7 @@ class _Walk:
             case Unordered():
                 return Pairs([(Aside("set"), sorted(node.elements, key=self._sort_key))])
             case bytes() if reader_at(node, 0):
-                return Pairs([(Aside("bytes"), Member(node))])
+                return Pairs([(Aside("bytes"), ArchiveMember(node))])
             case str() if node.startswith("{"):
                 with suppress(ValueError, RecursionError):
                     return Pairs([(Aside("JSON"), parse_json(node))])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trainconform.audit.values.tree import Aside, Budget, Label, Member, Pairs, annotated, named_dtype
+from trainconform.audit.values.tree import ArchiveMember, Aside, Budget, Label, Pairs, annotated, named_dtype
 from trainconform.audit.values.unpickling import Inert, unpickle
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -111,7 +111,7 @@ def _other_record(name: str, data: bytes, rename: "partial[str]") -> Any:
     if name.startswith("code/"):
         # A class's constants come out of a set, in another order in each process.
         return _CONSTANTS.sub(lambda run: "".join(sorted(run[0].splitlines(True))), rename(data.decode()))
-    return Member(data)
+    return ArchiveMember(data)
 
 
 def rebuilt(function: str, arguments: tuple[Any, ...], budget: Budget) -> Any:

@@ -40,7 +40,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     """A file inside a file."""
 
     data: bytes

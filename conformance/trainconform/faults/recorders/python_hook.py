@@ -67,7 +67,7 @@ class HookRecorder:
             except (ConnectionError, ProcessLookupError, ValueError):
                 pass  # it was killed meanwhile
 
-    def finish(self, at_rest: bool = True) -> None:
+    def finish(self, is_idle: bool = True) -> None:
         if self._journal.fault and not self._journal.fault.active:
             self._journal.fault = None  # nobody is left to bring it on
         self._settled.clear()

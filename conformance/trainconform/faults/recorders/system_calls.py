@@ -13,7 +13,7 @@ from trainconform.faults.history import Kind, Operation, SystemCall
 from trainconform.faults.recorders.journal import Journal
 from trainconform.faults.recorders.maps import Maps, spans_in, writable_mappings
 from trainconform.faults.recorders.mirror import NAMELESS, Changes, Mirror
-from trainconform.faults.strace import Call
+from trainconform.faults.strace import TracedCall
 from trainconform.faults.write_faults import FailedCall
 
 _FAILURES_OF_NOTE = ("EFBIG", "EACCES", "EXDEV")
@@ -23,13 +23,13 @@ _LOOKS = ("mmap", "readlink", "readlinkat", "execve")
 
 
 class Interpreter:
-    def __init__(self, journal: Journal, under_way: Callable[[], list[Call]]) -> None:
+    def __init__(self, journal: Journal, under_way: Callable[[], list[TracedCall]]) -> None:
         self._journal = journal
         self._mirror = Mirror(journal)
         self._under_way = under_way
         self._maps = Maps(self._mirror)
         self._unsynced_outside: set[int] = set()
-        self._handlers: dict[str, Callable[[Call], None]] = {
+        self._handlers: dict[str, Callable[[TracedCall], None]] = {
             **dict.fromkeys(strace.OPENS, self._open),
             **dict.fromkeys(strace.WRITES + strace.RESIZES, self._write),
             **dict.fromkeys(strace.RENAMES, self._rename),
@@ -42,7 +42,7 @@ class Interpreter:
             "mmap": self._map,
         }
 
-    def see(self, call: Call) -> None:
+    def see(self, call: TracedCall) -> None:
         count, fault = len(self._journal.history.operations), self._journal.fault
         if call.error and not call.injected and call.error not in _FAILURES_OF_NOTE:
             return
@@ -60,11 +60,11 @@ class Interpreter:
     def close(self) -> None:
         self._maps.close()
 
-    def _add(self, call: Call, operation: Operation) -> None:
+    def _add(self, call: TracedCall, operation: Operation) -> None:
         operation.call, operation.error = SystemCall(call.name, call.thread, call.ordinal), call.error
         self._mirror.add(operation, call.thread)
 
-    def _open(self, call: Call) -> None:
+    def _open(self, call: TracedCall) -> None:
         journal, mirror, flags = self._journal, self._mirror, call.text
         writes = call.name == "creat" or "O_WRONLY" in flags or "O_RDWR" in flags
         empties = writes and (call.name == "creat" or "O_TRUNC" in flags)
@@ -106,7 +106,7 @@ class Interpreter:
         absolute = f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path
         return self._journal.name_of(os.path.normpath(absolute))
 
-    def _write(self, call: Call) -> None:
+    def _write(self, call: TracedCall) -> None:
         handle, mirror = _destination(call), self._mirror
         status = Path(handle).stat()
         if not stat.S_ISREG(status.st_mode):
@@ -151,7 +151,7 @@ class Interpreter:
         content = self._journal.store.read_into(content, handle, min(span[0], content.size), span[1])
         return self._mirror.holding(node, content, status), span
 
-    def _rename(self, call: Call) -> None:
+    def _rename(self, call: TracedCall) -> None:
         journal, mirror = self._journal, self._mirror
         old, new = map(_with_real_folder, call.paths())
         source, name = journal.name_of(old), journal.name_of(new)
@@ -187,7 +187,7 @@ class Interpreter:
             if entry and (self._journal.root / name).lstat().st_ino in self._unsynced_outside
         )
 
-    def _make(self, call: Call) -> None:
+    def _make(self, call: TracedCall) -> None:
         name = self._journal.name_of(_with_real_folder(call.paths()[-1]))
         if name is None or name == ".":
             return
@@ -198,13 +198,13 @@ class Interpreter:
             operation.unsynced = self._unsynced_among(operation.changes) - known
         self._add(call, operation)
 
-    def _remove(self, call: Call) -> None:
+    def _remove(self, call: TracedCall) -> None:
         name = self._journal.name_of(_with_real_folder(call.paths()[-1]))
         if name and name in self._journal.state:
             changes: Changes = {} if call.error else dict.fromkeys(self._mirror.subtree(name))
             self._add(call, Operation(Kind.REMOVE, name, changes=changes))
 
-    def _sync(self, call: Call) -> None:
+    def _sync(self, call: TracedCall) -> None:
         if call.name == "msync":
             self._sync_map(call)
             return
@@ -218,7 +218,7 @@ class Interpreter:
         elif status.st_dev == self._mirror.device:
             self._unsynced_outside.discard(status.st_ino)
 
-    def _sync_map(self, call: Call) -> None:
+    def _sync_map(self, call: TracedCall) -> None:
         if "MS_SYNC" not in call.text:
             return
         address, length = (int(each, 0) for each in call.arguments[:2])
@@ -227,7 +227,7 @@ class Interpreter:
             if (node := self._maps.node_of(inode)) is not None:
                 self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node, span=span))
 
-    def _map(self, call: Call) -> None:
+    def _map(self, call: TracedCall) -> None:
         if "MAP_SHARED" in call.text and "PROT_WRITE" in call.text and "MAP_ANONYMOUS" not in call.text:
             self._watch_map(call.handle(call.arguments[4]))
 
@@ -245,17 +245,17 @@ class Interpreter:
             self._maps.watch(node, path)
             self._journal.history.has_a_map = True
 
-    def _see_stores(self, pid: int, call: Call | None = None) -> None:
+    def _see_stores(self, pid: int, call: TracedCall | None = None) -> None:
         for operation in self._maps.stores(lambda node: self._is_being_changed(node, call)):
             self._mirror.add(operation, pid)
 
-    def _read_link(self, call: Call) -> None:
+    def _read_link(self, call: TracedCall) -> None:
         if name := self._as_spelled(call.paths()[0]):
             entry = self._journal.state.get(name)
             if entry and entry.kind == "link" and name in self._journal.history.start:
                 self._journal.history.reads.setdefault(name, len(self._journal.history.operations))
 
-    def _touch(self, call: Call) -> None:
+    def _touch(self, call: TracedCall) -> None:
         path = next(iter(call.paths()), call.handle(call.arguments[0]))
         operations, name = self._journal.history.operations, self._journal.name_of(os.path.realpath(path))
         if name and operations:
@@ -263,10 +263,10 @@ class Interpreter:
             operations[-1].times |= times
             self._journal.state |= times
 
-    def _set_up_ring(self, call: Call) -> None:
+    def _set_up_ring(self, call: TracedCall) -> None:
         self._journal.history.has_a_ring = True
 
-    def _is_being_changed(self, node: int | None = None, latest: Call | None = None) -> bool:
+    def _is_being_changed(self, node: int | None = None, latest: TracedCall | None = None) -> bool:
         """By a call that is not yet in the history: that file, or with None, anything in the folder."""
         is_write = latest is not None and latest.name in strace.WRITES
         for call in [*self._under_way(), *([latest] if latest and is_write else [])]:
@@ -318,13 +318,15 @@ def _with_real_folder(path: str) -> str:
     return f"{os.path.realpath(folder or '/').rstrip('/')}/{base}"
 
 
-def _destination(call: Call) -> str:
+def _destination(call: TracedCall) -> str:
     if call.name == "truncate":
         return call.paths()[0]
     return call.handle(call.arguments[2 if call.name in ("copy_file_range", "splice") else 0].rstrip(","))
 
 
-def _span_written(call: Call, handle: str, status: os.stat_result) -> tuple[tuple[int, int] | None, bool]:
+def _span_written(
+    call: TracedCall, handle: str, status: os.stat_result
+) -> tuple[tuple[int, int] | None, bool]:
     """None if the call does not show it; and whether the write was synced."""
     position, flags = Path(handle.replace("/fd/", "/fdinfo/")).read_text().split()[1:4:2]
     end, arguments = int(position), call.arguments

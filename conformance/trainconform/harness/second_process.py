@@ -11,21 +11,21 @@ from trainconform.harness.verdict import Crash
 T = TypeVar("T")
 
 
-class Sibling:
-    """A fork that calls `set_up`, waits for its cue, and exits with the status that `act` returns.
+class SecondProcess:
+    """A fork that calls `set_up`, waits for its trigger, and exits with the status that `act` returns.
 
     Make it before this process starts its device: a later fork could not use one.
     """
 
     def __init__(self, set_up: Callable[[], T], act: Callable[[T], int]) -> None:
-        cue, self._cue = os.pipe()
+        trigger, self._trigger = os.pipe()
         self._answer, answer = os.pipe()
         child.flush_output()
         self.pid = os.fork()
         if self.pid == 0:
-            os.close(self._cue)
-            _live(set_up, act, cue, answer)
-        os.close(cue)
+            os.close(self._trigger)
+            _live(set_up, act, trigger, answer)
+        os.close(trigger)
         os.close(answer)
 
     def wait_until_ready(self) -> None:
@@ -39,8 +39,8 @@ class Sibling:
         if failure is not None:
             raise failure
 
-    def cue(self) -> None:
-        os.write(self._cue, b".")
+    def trigger(self) -> None:
+        os.write(self._trigger, b".")
 
     def has_ended(self) -> bool:
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
@@ -50,7 +50,7 @@ class Sibling:
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-def _live(set_up: Callable[[], T], act: Callable[[T], int], cue: int, answer: int) -> NoReturn:
+def _live(set_up: Callable[[], T], act: Callable[[T], int], trigger: int, answer: int) -> NoReturn:
     status = 1
     try:
         try:
@@ -59,7 +59,7 @@ def _live(set_up: Callable[[], T], act: Callable[[T], int], cue: int, answer: in
             os.write(answer, pickle.dumps(child.as_plain_failure(error)))
             raise
         os.write(answer, pickle.dumps(None))
-        if os.read(cue, 1):
+        if os.read(trigger, 1):
             status = act(ready)
     finally:
         os._exit(status)

@@ -14,15 +14,15 @@ from trainconform.scenarios.runs import Run
 
 @contextmanager
 def plotting(restart: Run, straight: Run) -> Iterator[None]:
-    """A violation in here carries both runs' courses."""
+    """A violation in here carries both runs' trajectories."""
     try:
         yield
     except Violation as violation:
-        violation.course = {"straight": _course_of(straight), "resumed": _course_of(restart)}
+        violation.trajectory = {"straight": _trajectory_of(straight), "resumed": _trajectory_of(restart)}
         raise
 
 
-def _course_of(run: Run) -> list[dict[str, Any]]:
+def _trajectory_of(run: Run) -> list[dict[str, Any]]:
     dataset = replace(run.plan, augment=False).dataset()
     _, inputs, targets = (
         np.stack(column) for column in zip(*map(dataset.__getitem__, range(len(dataset))), strict=True)

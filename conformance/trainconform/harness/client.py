@@ -105,7 +105,7 @@ class Server:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-class Sandbox:
+class ForkServerClient:
     """Runs one backend's jobs, one at a time. A server that is lost is replaced."""
 
     def __init__(self, target: Target, device: str, patience: float) -> None:

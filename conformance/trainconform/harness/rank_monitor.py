@@ -21,7 +21,7 @@ _SPARE_SECONDS = 3.0
 
 
 @dataclass
-class Account:
+class LaunchResult:
     """What became of a launch."""
 
     done: list[list[Ending]] = field(default_factory=list)
@@ -56,7 +56,7 @@ class _Rank:
             return False
 
 
-class Conductor:
+class RankMonitor:
     """`status()` is the job's exit status, or None while it runs. The server ends whatever is left.
 
     The `spared` rank need not end.
@@ -67,20 +67,20 @@ class Conductor:
     ) -> None:
         self._launch, self._listener, self._status, self._spared = launch, listener, status, spared
         self._ranks: list[_Rank] = []
-        self._account = Account()
+        self._result = LaunchResult()
 
-    def conduct(self, on_joined: Callable[[], None]) -> Account:
-        account, launch = self._account, self._launch
+    def watch(self, on_joined: Callable[[], None]) -> LaunchResult:
+        result, launch = self._result, self._launch
         if (joined := self._await_task()) is None:
-            return account
+            return result
         self._number_ranks(joined)
         on_joined()
         for number in range(len(launch.tasks) + len(launch.spare_tasks)):
             if (endings := self._await_task(is_spare=number >= len(launch.tasks))) is None:
-                return account
-            account.done.append(endings)
+                return result
+            result.done.append(endings)
         self._await_exit()
-        return account
+        return result
 
     def _number_ranks(self, joined: list[Ending]) -> None:
         for rank, ending in zip(self._ranks, joined, strict=True):
@@ -91,7 +91,7 @@ class Conductor:
             raise AdapterError(f"join() must give the ranks {due}; found {found}")
 
     def _await_task(self, is_spare: bool = False) -> list[Ending] | None:
-        """Every rank's ending; or None, with the failure in the account."""
+        """Every rank's ending; or None, with the failure in the result."""
         silence = Countdown(self._allowed_silence(is_spare))
         while True:
             # Looked at first, so that last words are read before a death is judged.
@@ -100,18 +100,18 @@ class Conductor:
                 silence = Countdown(self._allowed_silence(is_spare))
             replied = [rank.ending for rank in self._ranks if rank.ending.reply is not None]
             if failed := [ending for ending in replied if _reply_of(ending).failure is not None]:
-                self._account.failure = failed[0]
+                self._result.failure = failed[0]
                 return None
             if len(replied) == self._launch.size:
                 for rank in self._ranks:
                     rank.ending = Ending()
                 return replied
             if has_death and not heard:
-                self._account.failure = self._death()
+                self._result.failure = self._death()
                 return None
             if silence.expired():
-                self._account.failure = self._furthest()
-                self._account.failure.hung_after = silence.seconds
+                self._result.failure = self._furthest()
+                self._result.failure.hung_after = silence.seconds
                 self._dump_stacks()
                 return None
             # While one rank is at work on a task, no other starts the next.
@@ -148,10 +148,10 @@ class Conductor:
             self._let_meet()
             if not self._listen(0 if has_ended else TICK / 5) and has_ended:
                 break
-        self._account.status = self._status()
-        self._account.survivors = self._survivors()
-        self._account.finale_events = [event for rank in self._ranks for event in rank.ending.events]
-        if self._account.survivors:
+        self._result.status = self._status()
+        self._result.survivors = self._survivors()
+        self._result.finale_events = [event for rank in self._ranks for event in rank.ending.events]
+        if self._result.survivors:
             self._dump_stacks()
 
     def _survivors(self) -> list[int]:
@@ -159,7 +159,7 @@ class Conductor:
 
     def _listen(self, seconds: float) -> bool:
         """Take in what has come. Says whether anything had."""
-        link.send(link.Kind.HEARTBEAT)
+        link.send(link.MessageKind.HEARTBEAT)
         by_channel = {rank.channel: rank for rank in self._ranks if not rank.hung_up}
         ready, _, _ = select.select([self._listener, *by_channel], [], [], seconds)
         for channel in ready:
@@ -196,7 +196,7 @@ def _read(rank: _Rank) -> None:
     rank.hung_up = not more
     rank.received += more
     for kind, payload in link.take_messages(rank.received):
-        if kind == link.Kind.MEET:
+        if kind == link.MessageKind.MEET:
             rank.is_waiting = True
             with contextlib.suppress(psutil.NoSuchProcess):
                 rank.process = rank.process or psutil.Process(pickle.loads(payload))

@@ -10,7 +10,7 @@ import psutil
 from trainconform.faults import state
 from trainconform.harness.waiting import TICK, wait_until
 
-_REST_SECONDS = 0.3
+_IDLE_SECONDS = 0.3
 
 
 class _OwnTime:
@@ -29,26 +29,26 @@ class _OwnTime:
             clock, cpu = time.monotonic(), self._cpu_seconds()
             sleeps = self._process.status() in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)
         except psutil.NoSuchProcess:
-            return _REST_SECONDS
+            return _IDLE_SECONDS
         self.seconds += min(clock - self._clock, TICK) if sleeps else cpu - self._cpu
         self._clock, self._cpu = clock, cpu
         return self.seconds
 
 
-def wait_until_at_rest(pids: Iterable[int], folder: Path) -> state.FolderState:
+def wait_until_idle(pids: Iterable[int], folder: Path) -> state.FolderState:
     """The folder's state, once each other process has had a while of its own without changing it."""
     others = [_OwnTime(pid) for pid in pids if pid != os.getpid()]
     latest = state.take(folder)
 
-    def at_rest() -> bool:
+    def is_idle() -> bool:
         nonlocal latest
         least = min(other.advance() for other in others)
         earlier, latest = latest, state.take(folder)
         if latest == earlier:
-            return least >= _REST_SECONDS
+            return least >= _IDLE_SECONDS
         for other in others:
             other.seconds = 0.0
         return False
 
-    wait_until(at_rest)
+    wait_until(is_idle)
     return latest

@@ -8,16 +8,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from trainconform.audit.request import Request
-from trainconform.audit.running import Runner
-from trainconform.audit.runs import Run, RunSpec
+from trainconform.audit.running import CommandRunner
+from trainconform.audit.runs import CommandRun, RunSpec
 from trainconform.errors import UsageError
 from trainconform.faults import state
 from trainconform.faults.content import StoreError
 from trainconform.harness import processes
 
 
-class Lane:
-    """Make all lanes before any thread. One outlives a killed auditor just long enough to tidy up."""
+class Worker:
+    """Make all workers before any thread. One outlives a killed auditor just long enough to tidy up."""
 
     def __init__(self, request: Request, folder: Path, number: int) -> None:
         self._number = number
@@ -28,9 +28,9 @@ class Lane:
         self._process.start()
         theirs.close()
 
-    def run(self, spec: RunSpec) -> Run:
+    def run(self, spec: RunSpec) -> CommandRun:
         self._connection.send(spec)
-        answer: Run | Exception = self._connection.recv()
+        answer: CommandRun | Exception = self._connection.recv()
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -48,7 +48,7 @@ class Lane:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         processes.adopt_orphans()
         try:
-            with closing(Runner(request, folder, self._number, connection.fileno())) as runner:
+            with closing(CommandRunner(request, folder, self._number, connection.fileno())) as runner:
                 while spec := connection.recv():
                     connection.send(_answer(runner, spec, folder))
         except (EOFError, ConnectionError, KeyboardInterrupt):
@@ -59,7 +59,7 @@ class Lane:
                 folder.parent.rmdir()
 
 
-def _answer(runner: Runner, spec: RunSpec, folder: Path) -> Run | Exception:
+def _answer(runner: CommandRunner, spec: RunSpec, folder: Path) -> CommandRun | Exception:
     try:
         return runner.run(spec)
     except (OSError, StoreError) as error:

@@ -1,4 +1,4 @@
-"""Mishaps that bring the fault engine into one save: the one that ends the step at which they begin."""
+"""Faults that bring the fault engine into one save: the one that ends the step at which they begin."""
 
 import os
 import signal
@@ -11,9 +11,9 @@ from trainconform.backend import Plan
 from trainconform.faults import disk, state
 from trainconform.faults.history import History
 from trainconform.faults.recorders.attached import Recording
-from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyFolder, Refusal, WriteFault
+from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyFolder, ReadOnlyFolders, WriteFault
 from trainconform.harness import shared_memory
-from trainconform.scenarios.mishaps import Mishap, Trainer, report
+from trainconform.scenarios.step_faults import Fault, Trainer, report
 
 MISSED = Path("missed")
 """Made in the clause's folder when a fault hits something else. It outlasts a run that hangs or dies."""
@@ -35,7 +35,7 @@ class Recorded:
 
 
 @dataclass
-class Record(Mishap):
+class Record(Fault):
     """Reports a `Recorded`, from the top of the step to the run's end."""
 
     fault: WriteFault | None = None
@@ -52,7 +52,7 @@ class Record(Mishap):
         if self.far_temporary_folder:
             # The server removes what is named after one of its children.
             _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
-        if isinstance(self.fault, Refusal):
+        if isinstance(self.fault, ReadOnlyFolders):
             disk.obey_permissions()
         elif isinstance(self.fault, FullDisk):
             disk.prepare_size_limit(on_hit=lambda: setattr(self, "_was_full", True))
@@ -82,7 +82,7 @@ class RecordFailure(Record):
 
 
 @dataclass
-class KillAtByte(Mishap):
+class KillAtByte(Fault):
     """The first write that takes a file past this size kills the run."""
 
     size: int
@@ -101,7 +101,7 @@ class KillAtByte(Mishap):
 
 
 @dataclass
-class FillDisk(Mishap):
+class FillDisk(Fault):
     """From here on, no file can grow past `size`."""
 
     size: int
@@ -115,7 +115,7 @@ class FillDisk(Mishap):
         FullDisk(AT_ONCE, self.size).start(os.getpid(), Path(), {})
 
 
-class LockFolder(Mishap):
+class LockFolder(Fault):
     """From here on, the folder is read-only."""
 
     may_raise = True

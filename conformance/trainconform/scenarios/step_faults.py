@@ -1,4 +1,4 @@
-"""What can befall a run at a chosen step. A mishap is sent to the run's child, and acts there."""
+"""What can befall a run at a chosen step. A fault is sent to the run's child, and acts there."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from typing import ClassVar
 from trainconform.backend import Plan
 from trainconform.faults import state
 from trainconform.harness import link
-from trainconform.harness.sibling import Sibling
+from trainconform.harness.second_process import SecondProcess
 from trainconform.harness.verdict import attempt
 from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.threads import ThreadHold
@@ -26,17 +26,17 @@ Trainer = Callable[[Plan], object]
 
 @dataclass(frozen=True)
 class Struck:
-    """The event that proves that a mishap happened."""
+    """The event that proves that a fault happened."""
 
     detail: object = None
 
 
 def report(detail: object = None) -> None:
-    link.send(link.Kind.EVENT, Struck(detail))
+    link.send(link.MessageKind.EVENT, Struck(detail))
 
 
 @dataclass
-class Mishap:
+class Fault:
     at: int
     """It begins at the top of the step that follows this many updates."""
 
@@ -63,7 +63,7 @@ class Mishap:
 
 
 @dataclass
-class FailStep(Mishap):
+class FailStep(Fault):
     error: type[BaseException] = RuntimeError
     may_raise = True
 
@@ -72,7 +72,7 @@ class FailStep(Mishap):
         raise self.error(FAILURE_MESSAGE)
 
 
-class Kill(Mishap):
+class Kill(Fault):
     fatal: ClassVar[tuple[int, ...]] = (signal.SIGKILL,)
 
     def begin(self) -> None:
@@ -101,7 +101,7 @@ class Interrupt(Terminate):
 
 
 @dataclass
-class HoldThreads(Mishap):
+class HoldThreads(Fault):
     """Keeps other threads from running. Reports the folder's state as they go on; None if none came."""
 
     until: int
@@ -120,7 +120,7 @@ class HoldThreads(Mishap):
 
 
 @dataclass
-class SecondJob(Mishap):
+class SecondJob(Fault):
     """Pauses the run while another job runs in its folder. Reports what became of that one."""
 
     other: Callable[[Plan], Plan]
@@ -130,13 +130,13 @@ class SecondJob(Mishap):
             link.disconnect()
             return 0 if attempt(lambda: train(self.other(plan)))[1] is None else 3
 
-        self._job = Sibling(make_trainer, run)
+        self._job = SecondProcess(make_trainer, run)
 
     def prepare(self, plan: Plan) -> None:
         self._job.wait_until_ready()
 
     def begin(self) -> None:
-        self._job.cue()
+        self._job.trigger()
         if not wait_until(self._job.has_ended):
             os.kill(self._job.pid, signal.SIGKILL)
         report({0: "ran to its end", 3: "raised an error", -signal.SIGKILL: "waited"}.get(self._job.wait()))
