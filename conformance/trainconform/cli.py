@@ -23,8 +23,8 @@ from trainconform.judge import Judge
 from trainconform.new_backend import write_package
 from trainconform.report import catalog, diff, files, json_report, junit, terminal
 from trainconform.report.reading import read_report
-from trainconform.report.result import Report
 from trainconform.report.text import printable
+from trainconform.result import Report
 from trainconform.settings import Settings
 from trainconform.spec import ALL_CLAUSES, find_clause, select_clauses
 

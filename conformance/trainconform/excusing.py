@@ -8,7 +8,7 @@ from trainconform.harness.loading import BackendInfo
 from trainconform.harness.verdict import Remarks
 from trainconform.independence import INDEPENDENT
 from trainconform.known import Deviation
-from trainconform.report.result import Outcome, Result
+from trainconform.result import Outcome, Result
 
 _STALE = "stale known deviation: the clause passes now, so remove the entry or narrow its versions"
 

@@ -15,6 +15,7 @@ from trainconform.backend import NotRun, Unsupported
 from trainconform.backend.part import AdapterError, NoVerdict
 from trainconform.clause import Clause, Level
 from trainconform.clauses import CLAUSES
+from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.errors import UsageError
 from trainconform.excusing import Deviations
 from trainconform.fairness import Declared
@@ -25,9 +26,8 @@ from trainconform.harness.loading import cannot_run
 from trainconform.harness.remote import Remote, try_start
 from trainconform.harness.verdict import Crash, Remarks, Timeout, Violation
 from trainconform.known import read_deviations
-from trainconform.report.result import Outcome, Result
-from trainconform.scenarios.ranks import Ranks
-from trainconform.scenarios.training import Training
+from trainconform.result import Outcome, Result
+from trainconform.scenarios.training.driver import Training
 from trainconform.settings import Settings
 
 _NO_VERDICTS = {

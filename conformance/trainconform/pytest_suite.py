@@ -11,7 +11,7 @@ from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
 from trainconform.judge import Judge
 from trainconform.report.detail import as_text, qualifiers, remarks
-from trainconform.report.result import Outcome
+from trainconform.result import Outcome
 from trainconform.settings import Settings
 
 RESULT_PROPERTY = "trainconform"

@@ -18,7 +18,7 @@ from trainconform import collected, plugin
 from trainconform.clauses import CLAUSES
 from trainconform.judge import Judge
 from trainconform.pytest_suite import JUDGES, RESULT_PROPERTY
-from trainconform.report.result import Outcome, Result
+from trainconform.result import Outcome, Result
 
 _SEALED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from trainconform.cli import main
-from trainconform.report.result import Result
+from trainconform.result import Result
 from verdicts import TESTS
 
 SAMPLE = TESTS / "suite" / "samples" / "report-1.json"

@@ -12,7 +12,7 @@ from trainconform.harness import verdict
 from trainconform.harness.excuses import Excuses, Scope, matches
 from trainconform.independence import INDEPENDENT
 from trainconform.report import detail
-from trainconform.report.result import Outcome, Result
+from trainconform.result import Outcome, Result
 from verdicts import TESTS, judge_all, run_report
 
 FILES = "state.file-round-trip"

@@ -9,8 +9,8 @@ import pytest
 from plain import PlainState, PlainTrainer
 from plain.model import Traced
 from trainconform.backend import Net, StatePart
+from trainconform.clauses.state.models import Model
 from trainconform.scenarios.mode_axis import Mode
-from trainconform.scenarios.models import Model
 from unusual import having
 from verdicts import TESTS, judge_all
 

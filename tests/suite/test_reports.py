@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from trainconform.harness.loading import BackendInfo
 from trainconform.report import catalog, json_report, junit
-from trainconform.report.result import Outcome, Report, Result
+from trainconform.result import Outcome, Report, Result
 from trainconform.spec import ALL_CLAUSES
 from verdicts import TESTS, run_report
 

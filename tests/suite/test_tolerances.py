@@ -8,10 +8,10 @@ import pytest
 from plain.parallel import PlainParallel
 from plain.ranks import Alone
 from trainconform.backend import Batch
-from trainconform.clauses.parallel import REPLICATED
+from trainconform.clauses.parallel import one_process
+from trainconform.clauses.parallel.one_process import Trajectory, batches, expect_close_trajectories
+from trainconform.clauses.parallel.steps import REPLICATED
 from trainconform.harness.verdict import Violation
-from trainconform.scenarios import one_process
-from trainconform.scenarios.one_process import Trajectory, batches, expect_close_trajectories
 
 STEPS = range(6)
 each_trial = pytest.mark.parametrize("trial", REPLICATED, ids=lambda trial: trial.words)

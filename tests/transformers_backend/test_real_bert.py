@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainconform.scenarios.wordpiece import SPECIAL, WordPiece, layouts
+from trainconform.clauses.text.wordpiece import SPECIAL, WordPiece, layouts
 from trainref.text import BertTokenizer
 
 pytestmark = pytest.mark.transformers

@@ -19,7 +19,8 @@ from trainconform.backend import NotRun
 from trainconform.clause import Clause
 from trainconform.errors import UsageError
 from trainconform.harness import verdict
-from trainconform.report.result import Graded, Outcome, Report, Result
+from trainconform.harness.loading import Graded
+from trainconform.result import Outcome, Report, Result
 
 _USUAL_RUNS = {
     "audit.resumes": 1,
@@ -146,4 +147,4 @@ def _judge(clause: Clause, audit: Audit, scratch: Scratch) -> Result:
             f"ignored: {'; '.join(ignored[:_MOST_IGNORED_SHOWN])}"
             + (f"; and {more} more" if more > 0 else "")
         )
-    return verdict.remarks_into(replace(result, seconds=round(time.monotonic() - began, 3)))
+    return replace(result, seconds=round(time.monotonic() - began, 3)).with_remarks(verdict.take_remarks())

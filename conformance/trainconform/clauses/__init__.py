@@ -4,16 +4,25 @@ import importlib
 
 from trainconform.clause import clauses_of
 
-# In the order of the spec and the report.
-for _module in (
-    *("snapshot", "snapshot_restart", "snapshot_ending", "trainer"),
-    *("state", "state_wrappers", "state_lists", "state_mismatch", "state_optimizer", "precision"),
-    *("loader", "loader_faults", "autotune", "autotune_config", "monitor", "monitor_stopping"),
-    *("resume", "resume_signals", "resume_loader", "resume_log"),
-    *("crash_kills", "crash_write_errors", "crash_damage"),
-    *("parallel", "parallel_jobs", "parallel_failures"),
-    *("modes", "modes_operators", "modes_state", "modes_python", "graph", "tensor", "text"),
-):
-    importlib.import_module(f"{__name__}.{_module}")
+# The modules with clauses, in the order of the spec and the report. The others in an area support them.
+_MODULES = {
+    "snapshot": ("rotation", "restart", "ending"),
+    "trainer": ("loop",),
+    "state": ("round_trip", "wrappers", "lists", "mismatch", "optimizer"),
+    "precision": ("updates",),
+    "loader": ("samples", "failures"),
+    "autotune": ("workers", "config"),
+    "monitor": ("fetching", "stopping"),
+    "resume": ("exactness", "signals", "loader", "log"),
+    "crash": ("kills", "write_errors", "damage"),
+    "parallel": ("steps", "jobs", "failures"),
+    "modes": ("results", "operators", "state", "python_state"),
+    "graph": ("export",),
+    "tensor": ("writes",),
+    "text": ("tokenizer",),
+}
+for _area, _names in _MODULES.items():
+    for _name in _names:
+        importlib.import_module(f"{__name__}.{_area}.{_name}")
 
 CLAUSES = clauses_of(__name__)

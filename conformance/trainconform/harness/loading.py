@@ -8,7 +8,6 @@ from pathlib import Path
 from trainconform.backend import Backend, Glue, NotRun, Option
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness import cuda
-from trainconform.report.result import Graded
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,24 @@ class Target:
 
     def __str__(self) -> str:
         return f"{self.module}:{self.attribute}"
+
+
+@dataclass(frozen=True)
+class Graded:
+    """What a report says of its backend."""
+
+    name: str
+    version: str
+    device: str
+    packages: dict[str, str]
+    options: list[str]
+    glue: list[str]
+
+    @property
+    def title(self) -> str:
+        packages = "".join(f", {name} {version}" for name, version in self.packages.items())
+        # An audited command has neither a version nor a device.
+        return f"{self.name} {self.version}{packages} on {self.device}" if self.device else self.name
 
 
 @dataclass(frozen=True)

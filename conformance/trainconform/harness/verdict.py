@@ -13,14 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.harness import link
 from trainconform.harness.excuses import Excuses, matches
-
-if TYPE_CHECKING:
-    from trainconform.report.result import Result
 
 T = TypeVar("T")
 
@@ -43,7 +40,7 @@ class Violation(Exception):
         self.actual = actual
         self.scenario = ""
         self.trajectory: dict[str, list[dict[str, Any]]] | None = None
-        """For a plot: see `scenarios.trajectory`."""
+        """For a plot: see `scenarios.training.trajectory`."""
         self.output = ""
         """With `see_output`, what the child printed. Known once the child has ended."""
 
@@ -115,11 +112,6 @@ def take_remarks() -> Remarks:
     for texts in vars(_remarks).values():
         texts.clear()
     return taken
-
-
-def remarks_into(result: "Result") -> "Result":
-    """Move the remarks onto a clause's result. For a `NotRun`, make that with `Result.not_run`."""
-    return result.with_remarks(take_remarks())
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from trainconform.report.result import Outcome, Result
 from trainconform.report.steady import steady_finding, steady_scenario
+from trainconform.result import Outcome, Result
 from trainconform.spec import ALL_CLAUSES
 
 _OUTPUT_LINES = 15

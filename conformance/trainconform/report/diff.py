@@ -6,9 +6,9 @@ from enum import StrEnum
 
 from trainconform.errors import UsageError
 from trainconform.report import detail
-from trainconform.report.result import Outcome, Report, Result
 from trainconform.report.steady import steady_finding, steady_scenario
 from trainconform.report.text import new_console, printable, show_fields
+from trainconform.result import Outcome, Report, Result
 
 _FAILED = (Outcome.VIOLATION, Outcome.KNOWN)
 _BROKEN = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR)

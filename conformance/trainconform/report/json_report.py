@@ -5,7 +5,8 @@ import platform
 from dataclasses import asdict, fields
 from importlib.metadata import version
 
-from trainconform.report.result import Graded, Report
+from trainconform.harness.loading import Graded
+from trainconform.result import Report
 
 FORMAT = 1
 

@@ -3,8 +3,8 @@
 from xml.etree import ElementTree
 
 from trainconform.report import detail
-from trainconform.report.result import Outcome, Report, Result
 from trainconform.report.text import printable
+from trainconform.result import Outcome, Report, Result
 
 
 def render(report: Report) -> str:

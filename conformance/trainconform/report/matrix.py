@@ -11,8 +11,8 @@ import jinja2
 
 from trainconform.clause import Level
 from trainconform.report import detail, plot
-from trainconform.report.result import Outcome, Report, Result
 from trainconform.report.text import printable
+from trainconform.result import Outcome, Report, Result
 from trainconform.spec import ALL_CLAUSES
 
 _PAGE = Path(__file__).with_name("page")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from trainconform.errors import UsageError
+from trainconform.harness.loading import Graded
 from trainconform.inputs import MIB, read_limited
 from trainconform.report.json_report import FORMAT
-from trainconform.report.result import Graded, Outcome, Report, Result
+from trainconform.result import Outcome, Report, Result
 
 SIZE_LIMIT = 16 * MIB
 _REQUIRED = object()

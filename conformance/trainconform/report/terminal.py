@@ -10,9 +10,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from trainconform.harness.loading import Graded
 from trainconform.report import detail
-from trainconform.report.result import Graded, Outcome, Report, Result
 from trainconform.report.text import new_console, printable, show_fields
+from trainconform.result import Outcome, Report, Result
 
 _STYLES = {"pass": "green", "known": "yellow", "unsupported": "dim", "not-run": "cyan"}
 _KNOWN_IN_BRIEF = (

@@ -1,1 +1,1 @@
-"""What clauses are built from: datasets, drivers, faults, and checks of what adapters return."""
+"""Datasets, drivers and faults that the clauses of several areas share."""

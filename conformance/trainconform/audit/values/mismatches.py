@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainconform.audit.values.tree import ABSENT, Label, Moment, Raw
-from trainconform.scenarios.expect import brief
+from trainconform.harness.expect import brief
 
 Mismatch = tuple[str, float]
 """In words, and as the least `rtol` that would pass it."""

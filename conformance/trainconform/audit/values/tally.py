@@ -15,7 +15,7 @@ from trainconform.audit.values.mismatches import mismatch, unboxed
 from trainconform.audit.values.pairing import Pair, words_of
 from trainconform.audit.values.reading import Path
 from trainconform.audit.values.tree import ABSENT, Label, Raw
-from trainconform.scenarios.expect import brief
+from trainconform.harness.expect import brief
 
 _FEW_WORDS = 64
 """Up to this many letters with no number, such as "status: done", are no result."""

@@ -1,0 +1,1 @@
+"""Tuning of a loader's worker count."""

@@ -1,0 +1,1 @@
+"""Kills and write errors during a save, and corruption after it."""

@@ -1,0 +1,222 @@
+"""A restart from a folder whose newest snapshot was damaged after it was saved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trainconform.backend import Net, NotRun
+from trainconform.clause import Level, clause
+from trainconform.faults import damage
+from trainconform.faults.state import FolderState, files_under, restore, take
+from trainconform.harness.expect import expect, same_bits
+from trainconform.harness.notices import news
+from trainconform.harness.verdict import Violation, as_control, has_gone_on, sweep
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.resuming import THREE_EPOCHS, expect_same_trajectory, with_all_offered
+from trainconform.scenarios.training.runs import Run, expect_resumed
+
+# Both are epoch ends, from which most frameworks resume best.
+_PREVIOUS, _NEWEST, _END = 4, 8, 10
+_PLAN = replace(THREE_EPOCHS, steps=_NEWEST, save_every=4, keep=3)
+# A store may keep small tensors in its index, under a checksum that larger ones do not get.
+_WIDE = Net(sizes=(4, 1024, 3))
+_SETTING = f"snapshots of steps {_PREVIOUS} and {_NEWEST}"
+
+
+@dataclass
+class _Folder:
+    """A finished job's folder, from which restarts are tried with one change at a time."""
+
+    trainer: Training
+    run: Run
+    sound: FolderState
+    undamaged: Run
+
+    @classmethod
+    def of(cls, trainer: Training, run: Run) -> "_Folder":
+        trainer.require_resume()
+        sound = take(run.folder)
+        with as_control("an undamaged restart fails", see="snapshot.holds-its-step"):
+            undamaged = trainer.restart(run, Script(listen=True), steps=_END)
+            expect_resumed(undamaged, run, run.plan.steps)
+        restore(sound, run.folder)
+        return cls(trainer, run, sound, undamaged)
+
+    def newest_files(self) -> list[dict[str, bytes]]:
+        """The files of each snapshot of the newest step. A framework may keep it under two names."""
+        paths = {each.path.resolve() for each in self.trainer.snapshots(self.run) if each.step == _NEWEST}
+        if not paths:
+            raise NotRun(f"the run left no snapshot of step {_NEWEST}; see snapshot.keeps-newest")
+        copies = [_bytes_under(self.sound, path.relative_to(self.run.folder)) for path in sorted(paths)]
+        # An alias that the adapter did not list, such as last.ckpt, may be the one that a restart reads.
+        bias = self.undamaged.updates[0].weights["b0"].tobytes()
+        for name, data in _bytes_under(self.sound, Path()).items():
+            if bias in data and not any(name in files for files in copies):
+                copies.append({name: data})
+        return copies
+
+    def restart(self, damaged: FolderState) -> Run:
+        restore(damaged, self.run.folder)
+        return self.trainer.restart(self.run, Script(may_refuse=True, listen=True), steps=_END)
+
+    def warned(self, restart: Run) -> bool:
+        """Whether it said anything that the undamaged restart did not, numbers aside."""
+        return bool(news(restart.end.notices, self.undamaged.end.notices))
+
+    def why_unrepeatable(self) -> str:
+        """Empty if a second undamaged restart goes as the first did."""
+        try:
+            expect_same_trajectory(self.restart(self.sound), self.undamaged)
+        except Violation as violation:
+            return f"two undamaged restarts disagree ({violation.subject})"
+        return ""
+
+    def is_unharmed(self, restart: Run) -> bool:
+        first = restart.updates[0] if restart.updates else None
+        return bool(
+            first and first.done == _NEWEST and same_bits(first.weights, self.undamaged.updates[0].weights)
+        )
+
+
+def _bytes_under(state: FolderState, folder: Path) -> dict[str, bytes]:
+    return {name: entry.content.read() for name, entry in files_under(state, folder).items()}
+
+
+def _tensor_data(folder: _Folder, files: dict[str, bytes]) -> Iterator[tuple[str, int]]:
+    """Where the weights are, by their bytes; then, if some are compressed, places in the largest file."""
+    weights = folder.undamaged.updates[0].weights
+    places = [
+        (name, data.find(value.tobytes()) + value.nbytes // 8 * 4)
+        for value in weights.values()
+        for name, data in files.items()
+        if value.tobytes() in data
+    ]
+    yield from places
+    if not all(any(value.tobytes() in data for data in files.values()) for value in weights.values()):
+        largest = max(files, key=lambda name: len(files[name]))
+        yield from [(largest, len(files[largest]) * eighth // 8) for eighth in range(1, 8)]
+
+
+@clause(
+    "crash.truncated-newest",
+    Level.STRICT,
+    source="PaddleSpeech, Snapshot.initialize; Keras, BackupAndRestore(double_checkpoint)",
+    cost="One cut file stops every restart, though good snapshots lie beside it.",
+    cure="If the newest does not load, set it aside, warn, and try the one before.",
+)
+def truncated_newest(trainer: Training) -> None:
+    """If the newest snapshot is cut short, a restart warns and resumes from the one before.
+
+    The file with the weights is cut inside them, to nothing, and by its last byte. A warning is anything that
+    the framework says and does not say at an undamaged restart. A cut that harms nothing is passed over.
+    """
+    folder = _Folder.of(trainer, trainer.run(_PLAN))
+    tried = set()
+    with sweep("cuts") as point:
+        # A store may hold the weights twice, and never read one of the files.
+        for copies in zip(*(_tensor_data(folder, files) for files in folder.newest_files()), strict=False):
+            if copies[0][0] in tried:
+                continue
+            tried.add(copies[0][0])
+            harmful = False
+            for cut, length in [("inside the weights", None), ("to nothing", 0), ("by its last byte", -1)]:
+                with point(f"{_SETTING}; {copies[0][0]} is cut {cut}; a restart"):
+                    ends = {name: at if length is None else length for name, at in copies}
+                    harmful |= _falls_back(folder, ends)
+            if harmful or has_gone_on():
+                return
+    raise NotRun("no cut reached data that a restart reads")
+
+
+def _falls_back(folder: _Folder, ends: dict[str, int]) -> bool:
+    """False for a cut that harms nothing. Anything else but a fallback with a warning is a violation."""
+    damaged = folder.sound
+    for name, end in ends.items():
+        damaged = damage.cut(damaged, name, end % folder.sound[name].size)
+    restart = folder.restart(damaged)
+    raised = restart.end.raised
+    expect(not raised, "the restart", f"it goes on from step {_PREVIOUS}", f"it raised {raised}")
+    if folder.is_unharmed(restart):
+        return False
+    expect_resumed(restart, folder.run, _PREVIOUS)
+    expect(folder.warned(restart), "what the user is told", "a warning", "nothing")
+    return True
+
+
+@clause(
+    "crash.bit-flip",
+    Level.STRICT,
+    source="Paddle, paddle.load",
+    cost="Training goes on from altered weights, and nothing says so.",
+    cure="Store a checksum of every byte, and verify it at each load.",
+)
+def bit_flip(trainer: Training) -> None:
+    """One flipped bit in the newest snapshot's tensor data is noticed.
+
+    The lowest bit of one number in each weight, found by its bytes, or of bytes of the largest file if the
+    weights are compressed; in tensors of a few numbers, and of thousands. The restart may raise, warn or use
+    the snapshot before. If no flip is shown to change the restart or to be noticed, the clause is `not-run`.
+    """
+    with sweep("flips") as point:
+        for net, size in [(_PLAN.net, "small"), (_WIDE, "large")]:
+            folder = _Folder.of(trainer, trainer.run(replace(_PLAN, net=net)))
+            noticed = 0
+            for places in zip(*(_tensor_data(folder, each) for each in folder.newest_files()), strict=False):
+                where = f"a bit of byte {places[0][1]} of {places[0][0]}"
+                with point(f"{_SETTING}, with {size} tensors; {where} is flipped; a restart"):
+                    noticed += _is_noticed(folder, places)
+            if not noticed and not has_gone_on():
+                raise NotRun(f"with {size} tensors, no flipped bit reached data that a restart reads")
+
+
+def _is_noticed(folder: _Folder, places: tuple[tuple[str, int], ...]) -> bool:
+    """False for a flip that changes nothing. One that changes the restart in silence is a violation."""
+    damaged = folder.sound
+    # Hard links share their bytes, and a second flip would undo the first.
+    for name, at in {folder.sound[name].node: (name, at) for name, at in places}.values():
+        damaged = damage.flipped(damaged, name, at)
+    restart = folder.restart(damaged)
+    if restart.end.raised or folder.warned(restart):
+        return True
+    if expect_resumed(restart, folder.run, _PREVIOUS, _NEWEST) == _PREVIOUS:
+        return True
+    # In compressed data the flip may have hit the optimizer's state, which shows only in the next steps.
+    try:
+        expect_same_trajectory(restart, folder.undamaged)
+    except Violation:
+        if not folder.why_unrepeatable():
+            raise
+    return False
+
+
+@clause(
+    "crash.missing-part",
+    Level.STRICT,
+    source="transformers, Trainer; Accelerate, load_state",
+    cost="After a partial copy or upload, the job goes on without its optimizer, or from step 0, in silence.",
+    cure="Know which files a snapshot has, and treat one that lacks any as damaged.",
+)
+def missing_part(trainer: Training) -> None:
+    """With each file that a save writes removed in turn, a restart is exact, warns or refuses; it never
+    differs in silence.
+
+    The job shuffles, drops out and has a schedule. Exact means the same trajectory as an undamaged restart
+    from the newest snapshot, or from the one before.
+    """
+    plan = with_all_offered(
+        trainer, replace(_PLAN, steps=_PREVIOUS), shuffle=True, dropout=0.5, halve_every=3
+    )
+    earlier = _Folder.of(trainer, trainer.run(plan))
+    folder = _Folder.of(trainer, trainer.restart(earlier.run, steps=_NEWEST))
+    undamaged = {_PREVIOUS: earlier.undamaged, _NEWEST: folder.undamaged}
+    if reason := folder.why_unrepeatable():
+        raise NotRun(f"{reason}, so nothing can be compared")
+    written = [name for name, entry in files_under(folder.sound).items() if earlier.sound.get(name) != entry]
+    with sweep("files") as point:
+        for name in written:
+            with point(f"{_SETTING}; {name} is removed; a restart that gives no warning"):
+                restart = folder.restart(damage.removed(folder.sound, name))
+                if not (restart.end.raised or folder.warned(restart)):
+                    begin = expect_resumed(restart, folder.run, _NEWEST, _PREVIOUS)
+                    expect_same_trajectory(restart, undamaged[begin])

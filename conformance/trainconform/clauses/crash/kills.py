@@ -1,0 +1,250 @@
+"""A job that is killed in the middle of a save. The fault model is stated in `trainconform.faults`."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from trainconform.backend import Missing, NotRun, Plan, Snapshot
+from trainconform.clause import Level, clause
+from trainconform.clauses.crash.save_faults import KillAtByte, Record
+from trainconform.clauses.crash.saves import (
+    EVERY,
+    SaveCase,
+    kill_points,
+    record,
+    require_linux,
+    require_sight,
+)
+from trainconform.faults import disk
+from trainconform.faults.durability import Checkpoint, Durability
+from trainconform.faults.history import History
+from trainconform.faults.state import FolderState, files_under, remove, resolve, restore, take
+from trainconform.harness.expect import brief, expect, require
+from trainconform.harness.verdict import Violation, as_control, incomplete, note, scenario, sweep
+from trainconform.scenarios.training import folders
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.step_faults import SecondJob
+
+_POINTS = "kill points"
+# Shorter than any snapshot's weights. A file of just this size is one that a kill has cut.
+_CUT_AT = 61
+_SNAPSHOT = "PaddleSpeech, Snapshot.save_checkpoint_and_update"
+
+
+@clause(
+    "crash.kill-during-save",
+    Level.CORE,
+    source="https://github.com/Lightning-AI/pytorch-lightning/issues/19970",
+    cost="A pre-empted job does not come back until someone repairs its folder, or it silently loses work.",
+    cure="Write each file under another name in the same folder, and rename it. Believe no half-written one.",
+)
+def kill_during_save(trainer: Training) -> None:
+    """Killed at any file operation of a save, or mid-write, a job restarts unaided, from no earlier than the
+    last finished save.
+
+    Each file operation, and the first, a middle and the last byte of each file, in the job's first save, with
+    a part-filled window and with a full one; the last also with the temporary folder on another filesystem.
+    The restart must have the weights of its step, and must get past its next save.
+    """
+    require_linux()
+    trainer.require_resume()
+    cases = [
+        (SaveCase(4, keep=3), False),
+        (SaveCase(6, keep=2), False),
+        (SaveCase(2, keep=3), False),
+    ]
+    if disk.another_filesystem(trainer.folder):
+        cases.append((SaveCase(6, keep=2), True))
+    else:
+        incomplete(disk.NO_OTHER_FILESYSTEM)
+    with sweep(_POINTS) as point:
+        for save, far in cases:
+            run, states = kill_points(trainer, save.plan, save.step, far)
+            where = ", with the temporary folder on another filesystem" if far else ""
+            for state in states:
+                with point(f"{save}{where}, {state.point}; a restart"):
+                    restore(state.files, run.folder)
+                    steps = [save.step] if state.finished else [save.previous, save.step]
+                    expect_resumed(trainer.restart(run, steps=save.step + EVERY), run, *steps)
+
+
+@clause(
+    "crash.never-zero-snapshots",
+    Level.CORE,
+    source="Ignite, Checkpoint; Accelerate, save_state",
+    cost="One badly timed kill loses the whole job.",
+    cure="Delete the old snapshot only after the new one is whole, and never write over it.",
+)
+def never_zero_snapshots(trainer: Training) -> None:
+    """With a limit of 1, a loadable snapshot exists at every point of a save.
+
+    At each file operation and mid-write, some snapshot must load and hold the weights of its step.
+    """
+    require_linux()
+    save = SaveCase(4, keep=1)
+    run, states = kill_points(trainer, save.plan, save.step)
+    with sweep(_POINTS) as point:
+        for state in states:
+            with point(f"{save}, {state.point}"):
+                restore(state.files, run.folder)
+                if not trainer.whole_steps(run):
+                    left = list(files_under(state.files))
+                    raise Violation(
+                        "snapshots that load", "one at least", f"none; the files are {brief(left)}"
+                    )
+
+
+@clause(
+    "crash.no-litter",
+    Level.STRICT,
+    source=_SNAPSHOT,
+    cost="Each pre-emption leaves a partial snapshot behind, until the disk is full.",
+    cure="Give the temporary file a fixed name, or remove your own partial files at each start.",
+)
+def no_litter(trainer: Training) -> None:
+    """Repeated kills do not pile up partial files.
+
+    Four starts in a row each finish a save, and are killed in the middle of writing the next. From the second
+    kill to the last, the entries beside snapshots that load must grow no more than when kills come between
+    saves. Nor may cut files pile up in the temporary folder.
+    """
+    require_linux()
+    trainer.require_resume()
+    counts = _entries_after_kills(trainer, mid_write=True)
+    with scenario("keep 2; four starts, each killed in the middle of a write"):
+        if counts[-1] > counts[1]:
+            usual = _entries_after_kills(trainer, mid_write=False)
+            piles_up = counts[-1] - counts[1] > usual[-1] - usual[1]
+            expect(
+                not piles_up, "entries beside whole snapshots, after each kill", "no growth", brief(counts)
+            )
+    with scenario(
+        f"keep 2; three starts, each killed as a file of its second save grows past {_CUT_AT} bytes"
+    ):
+        cut = _cut_temporary_files_after_kills(trainer)
+        expect(
+            len(cut) < 3 or cut[-1] <= cut[1],
+            "cut files in the temporary folder, after each kill",
+            "no growth",
+            brief(cut),
+        )
+
+
+def _cut_temporary_files_after_kills(trainer: Training) -> list[int]:
+    """It ends at a kill that leaves none, as the first does for a save that stays in its own folder."""
+    temporary = Path(trainer.new_directory())
+    plan = Plan(directory=trainer.new_directory(), save_every=EVERY, keep=2)
+    counts: list[int] = []
+    for step in (4, 6, 8):
+        kill = Script(KillAtByte(step - 1, _CUT_AT, temporary))
+        with as_control("a restart after a kill fails", see="crash.kill-during-save"):
+            trainer.run(replace(plan, steps=step + 1, resume=bool(counts)), kill)
+        counts.append(sum(entry.size == _CUT_AT for entry in files_under(take(temporary)).values()))
+        if not counts[-1]:
+            break
+    return counts
+
+
+def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
+    run = trainer.run(Plan(steps=4, save_every=EVERY, keep=2))
+    counts = []
+    for step in (8, 12, 16, 20):
+        with as_control("a restart after a kill fails", see="crash.kill-during-save"):
+            run, states = kill_points(trainer, replace(run.plan, resume=True, steps=step + 1), step)
+        cuts = [state for state in states if state.mid_write] or states
+        state = cuts[min(1, len(cuts) - 1)] if mid_write else states[0]
+        restore(state.files, run.folder)
+        litter = {run.folder / name for name in state.files}
+        for snapshot in trainer.snapshots(run):
+            with suppress(Violation):
+                trainer.weights(snapshot)
+                litter -= set(folders.entries_under(snapshot.path))
+        counts.append(len(litter))
+    return counts
+
+
+@clause(
+    "crash.synced-before-delete",
+    Level.STRICT,
+    source="Orbax, CheckpointManager",
+    cost="After a power cut the old snapshot is gone, and the new one is empty or missing.",
+    cure="fsync each file, rename, fsync the folder, and only then delete.",
+)
+def synced_before_delete(trainer: Training) -> None:
+    """The new snapshot and its folders are synced before the old one goes.
+
+    Judged from the system calls of a job with a limit of 1, so it needs strace. Each folder that the job has
+    made on the way to the snapshot must be synced into its parent. No power is cut.
+    """
+    require_linux()
+    save = SaveCase(4, keep=1)
+    earlier = trainer.run(replace(save.plan, steps=save.previous))
+    old = trainer.snapshots(earlier)
+    remove(earlier.folder)
+    # It ends with that save, so that a framework which also saves at its end makes no other.
+    run, recorded = record(
+        trainer, replace(earlier.plan, steps=save.step), Record(save.step - 1, whole_run=True)
+    )
+    history = recorded.history
+    if history.partial:
+        raise Missing(history.partial)
+    require_sight(history)
+    new = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == save.step][:1]
+    done = max(recorded.mark, _last_change(history, _names_in(new, run, history.end)))
+    checkpoints = [
+        Checkpoint(recorded.mark, _names_in(old, run, history.state_after(recorded.mark))),
+        Checkpoint(done, _names_in(new, run, history.end)),
+    ]
+    durability = Durability(history, checkpoints)
+    if not (new and durability.drops_a_checkpoint()):
+        raise NotRun("the save did not replace the old snapshot; see snapshot.keeps-newest")
+    if exposure := next(durability.exposures(), None):
+        if history.has_a_ring:
+            raise NotRun("the job uses io_uring or Linux AIO, through which it may sync unseen")
+        with scenario(f"{save}, as {exposure.old} goes"):
+            flaws = "; ".join(f"{name} {risk}" for name, risk in sorted(exposure.risks.items()))
+            raise Violation("the new snapshot", "on disk, with the folder entries that lead to it", flaws)
+
+
+def _names_in(snapshots: list[Snapshot], run: Run, state: FolderState) -> list[str]:
+    """Their files, and the links that lead to them."""
+    names = []
+    for snapshot in snapshots:
+        target, links = resolve(state, str(snapshot.path.relative_to(run.folder)), run.folder)
+        names += [*links, *(files_under(state, target) if target else ())]
+    return names
+
+
+def _last_change(history: History, names: list[str]) -> int:
+    return max((at for at, each in enumerate(history.operations) if each.changes.keys() & names), default=-1)
+
+
+def _another_job(plan: Plan) -> Plan:
+    return replace(plan, resume=True, steps=10, data_seed=2)
+
+
+@clause(
+    "crash.second-writer",
+    Level.STRICT,
+    source=_SNAPSHOT,
+    cost="A job that was requeued while it still ran, or a wrong path, mixes two runs in one folder.",
+    cure="Hold a lock that dies with its owner, such as flock, for the length of the run.",
+)
+def second_writer(trainer: Training) -> None:
+    """A second job on the same folder is refused, or is harmless.
+
+    The first job is paused while the second, on other data, runs, raises or waits. Then the first must
+    finish, and its restart must go on from its own last snapshot.
+    """
+    trainer.require_resume()
+    with scenario(
+        "keep 2; after 5 steps a job is paused, while another starts in its folder; it goes on to 6"
+    ):
+        run = trainer.run(
+            Plan(steps=6, save_every=EVERY, keep=2), Script(SecondJob(5, _another_job)), "the first job"
+        )
+        require(run.struck[0], "the second job could not be started")
+        note(f"the second job {run.struck[0]}")
+        expect_resumed(trainer.restart(run, steps=12), run, 6)

@@ -1,0 +1,137 @@
+"""Faults that bring the fault engine into one save: the one that ends the step at which they begin."""
+
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainconform.backend import Plan
+from trainconform.faults import disk, state
+from trainconform.faults.history import History
+from trainconform.faults.recorders.attached import Recording
+from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyFolder, ReadOnlyFolders, WriteFault
+from trainconform.harness import shared_memory
+from trainconform.scenarios.training.step_faults import Fault, Trainer, report
+
+MISSED = Path("missed")
+"""Made in the clause's folder when a fault hits something else. It outlasts a run that hangs or dies."""
+
+
+def _use_as_temporary_folder(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    history: History
+    mark: int
+    """The last operation before the save."""
+    fault: WriteFault | None
+    was_full: bool
+    """A write went past the limit on file size."""
+
+
+@dataclass
+class Record(Fault):
+    """Reports a `Recorded`, from the top of the step to the run's end."""
+
+    fault: WriteFault | None = None
+    whole_run: bool = False
+    one_step: bool = False
+    far_temporary_folder: bool = False
+
+    def fork(self, plan: Plan, make_trainer: Callable[[], Trainer]) -> None:
+        self._recording = Recording(Path(plan.directory), self.fault, MISSED.absolute())
+
+    def prepare(self, plan: Plan) -> None:
+        self._mark: int | None = None
+        self._was_full = False
+        if self.far_temporary_folder:
+            # The server removes what is named after one of its children.
+            _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
+        if isinstance(self.fault, ReadOnlyFolders):
+            disk.obey_permissions()
+        elif isinstance(self.fault, FullDisk):
+            disk.prepare_size_limit(on_hit=lambda: setattr(self, "_was_full", True))
+        if self.whole_run:
+            self._recording.begin()
+
+    def begin(self) -> None:
+        if isinstance(self.fault, FullDisk):
+            disk.drop_output()
+        if not self.whole_run:
+            self._recording.begin()
+        self._mark = self._recording.mark()
+
+    def next_step(self, done: int) -> None:
+        if self.one_step:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._mark is not None:
+            mark, self._mark = self._mark, None
+            history, fault = self._recording.end()
+            report(Recorded(history, mark, fault, self._was_full))
+
+
+class RecordFailure(Record):
+    may_raise = True
+
+
+@dataclass
+class KillAtByte(Fault):
+    """The first write that takes a file past this size kills the run."""
+
+    size: int
+    temporary_folder: Path | None = None
+    fatal = (signal.SIGXFSZ,)
+
+    def prepare(self, plan: Plan) -> None:
+        if self.temporary_folder:
+            _use_as_temporary_folder(self.temporary_folder)
+        disk.prepare_size_limit(None)
+
+    def begin(self) -> None:
+        report()
+        disk.drop_output()
+        FullDisk(AT_ONCE, self.size).start(os.getpid(), Path(), {})
+
+
+@dataclass
+class FillDisk(Fault):
+    """From here on, no file can grow past `size`."""
+
+    size: int
+    may_raise = True
+
+    def prepare(self, plan: Plan) -> None:
+        disk.prepare_size_limit(on_hit=report)
+
+    def begin(self) -> None:
+        disk.drop_output()
+        FullDisk(AT_ONCE, self.size).start(os.getpid(), Path(), {})
+
+
+class LockFolder(Fault):
+    """From here on, the folder is read-only."""
+
+    may_raise = True
+
+    def prepare(self, plan: Plan) -> None:
+        self._folder, self._fault = Path(plan.directory), ReadOnlyFolder(AT_ONCE, None)
+        disk.obey_permissions()
+
+    def begin(self) -> None:
+        self._folder.mkdir(exist_ok=True)
+        self._fault.start(os.getpid(), self._folder, state.take(self._folder))
+        try:
+            tempfile.TemporaryFile(dir=self._folder).close()
+        except PermissionError:
+            report()
+
+    def finish(self) -> None:
+        if self._fault.active:
+            self._fault.end()

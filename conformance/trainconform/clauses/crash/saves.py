@@ -1,0 +1,150 @@
+"""Studies one save of an adapter's job: the states that a kill can leave."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trainconform.backend import NotRun, Plan
+from trainconform.clauses.crash.save_faults import (
+    KillAtByte,
+    Record,
+    Recorded,
+)
+from trainconform.faults import kills
+from trainconform.faults.history import History
+from trainconform.faults.kills import KillPoint
+from trainconform.faults.state import FolderState, files_under, key_of, restore, take
+from trainconform.faults.versions import versions_of
+from trainconform.harness.expect import require
+from trainconform.harness.verdict import incomplete, note, partial
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.runs import Run
+
+EVERY = 2
+
+
+@dataclass(frozen=True)
+class SaveCase:
+    """The save at `step`, in a job that saves every 2 steps and ends one step later."""
+
+    step: int
+    keep: int
+    background: bool = False
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(steps=self.step + 1, save_every=EVERY, keep=self.keep, background=self.background)
+
+    @property
+    def previous(self) -> int:
+        return self.step - EVERY
+
+    def __str__(self) -> str:
+        kind = "background save" if self.background else "save"
+        return f"a save every {EVERY}, keep {self.keep}; in the {kind} at step {self.step}"
+
+
+@dataclass(frozen=True)
+class CrashState:
+    point: str
+    """Where the kill landed, such as "killed after `delete step-2`"."""
+    files: FolderState
+    mid_write: bool = False
+    finished: bool = False
+    """The save was over."""
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise NotRun("faults are injected only on Linux")
+
+
+def require_sight(history: History) -> None:
+    if history.blind_spots:
+        raise NotRun(f"not every write can be seen: {history.blind_spots[0]}")
+
+
+def record(trainer: Training, plan: Plan, fault: Record) -> tuple[Run, Recorded]:
+    run = trainer.run(plan, Script(fault))
+    recorded: Recorded = run.struck[0]
+    if recorded.history.partial:
+        partial("most file operations of native code were not reached")
+        incomplete(recorded.history.partial)
+    return run, recorded
+
+
+def kill_points(
+    trainer: Training, plan: Plan, step: int, far_temporary_folder: bool = False
+) -> tuple[Run, list[CrashState]]:
+    """A run of the plan, and each state that a kill in its save at `step` can leave of its folder."""
+    plan = replace(plan, directory=plan.directory or trainer.new_directory())
+    start = take(Path(plan.directory))
+    fault = Record(step - 1, one_step=True, far_temporary_folder=far_temporary_folder)
+    run, recorded = record(trainer, plan, fault)
+    history = recorded.history
+    require_sight(history)
+    states = _crash_states(history)
+    require(
+        states[1:], f"the fault never fired: no file changed between the tops of steps {step} and {step + 1}"
+    )
+    states[-1] = replace(states[-1], finished=_is_over(trainer, run, history.end, step))
+    if history.partial:
+        states += _kills_by_size_limit(trainer, run, step, start, sizes_to_cut_at(history.start, history.end))
+    return run, states
+
+
+def _crash_states(history: History) -> list[CrashState]:
+    """After each operation, and at the first, a middle and the last byte of each written file."""
+    points = [KillPoint(-1), *kills.after_each_change(history, 0, len(history.operations) - 1)]
+    points += [
+        point for each in versions_of(history) for point in kills.inside_writes(history, each).values()
+    ]
+    points = kills.in_order(points)
+    if any(point.twin_in(history) for point in points) and not history.partial:
+        note("stores to a memory map are taken to go from its start to its end")
+    states: dict[object, CrashState] = {}
+    for point in points:
+        files = point.state_in(history)
+        key = "last" if point is points[-1] else key_of(files)
+        states.setdefault(key, CrashState(f"killed {point.where_in(history)}", files, point.cut is not None))
+    return list(states.values())
+
+
+def _is_over(trainer: Training, run: Run, seen: FolderState, step: int) -> bool:
+    """Whether the save had ended in this state. It may still have been under way."""
+    left, end = trainer.steps_left(run), take(run.folder)
+    if step in left:
+        return seen == end or _holds_snapshot(trainer, run, seen, step)
+    if step + 1 in left:
+        # A framework that also saves at its end has rotated this snapshot away since.
+        restore(seen, run.folder)
+        is_whole = step in trainer.whole_steps(run)
+        restore(end, run.folder)
+        return is_whole
+    raise NotRun(f"the run left no snapshot of step {step}; see snapshot.keeps-newest")
+
+
+def _holds_snapshot(trainer: Training, run: Run, seen: FolderState, step: int) -> bool:
+    path = next(each.path for each in trainer.snapshots(run) if each.step == step).relative_to(run.folder)
+    return files_under(seen, path) == files_under(take(run.folder), path)
+
+
+def sizes_to_cut_at(before: FolderState, after: FolderState) -> list[int]:
+    """The first, a middle and nearly the last byte of the largest new file, whose size may vary a little."""
+    largest = max(entry.size for name, entry in after.items() if before.get(name) != entry)
+    return [1, largest // 2, largest - 1 - largest // 50]
+
+
+def _kills_by_size_limit(
+    trainer: Training, recorded: Run, step: int, start: FolderState, sizes: list[int]
+) -> Iterator[CrashState]:
+    for size in sizes:
+        restore(start, recorded.folder)
+        run = trainer.run(recorded.plan, Script(KillAtByte(step - 1, size)))
+        require(run.end.killed, f"the fault never fired: no file grew past {size} bytes")
+        if not run.repeats(recorded):
+            partial("native writes were not cut, because two plain runs disagree")
+            return
+        yield CrashState(f"killed as a file grew past {size} bytes", take(run.folder), mid_write=True)

@@ -1,0 +1,71 @@
+"""A save whose writes fail: the disk is full, or the folder refuses them."""
+
+from trainconform.clause import Level, clause
+from trainconform.clauses.crash.failed_saves import failed_saves
+from trainconform.clauses.crash.saves import EVERY, SaveCase, require_linux
+from trainconform.harness.expect import expect
+from trainconform.harness.verdict import note, sweep
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.runs import expect_resumed
+
+_POINTS = "failure points"
+
+
+@clause(
+    "crash.write-error-reported",
+    Level.CORE,
+    source="https://github.com/Lightning-AI/pytorch-lightning/issues/21800",
+    cost="The job trains for days and saves nothing, and exits with success.",
+    cure="Let the error pass. Keep a background writer's error, and raise it in the training thread.",
+)
+def write_error_reported(trainer: Training) -> None:
+    """A full disk or a refused write raises, from a background save too.
+
+    The folder becomes read-only, for root too; the disk fills at several bytes and at each file; and each
+    system call that writes fails in turn. The run must raise before it ends, unless the snapshot is whole
+    after all.
+    """
+    require_linux()
+    saves = [SaveCase(4, keep=2), SaveCase(2, keep=2, background=True)]
+    trainer.control(saves[0].plan)
+    if reason := trainer.lacks(saves[1].plan):
+        note(f"left out: {reason}")
+        saves.pop()
+    with sweep(_POINTS) as point:
+        for save in saves:
+            for each in failed_saves(trainer, save):
+                with point(f"{save}, {each.failure}"):
+                    run = each.run()
+                    answered = run.end.raised or save.step in trainer.whole_steps(run)
+                    expect(
+                        answered,
+                        "the run's end",
+                        "an exception",
+                        "it returned, and the snapshot is not whole",
+                    )
+
+
+@clause(
+    "crash.write-error-keeps-previous",
+    Level.CORE,
+    source="Ignite, Checkpoint; Accelerate, save_state",
+    cost="A disk that was full for a moment costs the job all its snapshots, or blocks each restart.",
+    cure="Touch no old file, an index included, until the new one is whole.",
+)
+def write_error_keeps_previous(trainer: Training) -> None:
+    """After a failed save, a restart resumes from the last good snapshot.
+
+    The failures are those of crash.write-error-reported, with a limit of 1 and with a full window of 2. The
+    disk is sound again for the restart, which must get past its next save.
+    """
+    require_linux()
+    trainer.require_resume()
+    with sweep(_POINTS) as point:
+        for save in (SaveCase(4, keep=1), SaveCase(6, keep=2)):
+            for each in failed_saves(trainer, save):
+                with point(f"{save}, {each.failure}; a restart"):
+                    run = each.run()
+                    # A framework may also have saved at the job's end.
+                    ended = [step for step in trainer.steps_left(run) if step == save.plan.steps]
+                    restart = trainer.restart(run, steps=save.step + EVERY)
+                    expect_resumed(restart, run, save.previous, save.step, *ended)

@@ -1,0 +1,207 @@
+"""What a loader does when its dataset fails, a worker dies, or its consumer goes away."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from trainconform.backend import LoaderPart, LoaderPlan, Missing, Rows
+from trainconform.clause import Level, clause
+from trainconform.clauses.loader.leftovers import Leftovers
+from trainconform.harness.expect import brief, expect, require
+from trainconform.harness.remote import Remote, value_of
+from trainconform.harness.second_process import SecondProcess
+from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
+from trainconform.harness.waiting import wait_until
+from trainconform.scenarios.loading.batches import (
+    Epoch,
+    batches,
+    build,
+    control,
+    ids,
+    offered,
+    require_worker_processes,
+    setting,
+)
+from trainconform.scenarios.loading.datasets import ERROR_MESSAGE, PID, Killing, Numbered, Raising
+
+_TWO_WORKERS = LoaderPlan(batch_size=2, workers=2)
+_WITH_AND_WITHOUT_WORKERS = (_TWO_WORKERS, LoaderPlan(batch_size=2))
+# In the first worker's batch, in the second's, and in the last.
+_BAD_SAMPLES = (5, 3, 11)
+# An error holds its failed iterator. If that were collected, its shutdown could stall a later scenario.
+_earlier_errors: list[BaseException | None] = []
+
+
+def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int], BaseException | None]:
+    """The samples of one epoch, and the exception that cut it short."""
+    epoch: Epoch = []
+    native = build(loader, dataset, plan)
+
+    def read() -> None:
+        try:
+            epoch.extend(batches(loader, native))
+        finally:
+            if isinstance(dataset, Killing):
+                # torch reports a death from a SIGCHLD handler too, which would raise in the suite's own code.
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    with under_test("reading the epoch"):
+        _, error = attempt(read)
+    _earlier_errors.append(error)
+    return ids(epoch), error
+
+
+@clause(
+    "loader.worker-error",
+    Level.CORE,
+    source="Paddle, paddle.io.DataLoader",
+    cost="The job hangs, or dies with an error that hides its cause.",
+    cure="Send the exception, with its message and traceback, to the consumer, and raise it there.",
+)
+def worker_error(loader: LoaderPart) -> None:
+    """A dataset's exception reaches the consumer with its message, for 0 workers too.
+
+    The exception may be wrapped in another. A message that is only printed does not count.
+    """
+    for plan in offered(loader, _WITH_AND_WITHOUT_WORKERS):
+        control(loader, plan)
+        for bad in _BAD_SAMPLES:
+            with scenario(f"{setting(12, plan)}; sample {bad} raises a ValueError"):
+                seen, error = _read(loader, Raising(12, bad, ValueError), plan)
+                got = describe(error) if error else f"no exception, and the samples {seen}"
+                expect(
+                    ERROR_MESSAGE in messages_of(error),
+                    "what the consumer gets",
+                    "the dataset's message",
+                    got,
+                )
+
+
+@clause(
+    "loader.worker-death",
+    Level.CORE,
+    source="torch, DataLoader; Paddle, paddle.io.DataLoader",
+    cost="The job holds its machines and trains no further, or skips samples in silence.",
+    cure="Wait on the workers' lives as well as on their results.",
+)
+def worker_death(loader: Remote[LoaderPart]) -> None:
+    """A killed worker gives an error, not a hang.
+
+    Each worker in turn gets SIGKILL while it reads a sample, also in the last batch. A loader that replaces
+    it and delivers the whole epoch passes too.
+    """
+    loader.call(require_worker_processes, _TWO_WORKERS)
+    for bad in _BAD_SAMPLES:
+        with scenario(f"{setting(12, _TWO_WORKERS)}; the worker that reads sample {bad} is killed"):
+            loader.call(_read_past_a_death, bad)
+
+
+def _read_past_a_death(loader: LoaderPart, bad: int) -> None:
+    marker = Path(f"killed-{bad}").absolute()
+    seen, error = _read(loader, Killing(12, bad, marker), _TWO_WORKERS)
+    require(marker.exists(), "the fault never fired: no worker was killed")
+    whole = sorted(seen) == list(range(12))
+    expect(error or whole, "the epoch's end", "an error", f"a quiet end after the samples {seen}")
+
+
+@clause(
+    "loader.no-short-epoch",
+    Level.STRICT,
+    source="torch and Paddle, DataLoader",
+    cost="Epochs end early or lose a batch, and nothing says so.",
+    cure="Catch StopIteration around the dataset's `__getitem__`, and raise a RuntimeError from it.",
+)
+def no_short_epoch(loader: LoaderPart) -> None:
+    """A stray `StopIteration` in a map-style dataset is an error, not the epoch's end."""
+    for plan in offered(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
+        control(loader, plan)
+        for bad in _BAD_SAMPLES:
+            with scenario(f"{setting(12, plan)}; sample {bad} raises StopIteration"):
+                seen, error = _read(loader, Raising(12, bad, StopIteration), plan)
+                expect(error, "the epoch's end", "an error", f"a quiet end after the samples {brief(seen)}")
+
+
+@clause(
+    "loader.no-leftovers",
+    Level.STRICT,
+    source="Paddle, paddle.io.DataLoader",
+    cost="Workers and shared memory pile up until the machine runs out.",
+    cure="Stop workers when the iterator goes, let them watch their parent, and use memory with no name.",
+)
+def no_leftovers(loader: Remote[LoaderPart]) -> None:
+    """No process, thread or shared memory is left after a break, an error or a killed parent.
+
+    The loader and its iterator are dropped and garbage is collected; what remains has until the deadline
+    to go. Helpers that a whole epoch starts for the life of the process do not count. Needs Linux.
+    """
+    loader.call(require_worker_processes, _TWO_WORKERS)
+    if sys.platform != "linux":
+        raise Missing("finding what was left behind needs Linux")
+    for event, cause in [
+        ("the consumer breaks out of the loop, 3 times", _break_early),
+        ("the dataset raises", _meet_error),
+    ]:
+        with scenario(f"2 workers; {event}"):
+            loader.call(_end_early, cause)
+    with scenario("2 workers; the consumer gets SIGKILL"):
+        value_of(loader.watch(_kill_a_consumer))
+
+
+def _end_early(loader: LoaderPart, cause: Callable[[LoaderPart, Leftovers], None]) -> None:
+    control(loader, _TWO_WORKERS)
+    leftovers = Leftovers()
+    _expect_nothing_left(leftovers, lambda: cause(loader, leftovers))
+
+
+def _expect_nothing_left(leftovers: Leftovers, end_the_epoch: Callable[[], None]) -> None:
+    with under_test("ending the epoch early"):
+        end_the_epoch()
+        gc.collect()
+    gone = wait_until(lambda: not leftovers.describe())
+    left = leftovers.describe()
+    # No framework may notice us end its workers: some raise from a SIGCHLD handler.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    leftovers.sweep()
+    expect(gone or not left, "what is left behind", "nothing", left)
+
+
+def _break_early(loader: LoaderPart, leftovers: Leftovers) -> None:
+    for _ in range(3):
+        for _ in batches(loader, build(loader, Numbered(200), _TWO_WORKERS)):
+            leftovers.observe()
+            break
+
+
+def _meet_error(loader: LoaderPart, leftovers: Leftovers) -> None:
+    def read() -> None:
+        for _ in batches(loader, build(loader, Raising(200, 5, ValueError), _TWO_WORKERS)):
+            leftovers.observe()
+
+    attempt(read)
+
+
+def _kill_a_consumer(make_loader: Callable[[], LoaderPart]) -> None:
+    """Only the consumer starts the backend."""
+    leftovers = Leftovers()
+
+    def read_until_killed(loader: LoaderPart) -> int:
+        readers = set()
+        for count, rows in enumerate(batches(loader, build(loader, Numbered(200), _TWO_WORKERS))):
+            # A kill that races a worker's start would decide the verdict by chance.
+            readers.update(rows[:, PID].tolist())
+            if len(readers) == _TWO_WORKERS.workers or count == 50:
+                leftovers.observe()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return 1
+
+    def let_it_read() -> None:
+        consumer.trigger()
+        require(consumer.wait() < 0, "the consumer ended before it could be killed")
+
+    consumer = SecondProcess(make_loader, read_until_killed)
+    consumer.wait_until_ready()
+    leftovers.excuse_what_is_there()
+    _expect_nothing_left(leftovers, let_it_read)

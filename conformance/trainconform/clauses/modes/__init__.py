@@ -1,0 +1,1 @@
+"""Graph mode against eager mode."""

@@ -1,0 +1,169 @@
+"""Single operators in both modes: their values, and their refusals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from trainconform.backend import Array, GraphPart, GraphPlan, Unsupported
+from trainconform.clause import Level, clause
+from trainconform.clauses.modes.operator_table import Case, Table, cases, operators_of
+from trainconform.harness.expect import expect
+from trainconform.harness.remote import Remote
+from trainconform.harness.verdict import Violation, as_control, attempt, note
+from trainconform.scenarios.graphs.driver import (
+    Driver,
+    ModelDriver,
+    ModelMode,
+    plain_call,
+    run_control,
+    run_trial,
+    unless_any_graph_fails,
+)
+from trainconform.scenarios.graphs.values import ROWS, expect_close
+
+_MODES = (ModelMode.EAGER, ModelMode.GRAPH)
+
+
+def _results(table: Table, listed: Sequence[Case]) -> list[Array]:
+    words = str(listed[0]) if len(listed) == 1 else f"{len(listed)} operators in one function"
+    with table.trying(words), table.doing("the call"):
+        return table.run(listed)
+
+
+def _expect_values(table: Table, listed: Sequence[Case], results: Sequence[Array]) -> None:
+    for case, found in zip(listed, results, strict=True):
+        due = case.due()
+        with table.trying(str(case)):
+            if due.dtype.kind == "f":
+                expect(found.dtype == np.float32, "the result's dtype", "float32", str(found.dtype))
+            else:
+                expect(found.dtype.kind in "iu", "the result's dtype", "an integer", str(found.dtype))
+            expect_close(found, due, "the result")
+
+
+def _working_table(graph: GraphPart, mode: ModelMode, names: Sequence[str]) -> Table:
+    first, second = ([cases(seed)[name] for name in names] for seed in range(2))
+    table = Table(graph, mode, first)
+    try:
+        results = _results(table, first)
+    except Violation:
+        for case in first:  # to name the one that raises
+            _results(Table(graph, mode, [case]), [case])
+        raise
+    _expect_values(table, first, results)
+    table.require_mode_of(lambda: table.run(first))
+    _expect_values(table, second, _results(table, second))
+    return table
+
+
+@clause(
+    "modes.operator-outputs",
+    Level.CORE,
+    source="Paddle, OpTest.check_output, as test_api_eager_dygraph calls it",
+    cost="One operator computes something else in one mode, and so does each model that uses it.",
+    cure="The modes have separate kernels, or a rewrite is not exact: an approximate gelu, a softmax that "
+    "overflows, a lost axis.",
+)
+def operator_outputs(graph: GraphPart) -> None:
+    """Common operators give NumPy's values, shapes and dtypes in both modes.
+
+    Up to 31 operators run as one function, on two sets of float32 values, with broadcasts, negative axes and
+    logits near 100. Results must be within 5e-5 of the largest. A note names those that the adapter lacks.
+    """
+    operators = operators_of(graph)
+    if not operators:
+        raise Unsupported("the adapter lists no operators")
+    if lacking := [name for name in cases(0) if name not in operators]:
+        note(f"operators that the adapter lacks: {', '.join(lacking)}")
+    for mode in _MODES:
+        _working_table(graph, mode, [name for name in cases(0) if name in operators])
+
+
+def _expect_refusal(driver: Driver, words: str, call: Callable[[], object]) -> None:
+    with driver.trying(words):
+        with driver.doing("the call"):
+            _, error = attempt(call)
+        expect(error is not None, "the call", "an exception", "it returns a result")
+
+
+def _wrong_width(model: ModelDriver) -> None:
+    plain_call(model)
+    model.require_mode()
+    width = model.plan.net.sizes[0]
+    # One too many; one that would broadcast; and as many values as before.
+    for shape in ((ROWS, width + 1), (ROWS, 1), (ROWS // 2, width * 2)):
+        inputs = np.ones(shape, np.float32)
+        words = f"a model for {width} features gets {list(shape)} after a good call"
+        _expect_refusal(model, words, partial(_forward_unjudged, model, inputs))
+    plain_call(model)
+
+
+def _forward_unjudged(model: ModelDriver, inputs: Array) -> Array:
+    return model.values_of(model.part.forward(model.native, inputs))
+
+
+def _bad_cases() -> list[Case]:
+    good, ones = cases(0), partial(np.ones, dtype=np.float32)
+    return [
+        replace(good["add"], tensors=(ones((3, 4, 5)), ones(4))),
+        replace(good["matmul"], tensors=(ones((3, 4, 5)), ones((6, 2)))),
+        replace(good["reshape"], options=((7, 9),)),
+        replace(good["softmax"], options=(2,)),
+        replace(good["max_pool2d"], options=(-2,)),
+    ]
+
+
+def _bad_operator_calls(graph: GraphPart, mode: ModelMode, bad: Sequence[Case]) -> None:
+    good = [cases(0)[case.name] for case in bad]
+    with as_control(f"good arguments fail in {mode}", see="modes.operator-outputs"):
+        table = _working_table(graph, mode, [case.name for case in good])
+    for position, case in enumerate(bad):
+        if case.options == good[position].options:
+            # A wrong shape goes to the function that is warm, whose checks may be behind it.
+            call = partial(table.run, [*good[:position], case, *good[position + 1 :]])
+        else:
+            call = partial(Table(graph, mode, [case]).run, [case])
+        _expect_refusal(table, str(case), call)
+
+
+def _on_a_model(graph: GraphPart) -> None:
+    run_control(graph, GraphPlan(), plain_call)
+    run_trial(graph, GraphPlan(), ModelMode.EAGER, _wrong_width)
+    with unless_any_graph_fails(graph):
+        run_trial(graph, GraphPlan(), ModelMode.GRAPH, _wrong_width)
+
+
+def _on_operators(graph: GraphPart) -> None:
+    tried: list[str] = []
+    try:
+        operators = operators_of(graph)
+        if bad := [case for case in _bad_cases() if case.name in operators]:
+            for mode in _MODES:
+                _bad_operator_calls(graph, mode, bad)
+        tried = [case.name for case in bad]
+    except Unsupported as reason:
+        note(str(reason))
+    if lacking := [case.name for case in _bad_cases() if case.name not in tried]:
+        note(f"operators not tried in both modes: {', '.join(lacking)}")
+
+
+@clause(
+    "modes.bad-arguments",
+    Level.CORE,
+    source="Paddle, test_error_api of the pooling operators",
+    cost="A mistake that eager mode would stop gives numbers in graph mode, or ends the process.",
+    cure="Shapes are checked only at the capture, or only by eager mode's wrappers. Check each call's shapes "
+    "against the program's.",
+)
+def bad_arguments(graph: Remote[GraphPart]) -> None:
+    """A wrong shape or a bad argument raises in both modes.
+
+    A model gets three wrong widths after a good call, and must then still work. Of the adapter's operators,
+    `add` and `matmul` get shapes that do not fit, `reshape` a wrong count, `softmax` an axis too many and
+    `max_pool2d` a negative size. Any exception will do, up to the moment when the result is read.
+    """
+    # Apart, so that what a refused call leaves behind does not fail the other half's control.
+    graph.call(_on_a_model)
+    graph.call(_on_operators)

@@ -1,0 +1,89 @@
+"""The end of a job on several ranks, when one of them fails or hangs."""
+
+from trainconform.backend.part import AdapterError
+from trainconform.clause import Level, clause
+from trainconform.clauses.parallel.ranks import Ranks
+from trainconform.clauses.parallel.replicas import Fate, train_and_fail
+from trainconform.harness import processes
+from trainconform.harness.expect import expect, require
+from trainconform.harness.rank import Launch, Task
+from trainconform.harness.rank_monitor import LaunchResult
+from trainconform.harness.verdict import Crash, Violation, note, scenario
+
+_WELL = Task(train_and_fail, (None, None))
+_SHORT_TIMEOUT, _LONG_TIMEOUT = 2, 20
+
+
+def _require_good_end(result: LaunchResult) -> None:
+    fate = "does not end" if result.status is None else processes.describe_exit(result.status)
+    who = "the launcher" if result.has_launcher else "a rank"
+    require(result.status == 0, f"{who} {fate} after a job in which no rank fails")
+
+
+def _require_fired(result: LaunchResult, rank: int) -> None:
+    require(result.finale_events, f"the fault never fired: rank {rank} did not get to its third step")
+
+
+def _expect_failure(result: LaunchResult) -> None:
+    if result.survivors or result.status is None:
+        left = f"ranks {result.survivors} still run" if result.survivors else "the launcher still runs"
+        raise Violation("the job", "it comes to an end", left, see_output=True)
+    whose = "the launcher's" if result.has_launcher else "the other ranks'"
+    expect(result.status != 0, f"{whose} exit status", "a failure", "0")
+
+
+@clause(
+    "parallel.rank-failure-ends-job",
+    Level.STRICT,
+    source="mpi4py, its docs on exceptions and deadlocks; PyTorch, torchrun's failure modes",
+    cost="A dead job holds its machines until its time limit, or is taken for a success.",
+    cure="Abort all ranks on an uncaught exception, and let the launcher pass a failure on.",
+)
+def rank_failure_ends_job(ranks: Ranks) -> None:
+    """When one rank raises or dies, all ranks end soon, and the launcher exits with a failure status.
+
+    Under the framework's own launcher, between two steps: rank 1 of 2 raises, rank 0 of 3 raises, and rank 2
+    of 3 gets SIGKILL. Nothing catches the exception. Soon means within the patience.
+    """
+    _require_good_end(ranks.launch(Launch(2, (_WELL,), finale=_WELL)))
+    for size, rank, fate in [(2, 1, Fate.RAISES), (3, 0, Fate.RAISES), (3, 2, Fate.DIES)]:
+        result = ranks.launch(Launch(size, (_WELL,), finale=Task(train_and_fail, (rank, fate))))
+        _require_fired(result, rank)
+        with scenario(f"{size} ranks; rank {rank} {fate} after step 2"):
+            _expect_failure(result)
+
+
+@clause(
+    "parallel.hang-ends-job",
+    Level.STRICT,
+    source="PyTorch, the timeout of init_process_group",
+    cost="One stuck rank keeps all the job's machines idle until its time limit, and nothing restarts it.",
+    cure="Put a deadline on every wait for another rank, and end the job with a failure when it passes.",
+)
+def hang_ends_job(ranks: Ranks) -> None:
+    """With the framework's timeout set, a rank that hangs ends the job with a failure status.
+
+    Between two steps, rank 1 of 2 and then rank 0 of 3 sleeps for ever. The timeout is 2 s, or 20 s if a
+    healthy job trips over that. Within the timeout and the patience, all ranks and the framework's launcher
+    must end. With no launcher, nothing can end the hung rank, and only the others must.
+    """
+    try:
+        _expect_hangs_end(ranks, _SHORT_TIMEOUT)
+    except (AdapterError, Crash):
+        _expect_hangs_end(ranks, _LONG_TIMEOUT)  # a busy machine may hold a rank up for longer than the first
+
+
+def _expect_hangs_end(ranks: Ranks, timeout: int) -> None:
+    def launch(size: int, rank: int | None) -> LaunchResult:
+        finale = Task(train_and_fail, (rank, Fate.HANGS))
+        return ranks.launch(Launch(size, (_WELL,), finale=finale, timeout=timeout, hung_rank=rank))
+
+    control = launch(2, None)
+    _require_good_end(control)
+    if not control.has_launcher:
+        note("the adapter has no launcher, so only the ranks that wait had to end")
+    for size, rank in [(2, 1), (3, 0)]:
+        result = launch(size, rank)
+        _require_fired(result, rank)
+        with scenario(f"{size} ranks, with a timeout; rank {rank} {Fate.HANGS} after step 2"):
+            _expect_failure(result)

@@ -1,0 +1,197 @@
+"""Whole jobs on several ranks: their snapshots and their restarts."""
+
+from dataclasses import replace
+from itertools import chain
+
+from trainconform.backend import Hook, NotRun, Plan
+from trainconform.clause import Level, clause
+from trainconform.clauses.parallel import rank_jobs
+from trainconform.clauses.parallel.rank_jobs import Pause, RankRuns, expect_continued, restart, run_job
+from trainconform.clauses.parallel.ranks import SIZES, Ranks
+from trainconform.harness.expect import expect, expect_equal
+from trainconform.harness.verdict import Violation, as_control, note, scenario
+from trainconform.scenarios.training.runs import expect_resumed, expect_weights_of_step
+
+# An epoch has 5 batches on 2 ranks, the last of them short, and 3 on 3 ranks. Both need padding.
+_PLAN = Plan(steps=12, samples=17, batch_size=2, save_every=2, keep=2)
+_STOPS = {2: (8,), 3: (8, 6)}
+
+
+def _expect_snapshots_hold_their_steps(ranks: Ranks, job: RankRuns) -> None:
+    run = job.runs[0]
+    snapshots = ranks.call(rank_jobs.snapshots_in, run.folder)
+    try:
+        expect_equal(sorted({snapshot.step for snapshot in snapshots}), [10, 12], "snapshots left")
+        for snapshot in snapshots:
+            name = f"the snapshot of step {snapshot.step}"
+            weights = ranks.call(rank_jobs.weights_in, snapshot, f"loading {name}")
+            expect_weights_of_step(weights, run, snapshot.step, f"weights in {name}")
+    except Violation:
+        with ranks.control_afterwards():
+            plain = rank_jobs.control_job(ranks, len(job.runs), replace(run.plan, directory=""))
+            ranks.call(rank_jobs.weights_in, plain, "")
+        raise
+
+
+def _expect_harmless_kill(ranks: Ranks, job: RankRuns, hold: Pause) -> None:
+    resumed = None
+    try:
+        resumed = restart(ranks, job, hold)
+        expect_continued(resumed, job, hold.step - 2, hold.step)
+    except Violation:
+        # What a restart gets wrong after any kill is another clause's matter.
+        step = hold.step if resumed is None or _begins_at(resumed, hold.step) else hold.step - 2
+        with (
+            ranks.control_afterwards(),
+            as_control("an undisturbed restart fails", "parallel.resume-per-rank"),
+        ):
+            plain = run_job(ranks, len(job.runs), replace(job.runs[0].plan, directory=""), Pause(step))
+            usual = restart(ranks, plain, Pause(step))
+            expect_resumed(usual.runs[0], plain.runs[0], step)
+        if resumed is None:
+            raise
+        expect_continued(resumed, usual, step)
+
+
+def _begins_at(job: RankRuns, step: int) -> bool:
+    return any(update.done == step for update in job.runs[0].updates[:1])
+
+
+@clause(
+    "parallel.one-snapshot-per-step",
+    Level.CORE,
+    source="PaddleSpeech, Snapshot's rank_zero_only; Orbax, its docs on atomicity",
+    cost="The newest snapshot lacks a slow rank's part, and an older, whole one was deleted for it.",
+    cure="Let one rank commit and rotate, and only after all have written.",
+)
+def one_snapshot_per_step(ranks: Ranks) -> None:
+    """With one rank delayed, each save is whole before it counts, and rotation is right.
+
+    12 steps on 2 and 3 ranks, a save every 2, keep 2. The last rank is held before save 8, and rank 0 before
+    save 10, until the others can do no more without it. Saves 10 and 12 must remain, with their steps'
+    weights. If the folder changed during a hold, the job is restarted from the folder as it was then. That
+    must go as well as a restart from a save in which no rank was held.
+    """
+    plan = replace(_PLAN, hooks=(Hook("before the save"),))
+    ranks.call(rank_jobs.require_supported, plan)
+    for size in SIZES:
+        holds = {Pause(8, late_rank=size - 1): Pause(7), Pause(10, late_rank=0): Pause(9)}
+        with scenario(f"{size} ranks, 12 steps, keep 2; the last is late for save 8, rank 0 for save 10"):
+            job = run_job(ranks, size, plan, *holds, *holds.values())
+            _expect_snapshots_hold_their_steps(ranks, job)
+        for hold, before in holds.items():
+            if job.folders[hold] != job.folders[before]:
+                ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
+                words = f"a kill while rank {hold.late_rank} is late for save {hold.step}; a restart"
+                with scenario(f"{size} ranks; {words}"):
+                    _expect_harmless_kill(ranks, job, hold)
+
+
+@clause(
+    "parallel.resume-per-rank",
+    Level.STRICT,
+    source="Hugging Face's Trainer, one rng_state file for each rank",
+    cost="After a restart the ranks repeat or skip samples, or all train on the same ones.",
+    cure="Save each rank's position and generators, with the sampler's epoch, and give each rank its own.",
+)
+def resume_per_rank(ranks: Ranks) -> None:
+    """After a restart in a later epoch, every rank goes on with its own samples, draws and weights.
+
+    17 shuffled samples, with dropout if the adapter has it. New processes start from the folder as it was
+    between two steps: mid-epoch on 2 and 3 ranks, and at an epoch's end on 3. Samples, draws and the first
+    weights must be the straight run's exactly, and later weights within the tolerance of
+    parallel.equals-one-process.
+    """
+    plan = replace(_PLAN, shuffle=True)
+    ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
+    if reason := ranks.call(rank_jobs.trainer_lacks, replace(plan, dropout=0.5)):
+        note(f"left out: {reason}")
+    else:
+        plan = replace(plan, dropout=0.5)
+    for size, stops in _STOPS.items():
+        with as_control("a straight run fails", see="parallel.one-snapshot-per-step"):
+            job = run_job(ranks, size, plan, *map(Pause, stops))
+        for stop in stops:
+            try:
+                with scenario(
+                    f"{size} ranks, shuffled; a kill after step {stop}, which was saved; a restart"
+                ):
+                    expect_continued(restart(ranks, job, Pause(stop)), job, stop)
+            except Violation:
+                _require_repeatable(ranks, job, plan)
+                raise
+
+
+def _require_repeatable(ranks: Ranks, job: RankRuns, plan: Plan) -> None:
+    try:
+        with ranks.control_afterwards():
+            expect_continued(run_job(ranks, len(job.runs), plan), job, 0)
+    except Violation as violation:
+        raise NotRun(f"two plain runs disagree ({violation.subject}), so nothing can be compared") from None
+
+
+@clause(
+    "parallel.resume-other-world",
+    Level.STRICT,
+    source="PyTorch, ElasticDistributedSampler of torch.distributed.elastic",
+    cost="A job that comes back on another number of machines trains twice on some rows, and skips others.",
+    cure="Save which rows of the epoch have been read, and share the rest among the new ranks.",
+)
+def resume_other_world(ranks: Ranks) -> None:
+    """Resumed mid-epoch on another number of ranks, no row is repeated or skipped but for padding.
+
+    24 shuffled samples in batches of 2 for each rank. The job is killed in its second epoch, and restarts on
+    3 ranks for 2, or on 2 for 3. Every rank must begin at the saved step, with its weights. The rows that
+    were unread must all come, in any order, in the fewest steps that have room for them.
+    """
+    plan = replace(_PLAN, samples=24, shuffle=True)
+    ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
+    for size, stop, new_size in [(2, 8, 3), (3, 6, 2)]:
+        with as_control("a straight run fails", see="parallel.one-snapshot-per-step"):
+            job = run_job(ranks, size, plan, Pause(stop))
+        unread = _unread_rows(job, stop)
+        with scenario(f"{size} ranks, shuffled; a kill after step {stop}; a restart on {new_size}"):
+            _expect_rows_come_first(_restart_on(ranks, job, stop, new_size), unread)
+
+
+def _rows_by_step(job: RankRuns) -> list[list[int]]:
+    steps = zip(*(run.updates for run in job.runs), strict=False)
+    return [[row for update in updates for row in update.ids] for updates in steps]
+
+
+def _unread_rows(job: RankRuns, stop: int) -> set[int]:
+    """Those of the second epoch."""
+    steps, samples = _rows_by_step(job), job.runs[0].plan.samples
+    rows = list(chain(*steps))
+    if any(sorted(rows[start : start + samples]) != list(range(samples)) for start in (0, samples)):
+        raise NotRun("the epochs of a straight run do not have each row once; see loader.ranks-partition")
+    return set(rows[sum(map(len, steps[:stop])) : 2 * samples])
+
+
+def _restart_on(ranks: Ranks, job: RankRuns, stop: int, size: int) -> RankRuns:
+    def resumed_on(size: int) -> RankRuns:
+        resumed = restart(ranks, job, Pause(stop), size)
+        for run in resumed.runs:
+            expect_resumed(run, job.runs[0], stop)
+        return resumed
+
+    try:
+        return resumed_on(size)
+    except Violation:
+        with (
+            ranks.control_afterwards(),
+            as_control("a restart on the same ranks fails", "parallel.resume-per-rank"),
+        ):
+            resumed_on(len(job.runs))
+        raise
+
+
+def _expect_rows_come_first(resumed: RankRuns, unread: set[int]) -> None:
+    rows: list[int] = []
+    for step in _rows_by_step(resumed):
+        if len(rows) < len(unread):
+            rows += step
+    lost = sorted(unread.difference(rows))
+    repeats = len(rows) - len(unread.intersection(rows))
+    actual = f"{len(lost)} of them are not among the next {len(rows)}, of which {repeats} are repeats: {lost}"
+    expect(not lost, "the rest of the epoch", f"its {len(unread)} unread rows", actual)

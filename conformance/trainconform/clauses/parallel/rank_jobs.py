@@ -1,0 +1,180 @@
+"""Whole training jobs on several ranks, paused to look at their folder."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from trainconform.backend import Array, Arrays, Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
+from trainconform.backend.part import AdapterError, check_supported, lacks
+from trainconform.backend.trainer import Runaway
+from trainconform.clauses.parallel.idle import wait_until_idle
+from trainconform.clauses.parallel.one_process import Trajectory, expect_close_trajectories
+from trainconform.clauses.parallel.ranks import Ranks
+from trainconform.faults import state
+from trainconform.harness import waiting
+from trainconform.harness.expect import brief, checked_arrays, require, same_bits
+from trainconform.harness.rank import RankContext, Task, meet
+from trainconform.harness.remote import value_of
+from trainconform.harness.verdict import Violation, under_test
+from trainconform.scenarios.seeding import seed_globals
+from trainconform.scenarios.training import step_faults
+from trainconform.scenarios.training.driver import list_snapshots, read_weights
+from trainconform.scenarios.training.probe import End, RecordingProbe, Script
+from trainconform.scenarios.training.resuming import DRAWS, RATE, SAMPLES, expect_same_trajectory
+from trainconform.scenarios.training.runs import Run, expect_resumed
+
+
+@dataclass(frozen=True)
+class Pause:
+    step: int
+    late_rank: int | None = None
+    """This rank waits, before the step's snapshot, until the others can do no more without it.
+
+    With None, all ranks stop at the top of the next step.
+    """
+
+
+@dataclass(frozen=True)
+class RankRuns:
+    runs: list[Run]
+    """By rank."""
+    folders: dict[Pause, state.FolderState]
+    """What a kill of all ranks would have left in each pause."""
+
+
+class _Pausing(RecordingProbe):
+    def __init__(self, context: RankContext, plan: Plan, pauses: tuple[Pause, ...]) -> None:
+        super().__init__(plan, Script())
+        self._rank, self._pids, self._pauses = context.rank, meet(), pauses
+        self._folder = Path(plan.directory)
+
+    def update(
+        self,
+        done: int,
+        ids: ArrayLike,
+        learning_rate: float,
+        weights: Mapping[str, Array],
+        draws: ArrayLike | None = None,
+    ) -> None:
+        super().update(done, ids, learning_rate, weights, draws)
+        if (pause := Pause(int(done))) in self._pauses:
+            meet()
+            if self._rank == 0:
+                step_faults.report((pause, state.take(self._folder)))
+            meet()
+
+    def fired(self, hook: Hook, name: str = "") -> None:
+        super().fired(hook, name)
+        if (pause := Pause(self._step, self._rank)) in self._pauses:
+            step_faults.report((pause, wait_until_idle(self._pids, self._folder)))
+
+
+def _trainer_of(part: ParallelPart) -> TrainerPart:
+    trainer = part.trainer()
+    if not isinstance(trainer, TrainerPart):
+        raise AdapterError(f"trainer() must return a TrainerPart; found {type(trainer).__name__}")
+    return trainer
+
+
+def _train(context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> End:
+    trainer = _trainer_of(context.part)
+    seed_globals(plan.seed)
+    probe = _Pausing(context, plan, pauses)
+    with under_test(operation, extra_seconds=waiting.patience):
+        try:
+            weights = trainer.train(plan, probe)
+        except Runaway:
+            raise NotRun("a run does not stop at its limit; see trainer.stops-at-limit") from None
+    return End(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
+
+
+def trainer_lacks(part: ParallelPart, plan: Plan) -> str:
+    return lacks(_trainer_of(part), plan)
+
+
+def require_supported(part: ParallelPart, plan: Plan) -> None:
+    check_supported(_trainer_of(part), plan)
+
+
+def snapshots_in(part: ParallelPart, directory: Path) -> list[Snapshot]:
+    return list_snapshots(_trainer_of(part), directory)
+
+
+def weights_in(part: ParallelPart, snapshot: Snapshot, operation: str) -> Arrays:
+    return read_weights(_trainer_of(part), snapshot, operation, waiting.patience)
+
+
+def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
+    """A first start, under test."""
+    try:
+        job = _start(ranks, size, plan, pauses, "the run")
+    except Violation:
+        with ranks.control_afterwards():
+            control_job(ranks, size, plan)
+        raise
+    _check_adapter(job)
+    missed = [pause for pause in pauses if pause not in job.folders]
+    require(not missed, f"a hook of period 1 must fire on every rank after each step; missed {brief(missed)}")
+    return job
+
+
+def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
+    """A short, undisturbed run that deletes nothing. Returns its snapshot."""
+    job = _start(ranks, size, replace(plan, steps=3, keep=5), (), "")
+    _check_adapter(job)
+    found = ranks.call(snapshots_in, job.runs[0].folder)
+    require(found, "snapshots() lists nothing after a plain run that saves")
+    return found[0]
+
+
+def restart(ranks: Ranks, job: RankRuns, pause: Pause, size: int | None = None) -> RankRuns:
+    """Start the job again, from what a kill in the pause would have left."""
+    first = job.runs[0]
+    state.restore(job.folders[pause], first.folder)
+    return _start(ranks, size or len(job.runs), replace(first.plan, resume=True), (), "the restart")
+
+
+def _start(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RankRuns:
+    plan = replace(plan, directory=plan.directory or str(ranks.client.new_folder() / "run"))
+    runs = [
+        Run(plan, [pickle.loads(event) for event in ending.events], value_of(ending), seconds=0.0)
+        for ending in ranks.endings(size, Task(_train, (plan, pauses, operation)))
+    ]
+    return RankRuns(runs, dict(report for run in runs for report in run.struck))
+
+
+def _check_adapter(job: RankRuns) -> None:
+    first, second, *_ = job.runs
+    for run in job.runs:
+        counts = [update.done for update in run.updates]
+        require(
+            counts and counts == list(range(len(counts))),
+            f"on every rank, probe.update's `done` must count 0, 1, 2, ...; found {brief(counts)}",
+        )
+        if len(counts) != run.plan.steps:
+            raise NotRun("a plain run does not stop at its limit; see trainer.stops-at-limit")
+        if not same_bits(run.end.weights or {}, first.end.weights or {}):
+            raise NotRun("the ranks end on different weights; see parallel.equals-one-process")
+    require(first.updates[0].ids != second.updates[0].ids, "the ranks must load different samples")
+
+
+def expect_continued(resumed: RankRuns, earlier: RankRuns, *steps: int) -> None:
+    """Every rank went on from one of `steps`, and then as it did in the earlier job."""
+    for rank, (run, due) in enumerate(zip(resumed.runs, earlier.runs, strict=True)):
+        try:
+            steps = (expect_resumed(run, due, *steps),)
+            expect_same_trajectory(run, due, (SAMPLES, RATE, DRAWS))
+        except Violation as wrong:
+            raise Violation(f"rank {rank}, {wrong.subject}", wrong.expected, wrong.actual) from None
+    # Not bit for bit: a new process may sum the ranks' gradients in another order.
+    found = [_trajectory_from(steps[0], run) for run in resumed.runs]
+    expect_close_trajectories(found, _trajectory_from(steps[0], earlier.runs[0]), "adam", steps[0] + 1)
+
+
+def _trajectory_from(step: int, run: Run) -> Trajectory:
+    return Trajectory(
+        [update.weights for update in run.updates if update.done >= step] + [run.end.weights or {}]
+    )

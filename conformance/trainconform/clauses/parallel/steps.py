@@ -1,0 +1,254 @@
+"""Data parallelism and sharding, step by step."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from trainconform.backend import Group, ParallelPart, ReplicaPlan
+from trainconform.backend.part import check_supported, lacks
+from trainconform.clause import Level, clause
+from trainconform.clauses.parallel.one_process import Trajectory, expect_close_trajectories, one_process
+from trainconform.clauses.parallel.ranks import SIZES, Ranks
+from trainconform.clauses.parallel.replicas import SAVED_AFTER, UNEVEN, Refusal, Trial, try_minimize
+from trainconform.harness.expect import expect, expect_same_bits, require
+from trainconform.harness.rank import Task
+from trainconform.harness.verdict import as_control, note, scenario
+
+_SGD = ReplicaPlan(net=UNEVEN)
+_ADAM = replace(_SGD, optimizer="adam", learning_rate=0.01)
+_GROUPS = (Group(("w0", "b1", "w2"), weight_decay=0.1), Group(("b0", "w1", "b2"), rate_factor=0.25))
+
+OWN_WEIGHTS = Trial("each with other first weights", _SGD, range(0), own_weights=True)
+REPLICATED = (
+    Trial("SGD", _SGD),
+    Trial("SGD with two parameter groups", replace(_SGD, groups=_GROUPS)),
+    Trial("SGD, clipped by the global norm", replace(_SGD, clip_norm=0.25)),
+    Trial("SGD, 3 batches to an update", replace(_SGD, accumulate=3)),
+    Trial("Adam", _ADAM),
+)
+UNUSED = Trial("a layer used by all, the first, the last, none, all", replace(_SGD, unused=True), range(5))
+_MINIMIZE = Task(try_minimize)
+
+
+def _sharded(trial: Trial) -> Trial:
+    return replace(trial, words=f"sharded, {trial.words}", plan=replace(trial.plan, sharded=True))
+
+
+def _saving(ranks: Ranks, size: int) -> Trial:
+    folder = ranks.client.scratch / f"saved-by-{size}"
+    return _sharded(Trial(f"Adam, saved after {SAVED_AFTER} steps", _ADAM, range(6), save_to=folder))
+
+
+def _loading(ranks: Ranks, saved_by: int) -> Trial:
+    words = f"new processes load what {saved_by} ranks saved after {SAVED_AFTER} steps of Adam"
+    plan = replace(_ADAM, net=replace(UNEVEN, seed=9))
+    return _sharded(Trial(words, plan, range(SAVED_AFTER, 6), load_from=_saving(ranks, saved_by).save_to))
+
+
+def _declared(part: ParallelPart) -> tuple[str, dict[ReplicaPlan, str]]:
+    plans = [trial.plan for trial in (*REPLICATED, UNUSED)]
+    plans += [replace(plan, sharded=True) for plan in plans]
+    return part.sharding, {plan: lacks(part, plan) for plan in plans}
+
+
+def _lacks(ranks: Ranks, trial: Trial) -> str:
+    return ranks.shared(_declared, lambda: ranks.call(_declared))[1][trial.plan]
+
+
+def _offered(ranks: Ranks) -> Iterator[Trial]:
+    for trial in REPLICATED:
+        if reason := _lacks(ranks, trial):
+            note(f"left out: {reason}")
+        else:
+            yield trial
+
+
+def _require(ranks: Ranks, trial: Trial) -> None:
+    """Without a launch, if the adapter lacks a feature."""
+    if _lacks(ranks, trial):
+        ranks.call(check_supported, trial.plan)
+
+
+def _require_sharding(ranks: Ranks) -> None:
+    _require(ranks, _sharded(REPLICATED[0]))
+    sharding = ranks.shared(_declared, lambda: ranks.call(_declared))[0]
+    require(sharding and isinstance(sharding, str), "a part that supports `sharded` must set `sharding`")
+    note(f"sharded as {sharding}")
+
+
+def _spare_tasks(ranks: Ranks, size: int) -> list[Task]:
+    """All that the first launch can do for the other clauses. What may rightly end a launch comes last."""
+    trials = [OWN_WEIGHTS, *REPLICATED, *map(_sharded, REPLICATED), _saving(ranks, size)]
+    tasks = [trial.task for trial in trials if not _lacks(ranks, trial)]
+    if ranks.client.info.paddle_conventions and not _lacks(ranks, trials[-1]):
+        tasks.append(_MINIMIZE)
+    return tasks if _lacks(ranks, UNUSED) else [*tasks, UNUSED.task]
+
+
+def _trajectories(ranks: Ranks, size: int, trial: Trial) -> list[Trajectory]:
+    return ranks.values(size, trial.task, _spare_tasks(ranks, size))
+
+
+def _expect_as_one_process(ranks: Ranks, size: int, trial: Trial) -> None:
+    due = one_process(trial.plan, trial.steps, size)
+    with scenario(trial.describe(size)):
+        expect_close_trajectories(_trajectories(ranks, size, trial), due, trial.plan.optimizer)
+
+
+def _expect_loaded(ranks: Ranks, saved_by: int, size: int) -> None:
+    savers = {each: _trajectories(ranks, each, _saving(ranks, each))[0].after(SAVED_AFTER) for each in SIZES}
+    trial, due = _loading(ranks, saved_by), savers[saved_by]
+    trajectories = ranks.values(size, trial.task, [_loading(ranks, each).task for each in SIZES])
+    with scenario(trial.describe(size)):
+        for rank, trajectory in enumerate(trajectories):
+            expect_same_bits(trajectory.weights[0], due.weights[0], f"rank {rank}, weights after the load")
+        expect_close_trajectories(trajectories, due, "adam", SAVED_AFTER + 1)
+
+
+@clause(
+    "parallel.ranks-start-equal",
+    Level.CORE,
+    source="PyTorch, DistributedDataParallel's docs; Paddle, DataParallel",
+    cost="Each rank trains another model, with gradients that fit none of them.",
+    cure="Broadcast rank 0's parameters when the model is wrapped.",
+)
+def ranks_start_equal(ranks: Ranks) -> None:
+    """Wrapping a model gives every rank the same weights.
+
+    On 2 and 3 ranks, each of which builds the model from other weights.
+    """
+    for size in SIZES:
+        first, *others = _trajectories(ranks, size, OWN_WEIGHTS)
+        with scenario(OWN_WEIGHTS.describe(size)):
+            for rank, trajectory in enumerate(others, 1):
+                expect_same_bits(
+                    trajectory.weights[0], first.weights[0], f"rank {rank}'s weights, against rank 0's"
+                )
+
+
+@clause(
+    "parallel.equals-one-process",
+    Level.CORE,
+    source="Paddle, test_dp_stage2; PyTorch, DistributedDataParallel's docs",
+    cost="The number of ranks changes the learning rate, or some samples count for nothing.",
+    cure="Average over the ranks all that was accumulated, and clip only after that.",
+)
+def equals_one_process(ranks: Ranks) -> None:
+    """Every rank's gradients and updates equal those of one process on the whole batch.
+
+    Three steps on 2 and 3 ranks, with 61 weights and equal shares of the batch: SGD; with parameter groups,
+    clipping and accumulation where the adapter has them; and Adam. The suite computes what is due in float64.
+    A gradient may be off by 1e-5 of the largest. A weight may be off by 1e-6 of the largest, plus 1e-5 of
+    the furthest that any has moved (1e-3 with Adam).
+    """
+    for size in SIZES:
+        for trial in _offered(ranks):
+            _expect_as_one_process(ranks, size, trial)
+
+
+@clause(
+    "parallel.unused-parameters",
+    Level.CORE,
+    source="PyTorch, DistributedDataParallel's find_unused_parameters",
+    cost="A model with branches hangs, or its rarely used layers get the wrong gradient.",
+    cure="Let every rank join every reduction, with zeros for what it did not use, and divide by all ranks.",
+)
+def unused_parameters(ranks: Ranks) -> None:
+    """Parameters that some ranks do not use train as in one process, or a rank raises an error. None hangs.
+
+    Five SGD steps on 2 and 3 ranks, in which all ranks use a layer, then the first, the last, none, and all.
+    """
+    _require(ranks, UNUSED)
+    for size in SIZES:
+        with as_control("plain steps differ from one process's", see="parallel.equals-one-process"):
+            _expect_as_one_process(ranks, size, REPLICATED[0])
+        try:
+            _expect_as_one_process(ranks, size, UNUSED)
+        except Refusal as refusal:
+            note(f"on {size} ranks it refuses: {refusal.actual}")
+
+
+@clause(
+    "parallel.sharded-equals-replicated",
+    Level.CORE,
+    source="Paddle, test_dp_stage2",
+    cost="Turning sharding on to save memory changes what the model learns.",
+    cure="Give each shard its group's options, sum the norm over all shards, and reduce every batch.",
+)
+def sharded_equals_replicated(ranks: Ranks) -> None:
+    """A sharded optimizer makes the same updates as plain data parallelism.
+
+    The steps and the tolerance of parallel.equals-one-process, with groups, clipping and accumulation where
+    the adapter has them. Neither 2 nor 3 divides the 61 weights, and one parameter has a single value. The
+    report names the stage of sharding.
+    """
+    _require_sharding(ranks)
+    for size in SIZES:
+        for trial in _offered(ranks):
+            with as_control("unsharded steps differ from one process's", see="parallel.equals-one-process"):
+                _expect_as_one_process(ranks, size, trial)
+            due = _trajectories(ranks, size, trial)[0]
+            with scenario(_sharded(trial).describe(size)):
+                expect_close_trajectories(
+                    _trajectories(ranks, size, _sharded(trial)), due, trial.plan.optimizer
+                )
+
+
+@clause(
+    "parallel.sharded-round-trip",
+    Level.CORE,
+    source="Paddle, test_dp_stage2",
+    cost="A resumed job silently restarts the moments of most of its weights.",
+    cure="Save every rank's share of the optimizer, and give each rank its own back.",
+)
+def sharded_round_trip(ranks: Ranks) -> None:
+    """A sharded model and optimizer are saved, loaded by new processes, and go on as before.
+
+    On 2 and 3 ranks, after three Adam steps. The weights must have the same bits. The next three steps, which
+    show the moments, must be the saver's, within the tolerance of parallel.equals-one-process.
+    """
+    _require_sharding(ranks)
+    for size in SIZES:
+        _expect_loaded(ranks, size, size)
+
+
+@clause(
+    "parallel.reshard",
+    Level.STRICT,
+    source="PyTorch, the resharding of torch.distributed.checkpoint",
+    cost="A job that comes back on another number of machines cannot resume, or loses its moments.",
+    cure="Save whole tensors, or each shard with its place in the whole.",
+)
+def reshard(ranks: Ranks) -> None:
+    """State that one number of ranks saved loads on another, with the same weights and moments.
+
+    From 2 ranks to 3 and from 3 to 2, judged as in parallel.sharded-round-trip, on the same whole batches.
+    """
+    _require_sharding(ranks)
+    with as_control("a load on the same ranks fails", see="parallel.sharded-round-trip"):
+        for size in SIZES:
+            _expect_loaded(ranks, size, size)
+    with as_control("the number of ranks changes the steps", see="parallel.sharded-equals-replicated"):
+        for size in SIZES:
+            _expect_as_one_process(ranks, size, _saving(ranks, size))
+    for saved_by, size in (SIZES, SIZES[::-1]):
+        _expect_loaded(ranks, saved_by, size)
+
+
+@clause(
+    "parallel.minimize-refused",
+    Level.PADDLE,
+    source="Paddle, GroupShardedOptimizerStage2.minimize",
+    cost="The inner optimizer steps on one rank's share of the gradients, and the ranks drift apart.",
+    cure="Raise from minimize(), and name step() in the message.",
+)
+def minimize_refused(ranks: Ranks) -> None:
+    """A sharded optimizer's `minimize()` raises an error that points to `step()`.
+
+    On each of 2 and of 3 ranks.
+    """
+    _require_sharding(ranks)
+    for size in SIZES:
+        with scenario(f"{size} ranks, a sharded optimizer"):
+            for rank, said in enumerate(ranks.values(size, _MINIMIZE, _spare_tasks(ranks, size))):
+                subject = f"minimize() on rank {rank}"
+                expect(said and "step" in said, subject, "an error that names step()", said or "it returned")

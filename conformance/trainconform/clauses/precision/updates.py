@@ -1,0 +1,76 @@
+"""Training in half precision."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from trainconform.backend import Array, Net, StatePart, Unsupported
+from trainconform.clause import Level, clause
+from trainconform.harness.expect import checked_arrays, expect, require
+from trainconform.harness.verdict import note, scenario
+
+_NET = Net(sizes=(4, 8))
+_HALVES = {"bfloat16": np.dtype(ml_dtypes.bfloat16), "float16": np.dtype(np.float16)}
+# The outputs start within 5 of zero, so all gradients are near -4, and Adam adds its rate to each weight.
+_TARGET = 16
+_STEPS = 64
+
+
+def _mean_rise(state: StatePart, model: Any, dtype: np.dtype[Any], rate: float) -> float:
+    """Of the weights between 0.5 and 1 in size, which share one resolution."""
+
+    def weights() -> Array:
+        found = checked_arrays(state.read(model), ["w0"], "what read() returns")["w0"]
+        require(found.dtype == dtype, f"read() of a {dtype} model must give that dtype; found {found.dtype}")
+        return found.astype(np.float64)
+
+    first = weights()
+    require(
+        first.shape == _NET.sizes and np.allclose(first, _NET.weights()["w0"], atol=2**-8),
+        f"a {dtype} model must start from net.weights(), rounded",
+    )
+    optimizer = state.optimizer(model, rate)
+    for _ in range(_STEPS):
+        state.step(model, optimizer, np.ones((1, 4), dtype), np.full((1, 8), _TARGET, dtype))
+    return float((weights() - first)[abs(first) > 0.5].mean())
+
+
+def _expect_small_updates_to_add_up(state: StatePart, dtype: np.dtype[Any]) -> None:
+    half, rate = state.build_half(_NET, dtype.name), float(np.spacing(np.array(0.75, dtype))) / 8
+    due, control = rate * _STEPS, _mean_rise(state, state.build(_NET), np.dtype(np.float32), rate)
+    require(
+        abs(control - due) <= due / 10,
+        f"optimizer() must give Adam, which moves float32 weights by {due:.3g} here; found {control:.3g}",
+    )
+    with scenario(f"{dtype} parameters; {_STEPS} updates of an eighth of their resolution"):
+        rise = _mean_rise(state, half, dtype, rate)
+        expect(abs(rise - due) <= due / 2, "the weights' mean change", f"about {due:.3g}", f"{rise:.3g}")
+
+
+@clause(
+    "precision.small-updates",
+    Level.STRICT,
+    source="Paddle, Adam's multi_precision",
+    cost="Training stalls with no error, at a loss far above that of float32.",
+    cure="Each update is rounded away as it is added. Update a float32 master copy of the weights, or use "
+    "compensated summation or stochastic rounding.",
+)
+def small_updates(state: StatePart) -> None:
+    """With half-precision parameters, updates below their resolution still add up.
+
+    One dense layer, in bfloat16 and in float16, gets a steady gradient, so that each of Adam's updates is
+    its rate. After 64 updates of an eighth of their resolution, the weights must on average have moved by
+    the sum, give or take half of it. First, float32 weights must move so. Autocast over float32
+    parameters is not what this grades.
+    """
+    lacking = {}
+    for name, dtype in _HALVES.items():
+        try:
+            _expect_small_updates_to_add_up(state, dtype)
+        except Unsupported as reason:
+            lacking[name] = reason
+    if len(lacking) == len(_HALVES):
+        raise lacking["bfloat16"]
+    for name, why in lacking.items():
+        note(f"{name} was not tried: {why}")

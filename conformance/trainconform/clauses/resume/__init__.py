@@ -1,0 +1,1 @@
+"""Resuming a job that was stopped between two steps."""

@@ -1,0 +1,293 @@
+"""A job that is killed between steps goes on as if it had never stopped.
+
+Every start gets the same seed, as a script's would. Each clause looks at its own aspect, with the rest
+switched off, so that one flaw is not charged to all of them. Where a graph can matter, graph mode gets one
+stop of the sweep.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from trainconform.backend import Hook, NotRun, Plan, Unsupported
+from trainconform.clause import Level, clause
+from trainconform.harness.expect import brief, expect_equal, require
+from trainconform.harness.verdict import Violation, note, scenario, sweep
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Firing, Script
+from trainconform.scenarios.training.resuming import (
+    DRAWS,
+    EPOCH_ENDS,
+    EVERYTHING,
+    PER_EPOCH,
+    RATE,
+    SAMPLES,
+    SECOND_EPOCH,
+    STOP_POINTS,
+    THREE_EPOCHS,
+    describe_plan,
+    expect_same_trajectory,
+    killed_and_resumed,
+    stop_points,
+    straight_run,
+    with_all_offered,
+    with_everything,
+)
+from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.step_faults import Kill
+from trainconform.scenarios.training.trajectory import plotting
+
+_SPEECH = "PaddleSpeech, StandardUpdater.state_dict"
+
+
+def _three_epochs(trainer: Training, mode: Mode) -> Plan:
+    """The plan in this mode, once a plain restart has worked in it."""
+    trainer.require_resume(mode.graph)
+    return replace(THREE_EPOCHS, graph=mode.graph)
+
+
+def _sweep_stops(
+    trainer: Training,
+    plans: Iterable[Plan],
+    stops: Sequence[int],
+    aspects: Sequence[str],
+    mode: Mode = Mode.EAGER,
+) -> None:
+    with sweep(STOP_POINTS[mode]) as point:
+        for plan in plans:
+            straight = straight_run(trainer, plan, aspects)
+            for stop, name in stop_points(plan, stops[:1] if mode.graph else stops):
+                with point(name):
+                    expect_same_trajectory(killed_and_resumed(trainer, plan, stop)[1], straight, aspects)
+
+
+@clause(
+    "resume.step-count",
+    Level.CORE,
+    source=_SPEECH,
+    cost="The job trains longer or shorter than its schedule, or does again all that it had done.",
+    cure="Restore the step and the epoch together. A stop at an epoch's last step has finished that epoch.",
+)
+def step_count(trainer: Training) -> None:
+    """Stopped at any step, an epoch's last too, and resumed, a job makes the same number of updates and
+    epochs.
+
+    SIGKILL after each step of the second epoch, under a limit in steps and one in epochs. A job that
+    finished, at an epoch's end or inside one, is also started again, and must not train further. Training
+    again from step 0 is a violation.
+    """
+    trainer.require_loop()
+    by_epochs = with_all_offered(trainer, THREE_EPOCHS, epochs=3)
+    _sweep_stops(trainer, dict.fromkeys([THREE_EPOCHS, by_epochs]), SECOND_EPOCH, aspects=())
+    for steps in (PER_EPOCH, PER_EPOCH + 2):
+        with scenario(f"a job that finished its {steps} steps, and saved the last, is started again"):
+            restart = trainer.restart(trainer.run(replace(THREE_EPOCHS, steps=steps)))
+            expect_equal([update.done + 1 for update in restart.updates], [], "steps that it makes")
+
+
+@clause(
+    "resume.learning-rate",
+    Level.CORE,
+    source=_SPEECH,
+    cost="The schedule starts again, or slips by a step at each restart.",
+    cure="Save the schedule's state, and save it after it has stepped.",
+)
+@in_both_modes
+def learning_rate(trainer: Training, mode: Mode) -> None:
+    """After a restart, the learning rate at each update equals the straight run's.
+
+    The rate halves every 3 updates. SIGKILL after each step of the second epoch; in graph mode, its first.
+    """
+    plan = replace(_three_epochs(trainer, mode), halve_every=3)
+    rates = {update.learning_rate for update in straight_run(trainer, plan, [RATE]).updates}
+    require(len(rates) > 1, "with Plan.halve_every, the learning rate that the probe gets never changes")
+    _sweep_stops(trainer, [plan], SECOND_EPOCH, [RATE], mode)
+
+
+@clause(
+    "resume.optimizer",
+    Level.CORE,
+    source=_SPEECH,
+    cost="Adam's moments start again from zero, and the loss jumps at each restart.",
+    cure="Save the optimizer's whole state, its step count too, with the weights.",
+)
+@in_both_modes
+def optimizer(trainer: Training, mode: Mode) -> None:
+    """Unshuffled, with no dropout, and stopped at an epoch's end, a resumed job ends on the same bits."""
+    _sweep_stops(trainer, [_three_epochs(trainer, mode)], EPOCH_ENDS, EVERYTHING, mode)
+
+
+@clause(
+    "resume.triggers-once",
+    Level.CORE,
+    source="PaddleSpeech, IntervalTrigger",
+    cost="An evaluation or a save is skipped, or done twice, just after a restart.",
+    cure="Decide from the restored counters, or save each trigger's state.",
+)
+def triggers_once(trainer: Training) -> None:
+    """Across a restart, each hook that is due fires once.
+
+    Hooks for every 2 and 3 iterations and for every epoch. SIGKILL after each step of the second epoch. The
+    firings of both starts together must be the straight run's.
+    """
+    trainer.require_loop()
+    trainer.require_resume()
+    hooks = (Hook("every 2 iterations", 2), Hook("every 3 iterations", 3), Hook("every epoch", 1, "epoch"))
+    plan = replace(THREE_EPOCHS, hooks=hooks)
+    due = straight_run(trainer, plan, ()).all(Firing)
+    require(due, "no hook ever called probe.fired")
+    with sweep(STOP_POINTS[Mode.EAGER]) as point:
+        for stop, name in stop_points(plan, SECOND_EPOCH):
+            with point(name):
+                killed, restart = killed_and_resumed(trainer, plan, stop)
+                begin = restart.updates[0].done
+                fired = [firing for firing in killed.all(Firing) if firing.step <= begin]
+                fired += [replace(firing, step=max(firing.step, begin)) for firing in restart.all(Firing)]
+                for hook in hooks:
+                    found, expected = (
+                        [each.step for each in run if each.label == hook.label] for run in (fired, due)
+                    )
+                    expect_equal(found, expected, f"steps at which the hook for {hook.label} fired")
+
+
+@clause(
+    "resume.epoch-order",
+    Level.STRICT,
+    source="PaddleSpeech, StandardUpdater.new_epoch",
+    cost="Each restart replays the first epochs' order.",
+    cure="Derive an epoch's order from the seed and its number, or save the shuffle's generator.",
+)
+def epoch_order(trainer: Training) -> None:
+    """Resumed at an epoch's end, later epochs have the straight run's order."""
+    trainer.require_resume()
+    plan = replace(THREE_EPOCHS, shuffle=True)
+    order = [sample for update in straight_run(trainer, plan, [SAMPLES]).updates for sample in update.ids]
+    require(
+        order[: plan.samples] != list(range(plan.samples)), "with Plan.shuffle, the samples come in order"
+    )
+    _sweep_stops(trainer, [plan], EPOCH_ENDS, [SAMPLES])
+
+
+@clause(
+    "resume.data-order",
+    Level.STRICT,
+    source="PaddleSpeech, StandardUpdater.read_batch",
+    cost="A job that is often pre-empted trains on some samples again and again, and never sees others.",
+    cure="Save the loader's position and order. Prefetched batches do not count as read.",
+)
+def data_order(trainer: Training) -> None:
+    """Resumed in the middle of an epoch, no sample of that epoch is repeated or skipped.
+
+    SIGKILL after each inner step of the second epoch, unshuffled and shuffled. The rest may come in any
+    order.
+    """
+    trainer.require_resume()
+    with sweep(STOP_POINTS[Mode.EAGER]) as point:
+        for plan in dict.fromkeys([THREE_EPOCHS, with_all_offered(trainer, THREE_EPOCHS, shuffle=True)]):
+            for stop, name in stop_points(plan, SECOND_EPOCH[:-1]):
+                with point(name):
+                    killed, restart = killed_and_resumed(trainer, plan, stop)
+                    with plotting(restart, straight_run(trainer, plan, ())):
+                        _expect_whole_epoch(plan, killed, restart)
+
+
+def _expect_whole_epoch(plan: Plan, killed: Run, restart: Run) -> None:
+    trained = [each for each in killed.updates if each.done < restart.updates[0].done]
+    unseen = set(range(plan.samples))
+    for update in (trained + restart.updates)[PER_EPOCH : 2 * PER_EPOCH]:
+        if not unseen.issuperset(update.ids):
+            due = f"some of those still unseen in this epoch, {sorted(unseen)}"
+            raise Violation(f"step {update.done + 1}, samples", due, brief(update.ids))
+        unseen -= set(update.ids)
+    expect_equal(sorted(unseen), [], f"step {2 * PER_EPOCH}, samples that the epoch skipped")
+
+
+@clause(
+    "resume.random-state",
+    Level.STRICT,
+    source=_SPEECH,
+    cost="Each restart draws the same dropout masks and augmentations as the job's first steps did.",
+    cure="Save each generator's state, or key the draws by the step and the sample.",
+)
+@in_both_modes
+def random_state(trainer: Training, mode: Mode) -> None:
+    """After a restart, the draws of dropout and of the dataset's augmentation go on as in the straight run.
+
+    The dataset draws from `random` and `numpy.random`. SIGKILL after each step of the second epoch, its last
+    step first; in graph mode, only that one.
+    """
+    plan = with_all_offered(trainer, replace(_three_epochs(trainer, mode), augment=True), dropout=0.5)
+    updates = straight_run(trainer, plan, [DRAWS]).updates
+    if plan.dropout and updates[0].dropout_draws == updates[1].dropout_draws:
+        require(mode.graph, "with Plan.dropout, the `draws` that the probe gets never change")
+        raise NotRun("dropout repeats its mask; see modes.fresh-randomness")
+    if updates[0].dataset_draws == updates[PER_EPOCH].dataset_draws:
+        if not plan.dropout:
+            raise Unsupported("there is no dropout, and the dataset's draws are the same in each epoch")
+        note("the dataset's draws are the same in each epoch, so only dropout's can go wrong")
+    _sweep_stops(trainer, [plan], SECOND_EPOCH[::-1], [DRAWS], mode)
+
+
+@clause(
+    "resume.accumulation",
+    Level.STRICT,
+    source="Paddle, test_dp_stage2",
+    cost="After a restart, batches are grouped into other updates, or some are lost.",
+    cure="Save the place in the data in batches. It does not follow from the count of updates.",
+)
+@in_both_modes
+def accumulation(trainer: Training, mode: Mode) -> None:
+    """A resume is exact with gradient accumulation that does not divide the epoch.
+
+    Three batches to an update and four to an epoch, unshuffled, with no dropout. SIGKILL after updates 2 to
+    5; in graph mode, after update 3.
+    """
+    plan = replace(_three_epochs(trainer, mode), steps=7, accumulate=3)
+    batches = len(straight_run(trainer, plan, EVERYTHING).updates)
+    require(batches > plan.steps, "with Plan.accumulate, call probe.update for each batch")
+    _sweep_stops(trainer, [plan], [3] if mode.graph else range(2, 6), EVERYTHING, mode)
+
+
+@clause(
+    "resume.exact-mid-epoch",
+    Level.STRICT,
+    source="transformers, Trainer",
+    cost="Even with a dataset that draws nothing, the result depends on when the job was pre-empted.",
+    cure="Restore the order, the place in it and dropout's generator, and draw nothing more on the way.",
+)
+def exact_mid_epoch(trainer: Training) -> None:
+    """With shuffling, dropout and a schedule, but no augmentation, a job resumed inside an epoch ends on the
+    same bits.
+
+    SIGKILL after each inner step of the second epoch.
+    """
+    trainer.require_resume()
+    plan = with_all_offered(trainer, THREE_EPOCHS, shuffle=True, dropout=0.5, halve_every=3)
+    _sweep_stops(trainer, [plan], SECOND_EPOCH[:-1], EVERYTHING)
+
+
+@clause(
+    "resume.exact",
+    Level.STRICT,
+    source=_SPEECH,
+    cost="The result depends on when the job was pre-empted, so it cannot be repeated.",
+    cure="Save all that the next step depends on. The other resume clauses say what is missing.",
+)
+@in_both_modes
+def exact(trainer: Training, mode: Mode) -> None:
+    """With shuffling, dropout, augmentation and a schedule, a chain of three restarts ends on the same bits.
+
+    A save every 2 steps, and SIGKILL after steps 3, 4 and 7, so that unsaved steps are done again. Once more
+    with 2 workers and accumulation, in eager mode alone.
+    """
+    plan = with_everything(trainer, 2, mode)
+    fuller = plan if mode.graph else with_all_offered(trainer, plan, workers=2, accumulate=3)
+    for each in dict.fromkeys([plan, fuller]):
+        straight = straight_run(trainer, each, EVERYTHING)
+        run = trainer.run(each, Script(Kill(3)))
+        for number, (saved, stop) in enumerate([(2, 4), (4, 7), (6, None)], 1):
+            with scenario(f"{describe_plan(each)}; SIGKILL after steps 3, 4 and 7; restart {number}"):
+                newest = trainer.steps_left(run)[-1:]
+                run = trainer.restart(run, Script(Kill(stop) if stop else None))
+                expect_resumed(run, straight, *dict.fromkeys([saved, *newest]))
+                expect_same_trajectory(run, straight)

@@ -1,0 +1,80 @@
+"""The framework's own log of metrics, across restarts and runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trainconform.backend import LogRow, NotRun, TrainerPart
+from trainconform.clause import Level, clause
+from trainconform.harness.expect import brief, expect, require
+from trainconform.harness.verdict import as_control, scenario
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.resuming import THREE_EPOCHS
+from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.step_faults import Kill
+
+_PLAN = replace(THREE_EPOCHS, save_every=4, log=True)
+
+
+@clause(
+    "resume.log-history",
+    Level.STRICT,
+    source="pytorch-pfn-extras, LogReport; Keras, CSVLogger(append)",
+    cost="A pre-empted job's curves have gaps or double points, or a quick trial erases a week's record.",
+    cure="Write rows out before their step is saved. On a restart, drop those after the saved step. In a "
+    "new run, move an old log aside.",
+)
+def log_history(trainer: Training) -> None:
+    """After kills and restarts the framework's own log has each step once, and a new run erases no other's.
+
+    A save every 4 steps, and SIGKILL after steps 6 and 8. One log, or all of the folder's logs together, must
+    then have the rows of an uninterrupted run, by step or by epoch; their values are not compared. Then a
+    short run without snapshots starts in a finished job's folder. It may be refused, and each of the job's
+    rows must still be in some log.
+    """
+    finished = trainer.run(_PLAN)
+    rows = max(_logs(trainer, finished), key=len, default=[])
+    require(rows, "logs() gives no row after an uninterrupted run with Plan.log")
+    due = [row.position for row in rows]
+    require(len(set(due)) == len(due), f"logs() repeats a position of an uninterrupted run: {brief(due)}")
+    trainer.require_resume()
+    with scenario("12 steps, a save every 4; SIGKILL after steps 6 and 8; restarts", independent=True):
+        logs = [[row.position for row in log] for log in _logs(trainer, _killed_twice(trainer))]
+        together = sorted(position for log in logs for position in log)
+        found = " and ".join(brief(log) for log in logs if log) or "no row"
+        expect(due in [*logs, together], "rows of the log", brief(due), found)
+    with scenario("a finished job of 12 steps; a new run of 4 in its folder", independent=True):
+        # Other data and scores, so that its rows cannot stand in for the job's.
+        trial = replace(finished.plan, steps=4, save_every=None, keep=None, data_seed=2)
+        trainer.run(trial, Script(may_refuse=True, best_step=100), "the new run")
+        left = {row for log in _logs(trainer, finished) for row in log}
+        lost = [row.position for row in rows if row not in left]
+        expect(not lost, "rows of the finished job", "all of them, in some log", f"{brief(lost)} are gone")
+
+
+def _killed_twice(trainer: Training) -> Run:
+    """The last start. A job that makes other steps would rightly log other rows."""
+    first = trainer.run(_PLAN, Script(Kill(6)))
+    with as_control("the job does not restart", see="resume.step-count"):
+        second = trainer.restart(first, Script(Kill(8)))
+        expect_resumed(second, first, 4, 0)
+        third = trainer.restart(second)
+        expect_resumed(third, second, 8, 4)
+    if (last := third.updates[-1].done + 1) != _PLAN.steps:
+        raise NotRun(f"the restarted job ends at step {last}; see resume.step-count")
+    return third
+
+
+def _logs(trainer: Training, run: Run) -> list[list[LogRow]]:
+    return trainer.call(read_logs, run.folder)
+
+
+def read_logs(part: TrainerPart, directory: Path) -> list[list[LogRow]]:
+    logs = part.logs(directory)
+    require(
+        isinstance(logs, Sequence)
+        and all(isinstance(log, Sequence) and all(isinstance(row, LogRow) for row in log) for log in logs),
+        f"logs() must return a list of lists of LogRow; found {brief(logs)}",
+    )
+    return [list(log) for log in logs]

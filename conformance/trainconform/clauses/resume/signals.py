@@ -1,0 +1,71 @@
+"""A job that is asked to stop saves first, and loses nothing."""
+
+from trainconform.clause import Level, clause
+from trainconform.harness.expect import brief, expect
+from trainconform.harness.verdict import sweep
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.resuming import (
+    EVERYTHING,
+    SECOND_EPOCH,
+    STOP_POINTS,
+    describe_plan,
+    expect_same_trajectory,
+    straight_run,
+    with_everything,
+)
+from trainconform.scenarios.training.runs import expect_resumed
+from trainconform.scenarios.training.step_faults import Interrupt, Terminate
+
+
+@clause(
+    "resume.sigterm",
+    Level.STRICT,
+    source="PaddleSpeech, Trainer.run",
+    cost="A scheduler's notice goes unused, and all work since the last regular save is lost.",
+    cure="Let the handler set a flag. At the step's end, save and exit.",
+)
+@in_both_modes
+def sigterm(trainer: Training, mode: Mode) -> None:
+    """On SIGTERM a job saves at a step's end and exits, and the resumed run is exact.
+
+    The signal comes at the top of each step of the second epoch, long before a regular save is due. The job
+    may take up to two more steps, and may end in any way. If its handler starts a timer of up to 5 seconds,
+    the step lasts until that has fired. Graph mode gets the first of these steps.
+    """
+    _signal_and_resume(trainer, Terminate, "SIGTERM", mode)
+
+
+@clause(
+    "resume.interrupt",
+    Level.STRICT,
+    source="Lightning, ModelCheckpoint(save_on_exception)",
+    cost="A user who stops the job by hand loses all work since the last regular save.",
+    cure="Let the first SIGINT set a flag, as for SIGTERM. At the step's end, save and exit.",
+)
+def interrupt(trainer: Training) -> None:
+    """With no option set to save on failure, Ctrl-C loses no finished step, and the resumed run is exact.
+
+    One SIGINT is sent to the job's process, at the moments and on the terms of `resume.sigterm`. The job may
+    finish the step that is under way, or drop it.
+    """
+    _signal_and_resume(trainer, Interrupt, "SIGINT", Mode.EAGER)
+
+
+def _signal_and_resume(trainer: Training, fault: type[Terminate], name: str, mode: Mode) -> None:
+    trainer.require_loop()
+    trainer.require_resume(mode.graph)
+    plan = with_everything(trainer, 100, mode)
+    straight = straight_run(trainer, plan, EVERYTHING)
+    with sweep(STOP_POINTS[mode]) as point:
+        for step in SECOND_EPOCH[:1] if mode.graph else SECOND_EPOCH:
+            with point(f"{describe_plan(plan)}; {name} in step {step}; a restart"):
+                run = trainer.run(plan, Script(fault(step - 1)))
+                last = run.updates[-1].done + 1
+                expect(last <= step + 2, "the last step", f"step {step}, or up to two later", f"step {last}")
+                saved = [each for each in trainer.steps_left(run) if each >= step - 1]
+                expect(saved, "snapshots left", f"one of step {step}", brief(trainer.steps_left(run)))
+                restart = trainer.restart(run)
+                expect_resumed(restart, straight, saved[-1])
+                expect_same_trajectory(restart, straight)

@@ -1,0 +1,87 @@
+"""What is on disk when a job ends: at its limit, or with weights that are no longer finite."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from trainconform.backend import Arrays, NotRun, Plan, Snapshot
+from trainconform.clause import Level, clause
+from trainconform.harness.expect import brief, expect, require
+from trainconform.harness.verdict import Violation, note, scenario
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import Script
+
+
+@clause(
+    "snapshot.saves-at-end",
+    Level.STRICT,
+    source="transformers, DefaultFlowCallback.on_step_end",
+    cost="The trained model is nowhere on disk, and a job shorter than its period leaves nothing.",
+    cure="When the loop ends, save the last step unless it has just been saved.",
+)
+def saves_at_end(trainer: Training) -> None:
+    """When training ends between two saves, its last step is on disk.
+
+    A limit in epochs, where the framework has one; a limit in steps, inside an epoch; and a job that ends
+    before its first save. The snapshot must have the final weights.
+    """
+    trainer.require_loop()
+    by_epochs = Plan(epochs=2, save_every=5, keep=3)
+    plans = [Plan(steps=7, save_every=5, keep=3), Plan(steps=3, save_every=5, keep=3)]
+    for plan in plans if trainer.lacks(by_epochs) else [by_epochs, *plans]:
+        limit = f"{plan.epochs} epochs of 6 steps" if plan.epochs else f"{plan.steps} steps"
+        with scenario(f"{limit}, a save every 5"):
+            run = trainer.run(plan)
+            last = run.updates[-1].done + 1
+            found = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == last]
+            expect(found, "snapshots left", f"step {last} among them", brief(trainer.steps_left(run)))
+            trainer.expect_holds_its_step(run, found[0])
+
+
+@clause(
+    "snapshot.keeps-last-good",
+    Level.STRICT,
+    source="pytorch-pfn-extras, FailOnNonNumber",
+    cost="One bad batch, and rotation replaces every snapshot that the job could go back to.",
+    cure="Look at the weights before each save. If they are not finite, fail without saving.",
+)
+def keeps_last_good(trainer: Training) -> None:
+    """After the weights turn NaN or infinite, a finite snapshot remains.
+
+    One sample has a target of NaN, in a step between two saves; then one of infinity, in a step that is due
+    to be saved, with a limit of 1. Background saves and saves on failure are tried too, where the framework
+    has them. The job may stop, skip the batch or go on. A snapshot of the first weights does not count.
+    """
+    plan = Plan(steps=16, samples=64, save_every=2, keep=2)
+    cases = [(plan, 5, "nan", "keep 2"), (replace(plan, keep=1), 6, "inf", "keep 1")]
+    for name, words in [("background", "background saves"), ("save_on_error", "a save on failure")]:
+        if not trainer.lacks(other := replace(plan, keep=1, **{name: True})):  # type: ignore[arg-type]
+            cases.append((other, 5, "nan", f"keep 1, {words}"))
+    for sound, step, target, setting in cases:
+        with scenario(f"16 steps, a save every 2, {setting}; a target of {target} in step {step}"):
+            sample = (step - 1) * sound.batch_size
+            run = trainer.run(replace(sound, bad_target=(sample, target)), Script(may_refuse=True))
+            met = next((update.done + 1 for update in run.updates if sample in update.ids), None)
+            require(met, f"the run never met the bad sample; it raised {run.end.raised or 'nothing'}")
+            if met != step:
+                raise NotRun(f"unshuffled data came in another order: the bad sample was in step {met}")
+            if run.end.weights is not None and _is_finite(run.end.weights):
+                note("the weights stayed finite")
+            left = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step > 0]
+            expect(
+                any(_loads_finite(trainer, snapshot) for snapshot in left),
+                "snapshots left",
+                "one with finite weights",
+                f"none, among {brief(sorted({snapshot.step for snapshot in left}))}",
+            )
+
+
+def _loads_finite(trainer: Training, snapshot: Snapshot) -> bool:
+    with suppress(Violation):
+        return _is_finite(trainer.weights(snapshot))
+    return False
+
+
+def _is_finite(weights: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in weights.values())

@@ -1,0 +1,96 @@
+"""A state dict that does not fit its model."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from trainconform.backend import Arrays, StatePart, Unsupported
+from trainconform.clause import Level, clause
+from trainconform.clauses.state.models import (
+    loadable_model,
+    tensors_of,
+    values_of,
+)
+from trainconform.harness.expect import (
+    brief,
+    expect,
+    expect_same_bits,
+)
+from trainconform.harness.notices import Notices, news, wording
+from trainconform.harness.verdict import attempt, messages_of, scenario, under_test
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
+
+
+def _spoiled_states(state: StatePart, values: Arrays, key: str) -> dict[str, dict[str, Any]]:
+    rest = {name: value for name, value in values.items() if name != key}
+    longer = np.ones((values[key].shape[0] + 1, *values[key].shape[1:]), values[key].dtype)
+    spoiled = {"is missing": rest, "has a wrong shape": values | {key: longer}}
+    # One that NumPy would broadcast.
+    spoiled["has length 1"] = values | {key: np.ones(1, values[key].dtype)}
+    return {flaw: tensors_of(state, arrays) for flaw, arrays in spoiled.items()}
+
+
+@clause(
+    "state.mismatch-reported",
+    Level.CORE,
+    source="Paddle, Layer.set_state_dict; torch, Module.load_state_dict",
+    cost="Part of the model keeps its random first weights, and nothing says so.",
+    cure="Compare keys and shapes before copying, and name each that differs.",
+)
+@in_both_modes
+def mismatch_reported(state: StatePart, mode: Mode) -> None:
+    """A missing key or a wrong shape is reported by name.
+
+    An exception, a warning, a log record, printed text or the returned value may carry the name, if a
+    load that fits does not say the same. One of
+    the wrong shapes would broadcast.
+    """
+    model = loadable_model(state, mode)
+    values = values_of(state, model.state())
+    key = list(values)[-1]
+    other, notices = model.with_other_weights(), Notices()
+    usually_returned, usually_said = wording(repr(other.load(tensors_of(state, values)))), notices.text()
+    for flaw, spoiled in _spoiled_states(state, values, key).items():
+        other, notices = model.with_other_weights(), Notices()
+        with scenario(f"{key} {flaw}"), under_test("loading the state"):
+            returned, error = attempt(partial(other.load, spoiled))
+            said = " ".join([messages_of(error), news(notices.text(), usually_said)]).strip()
+            named = key in said or (key in repr(returned) and wording(repr(returned)) != usually_returned)
+            expect(named, "what the load says", f"the name {key}", brief(said) if said else "nothing")
+
+
+@clause(
+    "state.rejected-load-changes-nothing",
+    Level.STRICT,
+    source="Paddle, Layer.set_state_dict; torch, Module.load_state_dict",
+    cost="Code that catches the error goes on with a mixture of two models.",
+    cure="Tensors are checked as they are copied. Check them all first.",
+)
+@in_both_modes
+def rejected_load_changes_nothing(state: StatePart, mode: Mode) -> None:
+    """A load that raises leaves every tensor as it was.
+
+    The first key, and then the last, is missing or has a wrong shape or dtype. A backend that raises for
+    none of these is `unsupported`.
+    """
+    source = loadable_model(state, mode)
+    values = values_of(state, source.state())
+    rejected = False
+    for key in (next(iter(values)), list(values)[-1]):
+        spoiled = _spoiled_states(state, values, key)
+        for dtype in [name for name in ("float64", "int32") if name in state.dtypes]:
+            spoiled[f"is {dtype}"] = tensors_of(state, values | {key: values[key].astype(dtype)})
+        for flaw, tensors in spoiled.items():
+            model = source.with_other_weights()
+            before, outputs = model.read(), model.graph_outputs()
+            with scenario(f"{key} {flaw}"), under_test("loading the state"):
+                _, error = attempt(partial(model.load, tensors))
+                if error is not None:
+                    rejected = True
+                    expect_same_bits(
+                        model.read(), before, f"weights after the load raised {type(error).__name__}"
+                    )
+                    model.expect_outputs(outputs, f"outputs after the load raised {type(error).__name__}")
+    if not rejected:
+        raise Unsupported("the framework rejected none of the bad states")

@@ -1,0 +1,204 @@
+"""An optimizer's state, carried to a new optimizer in the same process or another."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainconform.backend import Arrays, Net, NotRun, StatePart
+from trainconform.clause import Level, clause
+from trainconform.clauses.state.models import LEARNING_RATE, Model
+from trainconform.harness.expect import expect, expect_same_bits, require, same_bits
+from trainconform.harness.notices import Notices, news
+from trainconform.harness.remote import Remote
+from trainconform.harness.verdict import (
+    as_control,
+    attempt,
+    describe,
+    messages_of,
+    note,
+    scenario,
+    under_test,
+)
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
+
+_BEFORE, _AFTER = range(3), range(3, 6)
+_ORDER = ("encoder", "decoder")
+
+
+def _file(state: StatePart, name: str) -> str:
+    return str(Path(f"{name}{state.suffixes[0]}").absolute())
+
+
+def _train_and_save(state: StatePart, net: Net, mode: Mode = Mode.EAGER) -> Arrays:
+    """Returns the weights that this optimizer reaches when it goes on."""
+    model = Model(state, net, mode)
+    optimizer = model.optimizer()
+    model.train(optimizer, _BEFORE)
+    state.save(model.state(), _file(state, "model"))
+    state.save(state.get_optimizer_state(optimizer), _file(state, "optimizer"))
+    # A control: these calls work, so what fails later is the move to a new optimizer.
+    state.load(_file(state, "optimizer"))
+    model.train(optimizer, _AFTER)
+    return model.read()
+
+
+def _go_on(state: StatePart, with_optimizer_state: bool, mode: Mode = Mode.EAGER) -> Arrays:
+    model = Model(state, Net(seed=1), mode)
+    model.load(state.load(_file(state, "model")))
+    optimizer = model.optimizer()
+    with under_test("loading the optimizer's state and taking a step" if with_optimizer_state else ""):
+        if with_optimizer_state:
+            state.set_optimizer_state(optimizer, state.load(_file(state, "optimizer")))
+        model.train(optimizer, _AFTER)
+    return model.read()
+
+
+def _in_one_process(state: StatePart, mode: Mode) -> tuple[Arrays, Arrays]:
+    due = _train_and_save(state, Net(), mode)
+    return _go_on(state, True, mode), due
+
+
+@clause(
+    "state.optimizer-round-trip",
+    Level.CORE,
+    source="Paddle, Optimizer.set_state_dict",
+    cost="A restored run takes other steps, or dies at its first.",
+    cure="State is keyed by names from a process-wide counter, or lacks the step count. Key it by position "
+    "or by the model's own names.",
+)
+@in_both_modes
+def optimizer_round_trip(state: Remote[StatePart], mode: Mode) -> None:
+    """A new optimizer on a new model, in the same process or another, takes the same next steps.
+
+    Adam takes 3 steps; both states go through files; the next 3 steps must give the same bits. First, two
+    plain runs must agree, and dropping the optimizer's state must make a difference. A captured model
+    has run before it is loaded.
+    """
+    due = state.call(_train_and_save, Net(), mode)
+    if not same_bits(state.call(_train_and_save, Net(), mode), due):
+        raise NotRun("two plain runs give different weights, so nothing can be compared bit for bit")
+    require(
+        not same_bits(state.call(_go_on, False, mode), due), "optimizer() must give Adam, whose state matters"
+    )
+    with scenario("3 steps; a new model and optimizer in a new process; 3 more"):
+        expect_same_bits(state.call(_go_on, True, mode), due, "weights after 6 steps")
+    with scenario("3 steps; a second model and optimizer in the same process; 3 more"):
+        expect_same_bits(*state.call(_in_one_process, mode), "weights after 6 steps")
+
+
+def _load_into(state: StatePart, net: Net) -> tuple[str, str]:
+    """What the load and the next steps raise, and what they say."""
+    model = Model(state, net)
+    optimizer, saved = model.optimizer(), state.load(_file(state, "optimizer"))
+
+    def load_and_step() -> None:
+        state.set_optimizer_state(optimizer, saved)
+        model.train(optimizer, _AFTER)
+
+    notices = Notices()
+    with under_test("loading the optimizer's state"):
+        _, error = attempt(load_and_step)
+    return messages_of(error), notices.text()
+
+
+@clause(
+    "state.optimizer-mismatch-reported",
+    Level.STRICT,
+    source="Paddle, Optimizer.set_state_dict",
+    cost="Some layers' moments start again from zero, and nothing says so.",
+    cure="Compare the saved parameters with the optimizer's before loading.",
+)
+def optimizer_mismatch_reported(state: Remote[StatePart]) -> None:
+    """An optimizer's state that lacks some of the parameters is refused, or loaded with a warning.
+
+    The state of a two-layer model goes, in a new process, to the optimizer of one with a third layer.
+    """
+    state.call(_train_and_save, Net())
+    with as_control("a state that fits does not load", see="state.optimizer-round-trip"):
+        state.call(_go_on, True)
+        _, usually_said = state.call(_load_into, Net())
+    with scenario("the saved state lacks the last layer"):
+        raised, said = state.call(_load_into, Net(sizes=(4, 5, 3, 3)))
+        told = raised or news(said, usually_said)
+        expect(told, "the load and the steps after it", "an exception or a warning", "they pass in silence")
+
+
+def _two_models(state: StatePart, built: Sequence[str], first_seed: int) -> dict[str, Model]:
+    return {name: Model(state, Net(seed=first_seed + _ORDER.index(name))) for name in built}
+
+
+def _joint_optimizer(state: StatePart, models: Mapping[str, Model], listed: Sequence[str]) -> Any:
+    return state.joint_optimizer({name: models[name].native for name in listed}, LEARNING_RATE)
+
+
+def _train_both(models: Mapping[str, Model], optimizer: Any, steps: range) -> Arrays:
+    for step in steps:
+        for name in _ORDER:
+            models[name].train(optimizer, range(step, step + 1))
+    return {f"{name}.{key}": value for name in _ORDER for key, value in models[name].read().items()}
+
+
+def _train_both_and_save(state: StatePart) -> None:
+    models = _two_models(state, _ORDER, 0)
+    optimizer = _joint_optimizer(state, models, _ORDER)
+    _train_both(models, optimizer, _BEFORE)
+    for name, model in models.items():
+        state.save(model.state(), _file(state, name))
+    state.save(state.get_optimizer_state(optimizer), _file(state, "optimizer"))
+
+
+def _both_go_on(
+    state: StatePart, built: Sequence[str], listed: Sequence[str], with_optimizer_state: bool = True
+) -> Arrays | str:
+    """The weights that they reach, or what the load or the first step raised."""
+    models = _two_models(state, built, 2)
+    for name, model in models.items():
+        model.load(state.load(_file(state, name)))
+    optimizer, saved = _joint_optimizer(state, models, listed), state.load(_file(state, "optimizer"))
+
+    def load_and_step() -> None:
+        if with_optimizer_state:
+            state.set_optimizer_state(optimizer, saved)
+        _train_both(models, optimizer, _AFTER[:1])
+
+    with under_test("loading the optimizer's state and taking steps" if with_optimizer_state else ""):
+        _, error = attempt(load_and_step)
+        return describe(error) if error else _train_both(models, optimizer, _AFTER[1:])
+
+
+@clause(
+    "state.moments-follow-parameters",
+    Level.STRICT,
+    source="Paddle, Optimizer.set_state_dict",
+    cost="After a harmless edit of the script, a resumed run steps each model by another's moments.",
+    cure="State is matched by position, or by the order of construction. Match it by names that the user "
+    "gives, or save enough of each parameter to know it again.",
+)
+def moments_follow_parameters(state: Remote[StatePart]) -> None:
+    """With parameters listed in another order, each gets its own moments, or the load is refused.
+
+    One Adam trains two models of one shape for 3 steps. A new process loads both models, and then the
+    optimizer's state into an Adam that lists them the other way round. The next 3 steps must give the
+    bits that they give in the first order, or the load or the first step must raise; a warning is not enough.
+    First, two runs in that order must agree, and dropping the optimizer's state must make a difference.
+    """
+    state.call(_train_both_and_save)
+    with as_control("the state does not load in the same order", see="state.optimizer-round-trip"):
+        due, again = (state.call(_both_go_on, _ORDER, _ORDER) for _ in range(2))
+    if isinstance(due, str):
+        raise NotRun(f"the state does not load in the same order ({due}); see state.optimizer-round-trip")
+    if isinstance(again, str) or not same_bits(again, due):
+        raise NotRun("two plain runs give different weights, so nothing can be compared bit for bit")
+    afresh = state.call(_both_go_on, _ORDER, _ORDER, False)
+    if not isinstance(afresh, str) and same_bits(afresh, due):
+        raise NotRun("loading the optimizer's state makes no difference; see state.optimizer-round-trip")
+    for how, built in [
+        ("built in the same order, and listed in the other", _ORDER),
+        ("built and listed in the other order", _ORDER[::-1]),
+    ]:
+        with scenario(f"two models in one optimizer; on resume, {how}"):
+            found = state.call(_both_go_on, built, _ORDER[::-1])
+            if isinstance(found, str):
+                note(f"{how}: refused with {found}")
+            else:
+                expect_same_bits(found, due, "weights after 6 steps")

@@ -1,0 +1,86 @@
+"""The state of a model inside something else: a data-parallel wrapper, or a captured graph."""
+
+from itertools import permutations
+
+from trainconform.backend import Net, StatePart
+from trainconform.clause import Level, clause
+from trainconform.clauses.state.models import (
+    Model,
+    loadable_model,
+    state_of,
+    tensors_of,
+    values_of,
+)
+from trainconform.harness.expect import (
+    expect_equal,
+    expect_same_bits,
+)
+from trainconform.harness.verdict import scenario, under_test
+from trainconform.scenarios.mode_axis import Mode, in_both_modes
+
+
+@clause(
+    "state.wrapper-round-trip",
+    Level.CORE,
+    source="Paddle, TestDataParallelStateDict",
+    cost="A snapshot taken under data parallelism loads nothing, often in silence.",
+    cure="The wrapper adds a prefix when it saves, and does not expect it when it loads.",
+)
+@in_both_modes
+def wrapper_round_trip(state: StatePart, mode: Mode) -> None:
+    """A data-parallel wrapper's state has the inner model's values, and loads back into a wrapper.
+
+    One process. The keys may differ from the inner model's.
+    """
+    model = loadable_model(state, mode)
+    other = model.with_other_weights()
+    wrapper, other_wrapper = state.wrap(model.native), state.wrap(other.native)
+    with scenario("two dense layers in a data-parallel wrapper"), under_test("reading and loading the state"):
+        saved = values_of(state, state_of(state, wrapper))
+        held = {value.tobytes() for value in saved.values()}
+        absent = [
+            key for key, value in values_of(state, model.state()).items() if value.tobytes() not in held
+        ]
+        expect_equal(absent, [], "inner tensors whose values the wrapper's state lacks")
+        state.set_state(other_wrapper, tensors_of(state, saved))
+        other.expect_same_as(model, "the inner model's weights")
+
+
+@clause(
+    "state.wrapper-keys",
+    Level.PADDLE,
+    source="Paddle, TestDataParallelStateDict",
+    cost="Weights saved under data parallelism do not load into the bare model.",
+    cure="Forward `state_dict` to the inner layer, with no prefix.",
+)
+@in_both_modes
+def wrapper_keys(state: StatePart, mode: Mode) -> None:
+    """A data-parallel wrapper's state has the inner layer's keys."""
+    model = Model(state, Net(), mode)
+    with scenario("two dense layers in a data-parallel wrapper"):
+        expect_equal(
+            list(state_of(state, state.wrap(model.native))), list(model.state()), "the wrapper's keys"
+        )
+
+
+@clause(
+    "state.crosses-modes",
+    Level.STRICT,
+    source="torch, torch.compile",
+    cost="Weights that were trained as a graph do not load for eager inference, or the other way round.",
+    cure="Capturing wraps the model, and the wrapper's name gets into the keys. Forward the state dict.",
+)
+def crosses_modes(state: StatePart) -> None:
+    """A captured model's state loads into an eager model, and an eager model's into a captured one.
+
+    The captured model has run before the load, and must compute with what was loaded.
+    """
+    for mode in Mode:
+        loadable_model(state, mode)
+    for saved_in, loaded_in in permutations([Mode.GRAPH, Mode.EAGER]):
+        source, target = Model(state, Net(), saved_in), Model(state, Net(seed=1), loaded_in)
+        with scenario(f"two dense layers; saved in {saved_in} mode, and loaded in {loaded_in} mode"):
+            with under_test("loading the state"):
+                target.load(source.state())
+            expect_same_bits(target.read(), source.read(), "weights after the load")
+            target.expect_outputs(source.outputs(), "outputs after the load")

@@ -1,0 +1,1 @@
+"""Writes into tensors, and copies of them."""

@@ -1,0 +1,145 @@
+"""BERT tokenizers: which pieces a text has, and how they are laid out in rows."""
+
+from collections.abc import Callable
+
+from trainconform.backend import TextPart, Unsupported
+from trainconform.clause import Level, clause
+from trainconform.clauses.text.texts import (
+    CASED_WORDS,
+    WORDS,
+    Tokenizer,
+    checked_row,
+    checked_rows,
+    expect_row,
+    expect_rows,
+)
+from trainconform.clauses.text.wordpiece import layouts
+from trainconform.harness.expect import brief
+from trainconform.harness.verdict import note, scenario, under_test
+
+_SHORT, _LONG, _OTHER_LONG = "the cat", "a b c d e f g h i j", "l k j i h g f e d c b"
+_TRUNCATED = {
+    "one text is too long": (_LONG, None, 7),
+    "one text is one token too long": (_LONG, None, 11),
+    "one text just fits": (_LONG, None, 12),
+    "one text is shorter than the limit": (_SHORT, None, 9),
+    "the cut falls inside a word": ("the unaffable cat", None, 5),
+    "the first text of a pair is long": (_LONG, _SHORT, 11),
+    "the second text of a pair is long": (_SHORT, _LONG, 11),
+    "both texts of a pair are long": (_LONG, _OTHER_LONG, 11),
+    "both texts of a pair are long, and the room is odd": (_LONG, _OTHER_LONG, 12),
+    "a pair just fits": (_LONG, _SHORT, 15),
+}
+# The longest text is neither the first nor the one with the most words.
+_BATCH = ["the cat sat on", "unaffable players unaffable", "mat"]
+_BATCH_PAIRS = ["a", "b c", _LONG]
+
+
+@clause(
+    "text.pre-split",
+    Level.CORE,
+    source="Paddle, test_is_split_into_words",
+    cost="Text that comes as words, as for tagging, reaches the model as ids that it was not trained on.",
+    cure="Put each word through the steps that raw text takes. A word is not yet a token of the vocabulary.",
+)
+def pre_split(text: TextPart) -> None:
+    """Words that are already split tokenize as BERT's WordPiece does.
+
+    A plain WordPiece on a small vocabulary, both the suite's, gives the right ids. The words have several
+    pieces, unknown parts, capitals, accents, punctuation and Chinese characters, and one is too long. A pair
+    and a cased tokenizer are tried too. Special tokens among the words are not.
+    """
+    tokenizer = Tokenizer(text)
+    checked_row(text.encode_words(tokenizer.native, ["cat"], None), "encode_words")
+    for kind, words in WORDS.items():
+        _expect_words(text, tokenizer, kind, words)
+    _expect_words(text, tokenizer, "a pair", ["unaffable", "cat"], ["The", "players", "sat"])
+    _if_cased(text, lambda cased: _expect_words(text, cased, "a cased tokenizer", CASED_WORDS))
+
+
+def _if_cased(part: TextPart, check: Callable[[Tokenizer], None]) -> None:
+    try:
+        cased = Tokenizer(part, lower_case=False)
+    except Unsupported as reason:
+        note(f"no cased tokenizer was tried: {reason}")
+    else:
+        check(cased)
+
+
+def _expect_words(
+    part: TextPart, tokenizer: Tokenizer, kind: str, words: list[str], pair: list[str] | None = None
+) -> None:
+    with scenario(f"{kind}: {_shown(words, pair)}"):
+        with under_test("encoding the words"):
+            found = part.encode_words(tokenizer.native, words[:], pair and pair[:])
+        right = layouts(tokenizer.due(words), pair and tokenizer.due(pair))
+        expect_row(checked_row(found, "encode_words"), right)
+
+
+@clause(
+    "text.padding",
+    Level.CORE,
+    source="Paddle, test_no_padding",
+    cost="The model attends to padding, misses a separator, or takes one text of a pair for the other.",
+    cure="Cut the texts first, leaving room for the special tokens. Then add those, and then [PAD]'s own id.",
+)
+def padding(text: TextPart) -> None:
+    """Ids and segment ids are BERT's for one text and for a pair: unpadded, truncated and padded.
+
+    The expected ids come from a plain WordPiece, on a vocabulary in which [PAD] is not 0. Truncation takes
+    from the end of the longer text and keeps the special tokens. Padding goes on the right, in segment 0, and
+    an attention mask, if there is one, is 0 just there. No call's settings carry over to the next. Tokenizers
+    differ in which text of a pair keeps an odd token, so either may, and in what an empty second text means,
+    so none is tried.
+    """
+    tokenizer = Tokenizer(text)
+    checked_row(text.encode(tokenizer.native, "cat", None, None), "encode")
+    checked_rows(text.encode_batch(tokenizer.native, ["cat", "mat"], None, None), "encode_batch")
+    for kind, words in WORDS.items():
+        _expect_text(text, tokenizer, kind, " ".join(words))
+    _expect_text(
+        text, tokenizer, "odd spaces and control characters", " the\tcat\r\nsat\xa0on  \x07mat\u200b "
+    )
+    _expect_text(text, tokenizer, "an empty text", "")
+    _expect_text(text, tokenizer, "a pair", "unaffable cat", "The players sat")
+    _if_cased(text, lambda cased: _expect_text(text, cased, "a cased tokenizer", " ".join(CASED_WORDS)))
+    for kind, (first, second, max_length) in _TRUNCATED.items():
+        _expect_text(text, tokenizer, f"{kind}, with max_length {max_length}", first, second, max_length)
+    for pairs in (None, _BATCH_PAIRS):
+        for limit in (None, 20, 7):
+            _expect_batch(text, tokenizer, pairs, limit)
+    for first in (_SHORT, _LONG):
+        _expect_text(text, tokenizer, "no padding or limit, after a call with both", first)
+
+
+def _expect_text(
+    part: TextPart,
+    tokenizer: Tokenizer,
+    kind: str,
+    text: str,
+    pair: str | None = None,
+    max_length: int | None = None,
+) -> None:
+    with scenario(f"{kind}: {_shown(text, pair)}"):
+        with under_test("encoding the text"):
+            found = part.encode(tokenizer.native, text, pair, max_length)
+        right = layouts(tokenizer.due(text), None if pair is None else tokenizer.due(pair), max_length)
+        expect_row(checked_row(found, "encode"), right)
+
+
+def _expect_batch(part: TextPart, tokenizer: Tokenizer, pairs: list[str] | None, limit: int | None) -> None:
+    right = [
+        list(layouts(tokenizer.due(text), pairs and tokenizer.due(pairs[at]), limit))
+        for at, text in enumerate(_BATCH)
+    ]
+    width = limit or max(len(rows[0].tokens) for rows in right)
+    kind = f"a batch of {'pairs' if pairs else 'texts'}, padded to {limit or 'the longest'}"
+    with scenario(f"{kind}: {_shown(_BATCH, pairs)}"):
+        with under_test("encoding the batch"):
+            found = part.encode_batch(tokenizer.native, _BATCH[:], pairs and pairs[:], limit)
+        padded = [[row.padded(width) for row in rows] for rows in right]
+        expect_rows(checked_rows(found, "encode_batch"), padded)
+
+
+def _shown(first: object, second: object) -> str:
+    return brief(first) if second is None else f"{brief(first)} and {brief(second)}"

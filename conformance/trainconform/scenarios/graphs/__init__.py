@@ -1,0 +1,1 @@
+"""Drivers of a graph part, for the modes and graph clauses."""

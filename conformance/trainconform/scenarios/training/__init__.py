@@ -1,0 +1,1 @@
+"""Runs of a trainer part, for the snapshot, trainer, resume, crash and parallel clauses."""

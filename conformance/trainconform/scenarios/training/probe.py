@@ -1,0 +1,168 @@
+"""The child's side of a training run: records what the run does, and injects its faults."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trainconform.backend import Array, Arrays, Hook, Plan, Probe, TrainerPart
+from trainconform.backend.part import check_supported
+from trainconform.backend.trainer import Runaway
+from trainconform.harness import link
+from trainconform.harness.expect import brief, checked_arrays, checked_count, require
+from trainconform.harness.notices import Notices
+from trainconform.harness.rank import exit_as_python_does
+from trainconform.harness.verdict import attempt, describe, messages_of, under_test
+from trainconform.scenarios.seeding import seed_globals
+from trainconform.scenarios.training.step_faults import FAILURE_MESSAGE, Fault, Trainer
+
+
+@dataclass(frozen=True)
+class Script:
+    """What the suite does to a run."""
+
+    fault: Fault | None = None
+    may_refuse: bool = False
+    """An exception is an answer to record, and no failure."""
+    listen: bool = False
+    """Record what the framework tells its user."""
+    best_step: int = 0
+    """Where the score is lowest. It rises on both sides."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one batch's step began with."""
+
+    done: int
+    ids: list[int]
+    learning_rate: float
+    weights: Arrays
+    dataset_draws: list[int]
+    dropout_draws: str
+
+
+@dataclass(frozen=True)
+class Firing:
+    label: str
+    name: str
+    step: int
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    kind: Literal["error hook", "finalizer"]
+
+
+@dataclass(frozen=True)
+class End:
+    """How `train` ended: with weights, with an exception, or not by itself."""
+
+    weights: Arrays | None = None
+    raised: str = ""
+    raised_the_failure: bool = False
+    runaway: bool = False
+    killed: bool = False
+    notices: str = ""
+
+
+class RecordingProbe(Probe):
+    def __init__(self, plan: Plan, script: Script) -> None:
+        self._plan = plan
+        self._script = script
+        self._names = list(plan.net.weights())
+        self._step = 0
+        self._calls_left = 3 * plan.accumulate * (plan.steps + (plan.epochs or 0) * plan.samples) + 20
+
+    def update(
+        self,
+        done: int,
+        ids: ArrayLike,
+        learning_rate: float,
+        weights: Mapping[str, Array],
+        draws: ArrayLike | None = None,
+    ) -> None:
+        done = checked_count(done, "probe.update's `done`")
+        require(
+            np.asarray(ids).dtype.kind in "iu", f"probe.update's `ids` must be integers; found {brief(ids)}"
+        )
+        require(
+            isinstance(learning_rate, int | float | np.floating),
+            f"probe.update's `learning_rate` must be a number; found {brief(learning_rate)}",
+        )
+        require(draws is not None or not self._plan.dropout, "with Plan.dropout, probe.update needs `draws`")
+        noise, samples = np.divmod(np.ravel(ids), self._plan.samples)
+        mask = "" if draws is None else "".join("1" if kept else "0" for kept in np.ravel(draws))
+        copies = checked_arrays(weights, self._names, "probe.update's `weights`")
+        link.send(
+            link.MessageKind.EVENT,
+            Update(done, samples.tolist(), float(learning_rate), copies, noise.tolist(), mask),
+        )
+        self._calls_left -= 1
+        if self._calls_left < 0:
+            raise Runaway
+        if self._step != done + 1:
+            self._step = done + 1
+            self._befall(done)
+
+    def _befall(self, done: int) -> None:
+        fault = self._script.fault
+        if fault is not None and done == fault.at:
+            fault.begin()
+        elif fault is not None and done > fault.at:
+            fault.next_step(done)
+
+    @property
+    def score(self) -> float:
+        return 1.0 + abs(self._step - self._script.best_step)
+
+    def fired(self, hook: Hook, name: str = "") -> None:
+        require(hook in self._plan.hooks, f"probe.fired takes one of plan.hooks; found {brief(hook)}")
+        link.send(link.MessageKind.EVENT, Firing(hook.label, str(name), self._step))
+
+    def on_error(self) -> None:
+        link.send(link.MessageKind.EVENT, Cleanup("error hook"))
+
+    def on_finalize(self) -> None:
+        link.send(link.MessageKind.EVENT, Cleanup("finalizer"))
+
+
+def train(
+    make_part: Callable[[], TrainerPart], plan: Plan, script: Script, operation: str, extra_seconds: float
+) -> End:
+    """A whole start of the job. With no `operation`, it is a control."""
+
+    def seeded_part() -> TrainerPart:
+        part = make_part()
+        check_supported(part, plan)
+        seed_globals(plan.seed)
+        return part
+
+    def make_trainer() -> Trainer:
+        part = seeded_part()
+        return lambda other: part.train(other, RecordingProbe(other, Script()))
+
+    fault = script.fault or Fault(at=-1)
+    fault.fork(plan, make_trainer)
+    part = seeded_part()
+    fault.prepare(plan)
+    notices = Notices() if script.listen else None
+    with under_test(operation, extra_seconds):
+        try:
+            end = _train(part, plan, RecordingProbe(plan, script), script.may_refuse or fault.may_raise)
+            exit_as_python_does()
+        except Runaway:
+            end = End(runaway=True)
+        finally:
+            fault.finish()
+    return replace(end, notices=notices.text() if notices else "")
+
+
+def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> End:
+    catch = (Exception, SystemExit, KeyboardInterrupt) if may_raise else ()
+    weights, error = attempt(lambda: part.train(plan, probe), catch)
+    if error is not None:
+        return End(raised=describe(error), raised_the_failure=FAILURE_MESSAGE in messages_of(error))
+    return End(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
