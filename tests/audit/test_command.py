@@ -53,7 +53,7 @@ def test_the_other_commands_know_its_clauses(capsys):
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("sys.exit(3)", "exited with status 3 in a plain run"),
+        ("sys.exit(3)", "exited with status 3 in an uninterrupted run"),
         ("time.sleep(600)", "had not ended after 3 s"),
         (
             "open(out + '/model.bin', 'w')",

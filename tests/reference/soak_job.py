@@ -99,7 +99,7 @@ def soak(kills):
     assert train("killed", steps) == train("straight", steps, save_every=steps), "the weights differ"
     left = sorted(path.name for path in Path("killed/checkpoints").iterdir())
     assert left == ["records.jsonl", f"snapshot_iter_{steps}.pdz"], left
-    print(f"{kills} kills, {mid_save} of them inside a save; {steps} steps; the straight run's bits")
+    print(f"{kills} kills, {mid_save} of them inside a save; {steps} steps; the uninterrupted run's bits")
 
 
 if __name__ == "__main__":

@@ -122,7 +122,7 @@ def test_a_hang_in_one_clauses_scenario_costs_no_other_clause():
         ("FailsAtExit", "rank-failure-ends-job", "error", "a job in which no rank fails"),
         ("UnnamedSharding", "reshard", "error", "must set `sharding`"),
         ("NeverTrains", "one-snapshot-per-step", "error", "ValueError: no such option"),
-        ("Unseeded", "resume-per-rank", "not-run", "two plain runs disagree"),
+        ("Unseeded", "resume-per-rank", "not-run", "two uninterrupted runs disagree"),
         ("Undeclared", "ranks-start-equal", "not-run", "allows no private network"),
     ],
 )

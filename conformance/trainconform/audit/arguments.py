@@ -41,7 +41,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=float,
         metavar="SECONDS",
-        help=f"when a run counts as hung (default: {DEFAULT_TIMEOUT:g}, then ten times a plain run)",
+        help=f"when a run counts as hung (default: {DEFAULT_TIMEOUT:g}, then ten times an uninterrupted run)",
     )
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="it runs with no shell")
 

@@ -73,7 +73,7 @@ class _Pace:
 
     def on_run(self, count: int) -> None:
         if not self._planned:
-            self._progress.remark(f"plain run {count}")
+            self._progress.remark(f"uninterrupted run {count}")
             return
         planned, each = max(self._planned, count), (time.monotonic() - self._began) / (count - 1)
         self._progress.remark(f"run {count} of about {planned}, {each * (planned - count + 1):.0f} s left")
@@ -88,7 +88,7 @@ class _Pace:
         self._planned += more
         saves = "once" if len(audit.saves) == 1 else f"{len(audit.saves)} times"
         self._progress.say(
-            f"A plain run takes {seconds:.1f} s and saves {saves}. "
+            f"An uninterrupted run takes {seconds:.1f} s and saves {saves}. "
             f"About {more} more runs, or {more * seconds:.0f} s.\n"
         )
 
@@ -105,7 +105,7 @@ def _set_up(audit: Audit) -> list[str]:
         lines.append(f"checkpoint: {', '.join(names[:4])}{more}, the last of {len(audit.saves)} saves")
     if audit.saves and audit.saves_vary:
         lines.append(
-            "the plain runs saved unequally often, so only a restart from nothing counts as lost work"
+            "the uninterrupted runs saved unequally often, so only a restart from nothing counts as lost work"
         )
     if request.resume_args:
         lines.append(f"restarts add: {shlex.join(request.resume_args)}")

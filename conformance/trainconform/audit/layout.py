@@ -72,7 +72,7 @@ class Layout:
 
 
 def learn_layout(recorded: CommandRun, other: CommandRun, read: Collection[str] = ()) -> Layout | None:
-    """From two plain runs, and the files that a restart has read. None if nothing is saved twice."""
+    """From two uninterrupted runs, and the files that a restart has read. None if nothing is saved twice."""
     history = recorded.history
     versions = versions_of(history)
     given = [

@@ -16,7 +16,7 @@ _NUMBER = re.compile(
 @dataclass(frozen=True)
 class Names:
     words: frozenset[str]
-    """Those that are in both plain runs' names. Any other is random."""
+    """Those that are in both uninterrupted runs' names. Any other is random."""
     parts: dict[str, list[int]] = field(default_factory=dict)
     """For each pattern, which of its numbers tell the parts of one save apart, and do not count saves."""
     by_suffix: bool = False

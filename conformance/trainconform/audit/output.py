@@ -33,7 +33,7 @@ class Listener:
         return (naming or new)[0][:200]
 
     def _shape(self, line: str) -> tuple[str, ...]:
-        """Without the words that differ between plain runs, such as a random name."""
+        """Without the words that differ between uninterrupted runs, such as a random name."""
         return tuple(word for word in wording(line).split() if word in self._steady)
 
     def _said(self, run: CommandRun) -> str:

@@ -1,4 +1,4 @@
-"""The first plain run, and the errors for a command that cannot be audited."""
+"""The first uninterrupted run, and the errors for a command that cannot be audited."""
 
 import errno
 import os
@@ -57,9 +57,9 @@ def _is_in_system_temporary(path: str) -> bool:
 def require_success(run: CommandRun, globs: list[str]) -> None:
     if run.status is None:
         advice = "audit a short job, with a few saves, or raise --timeout"
-        _refuse(f"the command {run.ending} in a plain run; {advice}", run)
+        _refuse(f"the command {run.ending} in an uninterrupted run; {advice}", run)
     if run.status:
-        _refuse(f"the command {run.ending} in a plain run, with no fault injected", run)
+        _refuse(f"the command {run.ending} in an uninterrupted run, with no fault injected", run)
     if not run.results:
         _refuse(f"no result: nothing in {OUT} matches --result {' or '.join(globs)}. {_left_by(run)}", run)
 

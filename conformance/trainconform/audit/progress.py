@@ -104,7 +104,7 @@ class Tracker:
         return self._counted(main, content) if is_like and family not in self._plain else set()
 
     def _next_save(self, first: dict[str, Written], read: set[int], made: int) -> int:
-        """Which of the plain run's saves the restart's first one stands for."""
+        """Which of the uninterrupted run's saves the restart's first one stands for."""
         main, newest = first[self._layout.main], max(read, default=0)
         by_count = 0 if self._saves_vary else self._total - made + 1
         if by_count == 1 and self._begins_again(first):
@@ -131,7 +131,7 @@ class Tracker:
         }
 
     def _begins_again(self, first: dict[str, Written]) -> bool:
-        """For a restart that saves as often as a plain run. It may have taken the weights alone."""
+        """For a restart that saves as often as an uninterrupted run. It may have taken the weights alone."""
         if signs := self._signs(first):
             return 1 in signs
         return not all(

@@ -1,4 +1,4 @@
-"""Finds the saves among a plain run's file operations. Timing plays no part, so load changes nothing."""
+"""Finds the saves among a recorded run's file operations. Timing plays no part, so load changes nothing."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace

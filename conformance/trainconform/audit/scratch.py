@@ -12,7 +12,7 @@ from trainconform.audit.runs import CommandRun
 from trainconform.audit.workers import Worker
 from trainconform.faults.state import restore
 
-# Each worker costs a plain run, and a save has few kill points.
+# Each worker costs an uninterrupted run, and a save has few kill points.
 _MOST_WORKERS = 12
 
 

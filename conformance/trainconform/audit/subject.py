@@ -1,4 +1,4 @@
-"""The command under audit: what its plain runs show, and how a later run compares with them.
+"""The command under audit: what its uninterrupted runs show, and how a later run compares with them.
 
 Its attributes are data. Only its methods may run the command.
 """
@@ -21,7 +21,7 @@ _MOST_PLAIN_RUNS = 4
 
 
 class Audit:
-    """Making one makes the two plain runs, or raises `UsageError`."""
+    """Making one makes the two uninterrupted runs, or raises `UsageError`."""
 
     def __init__(self, request: Request, trials: Trials) -> None:
         self.request, self.trials = request, trials
@@ -89,7 +89,7 @@ class Audit:
 
     def why_incomparable(self) -> str:
         if self.repetition.differences:
-            return "two plain runs differ, so seed the command or give --rtol; see audit.repeatable"
+            return "two uninterrupted runs differ, so seed the command or give --rtol; see audit.repeatable"
         return (
             ""
             if self.repetition.compared

@@ -32,7 +32,7 @@ class Trials:
         return self._at_once({0: replace(self.plain, fault=fault)})[0]
 
     def record(self) -> CommandRun:
-        """A plain run on each worker at once. If any fails, the command cannot run beside itself."""
+        """An uninterrupted run on each worker at once. If any fails, the command cannot run beside itself."""
         self.recordings = self._at_once(
             dict.fromkeys(range(len(self._scratch.workers)), self.plain), counted=1
         )

@@ -1,4 +1,4 @@
-"""The extension that logs reported numbers as JSON lines. A resumed run leaves a straight run's lines."""
+"""The extension that logs reported numbers as JSON lines, with each step once across restarts."""
 
 from __future__ import annotations
 

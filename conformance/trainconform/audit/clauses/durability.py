@@ -23,9 +23,10 @@ from trainconform.harness.verdict import note, scenario
 def synced(audit: Audit) -> None:
     """The new checkpoint is on disk before the old one goes.
 
-    The plain run's system calls are replayed. Whenever a file that a restart needs is deleted, replaced or
-    overwritten, a newer checkpoint must have been synced, and so must the folders that lead to it. A folder
-    that is reached through a lasting symbolic link stands for a mounted volume, and is taken to be there.
+    The uninterrupted run's system calls are replayed. Whenever a file that a restart needs is deleted,
+    replaced or overwritten, a newer checkpoint must have been synced, and so must the folders that lead to
+    it. A folder that is reached through a lasting symbolic link stands for a mounted volume, and is taken to
+    be there.
     """
     history = audit.history
     if history.partial:

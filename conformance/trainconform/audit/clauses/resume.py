@@ -21,7 +21,7 @@ SOURCE = "this suite's resume and crash clauses"
     "in --result only what training decides.",
 )
 def repeatable(audit: Audit) -> None:
-    """Two plain runs of the command give the same result.
+    """Two uninterrupted runs of the command give the same result.
 
     The files that `--result` names are compared by their values, and what is in no known format as bytes. A
     value is passed over only if it differs between the runs as a clock or an identifier does, or is named in
@@ -34,7 +34,9 @@ def repeatable(audit: Audit) -> None:
     if comparison.unused_ignores:
         note(f"--ignore names nothing in the result: {', '.join(comparison.unused_ignores)}")
     if comparison.differences:
-        finding = Finding("the second plain run's result", "the first's", str(comparison), audit.recorded)
+        finding = Finding(
+            "the second uninterrupted run's result", "the first's", str(comparison), audit.recorded
+        )
         if (gap := max(each.relative for each in comparison.differences)) < 1e-3:
             finding.cause = (
                 f"rounding, since no tensor differs by more than {gap:.1g}; try --rtol {10 * gap:.0e}"
@@ -94,7 +96,7 @@ def _require_saves_behind_links(audit: Audit) -> None:
     "data, along with the weights.",
 )
 def exact_resume(audit: Audit) -> None:
-    """Killed between saves and restarted, the command gives a plain run's result.
+    """Killed between saves and restarted, the command gives an uninterrupted run's result.
 
     It is killed after an early save and after two late ones in a row, so that not all are at the end of an
     epoch. With five saves or fewer, it is killed after each.
@@ -121,5 +123,9 @@ def exact_resume(audit: Audit) -> None:
                 if first:
                     note(first)
                 raise Finding(
-                    "the result", "a plain run's", str(audit.compare(audit.recorded, restart)), restart, cause
+                    "the result",
+                    "an uninterrupted run's",
+                    str(audit.compare(audit.recorded, restart)),
+                    restart,
+                    cause,
                 )

@@ -113,7 +113,7 @@ class _Trial:
             if said is None:
                 self.doubt = f"after {fault} it went on, and its output varies too much to tell if it said so"
             elif not said:
-                actual = "it exited with status 0, and said nothing that a plain run does not say"
+                actual = "it exited with status 0, and said nothing that an uninterrupted run does not say"
                 cause = "the error is caught and dropped, or is raised where nobody waits for it"
                 raise Finding("the failed save", "an error or a warning", actual, run, cause)
             elif not self._has_noted:

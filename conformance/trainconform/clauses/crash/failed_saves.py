@@ -57,7 +57,7 @@ def failed_saves(trainer: Training, save: SaveCase) -> Iterator[FailedSave]:
     plain, recorded = record(trainer, save.plan, Record(save.step - 1))
     for each in _failed_saves(trainer, save, plain, recorded.history):
         if isinstance(run := each.outcome, Run) and run.end.raised and run.repeats(plain):
-            # The snapshot may be whole after all. Only the plain run saw the weights that it must hold.
+            # The snapshot may be whole after all. Only the control run saw the weights that it must hold.
             each = replace(each, outcome=replace(run, events=plain.events))
         yield each
 

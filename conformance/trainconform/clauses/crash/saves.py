@@ -145,6 +145,6 @@ def _kills_by_size_limit(
         run = trainer.run(recorded.plan, Script(KillAtByte(step - 1, size)))
         require(run.end.killed, f"the fault never fired: no file grew past {size} bytes")
         if not run.repeats(recorded):
-            partial("native writes were not cut, because two plain runs disagree")
+            partial("native writes were not cut, because two uninterrupted runs disagree")
             return
         yield CrashState(f"killed as a file grew past {size} bytes", take(run.folder), mid_write=True)

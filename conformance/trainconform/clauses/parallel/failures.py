@@ -43,7 +43,7 @@ def rank_failure_ends_job(ranks: Ranks) -> None:
     """When one rank raises or dies, all ranks end soon, and the launcher exits with a failure status.
 
     Under the framework's own launcher, between two steps: rank 1 of 2 raises, rank 0 of 3 raises, and rank 2
-    of 3 gets SIGKILL. Nothing catches the exception. Soon means within the patience.
+    of 3 gets SIGKILL. Nothing catches the exception. Soon means within the hang timeout (`--patience`).
     """
     _require_good_end(ranks.launch(Launch(2, (_WELL,), finale=_WELL)))
     for size, rank, fate in [(2, 1, Fate.RAISES), (3, 0, Fate.RAISES), (3, 2, Fate.DIES)]:
@@ -64,7 +64,7 @@ def hang_ends_job(ranks: Ranks) -> None:
     """With the framework's timeout set, a rank that hangs ends the job with a failure status.
 
     Between two steps, rank 1 of 2 and then rank 0 of 3 sleeps for ever. The timeout is 2 s, or 20 s if a
-    healthy job trips over that. Within the timeout and the patience, all ranks and the framework's launcher
+    healthy job trips over that. Within that timeout plus `--patience`, all ranks and the framework's launcher
     must end. With no launcher, nothing can end the hung rank, and only the others must.
     """
     try:

@@ -99,7 +99,7 @@ def resume_per_rank(ranks: Ranks) -> None:
 
     17 shuffled samples, with dropout if the adapter has it. New processes start from the folder as it was
     between two steps: mid-epoch on 2 and 3 ranks, and at an epoch's end on 3. Samples, draws and the first
-    weights must be the straight run's exactly, and later weights within the tolerance of
+    weights must be the uninterrupted run's exactly, and later weights within the tolerance of
     parallel.equals-one-process.
     """
     plan = replace(_PLAN, shuffle=True)
@@ -109,7 +109,7 @@ def resume_per_rank(ranks: Ranks) -> None:
     else:
         plan = replace(plan, dropout=0.5)
     for size, stops in _STOPS.items():
-        with as_control("a straight run fails", see="parallel.one-snapshot-per-step"):
+        with as_control("an uninterrupted run fails", see="parallel.one-snapshot-per-step"):
             job = run_job(ranks, size, plan, *map(Pause, stops))
         for stop in stops:
             try:
@@ -127,7 +127,9 @@ def _require_repeatable(ranks: Ranks, job: RankRuns, plan: Plan) -> None:
         with ranks.control_afterwards():
             expect_continued(run_job(ranks, len(job.runs), plan), job, 0)
     except Violation as violation:
-        raise NotRun(f"two plain runs disagree ({violation.subject}), so nothing can be compared") from None
+        raise NotRun(
+            f"two uninterrupted runs disagree ({violation.subject}), so nothing can be compared"
+        ) from None
 
 
 @clause(
@@ -147,7 +149,7 @@ def resume_other_world(ranks: Ranks) -> None:
     plan = replace(_PLAN, samples=24, shuffle=True)
     ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
     for size, stop, new_size in [(2, 8, 3), (3, 6, 2)]:
-        with as_control("a straight run fails", see="parallel.one-snapshot-per-step"):
+        with as_control("an uninterrupted run fails", see="parallel.one-snapshot-per-step"):
             job = run_job(ranks, size, plan, Pause(stop))
         unread = _unread_rows(job, stop)
         with scenario(f"{size} ranks, shuffled; a kill after step {stop}; a restart on {new_size}"):
@@ -164,7 +166,9 @@ def _unread_rows(job: RankRuns, stop: int) -> set[int]:
     steps, samples = _rows_by_step(job), job.runs[0].plan.samples
     rows = list(chain(*steps))
     if any(sorted(rows[start : start + samples]) != list(range(samples)) for start in (0, samples)):
-        raise NotRun("the epochs of a straight run do not have each row once; see loader.ranks-partition")
+        raise NotRun(
+            "the epochs of an uninterrupted run do not have each row once; see loader.ranks-partition"
+        )
     return set(rows[sum(map(len, steps[:stop])) : 2 * samples])
 
 

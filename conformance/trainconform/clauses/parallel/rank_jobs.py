@@ -126,7 +126,7 @@ def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
     job = _start(ranks, size, replace(plan, steps=3, keep=5), (), "")
     _check_adapter(job)
     found = ranks.call(snapshots_in, job.runs[0].folder)
-    require(found, "snapshots() lists nothing after a plain run that saves")
+    require(found, "snapshots() lists nothing after an uninterrupted run that saves")
     return found[0]
 
 
@@ -155,7 +155,7 @@ def _check_adapter(job: RankRuns) -> None:
             f"on every rank, probe.update's `done` must count 0, 1, 2, ...; found {brief(counts)}",
         )
         if len(counts) != run.plan.steps:
-            raise NotRun("a plain run does not stop at its limit; see trainer.stops-at-limit")
+            raise NotRun("an uninterrupted run does not stop at its limit; see trainer.stops-at-limit")
         if not same_bits(run.end.weights or {}, first.end.weights or {}):
             raise NotRun("the ranks end on different weights; see parallel.equals-one-process")
     require(first.updates[0].ids != second.updates[0].ids, "the ranks must load different samples")

@@ -94,7 +94,7 @@ def step_count(trainer: Training) -> None:
 )
 @in_both_modes
 def learning_rate(trainer: Training, mode: Mode) -> None:
-    """After a restart, the learning rate at each update equals the straight run's.
+    """After a restart, the learning rate at each update equals the uninterrupted run's.
 
     The rate halves every 3 updates. SIGKILL after each step of the second epoch; in graph mode, its first.
     """
@@ -128,7 +128,7 @@ def triggers_once(trainer: Training) -> None:
     """Across a restart, each hook that is due fires once.
 
     Hooks for every 2 and 3 iterations and for every epoch. SIGKILL after each step of the second epoch. The
-    firings of both starts together must be the straight run's.
+    firings of both starts together must be the uninterrupted run's.
     """
     trainer.require_loop()
     trainer.require_resume()
@@ -158,7 +158,7 @@ def triggers_once(trainer: Training) -> None:
     cure="Derive an epoch's order from the seed and its number, or save the shuffle's generator.",
 )
 def epoch_order(trainer: Training) -> None:
-    """Resumed at an epoch's end, later epochs have the straight run's order."""
+    """Resumed at an epoch's end, later epochs have the uninterrupted run's order."""
     trainer.require_resume()
     plan = replace(THREE_EPOCHS, shuffle=True)
     order = [sample for update in straight_run(trainer, plan, [SAMPLES]).updates for sample in update.ids]
@@ -211,7 +211,7 @@ def _expect_whole_epoch(plan: Plan, killed: Run, restart: Run) -> None:
 )
 @in_both_modes
 def random_state(trainer: Training, mode: Mode) -> None:
-    """After a restart, the draws of dropout and of the dataset's augmentation go on as in the straight run.
+    """After a restart, dropout and the dataset's augmentation draw what they do in an uninterrupted run.
 
     The dataset draws from `random` and `numpy.random`. SIGKILL after each step of the second epoch, its last
     step first; in graph mode, only that one.

@@ -168,7 +168,7 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
     trainer.require_resume(run.plan.graph)
     ordinary = trainer.run(replace(run.plan, directory="", background=False))
     if not run.repeats(ordinary):
-        note("only the weights were compared: two plain runs disagree")
+        note("only the weights were compared: two uninterrupted runs disagree")
         return
     # Past the first limit, since a framework that also saves at its end would have no step left to make.
     further = run.plan.steps + 2

@@ -71,12 +71,12 @@ def optimizer_round_trip(state: Remote[StatePart], mode: Mode) -> None:
     """A new optimizer on a new model, in the same process or another, takes the same next steps.
 
     Adam takes 3 steps; both states go through files; the next 3 steps must give the same bits. First, two
-    plain runs must agree, and dropping the optimizer's state must make a difference. A captured model
+    uninterrupted runs must agree, and dropping the optimizer's state must make a difference. A captured model
     has run before it is loaded.
     """
     due = state.call(_train_and_save, Net(), mode)
     if not same_bits(state.call(_train_and_save, Net(), mode), due):
-        raise NotRun("two plain runs give different weights, so nothing can be compared bit for bit")
+        raise NotRun("two uninterrupted runs give different weights, so nothing can be compared bit for bit")
     require(
         not same_bits(state.call(_go_on, False, mode), due), "optimizer() must give Adam, whose state matters"
     )
@@ -188,7 +188,7 @@ def moments_follow_parameters(state: Remote[StatePart]) -> None:
     if isinstance(due, str):
         raise NotRun(f"the state does not load in the same order ({due}); see state.optimizer-round-trip")
     if isinstance(again, str) or not same_bits(again, due):
-        raise NotRun("two plain runs give different weights, so nothing can be compared bit for bit")
+        raise NotRun("two uninterrupted runs give different weights, so nothing can be compared bit for bit")
     afresh = state.call(_both_go_on, _ORDER, _ORDER, False)
     if not isinstance(afresh, str) and same_bits(afresh, due):
         raise NotRun("loading the optimizer's state makes no difference; see state.optimizer-round-trip")

@@ -88,7 +88,8 @@ def cleans_up_on_error(trainer: Training) -> None:
     trainer.require_loop()
     plan = Plan(steps=6, cleanup=True)
     require(
-        Cleanup("finalizer") in trainer.control(plan).events, "a plain run never called probe.on_finalize"
+        Cleanup("finalizer") in trainer.control(plan).events,
+        "an uninterrupted run never called probe.on_finalize",
     )
     with scenario("the fourth of 6 steps raises a RuntimeError"):
         run = trainer.run(plan, Script(FailStep(3)))

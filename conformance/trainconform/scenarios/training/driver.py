@@ -152,9 +152,9 @@ class Training(Remote[TrainerPart]):
     def _run_control(self, plan: Plan) -> Run:
         run = self._start(plan)
         if len({update.done for update in run.updates}) != plan.steps:
-            raise NotRun("a plain run does not stop at its limit; see trainer.stops-at-limit")
+            raise NotRun("an uninterrupted run does not stop at its limit; see trainer.stops-at-limit")
         if plan.save_every is not None:
-            require(self.snapshots(run), "snapshots() lists nothing after a plain run that saves")
+            require(self.snapshots(run), "snapshots() lists nothing after an uninterrupted run that saves")
         return run
 
     def _read_a_plain_snapshot(self) -> Run:

@@ -1,4 +1,4 @@
-"""Kills a job between steps, starts it again, and compares its trajectory with a straight run's."""
+"""Kills a job between steps, starts it again, and compares its trajectory with an uninterrupted run's."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -54,7 +54,9 @@ def straight_run(trainer: Training, plan: Plan, aspects: Sequence[str]) -> Run:
     try:
         expect_same_trajectory(second, first, aspects)
     except Violation as violation:
-        raise NotRun(f"two plain runs disagree ({violation.subject}), so nothing can be compared") from None
+        raise NotRun(
+            f"two uninterrupted runs disagree ({violation.subject}), so nothing can be compared"
+        ) from None
     return first
 
 
