@@ -21,7 +21,7 @@ class KeepsNoMasterWeights(PlainState):
         return isinstance(model, Half)
 
 
-@fails("precision.small-updates", "expected about 0.00391; actual: 0")
+@fails("precision.small-updates", "expected about 0.00391")
 class KeepsMastersForBfloat16Alone(KeepsNoMasterWeights):
     def rounds(self, model):
         return isinstance(model, Half) and model.dtype == "float16"

@@ -50,7 +50,7 @@ def test_digits_reaches_95_percent_and_survives_a_kill(tmp_path):
 
     assert run("-c", KILLED_DIGITS, *options, tmp_path / "killed").returncode == -9
     resumed = run(DIGITS, *options, tmp_path / "killed")
-    assert resumed.stderr.startswith(f"Resuming after iteration {9 * 34}\n")
+    assert resumed.stderr.startswith(f"Resuming after iteration {9 * 34}, from ")
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "straight")
 
 
@@ -64,5 +64,5 @@ def test_digits_on_two_ranks_survives_a_killed_rank(tmp_path):
 
     assert launch(2, *options, tmp_path / "killed", "--kill-at", "320").returncode != 0
     resumed = launch(2, *options, tmp_path / "killed")
-    assert resumed.stderr.startswith(f"Resuming after iteration {9 * 34}\n")
+    assert resumed.stderr.startswith(f"Resuming after iteration {9 * 34}, from ")
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "straight")

@@ -43,7 +43,7 @@ def test_it_learns_survives_a_kill_and_is_exported(tmp_path):
 
     assert run(*options, killed, "--kill-at", "55").returncode == -9
     resumed = run(*options, killed)
-    assert resumed.stderr.startswith("Resuming after iteration 50\n")
+    assert resumed.stderr.startswith("Resuming after iteration 50, from ")
     assert resumed.stdout.replace(str(killed), str(straight)) == whole.stdout
     assert outcome(killed) == outcome(straight)
 

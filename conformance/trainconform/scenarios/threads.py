@@ -90,9 +90,8 @@ class ThreadHold:
         sys.setprofile(None)
         self._held.append(this)
         while not self._ended.wait(TICK):
-            link.send(
-                link.MessageKind.HEARTBEAT
-            )  # this delay is ours, and must not count as the framework's hang
+            # This delay is ours, and must not count as the framework's hang.
+            link.send(link.MessageKind.HEARTBEAT)
             if self._held[0] == this and self._stall.expired():
                 self.progress()
                 break

@@ -1,4 +1,4 @@
-"""With --own-generator it draws from a generator that no snapshot holds."""
+"""With --own-generator it draws from a hand-made generator, which no snapshot holds."""
 
 import sys
 
@@ -10,7 +10,7 @@ from trainref.io import DataLoader, TensorDataset
 from trainref.optimizer import Adam
 from trainref.training import JsonLog, Snapshot, StandardUpdater, Trainer
 
-noise = np.random.default_rng(0)
+noise, seeds = np.random.default_rng(0), [1]
 
 
 class Regression(nn.Layer):
@@ -19,7 +19,8 @@ class Regression(nn.Layer):
         self.linear = nn.Linear(30, 1)
 
     def forward(self, x, y):
-        shift = noise.normal() if "--own-generator" in sys.argv else 0.0
+        seeds[0] = seeds[0] * 75 % 65537
+        shift = seeds[0] / 65537 if "--own-generator" in sys.argv else noise.normal()
         return ((self.linear(x) - y + shift) ** 2).mean()
 
 

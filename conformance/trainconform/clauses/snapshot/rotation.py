@@ -11,8 +11,9 @@ from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
 from trainconform.faults import state
 from trainconform.harness.expect import brief, expect, expect_equal
-from trainconform.harness.verdict import Violation, describe, note, scenario
+from trainconform.harness.verdict import Violation, as_control, describe, note, partial, scenario
 from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.training import folders
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import Script
 from trainconform.scenarios.training.resuming import expect_same_trajectory
@@ -140,8 +141,8 @@ def async_isolated(trainer: Training, mode: Mode) -> None:
 
     The framework's Python threads, and the processes that it forks, are held from the save until two more
     updates are done. The snapshot must have its step's weights, and a restart from it must go as one from an
-    ordinary save does. If nothing was held, or the snapshot was whole before the writer was let go, the
-    clause is `not-run`.
+    ordinary save does; any later snapshot is removed first. If nothing was held, or the snapshot was whole
+    before the writer was let go, the clause is `not-run`.
     """
     plan = Plan(steps=8, save_every=5, keep=5, background=True, graph=mode.graph)
     with scenario("a background save at step 5, whose writer is held until step 7"):
@@ -170,9 +171,18 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
     if not run.repeats(ordinary):
         note("only the weights were compared: two uninterrupted runs disagree")
         return
-    # Past the first limit, since a framework that also saves at its end would have no step left to make.
-    further = run.plan.steps + 2
-    expect_same_trajectory(trainer.restart(run, steps=further), trainer.restart(ordinary, steps=further))
+    # A framework that also saves at its end would go on from that save.
+    for snapshot in [*trainer.snapshots(run), *trainer.snapshots(ordinary)]:
+        if snapshot.step > 5:
+            folders.remove(snapshot.path)
+    try:
+        with as_control("no restart goes back to step 5", see="crash.missing-part"):
+            due = trainer.restart(ordinary)
+            expect_resumed(due, ordinary, 5)
+    except NotRun as reason:
+        partial(f"only the weights were compared: {reason}")
+        return
+    expect_same_trajectory(trainer.restart(run), due)
 
 
 @clause(
