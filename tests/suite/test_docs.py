@@ -17,7 +17,7 @@ def test_the_guides_adapter_gets_verdicts(tmp_path):
     (tmp_path / "my_adapter.py").write_text(first_block("docs/adapters.md", "python"))
     done = trainconform("run", "my_adapter:MyBackend", "--select", "loader.*", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "10 pass, 3 unsupported" in done.stdout
+    assert "11 pass, 3 unsupported" in done.stdout
 
 
 def test_the_example_of_known_deviations_is_accepted(tmp_path):
