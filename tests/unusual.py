@@ -21,6 +21,29 @@ def having(name, part):
     return type(part.__name__, (PlainBackend,), {name: lambda _: part()})
 
 
+class _SlowGarbage:
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        threading.Event().wait(30)
+
+
+class _LeavesSlowGarbage(PlainLoader):
+    """As torch does, whose abandoned iterator waits for its workers when it is collected."""
+
+    def epoch(self, loader, number):
+        gc.collect()
+        try:
+            yield from super().epoch(loader, number)
+        except Exception:
+            _SlowGarbage()
+            raise
+
+
+LeavesSlowGarbage = having("loader", _LeavesSlowGarbage)
+
+
 class _NestedLoops(PlainTrainer):
     """It returns at the step limit, before that epoch's hooks."""
 

@@ -42,6 +42,7 @@ def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
         ("NeverRotatesOlderStarts", "crash.no-litter"),
         ("SlowToDropAFailedIterator", "loader.worker-error"),
         ("OneSlot", "crash.never-zero-snapshots"),
+        ("LeavesSlowGarbage", "loader.no-short-epoch"),
         pytest.param("DelaysItsNotice", "resume.sigterm", marks=pytest.mark.slow),
         pytest.param("OneSlot", "crash.synced-before-delete", marks=needs_strace),
     ],

@@ -51,6 +51,7 @@ def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int
     with under_test("reading the epoch"):
         _, error = attempt(read)
     _earlier_errors.append(error)
+    gc.freeze()  # after a quiet end no error holds it, and it may be in a cycle of garbage
     return ids(epoch), error
 
 
