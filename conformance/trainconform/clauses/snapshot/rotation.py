@@ -175,14 +175,15 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
     for snapshot in [*trainer.snapshots(run), *trainer.snapshots(ordinary)]:
         if snapshot.step > 5:
             folders.remove(snapshot.path)
+    further = 10  # as far as the next save: a background writer that was never used may fail to close
     try:
         with as_control("no restart goes back to step 5", see="crash.missing-part"):
-            due = trainer.restart(ordinary)
+            due = trainer.restart(ordinary, steps=further)
             expect_resumed(due, ordinary, 5)
     except NotRun as reason:
         partial(f"only the weights were compared: {reason}")
         return
-    expect_same_trajectory(trainer.restart(run), due)
+    expect_same_trajectory(trainer.restart(run, steps=further), due)
 
 
 @clause(
