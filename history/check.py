@@ -18,6 +18,8 @@ import tomllib
 import venv
 from pathlib import Path
 
+from trainconform.adapters import TESTED_VERSIONS
+
 HERE = Path(__file__).resolve().parent
 FAILED = ("violation", "known")
 
@@ -28,7 +30,8 @@ def install(folder, requirements):
     lines = [f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages()]
     (packages / "outer.pth").write_text("".join(lines))
     python = folder / "bin" / "python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "torch==2.13.0", *requirements], check=True)
+    torch = f"torch=={TESTED_VERSIONS['torch']}"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", torch, *requirements], check=True)
     return python
 
 

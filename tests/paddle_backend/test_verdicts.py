@@ -86,4 +86,4 @@ def test_without_paddlespeech_the_trainers_clauses_are_not_run(tmp_path, monkeyp
     monkeypatch.syspath_prepend(tmp_path)
     trainer, state = judge_all("paddle", "snapshot.moved-folder", "state.round-trip")
     assert (trainer.outcome, state.outcome) == ("not-run", "pass")
-    assert "pip install --no-deps paddlespeech==1.5.0" in trainer.message
+    assert "pip install --no-deps paddlespeech" in trainer.message

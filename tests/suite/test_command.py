@@ -76,7 +76,7 @@ def test_an_adapter_that_cannot_be_imported(source, words, has_traceback, capsys
 def test_a_missing_framework_gets_its_install_command(capsys, tmp_path, monkeypatch):
     (tmp_path / "paddle.py").write_text("raise ModuleNotFoundError(name='paddle')")
     monkeypatch.syspath_prepend(tmp_path)
-    assert "pip install paddlepaddle==3.3.1" in refusal(capsys, "run", "paddle")
+    assert 'pip install ".[paddle]"' in refusal(capsys, "run", "paddle")
 
 
 @pytest.mark.parametrize(

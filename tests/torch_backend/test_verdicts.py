@@ -54,7 +54,7 @@ def test_without_torchdata_only_saved_state_is_not_run(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     saved, plain = judge_all("torch", "resume.loader-state", "loader.reshuffles")
     assert (saved.outcome, plain.outcome) == ("not-run", "pass")
-    assert "pip install torchdata==0.11.0" in saved.message
+    assert 'pip install ".[torch]"' in saved.message
 
 
 def test_without_a_gpu_nothing_runs_on_cuda(monkeypatch):

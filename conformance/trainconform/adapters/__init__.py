@@ -1,14 +1,28 @@
 """The shipped adapters, and how a backend's name leads to its class. Nothing here imports a framework."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pathlib import Path
 
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness.loading import Target
 
 ENTRY_POINT_GROUP = "trainconform.backends"
-INSTALL_PADDLESPEECH = "pip install jsonlines six timer && pip install --no-deps paddlespeech==1.5.0"
+_CONSTRAINTS = Path(__file__).with_name("constraints.txt").read_text().splitlines()
+TESTED_VERSIONS = dict(line.split("==") for line in _CONSTRAINTS if not line.startswith("#"))
+# Each backend's name, which is also its extra's; the framework's module and distribution; a description.
+_FRAMEWORKS = (
+    ("paddle", "paddle", "paddlepaddle", "PaddlePaddle, with PaddleSpeech's trainer"),
+    ("torch", "torch", "torch", "PyTorch, with torchdata's StatefulDataLoader"),
+    ("transformers", "transformers", "transformers", "Hugging Face's Trainer and BERT tokenizer"),
+    ("lightning", "lightning", "lightning", "Lightning's Trainer, on PyTorch"),
+    ("ignite", "ignite", "pytorch-ignite", "PyTorch-Ignite"),
+    ("accelerate", "accelerate", "accelerate", "Hugging Face's Accelerate, on PyTorch"),
+    ("ppe", "pytorch_pfn_extras", "pytorch-pfn-extras", "pytorch-pfn-extras"),
+    ("keras", "keras", "keras", "Keras, on JAX"),
+    ("orbax", "orbax", "orbax-checkpoint", "Orbax and Grain, on JAX"),
+)
 
 
 @dataclass(frozen=True)
@@ -23,75 +37,21 @@ class Listing:
         return not self.framework or find_spec(self.framework) is not None
 
 
+def install_command(extra: str) -> str:
+    return f'pip install ".[{extra}]" in a clone of trainconform'
+
+
+def _listing(name: str, module: str, distribution: str, description: str) -> Listing:
+    tested = TESTED_VERSIONS | {name: TESTED_VERSIONS[distribution]}
+    target = Target(f"{__name__}.{name}", f"{name.title()}Backend", install_command(name), tested)
+    return Listing(target, description, module)
+
+
 _SHIPPED = {
     "reference": Listing(
-        Target("trainconform.adapters.reference", "ReferenceBackend"), "trainref, the reference runtime"
+        Target(f"{__name__}.reference", "ReferenceBackend"), "trainref, the reference runtime"
     ),
-    "paddle": Listing(
-        Target("trainconform.adapters.paddle", "PaddleBackend", "pip install paddlepaddle==3.3.1 setuptools"),
-        "PaddlePaddle, with PaddleSpeech's trainer",
-        framework="paddle",
-    ),
-    "torch": Listing(
-        Target("trainconform.adapters.torch", "TorchBackend", "pip install torch==2.13.0 torchdata==0.11.0"),
-        "PyTorch, with torchdata's StatefulDataLoader",
-        framework="torch",
-    ),
-    "transformers": Listing(
-        Target(
-            "trainconform.adapters.transformers",
-            "TransformersBackend",
-            "pip install torch==2.13.0 transformers==5.27.1 accelerate==1.16.0",
-        ),
-        "Hugging Face's transformers: its Trainer and its BERT tokenizer",
-        framework="transformers",
-    ),
-    "lightning": Listing(
-        Target(
-            "trainconform.adapters.lightning",
-            "LightningBackend",
-            "pip install torch==2.13.0 lightning==2.6.6",
-        ),
-        "Lightning's Trainer, on PyTorch",
-        framework="lightning",
-    ),
-    "ignite": Listing(
-        Target(
-            "trainconform.adapters.ignite", "IgniteBackend", "pip install torch==2.13.0 pytorch-ignite==0.5.5"
-        ),
-        "PyTorch-Ignite",
-        framework="ignite",
-    ),
-    "accelerate": Listing(
-        Target(
-            "trainconform.adapters.accelerate",
-            "AccelerateBackend",
-            "pip install torch==2.13.0 accelerate==1.16.0",
-        ),
-        "Hugging Face's Accelerate, on PyTorch",
-        framework="accelerate",
-    ),
-    "ppe": Listing(
-        Target(
-            "trainconform.adapters.ppe", "PpeBackend", "pip install torch==2.13.0 pytorch-pfn-extras==0.9.0"
-        ),
-        "pytorch-pfn-extras",
-        framework="pytorch_pfn_extras",
-    ),
-    "keras": Listing(
-        Target("trainconform.adapters.keras", "KerasBackend", "pip install keras==3.16.0 jax==0.10.2"),
-        "Keras, on JAX",
-        framework="keras",
-    ),
-    "orbax": Listing(
-        Target(
-            "trainconform.adapters.orbax",
-            "OrbaxBackend",
-            "pip install orbax-checkpoint==0.12.13 grain==0.2.19 jax==0.10.2 optax",
-        ),
-        "Orbax and Grain, on JAX",
-        framework="orbax",
-    ),
+    **{row[0]: _listing(*row) for row in _FRAMEWORKS},
 }
 
 
@@ -110,7 +70,8 @@ def find_target(name: str) -> Target:
         module, _, attribute = name.partition(":")
         if module.endswith(".py") or not all(word.isidentifier() for word in [*module.split("."), attribute]):
             raise UsageError(f"expected module:Class, such as my_package.adapter:MyBackend; found {name!r}")
-        return Target(module, attribute)
+        shipped = {each.target.module: each.target for each in _SHIPPED.values()}
+        return replace(shipped.get(module, Target(module, attribute)), attribute=attribute)
     backends = available_backends()
     if name.lower() not in backends:
         raise UsageError(

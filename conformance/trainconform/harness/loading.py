@@ -2,7 +2,7 @@
 
 import importlib
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainconform.backend import Backend, Glue, NotRun, Option
@@ -18,6 +18,8 @@ class Target:
     attribute: str
     install: str = ""
     """The command that installs its framework, if we know it."""
+    tested_versions: dict[str, str] = field(default_factory=dict)
+    """For a shipped adapter, the tested versions of its framework and of the packages that go with it."""
 
     def __str__(self) -> str:
         return f"{self.module}:{self.attribute}"
@@ -33,6 +35,7 @@ class Graded:
     packages: dict[str, str]
     options: list[str]
     glue: list[str]
+    notes: list[str] = field(default_factory=list, kw_only=True)
 
     @property
     def title(self) -> str:
@@ -102,6 +105,7 @@ def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
         packages={str(name): str(version) for name, version in backend.packages.items()},
         options=[str(option) for option in backend.options],
         glue=[str(job.text if isinstance(job, Glue) else job) for job in backend.glue],
+        notes=_untested_versions(backend, target),
         paddle_conventions=bool(backend.paddle_conventions),
         fork_safe=bool(backend.fork_safe) and not cuda.has_started(),
         known_deviations=Path(backend.known_deviations).absolute() if backend.known_deviations else None,
@@ -112,6 +116,16 @@ def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
         ),
         documented_options=_documented_options(backend, target),
     )
+
+
+def _untested_versions(backend: Backend, target: Target) -> list[str]:
+    return [
+        f"trainconform was tested with {name} {tested}, and this is {version}. "
+        "Known deviations that are listed for other versions do not apply."
+        for name, version in {backend.name: backend.version, **backend.packages}.items()
+        # A build such as 2.0+cpu is the same release as 2.0.
+        if (tested := target.tested_versions.get(name)) and str(version).partition("+")[0] != tested
+    ]
 
 
 def _documented_options(backend: Backend, target: Target) -> tuple[Option, ...]:

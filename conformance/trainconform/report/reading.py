@@ -52,6 +52,7 @@ def _report(document: dict[str, Any]) -> Report:
         packages={name: str(version) for name, version in _field(backend, "packages", dict, {}).items()},
         options=_strings(backend, "options"),
         glue=_strings(backend, "glue"),
+        notes=_strings(backend, "notes"),
     )
     results = [_result(entry) for entry in _field(document, "results", list)]
     if repeated := [

@@ -106,6 +106,8 @@ def show_summary(report: Report) -> None:
             console.print(f"\n{detail.entry_for(first)}")
     console.print()
     console.print(_matrix(report), soft_wrap=False)
+    for note in report.backend.notes:
+        console.print(f"\nNote: {printable(note)}", style="yellow")
     colour = "red" if report.exit_status else "yellow" if report.lacking else "green"
     console.print(_closing_line(report), style=f"bold {colour}")
 

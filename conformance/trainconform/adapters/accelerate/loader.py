@@ -7,8 +7,8 @@ from accelerate.data_loader import prepare_data_loader
 
 from trainconform.adapters.accelerate.accelerator import new_accelerator
 from trainconform.adapters.torch.loader import Loader as TorchLoader
-from trainconform.adapters.torch.loader import torchdata_version
-from trainconform.backend import LoaderPlan, Missing, Rows, Stream
+from trainconform.adapters.torch.loader import stateful_loader_class
+from trainconform.backend import LoaderPlan, Rows, Stream
 
 
 class Loader(TorchLoader):
@@ -26,8 +26,7 @@ class Loader(TorchLoader):
         return self._prepare(super().build_stream(stream, plan), plan)
 
     def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
-        if not torchdata_version():
-            raise Missing("a stateful loader needs torchdata. Install it with: pip install torchdata==0.11.0")
+        stateful_loader_class()  # says what to install, if torchdata is missing
         return self._prepare(super().build(dataset, plan), plan, stateful=True)
 
     def _prepare(self, loader: Any, plan: LoaderPlan, stateful: bool = False) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from trainconform.adapters import INSTALL_PADDLESPEECH
+from trainconform.adapters import install_command
 from trainconform.backend import Missing
 
 # Their __init__ files import dozens of audio libraries, which the trainer does not use.
@@ -39,7 +39,8 @@ def load() -> Classes:
         )
     except ModuleNotFoundError as error:
         raise Missing(
-            f"PaddleSpeech's trainer needs the module {error.name!r}. Install it with: {INSTALL_PADDLESPEECH}"
+            f"PaddleSpeech's trainer needs the module {error.name!r}. "
+            f"Install it with: {install_command('paddle')}, and then: pip install --no-deps paddlespeech"
         ) from None
 
 

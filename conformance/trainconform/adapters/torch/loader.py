@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from trainconform.adapters import install_command
 from trainconform.backend import Array, LoaderPart, LoaderPlan, Missing, Rows, Stream
 from trainconform.backend.part import AdapterError
 
@@ -23,8 +24,7 @@ def stateful_loader_class() -> Any:
         from torchdata.stateful_dataloader import StatefulDataLoader
     except ModuleNotFoundError as error:
         raise Missing(
-            f"StatefulDataLoader needs the module {error.name!r}. "
-            "Install it with: pip install torchdata==0.11.0"
+            f"StatefulDataLoader needs the module {error.name!r}. Install it with: {install_command('torch')}"
         ) from None
     return StatefulDataLoader
 

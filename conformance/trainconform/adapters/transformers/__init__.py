@@ -11,6 +11,7 @@ from pathlib import Path
 
 import transformers
 
+from trainconform.adapters import install_command
 from trainconform.adapters.transformers.text import Text
 from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Missing, Option, TrainerPart
@@ -50,9 +51,7 @@ class TransformersBackend(Backend):
 
     def trainer(self) -> TrainerPart:
         if _MISSING:
-            raise Missing(
-                f"the Trainer needs {' and '.join(_MISSING)}: pip install torch==2.13.0 accelerate==1.16.0"
-            )
+            raise Missing(f"the Trainer needs {' and '.join(_MISSING)}: {install_command('transformers')}")
         return Trainer(self.jit_checkpoint)
 
     def text(self) -> Text:
