@@ -1,4 +1,4 @@
-"""A layer's programs and tensors in one file. docs/file-formats.md describes it."""
+"""A layer's programs and tensors in one file. docs/reference-graphs.md describes it."""
 
 import os
 from typing import Any

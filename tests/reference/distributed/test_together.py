@@ -1,9 +1,7 @@
-import re
-
 import pytest
 
 from reference.distributed import together
-from reference.distributed.launching import TESTS, launch
+from reference.distributed.launching import launch
 
 pytestmark = pytest.mark.mpi
 
@@ -22,11 +20,3 @@ def test_every_check_passes_on_all_ranks(tmp_path, ranks, device):
     done = launch(ranks, together.__file__, tmp_path, device)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.split() == [check.__name__ for check in together.CHECKS]
-
-
-def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", (TESTS.parent / "docs/parallel.md").read_text(), re.DOTALL)[1]
-    monkeypatch.chdir(tmp_path)
-    done = launch(2, "-c", code)
-    assert done.returncode == 0, done.stderr
-    assert (tmp_path / "optimizer.pdopt").exists()

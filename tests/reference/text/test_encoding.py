@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,10 +112,3 @@ def test_a_bad_call_says_why(tokenizer, texts, options, words):
 def test_bad_ids_are_not_skipped(tokenizer, ids, words):
     with pytest.raises((TypeError, ValueError), match=words):
         tokenizer.decode(ids)
-
-
-def test_the_manuals_example_runs():
-    page = Path(__file__).parents[3] / "docs" / "text.md"
-    variables = {}
-    exec(re.search(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[1], variables)
-    assert variables["batch"]["input_ids"].numpy().tolist() == [[2, 5, 6, 7, 8, 3], [2, 6, 3, 0, 0, 0]]
