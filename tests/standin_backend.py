@@ -16,14 +16,14 @@ import standin
 from trainconform.adapters.reference import ReferenceBackend
 from trainconform.adapters.reference.device import start_gpu
 from trainconform.backend.part import AdapterError
-from trainconform.harness import child, link
+from trainconform.harness import child, link, processes
 
 _send = link.send
 
 
 def end_the_job(mistake):
     traceback.print_stack()
-    child.flush_output()
+    processes.flush_output()
     _send(
         link.MessageKind.REPLY, child.Reply(failure=AdapterError(f"the stand-in found a mistake: {mistake}"))
     )

@@ -37,6 +37,7 @@ jobs:
           - orbax
           - audit
           - generated
+          - install
           - history
           - soak
         include:

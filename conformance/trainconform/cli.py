@@ -18,7 +18,7 @@ from trainconform.audit.clauses import AUDIT_CLAUSES
 from trainconform.audit.judging import run_audit
 from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
-from trainconform.harness.waiting import DEFAULT_PATIENCE
+from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
 from trainconform.judge import Judge
 from trainconform.new_backend import write_package
 from trainconform.report import catalog, diff, files, json_report, junit, terminal
@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         metavar="SECONDS",
         help="when an operation under test counts as hung "
-        f"(default: {DEFAULT_PATIENCE['cpu']:g}, and {DEFAULT_PATIENCE['cuda']:g} on cuda)",
+        f"(default: {DEFAULT_HANG_TIMEOUT['cpu']:g}, and {DEFAULT_HANG_TIMEOUT['cuda']:g} on cuda)",
     )
 
     audit = commands.add_parser(

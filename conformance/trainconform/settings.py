@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainconform.errors import UsageError
-from trainconform.harness.waiting import DEFAULT_PATIENCE
+from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
 from trainconform.spec import select_clauses
 
 DEVICES = ("cpu", "cuda")
@@ -47,7 +47,9 @@ class Settings:
         clauses = [clause.id for clause in select_clauses(_as_list(select), _as_list(level))]
         known_path = None if known is None else str(Path(known).absolute())
         device = device.lower()
-        return cls(backend, clauses, device, known_path, patience or DEFAULT_PATIENCE[device], require_all)
+        return cls(
+            backend, clauses, device, known_path, patience or DEFAULT_HANG_TIMEOUT[device], require_all
+        )
 
     def rerun_command(self, clause_id: str) -> str:
         words = ["trainconform", "run", self.backend, "--select", clause_id]
@@ -56,7 +58,7 @@ class Settings:
         if self.known:
             # Or the rerun would end at an excused violation, before the new one.
             words += ["--known", self.known]
-        if self.patience != DEFAULT_PATIENCE[self.device]:
+        if self.patience != DEFAULT_HANG_TIMEOUT[self.device]:
             words += ["--patience", f"{self.patience:g}"]
         return shlex.join(words)
 

@@ -17,7 +17,7 @@ from plain import PlainBackend
 from plain.parallel import PlainParallel
 from plain.rank_trainer import PlainRankTrainer
 from trainconform.backend import ParallelPart
-from trainconform.harness import network
+from trainconform.harness import network, waiting
 
 
 def backend_of(part, **members):
@@ -43,6 +43,21 @@ class Tells(PlainParallel):
     def join(self, world, rank):
         tell(rank=rank, size=world.size, network=str(Path("/proc/self/ns/net").readlink()))
         return super().join(world, rank)
+
+
+@backend_of
+class SleepingRanks(PlainParallel):
+    def join(self, world, rank):
+        time.sleep(4)
+        return super().join(world, rank)
+
+
+class StarvedRanks(SleepingRanks):
+    """As if the ranks had been ready to run all that time."""
+
+    def parallel(self):
+        waiting.run_queue_waits = lambda: {1: time.monotonic()}
+        return super().parallel()
 
 
 class Spawned(Tells):

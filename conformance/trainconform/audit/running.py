@@ -21,7 +21,7 @@ from trainconform.faults.recorders.journal import Journal
 from trainconform.faults.state import Entry, FolderState
 from trainconform.faults.write_faults import FullDisk, ReadOnlyFolders, WriteFault
 from trainconform.harness import processes
-from trainconform.harness.waiting import TICK, Countdown
+from trainconform.harness.waiting import TICK, Deadline
 
 SCRATCH_PREFIX = "trainconform-audit-"
 SYSTEM_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
@@ -103,7 +103,7 @@ class CommandRunner:
         self, child: subprocess.Popen[bytes], recorder: Recorder, output: "_Output", run: CommandRun
     ) -> bool:
         """Whether all that the command started has ended by itself."""
-        deadline = Countdown(run.spec.seconds)
+        deadline = Deadline(run.spec.seconds)
         sources = [self._control, recorder.fileno(), output.reader]
         has_ended = False
         while not deadline.expired():
@@ -117,7 +117,7 @@ class CommandRunner:
                 recorder.attend()
             status = child.returncode if has_ended and not ready else recorder.status
             if run.status is None and status is not None:
-                run.status, deadline = status, Countdown(_GRACE_SECONDS)
+                run.status, deadline = status, Deadline(_GRACE_SECONDS)
             if has_ended and not ready and not processes.living_descendants():
                 return True
             # Asked before the next look: all that a process wrote before its end is then readable.

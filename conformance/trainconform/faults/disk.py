@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from trainconform.harness import child, shared_memory
+from trainconform.harness import processes, shared_memory
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_DAC_OVERRIDE = 1
@@ -25,7 +25,7 @@ def prepare_size_limit(on_hit: Callable[[], None] | None) -> None:
 
 def drop_output() -> None:
     """Our log is a file too, which a limit on size would hit first."""
-    child.flush_output()
+    processes.flush_output()
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.dup2(nowhere, 2)

@@ -1,17 +1,15 @@
 """The life of one child: leave the server's group, run a job, reply, and exit."""
 
 import atexit
-import contextlib
 import faulthandler
 import os
 import signal
 import socket
-import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from trainconform.backend import Backend, Missing, NotRun, Unsupported
 from trainconform.backend.part import AdapterError
@@ -44,7 +42,7 @@ class Job:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     folder: Path
-    patience: float
+    hang_timeout: float
     excuses: Excuses = field(default_factory=Excuses)
 
 
@@ -55,22 +53,19 @@ class Reply:
     remarks: Remarks = field(default_factory=Remarks)
 
 
-def run_job(job: Job, backend: Callable[[], Backend], channel: socket.socket, log: Path) -> NoReturn:
-    """Called in a fresh fork. It never returns into the server's code."""
+def run_job(job: Job, backend: Callable[[], Backend], channel: socket.socket, log: Path) -> None:
+    """Called in a fresh fork."""
     pid = os.getpid()
-    try:
-        _settle_in(job, channel, log)
-        with verdict.excusing(job.excuses):
-            reply = answer(lambda: job.function(Start(backend), *job.arguments))
-        flush_output()
-        # A fork made by the framework may come back through here too.
-        if os.getpid() == pid:
-            send_reply(reply)
-    finally:
-        os._exit(0)
+    _set_up(job, channel, log)
+    with verdict.excusing(job.excuses):
+        reply = answer(lambda: job.function(Start(backend), *job.arguments))
+    processes.flush_output()
+    # A fork made by the framework may come back through here too.
+    if os.getpid() == pid:
+        send_reply(reply)
 
 
-def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
+def _set_up(job: Job, channel: socket.socket, log: Path) -> None:
     global log_path
     log_path = log
     os.setsid()
@@ -88,7 +83,7 @@ def _settle_in(job: Job, channel: socket.socket, log: Path) -> None:
     atexit._clear()
     os.chdir(job.folder)
     link.connect(channel)
-    waiting.patience = job.patience
+    waiting.hang_timeout = job.hang_timeout
 
 
 def answer(action: Callable[[], Any]) -> Reply:
@@ -120,9 +115,3 @@ def send_reply(reply: Reply) -> None:
         link.send(link.MessageKind.REPLY, reply)
     except Exception as error:
         link.send(link.MessageKind.REPLY, Reply(failure=as_plain_failure(error)))
-
-
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()

@@ -17,7 +17,7 @@ from trainconform.harness.loading import BackendInfo, Target
 from trainconform.harness.server import Greeting
 from trainconform.harness.supervisor import SET_UP_FACTOR, Ending, read_tail
 from trainconform.harness.verdict import Crash
-from trainconform.harness.waiting import TICK, Countdown
+from trainconform.harness.waiting import TICK, Deadline
 
 _SERVE = """
 import sys
@@ -37,7 +37,7 @@ _SECONDS_TO_START_PYTHON = 10
 class Server:
     """One server process and its scratch folder."""
 
-    def __init__(self, target: Target, device: str, patience: float, preload: bool) -> None:
+    def __init__(self, target: Target, device: str, hang_timeout: float, preload: bool) -> None:
         own_folder = [] if target.module.startswith("trainconform.") else [str(Path.cwd())]
         import_path = [str(Path(entry).absolute()) for entry in sys.path]
         self.scratch = Path(tempfile.mkdtemp(prefix="trainconform-")).resolve()
@@ -59,19 +59,19 @@ class Server:
             )
         try:
             greeting = Greeting(target, device, own_folder + import_path, self.scratch, preload)
-            self.info: BackendInfo | None = self._greet(greeting, patience)
+            self.info: BackendInfo | None = self._greet(greeting, hang_timeout)
         except BaseException:
             self.close()
             raise
         self._serving = True
 
-    def _greet(self, greeting: Greeting, patience: float) -> Any:
-        countdown = Countdown(_SECONDS_TO_START_PYTHON + SET_UP_FACTOR * patience)
+    def _greet(self, greeting: Greeting, hang_timeout: float) -> Any:
+        deadline = Deadline(_SECONDS_TO_START_PYTHON + SET_UP_FACTOR * hang_timeout)
         try:
             self._connection.send(greeting)
             while not self._connection.poll(TICK):
-                if countdown.expired():
-                    raise UsageError(f"{greeting.target} was not loaded after {countdown.seconds:g} s")
+                if deadline.expired():
+                    raise UsageError(f"{greeting.target} was not loaded after {deadline.seconds:g} s")
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             fate = processes.describe_exit(self._process.wait())
@@ -108,14 +108,14 @@ class Server:
 class ForkServerClient:
     """Runs one backend's jobs, one at a time. A server that is lost is replaced."""
 
-    def __init__(self, target: Target, device: str, patience: float) -> None:
-        self.patience = patience
+    def __init__(self, target: Target, device: str, hang_timeout: float) -> None:
+        self.hang_timeout = hang_timeout
         self.controls: dict[object, Any] = {}
         """Control runs that have passed, which later clauses share."""
         self.last_output = ""
         """The end of what the latest child printed."""
         self.target = target
-        self._server: Server | None = Server(target, device, patience, preload=True)
+        self._server: Server | None = Server(target, device, hang_timeout, preload=True)
         assert self._server.info is not None
         self.info = self._server.info
         if not self.info.fork_safe:
@@ -123,7 +123,7 @@ class ForkServerClient:
 
     def _running_server(self) -> Server:
         if self._server is None:
-            self._server = Server(self.target, self.info.device, self.patience, self.info.fork_safe)
+            self._server = Server(self.target, self.info.device, self.hang_timeout, self.info.fork_safe)
         return self._server
 
     @property

@@ -3,17 +3,16 @@
 server --fork--> child (monitors) --fork, or the framework's launcher--> ranks
 """
 
-import os
 import pickle
 import socket
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from trainconform.backend import Backend, Missing, ParallelPart, Unsupported, World
+from trainconform.backend import Missing, ParallelPart, Unsupported, World
 from trainconform.backend.part import AdapterError
 from trainconform.harness import child, network, processes, rank, shared_memory, waiting
 from trainconform.harness.loading import BackendInfo, Target
@@ -53,7 +52,7 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         part.set_timeout(launch.timeout)
     world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
     world.folder.mkdir()
-    spec = RankSpec(launch, world, target, info.device, waiting.patience, shared_memory.ledger)
+    spec = RankSpec(launch, world, target, info.device, waiting.hang_timeout, shared_memory.ledger)
     Path(rank.SPEC_FILE).write_bytes(pickle.dumps(spec))
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(rank.SOCKET)
@@ -62,7 +61,8 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         if command := _launch_command(part, world, launch):
             polls = [_spawn_launcher(command, launch.size)]
         elif info.fork_safe and not launch.finale:  # a fork does not end as a script does
-            polls = [_fork(spec, backend, index) for index in range(launch.size)]
+            runs = [partial(rank.run_fork, spec, backend, index) for index in range(launch.size)]
+            polls = [processes.Fork(run).poll for run in runs]
         else:
             polls = [_spawn([sys.executable, _write_script(index)]) for index in range(launch.size)]
             spared = launch.hung_rank
@@ -101,7 +101,7 @@ def _spawn(command: Sequence[str]) -> Poll:
 
 def _spawn_launcher(command: Sequence[str], size: int) -> Poll:
     """One that ends with an error before any rank has begun has refused, and the backend was never tried."""
-    child.flush_output()
+    processes.flush_output()
     earlier = child.log_path.stat().st_size
     try:
         launcher = _spawn(command)
@@ -124,23 +124,6 @@ def _in_brief(output: str) -> str:
     if len(text) > _QUOTED_HEAD + _QUOTED_TAIL:
         return f"{text[:_QUOTED_HEAD]} ... {text[-_QUOTED_TAIL:]}"
     return text or "it gave no reason"
-
-
-def _fork(spec: RankSpec, backend: Backend, index: int) -> Poll:
-    child.flush_output()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        pid = os.fork()
-    if pid == 0:
-        rank.run_fork(spec, backend, index)
-
-    def poll() -> int | None:
-        ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        if ended is None:
-            return None
-        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-
-    return poll
 
 
 def _status(polls: Sequence[Poll]) -> int | None:

@@ -9,9 +9,12 @@ import socket
 import struct
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import psutil
+
+from trainconform.harness.processes import Fork
 
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000
@@ -22,7 +25,8 @@ _IFF_UP = 1
 def go_private() -> None:
     """Move this process, which must have one thread, to a network of loopback alone, if that is allowed."""
     for flags in (_CLONE_NEWNET, _CLONE_NEWUSER | _CLONE_NEWNET):
-        if sys.platform == "linux" and _works_in_a_fork(flags):
+        # Some systems grant the namespace and then refuse to bring loopback up, and there is no way back.
+        if sys.platform == "linux" and Fork(partial(_enter, flags)).wait() == 0:
             _enter(flags)
             return
 
@@ -32,17 +36,6 @@ def is_private() -> bool:
     addresses = [each for interface in psutil.net_if_addrs().values() for each in interface]
     internet = (socket.AF_INET, socket.AF_INET6)
     return all(_is_loopback(each.address) for each in addresses if each.family in internet)
-
-
-def _works_in_a_fork(flags: int) -> bool:
-    # Some systems grant the namespace and then refuse to bring loopback up, and there is no way back.
-    if (pid := os.fork()) == 0:
-        try:
-            _enter(flags)
-            os._exit(0)
-        finally:
-            os._exit(1)
-    return os.waitpid(pid, 0)[1] == 0
 
 
 def _enter(flags: int) -> None:

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from trainconform.harness import child
+from trainconform.harness import child, processes
 
 _DATE_WORDS = {*calendar.day_abbr, *calendar.month_abbr}
 
@@ -17,7 +17,7 @@ class Notices:
     def __init__(self) -> None:
         self.warnings: list[str] = []
         self._logged: list[logging.LogRecord] = []
-        child.flush_output()
+        processes.flush_output()
         self._start = child.log_path.stat().st_size
         # A handler would miss loggers that do not propagate.
         self._make_record = logging.getLogRecordFactory()
@@ -37,7 +37,7 @@ class Notices:
         return record
 
     def text(self) -> str:
-        child.flush_output()
+        processes.flush_output()
         printed = child.log_path.read_bytes()[self._start :].decode(errors="replace")
         return "\n".join([*self.warnings, *map(logging.Formatter().format, self._logged), printed]).strip()
 

@@ -1,22 +1,70 @@
-"""Finding and ending the processes that we started, and no others."""
+"""Forking, finding and ending the processes that we started, and no others."""
 
 import contextlib
 import ctypes
 import os
 import signal
 import sys
-from collections.abc import Collection
-from pathlib import Path
+import warnings
+from collections.abc import Callable, Collection
 
 import psutil
 
-from trainconform.harness.waiting import Countdown, wait_until
+from trainconform.harness.waiting import Deadline, wait_until
 
 # Python's resource tracker frees its users' semaphores and shared memory once they are dead, and then exits.
 _TRACKER_GRACE_SECONDS = 2
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
+
+
+class Fork:
+    """Calls a function in a forked process, with `poll` and `wait` as in `subprocess.Popen`.
+
+    The exit status is what the function returns, or 1 if it raises. No exit handler runs.
+    """
+
+    def __init__(self, function: Callable[[], int | None]) -> None:
+        self.returncode: int | None = None
+        flush_output()
+        with warnings.catch_warnings():
+            # Threads that a framework's import started are its adapter's concern: see Backend.fork_safe.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self.pid = os.fork()
+        if self.pid == 0:
+            status = 1
+            try:
+                status = function() or 0
+            finally:
+                os._exit(status)
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int:
+        """Its exit status, or minus the signal that ended it."""
+        status = self._reap(0)
+        assert status is not None
+        return status
+
+    def kill(self) -> None:
+        """End it, and wait for that. What it started is left to `end_descendants`."""
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+            self.wait()
+
+    def _reap(self, options: int) -> int | None:
+        if self.returncode is None:
+            pid, status = os.waitpid(self.pid, options)
+            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
 
 
 def _prctl(option: int, value: int) -> None:
@@ -47,35 +95,15 @@ def living_descendants() -> set[psutil.Process]:
     return living
 
 
-def seconds_without_a_core(root: int) -> dict[int, float]:
-    """How long a process and each of its descendants have been ready to run, and not run (Linux)."""
-    waits = {}
-    with contextlib.suppress(psutil.Error):
-        for pid in [root, *(process.pid for process in psutil.Process(root).children(recursive=True))]:
-            with contextlib.suppress(OSError):
-                waits[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
-    return waits
-
-
 def kill_group(leader: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
 
 
-def end_child(pid: int) -> None:
-    """On Linux its orphans become ours, for `end_descendants`. Elsewhere only its group can find them."""
-    if sys.platform != "linux":
-        kill_group(pid)
-    with contextlib.suppress(ChildProcessError):
-        if not os.waitpid(pid, os.WNOHANG)[0]:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-
-
 def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
     """Kill and reap every descendant but the spared."""
 
-    grace = Countdown(_TRACKER_GRACE_SECONDS)
+    grace = Deadline(_TRACKER_GRACE_SECONDS)
 
     def none_left() -> bool:
         if not _reap():

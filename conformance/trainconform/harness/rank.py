@@ -12,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from trainconform.backend import Backend, ParallelPart, World
 from trainconform.backend.part import AdapterError
-from trainconform.harness import child, link, shared_memory, waiting
+from trainconform.harness import child, link, processes, shared_memory, waiting
 from trainconform.harness.loading import Target, load_backend
 
 SOCKET = "monitor"
@@ -62,7 +62,7 @@ class RankSpec:
     world: World
     target: Target
     device: str
-    patience: float
+    hang_timeout: float
     shared_memory_ledger: Path
 
 
@@ -84,23 +84,22 @@ def run_script(folder: str, rank: int | None) -> None:
     """The whole of a rank's script. `folder` is the launch's."""
     os.chdir(folder)
     spec: RankSpec = pickle.loads(Path(SPEC_FILE).read_bytes())
-    waiting.patience = spec.patience
+    waiting.hang_timeout = spec.hang_timeout
     faulthandler.enable()
     faulthandler.register(child.DUMP_STACKS)
-    _live(spec, lambda: load_backend(spec.target, spec.device)[0], rank)
+    _run(spec, lambda: load_backend(spec.target, spec.device)[0], rank)
 
 
-def run_fork(spec: RankSpec, backend: Backend, rank: int) -> NoReturn:
-    status = 1
+def run_fork(spec: RankSpec, backend: Backend, rank: int) -> int:
     try:
-        _live(spec, lambda: backend, rank)
+        _run(spec, lambda: backend, rank)
         exit_as_python_does()
-        status = 0
     except BaseException:
         sys.excepthook(*sys.exc_info())
+        return 1
     finally:
-        child.flush_output()
-        os._exit(status)
+        processes.flush_output()
+    return 0
 
 
 def exit_as_python_does() -> None:
@@ -116,7 +115,7 @@ def parallel_part(backend: Backend) -> ParallelPart:
     return part
 
 
-def _live(spec: RankSpec, load: Callable[[], Backend], rank: int | None) -> None:
+def _run(spec: RankSpec, load: Callable[[], Backend], rank: int | None) -> None:
     global _monitor
     _monitor = socket.socket(socket.AF_UNIX)
     # By a relative path, since an absolute one may be too long for a socket.
@@ -150,7 +149,7 @@ def _do(action: Callable[[], Any], spec: RankSpec) -> None:
     meet()
     reply = child.answer(action)
     shared_memory.record_mapped(os.getpid(), spec.shared_memory_ledger)
-    child.flush_output()
+    processes.flush_output()
     child.send_reply(reply)
     # If this rank left, the others' complaints about that could be taken for the cause.
     while reply.failure is not None:

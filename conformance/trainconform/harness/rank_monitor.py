@@ -14,8 +14,8 @@ import psutil
 from trainconform.backend.part import AdapterError
 from trainconform.harness import child, link, waiting
 from trainconform.harness.rank import Launch
-from trainconform.harness.supervisor import SET_UP_FACTOR, Ending
-from trainconform.harness.waiting import TICK, Countdown
+from trainconform.harness.supervisor import SET_UP_FACTOR, Ending, allowed_silence
+from trainconform.harness.waiting import TICK, Deadline
 
 _SPARE_SECONDS = 3.0
 
@@ -86,18 +86,18 @@ class RankMonitor:
         for rank, ending in zip(self._ranks, joined, strict=True):
             rank.index = _reply_of(ending).value
         self._ranks.sort(key=lambda rank: rank.index)
-        found, due = [rank.index for rank in self._ranks], list(range(self._launch.size))
-        if found != due:
-            raise AdapterError(f"join() must give the ranks {due}; found {found}")
+        found, expected = [rank.index for rank in self._ranks], list(range(self._launch.size))
+        if found != expected:
+            raise AdapterError(f"join() must give the ranks {expected}; found {found}")
 
     def _await_task(self, is_spare: bool = False) -> list[Ending] | None:
         """Every rank's ending; or None, with the failure in the result."""
-        silence = Countdown(self._allowed_silence(is_spare))
+        silence = self._allowed_silence(is_spare)
         while True:
             # Looked at first, so that last words are read before a death is judged.
             has_death = self._status() is not None or not all(rank.is_alive() for rank in self._ranks)
             if heard := self._listen(0 if has_death else TICK):
-                silence = Countdown(self._allowed_silence(is_spare))
+                silence = self._allowed_silence(is_spare)
             replied = [rank.ending for rank in self._ranks if rank.ending.reply is not None]
             if failed := [ending for ending in replied if _reply_of(ending).failure is not None]:
                 self._result.failure = failed[0]
@@ -123,11 +123,10 @@ class RankMonitor:
         unfinished = [rank.ending for rank in self._ranks if rank.ending.reply is None]
         return max(unfinished, key=lambda ending: bool(ending.stage.operation), default=Ending())
 
-    def _allowed_silence(self, is_spare: bool) -> float:
-        stage = self._furthest().stage
+    def _allowed_silence(self, is_spare: bool) -> Deadline:
         if is_spare:
-            return _SPARE_SECONDS
-        return waiting.patience + stage.extra_seconds if stage.operation else SET_UP_FACTOR * waiting.patience
+            return Deadline(_SPARE_SECONDS)
+        return allowed_silence(self._furthest().stage, waiting.hang_timeout)
 
     def _death(self) -> Ending:
         ending = self._furthest()
@@ -140,10 +139,10 @@ class RankMonitor:
     def _await_exit(self) -> None:
         # A finale's first event starts the clock. Until then it is set-up.
         is_timed = self._launch.finale is None
-        countdown = Countdown(waiting.patience * (1 if is_timed else SET_UP_FACTOR))
-        while not countdown.expired():
+        deadline = Deadline(waiting.hang_timeout * (1 if is_timed else SET_UP_FACTOR))
+        while not deadline.expired():
             if not is_timed and any(rank.ending.events for rank in self._ranks):
-                is_timed, countdown = True, Countdown(waiting.patience + (self._launch.timeout or 0))
+                is_timed, deadline = True, Deadline(waiting.hang_timeout + (self._launch.timeout or 0))
             has_ended = self._status() is not None and not self._survivors()
             self._let_meet()
             if not self._listen(0 if has_ended else TICK / 5) and has_ended:

@@ -65,7 +65,9 @@ class Remote(Generic[P]):
         since a fork cannot use a device that has started.
         """
         call = (self._part, function, *arguments)
-        return self.client.run(Job(_with_maker, call, self.folder, self.client.patience, verdict.excuses()))
+        return self.client.run(
+            Job(_with_maker, call, self.folder, self.client.hang_timeout, verdict.excuses())
+        )
 
 
 def _with_maker(
@@ -87,7 +89,7 @@ def _with_part(make_part: Callable[[], Part], function: Callable[..., T], *argum
 
 def try_start(client: ForkServerClient) -> None:
     """Start the backend's device in a child, and raise what a clause would meet."""
-    value_of(client.run(Job(_start_only, (), client.new_folder(), client.patience)))
+    value_of(client.run(Job(_start_only, (), client.new_folder(), client.hang_timeout)))
 
 
 def _start_only(start: Callable[[], Backend]) -> None:

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 from trainconform.harness import child, processes
 from trainconform.harness.verdict import Crash
@@ -11,7 +11,7 @@ from trainconform.harness.verdict import Crash
 T = TypeVar("T")
 
 
-class SecondProcess:
+class SecondProcess(processes.Fork):
     """A fork that calls `set_up`, waits for its trigger, and exits with the status that `act` returns.
 
     Make it before this process starts its device: a later fork could not use one.
@@ -20,11 +20,18 @@ class SecondProcess:
     def __init__(self, set_up: Callable[[], T], act: Callable[[T], int]) -> None:
         trigger, self._trigger = os.pipe()
         self._answer, answer = os.pipe()
-        child.flush_output()
-        self.pid = os.fork()
-        if self.pid == 0:
+
+        def run() -> int:
             os.close(self._trigger)
-            _live(set_up, act, trigger, answer)
+            try:
+                ready = set_up()
+            except BaseException as error:
+                os.write(answer, pickle.dumps(child.as_plain_failure(error)))
+                raise
+            os.write(answer, pickle.dumps(None))
+            return act(ready) if os.read(trigger, 1) else 1
+
+        super().__init__(run)
         os.close(trigger)
         os.close(answer)
 
@@ -41,25 +48,3 @@ class SecondProcess:
 
     def trigger(self) -> None:
         os.write(self._trigger, b".")
-
-    def has_ended(self) -> bool:
-        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-
-    def wait(self) -> int:
-        """Its exit status, or minus the signal that ended it."""
-        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-
-
-def _live(set_up: Callable[[], T], act: Callable[[T], int], trigger: int, answer: int) -> NoReturn:
-    status = 1
-    try:
-        try:
-            ready = set_up()
-        except BaseException as error:
-            os.write(answer, pickle.dumps(child.as_plain_failure(error)))
-            raise
-        os.write(answer, pickle.dumps(None))
-        if os.read(trigger, 1):
-            status = act(ready)
-    finally:
-        os._exit(status)

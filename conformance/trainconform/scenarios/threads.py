@@ -12,7 +12,7 @@ import time
 from types import FrameType
 
 from trainconform.harness import link
-from trainconform.harness.waiting import TICK, Countdown, wait_until
+from trainconform.harness.waiting import TICK, Deadline, wait_until
 
 _STALL_SECONDS = 3.0
 # Bytes of the memory that a hold shares with its forks.
@@ -50,7 +50,7 @@ class ThreadHold:
         self._trainer: int | None = None
         self._ended = threading.Event()
         self._held: list[int] = []
-        self._stall = Countdown(_STALL_SECONDS)
+        self._stall = Deadline(_STALL_SECONDS)
         self._shared = mmap.mmap(-1, 3)
         threading.setprofile(self._hold)
         os.register_at_fork(after_in_child=self._hold_fork)
@@ -60,7 +60,7 @@ class ThreadHold:
 
     def progress(self) -> None:
         self._shared[_PROGRESS] = (self._shared[_PROGRESS] + 1) % 256
-        self._stall = Countdown(_STALL_SECONDS)
+        self._stall = Deadline(_STALL_SECONDS)
 
     def caught_one(self) -> bool:
         """Whether a thread or a fork is held. On a loaded machine it may need a moment to get there."""
@@ -76,11 +76,11 @@ class ThreadHold:
         self._trainer = None  # nothing that the fork starts is held again
         self._shared[_FORK_HELD] = 1
         seen = self._shared[_PROGRESS]
-        self._stall = Countdown(_STALL_SECONDS)
+        self._stall = Deadline(_STALL_SECONDS)
         while not (self._shared[_ENDED] or self._stall.expired()):
             time.sleep(TICK)
             if seen != self._shared[_PROGRESS]:
-                seen, self._stall = self._shared[_PROGRESS], Countdown(_STALL_SECONDS)
+                seen, self._stall = self._shared[_PROGRESS], Deadline(_STALL_SECONDS)
         self._shared[_FORK_HELD] = 0
 
     def _hold(self, frame: FrameType, event: str, argument: object) -> None:

@@ -14,7 +14,7 @@ from trainconform.harness.expect import brief, expect, expect_equal, expect_same
 from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import scenario, under_test
-from trainconform.harness.waiting import Countdown
+from trainconform.harness.waiting import Deadline
 from trainconform.scenarios.threads import interleave_finely
 
 _UPSTREAM = "Paddle, TestFetchHandler"
@@ -164,7 +164,7 @@ def consistent_step(monitor: MonitorPart) -> None:
     interleave_finely()
     watch = Watch(monitor, {name: name for name in first})
     start_once = functools.cache(watch.monitor.start)
-    countdown = Countdown(3 * waiting.patience)
+    deadline = Deadline(3 * waiting.hang_timeout)
     seen: set[tuple[int, ...]] = set()
 
     def keep_going() -> bool:
@@ -173,7 +173,7 @@ def consistent_step(monitor: MonitorPart) -> None:
             values = list(watch.calls.pop().values.values())
             if values and all(value is not None for value in values):
                 seen.add(tuple(np.unique(np.concatenate(values)).astype(int).tolist()))
-        return len(seen) < 5 and not countdown.expired()
+        return len(seen) < 5 and not deadline.expired()
 
     monitor.count(first, keep_going)
     with scenario("each step adds 1 to eight variables"):

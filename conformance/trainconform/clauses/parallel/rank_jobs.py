@@ -83,7 +83,7 @@ def _train(context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operatio
     trainer = _trainer_of(context.part)
     seed_globals(plan.seed)
     probe = _Pausing(context, plan, pauses)
-    with under_test(operation, extra_seconds=waiting.patience):
+    with under_test(operation, extra_seconds=waiting.hang_timeout):
         try:
             weights = trainer.train(plan, probe)
         except Runaway:
@@ -104,7 +104,7 @@ def snapshots_in(part: ParallelPart, directory: Path) -> list[Snapshot]:
 
 
 def weights_in(part: ParallelPart, snapshot: Snapshot, operation: str) -> Arrays:
-    return read_weights(_trainer_of(part), snapshot, operation, waiting.patience)
+    return read_weights(_trainer_of(part), snapshot, operation, waiting.hang_timeout)
 
 
 def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:

@@ -61,7 +61,7 @@ class Ranks(Remote[ParallelPart]):
         """Raises what the failure of one of its tasks amounts to."""
         client = self.client
         arguments = (launch, client.target, client.info)
-        job = Job(launch_ranks, arguments, client.new_folder(), client.patience)
+        job = Job(launch_ranks, arguments, client.new_folder(), client.hang_timeout)
         result: LaunchResult = value_of(client.run(job))
         if result.failure is not None and len(result.done) < len(launch.tasks):
             result.failure.output = client.last_output

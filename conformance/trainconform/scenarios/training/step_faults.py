@@ -137,6 +137,6 @@ class SecondJob(Fault):
 
     def begin(self) -> None:
         self._job.trigger()
-        if not wait_until(self._job.has_ended):
-            os.kill(self._job.pid, signal.SIGKILL)
+        wait_until(lambda: self._job.poll() is not None)
+        self._job.kill()
         report({0: "ran to its end", 3: "raised an error", -signal.SIGKILL: "waited"}.get(self._job.wait()))
