@@ -3,7 +3,7 @@
     pip install scikit-learn
     python examples/digits.py
 
-Stop it in any way and run it again: it goes on from its last snapshot and ends on the same weights.
+Kill it at any point and run it again: it resumes from its last snapshot and reaches the same final weights.
 """
 
 import argparse
@@ -34,7 +34,7 @@ from trainref.training import (
 
 
 class Digits(Dataset):
-    """8x8 images as rows of 64 values from 0 to 1, with fresh noise at each read."""
+    """8x8 images, flattened and scaled to [0, 1], with random noise as augmentation."""
 
     def __init__(self, images, labels, noise=0.0):
         self.images, self.labels, self.noise = images / 16, labels, noise
@@ -64,13 +64,15 @@ class Accuracy(Evaluator):
 
 
 class WeightNorm(FetchHandler):
+    """Called periodically from the monitor's thread, while training continues."""
+
     def handler(self, res_dict):
         norm = np.linalg.norm(res_dict["weight"])
         print(f"monitor: at iteration {res_dict['iteration']} the first layer's norm is {norm:.2f}")
 
 
 def make_loaders():
-    """60% of the rows train, 20% pick the best snapshot, and 20% are held out for the final score."""
+    """Return the training (60%), validation (20%) and test (20%) loaders."""
     images, labels = load_digits(return_X_y=True)
     train, rest = train_test_split(np.arange(len(labels)), test_size=0.4, stratify=labels, random_state=0)
     validation, test = train_test_split(rest, test_size=0.5, stratify=labels[rest], random_state=0)
@@ -96,7 +98,7 @@ def main(out, epochs, device):
     trainer.extend(Accuracy(model, validation_loader), trigger=(1, "epoch"))
     trainer.extend(JsonLog(), trigger=(1, "epoch"))
     trainer.extend(ProgressBar())
-    trainer.extend(Publisher(scope))
+    trainer.extend(Publisher(scope))  # exposes the weights and counters to the monitor
     snapshot = Snapshot(max_size=2, keep_best="accuracy", mode="max")
     trainer.extend(snapshot, trigger=(1, "epoch"))
 
@@ -104,22 +106,23 @@ def main(out, epochs, device):
     with FetchHandlerMonitor(scope, handler):
         trainer.run()
 
+    # Test the weights with the best validation accuracy, which need not be the last ones.
     model.set_state_dict(trainref.load(snapshot.best_path)["main_params"])
     print(f"best snapshot: {snapshot.best_path}")
-    print(f"loader workers chosen: {train_loader.num_workers}")
+    print(f"autotuned num_workers: {train_loader.num_workers}")
     print(f"held-out accuracy: {Accuracy(model, test_loader).evaluate()['accuracy']:.2%}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, default="result/digits", help="folder for snapshots and the log")
-    parser.add_argument("--epochs", type=int, default=60)
-    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--epochs", type=int, default=60, help="number of epochs to train")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="device to train on")
     arguments = parser.parse_args()
     try:
         main(arguments.out, arguments.epochs, arguments.device)
     except trainref.device.DeviceUnavailable as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
-        print("Interrupted. Run the same command to go on.", file=sys.stderr)
+        print("Interrupted. Run the same command to resume.", file=sys.stderr)
         sys.exit(130)

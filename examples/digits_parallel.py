@@ -1,10 +1,10 @@
-"""The digits classifier on several ranks, with the optimizer sharded over them.
+"""Train the digits classifier on multiple ranks, with a sharded optimizer.
 
     pip install scikit-learn mpi4py mpich
-    mpiexec -n 2 python examples/digits_parallel.py --kill-at 500    # one rank dies, which ends the job
-    mpiexec -n 2 python examples/digits_parallel.py                  # goes on from the last snapshot
+    mpiexec -n 2 python examples/digits_parallel.py --kill-at 500    # kills one rank, which ends the job
+    mpiexec -n 2 python examples/digits_parallel.py                  # resumes from the last snapshot
 
-It ends on the same weights as a run that was never killed. It also goes on with another number of ranks.
+The final weights match an uninterrupted run's. You can also resume with a different number of ranks.
 """
 
 import argparse
@@ -24,17 +24,19 @@ from trainref.training import JsonLog, ProgressBar, Snapshot, Trainer
 
 def main(out, epochs, kill_at):
     trainref.seed(0)
-    whole_loader, validation_loader, test_loader = make_loaders()
-    rows = whole_loader.dataset
-    sampler = DistributedBatchSampler(rows, max(1, 32 // dist.get_world_size()), shuffle=True)
+    train_loader, validation_loader, test_loader = make_loaders()
+    dataset = train_loader.dataset
+    # Split a global batch of about 32 samples among the ranks.
+    sampler = DistributedBatchSampler(dataset, max(1, 32 // dist.get_world_size()), shuffle=True)
 
     model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Dropout(0.2), nn.Linear(256, 10))
     schedule = ExponentialDecay(0.005, gamma=0.97)
     optimizer = AdamW(schedule, parameters=model.parameters())
+    # "os_g" shards the optimizer state and the gradients (ZeRO stage 2).
     model, optimizer, _ = dist.group_sharded_parallel(model, optimizer, level="os_g")
 
     trainer = Trainer(
-        Updater(model, optimizer, DataLoader(rows, batch_sampler=sampler)), (epochs, "epoch"), out
+        Updater(model, optimizer, DataLoader(dataset, batch_sampler=sampler)), (epochs, "epoch"), out
     )
     trainer.extend(lambda _: schedule.step(), name="schedule", trigger=(1, "epoch"))
     trainer.extend(Accuracy(model, validation_loader), trigger=(1, "epoch"))
@@ -52,7 +54,7 @@ def main(out, epochs, kill_at):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, default="result/digits-parallel", help="folder for snapshots")
-    parser.add_argument("--epochs", type=int, default=60)
+    parser.add_argument("--epochs", type=int, default=60, help="number of epochs to train")
     parser.add_argument(
         "--kill-at", type=int, metavar="ITERATION", help="kill the last rank at this iteration"
     )

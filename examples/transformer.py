@@ -1,11 +1,11 @@
 """Train a small character-level transformer in graph mode, and export it.
 
     pip install onnx
-    python examples/transformer.py --kill-at 500    # dies there
-    python examples/transformer.py                  # goes on from the last snapshot
+    python examples/transformer.py --kill-at 500    # kills itself at step 500
+    python examples/transformer.py                  # resumes from the last snapshot
 
-It ends on the same weights as a run that was never killed. The default text is the reference manual that
-comes with Python for `help()`: copyright the Python Software Foundation, under the PSF License.
+The final weights match an uninterrupted run's. The default text is the reference manual that comes with
+Python for `help()`: copyright the Python Software Foundation, under the PSF License.
 """
 
 import argparse
@@ -41,23 +41,24 @@ class Block(nn.Layer):
 
     def forward(self, x):
         parts = self.qkv(x).split(3, axis=-1)
+        # In reshape, 0 keeps that dimension's size. Each result is [batch, heads, length, head width].
         q, k, v = (part.reshape([0, 0, self.heads, -1]).transpose([0, 2, 1, 3]) for part in parts)
         scores = trainref.matmul(q, k, transpose_y=True) * self.scale
-        future = trainref.triu(trainref.full(scores.shape[-2:], -math.inf), 1)
-        attended = F.softmax(scores + future) @ v
+        causal_mask = trainref.triu(trainref.full(scores.shape[-2:], -math.inf), 1)
+        attended = F.softmax(scores + causal_mask) @ v
         x = x + self.merge(attended.transpose([0, 2, 1, 3]).flatten(2))
         return x + self.mlp(x)
 
 
 class Transformer(nn.Layer):
-    """Ids [batch, length] give the logits of each next id, [batch, length, symbols]."""
+    """Maps token ids [batch, length] to next-token logits [batch, length, vocab_size]."""
 
-    def __init__(self, symbols, context=CONTEXT, width=64, heads=4, depth=2):
+    def __init__(self, vocab_size, context=CONTEXT, width=64, heads=4, depth=2):
         super().__init__()
-        self.symbols, self.positions = nn.Embedding(symbols, width), nn.Embedding(context, width)
+        self.symbols, self.positions = nn.Embedding(vocab_size, width), nn.Embedding(context, width)
         self.dropout = nn.Dropout(0.05)
         self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(depth)))
-        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, symbols))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocab_size))
 
     def forward(self, ids):
         x = self.symbols(ids) + self.positions(trainref.arange(ids.shape[1]))
@@ -65,7 +66,7 @@ class Transformer(nn.Layer):
 
 
 class Windows(Dataset):
-    """Each CONTEXT ids of the text, and the ids that follow them."""
+    """Non-overlapping windows of CONTEXT ids. The targets are the same ids, shifted by one."""
 
     def __init__(self, ids):
         self.ids = ids
@@ -80,8 +81,8 @@ class Windows(Dataset):
 
 class Updater(StandardUpdater):
     def update_core(self, batch):
-        ids, following = batch
-        loss = F.cross_entropy(self.model(ids), following)
+        ids, targets = batch
+        loss = F.cross_entropy(self.model(ids), targets)
         loss.backward()
         self.optimizer.step()
         self.optimizer.clear_grad()
@@ -90,25 +91,26 @@ class Updater(StandardUpdater):
 
 class HeldOut(Evaluator):
     def evaluate_core(self, batch):
-        ids, following = batch
-        report("held_out", F.cross_entropy(self.model(ids), following))
+        ids, targets = batch
+        report("held_out", F.cross_entropy(self.model(ids), targets))
 
 
 def read_text(path):
     if path is not None:
         return path.read_text(encoding="utf-8")
-    # Topics share paragraphs. A repeated one could be both trained on and held out.
+    # Drop duplicate paragraphs, which would leak training text into the held-out set.
     return "\n\n".join(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))
 
 
-def bigram_loss(train, held_out, symbols):
-    """The loss of predicting from the last character alone, by smoothed counts."""
-    counts = np.full((symbols, symbols), 0.1)
+def bigram_loss(train, held_out, vocab_size):
+    """Return the held-out loss of a smoothed bigram model, as a baseline."""
+    counts = np.full((vocab_size, vocab_size), 0.1)
     np.add.at(counts, (train[:-1], train[1:]), 1)
     return -np.log(counts / counts.sum(axis=1, keepdims=True))[held_out[:-1], held_out[1:]].mean()
 
 
-def continued(model, ids, count, temperature=0.7):
+def generate(model, ids, count, temperature=0.7):
+    """Extend `ids` by `count` tokens, sampled with the Gumbel-max trick."""
     random, ids = np.random.default_rng(0), list(ids)
     with trainref.no_grad():
         for _ in range(count):
@@ -137,9 +139,9 @@ def main(text, out, steps, kill_at):
     trainer.run()
 
     loss = HeldOut(model, DataLoader(Windows(held_out), batch_size=64)).evaluate()["held_out"]
-    print(f"held-out loss: {loss:.3f} nats a character")
-    print(f"bigram counts: {bigram_loss(train, held_out, len(alphabet)):.3f}")
-    print("sample:", "".join(alphabet[continued(model.eval(), held_out[:CONTEXT], 300)]), sep="\n")
+    print(f"held-out loss: {loss:.3f} nats per character")
+    print(f"bigram baseline: {bigram_loss(train, held_out, len(alphabet)):.3f}")
+    print("sample:", "".join(alphabet[generate(model.eval(), held_out[:CONTEXT], 300)]), sep="\n")
 
     jit.save(model, out / "model")
     onnx.export(model, out / "model")
@@ -149,9 +151,9 @@ def main(text, out, steps, kill_at):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--text", type=Path, metavar="FILE", help="a UTF-8 text of your own")
-    parser.add_argument("--out", type=Path, default="result/transformer", help="folder for all results")
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--text", type=Path, metavar="FILE", help="UTF-8 text file to train on")
+    parser.add_argument("--out", type=Path, default="result/transformer", help="output folder")
+    parser.add_argument("--steps", type=int, default=1500, help="number of training steps")
     parser.add_argument("--kill-at", type=int, metavar="ITERATION", help="kill the job at this iteration")
     arguments = parser.parse_args()
     try:
