@@ -4,11 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from trainref import autograd, device
-from trainref.autograd import is_grad_enabled, no_grad
 from trainref.device import CPUPlace, CUDAPinnedPlace, CUDAPlace, get_device, set_device
 from trainref.device.dtypes import float16, float32, float64, int32, int64
 from trainref.rng import get_rng_state, seed, set_rng_state
-from trainref.tensor import Tensor, to_tensor
+from trainref.tensor import Tensor, is_grad_enabled, no_grad, to_tensor
 from trainref.tensor.arithmetic import (
     abs,
     cast,

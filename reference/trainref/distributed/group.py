@@ -19,6 +19,10 @@ class Group:
         """Wait for all ranks to reach `operation`, and return their small values in rank order."""
         return [value]
 
+    def any(self, operation: str, vote: object) -> bool:
+        """Whether `vote` is true on any rank, so that all ranks take the same branch."""
+        return any(self.meet(operation, bool(vote)))
+
     def gather(self, operation: str, value: T) -> list[T]:
         """Meet, and return all ranks' values to rank 0 and none to the others. Arrays are on the host."""
         return [value]

@@ -7,13 +7,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from trainref import rng
-from trainref.autograd import is_grad_enabled
 from trainref.device import device_of
 from trainref.distributed.buckets import Bucket, make_buckets
 from trainref.distributed.environment import current_group, init_parallel_env
 from trainref.distributed.reducer import Reducer
 from trainref.nn import Layer
-from trainref.tensor import Tensor, arguments, capturing
+from trainref.tensor import Tensor, arguments, capturing, is_grad_enabled
 
 
 class DataParallel(Layer):

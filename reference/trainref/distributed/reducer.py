@@ -11,7 +11,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trainref import autograd
 from trainref.device import Array
 from trainref.distributed.buckets import Bucket
 from trainref.distributed.drift import DriftWatch
@@ -19,6 +18,8 @@ from trainref.distributed.environment import current_group
 from trainref.distributed.group import Group
 from trainref.optimizer.reading import working_dtype
 from trainref.tensor import Tensor
+from trainref.tensor.core import GradientSink
+from trainref.tensor.grad_mode import mode
 
 _serials = itertools.count(1)
 _reducers: "weakref.WeakValueDictionary[int, Reducer]" = weakref.WeakValueDictionary()
@@ -29,7 +30,7 @@ def has_share(parameter: Tensor) -> bool:
     return parameter.grad is not None and parameter.grad.ndim > parameter.ndim
 
 
-class Reducer(autograd.GradientSink):
+class Reducer(GradientSink):
     def __init__(self, group: Group, replicated: Sequence[Bucket], sharded: Sequence[Bucket] = ()) -> None:
         # All ranks wrap their models in one order, so this names a model on every rank.
         self.serial = next(_serials)
@@ -59,7 +60,7 @@ class Reducer(autograd.GradientSink):
         """The next backward pass must meet the other ranks, even if here it reaches no parameter."""
         self._forward_was_held = self._holds > 0
         if not self._holds:
-            autograd.mode.expecting.add(self)
+            mode.expecting.add(self)
 
     @staticmethod
     def receive(gradients: Mapping["Reducer", Mapping[Tensor, Array]]) -> None:

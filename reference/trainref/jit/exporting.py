@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trainref import autograd
 from trainref.device import Array, current_device, device_of
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
@@ -19,7 +18,7 @@ from trainref.static import InputSpec, Program
 from trainref.static.input_spec import example_of
 from trainref.static.pruning import pruned
 from trainref.static.replay import replay
-from trainref.tensor import Tensor
+from trainref.tensor import Tensor, grad_mode
 from trainref.tensor.capturing import CaptureError
 
 # Tried in turn, for a free first axis and for the others. Code may need a multiple, or equal or larger sizes.
@@ -126,13 +125,13 @@ def _own_specs(layer: Layer) -> Specs:
 @contextmanager
 def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
     """Also record gradients, so that a step is marked no_grad only where the captured code says so."""
-    outer, autograd.mode.no_grad_depth = autograd.mode.no_grad_depth, 0
+    outer, grad_mode.mode.no_grad_depth = grad_mode.mode.no_grad_depth, 0
     modes = [(each, each.training) for each in layer.sublayers(include_self=True)]
     try:
         layer.train() if training else layer.eval()
         yield
     finally:
-        autograd.mode.no_grad_depth = outer
+        grad_mode.mode.no_grad_depth = outer
         for each, mode in modes:
             each.training = mode
 

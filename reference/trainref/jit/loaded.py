@@ -11,7 +11,7 @@ from trainref.nn import Layer, Parameter
 from trainref.static import Program
 from trainref.static.replay import check_fits, replay
 from trainref.tensor import Tensor
-from trainref.tensor.dispatch import as_tensor
+from trainref.tensor.promotion import as_tensor
 
 
 class Mode(NamedTuple):

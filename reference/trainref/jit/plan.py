@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainref import autograd, rng
+from trainref import rng
 from trainref.device import Array, is_floating
 from trainref.ops import OPERATORS, layout
 from trainref.static.program import KEY, Program, Ref, Step
 from trainref.static.pruning import memory_owners
 from trainref.tensor import Tensor
 from trainref.tensor.dispatch import gradient_lost_in_place, is_view
+from trainref.tensor.graph import fit, record_joint
 
 _Take = Callable[[list[Any]], Sequence[Any]]
 # Later than any node, so that a backward pass raises.
@@ -96,7 +97,7 @@ class Plan:
             )
             rule = functools.partial(self._gradients, tensors, values)
             outputs = [made[number] for number in self._differentiable]
-            autograd.record_joint("to_static", rule, outputs, [_SPOILT] if is_spoilt else last_writes)
+            record_joint("to_static", rule, outputs, [_SPOILT] if is_spoilt else last_writes)
         return [made[number] for number in self._outputs]
 
     def _gradients(
@@ -112,7 +113,7 @@ class Plan:
                 continue
             arguments = pending.pop(output), values[output], *take(values)
             for rule, number in rules:
-                gradient = autograd.fit(rule(*arguments), values[number])
+                gradient = fit(rule(*arguments), values[number])
                 if number < self._given:
                     yield tensors[number], gradient  # one at a time: summed here, the order would differ
                 else:

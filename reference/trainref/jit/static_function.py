@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, TypeVar, overload
 
-from trainref.autograd import is_grad_enabled
 from trainref.device import current_device
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
@@ -20,7 +19,7 @@ from trainref.static import InputSpec, Program, Variable
 from trainref.static.program import PY_LAYER
 from trainref.static.pruning import pruned
 from trainref.static.replay import check_fits, replay
-from trainref.tensor import Parameter, Tensor, capturing
+from trainref.tensor import Parameter, Tensor, capturing, is_grad_enabled
 
 _Layer = TypeVar("_Layer", bound=Layer)
 Specs = Sequence[InputSpec | Tensor]

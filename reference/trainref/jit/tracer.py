@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from trainref.autograd import PyLayer
 from trainref.jit.changes import take_back
 from trainref.jit.shadow import Shadow
 from trainref.jit.surroundings import Surroundings
 from trainref.nn import Layer
-from trainref.py_layer import PyLayer
 from trainref.tensor import capturing
 from trainref.tensor.capturing import CaptureError
 
@@ -22,10 +22,7 @@ _Trace = Callable[[FrameType, str, Any], Any]
 # Taken as functions in C are: their arguments escape, and the user's code that they call is followed.
 _OPAQUE = (
     *("numpy", "cupy", "ml_dtypes", "random"),
-    *(
-        f"trainref.{name}"
-        for name in ("autograd", "device", "nn.functional", "ops", "py_layer", "static", "tensor")
-    ),
+    *(f"trainref.{name}" for name in ("autograd", "device", "nn.functional", "ops", "static", "tensor")),
     *(f"trainref.jit.{name}" for name in ("capture", "exporting", "tracer", "trees")),
 )
 # What these keep is no state of a model's, so nothing is followed until they return.

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from trainref.autograd import GradientSink
 from trainref.device import Array, Device, device_of, is_half, to_device
 from trainref.device.dtypes import float32
 from trainref.device.heap import keep_freed_memory
@@ -21,6 +20,7 @@ from trainref.optimizer.reading import FORMAT, Load, Reader
 from trainref.optimizer.samples import Sampler, repacked
 from trainref.optimizer.sharing import MASTER, Sharing, Slots
 from trainref.tensor import Tensor, arguments, capturing, creation
+from trainref.tensor.core import GradientSink
 from trainref.tensor.dispatch import common_device
 from trainref.tensor.loading import array_of, refuse_misfits, require_mapping
 
@@ -128,7 +128,7 @@ class Optimizer:
         if self._sharing.is_sharded:
             raise RuntimeError("a sharded optimizer has no minimize(); call backward() and optimizer.step()")
         if (recorder := capturing.current.recorder) is not None and recorder.is_building:
-            recorder.program.objectives.append((recorder.name_of(loss), self))
+            recorder.add_objective(loss, list(self._slots), self.step)
             return
         if loss.node is None or not loss.node.has_run_backward:
             loss.backward()

@@ -24,7 +24,8 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     capturing.refuse("another program_guard")
     if main_program.recorder is None and main_program.steps:
         raise ValueError("a program that was captured from a layer cannot be extended")
-    main_program.recorder = main_program.recorder or Recorder(main_program)
+    if not isinstance(main_program.recorder, Recorder):
+        main_program.recorder = Recorder(main_program)
     with main_program.recorder.recording(), np.errstate(all="ignore"):  # the example is all zeros
         yield
 
@@ -32,7 +33,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 def data(name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32") -> Tensor:
     """Declare an input of the program that is being built. A size of None or -1 is free."""
     recorder = capturing.current.recorder
-    if recorder is None or not recorder.is_building:
+    if not isinstance(recorder, Recorder) or not recorder.is_building:
         raise RuntimeError(
             "static.data needs a program; call it inside `with static.program_guard(program):`"
         )

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from trainref.autograd import no_grad
 from trainref.device import Place, device_at, device_of, is_gpu_array
-from trainref.optimizer import Optimizer
-from trainref.static.program import Program, Variable, check_program
+from trainref.static.program import Objective, Program, Variable, check_program
 from trainref.static.pruning import pruned
+from trainref.static.recorder import Recorder
 from trainref.static.replay import check_fits, replay
 from trainref.static.scope import Loan, Scope, global_scope
 from trainref.static.symbol import Symbol
-from trainref.tensor import Tensor, capturing, to_tensor
+from trainref.tensor import Tensor, capturing, no_grad, to_tensor
 
 
 class Executor:
@@ -49,7 +48,7 @@ class Executor:
         fetched = (
             program.fetch_names if fetch_list is None else [_name_in(program, each) for each in fetch_list]
         )
-        needed = pruned(program, [*fetched, *(loss for loss, _ in program.objectives)], as_eager=False)
+        needed = pruned(program, [*fetched, *(each.loss for each in program.objectives)], as_eager=False)
         feeds = self._feeds(program, needed, {} if feed is None else feed)
         state = _state_in(scope, needed, trains=bool(program.objectives))
 
@@ -58,9 +57,7 @@ class Executor:
             with nullcontext() if program.objectives else no_grad():
                 results = replay(needed, state | feeds)
             copies = [to_tensor(result) for result in results[: len(fetched)]]
-            _train(
-                [optimizer for _, optimizer in program.objectives], results[len(fetched) :], [*state.values()]
-            )
+            _train(program.objectives, results[len(fetched) :], [*state.values()])
             left = dict(zip(fetched, copies, strict=True)) | state
         finally:
             loan.close(left)
@@ -87,20 +84,19 @@ class Executor:
         return tensors
 
 
-def _train(optimizers: Sequence[Optimizer], losses: Sequence[Tensor], state: Sequence[Tensor]) -> None:
+def _train(objectives: Sequence[Objective], losses: Sequence[Tensor], state: Sequence[Tensor]) -> None:
     """Step each optimizer on its own loss's gradients alone, and leave every `grad` as it was."""
-    earlier = {
-        tensor: tensor.grad for tensor in (*state, *(each for one in optimizers for each in one._slots))
-    }
+    parameters = [parameter for objective in objectives for parameter in objective.parameters]
+    earlier = {tensor: tensor.grad for tensor in (*state, *parameters)}
     try:
         gradients = []
         for loss in losses:  # all of them before any step, which changes the weights that they need
             _set_gradients(dict.fromkeys(earlier))
             loss.backward(retain_graph=True)
             gradients.append({tensor: tensor.grad for tensor in earlier})
-        for optimizer, own in zip(optimizers, gradients, strict=True):
+        for objective, own in zip(objectives, gradients, strict=True):
             _set_gradients(own)
-            optimizer.step()
+            objective.step()
     finally:
         _set_gradients(earlier)
 
@@ -112,7 +108,7 @@ def _set_gradients(gradients: Mapping[Tensor, Tensor | None]) -> None:
 
 def _name_in(program: Program, wanted: object) -> str:
     if isinstance(wanted, Tensor):
-        name = None if program.recorder is None else program.recorder.known_name(wanted)
+        name = program.recorder.known_name(wanted) if isinstance(program.recorder, Recorder) else None
         name = name or next((name for name, tensor in program.state.items() if tensor is wanted), None)
         if name is None:
             kind = (

@@ -14,11 +14,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from trainref.nn import Parameter
 from trainref.static.program import Variable
 from trainref.static.scope import Copies, Scope, Watch
 from trainref.static.symbol import Symbol
-from trainref.tensor import Tensor
+from trainref.tensor import Parameter, Tensor
 
 logger = logging.getLogger(__name__)
 

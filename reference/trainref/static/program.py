@@ -9,18 +9,13 @@ A value is a tensor, or a Python integer: a key, a size, or arithmetic on sizes.
 is a `Ref`, also within tuples and slices, stands for a value; all else is literal.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from trainref.device import DType, as_dtype
-
-if TYPE_CHECKING:
-    from trainref.optimizer import Optimizer
-    from trainref.static.recorder import Recorder
-    from trainref.tensor import Tensor
+from trainref.tensor import Tensor
+from trainref.tensor.capturing import CaptureHooks
 
 KEY, SIZE, REQUIRE, PY_LAYER = "key", "size", "require", "py_layer"
 
@@ -83,6 +78,14 @@ def mapped(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
     return value
 
 
+class Objective(NamedTuple):
+    """What `minimize` adds to a program: the name of a loss, and the optimizer's parameters and step."""
+
+    loss: str
+    parameters: Sequence[Tensor]
+    step: Callable[[], None]
+
+
 class Block:
     """The tensor variables of a program, by name."""
 
@@ -113,12 +116,11 @@ class Program:
         self.steps: list[Step] = []
         # Parameters, buffers and constants: the live tensors, so that a run sees their present values.
         self.state: dict[str, Tensor] = {}
-        # What `minimize` has added: a loss, and who trains on it.
-        self.objectives: list[tuple[str, Optimizer]] = []
+        self.objectives: list[Objective] = []
         # Checks that trainref's own functions made of their arguments. They go if those tensors go.
         self.validations: set[str] = set()
         # For one that `program_guard` builds, and may go on with.
-        self.recorder: Recorder | None = None
+        self.recorder: CaptureHooks | None = None
         self._block = Block()
 
     def global_block(self) -> Block:

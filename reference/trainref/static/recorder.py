@@ -1,7 +1,5 @@
 """Writes down a program while its Python runs once, on an example. That run changes no tensor outside it."""
 
-from __future__ import annotations
-
 import itertools
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,13 +8,25 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from trainref import autograd, rng
+from trainref import rng
+from trainref.autograd import PyLayer, PyLayerContext, outputs_of
 from trainref.device import Array, is_floating
 from trainref.ops import Operator, layout, network
-from trainref.py_layer import PyLayer, PyLayerContext, outputs_of
-from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Ref, Shape, Step, Variable, mapped
+from trainref.static.program import (
+    KEY,
+    PY_LAYER,
+    REQUIRE,
+    SIZE,
+    Objective,
+    Program,
+    Ref,
+    Shape,
+    Step,
+    Variable,
+    mapped,
+)
 from trainref.static.symbol import Absent, Symbol
-from trainref.tensor import Parameter, Tensor, capturing, dispatch
+from trainref.tensor import Parameter, Tensor, capturing, dispatch, is_grad_enabled, no_grad
 from trainref.tensor.capturing import CaptureError
 from trainref.tensor.number import Number
 
@@ -82,6 +92,9 @@ class Recorder:
 
     def add_constant(self, tensor: Tensor) -> None:
         self._add_state(tensor, self._new_name("constant"), _Origin.LITERALS)
+
+    def add_objective(self, loss: Tensor, parameters: Sequence[Tensor], step: Callable[[], None]) -> None:
+        self.program.objectives.append(Objective(self.name_of(loss), parameters, step))
 
     def name_of(self, tensor: Tensor) -> str:
         """The value that a tensor stands for now. One that the program has not met becomes state."""
@@ -169,7 +182,7 @@ class Recorder:
         if is_outside and not is_first_value:
             inputs[0] = Tensor(inputs[0].array.copy())
         # Whether a write loses a gradient depends on who wants one when the program runs.
-        with _recorder_set_to(None), autograd.no_grad() if is_write else nullcontext():
+        with _recorder_set_to(None), no_grad() if is_write else nullcontext():
             result = dispatch.apply(operator, *inputs, **examples)
         if is_first_value:
             return result
@@ -177,7 +190,7 @@ class Recorder:
 
     def apply_py_layer(self, layer: type[PyLayer], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if self._is_portable:
-            with autograd.no_grad():
+            with no_grad():
                 returned = layer.forward(PyLayerContext(), *args, **options)
             sources = [arg for arg in args if isinstance(arg, Tensor)]
             outputs = [
@@ -288,7 +301,7 @@ class Recorder:
 
 
 @contextmanager
-def _recorder_set_to(recorder: Recorder | None) -> Iterator[None]:
+def _recorder_set_to(recorder: capturing.CaptureHooks | None) -> Iterator[None]:
     outer, capturing.current.recorder = capturing.current.recorder, recorder
     try:
         yield
@@ -297,7 +310,7 @@ def _recorder_set_to(recorder: Recorder | None) -> Iterator[None]:
 
 
 def _is_no_grad() -> bool:
-    return not autograd.is_grad_enabled()
+    return not is_grad_enabled()
 
 
 def _is_key(name: str) -> bool:

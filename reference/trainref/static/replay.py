@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from trainref.autograd import no_grad
 from trainref.ops import OPERATORS
 from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Ref, Step, Variable, mapped
-from trainref.tensor import Tensor, capturing, dispatch
+from trainref.tensor import Tensor, capturing, dispatch, no_grad
 
 
 def replay(program: Program, tensors: Mapping[str, Tensor]) -> list[Tensor]:

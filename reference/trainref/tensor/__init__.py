@@ -1,9 +1,9 @@
-"""Tensors, and the functions on them."""
+"""Tensors, the functions on them, and their gradients."""
 
-# `core` comes first: the other modules name its Tensor only when they are called.
+from trainref.tensor import methods as methods  # importing it attaches Tensor's methods
 from trainref.tensor.core import Tensor
 from trainref.tensor.creation import to_tensor
+from trainref.tensor.grad_mode import is_grad_enabled, no_grad
 from trainref.tensor.parameter import Parameter
-from trainref.tensor.storage import ArraySlot
 
-__all__ = ["ArraySlot", "Parameter", "Tensor", "to_tensor"]
+__all__ = ["Parameter", "Tensor", "is_grad_enabled", "no_grad", "to_tensor"]

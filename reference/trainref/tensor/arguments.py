@@ -32,3 +32,9 @@ def integer(name: str, value: object, low: int = 1) -> int:
     if int(value) < low:
         raise ValueError(f"{name} must be at least {low}, found {value!r}")
     return int(value)
+
+
+def checked_count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be an integer of at least 1, found {value!r}")
+    return int(value)

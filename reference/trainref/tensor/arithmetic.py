@@ -1,36 +1,29 @@
 """Elementwise arithmetic, comparisons and the matrix product."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from trainref.device import DTypeLike, as_dtype
 from trainref.device.dtypes import float32
 from trainref.ops import Operator, elementwise, network
-from trainref.tensor import core, dispatch
-
-if TYPE_CHECKING:
-    from trainref.tensor.core import Tensor
-    from trainref.tensor.dispatch import Operand
+from trainref.tensor import dispatch
+from trainref.tensor.core import Operand, Tensor
+from trainref.tensor.promotion import as_floating, as_tensor, promote
 
 
 def binary(operator: Operator, x: Operand, y: Operand) -> Tensor:
     """Apply an operator to two operands, brought to one type."""
-    return dispatch.apply(operator, *dispatch.promote(x, y))
+    return dispatch.apply(operator, *promote(x, y))
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Return a copy of `x` with another element type."""
-    return dispatch.apply(elementwise.CAST, dispatch.as_tensor(x), dtype=as_dtype(dtype))
+    return dispatch.apply(elementwise.CAST, as_tensor(x), dtype=as_dtype(dtype))
 
 
 def divide(x: Operand, y: Operand) -> Tensor:
     """Return `x / y`. Integers give float32."""
-    first, second = dispatch.promote(x, y)
+    first, second = promote(x, y)
     if first.dtype.kind in "biu":
         first, second = (
-            dispatch.as_floating(each) if isinstance(each, core.Tensor) else float32.type(each)
-            for each in (first, second)
+            as_floating(each) if isinstance(each, Tensor) else float32.type(each) for each in (first, second)
         )
     return dispatch.apply(elementwise.DIVIDE, first, second)
 
@@ -60,10 +53,10 @@ def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tenso
 
 def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
     """Return `x` where `condition` holds and `y` elsewhere."""
-    condition = dispatch.as_tensor(condition, beside=x if isinstance(x, core.Tensor) else y)
+    condition = as_tensor(condition, beside=x if isinstance(x, Tensor) else y)
     if condition.dtype.kind != "b":
         raise TypeError(f"the condition has dtype {condition.dtype}; expected bool")
-    return dispatch.apply(elementwise.WHERE, condition, *dispatch.promote(x, y, beside=condition))
+    return dispatch.apply(elementwise.WHERE, condition, *promote(x, y, beside=condition))
 
 
 def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
@@ -73,22 +66,22 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 def abs(x: Tensor) -> Tensor:
     """Return each element's absolute value."""
-    return dispatch.apply(elementwise.ABS, dispatch.as_tensor(x))
+    return dispatch.apply(elementwise.ABS, as_tensor(x))
 
 
 def exp(x: Tensor) -> Tensor:
     """Return e to the power of each element."""
-    return dispatch.apply(elementwise.EXP, dispatch.as_floating(x))
+    return dispatch.apply(elementwise.EXP, as_floating(x))
 
 
 def log(x: Tensor) -> Tensor:
     """Return each element's natural logarithm."""
-    return dispatch.apply(elementwise.LOG, dispatch.as_floating(x))
+    return dispatch.apply(elementwise.LOG, as_floating(x))
 
 
 def sqrt(x: Tensor) -> Tensor:
     """Return each element's square root."""
-    return dispatch.apply(elementwise.SQRT, dispatch.as_floating(x))
+    return dispatch.apply(elementwise.SQRT, as_floating(x))
 
 
 def square(x: Tensor) -> Tensor:
@@ -98,22 +91,22 @@ def square(x: Tensor) -> Tensor:
 
 def sin(x: Tensor) -> Tensor:
     """Return each element's sine."""
-    return dispatch.apply(elementwise.SIN, dispatch.as_floating(x))
+    return dispatch.apply(elementwise.SIN, as_floating(x))
 
 
 def cos(x: Tensor) -> Tensor:
     """Return each element's cosine."""
-    return dispatch.apply(elementwise.COS, dispatch.as_floating(x))
+    return dispatch.apply(elementwise.COS, as_floating(x))
 
 
 def tanh(x: Tensor) -> Tensor:
     """Return each element's hyperbolic tangent."""
-    return dispatch.apply(elementwise.TANH, dispatch.as_floating(x))
+    return dispatch.apply(elementwise.TANH, as_floating(x))
 
 
 def matmul(x: Operand, y: Operand, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """Return the matrix product over the last two axes. Leading axes broadcast; a vector is as in NumPy."""
-    x, y = dispatch.as_tensor(x, beside=y), dispatch.as_tensor(y, beside=x)
+    x, y = as_tensor(x, beside=y), as_tensor(y, beside=x)
     if x.dtype != y.dtype:
         raise TypeError(f"matmul needs one dtype, found {x.dtype} and {y.dtype}; convert one with astype()")
     left = x.unsqueeze(0) if x.ndim == 1 else _last_axes_swapped(x) if transpose_x else x

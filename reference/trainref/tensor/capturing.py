@@ -1,26 +1,40 @@
-"""How tensors and layers report to a capture that is under way. `trainref.static` has the recorder."""
-
-from __future__ import annotations
+"""How tensors and layers report to a capture that is under way."""
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from trainref import rng
-
-if TYPE_CHECKING:
-    from trainref.static.recorder import Recorder
-    from trainref.tensor.number import Number
+from trainref.ops import Operator
+from trainref.tensor.core import Tensor
+from trainref.tensor.number import Number
 
 
 class CaptureError(RuntimeError):
     """The code does something that a captured program could not repeat."""
 
 
-class _Current(threading.local):
-    recorder: Recorder | None = None
+class CaptureHooks(Protocol):
+    """What tensors, layers and optimizers tell a capture. `static.recorder.Recorder` implements it."""
+
+    @property
+    def is_building(self) -> bool: ...
+    def apply(self, operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Tensor: ...
+    def apply_py_layer(self, layer: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any: ...
+    def add_constant(self, tensor: Tensor) -> None: ...
+    def add_objective(self, loss: Tensor, parameters: Sequence[Tensor], step: Callable[[], None]) -> None: ...
+    def check_masks(self, indices: Sequence[Tensor]) -> None: ...
+    def check_readable(self, tensor: Tensor) -> None: ...
+    def next_key(self) -> Number: ...
+    def release(self, tensor: Tensor) -> None: ...
+    def shape_of(self, symbol: Tensor) -> list[Any]: ...
 
 
-current = _Current()
+class _CurrentCapture(threading.local):
+    recorder: CaptureHooks | None = None
+
+
+current = _CurrentCapture()
 
 
 def next_key() -> int | Number:

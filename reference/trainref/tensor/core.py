@@ -1,40 +1,26 @@
-"""The tensor: a device array that remembers how it was computed."""
+"""The tensor, and the types that its fields and methods refer to.
+
+The functions that compute on tensors are in the modules above this one. methods.py attaches them as methods.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainref import autograd
-from trainref.device import Array, DType, Place, device_of, is_floating, to_host, xp
+from trainref.device import Array, DType, DTypeLike, Place, device_at, device_of, to_host
 from trainref.device.moving import place_of
-from trainref.ops import Operator, elementwise
-from trainref.ops.layout import ASSIGN, DETACH
-from trainref.tensor import arithmetic, capturing, creation, dispatch, layout, placement, reduction, storage
-from trainref.tensor.number import Number
 
-if TYPE_CHECKING:
-    from trainref.tensor.dispatch import Operand
+Operand: TypeAlias = "Tensor | float | np.generic | NDArray[Any]"
+Axis: TypeAlias = int | Sequence[int] | None
 
-
-def _infix(operator: Operator) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda x, y: arithmetic.binary(operator, x, y)
-
-
-def _reflected(operator: Operator) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda x, y: arithmetic.binary(operator, y, x)
-
-
-def _equality(operator: Operator) -> Callable[[Any, Any], Any]:
-    def compare(x: Tensor, y: Any) -> Any:
-        # `tensor == None` and `tensor in ["a"]` must answer, not raise.
-        is_numeric = isinstance(y, Tensor | Number | int | float | list | tuple | np.generic | np.ndarray)
-        return arithmetic.binary(operator, x, y) if is_numeric else NotImplemented
-
-    return compare
+# Orders operator calls and in-place writes. A node is always later than the nodes that it read.
+tick = itertools.count(1).__next__
 
 
 class Tensor:
@@ -56,8 +42,8 @@ class Tensor:
         self.stop_gradient = stop_gradient
         self.name = "tensor"
         self.grad: Tensor | None = None
-        self.node: autograd.Node | None = None
-        self.sink: autograd.GradientSink | None = None
+        self.node: Node | None = None
+        self.sink: GradientSink | None = None
         # When the memory was last changed in place: one cell, shared by all views of it.
         self.last_write = [0]
 
@@ -87,12 +73,6 @@ class Tensor:
         return self.transpose(range(self.ndim)[::-1])
 
     # Reading values
-
-    def _read(self) -> NDArray[Any]:
-        if (recorder := capturing.current.recorder) is not None:
-            recorder.check_readable(self)
-        self.array.strides  # noqa: B018 - raises for a symbol outside its capture
-        return to_host(self.array)
 
     def numpy(self) -> NDArray[Any]:
         """Return a copy of the values."""
@@ -148,62 +128,9 @@ class Tensor:
         device_of(self.array).synchronize()
         return type(self), (self.array, self.stop_gradient)
 
-    # Gradients
-
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add to each leaf's `grad` the gradient of this tensor's sum, weighted by `grad_tensor`.
-
-        A half-precision leaf's `grad` becomes float32 when a second gradient is added to it.
-        """
-        capturing.refuse("backward()")
-        if self.stop_gradient or not is_floating(self.dtype):
-            raise RuntimeError(
-                "backward() has nothing to differentiate: this tensor was computed under no_grad, "
-                "or from no float tensor with stop_gradient=False"
-            )
-        if grad_tensor is None:
-            seed = xp(self.array).ones(self.array.shape, self.dtype)
-        else:
-            seed = creation.to_tensor(grad_tensor, self.dtype, device_of(self.array).place).array
-            if seed.shape != self.array.shape:
-                raise ValueError(f"grad_tensor has the shape {list(seed.shape)}; expected {self.shape}")
-        gradients = autograd.leaf_gradients(self, seed, retain_graph)
-        by_sink: dict[autograd.GradientSink, dict[Tensor, Array]] = {
-            sink: {} for sink in autograd.mode.expecting
-        }
-        autograd.mode.expecting.clear()
-        for leaf, gradient in gradients:
-            if leaf.sink is not None:
-                by_sink.setdefault(leaf.sink, {})[leaf] = gradient
-                continue
-            if leaf.grad is not None:
-                gradient += leaf.grad.array
-            leaf.grad = Tensor(gradient)
-        if by_sink:
-            next(iter(by_sink)).receive(by_sink)
-
-    def clear_grad(self, set_to_zero: bool = False) -> None:
-        """Drop the gradient, or with `set_to_zero` replace it by zeros."""
-        self.grad = creation.zeros_like(self) if set_to_zero and self.grad is not None else None
-
-    clear_gradient = clear_grad
-
-    def detach(self) -> Tensor:
-        """Return a tensor on the same memory through which no gradient flows."""
-        return dispatch.apply(DETACH, self)
-
     def clone(self) -> Tensor:
         """Return a copy through which gradients flow."""
         return self.astype(self.dtype)
-
-    # Changes in place. They are seen through every view, and autograd does not record them.
-
-    def set_value(self, value: Tensor | NDArray[Any]) -> None:
-        """Copy in a tensor or array of the same shape and dtype."""
-        source = dispatch.as_tensor(value, beside=self)
-        if source.shape != self.shape or source.dtype != self.dtype:
-            raise ValueError(f"the value is {source.dtype}{source.shape}; expected {self.dtype}{self.shape}")
-        self[...] = source.detach()
 
     def fill_(self, value: float) -> Tensor:
         """Set every element to `value`."""
@@ -214,95 +141,120 @@ class Tensor:
         """Set every element to zero."""
         return self.fill_(0)
 
-    def __setitem__(self, key: Any, value: Operand) -> None:
-        parts, indices = layout.parse_key(key, self)
-        if isinstance(value, Tensor):
-            value = placement.at(
-                value.astype(self.dtype), device_of(self.array).place
-            )  # a copy: it may overlap
-        elif not isinstance(value, int | float | Number) or isinstance(value, np.generic):
-            value = creation.to_tensor(value, self.dtype, device_of(self.array).place)
-        dispatch.apply(ASSIGN, self, value, *indices, key=parts)
-
-    def mark_written(self) -> None:
-        """Note that `array` was changed in place, so that a stale graph refuses to run backward."""
-        if (recorder := capturing.current.recorder) is not None and not recorder.is_building:
-            capturing.refuse("loading a state")
-        self.last_write[0] = autograd.tick()
-
     def value(self) -> Tensor:
         """Return this tensor. Paddle reaches the memory by `tensor.value().get_tensor()`."""
         return self
 
-    def get_tensor(self) -> storage.ArraySlot:
+    def get_tensor(self) -> ArraySlot:
         """Return a handle on this tensor's memory."""
-        return storage.ArraySlot(self)
+        return ArraySlot(self)
 
-    # Operators
+    if TYPE_CHECKING:  # methods.py attaches these, and mypy checks each function against its declaration
 
-    __add__, __radd__ = _infix(elementwise.ADD), _reflected(elementwise.ADD)
-    __sub__, __rsub__ = _infix(elementwise.SUBTRACT), _reflected(elementwise.SUBTRACT)
-    __mul__, __rmul__ = _infix(elementwise.MULTIPLY), _reflected(elementwise.MULTIPLY)
-    __floordiv__, __rfloordiv__ = _infix(elementwise.FLOOR_DIVIDE), _reflected(elementwise.FLOOR_DIVIDE)
-    __mod__, __rmod__ = _infix(elementwise.REMAINDER), _reflected(elementwise.REMAINDER)
-    __pow__, __rpow__ = _infix(elementwise.POW), _reflected(elementwise.POW)
-    __and__, __rand__ = _infix(elementwise.BITWISE_AND), _reflected(elementwise.BITWISE_AND)
-    __or__, __ror__ = _infix(elementwise.BITWISE_OR), _reflected(elementwise.BITWISE_OR)
-    __lt__, __gt__ = _infix(elementwise.LESS_THAN), _reflected(elementwise.LESS_THAN)
-    __le__, __ge__ = _infix(elementwise.LESS_EQUAL), _reflected(elementwise.LESS_EQUAL)
-    __eq__, __ne__ = _equality(elementwise.EQUAL), _equality(elementwise.NOT_EQUAL)
-    __hash__ = object.__hash__
-    __truediv__ = arithmetic.divide
-    __matmul__ = arithmetic.matmul
-    __abs__ = arithmetic.abs
-    __getitem__ = layout.index
+        def _unary(self, /) -> Tensor: ...
+        def _binary(self, y: Operand, /) -> Tensor: ...
+        def _equality(self, y: object, /) -> Any: ...
+        def _reduction(self, /, axis: Axis = None, keepdim: bool = False) -> Tensor: ...
 
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return arithmetic.divide(other, self)
+        __neg__ = __invert__ = __abs__ = abs = cos = exp = log = sin = sqrt = square = tanh = _unary
+        detach = cpu = pin_memory = _unary
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _binary
+        __rmatmul__ = __and__ = __rand__ = __or__ = __ror__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __eq__ = __ne__ = _equality
+        all = any = max = mean = min = _reduction
 
-    def __rmatmul__(self, other: Operand) -> Tensor:
-        return arithmetic.matmul(other, self)
+        def __getitem__(self, key: Any, /) -> Tensor: ...
+        def __setitem__(self, key: Any, value: Operand, /) -> None: ...
+        def _read(self, /) -> NDArray[Any]: ...
+        def argmax(self, /, axis: int | None = None, keepdim: bool = False) -> Tensor: ...
+        def astype(self, /, dtype: DTypeLike) -> Tensor: ...
+        def backward(self, /, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None: ...
+        def clear_grad(self, /, set_to_zero: bool = False) -> None: ...
+        def clip(self, /, min: float | None = None, max: float | None = None) -> Tensor: ...
+        def cuda(self, /, device_id: int | None = None) -> Tensor: ...
+        def expand(self, /, shape: Sequence[int]) -> Tensor: ...
+        def flatten(self, /, start_axis: int = 0, stop_axis: int = -1) -> Tensor: ...
+        def mark_written(self, /) -> None: ...
+        def masked_fill(self, /, mask: Tensor, value: Operand) -> Tensor: ...
+        def matmul(self, /, y: Operand, transpose_x: bool = False, transpose_y: bool = False) -> Tensor: ...
+        def pow(self, /, y: Operand) -> Tensor: ...
+        def reshape(self, /, shape: Sequence[int]) -> Tensor: ...
+        def set_value(self, /, value: Tensor | NDArray[Any]) -> None: ...
+        def split(self, /, num_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]: ...
+        def squeeze(self, /, axis: Axis = None) -> Tensor: ...
+        def sum(
+            self, /, axis: Axis = None, dtype: DTypeLike | None = None, keepdim: bool = False
+        ) -> Tensor: ...
+        def transpose(self, /, perm: Sequence[int]) -> Tensor: ...
+        def unsqueeze(self, /, axis: int | Sequence[int]) -> Tensor: ...
 
-    def __neg__(self) -> Tensor:
-        return dispatch.apply(elementwise.NEGATIVE, self)
+        argmin, cast, clear_gradient = argmax, astype, clear_grad
 
-    def __invert__(self) -> Tensor:
-        return dispatch.apply(elementwise.BITWISE_NOT, self)
 
-    # Functions that are methods too
+class Node(ABC):
+    """One call that the backward pass goes through."""
 
-    astype = arithmetic.cast
-    cast = arithmetic.cast
-    abs = arithmetic.abs
-    clip = arithmetic.clip
-    cos = arithmetic.cos
-    exp = arithmetic.exp
-    log = arithmetic.log
-    masked_fill = arithmetic.masked_fill
-    matmul = arithmetic.matmul
-    pow = arithmetic.pow
-    sin = arithmetic.sin
-    sqrt = arithmetic.sqrt
-    square = arithmetic.square
-    tanh = arithmetic.tanh
+    __slots__ = ("has_run_backward", "is_freed", "last_writes", "name", "time")
 
-    cpu = placement.cpu
-    cuda = placement.cuda
-    pin_memory = placement.pin_memory
+    def __init__(self, name: str, last_writes: list[list[int]]) -> None:
+        self.name = name
+        # The `last_write` cells of the tensors whose values its gradients need.
+        self.last_writes = last_writes
+        self.time = tick()
+        self.has_run_backward = self.is_freed = False
 
-    all = reduction.all
-    any = reduction.any
-    argmax = reduction.argmax
-    argmin = reduction.argmin
-    max = reduction.max
-    mean = reduction.mean
-    min = reduction.min
-    sum = reduction.sum
+    @abstractmethod
+    def gradients(self, output_gradient: Any) -> Iterable[tuple[Any, Any]]:
+        """Yield each input that wants a gradient with that gradient, once for each time that it was used."""
 
-    expand = layout.expand
-    flatten = layout.flatten
-    reshape = layout.reshape
-    split = layout.split
-    squeeze = layout.squeeze
-    transpose = layout.transpose
-    unsqueeze = layout.unsqueeze
+    @abstractmethod
+    def free(self) -> None:
+        """Let go of the arrays, and of the graph behind this node."""
+
+    def check(self) -> None:
+        """Raise if the values of the forward pass are gone."""
+        if self.is_freed:
+            raise RuntimeError(
+                "backward() has already run through this graph and freed it; "
+                "run the forward pass again, or pass retain_graph=True the first time"
+            )
+        if self.last_writes and max(self.last_writes)[0] > self.time:
+            raise RuntimeError(
+                f"a tensor that {self.name!r} used was changed in place after the forward pass, "
+                "so its gradient would be wrong; call backward() before step() or set_value()"
+            )
+
+
+class GradientSink(ABC):
+    """Takes the gradients of the leaves whose `sink` it is, all at once, and sets their `grad` itself."""
+
+    serial: int
+    """Sinks are served in this order."""
+
+    @staticmethod
+    @abstractmethod
+    def receive(gradients: Mapping[Any, Mapping[Tensor, Array]]) -> None:
+        """Take what one backward pass has for all sinks, by sink."""
+
+    @abstractmethod
+    def before_step(self) -> None:
+        """An optimizer is about to use the gradients."""
+
+    @abstractmethod
+    def after_step(self, changed: Collection[Tensor]) -> None: ...
+
+
+class ArraySlot:
+    """Paddle's low-level handle on a tensor's memory: `tensor.value().get_tensor()`."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def set(self, array: Tensor | NDArray[Any], place: Place | str | None = None) -> None:
+        """Copy `array` into the tensor, which keeps its shape, dtype and place."""
+        device_at(place)
+        self.tensor.set_value(array)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.tensor, dtype, copy=copy)

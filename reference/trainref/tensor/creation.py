@@ -1,10 +1,8 @@
 """New tensors: from data, filled, or random. The default dtypes are float32 and int64."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -25,18 +23,16 @@ from trainref.device.moving import pinned_copy
 from trainref.device.places import as_place
 from trainref.ops import creation as operators
 from trainref.ops import elementwise
-from trainref.tensor import capturing, core, dispatch
+from trainref.tensor import capturing, dispatch
+from trainref.tensor.core import Tensor
 from trainref.tensor.number import Number
-
-if TYPE_CHECKING:
-    from trainref.tensor.core import Tensor
 
 
 def to_tensor(
     data: Any, dtype: DTypeLike | None = None, place: Place | str | None = None, stop_gradient: bool = True
 ) -> Tensor:
     """Return a tensor with a copy of `data`. Arrays and tensors keep their dtype, and a tensor its device."""
-    if isinstance(data, core.Tensor):
+    if isinstance(data, Tensor):
         tensor = _copy(data, data.dtype if dtype is None else as_dtype(dtype), place)
     else:
         source, device = data if is_gpu_array(data) else _host_array(data), device_at(place)
@@ -44,7 +40,7 @@ def to_tensor(
             dtype = "float32" if source.dtype == np.float64 and _is_plain(data) else source.dtype
         # A move to another device is a copy already.
         array = source.astype(as_dtype(dtype), order="C", copy=device_of(source) is device)
-        tensor = core.Tensor(to_device(array, device))
+        tensor = Tensor(to_device(array, device))
         if (recorder := capturing.current.recorder) is not None:
             recorder.add_constant(tensor)
             tensor = _copy(tensor, tensor.dtype, None)  # each run gets its own, which it may change
@@ -75,7 +71,7 @@ def _is_plain(data: Any) -> bool:
     """Say whether `data` starts with a Python number, which names no precision of its own."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return not (isinstance(data, np.ndarray | np.generic | core.Tensor) or is_gpu_array(data))
+    return not (isinstance(data, np.ndarray | np.generic | Tensor) or is_gpu_array(data))
 
 
 def full(shape: Sequence[int], fill_value: float, dtype: DTypeLike | None = None) -> Tensor:
@@ -119,9 +115,7 @@ def arange(
     """Return evenly spaced values from `start` up to, but without, `end`."""
     if end is None:
         start, end = 0, start
-    bounds = [
-        each.item() if isinstance(each, np.generic | core.Tensor) else each for each in (start, end, step)
-    ]
+    bounds = [each.item() if isinstance(each, np.generic | Tensor) else each for each in (start, end, step)]
     default = "float32" if any(isinstance(bound, float) for bound in bounds) else "int64"
     named = dict(zip(("start", "end", "step"), bounds, strict=True))
     return dispatch.apply(operators.ARANGE, **named, dtype=as_dtype(default if dtype is None else dtype))

@@ -1,41 +1,33 @@
 """Running an operator on tensors. Every operator call goes through `apply`.
 
-Types: a Python number takes the tensor's dtype, an integer tensor takes a float tensor's, and where integers
-need a fraction the result is float32. Half-precision tensors are computed in float32 and rounded once.
+Half-precision tensors are computed in float32 and rounded once.
 """
-
-from __future__ import annotations
 
 import operator as builtin_operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trainref import autograd
 from trainref.device import Array, Device, DType, device_of, is_floating, is_half
-from trainref.device.dtypes import float32, int64
+from trainref.device.dtypes import float32
 from trainref.ops import Operator
 from trainref.ops.elementwise import CAST
 from trainref.ops.layout import ASSIGN
-from trainref.tensor import capturing, core, creation
-from trainref.tensor.number import Number
-
-if TYPE_CHECKING:
-    from trainref.tensor.core import Tensor
-
-Operand: TypeAlias = "Tensor | float | np.generic | NDArray[Any]"
+from trainref.tensor import capturing
+from trainref.tensor.core import Tensor, tick
+from trainref.tensor.grad_mode import mode
+from trainref.tensor.graph import OperatorNode
 
 
 def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     """Run `operator` on tensors and scalars, and record the call if an input wants a gradient."""
     if (recorder := capturing.current.recorder) is not None:
-        halves = (each.dtype for each in operands if isinstance(each, core.Tensor) and is_half(each.dtype))
+        halves = (each.dtype for each in operands if isinstance(each, Tensor) and is_half(each.dtype))
         if operator.moves_data or (half := next(halves, None)) is None:
             return recorder.apply(operator, operands, attributes)
         return _apply_in_float32(operator, operands, attributes, half)
-    if operator is ASSIGN and autograd.is_grad_enabled():
+    if operator is ASSIGN and not mode.no_grad_depth:
         target, value = operands[:2]
         if target.node is not None or not getattr(value, "stop_gradient", True):
             raise gradient_lost_in_place()
@@ -44,7 +36,7 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     last_writes = []
     device = None
     for position, operand in enumerate(operands):
-        if not isinstance(operand, core.Tensor):
+        if not isinstance(operand, Tensor):
             inputs.append(operand)
             continue
         array = operand.array
@@ -62,15 +54,15 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     output = operator.forward(*inputs, **attributes)
     if isinstance(output, np.generic):
         output = np.asarray(output)
-    result = core.Tensor(output)
+    result = Tensor(output)
     if operator.moves_data and is_view(output, inputs[0]):
         result.last_write = last_writes[0]
         if operator is ASSIGN:
-            result.last_write[0] = autograd.tick()
-    if sources and not autograd.mode.no_grad_depth and is_floating(output.dtype):
+            result.last_write[0] = tick()
+    if sources and not mode.no_grad_depth and is_floating(output.dtype):
         last_writes.append(result.last_write)
         result.stop_gradient = False
-        result.node = autograd.OperatorNode(operator, inputs, attributes, output, sources, last_writes)
+        result.node = OperatorNode(operator, inputs, attributes, output, sources, last_writes)
     return result
 
 
@@ -104,7 +96,7 @@ def _apply_in_float32(
     operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any], half: DType
 ) -> Tensor:
     widened = [
-        cast(operand, float32) if isinstance(operand, core.Tensor) and is_half(operand.dtype) else operand
+        cast(operand, float32) if isinstance(operand, Tensor) and is_half(operand.dtype) else operand
         for operand in operands
     ]
     result = apply(operator, *widened, **attributes)
@@ -114,60 +106,6 @@ def _apply_in_float32(
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """Return `x` in `dtype`: itself if it has that type."""
     return x if x.array.dtype == dtype else apply(CAST, x, dtype=dtype)
-
-
-def as_tensor(x: Operand, beside: object = None) -> Tensor:
-    """Return `x` if it is a tensor, or else its values as one, on the device of `beside` if that has one."""
-    if isinstance(x, core.Tensor):
-        return x
-    return creation.to_tensor(
-        x, place=device_of(beside.array).place if isinstance(beside, core.Tensor) else None
-    )
-
-
-def as_floating(x: Operand) -> Tensor:
-    """Return `x` as a tensor that can hold fractions."""
-    x = as_tensor(x)
-    return cast(x, float32) if x.array.dtype.kind in "biu" else x
-
-
-def common_dtype(first: DType, second: DType) -> DType:
-    """Return the type in which two tensors are combined."""
-    if first == second:
-        return first
-    if (first.kind in "biu") != (second.kind in "biu"):
-        return second if first.kind in "biu" else first
-    if is_half(first) and is_half(second):
-        return float32
-    return np.promote_types(first, second)
-
-
-def promote(x: Operand, y: Operand, beside: Tensor | None = None) -> tuple[Any, Any]:
-    """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
-    if isinstance(x, Number) or isinstance(y, Number):
-        # A free size takes the other's type, as a Python integer would.
-        size: Any
-        size, other = (x, as_tensor(y, beside)) if isinstance(x, Number) else (y, as_tensor(x, beside))
-        other, scalar = _promote_number(other, 0)
-        pair = creation.full([], size, scalar.dtype), other
-        return pair if isinstance(x, Number) else pair[::-1]
-    if isinstance(y, int | float | np.generic):
-        return _promote_number(as_tensor(x, beside), y)
-    if isinstance(x, int | float | np.generic):
-        return _promote_number(as_tensor(y, beside), x)[::-1]
-    first = as_tensor(x, y if beside is None else beside)
-    second = as_tensor(y, first)
-    dtype = common_dtype(first.array.dtype, second.array.dtype)
-    return cast(first, dtype), cast(second, dtype)
-
-
-def _promote_number(x: Tensor, number: float | np.generic) -> tuple[Any, Any]:
-    value = number.item() if isinstance(number, np.generic) else number
-    if isinstance(value, float):
-        x = as_floating(x)
-    elif x.dtype.kind == "b" and not isinstance(value, bool):
-        x = cast(x, int64)
-    return x, (float32 if is_half(x.dtype) else x.dtype).type(value)
 
 
 def normalize_axis(axis: int, ndim: int) -> int:

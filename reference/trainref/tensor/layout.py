@@ -1,28 +1,25 @@
 """Reshaping, indexing, joining and splitting. Results are views wherever NumPy's would be."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from trainref.device import device_of
 from trainref.ops import layout
-from trainref.tensor import capturing, core, dispatch, placement
+from trainref.tensor import capturing, dispatch, placement
+from trainref.tensor.core import Tensor
 from trainref.tensor.number import Number
-
-if TYPE_CHECKING:
-    from trainref.tensor.core import Tensor
+from trainref.tensor.promotion import as_tensor, common_dtype
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Return `x` in another shape. One size may be -1, for the rest; 0 copies the size of that axis."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     sizes = [
         x.shape[axis] if not isinstance(size, Number) and size == 0 and axis < x.ndim else size
         for axis, size in enumerate(shape)
@@ -36,7 +33,7 @@ def _reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """Merge the axes from `start_axis` to `stop_axis`, both included."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     shape = x.shape or [1]
     start = dispatch.normalize_axis(start_axis, len(shape))
     stop = dispatch.normalize_axis(stop_axis, len(shape)) + 1
@@ -47,7 +44,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
 
 def squeeze(x: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     """Remove the axes of size 1: all of them, or those among `axis`."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     listed = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     axes = {dispatch.normalize_axis(one, x.ndim) for one in listed}
     return _reshape(x, [size for one, size in enumerate(x.shape) if one not in axes or size != 1])
@@ -55,7 +52,7 @@ def squeeze(x: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
 
 def unsqueeze(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     """Insert an axis of size 1 at `axis`, or at each of several in turn."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     shape = x.shape
     for one in axis if isinstance(axis, Sequence) else [axis]:
         shape.insert(dispatch.normalize_axis(one, len(shape) + 1), 1)
@@ -64,7 +61,7 @@ def unsqueeze(x: Tensor, axis: int | Sequence[int]) -> Tensor:
 
 def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
     """Return `x` with its axes in the order `perm`."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     order = tuple(dispatch.normalize_axis(axis, x.ndim) for axis in perm)
     if sorted(order) != list(range(x.ndim)):
         raise ValueError(f"perm is {list(perm)}; expected each of the {x.ndim} axes once")
@@ -73,7 +70,7 @@ def transpose(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Return a copy of `x` broadcast to `shape`, where -1 keeps a size."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     present = [-1] * (len(shape) - x.ndim) + x.shape
     if len(present) != len(shape):
         raise ValueError(f"cannot expand the shape {x.shape} to {list(shape)}, which has fewer axes")
@@ -95,7 +92,7 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def _matrices(x: Tensor) -> Tensor:
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     if x.ndim < 2:
         raise ValueError(f"a triangle needs two axes or more, found the shape {x.shape}")
     return x
@@ -103,10 +100,10 @@ def _matrices(x: Tensor) -> Tensor:
 
 def concat(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors along an axis that they have."""
-    parts = [dispatch.as_tensor(part) for part in x]
+    parts = [as_tensor(part) for part in x]
     if not parts:
         raise ValueError("there are no tensors to join")
-    dtype = functools.reduce(dispatch.common_dtype, (part.dtype for part in parts))
+    dtype = functools.reduce(common_dtype, (part.dtype for part in parts))
     parts = [dispatch.cast(part, dtype) for part in parts]
     return dispatch.apply(layout.CONCAT, *parts, axis=dispatch.normalize_axis(axis, parts[0].ndim))
 
@@ -118,7 +115,7 @@ def stack(x: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def split(x: Tensor, num_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut `x` into that many equal parts, or into parts of those sizes, of which one may be -1."""
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     axis = dispatch.normalize_axis(axis, x.ndim)
     length = x.shape[axis]
     if isinstance(num_or_sections, Sequence):
@@ -146,8 +143,8 @@ def parse_key(key: Any, x: Tensor) -> tuple[layout.Key, list[Tensor]]:
     parts: list[Any] = []
     indices: list[Any] = []
     for part in key if isinstance(key, tuple) else (key,):
-        if isinstance(part, core.Tensor | np.ndarray | list | tuple | range | bool):
-            index = part if isinstance(part, core.Tensor) else np.asarray(part)
+        if isinstance(part, Tensor | np.ndarray | list | tuple | range | bool):
+            index = part if isinstance(part, Tensor) else np.asarray(part)
             is_empty_list = index.dtype.kind not in "biu" and not index.size
             indices.append(index.astype("int64") if is_empty_list else index)
             parts.append(layout.INDEX_ARRAY)
@@ -158,12 +155,10 @@ def parse_key(key: Any, x: Tensor) -> tuple[layout.Key, list[Tensor]]:
         else:
             parts.append(operator.index(part))
     device = device_of(x.array)
-    arrays = tuple(index.array if isinstance(index, core.Tensor) else index for index in indices)
+    arrays = tuple(index.array if isinstance(index, Tensor) else index for index in indices)
     if any(device_of(array) is not device for array in arrays) and capturing.current.recorder is None:
         layout.check_key(x.array.shape, tuple(parts), arrays)  # on the host it can still raise at once
-    return tuple(parts), [
-        placement.at(dispatch.as_tensor(index, beside=x), device.place) for index in indices
-    ]
+    return tuple(parts), [placement.at(as_tensor(index, beside=x), device.place) for index in indices]
 
 
 def _as_bound(bound: Any) -> Any:

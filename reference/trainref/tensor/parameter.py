@@ -4,9 +4,8 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from trainref.tensor.core import Tensor
+from trainref.tensor.core import Operand, Tensor
 from trainref.tensor.creation import to_tensor
-from trainref.tensor.dispatch import Operand
 
 _serial_numbers = itertools.count()
 

@@ -1,20 +1,17 @@
 """Moving tensors between the host, pinned memory and the GPU."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trainref.device import CPU, CPUPlace, CUDAPinnedPlace, CUDAPlace, Place, device_at, device_of
+from trainref.device import CPU, CPUPlace, CUDAPinnedPlace, CUDAPlace, Place, device_at, device_of, to_host
 from trainref.device.base import Transfer
 from trainref.ops import elementwise
-from trainref.tensor import core, creation, dispatch
-
-if TYPE_CHECKING:
-    from trainref.tensor.core import Tensor
+from trainref.tensor import capturing, creation, dispatch
+from trainref.tensor.core import Tensor
 
 
 def cpu(x: Tensor) -> Tensor:
@@ -45,7 +42,7 @@ def async_write(
     From a GPU, `dst` must be pinned, and has the rows only after the result's `wait()` or `synchronize()`.
     """
     for name, tensor in (("src", src), ("dst", dst)):
-        if not isinstance(tensor, core.Tensor):
+        if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, found {type(tensor).__name__}")
     if not (src.ndim and dst.ndim) or src.shape[1:] != dst.shape[1:] or src.dtype != dst.dtype:
         raise ValueError(
@@ -82,3 +79,11 @@ def _runs(offsets: list[int], counts: list[int], source_rows: int, target_rows: 
         if second.start < first.stop:
             raise ValueError(f"the ranges at the offsets {first.start} and {second.start} overlap")
     return runs
+
+
+def host_values(x: Tensor) -> NDArray[Any]:
+    """Return the values for the user to read, which a capture may forbid."""
+    if (recorder := capturing.current.recorder) is not None:
+        recorder.check_readable(x)
+    x.array.strides  # noqa: B018 - raises for a symbol outside its capture
+    return to_host(x.array)

@@ -1,22 +1,16 @@
 """Sums, means and extremes, over one axis, several or (by default) all."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
 
 from trainref.device import DTypeLike, as_dtype
 from trainref.ops import Operator, reduction
 from trainref.tensor import dispatch
-
-if TYPE_CHECKING:
-    from trainref.tensor.core import Tensor
-
-Axis: TypeAlias = int | Sequence[int] | None
+from trainref.tensor.core import Axis, Tensor
+from trainref.tensor.promotion import as_floating, as_tensor
 
 
 def _reduce(operator: Operator, x: Tensor, axis: Axis, keepdim: bool) -> Tensor:
-    x = dispatch.as_tensor(x)
+    x = as_tensor(x)
     if axis is None:
         axes = tuple(range(x.ndim))
     else:
@@ -30,12 +24,12 @@ def sum(x: Tensor, axis: Axis = None, dtype: DTypeLike | None = None, keepdim: b
     if dtype is None:
         return _reduce(reduction.SUM, x, axis, keepdim)
     wanted = as_dtype(dtype)
-    return dispatch.cast(sum(dispatch.cast(dispatch.as_tensor(x), wanted), axis, keepdim=keepdim), wanted)
+    return dispatch.cast(sum(dispatch.cast(as_tensor(x), wanted), axis, keepdim=keepdim), wanted)
 
 
 def mean(x: Tensor, axis: Axis = None, keepdim: bool = False) -> Tensor:
     """Return the mean. Integers and bools give float32."""
-    return _reduce(reduction.MEAN, dispatch.as_floating(x), axis, keepdim)
+    return _reduce(reduction.MEAN, as_floating(x), axis, keepdim)
 
 
 def max(x: Tensor, axis: Axis = None, keepdim: bool = False) -> Tensor:
@@ -60,9 +54,9 @@ def any(x: Tensor, axis: Axis = None, keepdim: bool = False) -> Tensor:
 
 def argmax(x: Tensor, axis: int | None = None, keepdim: bool = False) -> Tensor:
     """Return the index of the first largest element; with no axis, in the flattened tensor."""
-    return dispatch.apply(reduction.ARGMAX, dispatch.as_tensor(x), axis=axis, keepdim=keepdim)
+    return dispatch.apply(reduction.ARGMAX, as_tensor(x), axis=axis, keepdim=keepdim)
 
 
 def argmin(x: Tensor, axis: int | None = None, keepdim: bool = False) -> Tensor:
     """Return the index of the first smallest element; with no axis, in the flattened tensor."""
-    return dispatch.apply(reduction.ARGMIN, dispatch.as_tensor(x), axis=axis, keepdim=keepdim)
+    return dispatch.apply(reduction.ARGMIN, as_tensor(x), axis=axis, keepdim=keepdim)

@@ -1,19 +1,13 @@
 """The training loop, its extensions, and snapshots that resume it exactly."""
 
 from trainref.training.evaluator import Evaluator
-from trainref.training.extension import (
-    PRIORITY_EDITOR,
-    PRIORITY_READER,
-    PRIORITY_WRITER,
-    Extension,
-    make_extension,
-)
+from trainref.training.extension import Extension, make_extension
 from trainref.training.json_log import JsonLog
 from trainref.training.progress_bar import ProgressBar
 from trainref.training.publisher import Publisher
 from trainref.training.reporter import report
 from trainref.training.snapshot import Snapshot
-from trainref.training.trainer import Trainer
+from trainref.training.trainer import PRIORITY_EDITOR, PRIORITY_READER, PRIORITY_WRITER, Trainer
 from trainref.training.triggers import IntervalTrigger, LimitTrigger, TimeTrigger
 from trainref.training.updater import StandardUpdater
 

@@ -3,8 +3,6 @@
 It waits on a bare lock. Ctrl-C can break the Condition inside a Future, and make `Thread.join` return early.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 

@@ -5,8 +5,6 @@ reader's state. A loader with a length ends its epoch with its last batch. Witho
 when the next batch is asked for.
 """
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence

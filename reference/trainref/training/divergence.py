@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from trainref.device import Array, device_of, is_gpu_array, to_host
 from trainref.device.dtypes import is_floating
@@ -12,9 +12,7 @@ from trainref.serialization.streams import blocks_of
 from trainref.serialization.values import is_array
 from trainref.tensor import Tensor
 from trainref.training.reporter import as_number
-
-if TYPE_CHECKING:
-    from trainref.training.updater import StandardUpdater
+from trainref.training.updater import StandardUpdater
 
 Place = tuple[Any, ...]  # the keys that lead to a tensor in a snapshot
 

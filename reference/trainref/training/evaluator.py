@@ -1,24 +1,20 @@
 """The extension that measures the model on held-out data, without changing the course of training."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from trainref.autograd import no_grad
 from trainref.distributed.environment import current_group
 from trainref.io import DistributedBatchSampler
 from trainref.io.rank_change import deals_known_order
 from trainref.nn import Layer
+from trainref.tensor import no_grad
 from trainref.training.batch_reader import check_iterable, has_state, stop_workers
-from trainref.training.extension import PRIORITY_WRITER, Extension
+from trainref.training.extension import Extension
 from trainref.training.losses import compute_losses
 from trainref.training.random_state import get_random_state, set_random_state
 from trainref.training.reporter import Means, collecting, numbers_in, report
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import PRIORITY_WRITER, Trainer
 
 
 class Evaluator(Extension):

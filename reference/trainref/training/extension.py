@@ -3,25 +3,13 @@
 The attributes and methods of `Extension` are all optional on a plain callable.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
 
-from trainref.training.triggers import IntervalTrigger, Trigger, TriggerSpec, as_trigger
+from trainref.training.trainer import DEFAULT_TRIGGER, PRIORITY_READER, Hook, Trainer, TriggerSpec
+from trainref.training.triggers import IntervalTrigger, as_trigger
 
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
-
-# Higher priorities run first: a value is reported, then changed, then read.
-PRIORITY_WRITER = 300
-PRIORITY_EDITOR = 200
-PRIORITY_READER = 100
-
-Hook = Callable[["Trainer"], object]
-ErrorHook = Callable[["Trainer", BaseException, TracebackType | None], object]
+ErrorHook = Callable[[Trainer, BaseException, TracebackType | None], object]
 
 
 class Extension:
@@ -31,7 +19,7 @@ class Extension:
     `set_state_dict` is called after `initialize`.
     """
 
-    trigger: TriggerSpec = (1, "iteration")
+    trigger: TriggerSpec = DEFAULT_TRIGGER
     priority: float = PRIORITY_READER
     name: str | None = None
 
@@ -51,31 +39,6 @@ class Extension:
 
     def finalize(self, trainer: Trainer) -> None:
         """Called when training ends, in whatever way."""
-
-
-@dataclass
-class Entry:
-    """An extension as a trainer holds it."""
-
-    name: str
-    extension: Any
-    trigger: Trigger
-    priority: float
-
-    def __post_init__(self) -> None:
-        # Two private hooks of the built-in extensions. `_observe` runs at every step, whatever the
-        # trigger says. `_leaves_updater_alone` spares a snapshot on error another copy of the weights.
-        self.observe: Hook | None = getattr(self.extension, "_observe", None)
-        self.leaves_updater_alone: bool = getattr(self.extension, "_leaves_updater_alone", False)
-
-    @property
-    def counts_epochs(self) -> bool:
-        return isinstance(self.trigger, IntervalTrigger) and self.trigger.unit == "epoch"
-
-    def call_hook(self, hook_name: str, *arguments: object) -> None:
-        hook = getattr(self.extension, hook_name, None)
-        if hook is not None:
-            hook(*arguments)
 
 
 class _FunctionExtension(Extension):

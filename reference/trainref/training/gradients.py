@@ -1,7 +1,5 @@
 """Gradients that are waiting for an optimizer step, in the form that a snapshot holds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any

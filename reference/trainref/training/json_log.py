@@ -1,21 +1,17 @@
 """The extension that logs reported numbers as JSON lines, with each step once across restarts."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref.distributed.environment import current_group
 from trainref.training.extension import Extension
 from trainref.training.log_file import LogFile
 from trainref.training.reporter import Means, numbers_in
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Trainer
 
 
 class JsonLog(Extension):

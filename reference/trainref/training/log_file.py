@@ -6,8 +6,6 @@ A line that does not belong in `log.jsonl` is moved beside it, and synced there 
 - `log.undone.jsonl`: lines of steps that a restart went back on, until they have been written again.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import logging

@@ -1,7 +1,5 @@
 """The default way to get a loss from a model, which the updater and the evaluator share."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Mapping

@@ -1,18 +1,14 @@
 """Random generators that the updater, its models or the extensions hold, saved like the global ones."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref.io import DataLoader
 from trainref.io.draws import derive_key
 from trainref.io.generators import Generator
 from trainref.io.search import HeldGenerators
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Trainer
 
 
 class PrivateGenerators:

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 from trainref.distributed.environment import current_group
 from trainref.training.extension import Extension
 from trainref.training.reporter import numbers_in
+from trainref.training.trainer import Trainer
 from trainref.training.triggers import LimitTrigger
 
 if TYPE_CHECKING:
     from rich.live import Live
-
-    from trainref.training.trainer import Trainer
 
 _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LINES = 10.0

@@ -1,15 +1,11 @@
 """The extension that shows a running trainer's values to a FetchHandlerMonitor."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref.static import Scope
 from trainref.static.scope import Loan
 from trainref.training.extension import Extension
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Trainer
 
 
 class Publisher(Extension):

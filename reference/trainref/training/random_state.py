@@ -1,7 +1,5 @@
 """The three global random streams that a step may draw from: trainref's, `random` and `numpy.random`."""
 
-from __future__ import annotations
-
 import random
 import struct
 from typing import Any

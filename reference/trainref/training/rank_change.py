@@ -1,9 +1,7 @@
 """What replaces the parts of a snapshot that only mean something on the saved number of ranks."""
 
-from __future__ import annotations
-
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref.distributed.environment import current_group
 from trainref.io import DataLoader
@@ -12,9 +10,7 @@ from trainref.training.evaluator import Evaluator
 from trainref.training.gradients import mean_gradient_state
 from trainref.training.random_state import RandomState, branched, get_random_state
 from trainref.training.snapshot_folder import State
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 

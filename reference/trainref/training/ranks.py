@@ -3,25 +3,14 @@
 Rank 0 alone touches the folder. It writes only once it has every rank's part, so a file is a whole job.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from trainref.device import current_device
 from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
 from trainref.serialization.frozen import with_tensors_on
 from trainref.training.rank_change import for_other_ranks
 from trainref.training.snapshot_folder import SnapshotFolder, State
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
-    from trainref.training.updater import StandardUpdater
-
-
-def any_rank(operation: str, vote: object) -> bool:
-    """Whether `vote` is true on any rank, so that all take the same turn."""
-    return any(current_group().meet(operation, bool(vote)))
+from trainref.training.trainer import Trainer
+from trainref.training.updater import StandardUpdater
 
 
 def joint_state(own: State, updater: StandardUpdater) -> State:

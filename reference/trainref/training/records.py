@@ -1,7 +1,5 @@
 """`records.jsonl`, Paddle's list of snapshots. Here it follows the files, never the reverse."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Set
 from datetime import datetime

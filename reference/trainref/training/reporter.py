@@ -1,7 +1,5 @@
 """`report` names a value of the current step, from anywhere in the code that the step runs."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

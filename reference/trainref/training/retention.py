@@ -1,7 +1,5 @@
 """Which snapshots to keep: the newest few, and the best."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Turns SIGTERM and the first Ctrl-C into a request to stop, which the loop reads between two steps."""
 
-from __future__ import annotations
-
 import os
 import signal
 import threading

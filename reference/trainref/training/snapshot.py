@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref.device.moving import HostBuffers
 from trainref.distributed.environment import current_group
@@ -19,18 +20,17 @@ from trainref.serialization import frozen_copy
 from trainref.training import ranks
 from trainref.training.background import BackgroundCall
 from trainref.training.divergence import DivergenceCheck
-from trainref.training.extension import Entry, Extension
+from trainref.training.extension import Extension
 from trainref.training.retention import Retention
 from trainref.training.snapshot_folder import SnapshotFolder, State
-from trainref.training.trainer_state import frozen_stop_state, trainer_state
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Checkpointer, Entry, Trainer
+from trainref.training.trainer_state import frozen_stop_state, restore_extensions, trainer_state
+from trainref.training.unlisted import Unlisted
 
 logger = logging.getLogger(__name__)
 
 
-class Snapshot(Extension):
+class Snapshot(Extension, Checkpointer):
     """Saves to `out/checkpoints` when its trigger fires, at the end, and on SIGTERM or Ctrl-C, and resumes
     from there. Weights that are no longer finite are not saved: they fail the job with FloatingPointError.
 
@@ -66,7 +66,7 @@ class Snapshot(Extension):
         self._is_running = False
         self._saved_iteration: int | None = None
         self._is_stale = False  # whether an extension has fired since the save
-        self._last_whole: _Frozen | None = None
+        self._last_whole: _StateCopy | None = None
         self._in_flight: BackgroundCall | None = None
         self._buffers = HostBuffers()
         self._stop_state: Callable[[], State] = dict
@@ -85,6 +85,7 @@ class Snapshot(Extension):
             raise ValueError(
                 "snapshot_on_error needs one rank: a snapshot takes them all, and one has failed"
             )
+        self._unlisted = Unlisted(trainer)
         self._divergence = DivergenceCheck(trainer.updater)
         path = trainer.out / "checkpoints"
         folder = (
@@ -99,7 +100,6 @@ class Snapshot(Extension):
         self._folder, self._is_running = folder, True
         self._saved_iteration = None if state is None else state["iteration"]
         trainer._snapshot = self
-        trainer._resumed_state = None if state is None else state.get("trainer")
         self._resumed = state or {}
         if state is not None and group.rank == 0:
             # A warning, since Python shows nothing less by default.
@@ -110,14 +110,14 @@ class Snapshot(Extension):
             raise RuntimeError(
                 "a snapshot cannot be taken in the middle of a step; call it from an extension"
             )
-        self._save(_live_state(trainer), in_background=self._in_background)
+        self._save(trainer, self._in_background)
 
     def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:
         try:
             self._wait()
         finally:
             if self._last_whole is not None and self._last_whole.iteration != self._saved_iteration:
-                self._save(self._last_whole.on_host(), in_background=False)
+                self._write(self._last_whole.on_host(), in_background=False)
 
     def finalize(self, trainer: Trainer) -> None:
         try:
@@ -127,6 +127,11 @@ class Snapshot(Extension):
             if self._folder is not None:
                 self._folder.close()
 
+    def _before_training(self, trainer: Trainer, entries: list[Entry]) -> list[Entry]:
+        self._unlisted.note_flags()
+        state = self._resumed.get("trainer")
+        return [] if state is None else restore_extensions(trainer, self._unlisted, state, entries)
+
     def _after_restore(self, trainer: Trainer) -> None:
         self._divergence.allow_present(self._resumed)
         self._resumed = {}
@@ -134,26 +139,25 @@ class Snapshot(Extension):
 
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
-            self._last_whole = _Frozen(trainer)
+            self._last_whole = self._copy_state(trainer)
         if self._in_flight is not None and self._in_flight.is_done():
             self._wait()
 
     def _after_extension(self, trainer: Trainer, entry: Entry) -> None:
         if self._saves_on_error:
             if self._last_whole is not None and (entry.leaves_updater_alone or entry.extension is self):
-                self._last_whole.trainer_part = frozen_copy(trainer_state(trainer))
+                self._last_whole.trainer_part = frozen_copy(trainer_state(trainer, self._unlisted))
             else:
-                self._last_whole = _Frozen(trainer)
+                self._last_whole = self._copy_state(trainer)
         if self._saved_iteration == trainer.updater.state.iteration and entry.extension is not self:
             self._is_stale = True
             if current_group().size == 1:
                 self._save_if_stale(trainer)
 
     def _after_step(self, trainer: Trainer) -> None:
-        """After all extensions, and before the stop trigger."""
         self._divergence.check_after_bad_loss(trainer.observation.get("loss"))
-        if self._retention.keep_best and ranks.any_rank("a new best", self._is_rare_best(trainer)):
-            self._save(_live_state(trainer), in_background=self._in_background)
+        if self._retention.keep_best and current_group().any("a new best", self._is_rare_best(trainer)):
+            self._save(trainer, self._in_background)
         self._save_if_stale(trainer)
         # A restart asks the stop trigger about this step again, so the last save has its state from before.
         if self._saved_iteration != trainer.updater.state.iteration:
@@ -161,10 +165,8 @@ class Snapshot(Extension):
 
     def _is_rare_best(self, trainer: Trainer) -> bool:
         """Whether the step has a new best of a value, such as an evaluator's, that the one before lacked."""
-        iteration, has_score = (
-            trainer.updater.state.iteration,
-            self._retention.keep_best in trainer.observation,
-        )
+        iteration = trainer.updater.state.iteration
+        has_score = self._retention.keep_best in trainer.observation
         if iteration != self._seen_iteration:
             self._seen_iteration, self._had_score = iteration, self._has_score
         self._has_score = has_score or iteration == 0
@@ -176,17 +178,26 @@ class Snapshot(Extension):
     def _save_if_stale(self, trainer: Trainer) -> None:
         """Several ranks do this only at the step's end, since their extensions may differ."""
         is_saved = self._saved_iteration == trainer.updater.state.iteration
-        if is_saved and ranks.any_rank("the end of a saved step", self._is_stale):
-            self._save(_live_state(trainer), in_background=self._in_background)
+        if is_saved and current_group().any("the end of a saved step", self._is_stale):
+            self._save(trainer, self._in_background)
 
     def _before_exit(self, trainer: Trainer) -> None:
         self._wait()
         if trainer.updater.state.iteration not in (0, self._saved_iteration):
-            self._save(_live_state(trainer, stop_trigger=self._stop_state()), in_background=False)
+            self._save(trainer, in_background=False, stop_trigger=self._stop_state())
 
-    def _save(self, state: State, in_background: bool) -> None:
+    def _copy_state(self, trainer: Trainer) -> _StateCopy:
+        updater = trainer.updater
+        parts = frozen_copy(updater.state_dict()), frozen_copy(trainer_state(trainer, self._unlisted))
+        return _StateCopy(updater.state.iteration, *parts)
+
+    def _save(self, trainer: Trainer, in_background: bool, **replaced: Any) -> None:
         if not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
+        own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer, self._unlisted) | replaced}
+        self._write(ranks.joint_state(own, trainer.updater), in_background)
+
+    def _write(self, state: State, in_background: bool) -> None:
         self._wait()
         folder = self._folder
         if folder is not None and in_background:
@@ -211,18 +222,13 @@ class Snapshot(Extension):
             raise error
 
 
-class _Frozen:
-    """A whole point, in two parts, because an extension often changes only the trainer's."""
+@dataclass
+class _StateCopy:
+    """The state in two parts, because an extension often changes only the trainer's."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.iteration = trainer.updater.state.iteration
-        self.updater_part = frozen_copy(trainer.updater.state_dict())
-        self.trainer_part = frozen_copy(trainer_state(trainer))
+    iteration: int
+    updater_part: Callable[[], State]
+    trainer_part: Callable[[], State]
 
     def on_host(self) -> State:
         return {**self.updater_part(), "trainer": self.trainer_part()}
-
-
-def _live_state(trainer: Trainer, **replaced: Any) -> dict[str, Any]:
-    own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer) | replaced}
-    return ranks.joint_state(own, trainer.updater)

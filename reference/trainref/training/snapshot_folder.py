@@ -7,8 +7,6 @@ So the names of the files in the folder are the only truth, a new snapshot is on
 before an old one goes, and nothing is touched that does not have one of our names.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -8,7 +8,9 @@ import os
 import signal
 import time
 import warnings
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +19,69 @@ from trainref.distributed.environment import current_group
 from trainref.serialization.atomic import make_folders
 from trainref.training import reporter
 from trainref.training.batch_reader import stop_workers
-from trainref.training.extension import Entry, Extension, Hook
-from trainref.training.ranks import any_rank
 from trainref.training.signals import StopSignals, ending_for
-from trainref.training.snapshot import Snapshot
-from trainref.training.trainer_state import restore_extensions
-from trainref.training.triggers import IntervalTrigger, LimitTrigger, Trigger, TriggerSpec, as_trigger
-from trainref.training.unlisted import Unlisted
+from trainref.training.triggers import IntervalTrigger, LimitTrigger, as_trigger
 from trainref.training.updater import StandardUpdater
 
 logger = logging.getLogger(__name__)
 
+Hook = Callable[["Trainer"], object]
+Trigger = Callable[["Trainer"], bool]
+TriggerSpec = Trigger | tuple[int, str]
+
+DEFAULT_TRIGGER = (1, "iteration")
+# Higher priorities run first: a value is reported, then changed, then read.
+PRIORITY_WRITER = 300
+PRIORITY_EDITOR = 200
+PRIORITY_READER = 100
 
 _FINISHED = 1  # as a reason to end, weaker than any signal's number
 
 
-def _never(trainer: Trainer) -> bool:
-    return False
+@dataclass
+class Entry:
+    """An extension as a trainer holds it."""
+
+    name: str
+    extension: Any
+    trigger: Trigger
+    priority: float
+
+    def __post_init__(self) -> None:
+        # Two private hooks of the built-in extensions. `_observe` runs at every step, whatever the
+        # trigger says. `_leaves_updater_alone` spares a snapshot on error another copy of the weights.
+        self.observe: Hook | None = getattr(self.extension, "_observe", None)
+        self.leaves_updater_alone: bool = getattr(self.extension, "_leaves_updater_alone", False)
+
+    @property
+    def counts_epochs(self) -> bool:
+        return isinstance(self.trigger, IntervalTrigger) and self.trigger.unit == "epoch"
+
+    def call_hook(self, hook_name: str, *arguments: object) -> None:
+        hook = getattr(self.extension, hook_name, None)
+        if hook is not None:
+            hook(*arguments)
+
+
+class Checkpointer(ABC):
+    """The points of the loop at which `Snapshot` is called, whatever its trigger says."""
+
+    @abstractmethod
+    def _before_training(self, trainer: Trainer, entries: list[Entry]) -> list[Entry]:
+        """Restore the trainer's state, and return the extensions that had yet to run in the saved step."""
+
+    @abstractmethod
+    def _after_update(self, trainer: Trainer) -> None: ...
+
+    @abstractmethod
+    def _after_extension(self, trainer: Trainer, entry: Entry) -> None: ...
+
+    @abstractmethod
+    def _after_step(self, trainer: Trainer) -> None:
+        """After all extensions, and before the stop trigger."""
+
+    @abstractmethod
+    def _before_exit(self, trainer: Trainer) -> None: ...
 
 
 class Trainer:
@@ -52,8 +100,8 @@ class Trainer:
         if not isinstance(updater, StandardUpdater):
             raise TypeError(f"updater must be a StandardUpdater, found {type(updater).__name__}")
         self.updater = updater
-        self.stop_trigger: Trigger = (
-            _never if stop_trigger is None else as_trigger(stop_trigger, LimitTrigger)
+        self.stop_trigger: Trigger = as_trigger(
+            _never if stop_trigger is None else stop_trigger, LimitTrigger
         )
         self.out = Path(out).absolute()
         self.observation: reporter.Observation = {}
@@ -65,9 +113,7 @@ class Trainer:
         self._in_update = False
         self._only_epoch_ended = False
         self._pending: list[Entry] = []  # the extensions whose turn in this step is still to come
-        self._snapshot: Snapshot | None = None  # set by Snapshot.initialize, as is the next one
-        self._resumed_state: dict[str, Any] | None = None
-        self._unlisted = Unlisted(self)
+        self._snapshot: Checkpointer | None = None  # set by Snapshot.initialize
         for extension in extensions or ():
             self.extend(extension)
 
@@ -91,12 +137,12 @@ class Trainer:
             raise RuntimeError("extensions must be added before run()")
         if not callable(extension) or isinstance(extension, type):
             raise TypeError(f"an extension must be a function or a callable instance, found {extension!r}")
-        if isinstance(extension, Snapshot) and any(_is_snapshot(each) for each in self.extensions.values()):
+        if isinstance(extension, Checkpointer) and any(map(_is_snapshot, self.extensions.values())):
             raise ValueError("a trainer takes one Snapshot; to save at more moments, widen its trigger")
         if trigger is None:
-            trigger = getattr(extension, "trigger", Extension.trigger)
+            trigger = getattr(extension, "trigger", DEFAULT_TRIGGER)
         if priority is None:
-            priority = getattr(extension, "priority", Extension.priority)
+            priority = getattr(extension, "priority", PRIORITY_READER)
         if isinstance(priority, bool) or not isinstance(priority, int | float) or math.isnan(priority):
             raise TypeError(f"an extension's priority must be a number, found {priority!r}")
         name = self._unused_name(_default_name(extension) if name is None else name)
@@ -116,14 +162,9 @@ class Trainer:
         if self._has_run:
             raise RuntimeError("a Trainer runs once; make a new one to train further")
         self._has_run = True
-        self._unlisted.begin()
         make_folders(self.out)
         parameters = [parameter for model in self.updater.models.values() for parameter in model.parameters()]
-        if (
-            current_group().size > 1
-            and parameters
-            and all(parameter.sink is None for parameter in parameters)
-        ):
+        if current_group().size > 1 and parameters and all(each.sink is None for each in parameters):
             warnings.warn("no model is wrapped in DataParallel, so each rank trains its own", stacklevel=2)
         entries = sorted(self.extensions.values(), key=lambda entry: -entry.priority)
         initialized: set[str] = set()
@@ -152,11 +193,7 @@ class Trainer:
 
     def _train(self, entries: list[Entry], signals: StopSignals) -> None:
         updater, snapshot = self.updater, self._snapshot
-        unfinished: list[Entry] = []
-        self._unlisted.note_flags()
-        if self._resumed_state is not None:
-            unfinished = restore_extensions(self, self._resumed_state, entries)
-            self._resumed_state = None
+        unfinished = [] if snapshot is None else snapshot._before_training(self, entries)
         for entry in entries:
             entry.call_hook("_after_restore", self)
         first_iteration = updater.state.iteration
@@ -204,7 +241,8 @@ class Trainer:
                 continue
             fires = entry.trigger(self)
             if entry.extension is self._snapshot:
-                fires = any_rank("a snapshot's trigger", fires)  # a trigger may read a clock or a local loss
+                # A trigger may read a clock or a local loss, which differ between ranks.
+                fires = current_group().any("a snapshot's trigger", fires)
             if fires:
                 self._pending = entries[done:]
                 entry.extension(self)
@@ -222,13 +260,17 @@ class Trainer:
         return name
 
 
+def _never(trainer: Trainer) -> bool:
+    return False
+
+
 def _default_name(extension: object) -> str:
     names = (getattr(extension, attribute, None) for attribute in ("name", "default_name", "__name__"))
     return next((name for name in names if name is not None), type(extension).__name__)
 
 
 def _is_snapshot(entry: Entry) -> bool:
-    return isinstance(entry.extension, Snapshot)
+    return isinstance(entry.extension, Checkpointer)
 
 
 def _call_each(entries: list[Entry], hook_name: str, *arguments: object) -> list[BaseException]:

@@ -1,24 +1,20 @@
 """The trainer's part of a snapshot: extensions, triggers, random streams and how far the step has got."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainref.serialization import frozen_copy
 from trainref.training.batch_reader import has_state
-from trainref.training.extension import Entry
 from trainref.training.random_state import get_random_state, set_random_state
 from trainref.training.reporter import numbers_in, unread_numbers_in
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Entry, Trainer
+from trainref.training.unlisted import Unlisted
 
 logger = logging.getLogger(__name__)
 
 
-def trainer_state(trainer: Trainer) -> dict[str, Any]:
+def trainer_state(trainer: Trainer, unlisted: Unlisted) -> dict[str, Any]:
     entries = trainer.extensions.values()
     return {
         "elapsed_time": trainer.elapsed_time,
@@ -29,7 +25,7 @@ def trainer_state(trainer: Trainer) -> dict[str, Any]:
         "triggers": _states({entry.name: entry.trigger for entry in entries}),
         "stop_trigger": _states({"stop": trainer.stop_trigger}),
         "random": get_random_state(),
-        "unlisted": trainer._unlisted.state_dict(),
+        "unlisted": unlisted.state_dict(),
     }
 
 
@@ -37,14 +33,16 @@ def frozen_stop_state(trainer: Trainer) -> Callable[[], dict[str, Any]]:
     return frozen_copy(state) if (state := _states({"stop": trainer.stop_trigger})) else dict
 
 
-def restore_extensions(trainer: Trainer, state: Mapping[str, Any], entries: list[Entry]) -> list[Entry]:
+def restore_extensions(
+    trainer: Trainer, unlisted: Unlisted, state: Mapping[str, Any], entries: list[Entry]
+) -> list[Entry]:
     """Load `state`, and return the extensions that had not had their turn when it was saved.
 
     States are matched by name, so an extension may be added or dropped between two runs.
     """
     if dropped := sorted(state["extensions"].keys() - trainer.extensions.keys()):
         logger.warning("The snapshot holds the state of %s, which this run lacks or names otherwise", dropped)
-    trainer._unlisted.set_state_dict(state.get("unlisted", {}))
+    unlisted.set_state_dict(state.get("unlisted", {}))
     _set_states({entry.name: entry.extension for entry in entries}, state["extensions"])
     _set_states({entry.name: entry.trigger for entry in entries}, state["triggers"])
     _set_states({"stop": trainer.stop_trigger}, state["stop_trigger"])

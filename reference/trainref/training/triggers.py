@@ -3,24 +3,23 @@
 Any callable will do. One that has `state_dict` and `set_state_dict` is kept in snapshots.
 """
 
-from __future__ import annotations
-
 import math
-import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.tensor.arguments import checked_count
+from trainref.training.updater import StandardUpdater
 
-Trigger = Callable[["Trainer"], bool]
-TriggerSpec = Trigger | tuple[int, str]
+_Trainer = TypeVar("_Trainer")
 
 
-def checked_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be an integer of at least 1, found {value!r}")
-    return int(value)
+class TrainerProgress(Protocol):
+    """What the built-in triggers read from a trainer."""
+
+    updater: StandardUpdater
+
+    @property
+    def elapsed_time(self) -> float: ...
 
 
 def _checked_unit(unit: str) -> str:
@@ -39,7 +38,7 @@ class IntervalTrigger:
         self.period = checked_count(period, "a trigger's period")
         self.unit = _checked_unit(unit)
 
-    def __call__(self, trainer: Trainer) -> bool:
+    def __call__(self, trainer: TrainerProgress) -> bool:
         updater = trainer.updater
         if self.unit == "iteration":
             return updater.state.iteration % self.period == 0
@@ -53,7 +52,7 @@ class LimitTrigger:
         self.limit = checked_count(limit, "a trigger's limit")
         self.unit = _checked_unit(unit)
 
-    def __call__(self, trainer: Trainer) -> bool:
+    def __call__(self, trainer: TrainerProgress) -> bool:
         state = trainer.updater.state
         return (state.iteration if self.unit == "iteration" else state.epoch) >= self.limit
 
@@ -67,7 +66,7 @@ class TimeTrigger:
         self.period = period
         self._fired_at = 0.0
 
-    def __call__(self, trainer: Trainer) -> bool:
+    def __call__(self, trainer: TrainerProgress) -> bool:
         now = trainer.elapsed_time
         if now - self._fired_at < self.period:
             return False
@@ -81,7 +80,10 @@ class TimeTrigger:
         self._fired_at = state["fired_at"]
 
 
-def as_trigger(spec: object, from_pair: Callable[[int, str], Trigger]) -> Trigger:
+def as_trigger(
+    spec: Callable[[_Trainer], bool] | tuple[int, str],
+    from_pair: Callable[[int, str], Callable[[_Trainer], bool]],
+) -> Callable[[_Trainer], bool]:
     """`spec` itself if it is callable, or `from_pair(count, unit)`."""
     if callable(spec) and not isinstance(spec, type):
         return spec

@@ -1,21 +1,17 @@
 """What a run changes that no `state_dict` lists, and that a resume would otherwise lose in silence."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from trainref import autograd
 from trainref.nn import Layer
 from trainref.nn import state as layer_state
 from trainref.optimizer import Optimizer
 from trainref.tensor import Tensor
+from trainref.tensor.core import tick
 from trainref.training.batch_reader import has_state
 from trainref.training.private_generators import PrivateGenerators
-
-if TYPE_CHECKING:
-    from trainref.training.trainer import Trainer
+from trainref.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +21,9 @@ class Unlisted:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        self._start = 0
+        self._start = tick()
         self._first_flags: dict[str, bool] = {}
         self._generators: PrivateGenerators | None = None
-
-    def begin(self) -> None:
-        self._start = autograd.tick()
 
     def note_flags(self) -> None:
         """Once the extensions have set the models up."""

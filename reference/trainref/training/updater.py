@@ -1,7 +1,5 @@
 """The updater makes one training step at a time, and owns the state that steps change."""
 
-from __future__ import annotations
-
 import math
 import os
 import warnings
@@ -14,11 +12,11 @@ from trainref.nn import Layer
 from trainref.optimizer import Optimizer
 from trainref.serialization import load, save
 from trainref.serialization.errors import check_version
+from trainref.tensor.arguments import checked_count
 from trainref.training.batch_reader import BatchReader, length_of
 from trainref.training.gradients import gradient_state, set_gradient_state
 from trainref.training.losses import compute_losses
 from trainref.training.reporter import Means, Observation, collecting, report
-from trainref.training.triggers import checked_count
 
 # Covers everything in a snapshot beside Paddle's keys. Raise it when an older reader would resume wrongly.
 SNAPSHOT_VERSION = 1

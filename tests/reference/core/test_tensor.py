@@ -17,7 +17,6 @@ import trainref
 import trainref.nn.functional as F
 from trainref import to_tensor
 from trainref.device import as_dtype
-from trainref.tensor import ArraySlot
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 CUBE = np.random.default_rng(0).normal(size=(2, 3, 4))
@@ -155,15 +154,12 @@ def test_a_fill_is_seen_through_views(dtype):
     assert x.dtype == as_dtype(dtype)
 
 
-def test_a_tensors_slot_keeps_its_shape_and_a_free_slot_takes_any():
-    x, free = trainref.zeros([2]), ArraySlot()
+def test_setting_a_tensor_through_its_handle_keeps_its_shape():
+    x = trainref.zeros([2])
     x.value().get_tensor().set(np.ones(2, "float32"), trainref.CPUPlace())
     with pytest.raises(ValueError, match=r"float32\[3\]; expected float32\[2\]"):
         x.value().get_tensor().set(np.ones(3, "float32"), trainref.CPUPlace())
     assert x.tolist() == [1, 1]
-    free.set(np.ones(2))
-    free.set(CUBE)
-    np.testing.assert_array_equal(free, CUBE)
 
 
 def test_a_copy_or_pickle_leaves_the_graph_behind():

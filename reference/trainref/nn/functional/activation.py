@@ -2,7 +2,8 @@
 
 from trainref.ops import elementwise, network
 from trainref.tensor import Tensor
-from trainref.tensor.dispatch import apply, as_floating, normalize_axis
+from trainref.tensor.dispatch import apply, normalize_axis
+from trainref.tensor.promotion import as_floating
 
 
 def relu(x: Tensor) -> Tensor:

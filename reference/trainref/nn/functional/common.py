@@ -3,7 +3,8 @@
 from trainref.device.dtypes import int64
 from trainref.ops import network
 from trainref.tensor import Tensor, arguments, arithmetic, capturing
-from trainref.tensor.dispatch import apply, as_floating, as_tensor, cast
+from trainref.tensor.dispatch import apply, cast
+from trainref.tensor.promotion import as_floating, as_tensor
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -4,7 +4,8 @@ from trainref.nn.functional.activation import log_softmax
 from trainref.nn.functional.common import as_indices
 from trainref.ops import network
 from trainref.tensor import Tensor, arguments, arithmetic
-from trainref.tensor.dispatch import apply, as_floating, as_tensor, cast, normalize_axis
+from trainref.tensor.dispatch import apply, cast, normalize_axis
+from trainref.tensor.promotion import as_floating, as_tensor
 
 
 def check_reduction(reduction: str) -> str:

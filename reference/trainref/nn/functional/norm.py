@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from trainref.autograd import no_grad
 from trainref.device import is_half
 from trainref.device.dtypes import float32
 from trainref.ops import network
-from trainref.tensor import Tensor
-from trainref.tensor.dispatch import apply, as_floating, cast
+from trainref.tensor import Tensor, no_grad
+from trainref.tensor.dispatch import apply, cast
+from trainref.tensor.promotion import as_floating
 
 
 def layer_norm(
