@@ -71,12 +71,3 @@ def run_report(backend, tmp_path, *arguments, **options):
 
 def other_than(outcome, results):
     return {clause: result["outcome"] for clause, result in results.items() if result["outcome"] != outcome}
-
-
-def assert_verdicts(results, passed, known, not_run=()):
-    """`passed` names clauses by area, `known` gives words of each message, and the rest is unsupported."""
-    expected = {f"{area}.{name}": "pass" for area, names in passed.items() for name in names.split()}
-    expected |= dict.fromkeys(known, "known") | dict.fromkeys(not_run, "not-run") | UNMEASURED
-    assert other_than("unsupported", results) == expected
-    for clause in known.keys() - UNMEASURED.keys():
-        assert known[clause] in results[clause]["message"]

@@ -2,17 +2,14 @@
 
 import json
 import tomllib
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from frameworks.expected import EXPECTED, deviations
 from trainconform import adapters
-from trainconform.known import read_deviations
 from verdicts import TESTS, trainconform
-
-KNOWN_FILES = sorted(Path(adapters.__file__).parent.glob("*/known.toml"))
 
 
 def test_the_extras_take_each_tested_version_and_pin_none():
@@ -26,11 +23,10 @@ def test_the_extras_take_each_tested_version_and_pin_none():
     assert adapters.TESTED_VERSIONS.keys() - {each.name for each in requirements} == {"paddlespeech"}
 
 
-@pytest.mark.parametrize("path", KNOWN_FILES, ids=lambda path: path.parent.name)
-def test_each_known_deviation_is_for_the_tested_version(path):
-    backend = path.parent.name
+@pytest.mark.parametrize("backend", EXPECTED)
+def test_each_known_deviation_is_for_the_tested_version(backend):
     tested = adapters.find_target(backend).tested_versions
-    for entry in read_deviations(path):
+    for entry in deviations(backend):
         assert tested[entry.package or backend] in SpecifierSet(entry.versions), entry.clause
 
 

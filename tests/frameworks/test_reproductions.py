@@ -5,20 +5,15 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import trainconform.adapters
+from frameworks.expected import EXPECTED, deviations
 from trainconform.clauses import CLAUSES
-from trainconform.known import read_deviations
 from verdicts import TESTS, needs_strace
 
 REPRODUCTIONS = TESTS.parent / "reproductions"
-KNOWN = {
-    path.parent.name: [deviation.clause for deviation in read_deviations(path)]
-    for path in sorted(Path(trainconform.adapters.__file__).parent.glob("*/known.toml"))
-}
+KNOWN = {backend: [entry.clause for entry in deviations(backend)] for backend in EXPECTED}
 # Their cases leave threads, workers or limits behind, so each takes a process.
 ONE_AT_A_TIME = ("keras", "orbax", "paddle")
 SHARED_BY_CORE_CLAUSES = {

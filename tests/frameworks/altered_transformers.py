@@ -6,13 +6,13 @@ from trainconform.adapters.transformers import TransformersBackend
 from trainconform.adapters.transformers.trainer import Trainer
 
 
-class NoAugmentation(Trainer):
+class NoAugmentationTrainer(Trainer):
     def train(self, plan, probe):
         return super().train(replace(plan, augment=False), probe)
 
 
-class Backend(TransformersBackend):
+class NoAugmentation(TransformersBackend):
     known_deviations = None
 
     def trainer(self):
-        return NoAugmentation(self.jit_checkpoint)
+        return NoAugmentationTrainer(self.jit_checkpoint)

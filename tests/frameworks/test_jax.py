@@ -1,0 +1,30 @@
+"""The adapters on JAX: Keras and Orbax."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from verdicts import judge_all
+
+
+@pytest.mark.parametrize(
+    "backend", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("keras", "orbax")]
+)
+def test_loading_the_adapter_leaves_jax_unstarted_and_so_safe_to_fork(backend):
+    code = (
+        f"import psutil, jax._src.xla_bridge, trainconform.adapters.{backend} as adapter; "
+        f"adapter.{backend.title()}Backend(); "
+        "print(jax._src.xla_bridge.backends_are_initialized(), psutil.Process().num_threads())"
+    )
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "1"], done.stderr
+
+
+@pytest.mark.orbax
+def test_the_order_after_a_restart_rests_on_what_grain_does():
+    (result,) = judge_all("frameworks.altered_orbax:RestoresNoIterator", "resume.data-order")
+    assert result.outcome == "violation", result.message
+    assert "step 6, samples" in result.message

@@ -1,0 +1,8 @@
+from frameworks import page
+from frameworks.expected import EXPECTED
+
+
+def test_the_frameworks_page_is_current():
+    text = page.PAGE.read_text()
+    assert page.GENERATED.findall(text) == ["summary", *EXPECTED, "history"]
+    assert text == page.current_page(), "run: PYTHONPATH=tests python -m frameworks.page"

@@ -1,0 +1,93 @@
+"""Each shipped backend gets the verdicts that its known.toml and expected.toml state."""
+
+import subprocess
+import sys
+
+import pytest
+
+from frameworks.expected import ADAPTERS, EXPECTED, deviations, listed, outcomes, passing_option
+from verdicts import PARALLEL, TESTS, UNMEASURED, judge_all, needs_strace, run_report
+
+
+def on(backend, *values, strace=False):
+    return pytest.param(backend, *values, marks=[getattr(pytest.mark, backend), *[needs_strace] * strace])
+
+
+def has_private_network():
+    probe = "from trainconform.harness.network import *; go_private(); raise SystemExit(not is_private())"
+    return subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def unmeasured(backend):
+    """The clauses that this machine cannot run on the backend."""
+    has_no_ranks = backend == "paddle" and not has_private_network()
+    skipped = [*UNMEASURED, *(PARALLEL if has_no_ranks else [])]
+    return [] if backend == "torch" else skipped  # torch has no trainer, so its crash clauses are unsupported
+
+
+def test_each_backend_with_known_deviations_is_tested():
+    assert EXPECTED.keys() == {path.parent.name for path in ADAPTERS.glob("*/known.toml")}
+
+
+@pytest.mark.parametrize("backend", EXPECTED)
+def test_each_known_deviation_is_pinned_to_a_scenario_and_a_finding(backend):
+    for entry in deviations(backend):
+        assert entry.scenario and entry.finding and "*" not in entry.scenario + entry.finding, entry.clause
+        assert outcomes(backend)[entry.clause] == "known"
+
+
+@pytest.mark.parametrize(
+    "backend", [on(name, strace=each.get("needs-strace", False)) for name, each in EXPECTED.items()]
+)
+def test_a_whole_run_gives_the_expected_verdicts(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))  # no backend may need a download
+    done, results = run_report(backend, tmp_path, "-n", 2, timeout=3600)
+    assert done.returncode == 0, done.stdout
+
+    not_run = dict.fromkeys(unmeasured(backend), "not-run")
+    assert {clause: each["outcome"] for clause, each in results.items()} == outcomes(backend) | not_run
+    assert {clause: each["passes_with"] for clause, each in results.items() if each["passes_with"]} == {
+        entry.clause: [passing_option(entry)] for entry in deviations(backend) if entry.cure
+    }
+    left_to_user = {clause for clause, each in results.items() if "to its user" in each["message"]}
+    assert left_to_user == set(listed(backend, "left-to-user"))
+    for field, texts in EXPECTED[backend]["fields"].items():
+        for clause in texts.keys() - not_run.keys():
+            value = results[clause][field]
+            text = " ".join(value) if isinstance(value, list) else value
+            assert texts[clause] in text if texts[clause] else not text, (clause, text)
+
+
+@pytest.mark.parametrize(
+    ("backend", "variant", "clauses", "words", "script"),
+    [
+        on(
+            "ignite",
+            "trainconform.adapters.ignite:IncludeSelf",
+            ("snapshot.old-file-removed", "crash.kill-during-save"),
+            "FileNotFoundError",
+            "include_self.py",
+        ),
+        on(
+            "lightning",
+            "trainconform.adapters.lightning:StatefulLoader",
+            ("resume.step-count",),
+            "it made no update",
+            "stateful_loader.py",
+        ),
+        on(
+            "ppe",
+            "frameworks.altered_ppe:WritesInAThread",
+            ("snapshot.async-isolated",),
+            "weights in the snapshot of step 5",
+            "thread_writer.py",
+        ),
+    ],
+)
+def test_an_option_breaks_other_clauses_also_without_the_suite(backend, variant, clauses, words, script):
+    for result in judge_all(variant, *clauses):
+        assert result.outcome == "violation", result.message
+        assert words in result.message
+    path = TESTS.parent / "reproductions" / backend / "options" / script
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=600)
+    assert done.stdout.splitlines()[-1:] == ["reproduced"], done.stdout + done.stderr
