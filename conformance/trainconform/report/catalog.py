@@ -1,10 +1,11 @@
-"""Clauses and backends, described: for `list`, `explain`, `backends`, and the spec page.
+"""Describes clauses and backends for `list`, `explain` and `backends`, and in the spec page.
 
 `python -m trainconform.report.catalog > docs/spec.md` writes the page.
 """
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 
 from rich.text import Text
 
@@ -14,28 +15,14 @@ from trainconform.clause import Clause
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.spec import ALL_CLAUSES
 
-_INTRODUCTION = """\
-# The clauses
-
-<!-- Generated: python -m trainconform.report.catalog > docs/spec.md -->
-
-Each clause is one promise of a training runtime. Its id is fixed, and is never reused.
-
-| Level | Who is held to it |
-|---|---|
-| core | Anyone who offers the feature |
-| strict | What a job that gets pre-empted needs, though many frameworks never promised it |
-| paddle | Backends that claim Paddle's conventions; `unsupported` for the rest |
-"""
-
 
 def _description(clause: Clause) -> list[tuple[str, str]]:
-    rows = [("tried", clause.method), ("cost", clause.cost), ("cure", clause.cure), ("source", clause.source)]
+    rows = [("test", clause.method), ("cost", clause.cost), ("cure", clause.cure), ("source", clause.source)]
     return [(name, text) for name, text in rows if text]
 
 
 def show_clauses(clauses: Sequence[Clause]) -> None:
-    """One line for each, so that it can be searched. A terminal cuts the line at its edge."""
+    """One line per clause, for grep. In a terminal, lines are truncated to its width."""
     console = new_console()
     width = max(len(clause.id) for clause in clauses)
     for clause in clauses:
@@ -60,18 +47,19 @@ def show_backends(backends: Mapping[str, Listing]) -> None:
     console = new_console()
     width = max(map(len, backends))
     for name, listing in backends.items():
-        cure = "" if listing.is_installed else f" (not installed: {listing.target.install})"
-        console.print(printable(f"{name:<{width}}  {listing.description}{cure}"))
+        hint = "" if listing.is_installed else f" (not installed: {listing.target.install})"
+        console.print(printable(f"{name:<{width}}  {listing.description}{hint}"))
 
 
 def spec_page() -> str:
-    blocks = [_INTRODUCTION.rstrip()]
+    blocks = []
     for area, clauses in groupby(ALL_CLAUSES.values(), lambda clause: clause.area):
         blocks.append(f"## {area}")
         for clause in clauses:
             facts = "\n".join(f"- {name.capitalize()}: {text}" for name, text in _description(clause))
             blocks += [f"### {clause.id}", f"**{clause.level}.** {clause.sentence}", facts]
-    return "\n\n".join(blocks) + "\n"
+    template = (Path(__file__).parent / "page/spec.md.in").read_text(encoding="utf-8")
+    return template.replace("$clauses", "\n\n".join(blocks))
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def in_both_modes(check: Callable[[Any, Mode], None]) -> Callable[[Any], None]:
 
     takes = first.replace(annotation=Remote[StatePart]) if in_child else first
     vars(both)["__signature__"] = inspect.Signature([takes])
-    both.__doc__ = f"{inspect.getdoc(check)}\n\nTried in eager and graph mode."
+    both.__doc__ = f"{inspect.getdoc(check)}\n\nRuns in eager and graph mode."
     return both
 
 

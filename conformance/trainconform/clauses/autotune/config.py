@@ -45,10 +45,10 @@ def _as_file(config: Mapping[str, Any]) -> str:
     Level.PADDLE,
     source=_UPSTREAM,
     cost="Settings that were moved into a file stop working.",
-    cure="Read the file into a dict, and take the same path from there.",
+    cure="Parse the file into a dict, and use the same code from there.",
 )
 def config_file(loader: LoaderPart) -> None:
-    """A JSON file does what the same dict does.
+    """A JSON config file has the same effect as the equivalent dict.
 
     It switches tuning off and on, and gives the same number of warnings.
     """
@@ -69,13 +69,14 @@ def config_file(loader: LoaderPart) -> None:
     "autotune.config-warnings",
     Level.PADDLE,
     source="Paddle, TestAutoTuneAPI",
-    cost="A mistyped setting is ignored in silence, or stops the job.",
-    cure="Check each field's type by itself, warn, and go on with the rest.",
+    cost="A mistyped setting is silently ignored, or stops the job.",
+    cure="Check each field's type separately, warn, and continue with the rest.",
 )
 def config_warnings(loader: LoaderPart) -> None:
-    """Each wrongly typed field gives one warning: two for `{"kernel": {"enable": 1, "tuning_range": true}}`.
+    """Each field of the wrong type gives one warning: two for `{"kernel": {"enable": 1, "tuning_range":
+    true}}`.
 
-    Also the `layout` and `dataloader` sections, and a valid config, which gives none.
+    The `layout` and `dataloader` sections are tested too. A valid config must give no warning.
     """
     loader.set_config({"dataloader": {"enable": False, "tuning_steps": TUNING_STEPS}})
     cases: list[tuple[dict[str, Any], int]] = [
@@ -93,14 +94,13 @@ def config_warnings(loader: LoaderPart) -> None:
     "autotune.platform-rule",
     Level.PADDLE,
     source=_UPSTREAM,
-    cost="Code written for Paddle starts workers where it never expected any.",
-    cure="Apply the platform's rule last, after the user's choice and the tuner's.",
+    cost="Code written for Paddle starts workers where it expects none.",
+    cure="Apply the platform rule last, after the user's choice and the tuner's.",
 )
 def platform_rule(loader: LoaderPart) -> None:
     """On macOS and Windows a loader has 0 workers, with tuning off or on.
 
-    A platform other than this machine's is simulated by setting `sys.platform` while the loader is built,
-    and the report says so.
+    Other platforms are simulated by setting `sys.platform` while the loader is built. The report notes this.
     """
     tuning_control(loader)
     # Libraries that are loaded at first use, as CUDA's are, must be looked for under the real platform.

@@ -42,14 +42,14 @@ _ALL_DRAWS = slice(PID + 1, None)
     "autotune.disabled-keeps-workers",
     Level.CORE,
     source=_UPSTREAM,
-    cost="The user cannot fix the worker count, to save memory or to debug.",
+    cost="The user cannot pin the worker count to save memory or to debug.",
     cure="Switching tuning off must undo switching it on.",
 )
 def disabled_keeps_workers(loader: LoaderPart) -> None:
-    """With tuning off, the worker count is the one asked for.
+    """With tuning off, the loader uses the requested number of workers.
 
-    Tuning is switched on and off again. The count is read before and after an epoch of a dataset that
-    waits, and of one that costs nothing.
+    Tuning is switched on and off again. The count is read before, during and after an epoch, on an I/O-bound
+    dataset and on a trivial one.
     """
     tuning_control(loader)
     # Some frameworks have no workers on other platforms: see autotune.platform-rule.
@@ -89,13 +89,13 @@ def _require_repeatable(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> 
     Level.CORE,
     source=_UPSTREAM,
     cost="Samples are lost to the tuner's trials, or repeated when the worker count changes.",
-    cure="Keep trials apart from the epoch, and drain the workers before changing their number.",
+    cure="Keep trial reads separate from the epoch, and drain the workers before changing their number.",
 )
 def same_samples(loader: LoaderPart) -> None:
-    """With tuning on, from 0 workers or more, the batches are the same as with it off.
+    """Tuning does not change the batches, whether it starts from 0 workers or more.
 
-    Two epochs of a dataset that waits. Shuffled, each sample must come once; their order is the matter of
-    autotune.same-order.
+    Two epochs of an I/O-bound dataset. When shuffled, each sample must appear once; autotune.same-order
+    checks the order.
     """
     tuning_control(loader)
     for workers in (0, 2):
@@ -110,13 +110,13 @@ def same_samples(loader: LoaderPart) -> None:
     "autotune.same-order",
     Level.CORE,
     source=_UPSTREAM,
-    cost="Switching tuning on changes the run's results, by an amount that depends on the machine.",
-    cure="The shuffle must depend neither on the worker count nor on what the tuner's trials drew.",
+    cost="Tuning changes the results, in a way that depends on the machine.",
+    cure="Make the shuffle independent of the worker count and of RNG use in the tuner's trials.",
 )
 def same_order(loader: LoaderPart) -> None:
-    """With tuning on, a seed gives the same shuffle as with it off.
+    """Tuning does not change the shuffle order for a given seed.
 
-    Two epochs of a dataset that waits, from 2 workers and from 0.
+    Two epochs of an I/O-bound dataset, starting from 2 workers and from 0.
     """
     tuning_control(loader)
     for workers in (2, 0):
@@ -130,10 +130,10 @@ def same_order(loader: LoaderPart) -> None:
     Level.CORE,
     source=_UPSTREAM,
     cost="Ranks overlap, or disagree on the epoch's order.",
-    cure="The tuner replaces the sampler, or its trials advance the sampler's epoch.",
+    cure="Do not replace the sampler, or advance its epoch in trials.",
 )
 def distributed_sampler(loader: LoaderPart) -> None:
-    """With tuning on and a distributed sampler, each rank's batches are unchanged.
+    """With a distributed sampler, tuning does not change any rank's batches.
 
     Two shuffled epochs on each of 2 ranks.
     """
@@ -148,13 +148,13 @@ def distributed_sampler(loader: LoaderPart) -> None:
     "autotune.same-draws",
     Level.STRICT,
     source="Paddle, AuToTune",
-    cost="Switching tuning on changes the augmentation, so a run cannot be repeated.",
-    cure="Trial reads use up the global generators. Measure the real epoch, or restore their state.",
+    cost="Tuning changes the augmentation, so a run cannot be reproduced.",
+    cure="Measure the real epoch, or restore the global RNG state after trial reads.",
 )
 def same_draws(loader: LoaderPart) -> None:
-    """With tuning on, the dataset's random draws are the same as with it off.
+    """Tuning does not change the dataset's random numbers.
 
-    From 0 workers, unshuffled, on a dataset that draws from `random` and `numpy.random`.
+    Unshuffled, starting from 0 workers, on a dataset that uses `random` and `numpy.random`.
     """
     tuning_control(loader)
     _require_repeatable(loader, Drawing(24), PAIRS)
@@ -168,13 +168,13 @@ def same_draws(loader: LoaderPart) -> None:
     "autotune.any-loader",
     Level.STRICT,
     source="Paddle, AuToTune",
-    cost="A process-wide switch breaks loaders that worked, such as a small validation set's.",
+    cost="A global switch breaks loaders that worked, such as one for a small validation set.",
     cure="Leave a loader untuned if the tuner cannot measure it.",
 )
 def any_loader(loader: LoaderPart) -> None:
     """A loader that works with tuning off also works with it on.
 
-    One whose epoch has no batch, and one whose batch sampler is a plain list.
+    One loader has no batches, and another has a plain list as its batch sampler.
     """
     tuning_control(loader)
     cases = {
@@ -196,14 +196,14 @@ def any_loader(loader: LoaderPart) -> None:
     "autotune.enable-alone",
     Level.STRICT,
     source="Paddle, paddle.incubate.autotune.set_config",
-    cost="The user's switch does nothing, and nothing says so.",
-    cure="Apply `enable` whether or not `tuning_steps` stands beside it.",
+    cost="The setting is silently ignored.",
+    cure="Apply `enable` whether or not `tuning_steps` is given.",
 )
 def enable_alone(loader: LoaderPart) -> None:
-    """`enable` works without `tuning_steps`, to switch tuning on and to switch it off.
+    """`enable` switches tuning on and off without `tuning_steps`.
 
-    Tuning shows as a changed worker count or as trial reads, on a dataset that waits. It must show with
-    `tuning_steps` first, and then has 1,200 batches to show without.
+    Tuning is detected by a changed worker count or by trial reads, on an I/O-bound dataset. It must first be
+    detected with `tuning_steps`, and then within 1,200 batches without it.
     """
     require_visible_tuning(loader)
     loader.autotune(False, TUNING_STEPS)
@@ -232,15 +232,15 @@ def _cores(count: int) -> Iterator[None]:
     "autotune.finds-faster-setting",
     Level.STRICT,
     source="Paddle, AuToTune",
-    cost="Training waits for data, many times longer than it need, though tuning is on.",
-    cure="The candidates are capped by the core count. Workers that wait need no core.",
+    cost="Training is starved of data, though tuning is on.",
+    cure="Do not cap the candidates at the core count. A waiting worker needs no core.",
 )
 def finds_faster_setting(loader: LoaderPart) -> None:
-    """On a dataset that mostly waits, tuning leaves 0 workers.
+    """On an I/O-bound dataset, tuning raises the worker count above 0.
 
-    Each sample waits 5 ms. The count is read after an epoch twice as long as `tuning_steps`, in up to three
-    tries. A machine with more than 2 cores is tried as it is and, as far as `os` is asked after the
-    import, as one with 2.
+    Each sample sleeps for 5 ms. The count is read after an epoch twice as long as `tuning_steps`, in up to
+    three attempts. On a machine with more than 2 cores, the test is repeated with `os` patched after import
+    to report 2.
     """
 
     def leaves_zero() -> bool:

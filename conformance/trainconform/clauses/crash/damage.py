@@ -102,14 +102,14 @@ def _tensor_data(folder: _Folder, files: dict[str, bytes]) -> Iterator[tuple[str
     "crash.truncated-newest",
     Level.STRICT,
     source="PaddleSpeech, Snapshot.initialize; Keras, BackupAndRestore(double_checkpoint)",
-    cost="One cut file stops every restart, though good snapshots lie beside it.",
-    cure="If the newest does not load, set it aside, warn, and try the one before.",
+    cost="One truncated file blocks every restart, though older checkpoints are intact.",
+    cure="If the newest does not load, move it aside, warn, and try the previous one.",
 )
 def truncated_newest(trainer: Training) -> None:
-    """If the newest snapshot is cut short, a restart warns and resumes from the one before.
+    """If the newest checkpoint is truncated, a restart warns and resumes from the previous one.
 
-    The file with the weights is cut inside them, to nothing, and by its last byte. A warning is anything that
-    the framework says and does not say at an undamaged restart. A cut that harms nothing is passed over.
+    The weights file is truncated inside the weights, to zero length, and by one byte. Any output that an
+    undamaged restart does not produce counts as a warning. A truncation with no effect is skipped.
     """
     folder = _Folder.of(trainer, trainer.run(_PLAN))
     tried = set()
@@ -148,15 +148,15 @@ def _falls_back(folder: _Folder, ends: dict[str, int]) -> bool:
     "crash.bit-flip",
     Level.STRICT,
     source="Paddle, paddle.load",
-    cost="Training goes on from altered weights, and nothing says so.",
+    cost="Training silently continues from corrupted weights.",
     cure="Store a checksum of every byte, and verify it at each load.",
 )
 def bit_flip(trainer: Training) -> None:
-    """One flipped bit in the newest snapshot's tensor data is noticed.
+    """A single flipped bit in the newest checkpoint's tensor data is detected.
 
-    The lowest bit of one number in each weight, found by its bytes, or of bytes of the largest file if the
-    weights are compressed; in tensors of a few numbers, and of thousands. The restart may raise, warn or use
-    the snapshot before. If no flip is shown to change the restart or to be noticed, the clause is `not-run`.
+    The lowest bit of one element of each weight is flipped, in small and large tensors. Weights are located
+    by their bytes; if they are compressed, bits of the largest file are flipped. The restart may raise, warn
+    or use the previous checkpoint. The result is `not-run` if no flip is detected or changes the restart.
     """
     with sweep("flips") as point:
         for net, size in [(_PLAN.net, "small"), (_WIDE, "large")]:
@@ -194,15 +194,15 @@ def _is_noticed(folder: _Folder, places: tuple[tuple[str, int], ...]) -> bool:
     "crash.missing-part",
     Level.STRICT,
     source="transformers, Trainer; Accelerate, load_state",
-    cost="After a partial copy or upload, the job goes on without its optimizer, or from step 0, in silence.",
-    cure="Know which files a snapshot has, and treat one that lacks any as damaged.",
+    cost="After a partial copy or upload, the job silently continues without its optimizer state, or from "
+    "step 0.",
+    cure="Record which files a checkpoint has, and treat it as corrupt if any is missing.",
 )
 def missing_part(trainer: Training) -> None:
-    """With each file that a save writes removed in turn, a restart is exact, warns or refuses; it never
-    differs in silence.
+    """If any one file of a save is missing, a restart is exact, warns or raises. It never diverges silently.
 
-    The job shuffles, drops out and has a schedule. Exact means the same trajectory as an undamaged restart
-    from the newest snapshot, or from the one before.
+    The job uses shuffling, dropout and a schedule. Exact means the same steps as an undamaged restart from
+    the newest checkpoint or the previous one.
     """
     plan = with_all_offered(
         trainer, replace(_PLAN, steps=_PREVIOUS), shuffle=True, dropout=0.5, halve_every=3

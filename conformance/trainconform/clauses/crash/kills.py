@@ -37,16 +37,17 @@ _SNAPSHOT = "PaddleSpeech, Snapshot.save_checkpoint_and_update"
     "crash.kill-during-save",
     Level.CORE,
     source="https://github.com/Lightning-AI/pytorch-lightning/issues/19970",
-    cost="A pre-empted job does not come back until someone repairs its folder, or it silently loses work.",
-    cure="Write each file under another name in the same folder, and rename it. Believe no half-written one.",
+    cost="A preempted job stays down until someone repairs its folder, or silently loses work.",
+    cure="Write each file under a temporary name in the same folder, and rename it. Never load a partial "
+    "file.",
 )
 def kill_during_save(trainer: Training) -> None:
-    """Killed at any file operation of a save, or mid-write, a job restarts unaided, from no earlier than the
-    last finished save.
+    """A job killed at any point in a save restarts without manual repair, from the last completed save or a
+    later one.
 
-    Each file operation, and the first, a middle and the last byte of each file, in the job's first save, with
-    a part-filled window and with a full one; the last also with the temporary folder on another filesystem.
-    The restart must have the weights of its step, and must get past its next save.
+    A kill at each file operation, and at the first, a middle and the last byte of each file. This covers the
+    first save, a save below the checkpoint limit, and a save at the limit, the last also with `TMPDIR` on
+    another filesystem. The restart must have its step's weights and get past its next save.
     """
     require_linux()
     trainer.require_resume()
@@ -75,12 +76,12 @@ def kill_during_save(trainer: Training) -> None:
     Level.CORE,
     source="Ignite, Checkpoint; Accelerate, save_state",
     cost="One badly timed kill loses the whole job.",
-    cure="Delete the old snapshot only after the new one is whole, and never write over it.",
+    cure="Delete the old checkpoint only after the new one is complete, and never overwrite it.",
 )
 def never_zero_snapshots(trainer: Training) -> None:
-    """With a limit of 1, a loadable snapshot exists at every point of a save.
+    """With a limit of 1, a loadable checkpoint exists at every point in a save.
 
-    At each file operation and mid-write, some snapshot must load and hold the weights of its step.
+    After a kill at each file operation and mid-write, some checkpoint must load and have its step's weights.
     """
     require_linux()
     save = SaveCase(4, keep=1)
@@ -100,15 +101,15 @@ def never_zero_snapshots(trainer: Training) -> None:
     "crash.no-litter",
     Level.STRICT,
     source=_SNAPSHOT,
-    cost="Each pre-emption leaves a partial snapshot behind, until the disk is full.",
+    cost="Each preemption leaves a partial checkpoint, until the disk is full.",
     cure="Give the temporary file a fixed name, or remove your own partial files at each start.",
 )
 def no_litter(trainer: Training) -> None:
-    """Repeated kills do not pile up partial files.
+    """Repeated kills do not accumulate partial files.
 
-    Four starts in a row each finish a save, and are killed in the middle of writing the next. From the second
-    kill to the last, the entries beside snapshots that load must grow no more than when kills come between
-    saves. Nor may cut files pile up in the temporary folder.
+    Four consecutive starts each finish one save and are killed while writing the next. From the second kill
+    to the last, the number of entries outside loadable checkpoints must grow no more than with kills between
+    saves. Partial files must not accumulate in `TMPDIR` either.
     """
     require_linux()
     trainer.require_resume()
@@ -169,14 +170,14 @@ def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
     "crash.synced-before-delete",
     Level.STRICT,
     source="Orbax, CheckpointManager",
-    cost="After a power cut the old snapshot is gone, and the new one is empty or missing.",
+    cost="After a power failure the old checkpoint is gone, and the new one is empty or missing.",
     cure="fsync each file, rename, fsync the folder, and only then delete.",
 )
 def synced_before_delete(trainer: Training) -> None:
-    """The new snapshot and its folders are synced before the old one goes.
+    """The new checkpoint and its folders are fsynced before the old one is deleted.
 
-    Judged from the system calls of a job with a limit of 1, so it needs strace. Each folder that the job has
-    made on the way to the snapshot must be synced into its parent. No power is cut.
+    This checks the system calls of a job with a limit of 1, so it needs strace. The parent of each folder
+    that the job created on the checkpoint's path must be synced too. No real power failure is involved.
     """
     require_linux()
     save = SaveCase(4, keep=1)
@@ -229,14 +230,14 @@ def _another_job(plan: Plan) -> Plan:
     "crash.second-writer",
     Level.STRICT,
     source=_SNAPSHOT,
-    cost="A job that was requeued while it still ran, or a wrong path, mixes two runs in one folder.",
-    cure="Hold a lock that dies with its owner, such as flock, for the length of the run.",
+    cost="A job requeued while still running, or a wrong path, mixes two runs in one folder.",
+    cure="For the whole run, hold a lock that is released when its owner dies, such as flock.",
 )
 def second_writer(trainer: Training) -> None:
-    """A second job on the same folder is refused, or is harmless.
+    """A second job in the same folder is either rejected or harmless.
 
-    The first job is paused while the second, on other data, runs, raises or waits. Then the first must
-    finish, and its restart must go on from its own last snapshot.
+    The first job is paused while a second, with different data, runs, raises or blocks. The first must then
+    finish, and its restart must resume from its own last checkpoint.
     """
     trainer.require_resume()
     with scenario(

@@ -15,15 +15,15 @@ _POINTS = "failure points"
     "crash.write-error-reported",
     Level.CORE,
     source="https://github.com/Lightning-AI/pytorch-lightning/issues/21800",
-    cost="The job trains for days and saves nothing, and exits with success.",
-    cure="Let the error pass. Keep a background writer's error, and raise it in the training thread.",
+    cost="The job trains for days, saves nothing, and exits successfully.",
+    cure="Let the error propagate. Re-raise a background writer's error in the training thread.",
 )
 def write_error_reported(trainer: Training) -> None:
-    """A full disk or a refused write raises, from a background save too.
+    """A full disk or a failed write raises, even in an asynchronous save.
 
-    The folder becomes read-only, for root too; the disk fills at several bytes and at each file; and each
-    system call that writes fails in turn. The run must raise before it ends, unless the snapshot is whole
-    after all.
+    The folder becomes read-only (even for root); the disk fills at several offsets and at each file; and each
+    writing system call fails in turn. The run must raise before it ends, unless the checkpoint is complete
+    anyway.
     """
     require_linux()
     saves = [SaveCase(4, keep=2), SaveCase(2, keep=2, background=True)]
@@ -49,14 +49,14 @@ def write_error_reported(trainer: Training) -> None:
     "crash.write-error-keeps-previous",
     Level.CORE,
     source="Ignite, Checkpoint; Accelerate, save_state",
-    cost="A disk that was full for a moment costs the job all its snapshots, or blocks each restart.",
-    cure="Touch no old file, an index included, until the new one is whole.",
+    cost="A briefly full disk destroys all checkpoints, or blocks every restart.",
+    cure="Do not modify any existing file, including an index, until the new one is complete.",
 )
 def write_error_keeps_previous(trainer: Training) -> None:
-    """After a failed save, a restart resumes from the last good snapshot.
+    """After a failed save, a restart resumes from the last good checkpoint.
 
-    The failures are those of crash.write-error-reported, with a limit of 1 and with a full window of 2. The
-    disk is sound again for the restart, which must get past its next save.
+    The failures are those of crash.write-error-reported, in a save at a limit of 1 and of 2. The disk works
+    again for the restart, which must get past its next save.
     """
     require_linux()
     trainer.require_resume()

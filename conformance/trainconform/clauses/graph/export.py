@@ -60,15 +60,16 @@ def _load(graph: GraphPart, plan: GraphPlan, values: Arrays) -> None:
     "graph.export-round-trip",
     Level.CORE,
     source="Paddle, test_with_tensor; paddle.jit.save and jit.load; torch.export",
-    cost="The model that is served is not the one that was trained, or cannot be loaded where it is needed.",
-    cure="The files lack weights or buffers, hold the example or the training flag as a constant, or only "
-    "name the model's class.",
+    cost="The deployed model differs from the trained one, or cannot be loaded.",
+    cure="Export all weights and buffers, and the graph itself, not a reference to the model's class. Do "
+    "not freeze in the example input or the training flag.",
 )
 def export_round_trip(graph: Remote[GraphPart]) -> None:
     """A model that is exported from an example input and loaded in a new process gives the same outputs.
 
-    It has dropout and moved running statistics, and is in evaluation. The folder is renamed before the load.
-    The loaded model gets the example, and other inputs of that shape, and must not run the model's Python.
+    The model has dropout and updated running statistics, and is in evaluation mode. The folder is renamed
+    before loading. The loaded model runs on the example and on other inputs of that shape, and must not run
+    the model's Python code.
     """
     graph.call(_load, *graph.call(_export))
 
@@ -84,14 +85,14 @@ def _operations(graph: GraphPart, loaded: ModelDriver) -> Counter[str]:
     "graph.prunes-unused",
     Level.PADDLE,
     source="Paddle, test_prune_graph",
-    cost="The served model computes what nobody reads, and needs operators that its runtime may lack.",
-    cure="Walk back from the outputs before writing, and keep only the steps that are reached.",
+    cost="The deployed model does useless work, and needs operators that its runtime may lack.",
+    cure="Before writing, keep only the nodes that the outputs depend on.",
 )
 def prunes_unused(graph: GraphPart) -> None:
     """A branch that no output needs is not exported.
 
-    A model that also computes a sine, and drops it, must export no more operations than the same model
-    without it, and give the same outputs. First, a model with one more layer must list more.
+    A model that also computes an unused sine must export no more operations than one that does not, and give
+    the same outputs. As a control, a model with an extra layer must list more operations.
     """
     with as_control("a plain model is not exported and loaded", see="graph.export-round-trip"):
         plain = export_and_load(graph, GraphPlan(), "plain")
@@ -118,13 +119,13 @@ def _outcome(error: BaseException | None) -> str:
     "graph.unused-input-refused",
     Level.PADDLE,
     source="Paddle, test_useless_feeded_var_names",
-    cost="A served model asks for an input that it ignores, and a wiring mistake goes unseen.",
+    cost="A deployed model requires an input that it ignores, and a wiring mistake goes unnoticed.",
     cure="After pruning, compare the declared inputs with those that the program reads.",
 )
 def unused_input_refused(graph: GraphPart) -> None:
-    """Exporting a graph with an input that nothing uses raises a ValueError that names the input.
+    """Exporting a graph with an unused input raises a `ValueError` that names the input.
 
-    The same sum of two inputs is first exported without the third.
+    As a control, the same sum of two inputs is exported without the third.
     """
     used, spare = ("left", "right"), "spare_input"
     with under_test("", COMPILER_SECONDS):
@@ -144,9 +145,9 @@ def unused_input_refused(graph: GraphPart) -> None:
     cure="Check the argument's type first.",
 )
 def not_a_program_refused(graph: GraphPart) -> None:
-    """Where a Program is due, anything else raises a TypeError.
+    """Passing anything other than a `Program` where one is expected raises a `TypeError`.
 
-    Each call that the adapter lists gets a Program first, and then a string, a number and a list.
+    Each call that the adapter lists gets a `Program`, and then a string, a number and a list.
     """
     Path("programs").mkdir()
     program, calls = graph.program_calls(str(Path("programs").absolute()))

@@ -59,11 +59,11 @@ def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int
     "loader.worker-error",
     Level.CORE,
     source="Paddle, paddle.io.DataLoader",
-    cost="The job hangs, or dies with an error that hides its cause.",
-    cure="Send the exception, with its message and traceback, to the consumer, and raise it there.",
+    cost="The job hangs, or fails with an error that hides the cause.",
+    cure="Send the exception, with its message and traceback, to the main process and raise it there.",
 )
 def worker_error(loader: LoaderPart) -> None:
-    """A dataset's exception reaches the consumer with its message, for 0 workers too.
+    """An exception in the dataset reaches the training loop with its message, with or without workers.
 
     The exception may be wrapped in another. A message that is only printed does not count.
     """
@@ -85,14 +85,14 @@ def worker_error(loader: LoaderPart) -> None:
     "loader.worker-death",
     Level.CORE,
     source="torch, DataLoader; Paddle, paddle.io.DataLoader",
-    cost="The job holds its machines and trains no further, or skips samples in silence.",
-    cure="Wait on the workers' lives as well as on their results.",
+    cost="The job hangs while holding its machines, or silently skips samples.",
+    cure="While waiting for a batch, check that the workers are alive.",
 )
 def worker_death(loader: Remote[LoaderPart]) -> None:
-    """A killed worker gives an error, not a hang.
+    """A killed worker causes an error, not a hang.
 
-    Each worker in turn gets SIGKILL while it reads a sample, also in the last batch. A loader that replaces
-    it and delivers the whole epoch passes too.
+    Each worker in turn gets SIGKILL while reading a sample, including in the last batch. A loader that
+    replaces the worker and delivers the whole epoch also passes.
     """
     loader.call(require_worker_processes, _TWO_WORKERS)
     for bad in _BAD_SAMPLES:
@@ -112,11 +112,11 @@ def _read_past_a_death(loader: LoaderPart, bad: int) -> None:
     "loader.no-short-epoch",
     Level.STRICT,
     source="torch and Paddle, DataLoader",
-    cost="Epochs end early or lose a batch, and nothing says so.",
-    cure="Catch StopIteration around the dataset's `__getitem__`, and raise a RuntimeError from it.",
+    cost="Epochs silently end early or lose a batch.",
+    cure="Catch `StopIteration` around the dataset's `__getitem__`, and raise a `RuntimeError` from it.",
 )
 def no_short_epoch(loader: LoaderPart) -> None:
-    """A stray `StopIteration` in a map-style dataset is an error, not the epoch's end."""
+    """A stray `StopIteration` in a map-style dataset raises an error instead of ending the epoch."""
     for plan in offered(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
         control(loader, plan)
         for bad in _BAD_SAMPLES:
@@ -130,13 +130,15 @@ def no_short_epoch(loader: LoaderPart) -> None:
     Level.STRICT,
     source="Paddle, paddle.io.DataLoader",
     cost="Workers and shared memory pile up until the machine runs out.",
-    cure="Stop workers when the iterator goes, let them watch their parent, and use memory with no name.",
+    cure="Stop workers when the iterator is dropped, have them watch the main process, and use anonymous "
+    "shared memory.",
 )
 def no_leftovers(loader: Remote[LoaderPart]) -> None:
-    """No process, thread or shared memory is left after a break, an error or a killed parent.
+    """No process, thread or shared memory leaks after a `break`, an error or the death of the main process.
 
-    The loader and its iterator are dropped and garbage is collected; what remains has until the deadline
-    to go. Helpers that a whole epoch starts for the life of the process do not count. Needs Linux.
+    The loader and its iterator are dropped and garbage-collected, and whatever remains must go within the
+    hang timeout. Helpers that a normal epoch starts for the life of the process do not count, nor do
+    multiprocessing's fork server and resource tracker. Needs Linux.
     """
     loader.call(require_worker_processes, _TWO_WORKERS)
     if sys.platform != "linux":

@@ -44,13 +44,14 @@ from trainconform.scenarios.loading.datasets import (
     Level.CORE,
     source="Paddle, paddle.io.DataLoader",
     cost="Some samples are never trained on, or are trained on twice.",
-    cure="Look at the short last batch, and at workers that get no batch.",
+    cure="Check the short last batch, and workers that get no batch.",
 )
 def covers_epoch(loader: LoaderPart) -> None:
-    """An epoch has each sample once, for any batch size and worker count; `drop_last` drops only the tail.
+    """Each epoch yields every sample once, for any batch size and worker count. `drop_last` drops only the
+    incomplete last batch.
 
-    Ten samples, in batches of 1 to 16, with 0 to 3 workers, shuffled and not, for two epochs. All batches but
-    one must be full.
+    Ten samples, batch sizes 1 to 16, 0 to 3 workers, shuffled and not, for two epochs. At most one batch may
+    be short.
     """
     for plan in offered(loader, [LoaderPlan(), LoaderPlan(workers=1)]):
         control(loader, plan)
@@ -85,14 +86,14 @@ def covers_epoch(loader: LoaderPart) -> None:
     "loader.order-ignores-workers",
     Level.CORE,
     source="Paddle, paddle.io.DataLoader",
-    cost="A run cannot be repeated on a machine with another number of cores.",
-    cure="Batches are handed out as they arrive, or the workers' seed is drawn from the shuffle's generator.",
+    cost="A run cannot be reproduced on a machine with a different number of cores.",
+    cure="Yield batches in order, not as they arrive, and do not draw worker seeds from the shuffle's RNG.",
 )
 def order_ignores_workers(loader: LoaderPart) -> None:
-    """One seed gives one order, for 0, 1 or 3 workers.
+    """A seed gives the same sample order with 0, 1 or 3 workers.
 
-    Two shuffled epochs, under two seeds, with a slow first batch. First, two loaders with no workers must
-    agree.
+    Two shuffled epochs for each of two seeds, with a slow first batch. As a control, two loaders without
+    workers must agree.
     """
     control(loader, LoaderPlan(shuffle=True, workers=1))
     for plan in (LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, seed=1)):
@@ -117,11 +118,11 @@ def _orders(loader: LoaderPart, plan: LoaderPlan, count: int = 2) -> list[list[i
     "loader.reshuffles",
     Level.CORE,
     source="Paddle, paddle.io.BatchSampler",
-    cost="Every epoch has the same batches, or no run can be repeated.",
-    cure="Derive each epoch's order from the seed and the epoch's number.",
+    cost="Every epoch has the same batches, or runs cannot be reproduced.",
+    cure="Derive each epoch's order from the seed and the epoch number.",
 )
 def reshuffles(loader: LoaderPart) -> None:
-    """Shuffled epochs differ from each other, and repeat under the same seed.
+    """Each epoch is shuffled differently, and the same seed reproduces the orders.
 
     Three epochs of 24 samples, with 0 and 2 workers, and with the distributed sampler.
     """
@@ -150,14 +151,14 @@ def _drawing(loader: LoaderPart, count: int) -> tuple[Drawing, dict[str, slice]]
     "loader.worker-randomness",
     Level.CORE,
     source="https://github.com/Lightning-AI/pytorch-lightning/issues/20412",
-    cost="Augmentation repeats itself across workers or epochs, and the model sees less variety.",
-    cure="Forked workers inherit the generators' state. Seed each one, for each worker and epoch.",
+    cost="Augmentations repeat across workers or epochs.",
+    cure="Reseed each RNG for every worker and epoch. Forked workers inherit the parent's state.",
 )
 def worker_randomness(loader: LoaderPart) -> None:
-    """Random draws in the dataset differ across workers and epochs, for `random`, `numpy.random` and the
-    framework's generator.
+    """The dataset's random numbers differ across workers and epochs, for `random`, `numpy.random` and the
+    framework's RNG.
 
-    Three epochs, with 1 and 2 workers and two seeds. No sample's pair of draws may come again.
+    Three epochs, with 1 and 2 workers and two seeds. Each sample draws two numbers, and no pair may repeat.
     """
     control(loader, LoaderPlan(workers=2))
     dataset, sources = _drawing(loader, 8)
@@ -173,16 +174,15 @@ def worker_randomness(loader: LoaderPart) -> None:
     "loader.own-generator",
     Level.STRICT,
     source="torch and Paddle, DataLoader with workers",
-    cost="Augmentation repeats itself across workers and epochs, and the model sees less variety.",
-    cure="Each worker has a copy of the dataset's generator. Find it and seed it, or refuse the dataset.",
+    cost="Augmentations repeat across workers and epochs.",
+    cure="Find and reseed each worker's copy of the RNG, or reject the dataset.",
 )
 def own_generator(loader: LoaderPart) -> None:
-    """Draws from a generator that the dataset holds differ across workers and epochs, or the loader refuses
-    the dataset.
+    """Numbers from the dataset's own RNG differ across workers and epochs, or the loader rejects the dataset.
 
-    Three epochs with 2 workers. The generator is NumPy's `Generator` or `RandomState`, or a `random.Random`,
-    in an attribute or in a list of transforms. No sample's pair of draws may come again. A refusal is an
-    error before any has; a warning is not enough.
+    Three epochs with 2 workers. The RNG is a NumPy `Generator` or `RandomState`, or a `random.Random`, in an
+    attribute or a list of transforms. No sample's pair of numbers may repeat. To reject the dataset, the
+    loader must raise before any repeat; a warning is not enough.
     """
     plan = LoaderPlan(batch_size=2, workers=2)
     control(loader, plan)
@@ -217,10 +217,10 @@ def _read_until_refused(
     Level.STRICT,
     source="Paddle, paddle.io.DataLoader",
     cost="Results change with the worker count, so a job that resumes on another machine diverges.",
-    cure="Seed by sample or batch, and not by worker.",
+    cure="Seed by sample or batch, not by worker.",
 )
 def draws_ignore_workers(loader: LoaderPart) -> None:
-    """A sample's random draws are the same for any worker count.
+    """A sample's random numbers do not depend on the worker count.
 
     Two unshuffled epochs, with 0, 1 and 3 workers.
     """
@@ -245,11 +245,11 @@ def _by_rank(loader: LoaderPart, count: int, plan: LoaderPlan) -> list[tuple[Epo
     "loader.ranks-partition",
     Level.CORE,
     source="Paddle, paddle.io.DistributedBatchSampler",
-    cost="Ranks train on the same samples and miss others, or one runs out early and the job hangs.",
-    cure="Shuffle with one seed on all ranks, pad to a multiple of their number, and then split.",
+    cost="Ranks duplicate some samples and miss others, or one finishes early and the job hangs.",
+    cure="Shuffle with the same seed on all ranks, pad to a multiple of the world size, and then split.",
 )
 def ranks_partition(loader: LoaderPart) -> None:
-    """Ranks get equal counts and together cover the dataset; any overlap is only padding.
+    """Ranks get equal numbers of samples and together cover the dataset. They overlap only in padding.
 
     12, 10 and 2 samples on 3 ranks, shuffled and not. Padding may fill up the last batch of each rank.
     """
@@ -275,7 +275,7 @@ def ranks_partition(loader: LoaderPart) -> None:
     "loader.stream-not-duplicated",
     Level.STRICT,
     source="torch and Paddle, IterableDataset",
-    cost="Each item is trained on once for each worker.",
+    cost="Each item is trained on once per worker.",
     cure="Let one worker read a stream, unless the stream shards itself.",
 )
 def stream_not_duplicated(loader: LoaderPart) -> None:
@@ -305,13 +305,13 @@ def stream_not_duplicated(loader: LoaderPart) -> None:
     "loader.kept-batches",
     Level.STRICT,
     source="Paddle, DataLoader(use_shared_memory)",
-    cost="Batches that the user keeps, for accumulation or a metric, turn into later ones.",
-    cure="A buffer is reused while the user still holds it. Copy, or reuse it only once it is released.",
+    cost="Batches kept for accumulation or a metric are overwritten by later ones.",
+    cure="Copy the batch, or reuse its buffer only after the user has released it.",
 )
 def kept_batches(loader: LoaderPart) -> None:
     """A batch that the user keeps is never overwritten.
 
-    All 20 batches of an epoch are kept, and compared after a second epoch with copies made on arrival.
+    All 20 batches of an epoch are kept. After a second epoch, they are compared with copies made on arrival.
     """
     for plan in offered(loader, [LoaderPlan(batch_size=2), LoaderPlan(batch_size=2, workers=2)]):
         control(loader, plan)
@@ -330,14 +330,14 @@ def kept_batches(loader: LoaderPart) -> None:
     "loader.paddle-sampler-order",
     Level.PADDLE,
     source="Paddle, paddle.io.DistributedBatchSampler",
-    cost="A run moved over from Paddle sees other batches.",
-    cure="Pad before shuffling, shuffle with `RandomState(epoch)`, and deal out whole batches.",
+    cost="A run ported from Paddle sees different batches.",
+    cure="Pad before shuffling, shuffle with `RandomState(epoch)`, and distribute whole batches.",
 )
 def paddle_sampler_order(loader: LoaderPart) -> None:
     """`DistributedBatchSampler` gives Paddle's exact indices.
 
-    Indices are padded from their start to a multiple of the ranks, and shuffled by `RandomState(epoch)`.
-    Whole batches go to the ranks in turn, and the rest is split evenly. `drop_last` drops a short batch.
+    Indices are padded from the start to a multiple of the world size, and shuffled by `RandomState(epoch)`.
+    Whole batches go to the ranks in turn, and the remainder is split evenly. `drop_last` drops a short batch.
     """
     control(loader, LoaderPlan(ranks=3))
     for count, plan in [

@@ -62,15 +62,16 @@ def _working_table(graph: GraphPart, mode: ModelMode, names: Sequence[str]) -> T
     "modes.operator-outputs",
     Level.CORE,
     source="Paddle, OpTest.check_output, as test_api_eager_dygraph calls it",
-    cost="One operator computes something else in one mode, and so does each model that uses it.",
-    cure="The modes have separate kernels, or a rewrite is not exact: an approximate gelu, a softmax that "
-    "overflows, a lost axis.",
+    cost="An operator, and every model that uses it, gives different results in one mode.",
+    cure="Look for separate kernels or an inexact rewrite: an approximate gelu, a softmax that overflows, a "
+    "dropped axis.",
 )
 def operator_outputs(graph: GraphPart) -> None:
     """Common operators give NumPy's values, shapes and dtypes in both modes.
 
-    Up to 31 operators run as one function, on two sets of float32 values, with broadcasts, negative axes and
-    logits near 100. Results must be within 5e-5 of the largest. A note names those that the adapter lacks.
+    Up to 31 operators run as one function on two sets of float32 inputs, with broadcasting, negative axes and
+    logits near 100. Results must be within 5e-5 of the largest element. A note lists the operators that the
+    adapter lacks.
     """
     operators = operators_of(graph)
     if not operators:
@@ -153,16 +154,15 @@ def _on_operators(graph: GraphPart) -> None:
     "modes.bad-arguments",
     Level.CORE,
     source="Paddle, test_error_api of the pooling operators",
-    cost="A mistake that eager mode would stop gives numbers in graph mode, or ends the process.",
-    cure="Shapes are checked only at the capture, or only by eager mode's wrappers. Check each call's shapes "
-    "against the program's.",
+    cost="A mistake that raises in eager mode returns numbers or crashes the process in graph mode.",
+    cure="Check shapes against the graph at every call, not only at capture or in eager wrappers.",
 )
 def bad_arguments(graph: Remote[GraphPart]) -> None:
     """A wrong shape or a bad argument raises in both modes.
 
-    A model gets three wrong widths after a good call, and must then still work. Of the adapter's operators,
-    `add` and `matmul` get shapes that do not fit, `reshape` a wrong count, `softmax` an axis too many and
-    `max_pool2d` a negative size. Any exception will do, up to the moment when the result is read.
+    After a valid call, a model gets inputs of three wrong widths, and must then still work. If the adapter
+    has them, `add` and `matmul` get incompatible shapes, `reshape` a wrong size, `softmax` an out-of-range
+    axis and `max_pool2d` a negative size. Any exception counts, up to the point where the result is read.
     """
     # Apart, so that what a refused call leaves behind does not fail the other half's control.
     graph.call(_on_a_model)

@@ -175,16 +175,16 @@ def _on_numpy(graph: GraphPart) -> None:
     Level.STRICT,
     source="torch.compile's guards; paddle.jit.to_static",
     cost="An annealed loss weight or temperature keeps its first value, or every step gets the same noise.",
-    cure="Python ran once, and what it read became constants. Check those values at each call and capture "
-    "again, or raise.",
+    cure="Guard on the Python values that the capture read, and recapture or raise when they change.",
 )
 def sees_python_state(graph: Remote[GraphPart]) -> None:
-    """A Python value that the model reads, changed after the capture, takes effect or is refused.
+    """If a Python value that the model reads changes after capture, the change takes effect or the call
+    raises.
 
     The model scales its outputs by numbers from an attribute, a dict, a namespace, a list, a class attribute
-    and a global. Each in turn is changed, and the next call must use it or raise. The same goes for an
-    element of a NumPy array, and a model's own NumPy generator must give a new draw at each call; these two
-    may also be refused at the capture. Running eagerly after a change is allowed. A note names each refusal.
+    and a global, and each is changed in turn. So is an element of a NumPy array, and a model's own NumPy
+    generator must give a new number at each call; these two may also be rejected at capture. Falling back to
+    eager mode after a change is allowed. A note lists each rejection.
     """
     # Apart, since a compiler may allow only a few captures of one function in a process.
     graph.call(_on_numbers)

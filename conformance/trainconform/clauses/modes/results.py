@@ -65,16 +65,16 @@ def _whole_run(model: ModelDriver) -> None:
     "modes.same-results",
     Level.CORE,
     source="Paddle's tests that run once in each mode; paddle.jit.to_static; torch.compile",
-    cost="A model that was debugged eagerly computes or learns something else once it is captured.",
-    cure="The capture keeps a value or a size of its first call, or its backward program differs. Build both "
-    "modes from the same operator definitions.",
+    cost="A model debugged in eager mode computes or learns something different once it is captured.",
+    cure="Look for a value or size frozen at the first call, or a different backward pass. Build both modes "
+    "from the same operator definitions.",
 )
 def same_results(graph: GraphPart) -> None:
     """Eager and graph mode give the same outputs, gradients and training run.
 
-    An MLP gets two batches, 5 steps of SGD and a shorter batch. Each mode must come within 5e-5 of the
-    suite's float64 values, as a share of each array's largest. Here and in the other `modes` clauses, a graph
-    mode that still runs the model's Python after 10 equal calls is `not-run`.
+    An MLP runs two batches, 5 SGD steps and a smaller batch. Each mode must match the suite's float64 values
+    within 5e-5 of each array's largest element. In every `modes` clause, the result is `not-run` if graph
+    mode still runs the model's Python code after 10 identical calls.
     """
     run_control(graph, GraphPlan(), _whole_run)
     run_trial(graph, GraphPlan(), ModelMode.GRAPH, _whole_run)
@@ -122,16 +122,15 @@ def _switching(model: ModelDriver) -> dict[str, Arrays]:
     "modes.train-eval",
     Level.CORE,
     source="Paddle, test_train_eval; Layer.train and Layer.eval",
-    cost="Validation runs with dropout, or training goes on without it and with frozen statistics.",
-    cure="The training flag was read once, at the capture. Make it part of what selects the program, and "
-    "keep the updates of buffers in the program.",
+    cost="Validation runs with dropout, or training runs without it and with frozen statistics.",
+    cure="Include the training flag in the graph's cache key, and keep buffer updates in the graph.",
 )
 def train_eval(graph: GraphPart) -> None:
-    """After capture, a model that is switched between training and evaluation behaves as in eager mode.
+    """A captured model follows switches between training and evaluation as an eager one does.
 
-    A model with dropout and batch normalization is called in train, eval, train and eval. In train it drops
-    outputs, by any mask, uses the batch's statistics and moves the running ones as eager mode does. In eval
-    it drops nothing, uses the running statistics and changes nothing.
+    A model with dropout and batch normalization is called in train, eval, train and eval. In train it must
+    apply dropout (any mask), use batch statistics, and update the running statistics as eager mode does. In
+    eval it must drop nothing, use the running statistics and change nothing.
     """
     plan = with_batch_norm(graph, with_dropout(graph, GraphPlan(net=WIDE)))
     if not (plan.dropout or plan.net.batch_norm):
@@ -157,14 +156,13 @@ def _like_the_built_in(model: ModelDriver) -> None:
     Level.CORE,
     source="Paddle, the custom ReLU's test_dynamic and test_train_eval; PyLayer; torch.autograd.Function",
     cost="A straight-through or clipped gradient is silently replaced, and the model learns something else.",
-    cure="The capture looked into the operator's forward code and differentiated that. Record the operator "
-    "as one step, with its rule.",
+    cure="Record the operator as one node with its backward, instead of tracing into its forward.",
 )
 def custom_op(graph: GraphPart) -> None:
-    """In both modes a user's operator equals the built-in one, and its own gradient rule is the one used.
+    """In both modes, a custom operator matches the built-in one, and its own backward is used.
 
-    A user's tanh must give the built-in's outputs, gradients, 5 steps of SGD and evaluation. Then its rule
-    halves the gradient, which no differentiation of its forward code would do.
+    A custom tanh must match the built-in's outputs, gradients, 5 SGD steps and evaluation. Then its backward
+    halves the gradient, which differentiating its forward would not do.
     """
     run_control(graph, GraphPlan(), _like_the_built_in)
 
@@ -216,14 +214,14 @@ def _drawing(model: ModelDriver) -> None:
     "modes.fresh-randomness",
     Level.CORE,
     source="paddle.seed and paddle.nn.Dropout under to_static; JAX's notes on random numbers under jit",
-    cost="Dropout removes the same units at every step, or a seeded run cannot be repeated.",
-    cure="The mask or its key became a constant of the program, or comes from a generator of the program's "
-    "own. Draw the key at each run, from the framework's generator.",
+    cost="Dropout removes the same units at every step, or a seeded run cannot be reproduced.",
+    cure="Draw the key from the framework's RNG at each run. Do not freeze the mask or key into the graph, "
+    "or give the graph its own RNG.",
 )
 def fresh_randomness(graph: GraphPart) -> None:
-    """Captured dropout draws a new mask at each call, and the same masks again after the same seed.
+    """Captured dropout draws a new mask at each call, and the same seed reproduces the masks.
 
-    The backward pass must use its own call's mask, and another seed must give another. Graph mode need not
-    draw the masks that eager mode draws.
+    The backward pass must use its own call's mask, and a different seed must give a different mask. The masks
+    need not match eager mode's.
     """
     in_both_modes(graph, GraphPlan(net=WIDE, dropout=DROPOUT), _drawing)

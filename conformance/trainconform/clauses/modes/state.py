@@ -35,14 +35,14 @@ def _in_and_out_of_no_grad(model: ModelDriver) -> None:
     "modes.no-grad",
     Level.CORE,
     source="Paddle, test_when_train_with_no_grad",
-    cost="A frozen teacher is trained or holds every activation, or a model stops learning after validation.",
-    cure="Whether to record was decided at the capture, or is taken for the training flag. Ask at each call.",
+    cost="A frozen teacher is trained or keeps every activation, or a model stops learning after validation.",
+    cure="Check the grad mode at each call. Do not fix it at capture, or confuse it with the training flag.",
 )
 def no_grad(graph: GraphPart) -> None:
-    """A captured or loaded model runs in training mode under no-grad, and records nothing.
+    """A captured or loaded model runs in training mode under no-grad without recording gradients.
 
-    Calls under no-grad come before and after a plain one, which must record. They use the batch's statistics.
-    Backward from their outputs must raise or reach no weight; a flag on the outputs is not judged.
+    No-grad calls come before and after a normal call, which must record. They must use batch statistics.
+    Backward from their outputs must raise or reach no weight; flags such as `requires_grad` are not checked.
     """
     in_both_modes(graph, with_batch_norm(graph, GraphPlan()), _in_and_out_of_no_grad)
     try:
@@ -107,13 +107,13 @@ def _changing_state(model: ModelDriver) -> None:
     "modes.sees-new-state",
     Level.CORE,
     source="Paddle, Layer.set_state_dict and Tensor.set_value on a to_static layer",
-    cost="A restored or averaged model is evaluated with the weights that it had at the capture.",
-    cure="Weights or buffers were folded into the program as constants. Read the live tensors at each run.",
+    cost="A restored or averaged model is evaluated with the weights that it had at capture.",
+    cure="Read the live weights and buffers at each run, instead of folding them into constants.",
 )
 def sees_new_state(graph: GraphPart) -> None:
-    """Weights that are loaded or edited after capture are the ones that the next call uses.
+    """The next call uses weights that were loaded or modified after capture.
 
-    In evaluation, where a compiler is most likely to fold constants, the model gets another's state dict,
-    with its running statistics. Then each weight in turn is written in place.
+    In evaluation mode, where constant folding is most likely, the model loads another model's state dict,
+    including running statistics. Then each weight is modified in place.
     """
     in_both_modes(graph, with_batch_norm(graph, GraphPlan()), _changing_state)

@@ -37,13 +37,13 @@ def _expect_values(call: HandlerCall, due: Mapping[str, object], subject: str) -
     "monitor.periodic",
     Level.CORE,
     source=_UPSTREAM,
-    cost="Monitoring stops after one call, or takes the time that training needs.",
-    cure="Wait for a whole period between calls, also for a period under a second.",
+    cost="Monitoring stops after one call, or slows training down.",
+    cure="Wait a full period between calls, even if the period is under a second.",
 )
 def periodic(monitor: MonitorPart) -> None:
-    """The handler is called again and again, no faster than its period.
+    """The handler is called repeatedly, at most once per period.
 
-    With a period of 0.2 s, call number n comes no sooner than n - 1 periods after the start. It may be late.
+    With a period of 0.2 s, call n must come at least n - 1 periods after the start. It may be late.
     """
     period = 0.2
     watch = plain_watch(monitor, period)
@@ -61,13 +61,13 @@ def periodic(monitor: MonitorPart) -> None:
     "monitor.current-values",
     Level.CORE,
     source=_UPSTREAM,
-    cost="The handler logs stale values, or changes the model by touching what it gets.",
-    cure="Look each variable up at each call, and hand out copies.",
+    cost="The handler logs stale values, or accidentally modifies the model.",
+    cure="Look up each variable at each call, and pass copies.",
 )
 def current_values(monitor: MonitorPart) -> None:
-    """The handler gets exactly the keys asked for, with the variables' present values, as copies.
+    """The handler gets exactly the requested keys, with copies of the variables' current values.
 
-    A variable is overwritten, and arrays that the handler got are kept and written to.
+    A variable is overwritten, and the arrays passed to the handler are kept and modified.
     """
     for name, first in [("a", 0), ("b", 10), ("unwatched", 20)]:
         monitor.set(name, _table(first))
@@ -97,9 +97,9 @@ def current_values(monitor: MonitorPart) -> None:
     cure="Give None for that key alone, and warn.",
 )
 def missing_variable(monitor: Remote[MonitorPart]) -> None:
-    """A variable that is None or absent gives None and a warning, and the others still arrive.
+    """A variable that is None or missing gives None and a warning, and the others still arrive.
 
-    A warning is anything that the monitor says, and does not say when both variables are there.
+    Any output that does not also appear when both variables exist counts as a warning.
     """
     usually_said = monitor.call(_watch_both)
     for name, kind in [(None, "None"), ("b", "a variable that was never set")]:
@@ -132,11 +132,11 @@ def _watch_missing(monitor: MonitorPart, name: str | None) -> str:
     "monitor.aliased-keys",
     Level.STRICT,
     source=_MONITOR,
-    cost="A handler meets a KeyError for a key that it asked for.",
-    cure="The mapping is inverted, from variable to key. Go through the keys instead.",
+    cost="The handler gets a `KeyError` for a key that it requested.",
+    cure="Iterate over the keys instead of inverting the mapping.",
 )
 def aliased_keys(monitor: MonitorPart) -> None:
-    """Two keys for one variable both arrive."""
+    """Two keys that name the same variable both reach the handler."""
     plain_watch(monitor).start_as_control()
     monitor.set("a", _table(0))
     with scenario("the keys `first` and `second` name one variable"):
@@ -155,10 +155,10 @@ def aliased_keys(monitor: MonitorPart) -> None:
     cure="Copy all values between two steps, or under a lock that each step takes.",
 )
 def consistent_step(monitor: MonitorPart) -> None:
-    """The values in one call all come from one training step.
+    """All values in one call come from the same training step.
 
-    Each step adds 1 to eight variables, while the monitor's thread is made to pause after each native call.
-    Five calls at different steps are examined.
+    Each step adds 1 to eight variables, while the monitor's thread is forced to pause after each native call.
+    Five calls at different steps are checked.
     """
     first = {f"v{index}": np.zeros(256, np.float32) for index in range(8)}
     interleave_finely()

@@ -25,11 +25,10 @@ _HANDLER_FAILURE = "the suite's handler failed"
     cure="Check the stop flag after waiting, and join the thread in `stop()`.",
 )
 def silent_after_stop(monitor: MonitorPart) -> None:
-    """No call begins after `stop()` returns, and the monitor's thread ends.
+    """No call starts after `stop()` returns, and the monitor's thread exits.
 
-    It is stopped between two calls, and when its thread has decided on a call and is held at the handler's
-    door. Locks are handed over fairly, so that a `stop()` that is slow only by bad luck does not decide this
-    clause.
+    `stop()` is called between two calls, and while the thread is paused on entering the handler. Locks are
+    handed over fairly, so that lock starvation does not decide the verdict.
     """
     share_locks_fairly()
     watch = plain_watch(monitor, 0.3).start_as_control()
@@ -64,14 +63,14 @@ def silent_after_stop(monitor: MonitorPart) -> None:
     "monitor.stops-promptly",
     Level.STRICT,
     source=_MONITOR,
-    cost="A job that was told to end spends its grace period waiting for the monitor.",
+    cost="A preempted job spends its grace period waiting for the monitor.",
     cure="Wait on an event that `stop()` sets, and hold no lock while waiting.",
 )
 def stops_promptly(monitor: MonitorPart) -> None:
-    """`stop()` does not wait out a period.
+    """`stop()` does not wait for the period to end.
 
-    With a period of 1 s, and called 0.1 s in, it must return before 0.9 s in one of five tries. With a
-    period of an hour it must return at all.
+    With a period of 1 s, a `stop()` at 0.1 s must return before 0.9 s in one of five attempts. With a period
+    of an hour, it must not hang.
     """
     plain_watch(monitor).start_as_control()
     with scenario("a period of 1 s; stop() 0.1 s after start(), five tries"):
@@ -107,13 +106,13 @@ def _stop_as_control(monitor: MonitorPart) -> Watch:
     "monitor.handler-error",
     Level.STRICT,
     source=_MONITOR,
-    cost="A bug in a logging callback hangs the job at its end, or ends monitoring in silence.",
-    cure="The exception kills the thread while it holds a lock. Catch it, and report it.",
+    cost="A bug in a logging callback hangs the job at exit, or silently ends monitoring.",
+    cure="Catch and report the exception, so that the thread does not die holding a lock.",
 )
 def handler_error(monitor: MonitorPart) -> None:
-    """A handler's exception is reported, and `stop()` still returns.
+    """An exception in the handler is reported, and `stop()` still returns.
 
-    It may be logged, printed, warned of, or raised by `stop()`.
+    It may be logged, printed, issued as a warning, or raised by `stop()`.
     """
 
     def fail(watch: Watch) -> None:
@@ -140,11 +139,11 @@ def handler_error(monitor: MonitorPart) -> None:
     "monitor.restartable",
     Level.STRICT,
     source=_MONITOR,
-    cost="Clean-up code that stops twice, or a second phase of training, hangs.",
-    cure="Make a new thread for each start, let `stop()` be a no-op when stopped, and never join yourself.",
+    cost="Cleanup code that stops twice, or a second training phase, hangs.",
+    cure="Use a new thread for each start, make `stop()` idempotent, and never join the current thread.",
 )
 def restartable(monitor: MonitorPart) -> None:
-    """Stopping twice, starting again, and stopping from the handler all work, with no hang."""
+    """Stopping twice, restarting, and stopping from inside the handler all work without hanging."""
     watch = _stop_as_control(monitor)
     if not wait_until(lambda: not watch.threads()):
         raise NotRun("the thread of a stopped monitor does not end; see monitor.silent-after-stop")

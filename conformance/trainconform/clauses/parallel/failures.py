@@ -36,14 +36,14 @@ def _expect_failure(result: LaunchResult) -> None:
     "parallel.rank-failure-ends-job",
     Level.STRICT,
     source="mpi4py, its docs on exceptions and deadlocks; PyTorch, torchrun's failure modes",
-    cost="A dead job holds its machines until its time limit, or is taken for a success.",
-    cure="Abort all ranks on an uncaught exception, and let the launcher pass a failure on.",
+    cost="A dead job holds its machines until its time limit, or is reported as a success.",
+    cure="Abort all ranks on an uncaught exception, and have the launcher propagate the failure.",
 )
 def rank_failure_ends_job(ranks: Ranks) -> None:
-    """When one rank raises or dies, all ranks end soon, and the launcher exits with a failure status.
+    """When one rank raises or dies, all ranks exit promptly and the launcher exits with a nonzero status.
 
     Under the framework's own launcher, between two steps: rank 1 of 2 raises, rank 0 of 3 raises, and rank 2
-    of 3 gets SIGKILL. Nothing catches the exception. Soon means within the hang timeout (`--patience`).
+    of 3 gets SIGKILL. Nothing catches the exception. Promptly means within the hang timeout (`--patience`).
     """
     _require_good_end(ranks.launch(Launch(2, (_WELL,), finale=_WELL)))
     for size, rank, fate in [(2, 1, Fate.RAISES), (3, 0, Fate.RAISES), (3, 2, Fate.DIES)]:
@@ -58,14 +58,14 @@ def rank_failure_ends_job(ranks: Ranks) -> None:
     Level.STRICT,
     source="PyTorch, the timeout of init_process_group",
     cost="One stuck rank keeps all the job's machines idle until its time limit, and nothing restarts it.",
-    cure="Put a deadline on every wait for another rank, and end the job with a failure when it passes.",
+    cure="Put a timeout on every wait for another rank, and fail the job when it expires.",
 )
 def hang_ends_job(ranks: Ranks) -> None:
-    """With the framework's timeout set, a rank that hangs ends the job with a failure status.
+    """With the framework's timeout set, a hung rank ends the job with a nonzero status.
 
-    Between two steps, rank 1 of 2 and then rank 0 of 3 sleeps for ever. The timeout is 2 s, or 20 s if a
-    healthy job trips over that. Within that timeout plus `--patience`, all ranks and the framework's launcher
-    must end. With no launcher, nothing can end the hung rank, and only the others must.
+    Between two steps, rank 1 of 2 and then rank 0 of 3 sleeps forever. The timeout is 2 s, or 20 s if a
+    healthy job exceeds that. All ranks and the launcher must exit within that timeout plus `--patience`.
+    Without a launcher, only the waiting ranks must exit.
     """
     try:
         _expect_hangs_end(ranks, _SHORT_TIMEOUT)

@@ -61,16 +61,16 @@ def _begins_at(job: RankRuns, step: int) -> bool:
     "parallel.one-snapshot-per-step",
     Level.CORE,
     source="PaddleSpeech, Snapshot's rank_zero_only; Orbax, its docs on atomicity",
-    cost="The newest snapshot lacks a slow rank's part, and an older, whole one was deleted for it.",
+    cost="The newest checkpoint lacks a slow rank's shard, and an older, complete one has been deleted.",
     cure="Let one rank commit and rotate, and only after all have written.",
 )
 def one_snapshot_per_step(ranks: Ranks) -> None:
-    """With one rank delayed, each save is whole before it counts, and rotation is right.
+    """When one rank is slow, a checkpoint counts only once it is complete, and rotation is correct.
 
-    12 steps on 2 and 3 ranks, a save every 2, keep 2. The last rank is held before save 8, and rank 0 before
-    save 10, until the others can do no more without it. Saves 10 and 12 must remain, with their steps'
-    weights. If the folder changed during a hold, the job is restarted from the folder as it was then. That
-    must go as well as a restart from a save in which no rank was held.
+    12 steps on 2 and 3 ranks, a save every 2, keep 2. The last rank is paused before the save at step 8, and
+    rank 0 before the one at step 10, until the others are idle. Checkpoints 10 and 12 must remain, with the
+    right weights. If the folder changed during a pause, a restart from that state must work as well as one
+    from an undelayed save.
     """
     plan = replace(_PLAN, hooks=(Hook("before the save"),))
     ranks.call(rank_jobs.require_supported, plan)
@@ -92,14 +92,15 @@ def one_snapshot_per_step(ranks: Ranks) -> None:
     Level.STRICT,
     source="Hugging Face's Trainer, one rng_state file for each rank",
     cost="After a restart the ranks repeat or skip samples, or all train on the same ones.",
-    cure="Save each rank's position and generators, with the sampler's epoch, and give each rank its own.",
+    cure="Save and restore each rank's own data position and RNG state, with the sampler's epoch.",
 )
 def resume_per_rank(ranks: Ranks) -> None:
-    """After a restart in a later epoch, every rank goes on with its own samples, draws and weights.
+    """After a restart in a later epoch, every rank continues with its own samples, random numbers and
+    weights.
 
-    17 shuffled samples, with dropout if the adapter has it. New processes start from the folder as it was
-    between two steps: mid-epoch on 2 and 3 ranks, and at an epoch's end on 3. Samples, draws and the first
-    weights must be the uninterrupted run's exactly, and later weights within the tolerance of
+    17 shuffled samples, with dropout if supported. New processes start from the folder as it was between two
+    steps: mid-epoch on 2 and 3 ranks, and at an epoch boundary on 3. Samples, random numbers and the restored
+    weights must match the uninterrupted run exactly, and later weights within the tolerances of
     parallel.equals-one-process.
     """
     plan = replace(_PLAN, shuffle=True)
@@ -136,15 +137,16 @@ def _require_repeatable(ranks: Ranks, job: RankRuns, plan: Plan) -> None:
     "parallel.resume-other-world",
     Level.STRICT,
     source="PyTorch, ElasticDistributedSampler of torch.distributed.elastic",
-    cost="A job that comes back on another number of machines trains twice on some rows, and skips others.",
-    cure="Save which rows of the epoch have been read, and share the rest among the new ranks.",
+    cost="A job restarted on a different number of machines repeats some samples and skips others.",
+    cure="Save which samples of the epoch have been read, and split the rest among the new ranks.",
 )
 def resume_other_world(ranks: Ranks) -> None:
-    """Resumed mid-epoch on another number of ranks, no row is repeated or skipped but for padding.
+    """After resuming mid-epoch with a different world size, no sample is repeated or skipped, apart from
+    padding.
 
-    24 shuffled samples in batches of 2 for each rank. The job is killed in its second epoch, and restarts on
-    3 ranks for 2, or on 2 for 3. Every rank must begin at the saved step, with its weights. The rows that
-    were unread must all come, in any order, in the fewest steps that have room for them.
+    24 shuffled samples, in batches of 2 per rank. The job is killed in its second epoch and goes from 2 ranks
+    to 3, or from 3 to 2. Every rank must start at the saved step with its weights. All unread samples must
+    follow, in any order, in the fewest possible steps.
     """
     plan = replace(_PLAN, samples=24, shuffle=True)
     ranks.call(rank_jobs.require_supported, replace(plan, resume=True))

@@ -108,13 +108,13 @@ def _expect_loaded(ranks: Ranks, saved_by: int, size: int) -> None:
     "parallel.ranks-start-equal",
     Level.CORE,
     source="PyTorch, DistributedDataParallel's docs; Paddle, DataParallel",
-    cost="Each rank trains another model, with gradients that fit none of them.",
+    cost="Each rank trains a different model, with gradients that fit none of them.",
     cure="Broadcast rank 0's parameters when the model is wrapped.",
 )
 def ranks_start_equal(ranks: Ranks) -> None:
     """Wrapping a model gives every rank the same weights.
 
-    On 2 and 3 ranks, each of which builds the model from other weights.
+    On 2 and 3 ranks, each of which starts from different weights.
     """
     for size in SIZES:
         first, *others = _trajectories(ranks, size, OWN_WEIGHTS)
@@ -129,16 +129,16 @@ def ranks_start_equal(ranks: Ranks) -> None:
     "parallel.equals-one-process",
     Level.CORE,
     source="Paddle, test_dp_stage2; PyTorch, DistributedDataParallel's docs",
-    cost="The number of ranks changes the learning rate, or some samples count for nothing.",
-    cure="Average over the ranks all that was accumulated, and clip only after that.",
+    cost="The world size changes the effective learning rate, or some samples are ignored.",
+    cure="Average all accumulated gradients over the ranks, and clip only after that.",
 )
 def equals_one_process(ranks: Ranks) -> None:
-    """Every rank's gradients and updates equal those of one process on the whole batch.
+    """Every rank's gradients and updates match those of a single process on the global batch.
 
-    Three steps on 2 and 3 ranks, with 61 weights and equal shares of the batch: SGD; with parameter groups,
-    clipping and accumulation where the adapter has them; and Adam. The suite computes what is due in float64.
-    A gradient may be off by 1e-5 of the largest. A weight may be off by 1e-6 of the largest, plus 1e-5 of
-    the furthest that any has moved (1e-3 with Adam).
+    Three steps on 2 and 3 ranks, with 61 weights and an evenly split batch: SGD; SGD with parameter groups,
+    clipping and accumulation where supported; and Adam. Expected values are computed in float64. The
+    tolerance for gradients is 1e-5 of the largest. For weights it is 1e-6 of the largest, plus 1e-5 of the
+    largest total change (1e-3 with Adam).
     """
     for size in SIZES:
         for trial in _offered(ranks):
@@ -150,12 +150,13 @@ def equals_one_process(ranks: Ranks) -> None:
     Level.CORE,
     source="PyTorch, DistributedDataParallel's find_unused_parameters",
     cost="A model with branches hangs, or its rarely used layers get the wrong gradient.",
-    cure="Let every rank join every reduction, with zeros for what it did not use, and divide by all ranks.",
+    cure="Have every rank join every all-reduce, with zeros for unused parameters, and divide by the world "
+    "size.",
 )
 def unused_parameters(ranks: Ranks) -> None:
-    """Parameters that some ranks do not use train as in one process, or a rank raises an error. None hangs.
+    """Parameters that some ranks do not use train as in a single process, or a rank raises. No rank hangs.
 
-    Five SGD steps on 2 and 3 ranks, in which all ranks use a layer, then the first, the last, none, and all.
+    Five SGD steps on 2 and 3 ranks. A layer is used by all ranks, then by the first, the last, none, and all.
     """
     _require(ranks, UNUSED)
     for size in SIZES:
@@ -177,9 +178,8 @@ def unused_parameters(ranks: Ranks) -> None:
 def sharded_equals_replicated(ranks: Ranks) -> None:
     """A sharded optimizer makes the same updates as plain data parallelism.
 
-    The steps and the tolerance of parallel.equals-one-process, with groups, clipping and accumulation where
-    the adapter has them. Neither 2 nor 3 divides the 61 weights, and one parameter has a single value. The
-    report names the stage of sharding.
+    Uses the steps and tolerances of parallel.equals-one-process. The 61 weights do not divide evenly by 2 or
+    3, and one parameter has a single element. The report names the sharding stage.
     """
     _require_sharding(ranks)
     for size in SIZES:
@@ -197,14 +197,15 @@ def sharded_equals_replicated(ranks: Ranks) -> None:
     "parallel.sharded-round-trip",
     Level.CORE,
     source="Paddle, test_dp_stage2",
-    cost="A resumed job silently restarts the moments of most of its weights.",
-    cure="Save every rank's share of the optimizer, and give each rank its own back.",
+    cost="A resumed job silently resets most of its optimizer moments.",
+    cure="Save every rank's shard of the optimizer state, and restore each to its own rank.",
 )
 def sharded_round_trip(ranks: Ranks) -> None:
-    """A sharded model and optimizer are saved, loaded by new processes, and go on as before.
+    """A sharded model and optimizer can be saved and loaded by new processes, and training continues
+    unchanged.
 
-    On 2 and 3 ranks, after three Adam steps. The weights must have the same bits. The next three steps, which
-    show the moments, must be the saver's, within the tolerance of parallel.equals-one-process.
+    On 2 and 3 ranks, after three Adam steps. The weights must be bit-identical. The next three steps, which
+    depend on the moments, must match the original job's within the tolerances of parallel.equals-one-process.
     """
     _require_sharding(ranks)
     for size in SIZES:
@@ -215,13 +216,13 @@ def sharded_round_trip(ranks: Ranks) -> None:
     "parallel.reshard",
     Level.STRICT,
     source="PyTorch, the resharding of torch.distributed.checkpoint",
-    cost="A job that comes back on another number of machines cannot resume, or loses its moments.",
-    cure="Save whole tensors, or each shard with its place in the whole.",
+    cost="A job restarted on a different number of machines cannot resume, or loses its moments.",
+    cure="Save full tensors, or each shard with its offset.",
 )
 def reshard(ranks: Ranks) -> None:
-    """State that one number of ranks saved loads on another, with the same weights and moments.
+    """State saved with one world size loads with another, with the same weights and moments.
 
-    From 2 ranks to 3 and from 3 to 2, judged as in parallel.sharded-round-trip, on the same whole batches.
+    From 2 ranks to 3 and from 3 to 2, on the same global batches, checked as in parallel.sharded-round-trip.
     """
     _require_sharding(ranks)
     with as_control("a load on the same ranks fails", see="parallel.sharded-round-trip"):
@@ -238,13 +239,13 @@ def reshard(ranks: Ranks) -> None:
     "parallel.minimize-refused",
     Level.PADDLE,
     source="Paddle, GroupShardedOptimizerStage2.minimize",
-    cost="The inner optimizer steps on one rank's share of the gradients, and the ranks drift apart.",
+    cost="The inner optimizer steps on one rank's shard of the gradients, and the ranks diverge.",
     cure="Raise from minimize(), and name step() in the message.",
 )
 def minimize_refused(ranks: Ranks) -> None:
     """A sharded optimizer's `minimize()` raises an error that points to `step()`.
 
-    On each of 2 and of 3 ranks.
+    Checked on every rank, with 2 and with 3 ranks.
     """
     _require_sharding(ranks)
     for size in SIZES:

@@ -52,17 +52,15 @@ def _expect_small_updates_to_add_up(state: StatePart, dtype: np.dtype[Any]) -> N
     "precision.small-updates",
     Level.STRICT,
     source="Paddle, Adam's multi_precision",
-    cost="Training stalls with no error, at a loss far above that of float32.",
-    cure="Each update is rounded away as it is added. Update a float32 master copy of the weights, or use "
-    "compensated summation or stochastic rounding.",
+    cost="Training silently stalls at a much higher loss than in float32.",
+    cure="Update a float32 master copy of the weights, or use compensated summation or stochastic rounding.",
 )
 def small_updates(state: StatePart) -> None:
-    """With half-precision parameters, updates below their resolution still add up.
+    """Updates smaller than the resolution of half-precision parameters still accumulate.
 
-    One dense layer, in bfloat16 and in float16, gets a steady gradient, so that each of Adam's updates is
-    its rate. After 64 updates of an eighth of their resolution, the weights must on average have moved by
-    the sum, give or take half of it. First, float32 weights must move so. Autocast over float32
-    parameters is not what this grades.
+    A dense layer in bfloat16 and in float16 gets a steady gradient, so each Adam update equals the learning
+    rate. After 64 updates of 1/8 ULP, the weights must have moved by the sum on average, within 50%. Float32
+    weights are the control. Autocast with float32 parameters is out of scope.
     """
     lacking = {}
     for name, dtype in _HALVES.items():

@@ -65,16 +65,16 @@ def _sweep_stops(
     "resume.step-count",
     Level.CORE,
     source=_SPEECH,
-    cost="The job trains longer or shorter than its schedule, or does again all that it had done.",
-    cure="Restore the step and the epoch together. A stop at an epoch's last step has finished that epoch.",
+    cost="The job trains for the wrong number of steps, or repeats all its work.",
+    cure="Restore the step and the epoch together. After an epoch's last step, that epoch is finished.",
 )
 def step_count(trainer: Training) -> None:
-    """Stopped at any step, an epoch's last too, and resumed, a job makes the same number of updates and
-    epochs.
+    """A job that is killed after any step, even an epoch's last, and resumed does the same total number of
+    updates and epochs.
 
-    SIGKILL after each step of the second epoch, under a limit in steps and one in epochs. A job that
-    finished, at an epoch's end or inside one, is also started again, and must not train further. Training
-    again from step 0 is a violation.
+    SIGKILL after each step of the second epoch, with a step limit and with an epoch limit. A finished job is
+    also restarted, both at an epoch boundary and mid-epoch, and must not train further. Starting over from
+    step 0 is a violation.
     """
     trainer.require_loop()
     by_epochs = with_all_offered(trainer, THREE_EPOCHS, epochs=3)
@@ -89,14 +89,15 @@ def step_count(trainer: Training) -> None:
     "resume.learning-rate",
     Level.CORE,
     source=_SPEECH,
-    cost="The schedule starts again, or slips by a step at each restart.",
-    cure="Save the schedule's state, and save it after it has stepped.",
+    cost="The schedule starts over, or shifts by one step at each restart.",
+    cure="Save the scheduler's state, after it has stepped.",
 )
 @in_both_modes
 def learning_rate(trainer: Training, mode: Mode) -> None:
     """After a restart, the learning rate at each update equals the uninterrupted run's.
 
-    The rate halves every 3 updates. SIGKILL after each step of the second epoch; in graph mode, its first.
+    The rate halves every 3 updates. SIGKILL after each step of the second epoch (in graph mode, only the
+    first).
     """
     plan = replace(_three_epochs(trainer, mode), halve_every=3)
     rates = {update.learning_rate for update in straight_run(trainer, plan, [RATE]).updates}
@@ -108,12 +109,12 @@ def learning_rate(trainer: Training, mode: Mode) -> None:
     "resume.optimizer",
     Level.CORE,
     source=_SPEECH,
-    cost="Adam's moments start again from zero, and the loss jumps at each restart.",
-    cure="Save the optimizer's whole state, its step count too, with the weights.",
+    cost="Adam's moments restart from zero, and the loss jumps at each restart.",
+    cure="Save the full optimizer state, including its step count, with the weights.",
 )
 @in_both_modes
 def optimizer(trainer: Training, mode: Mode) -> None:
-    """Unshuffled, with no dropout, and stopped at an epoch's end, a resumed job ends on the same bits."""
+    """Without shuffling or dropout, a job resumed at an epoch boundary ends with bit-identical weights."""
     _sweep_stops(trainer, [_three_epochs(trainer, mode)], EPOCH_ENDS, EVERYTHING, mode)
 
 
@@ -125,10 +126,10 @@ def optimizer(trainer: Training, mode: Mode) -> None:
     cure="Decide from the restored counters, or save each trigger's state.",
 )
 def triggers_once(trainer: Training) -> None:
-    """Across a restart, each hook that is due fires once.
+    """Across a restart, each scheduled hook call happens exactly once.
 
-    Hooks for every 2 and 3 iterations and for every epoch. SIGKILL after each step of the second epoch. The
-    firings of both starts together must be the uninterrupted run's.
+    Hooks run every 2 iterations, every 3 and every epoch. SIGKILL after each step of the second epoch. The
+    calls before and after the restart must add up to the uninterrupted run's.
     """
     trainer.require_loop()
     trainer.require_resume()
@@ -155,10 +156,10 @@ def triggers_once(trainer: Training) -> None:
     Level.STRICT,
     source="PaddleSpeech, StandardUpdater.new_epoch",
     cost="Each restart replays the first epochs' order.",
-    cure="Derive an epoch's order from the seed and its number, or save the shuffle's generator.",
+    cure="Derive the order from the seed and the epoch number, or save the shuffle's RNG state.",
 )
 def epoch_order(trainer: Training) -> None:
-    """Resumed at an epoch's end, later epochs have the uninterrupted run's order."""
+    """After resuming at an epoch boundary, the sample order matches the uninterrupted run's."""
     trainer.require_resume()
     plan = replace(THREE_EPOCHS, shuffle=True)
     order = [sample for update in straight_run(trainer, plan, [SAMPLES]).updates for sample in update.ids]
@@ -172,14 +173,14 @@ def epoch_order(trainer: Training) -> None:
     "resume.data-order",
     Level.STRICT,
     source="PaddleSpeech, StandardUpdater.read_batch",
-    cost="A job that is often pre-empted trains on some samples again and again, and never sees others.",
+    cost="A job that is often preempted repeats some samples and never sees others.",
     cure="Save the loader's position and order. Prefetched batches do not count as read.",
 )
 def data_order(trainer: Training) -> None:
-    """Resumed in the middle of an epoch, no sample of that epoch is repeated or skipped.
+    """After resuming mid-epoch, no sample of that epoch is repeated or skipped.
 
-    SIGKILL after each inner step of the second epoch, unshuffled and shuffled. The rest may come in any
-    order.
+    SIGKILL after each step of the second epoch except the last, unshuffled and shuffled. The remaining
+    samples may come in any order.
     """
     trainer.require_resume()
     with sweep(STOP_POINTS[Mode.EAGER]) as point:
@@ -206,15 +207,15 @@ def _expect_whole_epoch(plan: Plan, killed: Run, restart: Run) -> None:
     "resume.random-state",
     Level.STRICT,
     source=_SPEECH,
-    cost="Each restart draws the same dropout masks and augmentations as the job's first steps did.",
-    cure="Save each generator's state, or key the draws by the step and the sample.",
+    cost="Each restart repeats the dropout masks and augmentations of the job's first steps.",
+    cure="Save each RNG's state, or derive the numbers from the step and the sample.",
 )
 @in_both_modes
 def random_state(trainer: Training, mode: Mode) -> None:
-    """After a restart, dropout and the dataset's augmentation draw what they do in an uninterrupted run.
+    """After a restart, dropout and augmentation get the same random numbers as in an uninterrupted run.
 
-    The dataset draws from `random` and `numpy.random`. SIGKILL after each step of the second epoch, its last
-    step first; in graph mode, only that one.
+    The dataset uses `random` and `numpy.random`. SIGKILL after each step of the second epoch, starting with
+    the last (in graph mode, only the last).
     """
     plan = with_all_offered(trainer, replace(_three_epochs(trainer, mode), augment=True), dropout=0.5)
     updates = straight_run(trainer, plan, [DRAWS]).updates
@@ -232,15 +233,15 @@ def random_state(trainer: Training, mode: Mode) -> None:
     "resume.accumulation",
     Level.STRICT,
     source="Paddle, test_dp_stage2",
-    cost="After a restart, batches are grouped into other updates, or some are lost.",
-    cure="Save the place in the data in batches. It does not follow from the count of updates.",
+    cost="After a restart, batches are grouped differently, or some are lost.",
+    cure="Save the data position in batches. It cannot be derived from the update count.",
 )
 @in_both_modes
 def accumulation(trainer: Training, mode: Mode) -> None:
-    """A resume is exact with gradient accumulation that does not divide the epoch.
+    """Resuming is exact when the gradient accumulation steps do not divide the epoch.
 
-    Three batches to an update and four to an epoch, unshuffled, with no dropout. SIGKILL after updates 2 to
-    5; in graph mode, after update 3.
+    Three batches per update and four per epoch, without shuffling or dropout. SIGKILL after updates 2 to 5
+    (in graph mode, only 3).
     """
     plan = replace(_three_epochs(trainer, mode), steps=7, accumulate=3)
     batches = len(straight_run(trainer, plan, EVERYTHING).updates)
@@ -252,14 +253,15 @@ def accumulation(trainer: Training, mode: Mode) -> None:
     "resume.exact-mid-epoch",
     Level.STRICT,
     source="transformers, Trainer",
-    cost="Even with a dataset that draws nothing, the result depends on when the job was pre-empted.",
-    cure="Restore the order, the place in it and dropout's generator, and draw nothing more on the way.",
+    cost="Even with a deterministic dataset, the result depends on when the job was preempted.",
+    cure="Restore the order, the position in it and the dropout RNG, and draw no extra numbers while "
+    "restoring.",
 )
 def exact_mid_epoch(trainer: Training) -> None:
-    """With shuffling, dropout and a schedule, but no augmentation, a job resumed inside an epoch ends on the
-    same bits.
+    """With shuffling, dropout and a schedule, but no augmentation, a job resumed mid-epoch ends with
+    bit-identical weights.
 
-    SIGKILL after each inner step of the second epoch.
+    SIGKILL after each step of the second epoch except the last.
     """
     trainer.require_resume()
     plan = with_all_offered(trainer, THREE_EPOCHS, shuffle=True, dropout=0.5, halve_every=3)
@@ -270,15 +272,16 @@ def exact_mid_epoch(trainer: Training) -> None:
     "resume.exact",
     Level.STRICT,
     source=_SPEECH,
-    cost="The result depends on when the job was pre-empted, so it cannot be repeated.",
-    cure="Save all that the next step depends on. The other resume clauses say what is missing.",
+    cost="The result depends on when the job was preempted, so it cannot be reproduced.",
+    cure="Save everything that the next step depends on. The other resume clauses show what is missing.",
 )
 @in_both_modes
 def exact(trainer: Training, mode: Mode) -> None:
-    """With shuffling, dropout, augmentation and a schedule, a chain of three restarts ends on the same bits.
+    """With shuffling, dropout, augmentation and a schedule, a job restarted three times ends with
+    bit-identical weights.
 
-    A save every 2 steps, and SIGKILL after steps 3, 4 and 7, so that unsaved steps are done again. Once more
-    with 2 workers and accumulation, in eager mode alone.
+    A save every 2 steps, and SIGKILL after steps 3, 4 and 7, so that unsaved steps are redone. In eager mode
+    it is repeated with 2 workers and gradient accumulation.
     """
     plan = with_everything(trainer, 2, mode)
     fuller = plan if mode.graph else with_all_offered(trainer, plan, workers=2, accumulate=3)

@@ -51,16 +51,16 @@ def _expect_a_whole_epoch(loader: LoaderPart, native: Any, may_begin_with_an_emp
     "resume.loader-state",
     Level.CORE,
     source="https://github.com/meta-pytorch/data/issues/1437",
-    cost="After a restore, an epoch is empty, or has batches that were already trained on.",
-    cure="Count the batches that were handed out, from the restored position on. A finished epoch's state "
-    "starts the next one.",
+    cost="After a restore, an epoch is empty or repeats batches.",
+    cure="Count yielded batches from the restored position. A finished epoch's state should start the next "
+    "epoch.",
 )
 def loader_state(loader: LoaderPart) -> None:
-    """A loader that offers a saved state goes on from any cut, the epoch's end included, twice in a row.
+    """A stateful loader resumes from any batch, including the end of an epoch, and can resume twice in a row.
 
-    The state is taken after each batch of the second epoch, and after its loop, with 0 and 2 workers. A new
-    loader must give the rest, then a whole epoch. So must a third, restored from the second after one batch.
-    From the last batch, the rest may be empty or be the next epoch.
+    The state is saved after each batch of the second epoch and after the loop, with 0 and 2 workers. A new
+    loader must yield the remaining batches and then a full epoch. A third, restored from the second after one
+    batch, must yield the rest. After the last batch, the remainder may be empty or be the next epoch.
     """
     control(loader, LoaderPlan())
     _restored(loader, LoaderPlan(), _second_epoch(loader, LoaderPlan())[1][0])

@@ -21,17 +21,18 @@ _PLAN = replace(THREE_EPOCHS, save_every=4, log=True)
     "resume.log-history",
     Level.STRICT,
     source="pytorch-pfn-extras, LogReport; Keras, CSVLogger(append)",
-    cost="A pre-empted job's curves have gaps or double points, or a quick trial erases a week's record.",
-    cure="Write rows out before their step is saved. On a restart, drop those after the saved step. In a "
-    "new run, move an old log aside.",
+    cost="A preempted job's curves have gaps or duplicates, or a quick test run erases a week's log.",
+    cure="Flush rows before their step is saved. On a restart, drop the rows after the saved step. In a new "
+    "run, rename the old log.",
 )
 def log_history(trainer: Training) -> None:
-    """After kills and restarts the framework's own log has each step once, and a new run erases no other's.
+    """After kills and restarts, the framework's metrics log has each step once, and a new run does not erase
+    an earlier run's log.
 
-    A save every 4 steps, and SIGKILL after steps 6 and 8. One log, or all of the folder's logs together, must
-    then have the rows of an uninterrupted run, by step or by epoch; their values are not compared. Then a
-    short run without snapshots starts in a finished job's folder. It may be refused, and each of the job's
-    rows must still be in some log.
+    A save every 4 steps, and SIGKILL after steps 6 and 8. One log, or all the folder's logs together, must
+    have the steps or epochs of an uninterrupted run; values are not compared. Then a short run without
+    checkpoints starts in a finished job's folder. It may be rejected, but each of the job's rows must still
+    be in some log.
     """
     finished = trainer.run(_PLAN)
     rows = max(_logs(trainer, finished), key=len, default=[])

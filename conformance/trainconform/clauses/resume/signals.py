@@ -23,16 +23,16 @@ from trainconform.scenarios.training.step_faults import Interrupt, Terminate
     "resume.sigterm",
     Level.STRICT,
     source="PaddleSpeech, Trainer.run",
-    cost="A scheduler's notice goes unused, and all work since the last regular save is lost.",
-    cure="Let the handler set a flag. At the step's end, save and exit.",
+    cost="Preemption loses all work since the last regular save.",
+    cure="Set a flag in the signal handler. At the end of the step, save and exit.",
 )
 @in_both_modes
 def sigterm(trainer: Training, mode: Mode) -> None:
-    """On SIGTERM a job saves at a step's end and exits, and the resumed run is exact.
+    """On SIGTERM a job saves at the end of a step and exits, and the resumed run is exact.
 
-    The signal comes at the top of each step of the second epoch, long before a regular save is due. The job
-    may take up to two more steps, and may end in any way. If its handler starts a timer of up to 5 seconds,
-    the step lasts until that has fired. Graph mode gets the first of these steps.
+    The signal arrives at the start of each step of the second epoch (in graph mode, only the first), long
+    before a regular save. The job may take up to two more steps, and may exit in any way. If its handler
+    starts a timer of up to 5 seconds, the step waits for it.
     """
     _signal_and_resume(trainer, Terminate, "SIGTERM", mode)
 
@@ -41,14 +41,14 @@ def sigterm(trainer: Training, mode: Mode) -> None:
     "resume.interrupt",
     Level.STRICT,
     source="Lightning, ModelCheckpoint(save_on_exception)",
-    cost="A user who stops the job by hand loses all work since the last regular save.",
-    cure="Let the first SIGINT set a flag, as for SIGTERM. At the step's end, save and exit.",
+    cost="Stopping the job by hand loses all work since the last regular save.",
+    cure="Set a flag on the first SIGINT, as for SIGTERM. At the end of the step, save and exit.",
 )
 def interrupt(trainer: Training) -> None:
-    """With no option set to save on failure, Ctrl-C loses no finished step, and the resumed run is exact.
+    """Even with saving on failure off, Ctrl-C loses no finished step, and the resumed run is exact.
 
-    One SIGINT is sent to the job's process, at the moments and on the terms of `resume.sigterm`. The job may
-    finish the step that is under way, or drop it.
+    One SIGINT is sent to the job's process, with the timing and rules of resume.sigterm. The job may finish
+    or drop the current step.
     """
     _signal_and_resume(trainer, Interrupt, "SIGINT", Mode.EAGER)
 

@@ -17,14 +17,14 @@ from trainconform.scenarios.training.probe import Script
     "snapshot.saves-at-end",
     Level.STRICT,
     source="transformers, DefaultFlowCallback.on_step_end",
-    cost="The trained model is nowhere on disk, and a job shorter than its period leaves nothing.",
+    cost="The final model is never saved, and a job shorter than the save interval leaves nothing.",
     cure="When the loop ends, save the last step unless it has just been saved.",
 )
 def saves_at_end(trainer: Training) -> None:
-    """When training ends between two saves, its last step is on disk.
+    """When training ends between two saves, the last step is saved.
 
-    A limit in epochs, where the framework has one; a limit in steps, inside an epoch; and a job that ends
-    before its first save. The snapshot must have the final weights.
+    The run ends at an epoch limit (if the framework has one), at a step limit in mid-epoch, and before its
+    first save. The checkpoint must have the final weights.
     """
     trainer.require_loop()
     by_epochs = Plan(epochs=2, save_every=5, keep=3)
@@ -43,15 +43,15 @@ def saves_at_end(trainer: Training) -> None:
     "snapshot.keeps-last-good",
     Level.STRICT,
     source="pytorch-pfn-extras, FailOnNonNumber",
-    cost="One bad batch, and rotation replaces every snapshot that the job could go back to.",
-    cure="Look at the weights before each save. If they are not finite, fail without saving.",
+    cost="After one bad batch, rotation replaces every usable checkpoint.",
+    cure="Check the weights before each save. If they are not finite, fail without saving.",
 )
 def keeps_last_good(trainer: Training) -> None:
-    """After the weights turn NaN or infinite, a finite snapshot remains.
+    """After the weights become NaN or infinite, a checkpoint with finite weights remains.
 
-    One sample has a target of NaN, in a step between two saves; then one of infinity, in a step that is due
-    to be saved, with a limit of 1. Background saves and saves on failure are tried too, where the framework
-    has them. The job may stop, skip the batch or go on. A snapshot of the first weights does not count.
+    One sample has a NaN target in a step between two saves; then an infinite target in a step that is saved,
+    with a limit of 1. Asynchronous saves and saves on failure are tested where supported. The job may stop,
+    skip the batch or continue. A checkpoint of the initial weights does not count.
     """
     plan = Plan(steps=16, samples=64, save_every=2, keep=2)
     cases = [(plan, 5, "nan", "keep 2"), (replace(plan, keep=1), 6, "inf", "keep 1")]

@@ -29,13 +29,13 @@ def _left_if_undisturbed(trainer: Training, plan: Plan, steps: int) -> list[int]
     "snapshot.rotates-after-restart",
     Level.CORE,
     source="PaddleSpeech, Snapshot.initialize; Ignite, Checkpoint(include_self)",
-    cost="Each restart leaves snapshots behind for ever, until the disk is full.",
-    cure="The list of snapshots lives in memory only. Rebuild it from the folder at each start.",
+    cost="Each restart leaks checkpoints until the disk is full.",
+    cure="Rebuild the list of checkpoints from the folder at each start.",
 )
 def rotates_after_restart(trainer: Training) -> None:
-    """An earlier start's snapshots count toward the limit, and are rotated.
+    """Checkpoints from before a restart count toward the limit, and are rotated.
 
-    Two restarts in a row: one that saves once, and one that replaces the whole window.
+    Two restarts in a row. The first saves once, and the second replaces every checkpoint.
     """
     trainer.require_rotation()
     trainer.require_resume()
@@ -50,16 +50,16 @@ def rotates_after_restart(trainer: Training) -> None:
     "snapshot.spares-other-files",
     Level.CORE,
     source="PaddleSpeech, Snapshot.save_checkpoint_and_update",
-    cost="A backup, or another experiment's snapshots, are deleted.",
-    cure="Rotation follows stored absolute paths or a loose pattern. Delete only exact names in this folder.",
+    cost="A backup, or another experiment's checkpoints, are deleted.",
+    cure="Delete only exact names in this folder. Do not follow stored absolute paths or a loose glob.",
 )
 def spares_other_files(trainer: Training) -> None:
-    """A run deletes nothing outside its folder and no stranger's file in it, and resuming a copy leaves
-    the original whole.
+    """A run deletes none of the user's files, inside or outside its folder, and resuming a copy leaves the
+    original intact.
 
-    Notes and renamed copies of a snapshot are put in the folder and beside it before a restart that
-    rotates; if that raises, the backup is tried alone. Then a folder is copied, and the copy is resumed.
-    Files are compared byte for byte.
+    Text files and renamed copies of a checkpoint are put in and next to the folder before a restart. If the
+    restart raises, it is repeated with only the `.bak` copy. Then a copy of a folder is resumed. Files are
+    compared byte for byte.
     """
     trainer.require_resume()
     plan, tolerant = Plan(steps=4, save_every=2, keep=2), Script(may_refuse=True)
@@ -119,16 +119,16 @@ def _expect_untouched(files: dict[Path, bytes], run: Run, subject: str) -> None:
     "snapshot.on-error",
     Level.CORE,
     source="PaddleSpeech, Snapshot(snapshot_on_error)",
-    cost="The save that should rescue a failed job breaks its folder, or deletes its only snapshot.",
-    cure="A step that is saved twice is counted twice. Keep one entry for each step.",
+    cost="The save on failure corrupts the folder, or deletes the only checkpoint.",
+    cure="Keep one entry for each step, so that a step saved twice is not counted twice.",
 )
 @in_both_modes
 def on_error(trainer: Training, mode: Mode) -> None:
-    """A save on failure, also at a step just saved, leaves a folder that resumes from that step and rotates.
+    """After a save on failure, the job resumes from that step and keeps rotating, even if the step had just
+    been saved.
 
-    The step after 5 updates fails, before it has changed anything; so does the step after 4, which were
-    just saved, with limits of 2 and 1. The snapshot of the failure may stay outside the rotation. Graph mode
-    gets the first of these.
+    A step raises before it changes anything: after 5 updates, and after 4 (just saved) with limits of 2 and
+    1. The failure's checkpoint may stay out of the rotation. Graph mode runs only the first case.
     """
     for done, keep in [(5, 2)] if mode.graph else [(5, 2), (4, 2), (4, 1)]:
         _fail_and_restart(trainer, FailStep(done), keep, mode.graph)
@@ -139,12 +139,12 @@ def on_error(trainer: Training, mode: Mode) -> None:
     Level.STRICT,
     source="PaddleSpeech, Trainer.run",
     cost="Ctrl-C loses all work since the last regular save.",
-    cure="The handler catches Exception, and KeyboardInterrupt is not one.",
+    cure="Catch `KeyboardInterrupt` too. It is not a subclass of `Exception`.",
 )
 def on_interrupt(trainer: Training) -> None:
-    """A backend that saves on failure also does so on a KeyboardInterrupt.
+    """A framework that saves on failure also saves on `KeyboardInterrupt`.
 
-    The interrupt comes in the step after 5 updates, before that step has changed anything.
+    It is raised after 5 updates, before the next step changes anything.
     """
     _fail_and_restart(trainer, FailStep(5, KeyboardInterrupt), keep=2)
 
@@ -168,8 +168,8 @@ def _fail_and_restart(trainer: Training, failure: FailStep, keep: int, graph: bo
     "snapshot.limit-lowered",
     Level.STRICT,
     source="PaddleSpeech, Snapshot.save_checkpoint_and_update",
-    cost="A user who lowers the limit to save a full disk frees nothing.",
-    cure="One snapshot is deleted for each save. Delete until the limit is met.",
+    cost="Lowering the limit frees no disk space.",
+    cure="At each save, delete until the limit is met, not just one checkpoint.",
 )
 def limit_lowered(trainer: Training) -> None:
     """A lower limit takes effect after a restart.
@@ -187,13 +187,13 @@ def limit_lowered(trainer: Training) -> None:
     "snapshot.zero-limit",
     Level.STRICT,
     source="PaddleSpeech, Snapshot(max_size=0)",
-    cost="The job writes snapshots, deletes each at once, and then cannot start again.",
-    cure="Refuse a limit that can keep nothing, before training begins.",
+    cost="The job deletes each checkpoint as soon as it is written, and then cannot restart.",
+    cure="Reject a limit that keeps nothing before training begins.",
 )
 def zero_limit(trainer: Training) -> None:
-    """A limit of 0 is refused before training, or else leaves a folder in which the job starts again.
+    """A limit of 0 is either rejected before training or leaves a folder in which the job can restart.
 
-    It is allowed to mean "keep all" or "never save".
+    It may mean "keep all" or "never save".
     """
     trainer.require_rotation()
     trainer.require_resume()
@@ -211,11 +211,11 @@ def zero_limit(trainer: Training) -> None:
     "snapshot.moved-folder",
     Level.STRICT,
     source="PaddleSpeech, Snapshot.initialize; Lightning, ModelCheckpoint(dirpath)",
-    cost="A job that comes back on another machine or mount point cannot go on.",
-    cure="Absolute paths are stored. Find snapshots by listing the folder.",
+    cost="The job cannot resume on another machine or mount point.",
+    cure="Find checkpoints by listing the folder, not through stored absolute paths.",
 )
 def moved_folder(trainer: Training) -> None:
-    """A moved folder resumes, and rotates as it would have in its old place."""
+    """A checkpoint folder still resumes and rotates after it is moved."""
     due = _left_if_undisturbed(trainer, _FULL_WINDOW, 16)
     with scenario("12 steps, a save every 2, keep 3; the folder is moved; a restart to 16"):
         run = trainer.run(_FULL_WINDOW)
@@ -227,14 +227,14 @@ def moved_folder(trainer: Training) -> None:
     "snapshot.ignores-mtime",
     Level.STRICT,
     source="transformers, Trainer; pytorch-pfn-extras, snapshot",
-    cost="After a copy or a download, the job resumes from an old snapshot and deletes a newer one.",
-    cure="Order snapshots by their step, never by their files' times.",
+    cost="After a copy or a download, the job resumes from an old checkpoint and deletes a newer one.",
+    cure="Order checkpoints by step, never by mtime.",
 )
 def ignores_mtime(trainer: Training) -> None:
-    """File times change neither resume nor rotation.
+    """File modification times affect neither resuming nor rotation.
 
-    The snapshots of steps 8, 10 and 12, and all other files, get times in reverse order, minutes apart, and
-    then equal times. With a save on failure, a failed job's folder gets reversed times too.
+    The checkpoints of steps 8, 10 and 12, and all other files, get mtimes in reverse order and minutes apart,
+    and then equal mtimes. If the framework saves on failure, a failed job's mtimes are reversed too.
     """
     due = _left_if_undisturbed(trainer, _FULL_WINDOW, 14)
     for times, seconds_apart in [("reversed", 300), ("equal", 0)]:
@@ -268,11 +268,11 @@ def _turn_times_back(trainer: Training, run: Run, seconds_apart: int) -> None:
     "snapshot.old-file-removed",
     Level.STRICT,
     source="PaddleSpeech, Snapshot.save_checkpoint_and_update",
-    cost="Freeing disk space by hand makes the job die at its next save.",
-    cure="Rotation trusts its own list. A snapshot that is already gone needs no deleting.",
+    cost="Freeing disk space by hand crashes the job at its next save.",
+    cure="When rotating, ignore a checkpoint that is already gone.",
 )
 def old_file_removed(trainer: Training) -> None:
-    """An old snapshot that the user deleted breaks neither resume nor rotation.
+    """Deleting an old checkpoint by hand breaks neither resuming nor rotation.
 
     The oldest of three is deleted, and in another run the middle one.
     """

@@ -25,14 +25,14 @@ from trainconform.scenarios.training.step_faults import HoldThreads
     "snapshot.keeps-newest",
     Level.CORE,
     source="Parakeet, test_snapshot; https://github.com/huggingface/accelerate/issues/1163",
-    cost="The newest work is deleted, or old snapshots fill the disk.",
-    cure="Names are often sorted as text, so that 100 comes before 99. Sort by the step, as a number.",
+    cost="The newest checkpoints are deleted, or old ones fill the disk.",
+    cure="Sort by step number. Sorted as text, 100 comes before 99.",
 )
 def keeps_newest(trainer: Training) -> None:
-    """With a limit of N, exactly the N newest snapshots remain.
+    """With a limit of N, exactly the N newest checkpoints remain.
 
-    1,000 steps with a save every 10 and a limit of 5; a limit of 1; and runs whose step numbers and
-    save counts gain a digit, one of them in a folder given as `./run`.
+    1,000 steps with a save every 10 and a limit of 5; a limit of 1; and runs whose step number or save count
+    gains a digit, one of them in the relative folder `./run`.
     """
     trainer.require_rotation()
     for steps, every, keep, directory in [
@@ -51,11 +51,11 @@ def keeps_newest(trainer: Training) -> None:
     "snapshot.keeps-all",
     Level.CORE,
     source="PaddleSpeech, Snapshot(max_size=-1)",
-    cost="Snapshots that the user asked to keep are gone.",
-    cure="The value that means no limit is treated as a number, or replaced by a default.",
+    cost="Checkpoints that the user asked to keep are deleted.",
+    cure='Do not treat the value for "no limit" as a number, or replace it with a default.',
 )
 def keeps_all(trainer: Training) -> None:
-    """With no limit, no snapshot is deleted.
+    """With no limit, no checkpoint is deleted.
 
     Twelve saves, which is more than the usual default limits.
     """
@@ -71,14 +71,14 @@ def keeps_all(trainer: Training) -> None:
     "snapshot.keeps-best",
     Level.CORE,
     source="https://github.com/huggingface/transformers/issues/25129",
-    cost="The best model of the whole job is deleted.",
-    cure="Store the best score with the snapshots, and compare resolved paths, not their spelling.",
+    cost="The job's best model is deleted.",
+    cure="Store the best score with the checkpoints, and resolve paths before comparing them.",
 )
 def keeps_best(trainer: Training) -> None:
-    """The best snapshot by a metric survives rotation, the end of training and a restart into worse scores.
+    """The best checkpoint by a metric survives rotation, the end of training and a restart with worse scores.
 
-    The score is lowest at an early step or the last one. Limits of 2 and 1, in an absolute folder and
-    in `./run`. It must still hold its step's weights, and the others must still rotate.
+    The best score comes at an early step or at the last, with limits of 2 and 1, in an absolute folder and in
+    `./run`. That checkpoint must keep its weights, and the others must still rotate.
     """
     trainer.require_resume()
     for steps, best, keep, directory in [(12, 4, 2, ""), (6, 2, 1, "./run"), (4, 4, 1, "./other")]:
@@ -107,15 +107,15 @@ def _expect_best_kept(trainer: Training, run: Run, best: int) -> None:
     "snapshot.holds-its-step",
     Level.CORE,
     source="PaddleSpeech, StandardUpdater.update",
-    cost="A restart silently repeats or skips an update, or starts from other weights.",
-    cure="Save after the update and the counter have both moved, and restore both.",
+    cost="A restart silently repeats or skips an update, or starts from the wrong weights.",
+    cure="Save after both the update and the step counter's increment, and restore both.",
 )
 @in_both_modes
 def holds_its_step(trainer: Training, mode: Mode) -> None:
-    """Each snapshot restores the state of the step that it names.
+    """Each checkpoint restores the state of the step that it is named after.
 
-    Each one's weights are compared, bit for bit, with those that the same run had at that step. Then a
-    restart must begin at the newest one's step, with its weights.
+    Its weights must be bit-identical to the run's at that step. A restart must begin at the newest
+    checkpoint's step, with its weights.
     """
     with scenario("10 steps, a save every 2, keep 5"):
         run = trainer.run(Plan(steps=10, save_every=2, keep=5, graph=mode.graph))
@@ -132,17 +132,17 @@ def holds_its_step(trainer: Training, mode: Mode) -> None:
     "snapshot.async-isolated",
     Level.CORE,
     source="https://github.com/Lightning-AI/pytorch-lightning/issues/20953",
-    cost="A snapshot holds later weights than its step, or a mixture, and nothing says so.",
-    cure="The writer reads the live tensors. Copy them before the save call returns.",
+    cost="A checkpoint silently holds weights from a later step, or from several.",
+    cure="Copy the tensors before the save call returns, so that the writer does not read live ones.",
 )
 @in_both_modes
 def async_isolated(trainer: Training, mode: Mode) -> None:
-    """A background save holds the state at the call, though training goes on.
+    """An asynchronous save captures the state at the time of the call, while training continues.
 
-    The framework's Python threads, and the processes that it forks, are held from the save until two more
-    updates are done. The snapshot must have its step's weights, and a restart from it must go as one from an
-    ordinary save does; any later snapshot is removed first. If nothing was held, or the snapshot was whole
-    before the writer was let go, the clause is `not-run`.
+    The framework's Python threads and forked processes are paused from the save until two more updates are
+    done. The checkpoint must have its step's weights, and must resume like a synchronous one (later
+    checkpoints are removed first). The result is `not-run` if nothing was paused, or if the checkpoint was
+    complete before the writer was released.
     """
     plan = Plan(steps=8, save_every=5, keep=5, background=True, graph=mode.graph)
     with scenario("a background save at step 5, whose writer is held until step 7"):
@@ -190,11 +190,11 @@ def _expect_same_restart_as_ordinary(trainer: Training, run: Run) -> None:
     "snapshot.paddle-layout",
     Level.PADDLE,
     source="PaddleSpeech, Snapshot",
-    cost="Scripts written for Paddle's folders do not find the snapshots.",
+    cost="Scripts written for Paddle's layout cannot find the checkpoints.",
     cure="Keep Paddle's names and keys, and add your own beside them.",
 )
 def paddle_layout(trainer: Training) -> None:
-    """Snapshots are `checkpoints/snapshot_iter_N.pdz`, pickles with the keys `epoch`, `iteration`,
+    """Checkpoints are `checkpoints/snapshot_iter_N.pdz`, pickles with the keys `epoch`, `iteration`,
     `main_params` and `main_optimizer`, listed in `checkpoints/records.jsonl` by `time`, `path` and
     `iteration`.
 

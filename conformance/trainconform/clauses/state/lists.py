@@ -49,15 +49,15 @@ def _expect_gradients(state: StatePart, parameters: Any, entries: list[int], mod
     Level.CORE,
     source=_UPSTREAM,
     cost="A parameter is never trained or never saved.",
-    cure="Appending must register the parameter, as the constructor does. Keep the order by number.",
+    cure="Register appended parameters as the constructor does, and order them numerically.",
 )
 @in_both_modes
 def parameter_list(state: StatePart, mode: Mode) -> None:
-    """A list of parameters keeps its length and order through append and replace, gives each entry its own
-    key, and gets their gradients.
+    """A parameter list keeps its length and order through append and replace, gives each entry its own key,
+    and computes each entry's gradient.
 
-    The list has 11 entries, so that its indices gain a digit. Gradients are taken before the replacement.
-    A graph is captured after the list has changed, not before.
+    The list has 11 entries, so that the indices reach two digits. Gradients are computed before the
+    replacement. A graph is captured only after the list has changed.
     """
     _gradients(state, _list_of(state, [1]), mode)
     due = list(range(1, 12))
@@ -77,12 +77,12 @@ def parameter_list(state: StatePart, mode: Mode) -> None:
     "state.replaced-parameter",
     Level.CORE,
     source=_UPSTREAM,
-    cost="The entry shows its new values, and is never trained again.",
-    cure="Register the new parameter in place of the old one, and do not assign it into the old one.",
+    cost="The entry has its new values, but is never trained again.",
+    cure="Register the new parameter in place of the old one, instead of assigning into the old one.",
 )
 @in_both_modes
 def replaced_parameter(state: StatePart, mode: Mode) -> None:
-    """After an entry of a list of parameters is replaced, the list's parameters all get their gradients."""
+    """After an entry of a parameter list is replaced, every entry still gets its gradient."""
     _gradients(state, _list_of(state, [1]), mode)
     with scenario("a list of 3 parameters; the second is replaced"), under_test("using the list"):
         parameters = _list_of(state, [1, 2, 3])

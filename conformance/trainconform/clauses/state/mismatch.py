@@ -35,16 +35,15 @@ def _spoiled_states(state: StatePart, values: Arrays, key: str) -> dict[str, dic
     "state.mismatch-reported",
     Level.CORE,
     source="Paddle, Layer.set_state_dict; torch, Module.load_state_dict",
-    cost="Part of the model keeps its random first weights, and nothing says so.",
+    cost="Part of the model silently keeps its random initial weights.",
     cure="Compare keys and shapes before copying, and name each that differs.",
 )
 @in_both_modes
 def mismatch_reported(state: StatePart, mode: Mode) -> None:
-    """A missing key or a wrong shape is reported by name.
+    """Loading a state dict reports a missing key or a wrong shape by name.
 
-    An exception, a warning, a log record, printed text or the returned value may carry the name, if a
-    load that fits does not say the same. One of
-    the wrong shapes would broadcast.
+    The name may be in an exception, a warning, a log record, printed text or the return value, as long as a
+    valid load does not report the same. One of the wrong shapes would broadcast.
     """
     model = loadable_model(state, mode)
     values = values_of(state, model.state())
@@ -64,15 +63,15 @@ def mismatch_reported(state: StatePart, mode: Mode) -> None:
     "state.rejected-load-changes-nothing",
     Level.STRICT,
     source="Paddle, Layer.set_state_dict; torch, Module.load_state_dict",
-    cost="Code that catches the error goes on with a mixture of two models.",
-    cure="Tensors are checked as they are copied. Check them all first.",
+    cost="Code that catches the error continues with a mix of two models.",
+    cure="Validate all tensors before copying any.",
 )
 @in_both_modes
 def rejected_load_changes_nothing(state: StatePart, mode: Mode) -> None:
-    """A load that raises leaves every tensor as it was.
+    """A load that raises leaves every tensor unchanged.
 
-    The first key, and then the last, is missing or has a wrong shape or dtype. A backend that raises for
-    none of these is `unsupported`.
+    The first key, and then the last, is missing or has a wrong shape or dtype. The result is `unsupported` if
+    none of these raises.
     """
     source = loadable_model(state, mode)
     values = values_of(state, source.state())

@@ -62,17 +62,17 @@ def _in_one_process(state: StatePart, mode: Mode) -> tuple[Arrays, Arrays]:
     "state.optimizer-round-trip",
     Level.CORE,
     source="Paddle, Optimizer.set_state_dict",
-    cost="A restored run takes other steps, or dies at its first.",
-    cure="State is keyed by names from a process-wide counter, or lacks the step count. Key it by position "
-    "or by the model's own names.",
+    cost="A resumed run takes different steps, or crashes on its first.",
+    cure="Key the state by position or by the model's own names, not by a process-wide counter, and save "
+    "the step count.",
 )
 @in_both_modes
 def optimizer_round_trip(state: Remote[StatePart], mode: Mode) -> None:
-    """A new optimizer on a new model, in the same process or another, takes the same next steps.
+    """An optimizer restored on a new model, in the same process or another, takes the same next steps.
 
-    Adam takes 3 steps; both states go through files; the next 3 steps must give the same bits. First, two
-    uninterrupted runs must agree, and dropping the optimizer's state must make a difference. A captured model
-    has run before it is loaded.
+    After 3 Adam steps, the model and optimizer states are saved to files and loaded. The next 3 steps must be
+    bit-identical. As controls, two uninterrupted runs must agree, and dropping the optimizer state must
+    change the result. A captured model runs before it is loaded.
     """
     due = state.call(_train_and_save, Net(), mode)
     if not same_bits(state.call(_train_and_save, Net(), mode), due):
@@ -105,13 +105,13 @@ def _load_into(state: StatePart, net: Net) -> tuple[str, str]:
     "state.optimizer-mismatch-reported",
     Level.STRICT,
     source="Paddle, Optimizer.set_state_dict",
-    cost="Some layers' moments start again from zero, and nothing says so.",
+    cost="Some layers' moments silently restart from zero.",
     cure="Compare the saved parameters with the optimizer's before loading.",
 )
 def optimizer_mismatch_reported(state: Remote[StatePart]) -> None:
-    """An optimizer's state that lacks some of the parameters is refused, or loaded with a warning.
+    """Loading an optimizer state that lacks some parameters raises or warns.
 
-    The state of a two-layer model goes, in a new process, to the optimizer of one with a third layer.
+    In a new process, the state for a two-layer model is loaded into the optimizer of a three-layer model.
     """
     state.call(_train_and_save, Net())
     with as_control("a state that fits does not load", see="state.optimizer-round-trip"):
@@ -170,17 +170,17 @@ def _both_go_on(
     "state.moments-follow-parameters",
     Level.STRICT,
     source="Paddle, Optimizer.set_state_dict",
-    cost="After a harmless edit of the script, a resumed run steps each model by another's moments.",
-    cure="State is matched by position, or by the order of construction. Match it by names that the user "
-    "gives, or save enough of each parameter to know it again.",
+    cost="After a harmless edit of the script, a resumed run updates each model with the other's moments.",
+    cure="Match state by user-given names, or save enough to identify each parameter. Do not match by "
+    "position or construction order.",
 )
 def moments_follow_parameters(state: Remote[StatePart]) -> None:
-    """With parameters listed in another order, each gets its own moments, or the load is refused.
+    """If the parameters are listed in a different order, each still gets its own moments, or the load raises.
 
-    One Adam trains two models of one shape for 3 steps. A new process loads both models, and then the
-    optimizer's state into an Adam that lists them the other way round. The next 3 steps must give the
-    bits that they give in the first order, or the load or the first step must raise; a warning is not enough.
-    First, two runs in that order must agree, and dropping the optimizer's state must make a difference.
+    One Adam trains two models of the same shape for 3 steps. A new process loads both, and loads the
+    optimizer state into an Adam that lists them in reverse. The next 3 steps must be bit-identical to those
+    in the original order, or the load or the first step must raise; a warning is not enough. The controls are
+    those of state.optimizer-round-trip.
     """
     state.call(_train_both_and_save)
     with as_control("the state does not load in the same order", see="state.optimizer-round-trip"):

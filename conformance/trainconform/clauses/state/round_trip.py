@@ -44,16 +44,16 @@ def _zero_in_place(state: StatePart, tensors: Mapping[str, Any]) -> None:
     "state.round-trip",
     Level.CORE,
     source="Paddle, TestDataParallelStateDict",
-    cost="A loaded model is not the one that was saved.",
-    cure="A tensor is left out of the state dict, or is cast on its way.",
+    cost="A loaded model differs from the one that was saved.",
+    cure="Look for a tensor that is missing from the state dict, or is cast on the way.",
 )
 @in_both_modes
 def round_trip(state: StatePart, mode: Mode) -> None:
-    """Read the state, zero the model, load the state: the model has the same bits as before.
+    """Loading a model's state dict restores its weights bit for bit.
 
-    The model is zeroed by loading zeros, and is read from its layers, not through its state dict. A captured
-    model is called before and after each load, and must compute with what was loaded. If the framework has
-    its own way to save a whole model, the model also goes through that, in each format, into a new one.
+    Zeros are loaded first, and the weights are read from the layers, not from the state dict. A captured
+    model is called before and after each load, and must use the loaded weights. Each of the framework's
+    whole-model formats is also saved and loaded into a new model.
     """
     model = Model(state, Net(), mode)
     before, saved = model.read(), values_of(state, model.state())
@@ -83,14 +83,14 @@ def _working_model_formats(plain: Model) -> Iterator[str]:
     "state.file-round-trip",
     Level.CORE,
     source="Paddle, paddle.save and paddle.load",
-    cost="Some tensors come back from a file with other values, another shape or another dtype.",
-    cure="The writer takes a view's memory for its values, or converts through a common dtype.",
+    cost="Some tensors load with the wrong values, shape or dtype.",
+    cure="Write a view's values, not its storage, and do not convert through a common dtype.",
 )
 def file_round_trip(state: StatePart) -> None:
-    """Tensors come back from a file with the same dtype, shape and bits.
+    """Tensors keep their dtype, shape and bits through a save and a load.
 
-    In each format that the adapter names: each dtype that the framework has, bfloat16 too, with its
-    extreme values; NaN, infinities and -0; and 0-d, empty, transposed and sliced tensors.
+    For each file format that the adapter lists: every supported dtype (including bfloat16) with its extreme
+    values; NaN, infinities and -0; and 0-d, empty, transposed and sliced tensors.
     """
     require(state.suffixes, "StatePart.suffixes is empty")
     matrix = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -137,11 +137,11 @@ def _extremes(name: str) -> Array:
     Level.CORE,
     source="Paddle, Layer.set_state_dict",
     cost="Two models, or a model and its saved best state, silently share their weights.",
-    cure="The load rebinds the parameter to the given tensor. Copy into it instead.",
+    cure="Copy into the parameter instead of rebinding it to the given tensor.",
 )
 @in_both_modes
 def load_copies(state: StatePart, mode: Mode) -> None:
-    """Changing the source after a load does not change the model."""
+    """Modifying a state dict after loading it does not change the model."""
     model = loadable_model(state, mode)
     source = copy_of(state, model.state())
     other = model.with_other_weights()
@@ -156,15 +156,15 @@ def load_copies(state: StatePart, mode: Mode) -> None:
     Level.CORE,
     source="Paddle, Layer.register_buffer",
     cost="A loaded model evaluates badly, though its weights are right.",
-    cure="The state dict lists only what has a gradient.",
+    cure="Include buffers in the state dict, not only trainable parameters.",
 )
 @in_both_modes
 def buffers(state: StatePart, mode: Mode) -> None:
-    """Running statistics come back with the weights.
+    """Running statistics are restored with the weights.
 
-    A model with batch normalization trains for 3 steps, and its state is loaded into a new one. In graph
-    mode it is captured after those steps; the new one then trains on as a graph, and is loaded into a third.
-    The model also goes through each of the framework's formats for a whole model.
+    A model with batch normalization trains for 3 steps, and its state is loaded into a new model, directly
+    and through each whole-model format. In graph mode it is captured after those steps; the new model then
+    trains as a graph and is loaded into a third.
     """
     plain = loadable_model(state, mode)
     model = Model(state, Net(batch_norm=True))
@@ -202,15 +202,15 @@ def _loaded_from(model: Model) -> Model:
     "state.tied-weights",
     Level.CORE,
     source="https://github.com/huggingface/accelerate/issues/2807",
-    cost="A shared weight fails to load, or becomes two that drift apart.",
-    cure="Write each name that the weight has, or restore the dropped ones; and load in place.",
+    cost="A tied weight fails to load, or becomes two weights that diverge.",
+    cure="Save the weight under all its names, or restore the dropped ones, and load in place.",
 )
 @in_both_modes
 def tied_weights(state: StatePart, mode: Mode) -> None:
-    """A weight that two layers share loads, and is still shared after an update.
+    """Tied weights load, and are still tied after an update.
 
-    The state goes straight into a new model, and through each file format if the adapter has files. So
-    does the whole model, if the framework has its own way to save one.
+    The state is loaded into a new model directly, through each file format, and through each whole-model
+    format that the adapter lists.
     """
     plain = loadable_model(state, mode)
     model = Model(state, Net(sizes=(4, 4, 4), tied=True))
@@ -258,7 +258,7 @@ def _file_suffixes(state: StatePart) -> list[str]:
     "state.live-view",
     Level.PADDLE,
     source="Paddle, TestDataParallelStateDict",
-    cost="Code written for Paddle edits a copy, and the model does not change.",
+    cost="Code written for Paddle modifies a copy, and the model does not change.",
     cure="Put the parameters themselves in the state dict, and keep Paddle's two aliases.",
 )
 @in_both_modes

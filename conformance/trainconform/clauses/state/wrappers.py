@@ -23,14 +23,14 @@ from trainconform.scenarios.mode_axis import Mode, in_both_modes
     "state.wrapper-round-trip",
     Level.CORE,
     source="Paddle, TestDataParallelStateDict",
-    cost="A snapshot taken under data parallelism loads nothing, often in silence.",
-    cure="The wrapper adds a prefix when it saves, and does not expect it when it loads.",
+    cost="A checkpoint saved under data parallelism loads nothing, often silently.",
+    cure="If the wrapper adds a key prefix when saving, it must expect that prefix when loading.",
 )
 @in_both_modes
 def wrapper_round_trip(state: StatePart, mode: Mode) -> None:
-    """A data-parallel wrapper's state has the inner model's values, and loads back into a wrapper.
+    """A data-parallel wrapper's state dict has the inner model's values, and loads into another wrapper.
 
-    One process. The keys may differ from the inner model's.
+    Runs in one process. The keys may differ from the inner model's.
     """
     model = loadable_model(state, mode)
     other = model.with_other_weights()
@@ -50,12 +50,12 @@ def wrapper_round_trip(state: StatePart, mode: Mode) -> None:
     "state.wrapper-keys",
     Level.PADDLE,
     source="Paddle, TestDataParallelStateDict",
-    cost="Weights saved under data parallelism do not load into the bare model.",
+    cost="Weights saved under data parallelism do not load into the unwrapped model.",
     cure="Forward `state_dict` to the inner layer, with no prefix.",
 )
 @in_both_modes
 def wrapper_keys(state: StatePart, mode: Mode) -> None:
-    """A data-parallel wrapper's state has the inner layer's keys."""
+    """A data-parallel wrapper's state dict has the inner layer's keys."""
     model = Model(state, Net(), mode)
     with scenario("two dense layers in a data-parallel wrapper"):
         expect_equal(
@@ -67,13 +67,13 @@ def wrapper_keys(state: StatePart, mode: Mode) -> None:
     "state.crosses-modes",
     Level.STRICT,
     source="torch, torch.compile",
-    cost="Weights that were trained as a graph do not load for eager inference, or the other way round.",
-    cure="Capturing wraps the model, and the wrapper's name gets into the keys. Forward the state dict.",
+    cost="Weights trained in graph mode do not load for eager inference, or vice versa.",
+    cure="Forward the state dict to the wrapped model, so that the wrapper's name stays out of the keys.",
 )
 def crosses_modes(state: StatePart) -> None:
-    """A captured model's state loads into an eager model, and an eager model's into a captured one.
+    """A captured model's state dict loads into an eager model, and vice versa.
 
-    The captured model has run before the load, and must compute with what was loaded.
+    The captured model runs before the load, and must then use the loaded weights.
     """
     for mode in Mode:
         loadable_model(state, mode)

@@ -71,15 +71,15 @@ def _expect_filled(part: TensorPart, before: Array, value: bool | int | float) -
     "tensor.fill",
     Level.CORE,
     source="Paddle, test_tensor_fill_true",
-    cost="A reset of gradients or statistics changes a copy, or the wrong elements, or gives another number.",
+    cost="Resetting gradients or statistics changes a copy or the wrong elements, or writes the wrong value.",
     cure="Write through the tensor's strides into its own memory, and cast the value straight to its dtype.",
 )
 def fill(tensor: TensorPart) -> None:
-    """A fill in place gives every element the value, for each dtype, and is seen through aliases.
+    """An in-place fill sets every element, for each dtype, and is visible through views.
 
-    The values include each dtype's extremes, and 64-bit integers that a double cannot hold. 0-d and empty
-    tensors are filled too. If the framework has views, a fill of the tensor must show in them, and a fill of
-    a view must change its elements of the tensor and no others.
+    The values include each dtype's extremes, and 64-bit integers that a double cannot represent. 0-d and
+    empty tensors are filled too. If the framework has views, filling the tensor must change them, and filling
+    a view must change only its own elements.
     """
     require(tensor.dtypes, "TensorPart.dtypes is empty")
     tensor.fill(_checked_tensor(tensor, _table(2, 3)), 1.0)
@@ -143,16 +143,16 @@ class _Buffer:
     "tensor.async-copy",
     Level.CORE,
     source="Paddle, test_async_write_success",
-    cost="Rows that were moved to the host are stale or misplaced, or a bad range overwrites other memory.",
-    cure="Check each range before the first copy, and make the wait cover the stream that all copies are on.",
+    cost="Rows copied to the host are stale or misplaced, or an invalid range overwrites other memory.",
+    cure="Validate every range before the first copy, and wait on the stream that the copies use.",
 )
 def async_copy(tensor: TensorPart) -> None:
-    """Rows reach the places in a host buffer that offsets and counts choose, once the copy is waited for; bad
-    ranges raise.
+    """After the wait, an asynchronous copy has put the rows at the given offsets and counts in a host buffer.
+    Invalid ranges raise.
 
-    Six rows go into a buffer of twelve, whose other rows must stay, as must the source. Runs come in any
-    order, and one is empty. Two copies are under way at once, and a large one follows a fill of its source. A
-    bad range may raise at the call or at the wait. The copy need not overlap other work.
+    Six rows go into a buffer of twelve. The other rows and the source must not change. Ranges come in any
+    order, and one is empty. Two copies are in flight at once, and a large copy follows a fill of its source.
+    An invalid range may raise at the call or at the wait. The copy need not overlap other work.
     """
     rows = _table(6, 3)
     tensor.wait(tensor.start_copy(_checked_tensor(tensor, rows), _Buffer(tensor, rows).native, [0], [6]))

@@ -39,15 +39,15 @@ _BATCH_PAIRS = ["a", "b c", _LONG]
     "text.pre-split",
     Level.CORE,
     source="Paddle, test_is_split_into_words",
-    cost="Text that comes as words, as for tagging, reaches the model as ids that it was not trained on.",
-    cure="Put each word through the steps that raw text takes. A word is not yet a token of the vocabulary.",
+    cost="Pre-split text, as used for tagging, reaches the model as ids that it was not trained on.",
+    cure="Put each word through the same steps as raw text, instead of looking it up as a token.",
 )
 def pre_split(text: TextPart) -> None:
-    """Words that are already split tokenize as BERT's WordPiece does.
+    """Pre-split words are tokenized as by BERT's WordPiece.
 
-    A plain WordPiece on a small vocabulary, both the suite's, gives the right ids. The words have several
-    pieces, unknown parts, capitals, accents, punctuation and Chinese characters, and one is too long. A pair
-    and a cased tokenizer are tried too. Special tokens among the words are not.
+    Expected ids come from the suite's own WordPiece and small vocabulary. The words have several pieces,
+    unknown parts, capitals, accents, punctuation and Chinese characters, and one is too long. A pair and a
+    cased tokenizer are tested too, but not special tokens among the words.
     """
     tokenizer = Tokenizer(text)
     checked_row(text.encode_words(tokenizer.native, ["cat"], None), "encode_words")
@@ -80,17 +80,18 @@ def _expect_words(
     "text.padding",
     Level.CORE,
     source="Paddle, test_no_padding",
-    cost="The model attends to padding, misses a separator, or takes one text of a pair for the other.",
-    cure="Cut the texts first, leaving room for the special tokens. Then add those, and then [PAD]'s own id.",
+    cost="The model attends to padding, misses a separator, or confuses the two texts of a pair.",
+    cure="Truncate first, reserving space for the special tokens. Then add those, and pad with [PAD]'s own "
+    "id.",
 )
 def padding(text: TextPart) -> None:
-    """Ids and segment ids are BERT's for one text and for a pair: unpadded, truncated and padded.
+    """Token ids and segment ids match BERT's for a single text and a pair: unpadded, truncated and padded.
 
-    The expected ids come from a plain WordPiece, on a vocabulary in which [PAD] is not 0. Truncation takes
-    from the end of the longer text and keeps the special tokens. Padding goes on the right, in segment 0, and
-    an attention mask, if there is one, is 0 just there. No call's settings carry over to the next. Tokenizers
-    differ in which text of a pair keeps an odd token, so either may, and in what an empty second text means,
-    so none is tried.
+    Expected ids come from the suite's own WordPiece, with a vocabulary in which [PAD] is not 0. Truncation
+    removes from the end of the longer text and keeps the special tokens. Padding goes on the right, in
+    segment 0, and the attention mask, if any, is 0 only there. Settings must not carry over between calls.
+    Tokenizers disagree on which text of a pair keeps an odd token, so either may, and on an empty second
+    text, so that is not tested.
     """
     tokenizer = Tokenizer(text)
     checked_row(text.encode(tokenizer.native, "cat", None, None), "encode")

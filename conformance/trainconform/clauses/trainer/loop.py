@@ -13,14 +13,14 @@ from trainconform.scenarios.training.step_faults import FailStep
     "trainer.stops-at-limit",
     Level.CORE,
     source="Parakeet, test_snapshot",
-    cost="The job trains more or less than its schedule says, or never ends.",
+    cost="The job trains for the wrong number of steps, or never ends.",
     cure="Check the limit before each update, and never ask an iterator for its length.",
 )
 def stops_at_limit(trainer: Training) -> None:
-    """A run makes exactly the iterations or epochs asked for, also on an endless iterator.
+    """A run does exactly the requested number of iterations or epochs, even on an infinite iterator.
 
-    Limits of 1 step, of a whole epoch, and inside the second epoch; 3 epochs whose last batch is short;
-    an iterator with no length. A kind of limit that the adapter lacks is left out, with a note.
+    Limits of 1 step, one epoch's steps, and a step in the second epoch; 3 epochs with a short last batch; an
+    iterator with no length. Limits that the adapter does not support are skipped with a note.
     """
     trainer.require_loop()
     cases = [
@@ -45,11 +45,11 @@ def stops_at_limit(trainer: Training) -> None:
     Level.CORE,
     source="PaddleSpeech, IntervalTrigger",
     cost="A save, an evaluation or a log line is skipped.",
-    cure="A trigger that takes its first check as its starting point cannot fire then. Compare with the "
-    "count before the update.",
+    cure="Compare with the count from before the update. A trigger that takes its first check as the "
+    "baseline cannot fire at that check.",
 )
 def trigger_interval(trainer: Training) -> None:
-    """A hook with period p fires after p, 2p, ... iterations or epochs, also for p = 1.
+    """A hook with period p fires after p, 2p, ... iterations or epochs, including for p = 1.
 
     Periods of 5, 3 and 1 iterations, and of 2 and 1 epochs, in a run that ends one step after its fourth
     epoch.
@@ -78,10 +78,10 @@ def trigger_interval(trainer: Training) -> None:
     Level.CORE,
     source="PaddleSpeech, Trainer.run",
     cost="A failed job looks finished, or leaves its logs and writers open.",
-    cure="Call error hooks in `except`, finalizers in `finally`, and raise the step's own exception.",
+    cure="Call error hooks in `except` and finalizers in `finally`, and re-raise the step's exception.",
 )
 def cleans_up_on_error(trainer: Training) -> None:
-    """A failed step's exception reaches the caller, after the error hooks and finalizers have run.
+    """An exception in a step reaches the caller after the error hooks and finalizers have run.
 
     The fourth step raises. The exception may be wrapped in another.
     """
@@ -104,12 +104,12 @@ def cleans_up_on_error(trainer: Training) -> None:
     "trainer.extension-order",
     Level.PADDLE,
     source="PaddleSpeech, Trainer.extend",
-    cost="A snapshot or a log runs before the evaluator whose results it needs.",
-    cure="Sort by priority with a stable sort, and never let a name replace an earlier extension.",
+    cost="A save or a logger runs before the evaluator whose results it needs.",
+    cure="Use a stable sort by priority, and never replace an extension that has the same name.",
 )
 def extension_order(trainer: Training) -> None:
-    """Extensions run highest priority first, ties in order of registration, and a repeated name gets
-    `_1`, `_2`, ...
+    """Extensions run in order of priority, highest first, and then of registration. Duplicate names get the
+    suffixes `_1`, `_2`, ...
     """
     trainer.require_loop()
     hooks = (

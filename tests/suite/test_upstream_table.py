@@ -3,7 +3,7 @@ import re
 from trainconform.clauses import CLAUSES
 from verdicts import TESTS
 
-LINES = (TESTS.parent / "docs/upstream.md").read_text().splitlines()
+LINES = (TESTS.parent / "docs/spec.md").read_text().splitlines()
 ROWS = [line.strip("|").split("|") for line in LINES if line.startswith("|") and "`test_" in line]
 
 
