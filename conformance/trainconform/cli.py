@@ -22,7 +22,7 @@ from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
 from trainconform.judge import Judge
 from trainconform.new_backend import write_package
 from trainconform.report import catalog, diff, files, json_report, junit, terminal
-from trainconform.report.reading import read_report
+from trainconform.report.json_report import read_report
 from trainconform.report.text import printable
 from trainconform.result import Report
 from trainconform.settings import Settings
@@ -67,17 +67,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     # No abbreviations: a later flag would make them ambiguous, and break scripts.
     parser = _Parser(
-        prog="trainconform", description="Does this training stack keep its promises?", allow_abbrev=False
+        prog="trainconform",
+        description="Test whether a training framework or script saves, resumes and recovers correctly.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('trainconform')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser(
         "run",
-        help="run clauses against a backend",
+        help="test a framework through its adapter",
         allow_abbrev=False,
-        epilog="Exit status: 0 nothing unexpected; 1 a violation, crash, timeout or stale known deviation, "
-        "or with --require-all an incomplete run; 2 wrong usage, an adapter error, or no clause could run.",
+        epilog="Exits with 0 if nothing unexpected happened. Exits with 1 on a violation, a crash, a timeout "
+        "or a stale known deviation. Exits with 2 on wrong usage, on an adapter error, or if no clause ran.",
     )
     run.set_defaults(command=_run)
     run.add_argument(
@@ -85,35 +87,37 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_selection(run)
     run.add_argument(
-        "--device", default="cpu", metavar="cpu|cuda", help="where the backend computes (default: cpu)"
+        "--device", default="cpu", metavar="cpu|cuda", help="the device to run on (default: cpu)"
     )
     run.add_argument(
-        "-n", type=_worker_count, default=1, metavar="N", help="run N clauses at once, or `auto`"
+        "-n", type=_worker_count, default=1, metavar="N", help="run N clauses in parallel, or `auto`"
     )
-    run.add_argument("--known", metavar="FILE", help="known deviations (TOML), on top of the adapter's own")
+    run.add_argument(
+        "--known", metavar="FILE", help="a TOML file of expected failures, added to the adapter's own"
+    )
     _add_require_all(run)
     _add_reports(run)
     run.add_argument(
         "--patience",
         type=float,
         metavar="SECONDS",
-        help="when an operation under test counts as hung "
+        help="the timeout after which an operation counts as hung "
         f"(default: {DEFAULT_HANG_TIMEOUT['cpu']:g}, and {DEFAULT_HANG_TIMEOUT['cuda']:g} on cuda)",
     )
 
     audit = commands.add_parser(
         "audit",
-        help="check that your own training command recovers from kills, full disks and damage",
+        help="check that your training script recovers from kills, full disks and corrupt checkpoints",
         usage=audit_arguments.USAGE,
         allow_abbrev=False,
-        epilog="{out} stands for a scratch folder. Exit status: 0 no violation; 1 a violation, or with "
-        "--require-all an incomplete run; 2 wrong usage, or the command cannot be audited.",
+        epilog="In COMMAND, {out} is replaced by a temporary folder. Exits with 0 if there is no violation, "
+        "with 1 if there is one, and with 2 on wrong usage or if the command cannot be audited.",
     )
     audit.set_defaults(command=_audit)
     audit_arguments.add_options(audit)
     _add_selection(audit, "audit.*-error")
     audit.add_argument(
-        "-n", type=_worker_count, default=1, metavar="N", help="make N restarts at once, or `auto`"
+        "-n", type=_worker_count, default=1, metavar="N", help="run N restarts in parallel, or `auto`"
     )
     _add_require_all(audit)
     _add_reports(audit)
@@ -122,13 +126,13 @@ def _parser() -> argparse.ArgumentParser:
     listing.set_defaults(command=_list)
     _add_selection(listing)
 
-    explain = commands.add_parser("explain", help="say what a clause requires, and how it is tried")
+    explain = commands.add_parser("explain", help="show what a clause requires and how it is tested")
     explain.set_defaults(command=_explain)
     explain.add_argument("clause", metavar="CLAUSE")
 
     commands.add_parser("backends", help="list the backends").set_defaults(command=_backends)
 
-    new = commands.add_parser("new-backend", help="write a package with an adapter, to start from")
+    new = commands.add_parser("new-backend", help="create a starter package for your own adapter")
     new.set_defaults(command=_new_backend)
     new.add_argument("name", metavar="NAME")
 
@@ -142,8 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     compare = commands.add_parser(
         "diff",
         help="list what changed between two JSON reports",
-        epilog="Exit status: 0 no regression; 1 a pass is lost or no longer measured, a violation has "
-        "become a crash, a timeout or an error, or there is a new one beside a known one; 2 wrong usage.",
+        epilog="Exits with 1 on a regression: a clause that passed does not pass or is missing, a violation "
+        "became a crash, timeout or error, or a known failure has a new violation. "
+        "Exits with 2 on wrong usage.",
         allow_abbrev=False,
     )
     compare.set_defaults(command=_diff)
@@ -155,14 +160,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_selection(parser: argparse.ArgumentParser, example: str = "loader.*") -> None:
     parser.add_argument(
-        "--select", action="append", default=[], metavar="GLOB", help=f"such as {example!r}; may be repeated"
+        "--select",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help=f"only clauses that match, such as {example!r}; may be repeated",
     )
     parser.add_argument(
         "--level",
         action="append",
         default=[],
         metavar="core|strict|paddle",
-        help="may be repeated (default: all)",
+        help="only clauses of this level; may be repeated (default: all)",
     )
 
 
@@ -170,7 +179,7 @@ def _add_require_all(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--require-all",
         action="store_true",
-        help="fail if this machine keeps a clause from running whole, as when it lacks strace or MPI",
+        help="exit with 1 if a clause could not run in full, for example without strace or MPI",
     )
 
 

@@ -1,4 +1,4 @@
-"""Errors that the user can mend, which are shown as one message and no traceback."""
+"""Errors that the user can fix, which are shown as one message and no traceback."""
 
 import difflib
 from collections.abc import Iterable

@@ -16,9 +16,9 @@ from trainconform.backend.part import AdapterError, NoVerdict
 from trainconform.clause import Clause, Level
 from trainconform.clauses import CLAUSES
 from trainconform.clauses.parallel.ranks import Ranks
+from trainconform.declarations import Declarations
+from trainconform.deviations import ClauseDeviations
 from trainconform.errors import UsageError
-from trainconform.excusing import Deviations
-from trainconform.fairness import Declared
 from trainconform.harness import verdict
 from trainconform.harness.client import ForkServerClient
 from trainconform.harness.excuses import Excuses
@@ -49,10 +49,12 @@ class Judge:
         self.backend = self._client.info
         self._with_options: dict[str, Judge | UsageError] = {}
         try:
-            self._declared = Declared(self.backend)
+            self._declared = Declarations(self.backend)
             path = self.backend.known_deviations
             shipped = read_deviations(path) if path else []
-            self._deviations = {each: Deviations(each, shipped + users, self.backend) for each in CLAUSES}
+            self._deviations = {
+                each: ClauseDeviations(each, shipped + users, self.backend) for each in CLAUSES
+            }
             self._require_device()
         except BaseException:
             self.close()
@@ -100,10 +102,10 @@ class Judge:
             tried, _ = judge._measure(clause, Excuses())
         result = replace(result, incomplete=list(dict.fromkeys(result.incomplete + tried.incomplete)))
         if tried.outcome == Outcome.PASS and not tried.incomplete:
-            note = [f"the pass with {name} rests on {tried.partial}"] if tried.partial else []
+            note = [f"the pass with {name} is based on {tried.partial}"] if tried.partial else []
             return replace(result, passes_with=[*result.passes_with, name], notes=result.notes + note)
         if tried.outcome == Outcome.PASS:
-            gave = "no violation, but it did not run whole"
+            gave = "no violation, but it did not run in full"
         else:
             gave = ": ".join(filter(None, [tried.outcome, tried.scenario, tried.message]))
         return replace(result, notes=[*result.notes, f"with {name} it gave {gave}"])
@@ -133,7 +135,7 @@ class Judge:
             return passed.not_run(reason)
         except Exception as error:
             if isinstance(error, UnboundLocalError) and verdict.has_gone_on():
-                return passed.not_run(NotRun("it needs what an excused scenario would have made"))
+                return passed.not_run(NotRun("it depends on a scenario that failed with a known deviation"))
             if type(error) not in _NO_VERDICTS:
                 message = f"the suite itself failed: {verdict.describe(error)}"
                 return replace(passed, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())

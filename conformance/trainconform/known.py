@@ -1,11 +1,11 @@
 """Known deviations: violations that are expected, each with its reason. The format: docs/running.md."""
 
-import codecs
 import tomllib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -21,16 +21,17 @@ SIZE_LIMIT = 1 * MIB
 # tomllib needs memory in the square of a dotted key's length.
 _MOST_DOTS_IN_A_LINE = 500
 _ANY_VERSION = "*"
-_REQUIRED = ("clause", "reason", "versions")
-_OPTIONAL = ("package", "link", "cure", "disclaimed")
-_PATTERNS = ("scenario", "finding")
+_PATTERN_KEYS = ("scenario", "finding")
+
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+Patterns = Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
 class Deviation:
-    clause: str
-    reason: str
-    versions: str
+    clause: Text
+    reason: Text
+    versions: Text
     package: str = ""
     """The package that `versions` speaks of, if not the backend itself."""
     link: str = ""
@@ -38,18 +39,14 @@ class Deviation:
     """A documented option of the framework that changes the verdict."""
     disclaimed: bool | None = None
     """Whether the framework's docs say that it behaves so. None if nobody has looked."""
-    scenario: tuple[str, ...] = ()
-    """Patterns of the scenarios that it was written for. None in format 1, which excuses them all."""
-    finding: tuple[str, ...] = ()
+    scenario: Patterns = ()
+    """Patterns of the scenarios that it was written for. Empty in format 1, which excuses them all."""
+    finding: Patterns = ()
     """Patterns of the violation's message, if it is pinned."""
 
     @property
     def scope(self) -> Scope:
         return Scope(self.scenario or ("*",), self.finding or ("*",))
-
-    def as_reported(self) -> dict[str, Any]:
-        fields = {key: value for key, value in asdict(self).items() if key != "clause"}
-        return fields | {key: list(fields[key]) for key in _PATTERNS}
 
     def applies_to(self, backend: BackendInfo) -> bool:
         if self.versions == _ANY_VERSION:
@@ -67,88 +64,59 @@ class Deviation:
             ) from None
 
 
+class _File(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)] = 1
+    deviation: list[dict[str, Any]] | dict[str, Any] = []
+
+
 def read_deviations(path: Path) -> list[Deviation]:
     data = read_limited(path, SIZE_LIMIT, "the known deviations in")
     try:
-        return _parse(_load(_decode(data)))
+        return _parse(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise UsageError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+        raise UsageError(f"{path}: it is not UTF-8 text; save it as UTF-8 ({error})") from None
     except RecursionError:
         raise UsageError(f"{path}: its lists or tables are nested too deeply") from None
+    except (UsageError, msgspec.ValidationError) as error:
+        raise UsageError(f"{path}: {error}") from None
     except ValueError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
 
 
-def _decode(data: bytes) -> str:
-    # Windows PowerShell writes UTF-16.
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig")
-
-
-def _load(text: str) -> dict[str, Any]:
+def _parse(text: str) -> list[Deviation]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.count(".") > _MOST_DOTS_IN_A_LINE:
-            raise UsageError(
-                f"line {number} has more than the limit of {_MOST_DOTS_IN_A_LINE} dots; split it"
-            )
-    return tomllib.loads(text)
-
-
-def _parse(document: dict[str, Any]) -> list[Deviation]:
-    document = _lower_keys(document)
-    version = document.get("format", 1)
-    if type(version) is not int or version < 1:
-        raise UsageError(f"`format` must be a whole number from 1; found {version!r}")
-    if version > FORMAT:
-        raise UsageError(f"its format is {version}, and this trainconform reads up to {FORMAT}; upgrade it")
-    _refuse_unknown_keys(document, ("format", "deviation"))
-    entries = document.get("deviation", [])
-    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+            raise UsageError(f"line {number} has more than the limit of {_MOST_DOTS_IN_A_LINE} dots")
+    document = _normalized(tomllib.loads(text))
+    file = msgspec.convert(document, _File)
+    if file.format > FORMAT:
+        raise UsageError(
+            f"its format is {file.format}, and this trainconform reads up to {FORMAT}; upgrade it"
+        )
+    _refuse_unknown_keys(document, ["format", "deviation"])
+    if isinstance(file.deviation, dict):
         raise UsageError("each entry must begin with [[deviation]], in double brackets")
     deviations = []
-    for number, entry in enumerate(entries, 1):
+    for number, entry in enumerate(file.deviation, 1):
         try:
-            deviations.append(_parse_entry(_lower_keys(entry), version))
-        except UsageError as error:
+            deviations.append(_parse_entry(entry, file.format))
+        except (UsageError, msgspec.ValidationError) as error:
             raise UsageError(f"deviation {number}: {error}") from None
     return deviations
 
 
 def _parse_entry(entry: dict[str, Any], version: int) -> Deviation:
-    _refuse_unknown_keys(entry, _REQUIRED + _PATTERNS + _OPTIONAL)
-    if version == 1 and (later := [key for key in _PATTERNS if key in entry]):
+    _refuse_unknown_keys(entry, [field.name for field in fields(Deviation)])
+    if version == 1 and (later := [key for key in _PATTERN_KEYS if key in entry]):
         raise UsageError(
             f"`{later[0]}` needs `format = 2` at the top of the file. "
             'Each entry must then have a `scenario`, if only "*"'
         )
     if version > 1 and "scenario" not in entry:
-        raise UsageError(
-            '`scenario` is missing. Copy it from the violation; `*` stands for any text, and "*" for all'
-        )
-    scenario, finding = (_patterns(key, entry.pop(key)) if key in entry else () for key in _PATTERNS)
-    disclaimed = entry.pop("disclaimed", None)
-    if not isinstance(disclaimed, bool | None):
-        raise UsageError(f"`disclaimed` must be true or false, with no quotes; found {disclaimed!r}")
-    for key, value in entry.items():
-        if not isinstance(value, str):
-            raise UsageError(f"`{key}` must be a string in quotes; found {value!r}")
-    text = {key: " ".join(value.split()) for key, value in entry.items()}
-    for key in _REQUIRED:
-        if not text.get(key):
-            raise UsageError(f"`{key}` is missing or empty; each deviation has {', '.join(_REQUIRED)}")
-    text["clause"] = find_clause(text["clause"]).id
-    text["versions"] = _version_range(text["versions"])
-    return Deviation(**text, disclaimed=disclaimed, scenario=scenario, finding=finding)
-
-
-def _patterns(key: str, value: Any) -> tuple[str, ...]:
-    texts = value if isinstance(value, list) else [value]
-    if not (texts and all(isinstance(text, str) and text.strip() for text in texts)):
-        raise UsageError(f"`{key}` must be a text in quotes, or a list of them; found {value!r}")
-    return tuple(" ".join(text.split()) for text in texts)
+        raise UsageError('`scenario` is missing. Copy it from the violation, or write "*" for all scenarios')
+    lists = {key: [entry[key]] for key in _PATTERN_KEYS if isinstance(entry.get(key), str)}
+    found = msgspec.convert(entry | lists, Deviation)
+    return replace(found, clause=find_clause(found.clause).id, versions=_version_range(found.versions))
 
 
 def _version_range(text: str) -> str:
@@ -161,14 +129,18 @@ def _version_range(text: str) -> str:
     return versions
 
 
-def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
-    lowered = {key.lower(): value for key, value in table.items()}
-    if len(lowered) < len(table):
-        raise UsageError(f"a key stands twice, in different letter case, among {', '.join(table)}")
-    return lowered
+def _normalized(value: Any) -> Any:
+    """The same, with keys in lower case and each string on one line."""
+    if isinstance(value, dict):
+        if len({key.lower() for key in value}) < len(value):
+            raise UsageError(f"a key appears twice, in different letter case, among {', '.join(value)}")
+        return {key.lower(): _normalized(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_normalized(each) for each in value]
+    return " ".join(value.split()) if isinstance(value, str) else value
 
 
-def _refuse_unknown_keys(table: dict[str, Any], keys: tuple[str, ...]) -> None:
+def _refuse_unknown_keys(table: dict[str, Any], keys: list[str]) -> None:
     for key in table:
         if key not in keys:
             raise UsageError(f"unknown key {key!r}; the keys are {', '.join(keys)}.{did_you_mean(key, keys)}")

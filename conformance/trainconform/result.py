@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypedDict
 
 from trainconform.backend import Missing, NotRun
 from trainconform.harness.loading import Graded
-from trainconform.harness.verdict import Remarks, Violation
+from trainconform.harness.verdict import Remarks, Trajectories, Violation
 
 
 class Outcome(StrEnum):
@@ -25,6 +25,25 @@ class Outcome(StrEnum):
         return self in (Outcome.UNSUPPORTED, Outcome.NOT_RUN)
 
 
+class KnownEntry(TypedDict, total=False):
+    """A known deviation, as a report shows it."""
+
+    reason: str
+    versions: str
+    package: str
+    link: str
+    cure: str
+    disclaimed: bool | None
+    scenario: list[str]
+    finding: list[str]
+
+
+class ExcusedViolation(TypedDict):
+    scenario: str
+    finding: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Result:
     """The fields are those of the JSON report: see docs/running.md."""
@@ -39,11 +58,11 @@ class Result:
     expected: str = ""
     actual: str = ""
     notes: list[str] = field(default_factory=list)
-    known: dict[str, Any] | None = None
+    known: KnownEntry | None = None
     stale: bool = False
     rerun: str = ""
     output: str = ""
-    course: dict[str, list[dict[str, Any]]] | None = None
+    course: Trajectories | None = None
     """The trajectories to plot. The report's format fixes this name."""
     cause: str = ""
     timeline: str = ""
@@ -51,7 +70,7 @@ class Result:
     partial: str = ""
     glue: list[str] = field(default_factory=list)
     passes_with: list[str] = field(default_factory=list)
-    excused: list[dict[str, str]] = field(default_factory=list)
+    excused: list[ExcusedViolation] = field(default_factory=list)
     untried: str = ""
 
     @classmethod
@@ -90,7 +109,7 @@ class Result:
     @property
     def reason(self) -> str:
         """The known deviation's reason."""
-        return str(self.known["reason"]) if self.known else ""
+        return self.known.get("reason", "") if self.known else ""
 
     @property
     def is_unexpected(self) -> bool:
@@ -109,7 +128,7 @@ class Result:
 class Report:
     backend: Graded
     results: list[Result]
-    seconds: float
+    seconds: float = 0.0
     require_all: bool = False
     """Whether an incomplete run fails."""
 

@@ -43,7 +43,7 @@ class Settings:
         if device.lower() not in DEVICES:
             raise UsageError(f"unknown device {device!r}; the devices are {', '.join(DEVICES)}")
         if patience is not None and not 0 < patience < math.inf:
-            raise UsageError(f"the patience must be a number of seconds above 0; found {patience}")
+            raise UsageError(f"--patience must be a number of seconds above 0; found {patience}")
         clauses = [clause.id for clause in select_clauses(_as_list(select), _as_list(level))]
         known_path = None if known is None else str(Path(known).absolute())
         device = device.lower()

@@ -12,7 +12,7 @@ import pytest
 from auditing import audited, job, only, run_audit
 from trainconform.cli import main
 from trainconform.harness.waiting import wait_until
-from trainconform.report.reading import read_report
+from trainconform.report.json_report import read_report
 from verdicts import COMMAND, TESTS, needs_strace, still_running, trainconform
 
 

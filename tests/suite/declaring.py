@@ -1,4 +1,4 @@
-"""Backends that declare glue and options, or that this machine keeps from running whole."""
+"""Backends that declare glue and options, or that this machine keeps from running in full."""
 
 from faulty import RoundsToHalf
 from plain import PlainBackend

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import closing
 
 import psutil
@@ -111,6 +113,25 @@ def test_nothing_outlives_a_hung_clause(tmp_path, monkeypatch):
     assert "in hang_with_descendants" in result.output
     assert still_running(tmp_path / "pids") == []
     assert set(psutil.Process().children(recursive=True)) <= older
+
+
+MAIN_THREAD_ENDS_FIRST = """
+import ctypes, threading, time, psutil
+from trainconform.harness import processes, waiting
+
+def linger():
+    threading.Thread(target=time.sleep, args=[30]).start()
+    ctypes.CDLL(None).pthread_exit(None)
+
+process = psutil.Process(processes.Fork(linger).pid)
+assert waiting.wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+processes.end_descendants()
+assert not psutil.pid_exists(process.pid)
+"""
+
+
+def test_a_process_whose_main_thread_has_ended_is_ended_too():
+    subprocess.run([sys.executable, "-c", MAIN_THREAD_ENDS_FIRST], check=True)
 
 
 def test_a_backend_that_is_not_fork_safe_is_imported_in_each_child():

@@ -137,8 +137,8 @@ def test_the_sample_of_format_1_still_opens(tmp_path):
         ("[" * 100_000, "nested too deeply"),
         ('{"tests": []}', "is not a trainconform report"),
         ('{"format": 2}', "has format 2, and this trainconform reads up to 1; upgrade it"),
-        ('{"format": 1}', "`backend` must be an object"),
-        (SAMPLE.read_text().replace('"violation"', '"maybe"'), "the outcome 'maybe'"),
+        ('{"format": 1}', "missing required field `backend`"),
+        (SAMPLE.read_text().replace('"violation"', '"maybe"'), "'maybe' - at `$.results[0].outcome`"),
     ],
     ids=range(7),
 )

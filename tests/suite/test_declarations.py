@@ -22,7 +22,7 @@ def test_only_an_option_that_passes_whole_is_shown_as_passing():
     useless, absent, untraced = result.notes[-3:]
     assert useless.startswith("with useless=True it gave violation: eager mode")
     assert absent.startswith("with absent=True it gave error: module 'plain' has no 'Absent'")
-    assert untraced == "with untraced=True it gave no violation, but it did not run whole"
+    assert untraced == "with untraced=True it gave no violation, but it did not run in full"
 
 
 @pytest.mark.parametrize(

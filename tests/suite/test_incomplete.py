@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from trainconform.report.reading import read_report
+from trainconform.report.json_report import read_report
 from verdicts import judge_all, run_report
 
 CLAUSE = "state.round-trip"

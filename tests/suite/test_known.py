@@ -50,7 +50,6 @@ def test_format_2_opens_whole():
     "resave",
     [
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("clause", "Clause").replace("state.buffers", "State.Buffers").encode(),
     ],
@@ -66,8 +65,14 @@ def test_ordinary_files_just_work(resave, tmp_path):
         ("clause = ", "not valid TOML"),
         ("format = 3\nnew_key = 1", "its format is 3, and this trainconform reads up to 2"),
         ("format = 2\n" + ENTRY.format("state.buffers", "*"), "`scenario` is missing"),
-        ("format = 2\n" + ENTRY.format("state.buffers", "*") + "scenario = []", "a list of them; found []"),
-        ("format = 2\n" + ENTRY.format("state.buffers", "*") + "scenario = '*'\nfinding = 3", "found 3"),
+        (
+            "format = 2\n" + ENTRY.format("state.buffers", "*") + "scenario = []",
+            "length >= 1 - at `$.scenario`",
+        ),
+        (
+            "format = 2\n" + ENTRY.format("state.buffers", "*") + "scenario = '*'\nfinding = 3",
+            "got `int` - at `$.finding`",
+        ),
         (ENTRY.format("state.buffers", "*") + "scenario = '*'", "`scenario` needs `format = 2`"),
         pytest.param("a = " + "[" * 100_000, "nested too deeply", id="deep lists"),
         pytest.param("a." * 100_000 + "a = 1", "limit of 500 dots", id="deep keys"),
@@ -78,9 +83,12 @@ def test_ordinary_files_just_work(resave, tmp_path):
         (ENTRY.format("state.buffers", "latest"), "must be a range"),
         (
             ENTRY.format("state.buffers", "*") + "[[deviation]]\nclause = 'state.buffers'",
-            "deviation 2: `reason` is missing",
+            "deviation 2: Object missing required field `reason`",
         ),
-        (ENTRY.format("state.buffers", "*").replace('"*"', "2.10"), "must be a string in quotes"),
+        (
+            ENTRY.format("state.buffers", "*").replace('"*"', "2.10"),
+            "Expected `str`, got `float` - at `$.versions`",
+        ),
     ],
 )
 def test_a_broken_file_is_named_with_its_flaw(text, words, tmp_path):
@@ -88,6 +96,12 @@ def test_a_broken_file_is_named_with_its_flaw(text, words, tmp_path):
     with pytest.raises(UsageError, match=r"known\.toml") as refusal:
         read_deviations(tmp_path / "known.toml")
     assert words in str(refusal.value)
+
+
+def test_another_encoding_is_refused_with_the_cure(tmp_path):
+    (tmp_path / "known.toml").write_text(SAMPLE.read_text(), "utf-16")
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        read_deviations(tmp_path / "known.toml")
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

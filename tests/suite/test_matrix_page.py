@@ -100,7 +100,7 @@ def test_a_backends_text_stays_text(page):
     page.get_by_role("button", name="known").dispatch_event("click")
     dialog = page.get_by_role("dialog")
     assert dialog.inner_text().count(MARKUP) >= 10
-    assert "docs disclaim this" in dialog.inner_text()
+    assert "docs say that it behaves this way" in dialog.inner_text()
     assert (page.locator("img, a").count(), page.locator("script").count()) == (0, 1)
 
 

@@ -11,7 +11,7 @@ from trainconform.result import Outcome, Report, Result
 from trainconform.spec import ALL_CLAUSES
 from verdicts import TESTS, run_report
 
-BACKEND = BackendInfo("mine", "1.0", "cpu", {}, [], [], False, True, None)
+BACKEND = BackendInfo("mine", "1.0", "cpu", paddle_conventions=False, fork_safe=True, known_deviations=None)
 KNOWN = {"reason": "Why.", "versions": "*", "package": "", "link": ""}
 
 

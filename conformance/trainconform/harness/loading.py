@@ -32,10 +32,10 @@ class Graded:
     name: str
     version: str
     device: str
-    packages: dict[str, str]
-    options: list[str]
-    glue: list[str]
-    notes: list[str] = field(default_factory=list, kw_only=True)
+    packages: dict[str, str] = field(default_factory=dict)
+    options: list[str] = field(default_factory=list)
+    glue: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -44,7 +44,7 @@ class Graded:
         return f"{self.name} {self.version}{packages} on {self.device}" if self.device else self.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BackendInfo(Graded):
     """A backend's declarations, as plain data."""
 

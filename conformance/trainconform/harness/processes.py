@@ -87,12 +87,21 @@ def allow_tracing() -> None:
 
 
 def living_descendants() -> set[psutil.Process]:
-    living = set()
+    return _descendants(lambda process: process.status() != psutil.STATUS_ZOMBIE)
+
+
+def _has_threads(process: psutil.Process) -> bool:
+    """A process looks like a zombie once its main thread has ended, though others may still run."""
+    return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+
+
+def _descendants(condition: Callable[[psutil.Process], bool]) -> set[psutil.Process]:
+    found = set()
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                living.add(process)
-    return living
+            if condition(process):
+                found.add(process)
+    return found
 
 
 def kill_group(leader: int) -> None:
@@ -102,13 +111,12 @@ def kill_group(leader: int) -> None:
 
 def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
     """Kill and reap every descendant but the spared."""
-
     grace = Deadline(_TRACKER_GRACE_SECONDS)
 
     def none_left() -> bool:
         if not _reap():
             return True
-        doomed = living_descendants().difference(spared)
+        doomed = _descendants(_has_threads).difference(spared)
         in_grace = not grace.expired()
         for process in doomed:
             with contextlib.suppress(psutil.Error):

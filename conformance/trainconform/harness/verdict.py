@@ -9,11 +9,13 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Generic, TypedDict, TypeVar
+
+import msgspec
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.harness import link
@@ -28,6 +30,22 @@ _ADAPTER_BUG_FILE = Path("adapter-bug")
 _LONGEST_DESCRIPTION = 400
 
 
+Finite = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
+
+
+class PlotPoint(TypedDict):
+    step: Finite
+    samples: Sequence[Finite]
+    loss: Finite | None
+
+
+class Trajectories(TypedDict):
+    """The steps of an uninterrupted run and a resumed one. The report's format fixes the keys."""
+
+    straight: list[PlotPoint]
+    resumed: list[PlotPoint]
+
+
 class Violation(Exception):
     """The framework broke a clause."""
 
@@ -39,7 +57,7 @@ class Violation(Exception):
         self.expected = expected
         self.actual = actual
         self.scenario = ""
-        self.trajectory: dict[str, list[dict[str, Any]]] | None = None
+        self.trajectory: Trajectories | None = None
         """For a plot: see `scenarios.training.trajectory`."""
         self.output = ""
         """With `see_output`, what the child printed. Known once the child has ended."""
@@ -92,12 +110,12 @@ def note(text: str) -> None:
 
 
 def incomplete(reason: str) -> None:
-    """This machine keeps the clause from running whole. The reason says what to install."""
+    """This machine keeps the clause from running in full. The reason says what to install."""
     add_remarks(Remarks(incomplete=[reason]))
 
 
 def partial(text: str) -> None:
-    """The verdict rests on part of its trials, such as "12 of 194 kill points"."""
+    """The verdict is based on part of its trials, such as "12 of 194 kill points"."""
     add_remarks(Remarks(partial=[text]))
 
 

@@ -3,15 +3,16 @@
 import json
 from collections import Counter
 
-from trainconform.report.steady import steady_finding, steady_scenario
+from trainconform.report.masking import masked_finding, masked_scenario
 from trainconform.result import Outcome, Result
 from trainconform.spec import ALL_CLAUSES
 
 _OUTPUT_LINES = 15
 _EXCUSED_SHOWN = 10
 _DISCLAIMED = {
-    True: "The framework's docs disclaim this.",
-    False: "No disclaimer was found in the framework's docs.",
+    True: "The framework's docs say that it behaves this way.",
+    False: "The framework's docs do not mention this.",
+    None: "",
 }
 
 
@@ -42,11 +43,7 @@ def fields(result: Result) -> list[tuple[str, str]]:
         rows.append(("problem", result.message))
     # A violation that its clause's known deviations do not cover must not look explained.
     if (known := result.known) and result.outcome != Outcome.VIOLATION:
-        disclaimed = known.get("disclaimed")
-        rows += [
-            ("known", result.reason),
-            ("docs", _DISCLAIMED[disclaimed] if isinstance(disclaimed, bool) else ""),
-        ]
+        rows += [("known", result.reason), ("docs", _DISCLAIMED[known.get("disclaimed")])]
         rows += [("link", known.get("link", "")), ("option", known.get("cure", ""))]
     rows += _other_excused(result)
     rows.append(("untried", result.untried))
@@ -73,8 +70,8 @@ def entry_for(violation: Result) -> str:
     """A known deviation, in TOML, that excuses just this."""
     texts = {
         "clause": violation.clause,
-        "scenario": steady_scenario(violation.scenario) or "*",
-        "finding": steady_finding(violation.message),
+        "scenario": masked_scenario(violation.scenario) or "*",
+        "finding": masked_finding(violation.message),
         "versions": "*",
         "reason": "Say why here.",
     }

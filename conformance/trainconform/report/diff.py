@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from trainconform.errors import UsageError
 from trainconform.report import detail
-from trainconform.report.steady import steady_finding, steady_scenario
+from trainconform.report.masking import masked_finding, masked_scenario
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.result import Outcome, Report, Result
 
@@ -46,9 +46,9 @@ class Change:
         """Not one that only lost its excuse, as when an upgrade leaves the entry's range of versions."""
         if (self.old.outcome, self.new.outcome) != (Outcome.KNOWN, Outcome.VIOLATION):
             return False
-        scenario = steady_scenario(self.new.scenario)
+        scenario = masked_scenario(self.new.scenario)
         seen = [finding for name, finding in _findings(self.old) if name == scenario]
-        return not seen or (self.new.known is not None and steady_finding(self.new.message) not in seen)
+        return not seen or (self.new.known is not None and masked_finding(self.new.message) not in seen)
 
     @property
     def heading(self) -> str:
@@ -75,7 +75,7 @@ def _findings(result: Result) -> _Findings:
     found = [(result.scenario, result.message)] if result.outcome in _FAILED else []
     found += [(each["scenario"], each["finding"]) for each in result.excused]
     return {
-        (steady_scenario(scenario), steady_finding(finding)): f"{scenario}\n{finding}".strip()
+        (masked_scenario(scenario), masked_finding(finding)): f"{scenario}\n{finding}".strip()
         for scenario, finding in found
     }
 

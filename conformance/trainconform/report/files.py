@@ -1,68 +1,41 @@
-"""Writes reports so that a bad path is found before the run, and an earlier report is never half lost."""
+"""Writes reports. A bad path is found before the run, and a failed write leaves the earlier report whole."""
 
 import os
-import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainconform.errors import UsageError
 
 
 def check_destinations(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
-    taken = [_real(path) for path in inputs]
-    for path in paths:
-        with _explaining(path):
-            if path.is_dir():
-                raise UsageError(f"cannot write the report to {path}: it is a folder")
-            if path.exists() and not os.access(path, os.W_OK):
-                raise UsageError(f"cannot write the report to {path}: the file is read-only")
-            if _is_stream(path):
-                continue
-            if _real(path) in taken:
-                raise UsageError(f"cannot write the report to {path}: another argument names that file")
-            if not _real(path).parent.exists():
-                raise UsageError(f"cannot write the report to {path}: its folder does not exist")
-            if _real(path).is_symlink():
-                raise UsageError(f"cannot write the report to {path}: it is a loop of symbolic links")
-            taken.append(_real(path))
-            with _draft_beside(_real(path)) as draft:
-                draft.touch()
+    real = [os.path.realpath(path) for path in (*paths, *inputs)]
+    for path, target in zip(paths, map(Path, real), strict=False):
+        problems = {
+            "it is a folder": target.is_dir(),
+            "its folder does not exist": not target.parent.is_dir(),
+            "it is a loop of symbolic links": target.is_symlink(),
+            "it is read-only": path.exists() and not os.access(path, os.W_OK),
+            "its folder is read-only": not (_is_stream(path) or os.access(target.parent, os.W_OK)),
+            "another argument names that file": not _is_stream(path) and real.count(str(target)) > 1,
+        }
+        if found := [problem for problem, holds in problems.items() if holds]:
+            raise UsageError(f"cannot write the report to {path}: {found[0]}")
 
 
 def write(path: Path, text: str) -> None:
-    with _explaining(path):
+    temporary = path.resolve().with_name(f".trainconform-{os.urandom(4).hex()}")
+    try:
         if _is_stream(path):
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(text)
-            return
-        with _draft_beside(_real(path)) as draft:
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(_real(path))
-
-
-def _real(path: Path) -> Path:
-    """Unlike `resolve`, it raises nothing for a loop of links."""
-    return Path(os.path.realpath(path))
+        else:
+            temporary.write_text(text, encoding="utf-8")
+            temporary.replace(path.resolve())
+    except OSError as error:
+        temporary.unlink(missing_ok=True)
+        raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device must not be replaced; nor must a file that is reached as /dev/stdout."""
+    """A pipe or a device must not be replaced, nor a file that is reached as /dev/stdout."""
     return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
-
-
-@contextmanager
-def _draft_beside(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".trainconform-{secrets.token_hex(4)}")
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _explaining(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None

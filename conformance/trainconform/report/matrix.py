@@ -26,9 +26,9 @@ _LEGEND = {
         "the framework or its adapter has no such feature, or leaves it to its user",
     ),
     Outcome.NOT_RUN: ("?", "not measured: the machine lacked something, or a control failed"),
-    Outcome.CRASH: ("!", "a death outside the operation under test"),
-    Outcome.TIMEOUT: ("!", "a hang outside the operation under test"),
-    Outcome.ERROR: ("!", "the adapter's fault, or the suite's"),
+    Outcome.CRASH: ("!", "a process died outside the operation under test"),
+    Outcome.TIMEOUT: ("!", "a process hung outside the operation under test"),
+    Outcome.ERROR: ("!", "a bug in the adapter or the suite"),
 }
 
 

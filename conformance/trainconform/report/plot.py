@@ -1,4 +1,4 @@
-"""Lays out the plot of a straight and a resumed run: their samples above, and their loss below."""
+"""Lays out the plot of an uninterrupted and a resumed run: their samples above, and their loss below."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

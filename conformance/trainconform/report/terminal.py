@@ -125,7 +125,7 @@ def _show_set_up(console: Console, report: Report) -> None:
     rows = [("option", option) for option in report.backend.options]
     for job in report.backend.glue:
         touched = ", ".join(result.clause for result in report.results if job in result.glue)
-        rows.append(("glue", f"{job} (on the path of {touched})" if touched else job))
+        rows.append(("glue", f"{job} (used by {touched})" if touched else job))
     passes = [result for result in report.results if result.outcome == Outcome.PASS and result.notes]
     rows += [("note", f"{result.clause}: {'; '.join(result.notes)}") for result in passes]
     if rows:
@@ -163,5 +163,5 @@ def _closing_line(report: Report) -> str:
         # A reason may be a launcher's whole paragraph, and this must stay the last line.
         reasons = " | ".join(" ".join(printable(reason).split()) for reason in report.lacking)
         fails = ", which --require-all makes a failure" if report.require_all else ""
-        line += f" The run is incomplete{fails}. This machine kept {clauses} from running whole: {reasons}"
+        line += f" The run is incomplete{fails}. {clauses} could not run in full on this machine: {reasons}"
     return line

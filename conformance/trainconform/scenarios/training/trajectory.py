@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from trainconform.backend import Array, Arrays
-from trainconform.harness.verdict import Violation
+from trainconform.harness.verdict import PlotPoint, Violation
 from trainconform.scenarios.training.runs import Run
 
 
@@ -22,7 +21,7 @@ def plotting(restart: Run, straight: Run) -> Iterator[None]:
         raise
 
 
-def _trajectory_of(run: Run) -> list[dict[str, Any]]:
+def _trajectory_of(run: Run) -> list[PlotPoint]:
     dataset = replace(run.plan, augment=False).dataset()
     _, inputs, targets = (
         np.stack(column) for column in zip(*map(dataset.__getitem__, range(len(dataset))), strict=True)

@@ -1,4 +1,4 @@
-"""Which clauses an adapter's glue and its framework's documented options bear on."""
+"""Maps an adapter's declarations of `Glue` and `Option` to the clauses that they name."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ from trainconform.harness.loading import BackendInfo
 from trainconform.spec import select_clauses
 
 
-class Declared:
+class Declarations:
     """Making one checks the declarations, or raises `UsageError`."""
 
     def __init__(self, backend: BackendInfo) -> None:
         self.touching: dict[str, list[str]] = {}
-        """By clause, the glue on its path."""
+        """By clause, the glue that it uses."""
         self.doing: dict[str, list[str]] = {}
         """By clause, the glue that does the graded job itself."""
         self.options: dict[str, dict[str, str]] = {}

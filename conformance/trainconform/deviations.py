@@ -1,20 +1,22 @@
-"""What a backend's known deviations make of a clause's result."""
+"""Applies known deviations to a result: a violation becomes `known`, and an unused entry is stale."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+
+import msgspec
 
 from trainconform.harness.excuses import Excuses, matches
 from trainconform.harness.loading import BackendInfo
 from trainconform.harness.verdict import Remarks
 from trainconform.independence import INDEPENDENT
 from trainconform.known import Deviation
-from trainconform.result import Outcome, Result
+from trainconform.result import ExcusedViolation, KnownEntry, Outcome, Result
 
-_STALE = "stale known deviation: the clause passes now, so remove the entry or narrow its versions"
+_STALE = "stale known deviation: the clause passes, so remove the entry or narrow its versions"
 
 
-class Deviations:
-    """Those of one clause. `listed` has the adapter's entries first, and then the user's."""
+class ClauseDeviations:
+    """The known deviations of one clause. `listed` has the adapter's entries first, and then the user's."""
 
     def __init__(self, clause: str, listed: Sequence[Deviation], backend: BackendInfo) -> None:
         self._entries: list[Deviation] = []
@@ -50,11 +52,14 @@ class Deviations:
             untried += [f"the rest of the clause: {ending.message}"] if ending.outcome.is_skip else []
             result = replace(found[0], outcome=Outcome.KNOWN)
         shown = self._covering(result)[0] if result.outcome == Outcome.KNOWN else self._entries[0]
+        entry = msgspec.convert(vars(shown), KnownEntry)
         excused = [
-            {"scenario": each.scenario, "finding": each.message, "reason": self._covering(each)[0].reason}
+            ExcusedViolation(
+                scenario=each.scenario, finding=each.message, reason=self._covering(each)[0].reason
+            )
             for each in found
         ]
-        result = replace(result, known=shown.as_reported(), excused=excused, untried="; ".join(untried))
+        result = replace(result, known=entry, excused=excused, untried="; ".join(untried))
         if result.outcome == Outcome.VIOLATION:
             return replace(result, notes=[self._why_new(result), *result.notes])
         if result.untried or result.incomplete or result.partial:

@@ -1,8 +1,8 @@
-"""A scenario or a finding with `*` for what differs from one run to the next."""
+"""Puts `*` for the parts of a scenario or a finding that differ from run to run."""
 
 import re
 
-_FLEETING = re.compile(
+_VOLATILE = re.compile(
     r"""
       [^\s'"(\[=]*/trainconform-\w{8}(?:/tmp\b)?(?:/[a-z0-9_]{8}\b){0,2}  # a scratch folder
     | (?<![a-z])tmp[a-z0-9_]{8}\b                                         # a name from tempfile
@@ -16,10 +16,10 @@ _FLEETING = re.compile(
 _DURATION = re.compile(r"\b\d+(?:\.\d+)?(?:e[+-]\d+)?(?= ?(?:s|ms|seconds)\b)")
 
 
-def steady_scenario(scenario: str) -> str:
+def masked_scenario(scenario: str) -> str:
     """Durations stay: in a scenario they are settings."""
-    return _FLEETING.sub("*", " ".join(scenario.split()))
+    return _VOLATILE.sub("*", " ".join(scenario.split()))
 
 
-def steady_finding(finding: str) -> str:
-    return _DURATION.sub("*", steady_scenario(finding))
+def masked_finding(finding: str) -> str:
+    return _DURATION.sub("*", masked_scenario(finding))
