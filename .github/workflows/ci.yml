@@ -24,6 +24,7 @@ jobs:
           - py311
           - py312
           - py313
+          - py314
           - cupy
           - mpi
           - paddle
@@ -43,6 +44,7 @@ jobs:
         include:
           - { env: py312, python: "3.12" }
           - { env: py313, python: "3.13" }
+          - { env: py314, python: "3.14" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

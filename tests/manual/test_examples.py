@@ -1,7 +1,7 @@
 """Runs every `sh` and `python` block of the README and the manual.
 
-A block runs in a fresh folder that holds the repository's `examples/` and `reproductions/`. Words after its
-language, which Markdown viewers do not show, change that:
+A block runs in a fresh folder that holds the repository's `examples/`, `reproductions/` and `tests/`.
+Words after its language, which Markdown viewers do not show, change that:
 
     file=NAME       Do not run it, but save it for the later blocks of its page. One of them must name it.
     continues       Run it after the block before, in the same folder; Python goes on in the same program.
@@ -77,8 +77,8 @@ def prepare(folder, installs):
         programs = folder.with_name("venv") / "bin"
         subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
     else:
-        for name in ("examples", "reproductions"):
-            shutil.copytree(ROOT / name, folder / name)
+        for name in ("examples", "reproductions", "tests"):
+            shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     return os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "COLUMNS": "200"}
 
 

@@ -1,44 +1,34 @@
-"""`new-backend`, and the guide's commands."""
+"""`new-backend`, and its guide."""
 
 import os
 import re
 import subprocess
 import sys
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 
 from trainconform.backend import Plan
-from verdicts import TESTS, trainconform
+from verdicts import COMMAND, TESTS, trainconform
 
 
 @pytest.mark.slow
-def test_the_guides_commands_work(tmp_path):
-    commands = "".join(
-        re.findall(r"```sh\n(.*?)```", (TESTS.parent / "docs/new-backend.md").read_text(), re.DOTALL)
-    )
+def test_the_package_installs_and_gives_the_backend_its_name(tmp_path):
+    assert trainconform("new-backend", "mine", cwd=tmp_path).returncode == 0
     # Into a folder of this test's, so that the environment stays as it is.
-    install = "pip install -e ./trainconform-mine pytest\n"
-    assert install in commands
-    commands = commands.replace(install, "python -m pip install --quiet --target site ./trainconform-mine\n")
-    paths = {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(tmp_path / "site"),
-    }
-    done = subprocess.run(
-        ["sh", "-ec", commands], cwd=tmp_path, env=os.environ | paths, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"pass +snapshot.keeps-newest", done.stdout)
-    assert re.search(r"pass +trainer.trigger-interval", done.stdout)
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", "site", "./trainconform-mine"]
+    subprocess.run(install, cwd=tmp_path, check=True)
+    command = [*COMMAND, "run", "mine", "--select", "trainer", "--html", "mine.html"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert re.search(r"pass +trainer.trigger-interval", output)
     assert "still drives trainref" in (tmp_path / "mine.html").read_text()
 
 
 def test_the_guide_names_each_field_that_a_trainer_may_support():
-    guide = (TESTS.parent / "docs/new-backend.md").read_text()
-    # The suite's dataset acts on the first three, and graph mode is in the protocol's page.
-    elsewhere = {"samples", "data_seed", "augment", "graph"}
+    guide = (TESTS.parent / "docs/adapters.md").read_text()
+    # The suite's dataset acts on these.
+    elsewhere = {"samples", "data_seed", "augment"}
     assert {field.name for field in fields(Plan) if f"`{field.name}`" not in guide} == elsewhere
 
 
