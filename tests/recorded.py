@@ -6,8 +6,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
-from trainconform.audit.request import Request
-from trainconform.audit.running import CommandRunner
+from trainconform.audit.plan import AuditPlan
+from trainconform.audit.record.command import CommandRunner
 from trainconform.audit.runs import Placement, RunSpec
 
 PRELUDE = """
@@ -23,8 +23,8 @@ def exchange(one, other): assert libc.renameat2(-100, one.encode(), -100, other.
 
 
 def _run(folder, code, placement):
-    request = Request([sys.executable, "-S", "-c", PRELUDE + code, "{out}"], ["none"])
-    with closing(CommandRunner(request, folder / "worker", 0, os.pipe()[0])) as runner:
+    plan = AuditPlan([sys.executable, "-S", "-c", PRELUDE + code, "{out}"], ["none"])
+    with closing(CommandRunner(plan, folder / "worker", 0, os.pipe()[0])) as runner:
         return runner.run(RunSpec({}, 60, placement))
 
 

@@ -1,24 +1,13 @@
 """Files in memory, as the runs of an audit would leave them."""
 
-import hashlib
 import io
 from dataclasses import dataclass
 
-from trainconform.audit.values import Comparer, Produced
+from trainconform.audit.values.comparer import Comparer
+from trainconform.audit.values.comparison import RunFiles
+from trainconform.faults.content import Content
 
 NOW = 1_790_000_000.25
-
-
-@dataclass
-class Blob:
-    data: bytes
-
-    @property
-    def digest(self):
-        return hashlib.sha256(self.data).hexdigest()
-
-    def read(self):
-        return self.data
 
 
 @dataclass
@@ -41,8 +30,8 @@ class Run:
 
     def leaving(self, files):
         files = files if isinstance(files, dict) else {"f": files}
-        blobs = {name: Blob(data) for name, data in files.items()}
-        return Produced(blobs, self.began, self.began + 5, {self.pid}, self.folder)
+        blobs = {name: Content().written(0, data) for name, data in files.items()}
+        return RunFiles(blobs, self.began, self.began + 5, {self.pid}, self.folder)
 
 
 def compared(first, second, rtol=0.0, **options):

@@ -42,7 +42,7 @@ def clause(clause_id: str, level: Level, *, source: str, cost: str, cure: str) -
 
     The function's one parameter says where it runs. Annotated as a part, such as `StatePart`, the whole
     function runs in one child. As a `Remote[...]`, `Training` or `Ranks`, it runs in the suite and starts
-    children. As an `Audit`, it is given a user's command.
+    children. As an `Injector`, it audits a user's command.
     """
 
     def register(check: Check) -> Check:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from trainconform.adapters import available_backends
-from trainconform.audit import arguments as audit_arguments
-from trainconform.audit.clauses import AUDIT_CLAUSES
-from trainconform.audit.judging import run_audit
+from trainconform.audit import options as audit_options
+from trainconform.audit.judge import AUDIT_CLAUSES
+from trainconform.audit.report import run_audit
 from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if sys.stdout is None:
             raise UsageError("standard output is closed")
         words = sys.argv[1:] if arguments is None else arguments
-        options = _parser().parse_args(audit_arguments.with_resume_args_joined(words))
+        options = _parser().parse_args(audit_options.with_resume_args_joined(words))
         status: int = options.command(options)
         sys.stdout.flush()
     except UsageError as error:
@@ -108,13 +108,13 @@ def _parser() -> argparse.ArgumentParser:
     audit = commands.add_parser(
         "audit",
         help="check that your training script recovers from kills, full disks and corrupt checkpoints",
-        usage=audit_arguments.USAGE,
+        usage=audit_options.USAGE,
         allow_abbrev=False,
         epilog="In COMMAND, {out} is replaced by a temporary folder. Exits with 0 if there is no violation, "
         "with 1 if there is one, and with 2 on wrong usage or if the command cannot be audited.",
     )
     audit.set_defaults(command=_audit)
-    audit_arguments.add_options(audit)
+    audit_options.add_options(audit)
     _add_selection(audit, "audit.*-error")
     audit.add_argument(
         "-n", type=_worker_count, default=1, metavar="N", help="run N restarts in parallel, or `auto`"
@@ -219,11 +219,11 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _audit(options: argparse.Namespace) -> int:
-    request = audit_arguments.request_from(options)
+    plan = audit_options.plan_from(options)
     clauses = select_clauses(options.select, options.level, AUDIT_CLAUSES)
-    outputs = _checked_outputs(options, [Path(word) for word in request.command if os.path.isfile(word)])  # noqa: PTH113
+    outputs = _checked_outputs(options, [Path(word) for word in plan.command if os.path.isfile(word)])  # noqa: PTH113
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    report = run_audit(request, clauses, terminal.LiveProgress)
+    report = run_audit(plan, clauses, terminal.LiveProgress)
     return _deliver(replace(report, require_all=options.require_all), outputs)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from trainconform.audit.clauses import AUDIT_CLAUSES
+from trainconform.audit.judge import AUDIT_CLAUSES
 from trainconform.clause import Clause, Level
 from trainconform.clauses import CLAUSES
 from trainconform.errors import UsageError, did_you_mean

@@ -1,7 +1,7 @@
 import pytest
 
 from auditing import audited, job, only
-from trainconform.audit.clauses import AUDIT_CLAUSES
+from trainconform.audit.judge import AUDIT_CLAUSES
 from verdicts import needs_strace, other_than
 
 pytestmark = [pytest.mark.slow, needs_strace]
@@ -9,20 +9,20 @@ pytestmark = [pytest.mark.slow, needs_strace]
 # The fault, the job's other arguments, the clause that it fails, and words of the explanation.
 FAULTS = [
     ("unseeded", "", "repeatable", "out/final.npz, weights: 300 of 300 elements differ"),
-    ("never-resumes", "", "resumes", "not seen to open a checkpoint"),
-    ("forgets-step", "", "resumes", "opened out/checkpoint, but did not take the step"),
-    ("forgets-rng", "", "exact-resume", "named like a random generator's state"),
-    ("forgets-optimizer", "", "exact-resume", "named like an optimizer's state"),
-    ("forgets-position", "", "exact-resume", "as the position in the data is at an epoch's end"),
+    ("never-resumes", "", "resumes", "did not see it open a checkpoint"),
+    ("forgets-step", "", "resumes", "opened out/checkpoint, but did not restore the step"),
+    ("forgets-rng", "", "exact-resume", "the checkpoint has no RNG state"),
+    ("forgets-optimizer", "", "exact-resume", "the checkpoint has no optimizer state"),
+    ("forgets-position", "", "exact-resume", "like the position in the data at the end of an epoch"),
     ("in-place", "", "kill-during-save", "out/checkpoint is written under its final name"),
     ("in-place", "--format h5 --style process", "kill-during-save", "under its final name"),
     ("deletes-first", "", "kill-during-save", "out/checkpoint is deleted before"),
     ("two-files", "", "kill-during-save", "out/model is new, and out/checkpoint is not yet"),
     ("takes-drafts", "--style folders", "kill-during-save", "the unfinished out/.step-"),
-    ("sorts-as-text", "--style rotating", "kill-during-save", "it took out/step-9 for the newest"),
-    ("swallows", "", "write-error", "said nothing that an uninterrupted run does not say"),
-    ("swallows", "--style thread", "write-error", "said nothing that an uninterrupted run does not say"),
-    ("in-place", "", "write-error", "the restart: expected it runs to its end unaided"),
+    ("sorts-as-text", "--style rotating", "kill-during-save", "it chose out/step-9 as the newest"),
+    ("swallows", "", "write-error", "printed and logged nothing about the error"),
+    ("swallows", "--style thread", "write-error", "printed and logged nothing about the error"),
+    ("in-place", "", "write-error", "the restart: expected it finishes with no manual repair"),
     ("no-checksum", "--format safetensors", "damaged-newest", "with one bit flipped"),
     ("no-checksum", "--format json", "damaged-newest", "with one bit flipped"),
     ("no-sync", "", "synced", "out/checkpoint was not synced"),
@@ -80,4 +80,4 @@ def test_a_restart_that_waits_for_a_stale_lock_is_a_violation(tmp_path):
 def test_a_generator_outside_the_references_snapshots(tmp_path):
     result = audited(tmp_path, job("trainref", "--own-generator"), *only("exact-resume"))["exact-resume"]
     assert "save 2 is the first to differ" in explanation(result)
-    assert "another generator is in use" in result["cause"]
+    assert "another RNG is in use" in result["cause"]

@@ -11,7 +11,7 @@ import uuid
 import numpy as np
 import pytest
 
-from trainconform.audit.values import Comparer
+from trainconform.audit.values.comparer import Comparer
 from value_files import Run, compared, differences
 
 WEIGHTS = np.linspace(0, 1, 7)
@@ -160,7 +160,9 @@ def test_a_hash_of_unseeded_weights_is_no_token():
     def state(run):
         return {"step": 12, "lr": 0.1, "sha": hashlib.sha256(bytes([run.number])).hexdigest()}
 
-    assert str(learnt(state, weights=None)[1]).endswith("if training does not decide it, give --ignore sha")
+    assert str(learnt(state, weights=None)[1]).endswith(
+        "if it does not depend on training, give --ignore sha"
+    )
 
 
 @pytest.mark.parametrize("name", ["tokens_seen", "diffusion_time", "loss_ms", "elapsed"])
@@ -275,10 +277,10 @@ CHECKPOINT = f"{Run(1).folder}/out/last.pt"
 )
 def test_a_record_of_the_flags_is_no_difference_in_a_restart(words, plain, resumed):
     files = [pickle.dumps({"config": each}) for each in (plain, resumed)]
-    found = compared(*files, resume_words=words.split())
+    found = compared(*files, resume_args=words.split())
     assert not found.differences and found.ignored[0].endswith("records --resume-args")
     runs = (Run(number).leaving(each) for number, each in enumerate(files))
-    assert Comparer(0, resume_words=words.split()).compare(*runs).differences
+    assert Comparer(0, resume_args=words.split()).compare(*runs).differences
 
 
 @pytest.mark.parametrize(
@@ -296,4 +298,4 @@ def test_a_record_of_the_flags_is_no_difference_in_a_restart(words, plain, resum
     ],
 )
 def test_the_flags_excuse_nothing_else(words, plain, resumed):
-    assert differences(pickle.dumps(plain), pickle.dumps(resumed), resume_words=words.split())
+    assert differences(pickle.dumps(plain), pickle.dumps(resumed), resume_args=words.split())

@@ -20,8 +20,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import trainref
-from trainconform.audit.values import tree
-from trainconform.audit.values.reading import Raw, read_values
+from trainconform.audit.values.formats import tree
+from trainconform.audit.values.formats.tree import RawBytes
+from trainconform.audit.values.reading import read_values
 from value_files import compared, differences, written_by
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=40)
@@ -318,7 +319,7 @@ def nested(wrap, times):
 def test_a_file_past_a_limit_is_compared_as_bytes(monkeypatch, make):
     monkeypatch.setattr(tree, "_SPARE_BYTES", 1 << 20)
     data = make()
-    assert read_values(data) == {"": Raw(data)}
+    assert read_values(data) == {"": RawBytes(data)}
 
 
 def test_a_cycle_and_a_far_memo_index_are_read():
@@ -356,10 +357,10 @@ def test_nan_equals_only_nan():
 
 
 def test_an_unknown_format_is_compared_as_bytes():
-    assert read_values(b"\x01\x02") == {"": Raw(b"\x01\x02")}
+    assert read_values(b"\x01\x02") == {"": RawBytes(b"\x01\x02")}
     assert compared(b"\x01\x02", b"\x01\x02").as_bytes == ["f"]
     assert differences(b"\x01\x02", b"\x01\x03") == [
-        "f: the bytes differ from byte 1 on (its format is not known)"
+        "f: the bytes differ from byte 1 on (its format is unknown)"
     ]
     assert differences(npy(1), npy(1)[:-1]) == ["f: its 135 bytes cannot be read"]
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainconform.faults.content import Content, Store, changed_span
+from trainconform.faults.content import Content, ContentStore, changed_span
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=100)
 WRITES = st.tuples(st.integers(0, 40), st.binary(min_size=1, max_size=20))
@@ -46,6 +46,6 @@ def test_the_changed_span(before, after, padding):
 
 def test_a_store_keeps_the_same_bytes_once(tmp_path):
     (tmp_path / "file").write_bytes(data := bytes(range(256)) * 100)
-    store = Store(tmp_path / "store")
+    store = ContentStore(tmp_path / "store")
     first, second = store.read_file(tmp_path / "file"), store.read_file(tmp_path / "file")
     assert first.read() == second.read() == (tmp_path / "store").read_bytes() == data

@@ -121,9 +121,9 @@ threads = [threading.Thread(target=work, args=[name]) for name in "abcd"]
 
 
 def test_a_trace_is_read_across_threads():
-    reader = strace.Reader()
+    reader = strace.TraceReader()
     assert reader.read('11  write(3, ""..., 5 <unfinished ...>') is None
-    assert [(call.name, call.thread) for call in reader.under_way()] == [("write", 11)]
+    assert [(call.name, call.thread) for call in reader.in_flight()] == [("write", 11)]
     lines = [
         r'12  renameat(4, "\x61", AT_FDCWD, "\x2f\x62") = 0',
         "11  <... write resumed>)              = 5",

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from trainconform.faults import damage
-from trainconform.faults.content import Store
-from trainconform.faults.recorders.journal import Journal
-from trainconform.faults.recorders.python_hook import HookRecorder
+from trainconform.faults.content import ContentStore
+from trainconform.faults.recorders.history_writer import HistoryWriter
+from trainconform.faults.recorders.hook_recorder import HookRecorder
 from trainconform.faults.state import resolve, restore, take
 
 
@@ -50,10 +50,10 @@ def test_without_strace_a_change_within_one_tick_of_the_file_times_is_seen(folde
         return os.stat_result(status[:10], {"st_mtime_ns": 10**9, "st_ctime_ns": 10**9})
 
     monkeypatch.setattr(os, "lstat", in_whole_seconds)
-    journal = Journal(folder, take(folder), Store())
-    recorder = HookRecorder(journal, folder.parent)
+    writer = HistoryWriter(folder, take(folder), ContentStore())
+    recorder = HookRecorder(writer, folder.parent)
     for data in (b"more", b"last"):
         Path(folder, "twin").write_bytes(data)
-        recorder._look()
-        assert journal.state["a/file"].content.read() == data
+        recorder._scan()
+        assert writer.state["a/file"].content.read() == data
     recorder.close()

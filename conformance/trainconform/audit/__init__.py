@@ -1,6 +1,8 @@
-"""The resume and crash checks on a user's own command, which is seen only through its files.
+"""`trainconform audit`: the resume and crash checks on a user's own command, seen only through its files.
 
-The command is a job for the engine in `trainconform.faults`. An uninterrupted run's history gives every state
-that a kill can leave, so a trial costs one run: the restart. What the saves are is inferred from the
-operations, but that only picks the trials. Each verdict rests on what restarts did.
+    plan -> record -> inject -> judge -> report
+
+`record` runs the command uninterrupted, and `checkpoints` finds the saves in its file operations. That
+history gives every state that a kill can leave, so `inject` needs one run per kill point: the restart. The
+inferred saves only choose which faults to try. `judge` bases each verdict on what the restarts did.
 """

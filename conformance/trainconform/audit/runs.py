@@ -3,18 +3,18 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from trainconform.audit.values import Produced
+from trainconform.audit.values.comparison import RunFiles
 from trainconform.faults.history import History
 from trainconform.faults.state import FolderState
 from trainconform.faults.write_faults import WriteFault
 from trainconform.harness.processes import describe_exit
 
 FOLDER = "out"
-"""What `{out}` is called. States and operations are of its parent, so `{out}.tmp` is seen too."""
+"""The name of `{out}`. Its parent is recorded, so that a sibling such as `{out}.tmp` is seen too."""
 
 
 class Placement(Enum):
-    """Which of a run's folders is on another filesystem than the audit's scratch folder."""
+    """Which of a run's folders is on a different filesystem from the audit's scratch folder."""
 
     TEMPORARY = auto()
     OUTPUT = auto()
@@ -24,32 +24,30 @@ class Placement(Enum):
 @dataclass(frozen=True)
 class RunSpec:
     start: FolderState
-    seconds: float
+    timeout: float
     placement: Placement
     resume: bool = False
-    """With the resume arguments."""
-    maps: bool = True
-    """Watch memory maps, which costs time."""
+    """Whether to add `--resume-args` to the command."""
+    watch_mmap: bool = True
     fault: WriteFault | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class CommandRun:
     spec: RunSpec
     history: History
     worker: int
+    began: float
+    """As `time.time()` gives it."""
+    cross_filesystem: bool
+    """Whether `{out}` and TMPDIR were on different filesystems."""
     status: int | None = None
-    """None if it had to be stopped."""
-    began: float = 0.0
-    """By the wall clock."""
+    """The exit status, or None if it timed out."""
     seconds: float = 0.0
     output: str = ""
     pids: set[int] = field(default_factory=set)
+    """The processes that the recorder saw. Empty if it could not see the command at all."""
     results: FolderState = field(default_factory=dict)
-    watched: bool = False
-    """Whether its file operations could be seen at all."""
-    is_apart: bool = False
-    """Whether `{out}` and the temporary folder were on different filesystems."""
 
     @property
     def ending(self) -> str:
@@ -57,9 +55,9 @@ class CommandRun:
             return f"had not ended after {self.seconds:.0f} s"
         return describe_exit(self.status)
 
-    def produced(self, files: FolderState | None = None) -> Produced:
-        """Those files, or the results, for a comparison."""
+    def for_comparison(self, files: FolderState | None = None) -> RunFiles:
+        """The given files, by default the results, with the run's times, pids and folder."""
         contents = {name: entry.content for name, entry in (self.results if files is None else files).items()}
-        return Produced(
+        return RunFiles(
             contents, self.began, self.began + self.seconds, self.pids, str(self.history.root.parent)
         )

@@ -1,4 +1,4 @@
-"""A file's bytes, as the writes that made them. So a file's next stage costs one write, not one copy."""
+"""A file's bytes as a list of writes, so that each new state of the file costs one write, not a copy."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 _BLOCK_BYTES = 16 << 20
-_LONGEST_IN_MEMORY = 1024
+_MAX_IN_MEMORY = 1024
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Write:
     offset: int
     data: bytes | _Stored
     size: int
-    """The file's, afterwards."""
+    """The file's size after the write."""
 
 
 class Content:
@@ -44,7 +44,7 @@ class Content:
 
     def __init__(self) -> None:
         self.size = 0
-        # A file's stages share one list, of which each uses the beginning.
+        # The states of one file share this list. Each uses its first `_count` writes.
         self._writes: list[_Write] = []
         self._count = 0
 
@@ -63,11 +63,11 @@ class Content:
         return following
 
     def torn(self, later: "Content", start: int, stop: int) -> "Content":
-        """This content, with those bytes of a later stage of it."""
+        """This content, with the range [start, stop) taken from a later state of the same file."""
         return self._with(later._writes[self._count : later._count], start, stop)
 
     def followed_by(self, other: "Content", start: int, stop: int) -> "Content":
-        """This content, with those bytes of one that was read whole."""
+        """This content, with the range [start, stop) taken from an unrelated content."""
         return self._with(other._writes[: other._count], start, stop)
 
     def _with(self, writes: list[_Write], start: int, stop: int) -> "Content":
@@ -78,13 +78,13 @@ class Content:
                 content = content.written(begin, write.data[begin - write.offset : end - write.offset])
         return content
 
-    def read(self, most: int | None = None) -> bytes:
-        most = self.size if most is None else min(most, self.size)
-        data, size = bytearray(most), 0
+    def read(self, limit: int | None = None) -> bytes:
+        limit = self.size if limit is None else min(limit, self.size)
+        data, size = bytearray(limit), 0
         for write in self._writes[: self._count]:
-            if write.size < (end := min(size, most)):
+            if write.size < (end := min(size, limit)):
                 data[write.size : end] = bytes(end - write.size)
-            if (length := min(len(write.data), most - write.offset)) > 0:
+            if (length := min(len(write.data), limit - write.offset)) > 0:
                 data[write.offset : write.offset + length] = bytes(write.data[0:length])
             size = write.size
         return bytes(data)
@@ -102,8 +102,8 @@ class Content:
         return hash(self.digest)
 
 
-class Store:
-    """Keeps what was written: in one file and once each, since checkpoints are large; or in memory."""
+class ContentStore:
+    """Stores written data, deduplicated in one file since checkpoints are large, or else in memory."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
@@ -113,7 +113,7 @@ class Store:
         return self.read_into(Content(), path, 0, Path(path).stat().st_size)
 
     def read_into(self, content: Content, path: Path | str, start: int, stop: int) -> Content:
-        """The content, with those bytes as they now are in the file."""
+        """The content, with the range [start, stop) read from the file."""
         with Path(path).open("rb") as file:
             file.seek(start)
             while data := file.read(min(stop - start, _BLOCK_BYTES)):
@@ -122,7 +122,7 @@ class Store:
         return content
 
     def _keep(self, data: bytes) -> bytes | _Stored:
-        if self._path is None or len(data) <= _LONGEST_IN_MEMORY:
+        if self._path is None or len(data) <= _MAX_IN_MEMORY:
             return data
         digest = xxhash.xxh3_128_digest(data)
         if digest not in self._kept:
@@ -137,11 +137,11 @@ class Store:
 
 
 class StoreError(Exception):
-    """The store cannot keep more. It is no `OSError`, which recorders take for a file that has just gone."""
+    """The store cannot be written. Not an `OSError`, which recorders take to mean that a file was deleted."""
 
 
 def changed_span(before: bytes, after: bytes) -> tuple[int, int, int] | None:
-    """The first, the median and one past the last of the bytes that a write from one to the other changes."""
+    """The offsets of the first changed byte, the median one and one past the last. None if there is none."""
     shared = min(len(before), len(after))
     unequal = np.frombuffer(before, np.uint8, shared) != np.frombuffer(after, np.uint8, shared)
     inside, added = int(np.count_nonzero(unequal)), len(after) - shared

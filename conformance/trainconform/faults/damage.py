@@ -1,4 +1,4 @@
-"""Harm that a saved file comes to later. Each gives the folder's state afterwards."""
+"""Ways to corrupt a saved file. Each returns the folder's new state."""
 
 from trainconform.faults.state import FolderState, with_content
 

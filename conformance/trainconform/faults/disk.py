@@ -1,4 +1,4 @@
-"""Prepares a process to meet a full or read-only disk, in native code too, and as root too."""
+"""Prepares a process for a full or read-only disk. It works for native code, and for root."""
 
 import ctypes
 import os
@@ -17,7 +17,7 @@ _PR_CAPBSET_DROP = 24
 
 def prepare_size_limit(on_hit: Callable[[], None] | None) -> None:
     """A write past the limit will fail and call `on_hit`; with None, it will kill us. Main thread only."""
-    # Python would store a cut bytecode file, and trip over it in every later run.
+    # Python would store a truncated .pyc file, which would break every later run.
     sys.dont_write_bytecode = True
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL if on_hit is None else lambda *_: on_hit())
@@ -47,7 +47,7 @@ def deny_overriding_permissions() -> None:
 
 
 def another_filesystem(folder: Path, *candidates: Path) -> Path | None:
-    """A writable folder from which no file can be renamed into this one, as from a cluster node's /tmp."""
+    """A writable folder on a different filesystem from `folder`, like a cluster node's /tmp."""
     others = (each for each in (shared_memory.FOLDER, *candidates) if os.access(each, os.W_OK))
     return next((each for each in others if each.stat().st_dev != folder.stat().st_dev), None)
 

@@ -1,8 +1,8 @@
-"""Replays a history to find when a power cut could leave nothing as new as a checkpoint that is gone.
+"""Replays a history to find where an old checkpoint is removed before a newer one is on disk.
 
 A rename is atomic: until its folder is synced, the name has either file. A folder that every checkpoint
-reaches through the same symbolic link stands for a mounted volume, so that link and the way to its target are
-taken as given.
+reaches through the same symbolic link is treated as a mounted volume: neither the link nor the path to its
+target needs a sync.
 """
 
 from collections import defaultdict
@@ -19,20 +19,22 @@ from trainconform.faults.unsynced import Unsynced, slot_of
 @dataclass(frozen=True)
 class Checkpoint:
     done: int
-    """The operation after which its save is over."""
+    """The index of its save's last operation."""
     names: Collection[str]
-    """The files and links that a restart from it needs, just then."""
+    """The files and links that a restart from it needs, as they are named at that point."""
 
 
 @dataclass(frozen=True)
 class Exposure:
+    """A moment at which a power cut could lose both an old checkpoint and every newer one."""
+
     index: int
     """The operation that deletes, replaces or overwrites the old file."""
     number: int
     """The old checkpoint's place in the list, from 1."""
     old: str
     risks: dict[str, str]
-    """What is amiss with each file of the newer checkpoint."""
+    """What is wrong with each file of the newer checkpoint."""
     after_power_cut: FolderState
 
 
@@ -41,7 +43,7 @@ class _File:
     name: str
     node: int
     finished: int
-    """The operation after which it is whole, and has its name."""
+    """The operation after which it is complete and has its name."""
     folders: frozenset[int]
 
 
@@ -70,35 +72,28 @@ class Durability:
         return found
 
     def drops_a_checkpoint(self) -> bool:
-        harms = (each for step in self._history.replay() for each in self._harmed_by(*step))
-        return any(place < len(self._files) - 1 for _, place, _ in harms)
+        destroyed = (each for step in self._history.replay() for each in self._destroyed_by(*step))
+        return any(place < len(self._files) - 1 for _, place, _ in destroyed)
 
     def exposures(self) -> Iterator[Exposure]:
         unsynced, gone = Unsynced(), set()
         for index, operation, state in self._history.replay():
             unsynced.apply(operation, state)
-            for name, place, old in self._harmed_by(index, operation, state):
+            for name, place, old in self._destroyed_by(index, operation, state):
                 gone.add(old)
                 harmless = self._harmless(operation, place, old)
-                # An overwrite harms the old bytes while it is still under way.
+                # An overwrite destroyed the old bytes while it is still under way.
                 done = index - (operation.kind == Kind.WRITE)
                 # The save that is under way, or the last.
                 begun = place + 1 + sum(each.done < index for each in self._checkpoints[place + 1 : -1])
-                later = {
-                    at: self._risks(
-                        _due(files, index, operation, state, name) if at == begun else files,
-                        done,
-                        state,
-                        unsynced,
-                        harmless,
-                    )
-                    | {file.name: "was gone" for file in gone.intersection(files)}
-                    for at, files in list(enumerate(self._files))[place + 1 :]
-                }
+                later = {}
+                for at, files in enumerate(self._files[place + 1 :], place + 1):
+                    required = _required_files(files, index, operation, state, name) if at == begun else files
+                    later[at] = self._risks(required, done, state, unsynced, harmless)
+                    later[at] |= {file.name: "was gone" for file in gone.intersection(files)}
                 if later and all(later.values()):
-                    yield Exposure(
-                        index, place + 1, name, later[begun], self._after_power_cut(index, state, unsynced)
-                    )
+                    left = self._after_power_cut(index, state, unsynced)
+                    yield Exposure(index, place + 1, name, later[begun], left)
 
     def risks_to(self, number: int) -> dict[int, dict[str, str]]:
         """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
@@ -108,10 +103,10 @@ class Durability:
             risks[index] = self._risks(self._files[number - 1], index, state, unsynced, set())
         return risks
 
-    def _harmed_by(
+    def _destroyed_by(
         self, index: int, operation: Operation, state: FolderState
     ) -> Iterator[tuple[str, int, _File]]:
-        """Each file of a finished checkpoint that it deletes, overwrites, or puts another in the place of."""
+        """The files of finished checkpoints that the operation deletes, overwrites or replaces."""
         for name, before in operation.replaced.items():
             if operation.kind == Kind.RENAME and name not in state and is_under(name, operation.source):
                 continue
@@ -126,7 +121,7 @@ class Durability:
                 yield name, *max(holders, key=lambda each: (each[1], each[0]))[1:]
 
     def _harmless(self, operation: Operation, place: int, old: _File) -> set[int]:
-        """What a name of the new checkpoint may go back to in a power cut."""
+        """The nodes that a name of the new checkpoint can safely revert to in a power cut."""
         is_rename = operation.kind in (Kind.RENAME, Kind.EXCHANGE)
         kept = [file for files in self._files[place + (not is_rename) :] for file in files]
         nodes = {node for file in kept for node in (file.node, *file.folders)}
@@ -147,12 +142,12 @@ class Durability:
             elif file.node in unsynced.spans:
                 risks[file.name] = "was not synced"
             elif step := next(
-                (at for at in _way_to(name) if self._may_go(at, state, unsynced, harmless)), ""
+                (at for at in _path_and_parents(name) if self._may_be_lost(at, state, unsynced, harmless)), ""
             ):
                 risks[step] = "was in a folder that was not synced"
         return risks
 
-    def _may_go(self, name: str, state: FolderState, unsynced: Unsynced, harmless: set[int]) -> bool:
+    def _may_be_lost(self, name: str, state: FolderState, unsynced: Unsynced, harmless: set[int]) -> bool:
         held = unsynced.slots.get(slot_of(name, state))
         if not held or any(is_under(volume, name) for volume in self._volumes):
             return False
@@ -160,9 +155,9 @@ class Durability:
         return first is None or None in held[first:]
 
     def _after_power_cut(self, index: int, state: FolderState, unsynced: Unsynced) -> FolderState:
-        """Without the names that are not synced, and with each such file empty. A file that is being
+        """The state without the unsynced names, and with each unsynced file empty. A file that is being
         overwritten has zeros wherever it is written before its next sync."""
-        lost = [name for name in state if self._may_go(name, state, unsynced, set())]
+        lost = [name for name in state if self._may_be_lost(name, state, unsynced, set())]
         left = {
             name: replace(entry, content=Content()) if entry.node in unsynced.spans else entry
             for name, entry in state.items()
@@ -183,7 +178,9 @@ class Durability:
         return with_content(left, overwrite.name, content)
 
 
-def _due(files: list[_File], index: int, operation: Operation, state: FolderState, name: str) -> list[_File]:
+def _required_files(
+    files: list[_File], index: int, operation: Operation, state: FolderState, name: str
+) -> list[_File]:
     """If a rename puts one of a save's files in the old file's place, the others may be still to come."""
     if operation.kind not in (Kind.RENAME, Kind.EXCHANGE) or name not in state:
         return files
@@ -200,28 +197,20 @@ def _due(files: list[_File], index: int, operation: Operation, state: FolderStat
     return [file for file in files if file.finished <= index or file.name == name]
 
 
-def _way_to(name: str) -> list[str]:
+def _path_and_parents(name: str) -> list[str]:
     return [name, *map(str, PurePosixPath(name).parents[:-1])]
 
 
 def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[_File]]:
-    found = []
+    found: list[list[_File]] = []
     state, changed, position = dict(history.start), dict.fromkeys(history.start, -1), 0
     for checkpoint in checkpoints:
         for index in range(position, checkpoint.done + 1):
             history.operations[index].apply_to(state)
             changed |= dict.fromkeys(history.operations[index].changes, index)
         position = max(position, checkpoint.done + 1)
-        found.append(
-            [
-                _File(
-                    name,
-                    state[name].node,
-                    changed[name],
-                    frozenset(state[at].node for at in _way_to(name)[1:]),
-                )
-                for name in checkpoint.names
-                if name in state
-            ]
-        )
+        found.append([])
+        for name in filter(state.__contains__, checkpoint.names):
+            folders = frozenset(state[parent].node for parent in _path_and_parents(name)[1:])
+            found[-1].append(_File(name, state[name].node, changed[name], folders))
     return found

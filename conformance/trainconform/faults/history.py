@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from trainconform.faults.state import Entry, FolderState
+from trainconform.faults.state import DirEntry, FolderState
+from trainconform.faults.strace import SystemCall
 
 ROOT_NODE = 0
 TEMPORARY = "$TMPDIR"
-"""Operations in the temporary folder are named so. They change no state."""
+"""The prefix of names in the temporary folder. Operations on them do not change the state."""
 
 
 class Kind(StrEnum):
@@ -28,22 +29,14 @@ class Kind(StrEnum):
     SYNC = "sync"
 
 
-@dataclass(frozen=True)
-class SystemCall:
-    name: str
-    thread: int
-    ordinal: int
-    """Its number among its thread's calls of that name, as strace counts for `when=`."""
-
-
 @dataclass
 class Operation:
     kind: Kind
     name: str
     source: str = ""
-    """Of a rename. Absolute if it is outside the folder."""
+    """The old name in a rename. It is absolute if it is outside the folder."""
     node: int | None = None
-    """Of the file that is opened, written or synced. A sync with none is of the whole filesystem."""
+    """The file that is opened, written or synced. In a sync, None means the whole filesystem."""
     span: tuple[int, int] | None = None
     """The bytes that are written, or those of a memory map that are synced."""
     call: SystemCall | None = None
@@ -53,14 +46,14 @@ class Operation:
     synced: bool = False
     """The write was on disk when it returned."""
     unsynced: frozenset[int] = frozenset()
-    """Files that it brings in from outside, and whose data was not synced."""
+    """The unsynced files that it moves or links in from outside the folder."""
     seen: bool = True
     """False if the folder was not seen just after it, so that the state there is a guess."""
-    changes: dict[str, Entry | None] = field(default_factory=dict)
-    replaced: dict[str, Entry] = field(default_factory=dict)
-    """What the changed names had before."""
-    times: dict[str, Entry] = field(default_factory=dict)
-    """Entries of which only the time or the mode has changed."""
+    changes: dict[str, DirEntry | None] = field(default_factory=dict)
+    replaced: dict[str, DirEntry] = field(default_factory=dict)
+    """The previous entries of the changed names."""
+    times: dict[str, DirEntry] = field(default_factory=dict)
+    """Entries in which only the mtime or the mode changed."""
 
     def __str__(self) -> str:
         if self.kind == Kind.RENAME:
@@ -87,13 +80,13 @@ class History:
     """The files of `start` that were opened to read before any change, and the links that were followed;
     each with the number of operations before that."""
     blind_spots: list[str] = field(default_factory=list)
-    """Changes that no operation explains. Nothing passes on a history that has one."""
+    """Changes that no operation explains. No clause may pass on a history that has any."""
     partial: str = ""
-    """If the recorder cannot see native code and syncs, why."""
-    has_a_map: bool = False
+    """Why the recorder could not see native code and syncs, or "" if it could."""
+    uses_mmap: bool = False
     """A file of the folder was mapped into memory for writing."""
-    has_a_ring: bool = False
-    """The run has set up io_uring or Linux AIO, through which it may sync unseen."""
+    uses_async_io: bool = False
+    """The run set up io_uring or Linux AIO, whose writes and syncs strace cannot see."""
     main_thread: int = 0
     calls: Counter[tuple[int, str]] = field(default_factory=Counter)
     """How often each thread made each system call, on any file."""

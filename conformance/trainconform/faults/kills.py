@@ -12,7 +12,7 @@ from trainconform.faults.versions import Version
 @dataclass(frozen=True)
 class KillPoint:
     index: int
-    """Of the last operation that has begun."""
+    """The index of the last operation that has begun."""
     cut: int | None = None
     """The byte of the file that the write has reached, if the kill lands inside it."""
     backwards: bool = False
@@ -38,8 +38,8 @@ class KillPoint:
             return f"inside `{operation}`, at byte {self.cut:,}"
         return f"after `{operation}`" + (f", at byte {operation.span[1]:,}" if operation.span else "")
 
-    def twin_in(self, history: History) -> "KillPoint | None":
-        """Stores to a memory map come in an order that is not seen. The twin has them the other way round."""
+    def reversed_in(self, history: History) -> "KillPoint | None":
+        """For a cut in stores to a memory map, whose order is unknown: the same cut in the opposite order."""
         operation = history.operations[self.index] if self.cut is not None else None
         if operation is None or operation.call or operation.span is None:
             return None
@@ -58,7 +58,7 @@ def after_each_change(history: History, first: int, last: int) -> list[KillPoint
 
 
 def inside_writes(history: History, version: Version) -> dict[str, KillPoint]:
-    """Where the "first", half ("middle") and all but the "last" of the bytes that change are written."""
+    """The points just after the "first" changed byte, in the "middle", and just before the "last"."""
     size = version.content.size
     if version.base.size:
         span = changed_span(version.base.read(), version.content.read())
@@ -70,12 +70,9 @@ def inside_writes(history: History, version: Version) -> dict[str, KillPoint]:
     for label, byte in {"first": span[0] + 1, "middle": span[1], "last": span[2] - 1}.items():
         for index in version.writes if span[0] < byte < span[2] else ():
             operation = history.operations[index]
-            if (
-                operation.kind == Kind.WRITE
-                and operation.span
-                and operation.span[0] < byte <= operation.span[1]
-            ):
-                points[label] = KillPoint(index, byte if byte < operation.span[1] else None)
+            start, stop = operation.span or (0, 0)
+            if operation.kind == Kind.WRITE and start < byte <= stop:
+                points[label] = KillPoint(index, byte if byte < stop else None)
                 break
     return points
 

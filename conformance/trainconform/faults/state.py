@@ -1,4 +1,4 @@
-"""A folder at one moment: to compare with another moment's, or to put back."""
+"""The contents of a folder at one moment, which can be compared or restored."""
 
 import os
 import shutil
@@ -9,16 +9,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from trainconform.faults.content import Content, Store
+from trainconform.faults.content import Content, ContentStore
 
 
 @dataclass(frozen=True)
-class Entry:
+class DirEntry:
     kind: Literal["file", "folder", "link"]
     content: Content = field(default_factory=Content)
-    """Of a symbolic link, its target."""
+    """For a symlink, its target."""
     node: int = field(default=0, compare=False)
-    """What a rename keeps and hard links share, as an inode number."""
+    """Like an inode number: a rename keeps it, and hard links share it."""
     mode: int = field(default=0o755, compare=False)
     mtime_ns: int = field(default=0, compare=False)
 
@@ -31,10 +31,10 @@ class Entry:
         return os.fsdecode(self.content.read())
 
 
-FolderState = dict[str, Entry]
-"""By path from the folder."""
+FolderState = dict[str, DirEntry]
+"""The keys are paths relative to the folder."""
 
-_IN_MEMORY = Store()
+_IN_MEMORY = ContentStore()
 
 
 def key_of(state: FolderState) -> Hashable:
@@ -52,13 +52,13 @@ def files_under(state: FolderState, folder: str | Path = ".") -> FolderState:
 
 
 def with_content(state: FolderState, name: str, content: Content) -> FolderState:
-    """The state with other bytes in that file, under each of its names."""
+    """The state with new content in that file and its hard links."""
     node = state[name].node
     return {key: replace(each, content=content) if each.node == node else each for key, each in state.items()}
 
 
 def resolve(state: FolderState, name: str, root: Path) -> tuple[str | None, list[str]]:
-    """Where the name leads, unless that is outside the folder; and the symbolic links on the way."""
+    """The name with symlinks resolved, or None if it leaves the folder; and the symlinks followed."""
     reached: list[str] = []
     links: list[str] = []
     pending = name.split("/")
@@ -87,15 +87,15 @@ def listing(root: Path) -> dict[str, os.stat_result]:
     for folder, folders, files in os.walk(root):
         folders.sort()
         for path in (f"{folder}/{name}" for name in folders + sorted(files)):
-            # Another process may be at work.
+            # Another process may have just deleted it.
             with suppress(FileNotFoundError):
                 found[path[len(str(root)) + 1 :]] = os.lstat(path)
     return found
 
 
-def read_entry(path: Path, status: os.stat_result, store: Store) -> Entry | None:
+def read_entry(path: Path, status: os.stat_result, store: ContentStore) -> DirEntry | None:
     """None for a socket, a pipe or a device."""
-    entry = Entry("folder", Content(), status.st_ino, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+    entry = DirEntry("folder", Content(), status.st_ino, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
     if stat.S_ISLNK(status.st_mode):
         return replace(entry, kind="link", content=Content().written(0, os.readlink(bytes(path))))  # noqa: PTH115
     if stat.S_ISREG(status.st_mode):
@@ -103,7 +103,7 @@ def read_entry(path: Path, status: os.stat_result, store: Store) -> Entry | None
     return entry if stat.S_ISDIR(status.st_mode) else None
 
 
-def take(root: Path, store: Store = _IN_MEMORY) -> FolderState:
+def take(root: Path, store: ContentStore = _IN_MEMORY) -> FolderState:
     state = {}
     for name, status in listing(root).items():
         with suppress(FileNotFoundError):
@@ -113,7 +113,7 @@ def take(root: Path, store: Store = _IN_MEMORY) -> FolderState:
 
 
 def restore(state: FolderState, root: Path) -> None:
-    """Make the folder just what the state shows, hard links and file times included."""
+    """Make the folder match the state exactly, including hard links and mtimes."""
     remove(root)
     root.mkdir(parents=True)
     written: dict[int, Path] = {}
@@ -135,7 +135,7 @@ def restore(state: FolderState, root: Path) -> None:
 
 
 def remove(root: Path) -> None:
-    """Follows no link, and gets into read-only folders."""
+    """Like `rm -rf`, but it also works on read-only folders."""
     if root.is_symlink():
         root.unlink()
     elif root.exists():

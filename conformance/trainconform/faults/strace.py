@@ -18,9 +18,9 @@ LINKS = ("link", "linkat", "symlink", "symlinkat")
 MKDIRS = ("mkdir", "mkdirat")
 REMOVALS = ("unlink", "unlinkat", "rmdir")
 SYNCS = ("fsync", "fdatasync", "sync", "syncfs", "msync")
-RINGS = ("io_uring_setup", "io_setup")
+ASYNC_IO_SETUPS = ("io_uring_setup", "io_setup")
 TRACED = (
-    *(*OPENS, *WRITES, *RESIZES, *RENAMES, *LINKS, *MKDIRS, *REMOVALS, *SYNCS, *RINGS),
+    *(*OPENS, *WRITES, *RESIZES, *RENAMES, *LINKS, *MKDIRS, *REMOVALS, *SYNCS, *ASYNC_IO_SETUPS),
     *("readlink", "readlinkat", "utimensat", "execve"),
 )
 
@@ -31,7 +31,7 @@ _UNFINISHED = "<unfinished ...>"
 
 
 @dataclass(frozen=True)
-class TracedCall:
+class SystemCall:
     name: str
     thread: int
     ordinal: int
@@ -48,11 +48,11 @@ class TracedCall:
         return self.text.split(", ")
 
     def handle(self, descriptor: int | str) -> str:
-        """A path that leads to what the caller has open, for as long as it is held."""
+        """The /proc path of the caller's file descriptor. It is valid while the caller is paused."""
         return f"/proc/{self.thread}/" + ("cwd" if descriptor == "AT_FDCWD" else f"fd/{descriptor}")
 
     def paths(self) -> list[str]:
-        """Its path arguments, as we can reach them for as long as the caller is held."""
+        """Its path arguments, in a form that we can open while the caller is paused."""
         paths, arguments = [], self.arguments
         has_folders = self.name.endswith(("at", "at2")) and self.name != "creat"
         for at, argument in enumerate(arguments):
@@ -64,7 +64,7 @@ class TracedCall:
         return paths
 
 
-class Reader:
+class TraceReader:
     """Reads a trace line by line."""
 
     def __init__(self, main_thread: int = 0) -> None:
@@ -72,7 +72,7 @@ class Reader:
         self.counts: Counter[tuple[int, str]] = Counter()
         self._unfinished: dict[int, str] = {}
 
-    def read(self, line: str) -> TracedCall | None:
+    def read(self, line: str) -> SystemCall | None:
         """The call that returns in this line, if any."""
         thread, text = self._split(line)
         if text.endswith(_UNFINISHED):
@@ -87,15 +87,15 @@ class Reader:
         failed = returned in ("-1", "?")
         result, error = (0, (rest.split() or ["?"])[0]) if failed else (int(returned, 0), "")
         arguments = re.sub(r",\s*", ", ", arguments)
-        return TracedCall(
+        return SystemCall(
             name, thread, self.counts[thread, name], arguments, result, error, "INJECTED" in rest
         )
 
-    def under_way(self, unended_line: str = "") -> list[TracedCall]:
+    def in_flight(self, partial_line: str = "") -> list[SystemCall]:
         """The calls that have begun and not returned. Their effects may show already."""
-        begun = [*self._unfinished.items(), *([self._split(unended_line)] if unended_line else [])]
+        begun = [*self._unfinished.items(), *([self._split(partial_line)] if partial_line else [])]
         return [
-            TracedCall(text.partition("(")[0], thread, 0, text.partition("(")[2]) for thread, text in begun
+            SystemCall(text.partition("(")[0], thread, 0, text.partition("(")[2]) for thread, text in begun
         ]
 
     def _split(self, line: str) -> tuple[int, str]:
@@ -114,13 +114,11 @@ def call_set(names: Iterable[str]) -> str:
 
 @functools.cache
 def why_unavailable() -> str:
-    """Empty if strace works here."""
+    """Why strace cannot be used, or "" if it can."""
     if shutil.which("strace") is None:
         return "strace is not installed (apt install strace)"
-    if complaint := _complaint(
-        "-f", *FORMAT, "-e", f"trace={call_set(TRACED)}", "-e", "inject=sync:error=EIO"
-    ):
-        return f"strace does not work here ({complaint}); install a newer one, and allow ptrace"
+    if error := _error_with("-f", *FORMAT, "-e", f"trace={call_set(TRACED)}", "-e", "inject=sync:error=EIO"):
+        return f"strace does not work here ({error}); install a newer one, and allow ptrace"
     scope = Path("/proc/sys/kernel/yama/ptrace_scope")
     if scope.exists() and int(scope.read_text()) > 1 and os.geteuid() != 0:
         return "strace may not attach to a process here (set kernel.yama.ptrace_scope to 1)"
@@ -130,9 +128,9 @@ def why_unavailable() -> str:
 @functools.cache
 def filter_options() -> list[str]:
     """Without the filter, which came with strace 5.3, PyTorch takes three times as long to import."""
-    return [] if _complaint("-f", "--seccomp-bpf", "-e", "trace=sync") else ["--seccomp-bpf"]
+    return [] if _error_with("-f", "--seccomp-bpf", "-e", "trace=sync") else ["--seccomp-bpf"]
 
 
-def _complaint(*options: str) -> str:
+def _error_with(*options: str) -> str:
     trial = subprocess.run(["strace", "-o", os.devnull, *options, "true"], capture_output=True, text=True)
     return (" ".join(trial.stderr.split())[-200:] or f"status {trial.returncode}") if trial.returncode else ""

@@ -1,5 +1,4 @@
-"""What a history has done that is only in memory. A file's data is on disk once the file is synced, and a
-name once its folder is."""
+"""Tracks what is only in the page cache: data until its file is synced, a name until its folder is."""
 
 from trainconform.faults.history import ROOT_NODE, Kind, Operation
 from trainconform.faults.state import FolderState
@@ -14,7 +13,7 @@ class Unsynced:
         self.spans: dict[int, list[tuple[int, int]]] = {}
         """By file, the bytes that are not synced."""
         self.slots: dict[_Slot, list[int | None]] = {}
-        """By name that is not synced, each file that it has had since it last was."""
+        """For each unsynced name, the nodes that it has pointed to since its last sync."""
 
     def apply(self, operation: Operation, state: FolderState) -> None:
         """`state` is the one after the operation."""

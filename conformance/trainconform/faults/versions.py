@@ -1,4 +1,4 @@
-"""Follows each content that a run writes, from its first operation through its renames and links."""
+"""Follows each version of a file, from its first operation through its renames and links."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ class Version:
     """The numbers are indices of operations."""
 
     node: int
-    born: int
+    first_op: int
     base: Content
     """What the file held before. Empty unless it is written in place."""
     content: Content
@@ -21,9 +21,13 @@ class Version:
     """Each name that it has had, and since when."""
     writes: list[int] = field(default_factory=list)
 
+    @property
+    def first_write(self) -> int:
+        return min(self.writes, default=self.first_op)
+
 
 def versions_of(history: History, rewrites: Collection[int] = ()) -> list[Version]:
-    """In the order of their birth. Each write in `rewrites` begins a new version of its file, in place."""
+    """Oldest first. Each write in `rewrites` begins a new version of its file, in place."""
     versions: list[Version] = []
     latest: dict[int, Version] = {}
     older = {entry.node for entry in history.start.values()}

@@ -1,4 +1,4 @@
-"""Makes a run's writes fail, at an operation that is known from the history of an undisturbed run."""
+"""Makes a run's writes fail, at an operation chosen from the history of an uninterrupted run."""
 
 import resource
 import stat
@@ -12,7 +12,7 @@ from trainconform.faults.history import TEMPORARY, History, Kind, Operation
 from trainconform.faults.state import FolderState
 
 Pattern = Callable[[str], str]
-"""Gives one text for the names that a file has in different runs."""
+"""Maps the names that one file has in different runs to the same string."""
 
 _ERRORS = {
     **dict.fromkeys([Kind.WRITE, Kind.RESIZE], "ENOSPC"),
@@ -23,13 +23,13 @@ _ERRORS = {
 
 @dataclass
 class Trigger:
-    """Finds an operation of the undisturbed run again in another run."""
+    """Recognizes an operation of the uninterrupted run when it comes up in another run."""
 
     pattern: Pattern
     like: tuple[Kind, str] | None
     """None stands for the start of the recording."""
     earlier: int = 0
-    """How many like it are still to pass."""
+    """How many matching operations are still to be skipped."""
 
     @classmethod
     def at(cls, history: History, index: int, pattern: Pattern) -> "Trigger":
@@ -48,13 +48,13 @@ AT_ONCE = Trigger(str, None)
 
 @dataclass
 class WriteFault:
-    """It sees each operation while the run is held."""
+    """The recorder shows it each operation while the run is paused."""
 
     trigger: Trigger
     hit: Operation | None = field(default=None, init=False)
     """The operation that it made fail."""
     missed: bool = field(default=False, init=False)
-    """It made something else fail, so the run shows nothing."""
+    """It made something else fail, so the run proves nothing."""
     active: bool = field(default=False, init=False)
 
     @property
@@ -108,13 +108,16 @@ class FailedCall(WriteFault):
 
 @dataclass
 class FullDisk(WriteFault):
-    """No file can grow past `size`, until one that has failed is left. Later failures would hide a fault."""
+    """No file can grow past `size`, until the run leaves the file that failed.
+
+    Further errors could make the run fail, and so hide that it ignored the first.
+    """
 
     size: int
     lasting: bool = False
     """The disk stays full."""
     fatal: bool = False
-    """The write kills the process. Only a Python without strace is killed so."""
+    """The write kills the process. This works only for Python, without strace."""
 
     def begin(self, pid: int, root: Path, state: FolderState) -> None:
         with suppress(ProcessLookupError):
@@ -137,11 +140,8 @@ class FullDisk(WriteFault):
 
     def _is_cut_short(self, operation: Operation) -> bool:
         """The write that reaches the limit returns a smaller count, and no error."""
-        return (
-            operation.kind == Kind.WRITE
-            and operation.span is not None
-            and operation.span[1] == self.size > operation.span[0]
-        )
+        start, stop = operation.span or (0, 0)
+        return operation.kind == Kind.WRITE and start < stop == self.size
 
     def end(self) -> None:
         super().end()
@@ -154,7 +154,7 @@ class FullDisk(WriteFault):
 
 
 @dataclass
-class ReadOnlyFolders(WriteFault):
+class ReadOnlyOnce(WriteFault):
     """The folders lose their write permission, until a call is refused."""
 
     files: frozenset[str] | None
@@ -186,7 +186,7 @@ class ReadOnlyFolders(WriteFault):
                     path.chmod(mode)
 
 
-class ReadOnlyFolder(ReadOnlyFolders):
+class ReadOnlyUntilRetry(ReadOnlyOnce):
     """Lasts until the same thing is refused a second time, which is a retry or the next save."""
 
     def is_over(self, operation: Operation) -> bool:
@@ -206,10 +206,10 @@ def can_fail(operation: Operation) -> bool:
 
 
 def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) -> Iterator[WriteFault]:
-    """Faults that fail that call, best first: try each until one strikes.
+    """Faults that can fail that call, best first. Try each until one hits it.
 
-    Only strace can give the very error of a full disk, and it counts calls for each thread. So it must trace
-    one thread or one path `alone`, which leaves no history; or no other thread may reach the call's number.
+    Only strace can inject a real ENOSPC, and it counts calls per thread. So either it traces one thread or
+    one path `alone`, which records no history, or no other thread may make that many such calls.
     """
     operation = history.operations[index]
     call, error, trigger = operation.call, _ERRORS[operation.kind], Trigger.at(history, index, pattern)
@@ -219,7 +219,7 @@ def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) ->
     if call.thread == history.main_thread if alone else len(rivals) == 1:
         yield FailedCall(trigger, call.name, call.ordinal, error)
     elif alone and is_inside and pattern(path := operation.source or operation.name) == path:
-        # A pool hands out its work by chance, so a call's number in its thread says nothing. Its path does.
+        # A thread pool assigns work unpredictably, so count the calls on the path, not in the thread.
         like = [(each.call and each.call.name, each.source or each.name) for each in history.operations]
         yield FailedCall(trigger, call.name, like[: index + 1].count(like[index]), error, path)
     if error == "ENOSPC":
@@ -227,4 +227,4 @@ def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) ->
         size = operation.span[0] if operation.span else 0
         yield FullDisk(Trigger.at(history, earlier[-1] if earlier else index - 1, pattern), size)
     elif is_inside:
-        yield ReadOnlyFolders(Trigger.at(history, index - 1, pattern), frozenset([pattern(operation.name)]))
+        yield ReadOnlyOnce(Trigger.at(history, index - 1, pattern), frozenset([pattern(operation.name)]))

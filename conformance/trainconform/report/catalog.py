@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from trainconform.adapters import Listing
-from trainconform.audit.clauses import AUDIT_CLAUSES
+from trainconform.audit.judge import AUDIT_CLAUSES
 from trainconform.clause import Clause
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.spec import ALL_CLAUSES

@@ -1,10 +1,5 @@
-"""Reads results and checkpoints as named values, and compares them. No code in a file is run.
+"""Reads results and checkpoints as named values, and compares them. It never runs code from a file.
 
-Every byte is read as a value, known to carry none, or compared as a byte. A value that differs is passed over
-only on evidence, and is then listed.
+Every byte is read as a value, known to hold no value, or compared as a byte. A value that differs is ignored
+only if the runs show that training does not decide it, and the report then lists it.
 """
-
-from trainconform.audit.values.comparing import Comparer
-from trainconform.audit.values.comparison import Comparison, Difference, File, Produced
-
-__all__ = ["Comparer", "Comparison", "Difference", "File", "Produced"]

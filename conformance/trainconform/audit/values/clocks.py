@@ -1,8 +1,8 @@
-"""Does a value behave as a clock's reading, a duration or a rate does, in the run that wrote it?
+"""Recognizes timestamps, durations and rates among a run's values.
 
-A reading lies inside the run. A duration is no longer than the run, and so is many a loss; but a duration is
-also a whole number of some clock's ticks. Where chance could have put it on a tick (a rounded number, or a
-float32 of about 1), its name or unit must say so as well. A name alone never counts.
+A timestamp falls inside the run. A duration is no longer than the run, but many losses are too, so it must
+also be a whole number of some clock's ticks. If that could be chance (a rounded number, or a float32 near 1),
+its name or unit must also say that it is a duration. A name alone is never enough.
 """
 
 import math
@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from trainconform.audit.values.comparison import Produced
-from trainconform.audit.values.tree import Moment
+from trainconform.audit.values.comparison import RunFiles
+from trainconform.audit.values.formats.tree import Timestamp
 
 _DAY = 86400
 _DATE = r"(?P<year>2\d{3})[-/._]?(?P<month>[01]\d)[-/._]?(?P<day>[0-3]\d)"
@@ -32,27 +32,27 @@ TIME_PATTERN = (
 )
 """Finds a date or a time in a text."""
 
-_SAYS_DURATION = re.compile(
+_DURATION_NAME = re.compile(
     r"(?<![a-z])(elapsed|durations?|(run|wall|up|cpu)?times?|wall(clock)?|took|spent|dt|latency|sec(ond)?s?)"
     r"(?![a-z])|_s$"
 )
-_SAYS_RATE = re.compile(r"(?<![a-z])(speed|throughput|per_s|[fist]ps)(?![a-z])|/s$")
+_RATE_NAME = re.compile(r"(?<![a-z])(speed|throughput|per_s|[fist]ps)(?![a-z])|/s$")
 _UNITS = {"ms": 1e3, "millis": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "minutes": 1 / 60, "hours": 1 / 3600}
-_MOST_CHANCE = 1e-3
+_MAX_CHANCE = 1e-3
 
 
-def is_reading(value: Any, run: Produced) -> bool:
+def is_timestamp(value: Any, run: RunFiles) -> bool:
     match value:
-        case Moment(when, resolution):
+        case Timestamp(when, resolution):
             return bool(_is_inside(when.replace(tzinfo=UTC).timestamp(), resolution, run, _zones(run)))
         case str():
-            return _is_written_reading(value, run)
+            return _is_timestamp_text(value, run)
         case int() | float() if not isinstance(value, bool) and abs(value) < 1 << 63:
-            return bool(readings(np.array(value), run)) or _is_written_reading(str(value), run)
+            return bool(timestamp_mask(np.array(value), run)) or _is_timestamp_text(str(value), run)
     return False
 
 
-def readings(array: Any, run: Produced) -> Any:
+def timestamp_mask(array: Any, run: RunFiles) -> Any:
     """For each element, whether it is a time inside the run."""
     if array.dtype.kind == "M":
         seconds = array.astype("M8[us]").astype(np.int64) / 1e6
@@ -76,18 +76,18 @@ def readings(array: Any, run: Produced) -> Any:
     return found
 
 
-def _zones(run: Produced) -> list[int]:
+def _zones(run: RunFiles) -> list[int]:
     return [0, time.localtime(run.began).tm_gmtoff]
 
 
-def _is_inside(seconds: Any, resolution: float, run: Produced, zones: list[int]) -> Any:
-    """`seconds` was cut down to the resolution, on the wall clock of one of the zones."""
+def _is_inside(seconds: Any, resolution: float, run: RunFiles, zones: list[int]) -> Any:
+    """`seconds` is local time in one of the zones, rounded down to the resolution."""
     return np.any(
         [(run.began - resolution <= seconds - z) & (seconds - z <= run.ended) for z in zones], axis=0
     )
 
 
-def _is_written_reading(text: str, run: Produced) -> bool:
+def _is_timestamp_text(text: str, run: RunFiles) -> bool:
     found = _STAMP.fullmatch(text) or (len(text) > 4 and _TIME_OF_DAY.fullmatch(text))
     if not found:
         return False
@@ -101,18 +101,17 @@ def _is_written_reading(text: str, run: Produced) -> bool:
         days = [run.began // _DAY * _DAY + shift for shift in (-_DAY, 0, _DAY)]
     else:
         try:
-            days = [
-                datetime(int(parts["year"]), int(parts["month"]), int(parts["day"]), tzinfo=UTC).timestamp()
-            ]
+            year, month, day = (int(parts[key]) for key in ("year", "month", "day"))
+            days = [datetime(year, month, day, tzinfo=UTC).timestamp()]
         except ValueError:
             return False
-    return any(_is_inside(day + seconds, resolution, run, zones) for day in days)
+    return any(_is_inside(midnight + seconds, resolution, run, zones) for midnight in days)
 
 
-def are_durations(samples: Sequence[tuple[Any, Produced]], name: str, unit: str = "") -> bool:
+def are_durations(samples: Sequence[tuple[Any, RunFiles]], name: str, unit: str = "") -> bool:
     """The samples are one value in several runs, or the elements of one list. `unit` follows it in a text."""
     words = _snake_case(name)
-    is_said = bool(_SAYS_DURATION.search(words)) or unit in ("s", "sec", "secs", "seconds", *_UNITS)
+    is_named = bool(_DURATION_NAME.search(words)) or unit in ("s", "sec", "secs", "seconds", *_UNITS)
     scale = next((_UNITS[word] for word in [unit, *re.findall("[a-z]+", words)] if word in _UNITS), None)
     if all(_stopwatch(value) is not None for value, _ in samples):
         return all(_fits(_stopwatch(value), run) for value, run in samples)
@@ -122,7 +121,7 @@ def are_durations(samples: Sequence[tuple[Any, Produced]], name: str, unit: str 
         if all(_fits(value / per_second, run) for value, run in samples):
             chance = [_chance_of_tick(value, per_second) for value, _ in samples]
             if None not in chance and (
-                math.prod(filter(None, chance)) <= _MOST_CHANCE or (is_said and per_second == (scale or 1))
+                math.prod(filter(None, chance)) <= _MAX_CHANCE or (is_named and per_second == (scale or 1))
             ):
                 return True
     return False
@@ -140,13 +139,13 @@ def _stopwatch(value: Any) -> float | None:
     return None
 
 
-def _fits(seconds: Any, run: Produced) -> bool:
+def _fits(seconds: Any, run: RunFiles) -> bool:
     longest = run.ended - run.began
     return bool(0 <= seconds <= (longest + 1 if seconds % 1 == 0 else longest + 0.05))
 
 
 def _chance_of_tick(value: float, per_second: float) -> float | None:
-    """How likely a computed number is to lie on a clock's tick as this one does, or None if it does not."""
+    """The probability that an arbitrary number lies on a clock tick like this one. None if it is off-tick."""
     # Rounded, a count divided by a power of two, or of half precision.
     if round(value, 6) == value or (value * 4096) % 1 == 0 or (math.frexp(value)[0] * 2048) % 1 == 0:
         return 1
@@ -156,7 +155,7 @@ def _chance_of_tick(value: float, per_second: float) -> float | None:
     tick = math.ulp(time.time()) * per_second
     if value % tick == 0:
         return min(1, spacing / tick)
-    # The other clocks count nanoseconds. A reading is rounded to a float, coarsely if the machine is long up.
+    # The other clocks count nanoseconds. Their float readings get coarser with the machine's uptime.
     coarse = math.ulp(time.monotonic())
     error = 4e9 * max(math.ulp(max(value / per_second, 100)), 0 if value % (coarse / 2) else coarse)
     nanoseconds = value / per_second * 1e9
@@ -165,13 +164,13 @@ def _chance_of_tick(value: float, per_second: float) -> float | None:
     return None
 
 
-def follows_from(values: tuple[float, float], durations: tuple[float, float], name: str) -> bool:
-    """Is it one count divided by each run's duration, or each duration divided by one count?"""
+def is_rate(values: tuple[float, float], durations: tuple[float, float], name: str) -> bool:
+    """Whether the values are a fixed count divided by each run's duration, or the inverse."""
     if min(*values, *durations) <= 0 or not all(map(math.isfinite, values)):
         return False
-    # Chance meets a loose fit too often, so that needs a name which says the same.
-    is_said = any(pattern.search(_snake_case(name)) for pattern in (_SAYS_DURATION, _SAYS_RATE))
-    error = min(0.02, 1e-3 + sum(map(_rounding, (*values, *durations)))) if is_said else 1e-12
+    # A loose fit happens by chance too often, so it also needs a matching name.
+    is_named = any(pattern.search(_snake_case(name)) for pattern in (_DURATION_NAME, _RATE_NAME))
+    error = min(0.02, 1e-3 + sum(map(_rounding, (*values, *durations)))) if is_named else 1e-12
     pairs = list(zip(values, durations, strict=True))
     for counts in ([value * span for value, span in pairs], [span / value for value, span in pairs]):
         if max(counts) < 1e15 and all(abs(count - round(counts[0])) <= error * count for count in counts):
@@ -180,5 +179,5 @@ def follows_from(values: tuple[float, float], durations: tuple[float, float], na
 
 
 def _rounding(value: float) -> float:
-    """Its relative error, if it was rounded to the decimals that it has."""
+    """Its relative error, assuming that it was rounded to the decimals that it has."""
     return next((0.5 / 10**digits / value for digits in range(7) if round(value, digits) == value), 0)

@@ -1,42 +1,35 @@
-"""What goes into a comparison, and what comes out."""
+"""The input and the output of a comparison."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
-
-class File(Protocol):
-    @property
-    def digest(self) -> str:
-        """Equal for equal contents."""
-
-    def read(self) -> bytes: ...
+from trainconform.faults.content import Content
 
 
 @dataclass
-class Produced:
-    """One run's files, and what is known of the run."""
+class RunFiles:
+    """One run's files, with the facts that identify its timestamps, pids and paths."""
 
-    files: Mapping[str, File]
+    files: Mapping[str, Content]
     began: float
-    """By `time.time()`, as is `ended`."""
+    """`began` and `ended` are `time.time()` values."""
     ended: float
     pids: Collection[int]
     folder: str
-    """The run's scratch folder, which a file may name. It has the same length in every run."""
+    """The run's scratch folder, whose path a file may contain. The path has the same length in every run."""
 
 
 @dataclass(frozen=True)
-class Difference:
+class ValueDifference:
     file: str
     name: str
     how: str
     relative: float = math.inf
-    """The least `rtol` that would pass it."""
+    """The smallest `rtol` that would accept it."""
     is_scalar: bool = False
     may_be_a_clock: bool = False
-    """The uninterrupted runs may have shared a coarse clock's reading. One more of them would tell."""
+    """It may be a coarse timestamp that the uninterrupted runs shared. Another such run would show that."""
 
     def __str__(self) -> str:
         return f"{self.file}{', ' if self.name else ''}{self.name}: {self.how}"
@@ -44,13 +37,13 @@ class Difference:
 
 @dataclass
 class Comparison:
-    differences: list[Difference] = field(default_factory=list)
+    differences: list[ValueDifference] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
-    """The values that differed and were passed over, each with the reason."""
+    """The values that differed but were ignored, each with the reason."""
     as_bytes: list[str] = field(default_factory=list)
-    """The files of which some part is in no known format."""
+    """The files that are at least partly in an unknown format."""
     compared: int = 0
-    """How many values were compared. It is 0 if no more than a few words were left, which is no result."""
+    """How many values were compared. It is 0 if only a few words were left, which prove nothing."""
     unused_ignores: list[str] = field(default_factory=list)
     advice: str = ""
 

@@ -1,17 +1,17 @@
-"""Do two runs' values behave as identifiers do?"""
+"""Recognizes pids, addresses, UUIDs and random tokens among a run's values."""
 
 import re
 from typing import Any
 
-from trainconform.audit.values.comparison import Produced
+from trainconform.audit.values.comparison import RunFiles
 
 # Versions 3 and 5 are hashes of content.
 UUID_PATTERN = r"(?i:[0-9a-f]{8}-?[0-9a-f]{4}-?[1467][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12})"
 ADDRESS_PATTERN = r"0x[0-9a-f]{12}"
-_SHORTEST_STRETCH = 5
+_MIN_STRETCH = 5
 
 
-def kind_of_identifier(value: Any, run: Produced) -> str:
+def kind_of_identifier(value: Any, run: RunFiles) -> str:
     if isinstance(value, str) and re.fullmatch(ADDRESS_PATTERN, value):
         value = int(value, 16)
     if type(value) is int and value in run.pids:
@@ -23,14 +23,14 @@ def kind_of_identifier(value: Any, run: Produced) -> str:
 
 
 def are_random_tokens(first: Any, second: Any) -> bool:
-    """Alike but for one stretch of letters and digits, in which few characters agree."""
+    """Whether the strings differ only in one alphanumeric stretch, and in most characters of it."""
     if not isinstance(first, str) or not isinstance(second, str) or len(first) != len(second):
         return False
     unequal = [at for at in range(len(first)) if first[at] != second[at]] or [0]
     ours, theirs = (each[unequal[0] : unequal[-1] + 1] for each in (first, second))
     both = ours + theirs
     return (
-        len(ours) >= _SHORTEST_STRETCH
+        len(ours) >= _MIN_STRETCH
         and bool(re.fullmatch(r"[\w-]+", both, re.ASCII) and re.search("[A-Za-z]", both))
         and bool(re.search(r"\d|[a-z][A-Z]", both))
         and 2 * len(unequal) > len(ours)

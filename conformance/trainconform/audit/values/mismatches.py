@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from trainconform.audit.values.tree import ABSENT, Label, Moment, Raw
+from trainconform import arrays
+from trainconform.audit.values.formats.tree import ABSENT, Label, RawBytes, Timestamp
 from trainconform.harness.expect import brief
 
 Mismatch = tuple[str, float]
-"""In words, and as the least `rtol` that would pass it."""
-
-
-def is_inexact(array: Any) -> bool:
-    return "float" in array.dtype.name or array.dtype.kind == "c"
+"""A description, and the smallest `rtol` that would accept it."""
 
 
 def mismatch(expected: Any, actual: Any, rtol: float) -> Mismatch | None:
@@ -22,9 +19,9 @@ def mismatch(expected: Any, actual: Any, rtol: float) -> Mismatch | None:
         return None
     if expected is ABSENT or actual is ABSENT:
         return "missing" if actual is ABSENT else "not expected", math.inf
-    if isinstance(actual, Raw) and isinstance(expected, Label):
+    if isinstance(actual, RawBytes) and isinstance(expected, Label):
         return f"its {len(actual.data):,} bytes cannot be read", math.inf
-    if isinstance(expected, Raw) and isinstance(actual, Raw):
+    if isinstance(expected, RawBytes) and isinstance(actual, RawBytes):
         return _of_bytes(expected.data, actual.data)
     if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
         return _of_arrays(expected, actual, rtol)
@@ -45,12 +42,12 @@ def unboxed(value: Any) -> Any:
 def _shown(value: Any) -> str:
     match value:
         case np.ndarray():
-            return f"{value.dtype}{list(value.shape)}"
+            return arrays.dtype_and_shape(value)
         case Label(text):
             return brief(text)[1:-1]
-        case Moment(when):
+        case Timestamp(when):
             return str(when)
-        case Raw(data):
+        case RawBytes(data):
             return f"{len(data):,} bytes that cannot be read"
     return brief(value)
 
@@ -61,30 +58,19 @@ def _of_bytes(expected: bytes, actual: bytes) -> Mismatch | None:
     shared = min(len(expected), len(actual))
     unequal = np.frombuffer(expected, np.uint8, shared) != np.frombuffer(actual, np.uint8, shared)
     first = int(unequal.argmax()) if unequal.any() else shared
-    return f"the bytes differ from byte {first:,} on (its format is not known)", math.inf
+    return f"the bytes differ from byte {first:,} on (its format is unknown)", math.inf
 
 
 def _of_arrays(expected: Any, actual: Any, rtol: float) -> Mismatch | None:
-    if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
-        return f"{_shown(actual)}, not {_shown(expected)}", math.inf
-    if expected.tobytes() == actual.tobytes():
+    # `rtol` is relative to the whole tensor's largest magnitude, not to each element.
+    found = arrays.compare(actual, expected, arrays.Tolerance(equal_nan=True, check_dtype=True))
+    if found is None or (rtol and found.relative_gap <= rtol):
         return None
-    if not is_inexact(expected):
-        unequal = np.asarray(expected != actual)
-        if not unequal.any():
-            return None
-        if unequal.size == 1:
-            return f"{brief(actual.item())}, not {brief(expected.item())}", math.inf
-        return f"{unequal.sum():,} of {unequal.size:,} elements differ", math.inf
-    with np.errstate(all="ignore"):
-        wide = np.promote_types(expected.dtype, float) if expected.dtype.kind in "fc" else np.dtype(float)
-        due, found = expected.astype(wide), actual.astype(wide)
-        equal = (due == found) | (np.isnan(due) & np.isnan(found))
-        gaps = np.where(equal, 0.0, np.nan_to_num(np.abs(due - found), nan=np.inf, posinf=np.inf))
-        relative = float(gaps.max() / np.where(np.isfinite(due), np.abs(due), 0).max())
-    if equal.all() or (rtol and relative <= rtol):
-        return None
-    if due.size == 1:
-        return f"{found.item()!r}, not {due.item()!r}", relative
-    count = f"{gaps.size - equal.sum():,} of {gaps.size:,} elements differ"
-    return f"{count}, by up to {gaps.max():.3g} ({relative:.2g} of its largest)", relative
+    if found.index is None:
+        return f"{found.actual}, not {found.expected}", math.inf
+    if expected.size == 1:
+        return f"{brief(actual.item())}, not {brief(expected.item())}", found.relative_gap
+    text = f"{found.count:,} of {expected.size:,} elements differ"
+    if arrays.is_inexact(expected):
+        text += f", by up to {found.largest_gap:.3g} ({found.relative_gap:.2g} of its largest)"
+    return text, found.relative_gap

@@ -1,7 +1,6 @@
-"""A file's values, each with a name for people and a path that tells it from all others.
+"""A file's values, each with a readable name and a unique path.
 
-These are not told apart: a list and a tuple, a dict and an OrderedDict, the order of keys, and whether two
-equal parts are one object.
+These make no difference: list or tuple, dict or OrderedDict, the order of keys, and object identity.
 """
 
 import os
@@ -12,43 +11,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainconform.audit.values.formats import parse, reader_at
-from trainconform.audit.values.pickles import meaning_of
-from trainconform.audit.values.texts import parse_json
-from trainconform.audit.values.torch_files import Storage
-from trainconform.audit.values.tree import (
-    MOST_DEPTH,
+from trainconform.audit.values.formats.detection import parse, reader_at
+from trainconform.audit.values.formats.pickles import from_stub
+from trainconform.audit.values.formats.texts import parse_json
+from trainconform.audit.values.formats.torch_files import Storage
+from trainconform.audit.values.formats.tree import (
+    MAX_DEPTH,
     ArchiveMember,
-    Aside,
     Budget,
+    DictNode,
     Label,
-    Pairs,
-    Raw,
+    MetaKey,
+    RawBytes,
+    SetNode,
     TooLarge,
-    Unordered,
 )
-from trainconform.audit.values.unpickling import Inert
-
-__all__ = ["SCRATCH", "NamedValue", "Path", "Raw", "read_entries", "read_values"]
+from trainconform.audit.values.formats.unpickling import Stub
 
 SCRATCH = "<scratch>"
 """Stands for a run's own folder in a string."""
 
-Path = tuple[str | int, ...]
-"""An int is a place in a list, and a string is a key's repr."""
+KeyPath = tuple[str | int, ...]
+"""An int is a list index, and a string is a key's repr."""
 
-_LONGEST_INTEGER_BITS = 4096
+_MAX_INTEGER_BITS = 4096
 _PLAIN = (str, int, float, bool, bytes, type(None))
 
 
 class NamedValue(NamedTuple):
     name: str
     value: Any
-    """An array, a number, a string, None, a timedelta, `Moment`, `Label` or `Raw`."""
+    """An array, a number, a string, None, a timedelta, `Timestamp`, `Label` or `RawBytes`."""
 
 
 def read_values(data: bytes) -> dict[str, Any]:
-    """By name, without the labels."""
+    """The file's values by name, without the labels."""
     values: dict[str, Any] = {}
     for name, value in read_entries(data).values():
         if not isinstance(value, Label):
@@ -56,14 +53,14 @@ def read_values(data: bytes) -> dict[str, Any]:
     return values
 
 
-def read_entries(data: bytes, folder: str = "") -> dict[Path, NamedValue]:
-    """Where the file holds the path `folder`, that is masked."""
+def read_entries(data: bytes, folder: str = "") -> dict[KeyPath, NamedValue]:
+    """The file's values by path, with any occurrence of `folder` masked."""
     walk = _Walk(Budget(len(data)), folder)
     try:
         return dict(walk.entries(ArchiveMember(data), (), ""))
-    # Past a limit, or so odd that no reader foresaw it. Bytes can always be compared.
+    # The file exceeds a limit, or a reader failed on it. Bytes can always be compared.
     except Exception:
-        return {(): NamedValue("", Raw(walk.masked(data)))}
+        return {(): NamedValue("", RawBytes(walk.masked(data)))}
 
 
 class _Walk:
@@ -79,17 +76,17 @@ class _Walk:
         self._budget.spend(len(text))
         return text.replace(self._folder, SCRATCH) if self._folder else text
 
-    def entries(self, node: Any, path: Path, name: str) -> Iterator[tuple[Path, NamedValue]]:
+    def entries(self, node: Any, path: KeyPath, name: str) -> Iterator[tuple[KeyPath, NamedValue]]:
         self._budget.spend(len(name), values=1)
         if id(node) in self._inside:
             yield path, NamedValue(name, Label(f"a reference to {self._inside[id(node)] or 'the whole'}"))
             return
-        if len(self._inside) > 2 * MOST_DEPTH or len(path) > MOST_DEPTH:
+        if len(self._inside) > 2 * MAX_DEPTH or len(path) > MAX_DEPTH:
             raise TooLarge
         self._inside[id(node)] = name
         if (simpler := self._simpler(node)) is not node:
             yield from self.entries(simpler, path, name)
-        elif isinstance(node, Pairs | list | tuple):
+        elif isinstance(node, DictNode | list | tuple):
             for steps, word, child in self._children(node):
                 yield from self.entries(
                     child, path + steps, f"{name}.{word}" if name and word else name or word
@@ -99,42 +96,42 @@ class _Walk:
         del self._inside[id(node)]
 
     def _simpler(self, node: Any) -> Any:
-        """The node itself if it is a leaf, or a container to go into."""
+        """Parse or convert the node by one step. Return the node itself if there is nothing to do."""
         match node:
             case ArchiveMember(data):
                 self._budget.spend(len(data))
                 return parse(data, self._budget)
-            case Inert():
-                return meaning_of(node, self._budget)
+            case Stub():
+                return from_stub(node, self._budget)
             case Storage():
                 return node.whole()
-            case Pairs(pairs=[]):
+            case DictNode(pairs=[]):
                 return Label("an empty dict")
             case list() | tuple():
                 array = self._as_array(node, 0)
                 return array if array is not None else node or Label("an empty list")
-            case Unordered():
-                return Pairs([(Aside("set"), sorted(node.elements, key=self._sort_key))])
+            case SetNode():
+                return DictNode([(MetaKey("set"), sorted(node.elements, key=self._sort_key))])
             case bytes() if reader_at(node, 0):
-                return Pairs([(Aside("bytes"), ArchiveMember(node))])
+                return DictNode([(MetaKey("bytes"), ArchiveMember(node))])
             case str() if node.startswith("{"):
                 with suppress(ValueError, RecursionError):
-                    return Pairs([(Aside("JSON"), parse_json(node))])
+                    return DictNode([(MetaKey("JSON"), parse_json(node))])
             case np.ndarray() if node.dtype.names:
-                return Pairs((field, node[field]) for field in node.dtype.names)
+                return DictNode((field, node[field]) for field in node.dtype.names)
             case np.ndarray() if node.dtype.kind == "U" and node.size:
                 self._budget.spend(values=node.size)
                 return node.tolist()
         return node
 
-    def _children(self, node: Pairs | list[Any] | tuple[Any, ...]) -> Iterator[tuple[Path, str, Any]]:
-        """Each with the steps to it, and the word that it adds to a name."""
-        if not isinstance(node, Pairs):
+    def _children(self, node: DictNode | list[Any] | tuple[Any, ...]) -> Iterator[tuple[KeyPath, str, Any]]:
+        """Yield (path steps, name part, child) for each child."""
+        if not isinstance(node, DictNode):
             yield from (((index,), str(index), child) for index, child in enumerate(node))
             return
         seen: Counter[str] = Counter()
         for index, (key, child) in enumerate(node.pairs):
-            if isinstance(key, Aside):
+            if isinstance(key, MetaKey):
                 step, word = key.text and f"<{key.text}>", key.text if key.shown else ""
             elif type(key) in _PLAIN or (type(key) is tuple and all(type(each) in _PLAIN for each in key)):
                 step, word = self._masked_text(repr(key)), self._masked_text(str(key))
@@ -146,11 +143,8 @@ class _Walk:
                 yield ("<key>", index), f"{index}.key", key
                 step, word = f"<value {index}>", str(index)
             seen[step] += 1
-            yield (
-                ((step,) if step else ()) + ((f"<again {seen[step]}>",) if seen[step] > 1 else ()),
-                word,
-                child,
-            )
+            steps = [step, f"<again {seen[step]}>" if seen[step] > 1 else ""]
+            yield tuple(filter(None, steps)), word, child
 
     def _leaf(self, node: Any) -> Any:
         match node:
@@ -159,13 +153,13 @@ class _Walk:
             case bytes():
                 self._budget.spend(len(node))
                 return np.frombuffer(self.masked(node), np.uint8)
-            case Raw(data):
-                return Raw(self.masked(data))
-            case int() if node.bit_length() > _LONGEST_INTEGER_BITS:
+            case RawBytes(data):
+                return RawBytes(self.masked(data))
+            case int() if node.bit_length() > _MAX_INTEGER_BITS:
                 return self._masked_text(hex(node))
             case np.ndarray():
                 self._budget.spend(max(node.nbytes, node.size))
-            case type() if issubclass(node, Inert):
+            case type() if issubclass(node, Stub):
                 return Label(node.name)
         return node
 

@@ -202,7 +202,7 @@ def synced_before_delete(trainer: Training) -> None:
     if not (new and durability.drops_a_checkpoint()):
         raise NotRun("the save did not replace the old snapshot; see snapshot.keeps-newest")
     if exposure := next(durability.exposures(), None):
-        if history.has_a_ring:
+        if history.uses_async_io:
             raise NotRun("the job uses io_uring or Linux AIO, through which it may sync unseen")
         with scenario(f"{save}, as {exposure.old} goes"):
             flaws = "; ".join(f"{name} {risk}" for name, risk in sorted(exposure.risks.items()))

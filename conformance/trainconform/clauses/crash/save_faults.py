@@ -11,7 +11,7 @@ from trainconform.backend import Plan
 from trainconform.faults import disk, state
 from trainconform.faults.history import History
 from trainconform.faults.recorders.attached import Recording
-from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyFolder, ReadOnlyFolders, WriteFault
+from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyOnce, ReadOnlyUntilRetry, WriteFault
 from trainconform.harness import shared_memory
 from trainconform.scenarios.training.step_faults import Fault, Trainer, report
 
@@ -52,7 +52,7 @@ class Record(Fault):
         if self.far_temporary_folder:
             # The server removes what is named after one of its children.
             _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
-        if isinstance(self.fault, ReadOnlyFolders):
+        if isinstance(self.fault, ReadOnlyOnce):
             disk.obey_permissions()
         elif isinstance(self.fault, FullDisk):
             disk.prepare_size_limit(on_hit=lambda: setattr(self, "_was_full", True))
@@ -121,7 +121,7 @@ class LockFolder(Fault):
     may_raise = True
 
     def prepare(self, plan: Plan) -> None:
-        self._folder, self._fault = Path(plan.directory), ReadOnlyFolder(AT_ONCE, None)
+        self._folder, self._fault = Path(plan.directory), ReadOnlyUntilRetry(AT_ONCE, None)
         disk.obey_permissions()
 
     def begin(self) -> None:

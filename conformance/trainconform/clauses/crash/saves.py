@@ -102,7 +102,7 @@ def _crash_states(history: History) -> list[CrashState]:
         point for each in versions_of(history) for point in kills.inside_writes(history, each).values()
     ]
     points = kills.in_order(points)
-    if any(point.twin_in(history) for point in points) and not history.partial:
+    if any(point.reversed_in(history) for point in points) and not history.partial:
         note("stores to a memory map are taken to go from its start to its end")
     states: dict[object, CrashState] = {}
     for point in points:

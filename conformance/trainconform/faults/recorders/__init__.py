@@ -1,18 +1,20 @@
-"""Turns a run into a history, holding it at each file operation: through strace, or a hook in Python."""
+"""Turns a run into a history, pausing it at each file operation with strace or a Python audit hook."""
 
 from pathlib import Path
 
 from trainconform.faults import strace
-from trainconform.faults.recorders.journal import Journal
-from trainconform.faults.recorders.python_hook import HookRecorder
-from trainconform.faults.recorders.tracer import StraceRecorder
+from trainconform.faults.recorders.history_writer import HistoryWriter
+from trainconform.faults.recorders.hook_recorder import HookRecorder
+from trainconform.faults.recorders.strace_recorder import StraceRecorder
 
 Recorder = StraceRecorder | HookRecorder
 
 
-def new_recorder(journal: Journal, scratch: Path, maps: bool = True) -> Recorder:
-    """The best that this machine has. Without `maps`, which cost time, it ignores memory maps."""
-    journal.history.partial = strace.why_unavailable()
+def new_recorder(writer: HistoryWriter, scratch: Path, watch_mmap: bool = True) -> Recorder:
+    """Use strace if it works here. `watch_mmap=False` is faster, but misses stores to memory maps."""
+    writer.history.partial = strace.why_unavailable()
     return (
-        HookRecorder(journal, scratch) if journal.history.partial else StraceRecorder(journal, scratch, maps)
+        HookRecorder(writer, scratch)
+        if writer.history.partial
+        else StraceRecorder(writer, scratch, watch_mmap)
     )

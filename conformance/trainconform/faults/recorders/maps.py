@@ -1,4 +1,4 @@
-"""Watches the files that are mapped for writing. A store is no call, and shows only in the file."""
+"""Watches the files that are mapped for writing. A store makes no system call, so the file is reread."""
 
 import os
 import re
@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainconform.faults.history import Kind, Operation
-from trainconform.faults.recorders.mirror import Mirror
+from trainconform.faults.recorders.mirror import FolderMirror
 
 
-class Mapping(NamedTuple):
+class MemoryMap(NamedTuple):
     start: int
     stop: int
     offset: int
@@ -18,11 +18,11 @@ class Mapping(NamedTuple):
     path: str
 
 
-class Maps:
-    def __init__(self, mirror: Mirror) -> None:
+class MappedFiles:
+    def __init__(self, mirror: FolderMirror) -> None:
         self._mirror = mirror
         self._descriptors: dict[int, int] = {}
-        """By node. They are our own, so they outlast the process's."""
+        """By node. We open our own, since the process may close its descriptors."""
 
     def close(self) -> None:
         for descriptor in self._descriptors.values():
@@ -38,7 +38,7 @@ class Maps:
         )
 
     def stores(self, is_being_written: Callable[[int], bool]) -> Iterator[Operation]:
-        """Those since the last look. What a call has written or resized is left to that call."""
+        """The stores since the last check, except in files that a system call is writing or resizing."""
         mirror = self._mirror
         for node, descriptor in list(self._descriptors.items()):
             if node not in mirror.entries:
@@ -49,11 +49,11 @@ class Maps:
                     yield Operation(Kind.WRITE, mirror.name_of(node), node=node, span=span, changes=changes)
 
 
-def writable_mappings(pid: int) -> list[Mapping]:
+def writable_mappings(pid: int) -> list[MemoryMap]:
     text = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes())
     rows = re.findall(r"^(\w+)-(\w+) .w.s (\w+) \S+ (\d+) +(.*)", text, re.MULTILINE)
     return [
-        Mapping(int(start, 16), int(stop, 16), int(at, 16), int(inode), path)
+        MemoryMap(int(start, 16), int(stop, 16), int(at, 16), int(inode), path)
         for start, stop, at, inode, path in rows
     ]
 

@@ -1,4 +1,4 @@
-"""Keeps a journal's state in step with the real folder, at the cost of each change and not of a listing."""
+"""Keeps the recorded state in step with the real folder, change by change, without listing the folder."""
 
 import os
 import stat
@@ -10,30 +10,30 @@ from pathlib import Path
 
 from trainconform.faults.content import Content, changed_span
 from trainconform.faults.history import ROOT_NODE, Operation
-from trainconform.faults.recorders.journal import Journal
-from trainconform.faults.state import Entry, FolderState, is_under, listing, read_entry
+from trainconform.faults.recorders.history_writer import HistoryWriter
+from trainconform.faults.state import DirEntry, FolderState, is_under, listing, read_entry
 
-Changes = dict[str, Entry | None]
+Changes = dict[str, DirEntry | None]
 NAMELESS = "a file with no name"
 
 
-class Mirror:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._root = journal.root
+class FolderMirror:
+    def __init__(self, writer: HistoryWriter) -> None:
+        self._writer = writer
+        self._root = writer.root
         self.device = next(path for path in (self._root, *self._root.parents) if path.exists()).stat().st_dev
-        self.entries = {entry.node: entry for entry in journal.state.values()}
+        self.entries = {entry.node: entry for entry in writer.state.values()}
         """By node. A file that was opened with no name is here too."""
         self.names: dict[int, list[str]] = defaultdict(list)
-        for name, entry in journal.state.items():
+        for name, entry in writer.state.items():
             self.names[entry.node].append(name)
         # The filesystem gives an inode's number to the next file, so nodes have numbers of their own.
         self._numbers = count(max(self.entries, default=ROOT_NODE) + 1)
         self._nodes: dict[int, int] = {}
         self._inodes: dict[int, int] = {}
         for name, status in listing(self._root).items():
-            if name in journal.state:
-                self._register(journal.state[name].node, status)
+            if name in writer.state:
+                self._register(writer.state[name].node, status)
 
     def _register(self, node: int, status: os.stat_result) -> None:
         self._nodes[status.st_ino], self._inodes[node] = node, status.st_ino
@@ -48,21 +48,21 @@ class Mirror:
     def name_of(self, node: int) -> str:
         return next(iter(self.names[node]), NAMELESS) if node != ROOT_NODE else "."
 
-    def new_file(self, status: os.stat_result) -> Entry:
-        entry = Entry(
+    def new_file(self, status: os.stat_result) -> DirEntry:
+        entry = DirEntry(
             "file", Content(), next(self._numbers), stat.S_IMODE(status.st_mode), status.st_mtime_ns
         )
         self._register(entry.node, status)
         self.entries[entry.node] = entry
         return entry
 
-    def holding(self, node: int, content: Content, status: os.stat_result) -> Changes:
-        """The changes by which that file gets other bytes."""
+    def set_content(self, node: int, content: Content, status: os.stat_result) -> Changes:
+        """Give the file new content, and return the changes."""
         entry = self.entries[node] = replace(self.entries[node], content=content, mtime_ns=status.st_mtime_ns)
         return dict.fromkeys(self.names[node], entry)
 
     def reread(self, node: int, path: str) -> tuple[Changes, tuple[int, int] | None]:
-        """The changes and their span, where a call does not say what it wrote."""
+        """Find the changes and their span by reading the file, if a call does not say what it wrote."""
         content, data = self.entries[node].content, Path(path).read_bytes()
         span = changed_span(content.read(), data)
         if span is None and len(data) == content.size:
@@ -70,17 +70,17 @@ class Mirror:
         if len(data) < content.size:
             content = content.resized(len(data))
         if span:
-            content = self._journal.store.read_into(content, path, span[0], span[2])
-        return self.holding(node, content, Path(path).stat()), span and (span[0], span[2])
+            content = self._writer.store.read_into(content, path, span[0], span[2])
+        return self.set_content(node, content, Path(path).stat()), span and (span[0], span[2])
 
     def subtree(self, name: str) -> FolderState:
-        state = self._journal.state
+        state = self._writer.state
         if name in state and state[name].kind != "folder":
             return {name: state[name]}
         return {each: entry for each, entry in state.items() if is_under(each, name)}
 
     def adopt(self, name: str, deep: bool = True) -> Changes:
-        """The changes that bring in what now has that name, and any folder above it that is not known."""
+        """The changes that add this name from the real folder, along with any unknown parent folders."""
         path = self._root / name
         found = {name: path.lstat()}
         if deep and stat.S_ISDIR(found[name].st_mode):
@@ -89,7 +89,7 @@ class Mirror:
         for each, status in found.items():
             if (node := self.node_of(status)) in self.entries and stat.S_ISREG(status.st_mode):
                 changes[each] = self.entries[node or 0]
-            elif entry := read_entry(self._root / each, status, self._journal.store):
+            elif entry := read_entry(self._root / each, status, self._writer.store):
                 changes[each] = replace(entry, node=(node := next(self._numbers)))
                 self._register(node, status)
         return changes
@@ -97,10 +97,10 @@ class Mirror:
     def missing_folders(self, name: str) -> Changes:
         """Another process may have made them in a call that strace has not yet printed."""
         folder = name.rpartition("/")[0]
-        return self.adopt(folder, deep=False) if folder and folder not in self._journal.state else {}
+        return self.adopt(folder, deep=False) if folder and folder not in self._writer.state else {}
 
     def add(self, operation: Operation, pid: int) -> None:
-        state = self._journal.state
+        state = self._writer.state
         left = {state[name].node for name in operation.changes if name in state}
         for name, entry in operation.changes.items():
             if entry is None or name not in state or state[name].node != entry.node:
@@ -110,10 +110,10 @@ class Mirror:
         for node in left:
             if not self.names[node]:
                 self._forget(node)
-        self._journal.add(operation, pid)
+        self._writer.add(operation, pid)
 
-    def _rebind(self, name: str, entry: Entry | None) -> None:
-        if before := self._journal.state.get(name):
+    def _rebind(self, name: str, entry: DirEntry | None) -> None:
+        if before := self._writer.state.get(name):
             self.names[before.node].remove(name)
         if entry:
             self.names[entry.node].append(name)
@@ -124,18 +124,18 @@ class Mirror:
         if self._nodes.get(inode := self._inodes.pop(node, 0)) == node:
             del self._nodes[inode]
 
-    def fresh_times(self, name: str, but_for: Changes) -> FolderState:
-        """A restart may take the entry with the latest time for the newest."""
-        if name in self._journal.state and name not in but_for:
+    def fresh_times(self, name: str, skip: Changes) -> FolderState:
+        """Mtimes matter, because a restart may pick the newest checkpoint by them."""
+        if name in self._writer.state and name not in skip:
             with suppress(OSError):
-                status, node = (self._root / name).lstat(), self._journal.state[name].node
+                status, node = (self._root / name).lstat(), self._writer.state[name].node
                 entry = self.entries[node] = replace(self.entries[node], mtime_ns=status.st_mtime_ns)
                 return dict.fromkeys(self.names[node], entry)
         return {}
 
-    def strays(self) -> Changes:
-        """How the real folder differs from the state. This one does list it."""
-        state, real = self._journal.state, listing(self._root)
+    def unrecorded_changes(self) -> Changes:
+        """How the real folder differs from the state. This lists the whole folder."""
+        state, real = self._writer.state, listing(self._root)
         changes: Changes = {name: None for name in state if name not in real}
         for name, status in real.items():
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Turns each system call into an operation. The caller is held meanwhile, so /proc shows what it has open."""
+"""Turns each system call into an operation. The caller is paused, so /proc shows what it has open."""
 
 import os
 import re
@@ -9,81 +9,83 @@ from pathlib import Path
 
 from trainconform.faults import strace
 from trainconform.faults.content import Content
-from trainconform.faults.history import Kind, Operation, SystemCall
-from trainconform.faults.recorders.journal import Journal
-from trainconform.faults.recorders.maps import Maps, spans_in, writable_mappings
-from trainconform.faults.recorders.mirror import NAMELESS, Changes, Mirror
-from trainconform.faults.strace import TracedCall
+from trainconform.faults.history import Kind, Operation
+from trainconform.faults.recorders.history_writer import HistoryWriter
+from trainconform.faults.recorders.maps import MappedFiles, spans_in, writable_mappings
+from trainconform.faults.recorders.mirror import NAMELESS, Changes, FolderMirror
+from trainconform.faults.strace import SystemCall
 from trainconform.faults.write_faults import FailedCall
 
-_FAILURES_OF_NOTE = ("EFBIG", "EACCES", "EXDEV")
+_RECORDED_ERRORS = ("EFBIG", "EACCES", "EXDEV")
 _NO_OUTPUT = re.compile(r"^/(dev|proc|sys)/|/__pycache__/|^[^/]")
-_MOST_ELSEWHERE = 1000
-_LOOKS = ("mmap", "readlink", "readlinkat", "execve")
+_MAX_ELSEWHERE = 1000
+_READ_ONLY_CALLS = ("mmap", "readlink", "readlinkat", "execve")
 
 
-class Interpreter:
-    def __init__(self, journal: Journal, under_way: Callable[[], list[TracedCall]]) -> None:
-        self._journal = journal
-        self._mirror = Mirror(journal)
-        self._under_way = under_way
-        self._maps = Maps(self._mirror)
+class CallInterpreter:
+    def __init__(self, writer: HistoryWriter, in_flight: Callable[[], list[SystemCall]]) -> None:
+        self._writer = writer
+        self._mirror = FolderMirror(writer)
+        self._in_flight = in_flight
+        self._maps = MappedFiles(self._mirror)
         self._unsynced_outside: set[int] = set()
-        self._handlers: dict[str, Callable[[TracedCall], None]] = {
+        self._handlers: dict[str, Callable[[SystemCall], None]] = {
             **dict.fromkeys(strace.OPENS, self._open),
             **dict.fromkeys(strace.WRITES + strace.RESIZES, self._write),
             **dict.fromkeys(strace.RENAMES, self._rename),
             **dict.fromkeys(strace.LINKS + strace.MKDIRS, self._make),
             **dict.fromkeys(strace.REMOVALS, self._remove),
             **dict.fromkeys(strace.SYNCS, self._sync),
-            **dict.fromkeys(strace.RINGS, self._set_up_ring),
+            **dict.fromkeys(strace.ASYNC_IO_SETUPS, self._set_up_async_io),
             **dict.fromkeys(["readlink", "readlinkat"], self._read_link),
             "utimensat": self._touch,
             "mmap": self._map,
         }
 
-    def see(self, call: TracedCall) -> None:
-        count, fault = len(self._journal.history.operations), self._journal.fault
-        if call.error and not call.injected and call.error not in _FAILURES_OF_NOTE:
+    def see(self, call: SystemCall) -> None:
+        count, fault = len(self._writer.history.operations), self._writer.fault
+        if call.error and not call.injected and call.error not in _RECORDED_ERRORS:
             return
         # If a file has gone meanwhile and that matters, `check_end` finds it.
         with suppress(OSError):
-            # A look reads each mapped file, and an import makes thousands of calls that change nothing.
-            if call.name not in _LOOKS and not (call.name in strace.OPENS and "O_RDONLY" in call.text):
+            # Checking for stores rereads each mapped file, and an import makes thousands of read-only calls.
+            if call.name not in _READ_ONLY_CALLS and not (
+                call.name in strace.OPENS and "O_RDONLY" in call.text
+            ):
                 self._see_stores(call.thread, call)
-            count = len(self._journal.history.operations)
+            count = len(self._writer.history.operations)
             if handler := self._handlers.get(call.name):
                 handler(call)
         if call.injected and isinstance(fault, FailedCall):
-            fault.see_injection(next(iter(self._journal.history.operations[count:]), None))
+            fault.see_injection(next(iter(self._writer.history.operations[count:]), None))
 
     def close(self) -> None:
         self._maps.close()
 
-    def _add(self, call: TracedCall, operation: Operation) -> None:
-        operation.call, operation.error = SystemCall(call.name, call.thread, call.ordinal), call.error
+    def _add(self, call: SystemCall, operation: Operation) -> None:
+        operation.call, operation.error = call, call.error
         self._mirror.add(operation, call.thread)
 
-    def _open(self, call: TracedCall) -> None:
-        journal, mirror, flags = self._journal, self._mirror, call.text
+    def _open(self, call: SystemCall) -> None:
+        writer, mirror, flags = self._writer, self._mirror, call.text
         writes = call.name == "creat" or "O_WRONLY" in flags or "O_RDWR" in flags
         empties = writes and (call.name == "creat" or "O_TRUNC" in flags)
         kind = Kind.CREATE if empties else Kind.APPEND if "O_APPEND" in flags else Kind.UPDATE
         handle = call.handle(call.result)
         path = os.path.realpath(call.paths()[0]) if call.error else os.readlink(handle)  # noqa: PTH115
-        name, shown = journal.name_of(path), journal.shown(path)
+        name, shown = writer.name_of(path), writer.shown(path)
         if name is not None and not (call.error or empties or "O_WRONLY" in flags):
-            journal.add_read(self._as_spelled(call.paths()[0]) or name)
-            journal.add_read(name)
+            writer.add_read(self._as_spelled(call.paths()[0]) or name)
+            writer.add_read(name)
         if not writes and (name is None or "O_CREAT" not in flags):
             return
         if shown is None:
-            elsewhere = journal.history.written_elsewhere
-            if not call.error and not _NO_OUTPUT.search(path) and len(elsewhere) < _MOST_ELSEWHERE:
+            elsewhere = writer.history.written_elsewhere
+            if not call.error and not _NO_OUTPUT.search(path) and len(elsewhere) < _MAX_ELSEWHERE:
                 elsewhere.append(path)
         elif call.error or name is None:
             shown = NAMELESS if "O_TMPFILE" in flags else shown
-            is_new = "O_EXCL" in flags or "O_TMPFILE" in flags or (call.error and name not in journal.state)
+            is_new = "O_EXCL" in flags or "O_TMPFILE" in flags or (call.error and name not in writer.state)
             self._add(call, Operation(Kind.CREATE if is_new else kind, shown))
         elif stat.S_ISREG((status := Path(handle).stat()).st_mode):
             node = mirror.node_of(status)
@@ -96,7 +98,9 @@ class Interpreter:
                 self._add(call, Operation(Kind.CREATE, name, node=entry.node, changes=changes))
             elif writes:
                 changes = (
-                    mirror.holding(node, Content(), status) if empties and mirror.entries[node].size else {}
+                    mirror.set_content(node, Content(), status)
+                    if empties and mirror.entries[node].size
+                    else {}
                 )
                 self._add(call, Operation(kind, name, node=node, changes=changes))
 
@@ -104,9 +108,9 @@ class Interpreter:
         """Its name in the folder, with no link inside the folder followed."""
         start = re.match(r"/proc/\d+/(cwd|fd/\d+)", path)
         absolute = f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path
-        return self._journal.name_of(os.path.normpath(absolute))
+        return self._writer.name_of(os.path.normpath(absolute))
 
-    def _write(self, call: TracedCall) -> None:
+    def _write(self, call: SystemCall) -> None:
         handle, mirror = _destination(call), self._mirror
         status = Path(handle).stat()
         if not stat.S_ISREG(status.st_mode):
@@ -116,7 +120,7 @@ class Interpreter:
         if node is None:
             if not synced and status.st_dev == mirror.device:
                 self._unsynced_outside.add(status.st_ino)
-            if shown := self._journal.shown(os.path.realpath(handle)):
+            if shown := self._writer.shown(os.path.realpath(handle)):
                 self._add(call, Operation(kind, shown, span=span))
             return
         changes: Changes = {}
@@ -126,21 +130,17 @@ class Interpreter:
         elif call.name == "fallocate" and call.arguments[1] != "0":
             changes = mirror.reread(node, handle)[0]
         elif kind == Kind.RESIZE:
-            changes = mirror.holding(node, content.resized(status.st_size), status)
+            changes = mirror.set_content(node, content.resized(status.st_size), status)
         elif span is None:
             changes, span = mirror.reread(node, handle)
         else:
             changes, span = self._read_back(node, handle, span, status)
-        is_idle = not call.error and (
+        is_no_op = not call.error and (
             status.st_size == content.size if call.name == "ftruncate" else span == (0, 0)
         )
-        if not is_idle:
-            self._add(
-                call,
-                Operation(
-                    kind, self._mirror.name_of(node), node=node, span=span, synced=synced, changes=changes
-                ),
-            )
+        if not is_no_op:
+            name = mirror.name_of(node)
+            self._add(call, Operation(kind, name, node=node, span=span, synced=synced, changes=changes))
 
     def _read_back(
         self, node: int, handle: str, span: tuple[int, int], status: os.stat_result
@@ -148,29 +148,29 @@ class Interpreter:
         if span[0] == span[1]:
             return {}, (0, 0)
         content = self._mirror.entries[node].content
-        content = self._journal.store.read_into(content, handle, min(span[0], content.size), span[1])
-        return self._mirror.holding(node, content, status), span
+        content = self._writer.store.read_into(content, handle, min(span[0], content.size), span[1])
+        return self._mirror.set_content(node, content, status), span
 
-    def _rename(self, call: TracedCall) -> None:
-        journal, mirror = self._journal, self._mirror
+    def _rename(self, call: SystemCall) -> None:
+        writer, mirror = self._writer, self._mirror
         old, new = map(_with_real_folder, call.paths())
-        source, name = journal.name_of(old), journal.name_of(new)
+        source, name = writer.name_of(old), writer.name_of(new)
         if name is None:
-            if source in journal.state:
+            if source in writer.state:
                 changes: Changes = {} if call.error else dict.fromkeys(mirror.subtree(source or ""))
                 self._add(call, Operation(Kind.REMOVE, source or "", changes=changes))
             return
         kind = Kind.EXCHANGE if "RENAME_EXCHANGE" in call.text else Kind.RENAME
-        operation = Operation(kind, name, journal.shown(old) or old)
+        operation = Operation(kind, name, writer.shown(old) or old)
         if call.error or name == ".":
             pass
-        elif source is None or source not in journal.state:
+        elif source is None or source not in writer.state:
             operation.changes = dict.fromkeys(mirror.subtree(name)) | mirror.adopt(name)
             operation.unsynced = self._unsynced_among(operation.changes)
             if source is not None:
                 self._note_blind_spot(source)
-        elif name not in journal.state or journal.state[name].node != journal.state[source].node:
-            self._check_file(journal.state[source].node, new, call.thread)
+        elif name not in writer.state or writer.state[name].node != writer.state[source].node:
+            self._check_file(writer.state[source].node, new, call.thread)
             moved, displaced = mirror.subtree(source), mirror.subtree(name)
             operation.changes = dict.fromkeys([*moved, *displaced])
             operation.changes |= {name + each.removeprefix(source): entry for each, entry in moved.items()}
@@ -184,27 +184,27 @@ class Interpreter:
         return frozenset(
             entry.node
             for name, entry in arrivals.items()
-            if entry and (self._journal.root / name).lstat().st_ino in self._unsynced_outside
+            if entry and (self._writer.root / name).lstat().st_ino in self._unsynced_outside
         )
 
-    def _make(self, call: TracedCall) -> None:
-        name = self._journal.name_of(_with_real_folder(call.paths()[-1]))
+    def _make(self, call: SystemCall) -> None:
+        name = self._writer.name_of(_with_real_folder(call.paths()[-1]))
         if name is None or name == ".":
             return
         operation = Operation(Kind.MKDIR if call.name in strace.MKDIRS else Kind.LINK, name)
-        if not call.error and not (operation.kind == Kind.MKDIR and name in self._journal.state):
+        if not call.error and not (operation.kind == Kind.MKDIR and name in self._writer.state):
             known = set(self._mirror.entries)
             operation.changes = self._mirror.adopt(name, deep=False)
             operation.unsynced = self._unsynced_among(operation.changes) - known
         self._add(call, operation)
 
-    def _remove(self, call: TracedCall) -> None:
-        name = self._journal.name_of(_with_real_folder(call.paths()[-1]))
-        if name and name in self._journal.state:
+    def _remove(self, call: SystemCall) -> None:
+        name = self._writer.name_of(_with_real_folder(call.paths()[-1]))
+        if name and name in self._writer.state:
             changes: Changes = {} if call.error else dict.fromkeys(self._mirror.subtree(name))
             self._add(call, Operation(Kind.REMOVE, name, changes=changes))
 
-    def _sync(self, call: TracedCall) -> None:
+    def _sync(self, call: SystemCall) -> None:
         if call.name == "msync":
             self._sync_map(call)
             return
@@ -218,7 +218,7 @@ class Interpreter:
         elif status.st_dev == self._mirror.device:
             self._unsynced_outside.discard(status.st_ino)
 
-    def _sync_map(self, call: TracedCall) -> None:
+    def _sync_map(self, call: SystemCall) -> None:
         if "MS_SYNC" not in call.text:
             return
         address, length = (int(each, 0) for each in call.arguments[:2])
@@ -227,13 +227,13 @@ class Interpreter:
             if (node := self._maps.node_of(inode)) is not None:
                 self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node, span=span))
 
-    def _map(self, call: TracedCall) -> None:
+    def _map(self, call: SystemCall) -> None:
         if "MAP_SHARED" in call.text and "PROT_WRITE" in call.text and "MAP_ANONYMOUS" not in call.text:
             self._watch_map(call.handle(call.arguments[4]))
 
     def watch_maps_of(self, pid: int) -> None:
         for *_, path in writable_mappings(pid):
-            if self._journal.name_of(path):
+            if self._writer.name_of(path):
                 with suppress(OSError):
                     self._watch_map(path)
 
@@ -243,48 +243,48 @@ class Interpreter:
             self._unsynced_outside.add(status.st_ino)
         else:
             self._maps.watch(node, path)
-            self._journal.history.has_a_map = True
+            self._writer.history.uses_mmap = True
 
-    def _see_stores(self, pid: int, call: TracedCall | None = None) -> None:
+    def _see_stores(self, pid: int, call: SystemCall | None = None) -> None:
         for operation in self._maps.stores(lambda node: self._is_being_changed(node, call)):
             self._mirror.add(operation, pid)
 
-    def _read_link(self, call: TracedCall) -> None:
+    def _read_link(self, call: SystemCall) -> None:
         if name := self._as_spelled(call.paths()[0]):
-            entry = self._journal.state.get(name)
-            if entry and entry.kind == "link" and name in self._journal.history.start:
-                self._journal.history.reads.setdefault(name, len(self._journal.history.operations))
+            entry = self._writer.state.get(name)
+            if entry and entry.kind == "link" and name in self._writer.history.start:
+                self._writer.history.reads.setdefault(name, len(self._writer.history.operations))
 
-    def _touch(self, call: TracedCall) -> None:
+    def _touch(self, call: SystemCall) -> None:
         path = next(iter(call.paths()), call.handle(call.arguments[0]))
-        operations, name = self._journal.history.operations, self._journal.name_of(os.path.realpath(path))
+        operations, name = self._writer.history.operations, self._writer.name_of(os.path.realpath(path))
         if name and operations:
             times = self._mirror.fresh_times(name, {})
             operations[-1].times |= times
-            self._journal.state |= times
+            self._writer.state |= times
 
-    def _set_up_ring(self, call: TracedCall) -> None:
-        self._journal.history.has_a_ring = True
+    def _set_up_async_io(self, call: SystemCall) -> None:
+        self._writer.history.uses_async_io = True
 
-    def _is_being_changed(self, node: int | None = None, latest: TracedCall | None = None) -> bool:
-        """By a call that is not yet in the history: that file, or with None, anything in the folder."""
+    def _is_being_changed(self, node: int | None = None, latest: SystemCall | None = None) -> bool:
+        """Whether a call that is not yet recorded changes that file, or with None, anything in the folder."""
         is_write = latest is not None and latest.name in strace.WRITES
-        for call in [*self._under_way(), *([latest] if latest and is_write else [])]:
+        for call in [*self._in_flight(), *([latest] if latest and is_write else [])]:
             with suppress(OSError, IndexError, ValueError):
                 if call.name in strace.WRITES + strace.RESIZES:
                     changed = self._mirror.node_of(Path(_destination(call)).stat())
                     if changed is not None and node in (None, changed):
                         return True
                 elif node is None and any(
-                    self._journal.name_of(_with_real_folder(path)) for path in call.paths()
+                    self._writer.name_of(_with_real_folder(path)) for path in call.paths()
                 ):
                     return True
         return False
 
     def _check_file(self, node: int, path: str, pid: int) -> None:
-        """Before a file is synced or renamed. It takes a read of the file, so only where there is doubt."""
+        """Look for unseen writes before a sync or a rename. That reads the file, so only with async I/O."""
         entry = self._mirror.entries.get(node)
-        if not (self._journal.history.has_a_ring and entry and entry.kind == "file"):
+        if not (self._writer.history.uses_async_io and entry and entry.kind == "file"):
             return
         if not self._is_being_changed(node) and (changes := self._mirror.reread(node, path)[0]):
             self._note_blind_spot(self._mirror.name_of(node))
@@ -292,24 +292,22 @@ class Interpreter:
                 Operation(Kind.WRITE, self._mirror.name_of(node), node=node, changes=changes), pid
             )
 
-    def check_end(self, at_rest: bool) -> None:
-        """The folder must be what the history says."""
+    def check_end(self, all_exited: bool) -> None:
+        """Record any difference between the real folder and the history as a blind spot."""
         with suppress(OSError):
             self._see_stores(0)
-        is_settled = self._journal.history.has_a_ring or (at_rest and not self._is_being_changed())
-        if changes := self._mirror.strays():
+        is_settled = self._writer.history.uses_async_io or (all_exited and not self._is_being_changed())
+        if changes := self._mirror.unrecorded_changes():
             name = min(changes, key=lambda each: (getattr(changes[each], "kind", "") == "folder", each))
             self._mirror.add(Operation(Kind.WRITE, name, changes=changes), 0)
             if is_settled:
                 self._note_blind_spot(name)
 
     def _note_blind_spot(self, name: str) -> None:
-        how = (
-            "through io_uring or Linux AIO"
-            if self._journal.history.has_a_ring
-            else "as in a reflink copy, or by another program"
-        )
-        self._journal.history.blind_spots.append(f"{name} changed with no system call that shows it, {how}")
+        how = "as in a reflink copy, or by another program"
+        if self._writer.history.uses_async_io:
+            how = "through io_uring or Linux AIO"
+        self._writer.history.blind_spots.append(f"{name} changed with no system call that shows it, {how}")
 
 
 def _with_real_folder(path: str) -> str:
@@ -318,16 +316,16 @@ def _with_real_folder(path: str) -> str:
     return f"{os.path.realpath(folder or '/').rstrip('/')}/{base}"
 
 
-def _destination(call: TracedCall) -> str:
+def _destination(call: SystemCall) -> str:
     if call.name == "truncate":
         return call.paths()[0]
     return call.handle(call.arguments[2 if call.name in ("copy_file_range", "splice") else 0].rstrip(","))
 
 
 def _span_written(
-    call: TracedCall, handle: str, status: os.stat_result
+    call: SystemCall, handle: str, status: os.stat_result
 ) -> tuple[tuple[int, int] | None, bool]:
-    """None if the call does not show it; and whether the write was synced."""
+    """The range written, or None if the call does not show it, and whether the write was synced."""
     position, flags = Path(handle.replace("/fd/", "/fdinfo/")).read_text().split()[1:4:2]
     end, arguments = int(position), call.arguments
     synced = bool(int(flags, 8) & os.O_DSYNC or re.search(r"RWF_D?SYNC", call.text))

@@ -1,4 +1,4 @@
-"""The pipe that strace prints to, and by which it is held."""
+"""The pipe that strace prints to, which also pauses it."""
 
 import fcntl
 import os
@@ -11,13 +11,13 @@ from pathlib import Path
 class TracePipe:
     """The kernel stops strace inside each write to it, until the text has been dealt with.
 
-    strace prints a call before it lets the caller go on, so that holds the caller too. Its own way to stop
+    strace prints a call before it lets the caller go on, so that pauses the caller too. Its own way to stop
     a caller does not work with a seccomp filter, and shows in the caller as a signal.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.unended = ""
+        self.partial_line = ""
         """The beginning of a line: a call that has not returned."""
         path.unlink(missing_ok=True)
         os.mkfifo(path)
@@ -29,17 +29,17 @@ class TracePipe:
         fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGSTOP)
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 
-    def pass_lines(self, take: Callable[[str], None]) -> None:
+    def pass_lines(self, on_line: Callable[[str], None]) -> None:
         """Call it when the pipe is readable."""
         tracer = fcntl.fcntl(self.descriptor, fcntl.F_GETOWN)
-        self._drain(tracer, take)
+        self._drain(tracer, on_line)
         _signal(tracer, signal.SIGCONT)
 
-    def hold(self, take: Callable[[str], None]) -> None:
+    def hold(self, on_line: Callable[[str], None]) -> None:
         """Pass the last lines, and keep strace stopped."""
         tracer = fcntl.fcntl(self.descriptor, fcntl.F_GETOWN)
         _signal(tracer, signal.SIGSTOP)
-        self._drain(tracer, take)
+        self._drain(tracer, on_line)
 
     def release(self) -> None:
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK)
@@ -49,16 +49,16 @@ class TracePipe:
         os.close(self.descriptor)
         self.path.unlink(missing_ok=True)
 
-    def _drain(self, tracer: int, take: Callable[[str], None]) -> None:
+    def _drain(self, tracer: int, on_line: Callable[[str], None]) -> None:
         if tracer:
             # The text arrives a moment before the stop, which an early SIGCONT would not undo.
             with suppress(ChildProcessError):
                 os.waitid(os.P_PID, tracer, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         with suppress(BlockingIOError):
-            text = self.unended + os.read(self.descriptor, 1 << 16).decode(errors="replace")
-            *lines, self.unended = text.split("\n")
+            text = self.partial_line + os.read(self.descriptor, 1 << 16).decode(errors="replace")
+            *lines, self.partial_line = text.split("\n")
             for line in lines:
-                take(line)
+                on_line(line)
 
 
 def _signal(tracer: int, number: signal.Signals) -> None:

@@ -66,7 +66,7 @@ def _on_call(frame: FrameType, event: str, _: object) -> Any:
     return _on_call
 
 
-def _load_the_one_that_this_hides() -> None:
+def _load_shadowed_sitecustomize() -> None:
     sys.path[:] = [folder for folder in sys.path if folder != __file__.rpartition("/")[0]]
     ours = sys.modules.pop(__name__)
     try:
@@ -85,5 +85,5 @@ def install(address: str, root: str) -> None:
 
 
 if __name__ == "sitecustomize":
-    _load_the_one_that_this_hides()
+    _load_shadowed_sitecustomize()
     install(*os.environ["TRAINCONFORM_RECORDER"].split("\n", 1))

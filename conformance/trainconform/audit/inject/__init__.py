@@ -1,0 +1,1 @@
+"""Chooses the faults to try, and runs the command with them."""

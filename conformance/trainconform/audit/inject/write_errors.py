@@ -1,0 +1,89 @@
+"""Chooses which writes of a save to fail, and finds the state that a failed save leaves."""
+
+from collections.abc import Iterator
+
+from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.record.baseline import Baseline
+from trainconform.audit.runs import CommandRun
+from trainconform.faults.history import Kind
+from trainconform.faults.kills import inside_writes
+from trainconform.faults.state import FolderState
+from trainconform.faults.write_faults import FullDisk, ReadOnlyUntilRetry, Trigger, WriteFault, can_fail
+
+_OPENS = (Kind.CREATE, Kind.APPEND, Kind.UPDATE)
+
+
+def whole_save_faults(baseline: Baseline, save: Save) -> Iterator[WriteFault]:
+    """A disk that fills halfway through the largest file, and a read-only folder."""
+    history, layout, pattern = baseline.history, baseline.layout, baseline.layout.names.pattern
+    if history.partial:
+        yield full_disk_after_previous_save(baseline, save)
+        return
+    middle = inside_writes(history, save.needed(layout)[0].version).get("middle")
+    if middle and (write := history.operations[middle.index]).call and write.span:
+        earlier = [at for at in range(middle.index) if history.operations[at].node == write.node]
+        yield FullDisk(Trigger.at(history, earlier[-1], pattern), middle.cut or sum(write.span) // 2)
+    if any(can_fail(each) and each.kind != Kind.WRITE for each in save.operations_in(history)):
+        yield ReadOnlyUntilRetry(Trigger.at(history, save.first - 1, pattern), save.patterns(layout))
+
+
+def full_disk_after_previous_save(baseline: Baseline, save: Save, fatal: bool = False) -> FullDisk:
+    """Without strace, the size limit must be set before the save begins."""
+    trigger = Trigger.at(
+        baseline.history, baseline.saves[save.number - 2].last, baseline.layout.names.pattern
+    )
+    return FullDisk(trigger, save.needed(baseline.layout)[0].size // 2, fatal=fatal)
+
+
+def calls_to_fail(baseline: Baseline, save: Save, thorough: bool) -> list[int]:
+    """Most useful first. By default, only the last of each kind on each file: its error is easily lost."""
+    operations, layout = baseline.history.operations, baseline.layout
+    calls = [at for at in range(save.first, save.last + 1) if can_fail(operations[at])]
+    if thorough:
+        return calls
+    needed = {None, *(each.version.node for each in save.needed(layout))}
+    last = {
+        (operations[at].kind, family): at
+        for at in calls
+        if (family := layout.names.family(operations[at].name)) not in layout.logs
+    }
+    return sorted(
+        last.values(), key=lambda at: (operations[at].node not in needed, operations[at].kind in _OPENS, -at)
+    )
+
+
+def has_stable_ordinal(baseline: Baseline, index: int) -> bool:
+    """Whether the operation's system call has the same ordinal in another uninterrupted run."""
+
+    def ordinal_in(run: CommandRun) -> tuple[str, int] | None:
+        call = run.history.operations[index].call if index < len(run.history.operations) else None
+        return (call.name, call.ordinal) if call else None
+
+    ordinal = ordinal_in(baseline.recorded)
+    if len(baseline.runs) == 2 and ordinal_in(baseline.first) != ordinal:
+        baseline.run_again()  # the first run may have filled caches
+    return any(ordinal_in(run) == ordinal for run in baseline.runs if run is not baseline.recorded)
+
+
+def state_after_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> FolderState:
+    """If the command continued, this is the state just before its next save, which would hide the damage."""
+    history, hit = run.history, run.spec.fault and run.spec.fault.hit
+    operations, pattern = history.operations, baseline.layout.names.pattern
+    failed = next((at for at, each in enumerate(operations) if each is hit), len(operations))
+    later = [at for each in baseline.layout.main_files(history) if (at := each.version.first_write) > failed]
+    # Saves beyond the expected number are retries of the failed one.
+    retries = max(0, len(later) - (len(baseline.saves) - save.number))
+    if run.status != 0 or not later[retries:]:
+        return history.end
+    # Walk back from the next save's first write, over the operations that precede it in the baseline.
+    following = baseline.saves[save.number]
+    opening = [
+        (each.kind, pattern(each.name))
+        for each in baseline.history.operations[following.first : following.main.version.first_write + 1]
+        if each.changes
+    ]
+    start = later[retries]
+    for index in range(start, max([failed, *later[:retries]]), -1):
+        if opening and (like := (operations[index].kind, pattern(operations[index].name))) in opening:
+            start, opening = index, opening[: len(opening) - 1 - opening[::-1].index(like)]
+    return history.state_after(start - 1)

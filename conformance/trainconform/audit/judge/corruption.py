@@ -1,0 +1,89 @@
+"""Does the command notice a checkpoint that was corrupted after it was saved?"""
+
+from itertools import islice
+
+from trainconform.audit.inject.corruption import bits_to_flip
+from trainconform.audit.inject.injector import Injector
+from trainconform.audit.judge.preconditions import require_resuming
+from trainconform.audit.judge.violations import SOURCE, AuditViolation
+from trainconform.audit.runs import CommandRun
+from trainconform.backend import NotRun
+from trainconform.clause import Level, clause
+from trainconform.faults import damage
+from trainconform.faults.state import FolderState
+from trainconform.harness.verdict import note, partial, scenario
+
+_DEFAULT_FILES = 3
+_MAX_FLIPS = 3
+
+
+@clause(
+    "audit.damaged-newest",
+    Level.STRICT,
+    source=SOURCE,
+    cost="Training silently continues from wrong numbers.",
+    cure="Store a checksum in the checkpoint and verify it on loading. On a mismatch, stop, or warn and "
+    "load the previous checkpoint.",
+)
+def damaged_newest(injector: Injector) -> None:
+    """Training never continues from a truncated or bit-flipped newest checkpoint.
+
+    Each of the three largest files that a restart reads is truncated to half, and then has one bit of a
+    tensor flipped. The restart must stop, or fall back to an intact copy, an earlier save or the start.
+    Printing a warning is not enough.
+    """
+    require_resuming(injector)
+    save, control = injector.probe()
+    state = injector.baseline.history.state_after(save.last)
+    names = [each.name for each in save.needed(injector.baseline.layout) if each.name in state]
+    names = [name for name in names if state[name].kind == "file" and state[name].size > 1]
+    if not names:
+        raise NotRun("the newest checkpoint has no file to corrupt")
+    chosen = names if injector.plan.thorough else names[:_DEFAULT_FILES]
+    inconclusive = [_corrupt(injector, state, name, control) for name in dict.fromkeys(chosen)]
+    # Only the largest file must give an answer: the result may not depend on a smaller one.
+    if inconclusive[0]:
+        raise NotRun(inconclusive[0])
+    for reason in filter(None, inconclusive):
+        note(reason)
+    if inconclusive.count("") < len(names):
+        partial(f"{inconclusive.count('')} of {len(names)} files")
+
+
+def _corrupt(injector: Injector, state: FolderState, name: str, control: CommandRun) -> str:
+    """Truncate the file, then flip a bit in it. Return why that was inconclusive, or "" for a pass."""
+    size = state[name].size
+    how = f"{name} truncated to {size // 2:,} of its {size:,} bytes"
+    truncated, flipped = _check_restart(injector, damage.cut(state, name, size // 2), how, control), ""
+    for offset, mask, tensor in islice(bits_to_flip(state[name].content.read()), _MAX_FLIPS):
+        how = f"{name} with one bit flipped at byte {offset:,}" + (f", in {tensor}" if tensor else "")
+        if not (flipped := _check_restart(injector, damage.flipped(state, name, offset, mask), how, control)):
+            break
+    return truncated or flipped
+
+
+def _check_restart(injector: Injector, corrupted: FolderState, how: str, control: CommandRun) -> str:
+    baseline, restart = injector.baseline, injector.restart(corrupted)
+    if restart.status is None:
+        return f"restarted from {how}, it {restart.ending}"
+    written = baseline.layout.saved_files(restart.history)
+    has_saved = any(each.family == baseline.layout.main for each in written)
+    if not has_saved and (restart.status != 0 or not any(each.name in restart.results for each in written)):
+        return ""  # it refused the checkpoint
+    resumed, usual = baseline.resume_point(restart), baseline.resume_point(control)
+    if resumed.save < usual.save:
+        if not resumed.save:
+            note("with a corrupted checkpoint it starts over, and so loses all its work")
+        return ""
+    comparison = baseline.compare(control, restart)
+    if not comparison.differences:
+        if resumed.loaded != usual.loaded or restart.history.reads.keys() - control.history.reads.keys():
+            return ""  # it used another copy
+        return f"restarted from {how}, it continued, but the result does not show that it used that part"
+    if not injector.is_repeatable(control):
+        return f"restarted from {how}, it continued, but two restarts from intact files differ too"
+    with scenario(f"restarted from {how}"):
+        actual = f"it continued with the corrupted values, and gave a different result: {comparison}"
+        if restart.status:
+            actual = f"it continued, and saved again before it {restart.ending}"
+        raise AuditViolation("the restart", "it stops, or falls back to an earlier save", actual, restart)

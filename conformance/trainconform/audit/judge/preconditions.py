@@ -1,0 +1,30 @@
+"""What a clause needs before it can give a verdict."""
+
+from trainconform.audit.inject.injector import Injector
+from trainconform.audit.record.baseline import Baseline
+from trainconform.audit.runs import Placement
+from trainconform.backend import Missing, NotRun
+from trainconform.faults import disk
+from trainconform.harness.verdict import incomplete
+
+
+def require_resuming(injector: Injector) -> None:
+    if not injector.resumes():
+        raise NotRun("the command does not resume; see audit.resumes")
+    require_two_saves(injector.baseline)
+
+
+def require_two_saves(baseline: Baseline) -> None:
+    if len(baseline.saves) < 2:
+        raise NotRun("the command saves only once; see audit.resumes")
+
+
+def require_full_coverage(baseline: Baseline) -> None:
+    """Call it before a pass that relies on having seen the file operations that a cluster would see."""
+    if baseline.history.partial:
+        incomplete(baseline.history.partial)
+    if baseline.moves_from_temporary() and not baseline.needs_one_filesystem:
+        why = disk.NO_OTHER_FILESYSTEM
+        if baseline.spec.placement == Placement.NEITHER:
+            why = "it fails with its temporary folder in /dev/shm (enlarge that, and mount it without noexec)"
+        raise Missing(f"the command moves files in from a temporary folder, and {why}")

@@ -1,0 +1,122 @@
+"""Is the command repeatable, and does it resume from a checkpoint?"""
+
+from trainconform.audit.checkpoints.links import stale_links
+from trainconform.audit.inject.injector import Injector
+from trainconform.audit.judge import causes
+from trainconform.audit.judge.preconditions import require_resuming
+from trainconform.audit.judge.violations import SOURCE, AuditViolation, require_finished
+from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES
+from trainconform.backend import NotRun
+from trainconform.clause import Level, clause
+from trainconform.faults.kills import KillPoint
+from trainconform.harness.verdict import note, partial, scenario
+
+
+@clause(
+    "audit.repeatable",
+    Level.CORE,
+    source=SOURCE,
+    cost="You cannot tell a faulty resume from run-to-run noise.",
+    cure="Seed every RNG and use deterministic kernels. Allow for rounding with --rtol, and give --result "
+    "only files that depend on training alone.",
+)
+def repeatable(injector: Injector) -> None:
+    """Two uninterrupted runs of the command give the same result.
+
+    The `--result` files are compared value by value, or as bytes if their format is unknown. A value is
+    ignored only if it varies between the runs like a time or an identifier, or if `--ignore` names it.
+    """
+    baseline = injector.baseline
+    comparison = baseline.between_runs
+    baseline.ignored |= dict.fromkeys(comparison.ignored)
+    if comparison.as_bytes:
+        note(f"compared as bytes where the format is unknown: {', '.join(comparison.as_bytes)}")
+    if comparison.unused_ignores:
+        note(f"--ignore matches nothing in the result: {', '.join(comparison.unused_ignores)}")
+    if comparison.differences:
+        gap = max(each.relative for each in comparison.differences)
+        rounding = f"rounding, since no tensor differs by more than {gap:.1g}; try --rtol {10 * gap:.0e}"
+        subject, cause = "the second uninterrupted run's result", rounding if gap < 1e-3 else ""
+        raise AuditViolation(subject, "the first's", str(comparison), baseline.recorded, cause)
+    if not comparison.compared:
+        raise NotRun("the result has no value to compare; give --result a file that depends on training")
+
+
+@clause(
+    "audit.resumes",
+    Level.CORE,
+    source=SOURCE,
+    cost="Each kill loses all the training so far.",
+    cure="At startup, load the newest checkpoint if there is one, and continue from its step.",
+)
+def resumes(injector: Injector) -> None:
+    """A restart resumes from a checkpoint.
+
+    The command is killed between its last two saves. The restart must read a checkpoint, and its next save
+    must not be the run's first save again. Starting over fails, even though it ends on the same weights. So
+    does recreating a link such as `last.ckpt` without saving a new checkpoint.
+    """
+    baseline = injector.baseline
+    save, restart = injector.probe()
+    with scenario(f"killed after save {save.number} of {len(baseline.saves)}"):
+        require_finished(restart)
+        if not injector.resumes() and len(baseline.saves) > 1:
+            actual, cause = str(baseline.resume_point(restart)), causes.of_no_resume(injector, restart)
+            raise AuditViolation("where the restart resumed", "from a save", actual, restart, cause)
+    _require_no_stale_link(injector)
+    if len(baseline.saves) == 1:
+        raise NotRun(f"the command saves only once. {ADVICE_ON_SAVES}")
+
+
+def _require_no_stale_link(injector: Injector) -> None:
+    baseline, history = injector.baseline, injector.baseline.history
+    for link in stale_links(history, baseline.layout, baseline.saves):
+        times = "once" if link.repeats == 1 else f"{link.repeats} times"
+        cause = f"{link.name} is recreated {times} after save {link.save}, with no new checkpoint behind it"
+        if link.repeats == 1 and link.is_last:
+            note(f"{cause}; the audit assumes that this marks the end of the run")
+            continue
+        restart = injector.restart(history.state_after(link.index))
+        with scenario(f"killed after the last `{history.operations[link.index]}` of save {link.save}"):
+            require_finished(restart)
+            expected = "from the step at which the link was last created"
+            actual = f"{baseline.resume_point(restart)}, so the work since then is lost"
+            raise AuditViolation("where the restart resumed", expected, actual, restart, cause)
+
+
+@clause(
+    "audit.exact-resume",
+    Level.CORE,
+    source=SOURCE,
+    cost="A job that was killed trains a different model from one that was not.",
+    cure="Along with the weights, save and restore the optimizer, the scheduler, every RNG state and the "
+    "position in the data.",
+)
+def exact_resume(injector: Injector) -> None:
+    """Killed between saves and restarted, the command gives the same result as an uninterrupted run.
+
+    It is killed after an early save and after two consecutive late ones, so that not all of them fall at the
+    end of an epoch. With five saves or fewer, it is killed after each.
+    """
+    baseline = injector.baseline
+    if why := baseline.why_incomparable():
+        raise NotRun(why)
+    require_resuming(injector)
+    saves, last = baseline.saves, len(baseline.saves)
+    if last > 5 and not injector.plan.thorough:
+        saves = [saves[number - 1] for number in sorted({last // 3, last - 2, last - 1})]
+    exact = []
+    for at, save in enumerate(saves):
+        injector.prefetch([KillPoint(each.last) for each in saves[at:]])
+        if not baseline.compare(baseline.recorded, injector.restart_after(save)).differences:
+            exact.append(save.number)
+    if len(saves) < last:
+        partial(f"killed after {len(saves)} of {last} saves")
+    for save in saves:
+        with scenario(f"killed after save {save.number} of {last}"):
+            restart = injector.restart_after(save)
+            require_finished(restart)
+            if save.number not in exact:
+                cause = causes.of_inexact_resume(baseline, save, restart, [n for n in exact if n < last])
+                actual = str(baseline.compare(baseline.recorded, restart))
+                raise AuditViolation("the result", "an uninterrupted run's", actual, restart, cause)

@@ -1,0 +1,120 @@
+"""Does the command cope with a write that fails?"""
+
+from collections.abc import Iterable, Iterator
+
+from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.inject.injector import Injector
+from trainconform.audit.inject.kill_points import saves_to_sweep
+from trainconform.audit.inject.write_errors import (
+    calls_to_fail,
+    has_stable_ordinal,
+    state_after_failed_save,
+    whole_save_faults,
+)
+from trainconform.audit.judge.error_output import ErrorOutput
+from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
+from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck
+from trainconform.audit.runs import CommandRun
+from trainconform.backend import NotRun
+from trainconform.clause import Level, clause
+from trainconform.faults.write_faults import FailedCall, WriteFault, can_fail, ways_to_fail
+from trainconform.harness.verdict import note, partial, scenario
+
+_DEFAULT_CALLS = 12
+
+
+@clause(
+    "audit.write-error",
+    Level.CORE,
+    source=SOURCE,
+    cost="The job looks fine for days while it saves nothing, or a full disk destroys its last checkpoint.",
+    cure="Let an error in a save end the job, or log it, even from a thread or a child process. Write to "
+    "a temporary name, and rename only after the write has succeeded.",
+)
+def write_error(injector: Injector) -> None:
+    """A failed write is not silent, and a restart recovers.
+
+    The disk fills halfway through the checkpoint's largest file; the folder is read-only for one save; and
+    each system call of a save fails in turn (by default up to 12, and only the last write to each file). The
+    command must fail, print or log a new line, or still complete that save.
+    """
+    require_resuming(injector)
+    baseline, thorough = injector.baseline, injector.plan.thorough
+    saves, sweep, total = saves_to_sweep(baseline), _WriteErrorSweep(injector), 0
+    for save in saves if thorough else saves[:1]:
+        faults, calls = list(whole_save_faults(baseline, save)), calls_to_fail(baseline, save, thorough)
+        total += len(faults) + sum(map(can_fail, save.operations_in(baseline.history)))
+        for fault in faults:
+            sweep.inject(save, [fault])
+        for index in calls if thorough else calls[:_DEFAULT_CALLS]:
+            sweep.inject(save, sweep.ways_to_fail(index))
+    if not sweep.injected:
+        raise NotRun("no write could be made to fail")
+    if sweep.inconclusive:
+        raise NotRun(sweep.inconclusive)
+    require_full_coverage(baseline)
+    if sweep.injected < total:
+        missed = f", and {sweep.missed} could not be injected" if sweep.missed else ""
+        partial(f"{sweep.injected} of {total} failures{missed}")
+    if baseline.history.partial:
+        partial("individual system calls were not failed")
+    if sweep.recovery.why_not_compared:
+        partial("the restarts' results were not compared")
+        note(sweep.recovery.why_not_compared)
+
+
+class _WriteErrorSweep:
+    def __init__(self, injector: Injector) -> None:
+        self._injector, self._baseline, self.recovery = injector, injector.baseline, RecoveryCheck(injector)
+        self._output = ErrorOutput(injector.baseline)
+        self.injected, self.missed, self.inconclusive = 0, 0, ""
+        self._has_noted = self._strace_missed = False
+
+    def ways_to_fail(self, index: int) -> Iterator[WriteFault]:
+        """strace picks the call to fail by its ordinal. If that varies, it could hit the user's files."""
+        baseline = self._baseline
+        for fault in ways_to_fail(baseline.history, index, baseline.layout.names.pattern, alone=False):
+            if not isinstance(fault, FailedCall) or (
+                not self._strace_missed and has_stable_ordinal(baseline, index)
+            ):
+                yield fault
+
+    def inject(self, save: Save, alternatives: Iterable[WriteFault]) -> None:
+        """Try the alternatives until one hits its target, and check that run."""
+        for alternative in alternatives:
+            run = self._injector.run_with(alternative)
+            if (fault := run.spec.fault) and fault.struck:
+                self.injected += 1
+                with scenario(f"{fault}, in save {save.number} of {len(self._baseline.saves)}"):
+                    self._check(save, run, fault)
+                return
+            self._strace_missed |= isinstance(alternative, FailedCall)
+        self.missed += 1
+
+    def _check(self, save: Save, run: CommandRun, fault: WriteFault) -> None:
+        if run.status is None:
+            raise AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
+        restart = self._injector.restart(state_after_failed_save(self._baseline, save, run))
+        if run.status == 0 and not self._was_completed(save, restart):
+            line = self._output.find(run, (fault.hit and fault.hit.error) or "EFBIG")
+            if line is None:
+                self.inconclusive = (
+                    f"after {fault} it continued, and its output varies too much to tell if it reported that"
+                )
+            elif not line:
+                actual = "it exited with status 0, and printed and logged nothing about the error"
+                cause = (
+                    "the error is caught and ignored, or is raised in a thread or process that nothing checks"
+                )
+                raise AuditViolation("the failed save", "an error or a warning", actual, run, cause)
+            elif not self._has_noted:
+                self._has_noted = True
+                note(f"after {fault} it said: {line}")
+        self.recovery.check(save, restart)
+
+    def _was_completed(self, save: Save, restart: CommandRun) -> bool:
+        """The command may have retried, or not have needed the call that failed."""
+        resume_point = self._baseline.resume_point
+        return restart.status == 0 and (
+            resume_point(restart).save > resume_point(self._injector.restart_before(save)).save
+        )

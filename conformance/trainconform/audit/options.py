@@ -1,0 +1,73 @@
+"""The options of `trainconform audit`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+
+from trainconform.audit.plan import DEFAULT_TIMEOUT, OUT, AuditPlan
+from trainconform.errors import UsageError
+
+USAGE = f"%(prog)s --result GLOB [options] -- COMMAND ... {OUT} ..."
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--result",
+        action="append",
+        required=True,
+        metavar="GLOB",
+        help=f"the output files in {OUT} to compare, such as 'final.*'; may be repeated",
+    )
+    parser.add_argument("--resume-args", default="", metavar="'ARGS'", help="arguments to add on a restart")
+    parser.add_argument(
+        "--rtol",
+        type=float,
+        default=0.0,
+        metavar="X",
+        help="allow a difference of X times the tensor's largest absolute value (default: 0)",
+    )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="a value in the result to skip, such as 'config.run_name'; may be repeated",
+    )
+    parser.add_argument("--thorough", action="store_true", help="try every kill point, write error and file")
+    parser.add_argument("--keep", action="store_true", help="keep the files and output behind each violation")
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help=f"time limit per run (default: {DEFAULT_TIMEOUT:g}, then ten times an uninterrupted run's time)",
+    )
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="run without a shell")
+
+
+def with_resume_args_joined(arguments: Sequence[str]) -> list[str]:
+    """argparse would mistake the value in `--resume-args --resume` for an option, so join them with `=`."""
+    words = list(arguments)
+    ours = words[: words.index("--")] if "--" in words else words
+    if words[:1] == ["audit"] and "--resume-args" in ours[:-1]:
+        at = ours.index("--resume-args")
+        words[at : at + 2] = [f"--resume-args={words[at + 1]}"]
+    return words
+
+
+def plan_from(options: argparse.Namespace) -> AuditPlan:
+    try:
+        resume_args = shlex.split(options.resume_args)
+    except ValueError as error:
+        raise UsageError(f"cannot split --resume-args into words: {error}") from None
+    command = options.words[1:] if options.words[:1] == ["--"] else options.words
+    return AuditPlan(
+        command,
+        options.result,
+        resume_args,
+        options.rtol,
+        options.thorough,
+        options.keep,
+        options.timeout,
+        options.n,
+        options.ignore,
+    )

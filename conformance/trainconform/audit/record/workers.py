@@ -1,0 +1,87 @@
+"""The audit's scratch folder, and the worker processes that run the command in it."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from trainconform.audit.plan import AuditPlan
+from trainconform.audit.record.command import SCRATCH_PREFIX, CommandRunner
+from trainconform.audit.runs import CommandRun, RunSpec
+from trainconform.errors import UsageError
+from trainconform.faults import state
+from trainconform.faults.content import StoreError
+from trainconform.harness import processes
+
+# Each worker costs an uninterrupted run, and a save has few kill points.
+_MAX_WORKERS = 12
+
+
+class WorkerPool:
+    """Create it before any thread, since it forks. If the audit is killed, the workers still clean up."""
+
+    def __init__(self, plan: AuditPlan) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)).resolve()
+        self.size = min(max(plan.workers, 1), _MAX_WORKERS)
+        self.run_count = 0
+        self.on_run: Callable[[int], None] = lambda run_count: None
+        self._connections: list[Connection] = []
+        self._workers = []
+        for number in range(self.size):
+            ours, theirs = multiprocessing.Pipe()
+            self._connections.append(ours)
+            with theirs:
+                self._workers.append(processes.Fork(partial(self._serve, plan, number, theirs)))
+
+    def run(self, specs: dict[int, RunSpec], count_as: int = 0) -> list[CommandRun]:
+        """Run the specs in parallel, each on the worker that its key names."""
+        self.run_count += count_as or len(specs)
+        self.on_run(self.run_count)
+        for worker, spec in specs.items():
+            self._connections[worker].send(spec)
+        answers = [self._connections[worker].recv() for worker in specs]
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        return answers
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.close()
+        for worker in self._workers:
+            worker.wait()
+
+    def _serve(self, plan: AuditPlan, number: int, connection: Connection) -> None:
+        """Serve until the audit closes the connection or dies. The last worker removes the scratch folder."""
+        for inherited in self._connections:
+            inherited.close()
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        processes.adopt_orphans()
+        folder = self.scratch / f"{number:02}"
+        try:
+            with closing(CommandRunner(plan, folder, number, connection.fileno())) as runner:
+                while True:
+                    connection.send(self._answer(runner, connection.recv()))
+        except (EOFError, ConnectionError):
+            pass
+        except Exception:
+            traceback.print_exc()
+        finally:
+            state.remove(folder)
+            with suppress(OSError):
+                self.scratch.rmdir()
+
+    def _answer(self, runner: CommandRunner, spec: RunSpec) -> CommandRun | Exception:
+        try:
+            return runner.run(spec)
+        except (OSError, StoreError) as error:
+            return UsageError(f"cannot use the scratch folder {self.scratch}: {error}; set TMPDIR")
+        except UsageError as error:
+            return error

@@ -1,0 +1,52 @@
+"""Writes a history, and keeps the folder's state up to date with it."""
+
+from pathlib import Path
+
+from trainconform.faults.content import ContentStore
+from trainconform.faults.history import TEMPORARY, History, Operation
+from trainconform.faults.state import FolderState, is_under, resolve
+from trainconform.faults.write_faults import WriteFault
+
+
+class HistoryWriter:
+    def __init__(
+        self,
+        root: Path,
+        start: FolderState,
+        store: ContentStore,
+        fault: WriteFault | None = None,
+        temporary: Path | None = None,
+    ) -> None:
+        """`root` has no symbolic link in it, and holds `start`."""
+        self.history = History(root, start)
+        self.state = dict(start)
+        self.root, self.store, self.fault = root, store, fault
+        self._temporary = temporary
+        self._changed: set[str] = set()
+
+    def name_of(self, path: str) -> str | None:
+        """The path relative to the folder, or None if it is outside."""
+        root = str(self.root)
+        return path[len(root) + 1 :] or "." if is_under(path, root) else None
+
+    def shown(self, path: str) -> str | None:
+        """Like `name_of`, but it also names paths in the temporary folder."""
+        if self._temporary and is_under(path, str(self._temporary)):
+            return TEMPORARY + path.removeprefix(str(self._temporary))
+        return self.name_of(path)
+
+    def add(self, operation: Operation, pid: int) -> None:
+        operation.replaced = {name: self.state[name] for name in operation.changes if name in self.state}
+        operation.apply_to(self.state)
+        self.history.operations.append(operation)
+        self._changed |= operation.changes.keys()
+        if self.fault:
+            self.fault.see(operation, pid, self.root, self.state)
+
+    def add_read(self, name: str) -> None:
+        """`name` may lead through links."""
+        reached, links = resolve(self.state, name, self.root)
+        for each in filter(None, [*links, reached]):
+            entry = self.history.start.get(each)
+            if entry and entry.kind != "folder" and each not in self._changed:
+                self.history.reads.setdefault(each, len(self.history.operations))

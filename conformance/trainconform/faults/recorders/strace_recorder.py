@@ -1,0 +1,95 @@
+"""Records any command or process, with its threads and children, through strace."""
+
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from trainconform.backend import NotRun
+from trainconform.faults import strace
+from trainconform.faults.recorders.history_writer import HistoryWriter
+from trainconform.faults.recorders.system_calls import CallInterpreter
+from trainconform.faults.recorders.trace_pipe import TracePipe
+from trainconform.faults.write_faults import FailedCall
+
+_EXIT = re.compile(r"(\d+)\s+\+\+\+ (?:exited with (\d+)|killed by (SIG\w+))")
+
+
+class StraceRecorder:
+    def __init__(self, writer: HistoryWriter, scratch: Path, watch_mmap: bool) -> None:
+        self.status: int | None = None
+        """The command's exit status. strace itself runs until all the command's descendants have exited."""
+        self._writer = writer
+        self._pipe = TracePipe(scratch / "trace")
+        self._reader = strace.TraceReader()
+        self._interpreter = CallInterpreter(writer, lambda: self._reader.in_flight(self._pipe.partial_line))
+        self._tracer: subprocess.Popen[bytes] | None = None
+        traced = strace.call_set([*strace.TRACED, *(["mmap"] if watch_mmap else [])])
+        self._command = ["strace", *strace.FORMAT, "-o", str(self._pipe.path), "-e", f"trace={traced}"]
+        if isinstance(fault := writer.fault, FailedCall):
+            self._command += ["-e", f"inject={fault.call}:error={fault.error}:when={fault.ordinal}"]
+
+    @property
+    def pids(self) -> set[int]:
+        """The processes and threads that were seen."""
+        return {thread for thread, _ in self._reader.counts}
+
+    def wrap(self, arguments: list[str], environment: dict[str, str]) -> list[str]:
+        """The command that runs those arguments, recorded. Its process must call `prepare_child` first."""
+        return [*self._command, "-f", "-q", *strace.filter_options(), "--", *arguments]
+
+    def prepare_child(self) -> None:
+        self._pipe.claim()
+
+    def attach(self, pid: int) -> None:
+        """Trace a running process. With a `FailedCall`, trace only its thread or its path."""
+        fault, options = self._writer.fault, ["-f"]
+        if isinstance(fault, FailedCall):
+            options = ["-f", "-P", str(self._writer.root / fault.path)] if fault.path else []
+        self._reader.main_thread = pid
+        self._tracer = subprocess.Popen(
+            [*self._command, *options, "-p", str(pid)], stderr=subprocess.PIPE, preexec_fn=self._pipe.claim
+        )
+        assert self._tracer.stderr is not None
+        greeting = self._tracer.stderr.readline().decode(errors="replace").strip()
+        if "attached" not in greeting:
+            raise NotRun(f"strace could not attach: {greeting}")
+        os.set_blocking(self._tracer.stderr.fileno(), False)
+        self._interpreter.watch_maps_of(pid)
+
+    def fileno(self) -> int:
+        return self._pipe.descriptor
+
+    def handle_events(self) -> None:
+        self._pipe.pass_lines(self._read)
+        if self._tracer and self._tracer.stderr:
+            # It announces each new thread there, and would block on a full pipe.
+            self._tracer.stderr.read()
+
+    def finish(self, all_exited: bool = True) -> None:
+        """If not `all_exited`, the run was killed, and strace may not have printed its last calls."""
+        if self._tracer:
+            self._pipe.hold(self._read)
+        self._interpreter.check_end(all_exited)
+        history = self._writer.history
+        history.main_thread, history.calls = self._reader.main_thread, self._reader.counts
+
+    def close(self) -> None:
+        if self._tracer:
+            self._pipe.release()
+            self._tracer.terminate()
+            self._tracer.send_signal(signal.SIGCONT)
+            while self._tracer.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    self._tracer.wait(0.002)
+                self._pipe.pass_lines(lambda line: None)
+        self._pipe.close()
+        self._interpreter.close()
+
+    def _read(self, line: str) -> None:
+        if call := self._reader.read(line):
+            self._interpreter.see(call)
+        elif (ended := _EXIT.match(line)) and int(ended[1]) == self._reader.main_thread:
+            self.status = int(ended[2]) if ended[2] else -getattr(signal, ended[3], signal.SIGKILL)
