@@ -1,4 +1,4 @@
-"""The shipped adapters, and how a backend's name leads to its class. Nothing here imports a framework."""
+"""The shipped adapters, and the lookup of a backend by its name. Nothing here imports a framework."""
 
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
@@ -56,7 +56,7 @@ _SHIPPED = {
 
 
 def available_backends() -> dict[str, Listing]:
-    """Shipped names first. An entry point cannot take one of them over."""
+    """The shipped backends, and then those of entry points, which cannot override a shipped name."""
     backends = dict(_SHIPPED)
     for point in entry_points(group=ENTRY_POINT_GROUP):
         module, _, attribute = point.value.partition(":")

@@ -1,4 +1,4 @@
-"""Keeps the children of an adapter on JAX cheap: they share what they compile."""
+"""A compilation cache that the child processes of an adapter on JAX share."""
 
 import tempfile
 from typing import Any
@@ -9,7 +9,7 @@ OPTION = "JAX runs on the CPU, with a persistent compilation cache outside the r
 
 
 def share_compiled_code() -> Any:
-    """Returns the cache's folder, which lasts while it is held. This does not start JAX's backend."""
+    """Return the cache's temporary folder; keep a reference to it. This does not start JAX's backend."""
     folder = tempfile.TemporaryDirectory(prefix="jax-cache-")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_compilation_cache_dir", folder.name)

@@ -3,17 +3,12 @@
 from pathlib import Path
 
 import accelerate
-import torch
-
-# A process's first optimizer imports this, which takes seconds. Here that happens once, before the forks.
-import torch._dynamo
 
 from trainconform.adapters.accelerate.loader import Loader
 from trainconform.adapters.accelerate.parallel import Parallel
 from trainconform.adapters.accelerate.state import State
-from trainconform.adapters.accelerate.trainer import Shuffling, Trainer
-from trainconform.adapters.torch.loader import torchdata_version
-from trainconform.adapters.with_option import WithOption
+from trainconform.adapters.accelerate.trainer import Setup, Trainer
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.backend import Backend, Glue, Option
 
 _ORDER = ("resume.epoch-order", "resume.random-state", "resume.exact*", "parallel.resume-per-rank")
@@ -22,7 +17,7 @@ _ORDER = ("resume.epoch-order", "resume.random-state", "resume.exact*", "paralle
 class AccelerateBackend(Backend):
     name = "accelerate"
     version = str(accelerate.__version__)
-    packages = {"torch": str(torch.__version__)} | torchdata_version()
+    packages = installed_versions("torch", "torchdata")
     options = (
         "ProjectConfiguration(automatic_checkpoint_naming=True), without which nothing is rotated.",
         "resume.loader-state grades use_stateful_dataloader=True, without which a loader has no state.",
@@ -30,7 +25,7 @@ class AccelerateBackend(Backend):
     )
     glue = (
         Glue(
-            "The loop is the adapter's. It counts updates in a registered object, saves and stops. "
+            "The adapter has the training loop. It counts updates in a registered object, saves and stops. "
             "A restart calls load_state() if checkpoints/ has any entry.",
             touches=(
                 "snapshot",
@@ -42,13 +37,13 @@ class AccelerateBackend(Backend):
             ),
         ),
         Glue(
-            "The adapter saves the count of saves, and puts it back into ProjectConfiguration.iteration. "
-            "load_state leaves that at 0, and a restart then dies at its first save.",
+            "The adapter saves the number of saves, and restores it to ProjectConfiguration.iteration. "
+            "load_state leaves that at 0, and a restart then fails at its first save.",
             touches=("snapshot", "crash"),
             does=("snapshot.holds-its-step",),
         ),
         Glue(
-            "The adapter counts batches, and gives the place to set_epoch and skip_first_batches.",
+            "The adapter counts batches, and passes the position to set_epoch and skip_first_batches.",
             touches=(*_ORDER, "resume.loader-state", "loader.reshuffles", "loader.ranks-partition"),
             does=("resume.data-order", "resume.accumulation", "parallel.resume-other-world"),
         ),
@@ -58,24 +53,24 @@ class AccelerateBackend(Backend):
         Option("use_seedable_sampler=True and DataLoader(generator=...)", f"{__name__}:OwnGenerator", _ORDER),
     )
     known_deviations = Path(__file__).with_name("known.toml")
-    shuffling = Shuffling()
+    setup = Setup()
 
     def state(self) -> State:
         return State()
 
     def trainer(self) -> Trainer:
-        return Trainer(self.shuffling)
+        return Trainer(self.setup)
 
     def loader(self) -> Loader:
-        return Loader(self.shuffling.seedable_sampler)
+        return Loader(self.setup.seedable_sampler)
 
     def parallel(self) -> Parallel:
-        return Parallel(self.shuffling)
+        return Parallel(self.setup)
 
 
 class Seedable(WithOption, AccelerateBackend):
-    shuffling = Shuffling(seedable_sampler=True)
+    setup = Setup(seedable_sampler=True)
 
 
 class OwnGenerator(WithOption, AccelerateBackend):
-    shuffling = Shuffling(seedable_sampler=True, own_generator=True)
+    setup = Setup(seedable_sampler=True, own_generator=True)

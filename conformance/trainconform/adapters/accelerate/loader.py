@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from accelerate import Accelerator
 from accelerate.data_loader import prepare_data_loader
 
-from trainconform.adapters.accelerate.accelerator import new_accelerator
 from trainconform.adapters.torch.loader import Loader as TorchLoader
 from trainconform.adapters.torch.loader import stateful_loader_class
 from trainconform.backend import LoaderPlan, Rows, Stream
@@ -17,7 +17,7 @@ class Loader(TorchLoader):
     def __init__(self, seedable_sampler: bool) -> None:
         super().__init__("cpu")
         self._seedable_sampler = seedable_sampler
-        self._device = new_accelerator().device
+        self._device = Accelerator(cpu=True).device
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
         return self._prepare(super().build(dataset, replace(plan, ranks=None)), plan)

@@ -6,20 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from accelerate import DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
-from trainconform.adapters.accelerate.accelerator import new_accelerator
-from trainconform.adapters.accelerate.trainer import Progress, Shuffling, Trainer
+from trainconform.adapters.accelerate.trainer import Progress, Setup, Trainer
+from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.torch.device import stay_on_loopback
-from trainconform.adapters.torch.parallel import Parallel as TorchParallel
-from trainconform.adapters.torch.parallel import Replica
-from trainconform.backend import Batch, ParallelPart, Plan, Probe, ReplicaPlan, World
+from trainconform.adapters.torch.parallel import DataParallel, Replica
+from trainconform.backend import Batch, Plan, Probe, ReplicaPlan, World
 
 
 class RankTrainer(Trainer):
-    """The hooks are the adapter's own. They only let the suite hold a rank before a save."""
+    """Accelerate has no hooks. These are the adapter's, so that the suite can pause a rank before a save."""
 
-    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+    supports = RANK_TRAINER_SUPPORTS
 
     def after_update(self, accelerator: Any, progress: Progress, plan: Plan, probe: Probe) -> None:
         for hook in plan.hooks:
@@ -28,24 +27,21 @@ class RankTrainer(Trainer):
 
 
 @dataclass(frozen=True)
-class Prepared(Replica):
+class PreparedReplica(Replica):
     accelerator: Any
 
 
-class Parallel(TorchParallel):
-    supports = ("groups", "clip_norm", "accumulate", "unused")  # type: ignore[assignment]
-    sharding = ""
-    # For several ranks on the CPU, `accelerate launch` needs mpirun.
-    launch_command = ParallelPart.launch_command  # type: ignore[assignment]
+class Parallel(DataParallel):
+    """It has no launcher: for several ranks on the CPU, `accelerate launch` needs mpirun."""
 
-    def __init__(self, shuffling: Shuffling) -> None:
-        super().__init__("cpu")
-        self._shuffling = shuffling
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self._setup = setup
 
     def join(self, world: World, rank: int | None) -> int:
-        """An Accelerator takes up a process group that exists, and so opens no TCP store.
+        """An Accelerator reuses an existing process group, and then opens no TCP store.
 
-        Its timeout is only for a group that it makes.
+        Its timeout applies only to a group that it creates itself.
         """
         if self.timeout:
             stay_on_loopback()
@@ -54,21 +50,22 @@ class Parallel(TorchParallel):
             rank, handlers = super().join(world, rank), []
         os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)))
         os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(world.size)))
-        return int(new_accelerator(kwargs_handlers=handlers).process_index)
+        return int(Accelerator(cpu=True, kwargs_handlers=handlers).process_index)
 
     def build(self, plan: ReplicaPlan) -> Replica:
         bare = super().build(replace(plan, alone=True))
         if plan.alone:
             return bare
-        accelerator = new_accelerator(
+        accelerator = Accelerator(
+            cpu=True,
             gradient_accumulation_steps=plan.accumulate,
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=plan.unused)],
         )
         model, optimizer = accelerator.prepare(bare.model, bare.optimizer)
-        return Prepared(plan, bare.layers, model, optimizer, accelerator)
+        return PreparedReplica(plan, bare.layers, model, optimizer, accelerator)
 
     def backward(self, replica: Replica, batches: Sequence[Batch]) -> None:
-        if not isinstance(replica, Prepared):
+        if not isinstance(replica, PreparedReplica):
             super().backward(replica, batches)
             return
         for batch in batches:
@@ -79,7 +76,7 @@ class Parallel(TorchParallel):
                 )
 
     def step(self, replica: Replica) -> None:
-        if not isinstance(replica, Prepared):
+        if not isinstance(replica, PreparedReplica):
             super().step(replica)
             return
         if replica.plan.clip_norm is not None:
@@ -88,4 +85,4 @@ class Parallel(TorchParallel):
         replica.optimizer.zero_grad()
 
     def trainer(self) -> RankTrainer:
-        return RankTrainer(self._shuffling)
+        return RankTrainer(self._setup)

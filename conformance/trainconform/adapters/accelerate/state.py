@@ -5,29 +5,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 
-from trainconform.adapters.accelerate.accelerator import new_accelerator
-from trainconform.adapters.torch.state import State as TorchState
-from trainconform.backend import Array, Net, StatePart
+from trainconform.adapters.torch.state import EagerState
+from trainconform.backend import Array, Net
 
 
-class State(TorchState):
+class State(EagerState):
     model_formats = ("safetensors", "a pickle")
-    # Accelerate adds nothing to these, so they are graded on torch alone.
-    capture = StatePart.capture
-    parameter = StatePart.parameter
 
     def __init__(self) -> None:
-        super().__init__("cpu")
-        self._plain = new_accelerator()
-        # save_state takes all that an Accelerator has prepared, so each model has its own.
+        super().__init__()
+        self._plain = Accelerator(cpu=True)
+        # save_state saves everything that an Accelerator has prepared, so each model needs its own.
         self._owners: dict[Any, Any] = {}
 
     def build(self, net: Net) -> Any:
-        owner = new_accelerator()
+        owner = Accelerator(cpu=True)
         model = owner.prepare(super().build(net))
         self._owners[model] = owner
         return model
+
+    def build_half(self, net: Net, dtype: str) -> Any:
+        return self.build(net).to(getattr(torch, dtype))
 
     def get_state(self, model: Any) -> Any:
         return self._plain.get_state_dict(model)

@@ -9,16 +9,16 @@ from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from accelerate.utils import ProjectConfiguration, set_seed
+from accelerate import Accelerator
+from accelerate.utils import DataLoaderConfiguration, ProjectConfiguration, set_seed
 
-from trainconform.adapters.accelerate.accelerator import new_accelerator
-from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.adapters.torch.model import build_model, read_model, report_step
 from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
 
 
 @dataclass
 class Progress:
-    """Accelerate counts none of this across a restart, but saves any object that is registered."""
+    """Accelerate does not restore these counters itself, but it saves any registered object."""
 
     updates: int = 0
     batches: int = 0
@@ -32,10 +32,10 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Shuffling:
+class Setup:
     seedable_sampler: bool = False
     own_generator: bool = False
-    """Starting the loader then takes no draw from the generator that dropout uses."""
+    """Give the loader a generator, so that it does not draw from the one that dropout uses."""
 
 
 class Trainer(TrainerPart):
@@ -45,32 +45,32 @@ class Trainer(TrainerPart):
         *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
     )
 
-    def __init__(self, shuffling: Shuffling) -> None:
-        self._shuffling = shuffling
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        accelerator = new_accelerator(
-            {"use_seedable_sampler": self._shuffling.seedable_sampler},
+        accelerator = Accelerator(
+            cpu=True,
             project_config=ProjectConfiguration(
                 plan.directory, automatic_checkpoint_naming=True, total_limit=plan.keep
             ),
             gradient_accumulation_steps=plan.accumulate,
+            dataloader_config=DataLoaderConfiguration(use_seedable_sampler=self._setup.seedable_sampler),
         )
         set_seed(plan.seed)
         layers, progress = build_model(plan.net, "cpu", plan.dropout), Progress()
         adam = torch.optim.Adam(layers.parameters(), plan.learning_rate)
         halving = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every or 1, 0.5 if plan.halve_every else 1)
-        loader = _loader(plan, self._shuffling.own_generator)
+        loader = _loader(plan, self._setup.own_generator)
         model, optimizer, schedule, loader = accelerator.prepare(layers, adam, halving, loader)
         accelerator.register_for_checkpointing(progress)
         if plan.resume and any(Path(plan.directory).glob("checkpoints/*")):
             accelerator.load_state()
-            self.number_next_save(accelerator, progress)
+            accelerator.project_configuration.iteration = progress.saves
         batches = _batches_from(progress.batches, accelerator, loader)
         while progress.updates < plan.steps:
             ids, inputs, targets = next(batches)
-            draws = layers.dropout(torch.ones(32)) if plan.dropout else None
-            probe.update(progress.updates, ids, adam.param_groups[0]["lr"], read_model(layers, "cpu"), draws)
+            report_step(probe, progress.updates, ids, layers, adam)
             with accelerator.accumulate(model):
                 accelerator.backward(torch.nn.functional.mse_loss(model(inputs), targets))
                 optimizer.step()
@@ -81,9 +81,6 @@ class Trainer(TrainerPart):
                 progress.updates += 1
                 self.after_update(accelerator, progress, plan, probe)
         return read_model(layers, "cpu")
-
-    def number_next_save(self, accelerator: Any, progress: Progress) -> None:
-        accelerator.project_configuration.iteration = progress.saves
 
     def after_update(self, accelerator: Any, progress: Progress, plan: Plan, probe: Probe) -> None:
         if plan.save_every and progress.updates % plan.save_every == 0:
@@ -100,7 +97,7 @@ class Trainer(TrainerPart):
         return found
 
     def weights(self, snapshot: Snapshot) -> Arrays:
-        accelerator, model = new_accelerator(), build_model(Net(), "cpu")
+        accelerator, model = Accelerator(cpu=True), build_model(Net(), "cpu")
         accelerator.prepare(model, torch.optim.Adam(model.parameters()))
         accelerator.register_for_checkpointing(Progress())
         accelerator.load_state(str(snapshot.path))
@@ -117,7 +114,6 @@ def _loader(plan: Plan, own_generator: bool) -> Any:
 def _batches_from(position: int, accelerator: Any, loader: Any) -> Iterator[Any]:
     epoch, skipped = divmod(position, len(loader))
     while True:
-        if hasattr(loader, "set_epoch"):
-            loader.set_epoch(epoch)
+        loader.set_epoch(epoch)
         yield from accelerator.skip_first_batches(loader, skipped) if skipped else loader
         epoch, skipped = epoch + 1, 0

@@ -3,15 +3,11 @@
 from pathlib import Path
 
 import ignite
-import torch
 
-# A process's first optimizer imports this, which takes seconds. Here that happens once, before the forks.
-import torch._dynamo
-
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.ignite.parallel import Parallel
 from trainconform.adapters.ignite.state import State
 from trainconform.adapters.ignite.trainer import Setup, Trainer
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Option
 
 _ORDER = (
@@ -23,7 +19,7 @@ _ORDER = (
 class IgniteBackend(Backend):
     name = "ignite"
     version = str(ignite.__version__)
-    packages = {"torch": str(torch.__version__)}  # noqa: RUF012
+    packages = installed_versions("torch")
     options = (
         "DiskSaver(require_empty=False), without which no job starts in a used folder.",
         "The best model has a Checkpoint of its own, whose state the regular one saves.",

@@ -7,15 +7,15 @@ from typing import Any
 from ignite import distributed
 from ignite.engine import Events
 
+from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.ignite.trainer import Setup, Trainer
 from trainconform.adapters.torch.device import stay_on_loopback
-from trainconform.adapters.torch.parallel import Parallel as TorchParallel
-from trainconform.adapters.torch.parallel import Replica
-from trainconform.backend import ParallelPart, Plan, ReplicaPlan, World
+from trainconform.adapters.torch.parallel import DataParallel, Replica
+from trainconform.backend import Plan, ReplicaPlan, World
 
 
 class RankTrainer(Trainer):
-    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+    supports = RANK_TRAINER_SUPPORTS
 
     def loader(self, plan: Plan, engine: Any) -> Any:
         # auto_dataloader divides the batch among the ranks.
@@ -27,14 +27,13 @@ class RankTrainer(Trainer):
         return loader
 
 
-class Parallel(TorchParallel):
-    supports = ("unused",)  # type: ignore[assignment]
-    sharding = ""
-    # torchrun is graded on torch. Ignite's own spawn takes a function, and no script.
-    launch_command = ParallelPart.launch_command  # type: ignore[assignment]
+class Parallel(DataParallel):
+    """It has no launcher: Ignite's `spawn` takes a function, not a script."""
+
+    supports = ("unused",)
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__("cpu")
+        super().__init__()
         self._setup = setup
 
     def join(self, world: World, rank: int | None) -> int:

@@ -7,8 +7,7 @@ from typing import Any
 from ignite.engine import Engine
 from ignite.handlers import Checkpoint, DiskSaver
 
-from trainconform.adapters.torch.state import State as TorchState
-from trainconform.backend import StatePart
+from trainconform.adapters.torch.state import EagerState
 
 
 def _save(objects: Mapping[str, Any], destination: Any) -> None:
@@ -21,15 +20,8 @@ def _state_of(anything: Any) -> Any:
     return states[0]
 
 
-class State(TorchState):
+class State(EagerState):
     model_formats = ("a Checkpoint file",)
-    # Ignite adds nothing to these, so they are graded on torch alone.
-    build_half = StatePart.build_half
-    capture = StatePart.capture
-    parameter = StatePart.parameter
-
-    def __init__(self) -> None:
-        super().__init__("cpu")
 
     def get_state(self, model: Any) -> Any:
         return _state_of(model)

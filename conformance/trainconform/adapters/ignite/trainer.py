@@ -1,6 +1,5 @@
 """Ignite's engine, with its own training step, schedule and `Checkpoint`."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from ignite.engine import DeterministicEngine, Engine, Events, supervised_traini
 from ignite.handlers import Checkpoint, DiskSaver, LRScheduler, TerminateOnNan
 from ignite.utils import manual_seed
 
-from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.adapters.common import find_snapshots
+from trainconform.adapters.torch.model import build_model, read_model, report_step
 from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
 
 _REGULAR, _BEST = r"checkpoint_(\d+)\.pt", r"best_model_(\d+)_[-.\d]+\.pt"
@@ -47,9 +47,7 @@ class Trainer(TrainerPart):
 
         def step(engine: Any, batch: Any) -> Any:
             ids, *pair = map(torch.as_tensor, batch)
-            draws = layers.dropout(torch.ones(32)) if plan.dropout else None
-            done = (engine.state.iteration - 1) // plan.accumulate
-            probe.update(done, ids, optimizer.param_groups[0]["lr"], read_model(layers, "cpu"), draws)
+            report_step(probe, (engine.state.iteration - 1) // plan.accumulate, ids, layers, optimizer)
             return update(engine, pair)
 
         engine = DeterministicEngine(step) if self._setup.deterministic else Engine(step)
@@ -65,7 +63,7 @@ class Trainer(TrainerPart):
             engine.add_event_handler(event(every=hook.period), lambda _, each: probe.fired(each), hook)
         if plan.save_every:
             self._add_checkpoints(engine, objects, plan.save_every, plan, probe)
-        if plan.resume and (saved := _files(Path(plan.directory), _REGULAR)):
+        if plan.resume and (saved := find_snapshots(Path(plan.directory), _REGULAR)):
             self._load(objects, saved[-1].path)
         limit = {"max_epochs": plan.epochs} if plan.epochs else {"max_iters": plan.steps * plan.accumulate}
         engine.run(plan.endless_batches() if plan.endless else self.loader(plan, engine), **limit)
@@ -109,15 +107,9 @@ class Trainer(TrainerPart):
             objects["checkpointer"] = regular
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
-        return _files(directory, _REGULAR) + _files(directory, _BEST)
+        return find_snapshots(directory, _REGULAR) + find_snapshots(directory, _BEST)
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         model = build_model(Net(), "cpu")
         self._load({"model": model}, snapshot.path)
         return read_model(model, "cpu")
-
-
-def _files(directory: Path, pattern: str) -> list[Snapshot]:
-    """Oldest first."""
-    named = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*.pt")]
-    return sorted((Snapshot(int(name[1]), path) for name, path in named if name), key=lambda each: each.step)

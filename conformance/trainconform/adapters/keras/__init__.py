@@ -1,6 +1,6 @@
 """The adapter for Keras, on JAX.
 
-Nothing here may make a JAX array at import: that starts the backend's threads, which a fork would lose.
+Do not create a JAX array at import: that starts JAX's threads, which a forked child would lose.
 """
 
 import os
@@ -10,22 +10,19 @@ from pathlib import Path
 # Keras reads this once, at its import.
 os.environ["KERAS_BACKEND"] = "jax"
 
-import jax
 import keras
 
 from trainconform.adapters import jax_cache
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.keras.state import State
 from trainconform.adapters.keras.trainer import Setup, Trainer
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, NotRun, Option
-
-_GRADED = {"jax": str(jax.__version__)}
 
 
 class KerasBackend(Backend):
     name = "keras"
     version = str(keras.__version__)
-    packages = _GRADED
+    packages = installed_versions("jax")
     options: Sequence[str] = (
         "BackupAndRestore has save_freq in batches, and delete_checkpoint=False so that a job can go on.",
         "The best snapshot is kept by ModelCheckpoint(save_best_only=True, save_weights_only=True).",

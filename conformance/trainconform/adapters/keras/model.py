@@ -46,7 +46,7 @@ def read_model(model: Any) -> Arrays:
 
 
 class Batches(keras.utils.PyDataset):  # type: ignore[misc]
-    """Of inputs, targets and ids. The ids ride in the place of sample weights, as far as the probe."""
+    """Yields inputs, targets and ids. The ids pose as sample weights, and `probing` removes them."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Shows the suite each step of `fit`. A callback cannot: it never sees the batch."""
+"""Reports each step of `fit` to the probe. A callback cannot do that, since it never sees the batch."""
 
 from typing import Any
 
@@ -7,10 +7,6 @@ import numpy as np
 
 from trainconform.adapters.keras.model import read_model
 from trainconform.backend import Plan, Probe
-
-
-class LimitReached(Exception):
-    """`stop_training` is read only after a batch, so it could not stop a job that restarts at its limit."""
 
 
 def attach(probe: Probe, model: Any, plan: Plan) -> None:

@@ -1,4 +1,4 @@
-"""Keras's `get_state_tree` and `set_state_tree`. Its files hold models, and never a state by itself."""
+"""Keras's `get_state_tree` and `set_state_tree`. Keras cannot save a state dict to a file."""
 
 from collections.abc import Mapping
 from typing import Any

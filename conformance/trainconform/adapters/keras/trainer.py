@@ -16,6 +16,10 @@ from trainconform.adapters.keras.model import Batches, build_model, read_model
 from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
 
 
+class _LimitReached(Exception):
+    """`stop_training` is read only after a batch, so it could not stop a job that restarts at its limit."""
+
+
 class _StepLimit(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, steps: int) -> None:
         super().__init__()
@@ -23,7 +27,7 @@ class _StepLimit(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if int(self.model.optimizer.iterations) >= self._steps:
-            raise probing.LimitReached
+            raise _LimitReached
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,6 @@ class Trainer(TrainerPart):
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
 
-    def backup(self, folder: Path, every: int) -> Any:
-        return keras.callbacks.BackupAndRestore(
-            str(folder), every, double_checkpoint=self._setup.double_checkpoint, delete_checkpoint=False
-        )
-
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         keras.utils.set_random_seed(plan.seed)
         model, rate = build_model(plan.net, plan.dropout), plan.learning_rate
@@ -55,9 +54,15 @@ class Trainer(TrainerPart):
             rate = keras.optimizers.schedules.ExponentialDecay(rate, plan.halve_every, 0.5, staircase=True)
         model.compile(keras.optimizers.Adam(rate), "mse")
         probing.attach(probe, model, plan)
-        callbacks = [self.backup(Path(plan.directory, "backup"), plan.save_every)] if plan.save_every else []
-        if self._setup.terminate_on_nan:
-            callbacks.insert(0, keras.callbacks.TerminateOnNaN(raise_error=True))
+        callbacks = [keras.callbacks.TerminateOnNaN(raise_error=True)] if self._setup.terminate_on_nan else []
+        if plan.save_every:
+            backup = keras.callbacks.BackupAndRestore(
+                str(Path(plan.directory, "backup")),
+                plan.save_every,
+                double_checkpoint=self._setup.double_checkpoint,
+                delete_checkpoint=False,
+            )
+            callbacks += [backup]
         if plan.log:
             Path(plan.directory).mkdir(exist_ok=True)
             callbacks += [
@@ -81,7 +86,7 @@ class Trainer(TrainerPart):
             model.fit(stream, steps_per_epoch=plan.steps, shuffle=False, callbacks=callbacks, verbose=0)
             return read_model(model)
         callbacks += [] if plan.epochs else [_StepLimit(plan.steps)]
-        with suppress(probing.LimitReached):
+        with suppress(_LimitReached):
             epochs = plan.epochs or plan.steps + 1
             model.fit(Batches(plan), epochs=epochs, shuffle=plan.shuffle, callbacks=callbacks, verbose=0)
         return read_model(model)

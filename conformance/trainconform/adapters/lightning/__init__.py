@@ -6,21 +6,20 @@ from pathlib import Path
 
 import lightning
 
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.lightning.loader import Loader
 from trainconform.adapters.lightning.parallel import Parallel
 from trainconform.adapters.lightning.trainer import Setup, Trainer
-from trainconform.adapters.torch.loader import torchdata_version
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Option
 
-# A full collection over all that is imported would take a fork longer than its job.
+# In a forked child, a full garbage collection of all that is imported would take longer than the job.
 gc.freeze()
 
 
 class LightningBackend(Backend):
     name = "lightning"
     version = str(lightning.__version__)
-    packages = torchdata_version()
+    packages = installed_versions("torch", "torchdata")
     options: Sequence[str] = (
         'ModelCheckpoint has every_n_train_steps and save_last=True, and a restart is fit(ckpt_path="last").',
         'The newest are kept by save_top_k with monitor="global_step"; the best by a second ModelCheckpoint.',

@@ -5,7 +5,7 @@ from typing import Any
 import lightning
 import torch
 
-from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.adapters.torch.model import build_model, read_model, report_step
 from trainconform.backend import Arrays, Plan, Probe
 
 
@@ -21,9 +21,7 @@ class Module(lightning.LightningModule):  # type: ignore[misc, unused-ignore]
     def training_step(self, batch: Any, _index: int) -> Any:
         assert self.probe is not None
         ids, inputs, targets = batch
-        draws = self.net.dropout(torch.ones(32)) if self.plan.dropout else None
-        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.probe.update(self.global_step, ids, rate, self.weights(), draws)
+        report_step(self.probe, self.global_step, ids, self.net, self.trainer.optimizers[0])
         self.log_dict({"global_step": float(self.global_step), "score": self.probe.score})
         return torch.nn.functional.mse_loss(self.net(torch.as_tensor(inputs)), torch.as_tensor(targets))
 

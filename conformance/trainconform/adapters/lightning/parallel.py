@@ -4,7 +4,6 @@ import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import lightning
@@ -15,13 +14,14 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch import distributed
 
 from trainconform.adapters.lightning.trainer import Setup, Trainer
-from trainconform.adapters.torch.device import stay_on_loopback, to_array, to_tensor
-from trainconform.adapters.torch.model import build_model, named_tensors, read_model
-from trainconform.backend import Array, Arrays, Batch, Hook, ParallelPart, Plan, Probe, ReplicaPlan, World
+from trainconform.adapters.torch.device import stay_on_loopback, to_tensor
+from trainconform.adapters.torch.model import build_model
+from trainconform.adapters.torch.parallel import DataParallel, Replica
+from trainconform.backend import Batch, Hook, Plan, Probe, ReplicaPlan, World
 
 
 def _store_on_loopback(world: World, rank: int) -> Any:
-    """Have all ranks meet at a store that exists, as they do under torchrun. Rank 0 gets its server."""
+    """Point all ranks at a TCP store on loopback, as torchrun would. On rank 0, start and return it."""
     host, port = "127.0.0.1", world.ports[-1]
     os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
     if rank:
@@ -46,25 +46,16 @@ class RankTrainer(Trainer):
 
 
 @dataclass(frozen=True)
-class Replica:
-    plan: ReplicaPlan
+class FabricReplica(Replica):
     fabric: Any
-    layers: Any
-    model: Any
-    """The layers in their wrapper."""
-    optimizer: Any
 
 
-class Parallel(ParallelPart):
+class Parallel(DataParallel):
     supports = ("clip_norm", "accumulate")
-    loopback_only = True
-    _timeout: timedelta | None = None
 
     def __init__(self, setup: Setup) -> None:
+        super().__init__()
         self._setup = setup
-
-    def set_timeout(self, seconds: int) -> None:
-        self._timeout = timedelta(seconds=seconds)
 
     def join(self, world: World, rank: int | None) -> int:
         assert rank is not None
@@ -73,20 +64,16 @@ class Parallel(ParallelPart):
         os.environ["LOCAL_RANK"] = str(rank)
         stay_on_loopback()
         strategy: Any = "ddp"
-        if self._timeout:
-            # This is only for a group that Lightning makes.
-            strategy, self._store = DDPStrategy(timeout=self._timeout), _store_on_loopback(world, rank)
+        if self.timeout:
+            # The timeout applies only to a group that Lightning creates itself.
+            strategy, self._store = DDPStrategy(timeout=self.timeout), _store_on_loopback(world, rank)
         else:
-            store = distributed.FileStore(str(world.folder / "store"), world.size)
-            distributed.init_process_group("gloo", store=store, rank=rank, world_size=world.size)
+            super().join(world, rank)
         self._fabric = lightning.Fabric(
             accelerator="cpu", strategy=strategy, devices=world.size, plugins=LightningEnvironment()
         )
         self._fabric.launch()
         return int(self._fabric.global_rank)
-
-    def leave(self) -> None:
-        distributed.destroy_process_group()
 
     def build(self, plan: ReplicaPlan) -> Replica:
         fabric = self._fabric
@@ -94,27 +81,17 @@ class Parallel(ParallelPart):
             fabric = lightning.Fabric(accelerator="cpu", devices=1, plugins=LightningEnvironment())
         layers = build_model(plan.net, "cpu")
         kind = torch.optim.Adam if plan.optimizer == "adam" else torch.optim.SGD
-        return Replica(
-            plan, fabric, layers, *fabric.setup(layers, kind(layers.parameters(), plan.learning_rate))
-        )
+        model, optimizer = fabric.setup(layers, kind(layers.parameters(), plan.learning_rate))
+        return FabricReplica(plan, layers, model, optimizer, fabric)
 
-    def read(self, replica: Replica) -> Arrays:
-        return read_model(replica.layers, "cpu")
-
-    def backward(self, replica: Replica, batches: Sequence[Batch]) -> None:
+    def backward(self, replica: Any, batches: Sequence[Batch]) -> None:
         for number, batch in enumerate(batches, 1):
             with replica.fabric.no_backward_sync(replica.model, enabled=number < len(batches)):
                 outputs = replica.model(to_tensor(batch.inputs, "cpu"))
                 loss = torch.nn.functional.mse_loss(outputs, to_tensor(batch.targets, "cpu"))
                 replica.fabric.backward(loss / len(batches))
 
-    def gradients(self, replica: Replica) -> dict[str, Array | None]:
-        return {
-            name: None if each.grad is None else to_array(each.grad, "cpu").T
-            for name, each in named_tensors(replica.layers).items()
-        }
-
-    def step(self, replica: Replica) -> None:
+    def step(self, replica: Any) -> None:
         if replica.plan.clip_norm is not None:
             replica.fabric.clip_gradients(replica.model, replica.optimizer, max_norm=replica.plan.clip_norm)
         replica.optimizer.step()

@@ -1,7 +1,6 @@
 """Lightning's Trainer and ModelCheckpoint."""
 
 import csv
-import inspect
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -20,9 +19,6 @@ from trainconform.adapters.lightning.module import Module
 from trainconform.adapters.torch.loader import stateful_loader_class
 from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart
 
-# Older releases lack the option.
-_RESCUES = "save_on_exception" in inspect.signature(ModelCheckpoint).parameters
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -36,8 +32,7 @@ class Setup:
 class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "background", "log"),
-        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
-        *(["save_on_error"] if _RESCUES else []),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate", "save_on_error"),
     )
 
     def __init__(self, setup: Setup) -> None:
@@ -93,7 +88,7 @@ class Trainer(TrainerPart):
         named = (re.search(r"step=(\d+)", path.name) for path in directory.glob("*.ckpt"))
         found = [Snapshot(int(name[1]), directory / name.string) for name in named if name]
         for path in directory.glob("last*.ckpt"):
-            with suppress(Exception):  # the step of a torn one is unknown
+            with suppress(Exception):  # a torn file has no readable step
                 found.append(Snapshot(TorchCheckpointIO().load_checkpoint(path)["global_step"], path))
         return found
 

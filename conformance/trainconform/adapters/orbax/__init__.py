@@ -1,6 +1,6 @@
 """The adapter for Orbax, with plain JAX and optax as the training step and Grain as the loader.
 
-Nothing here may make a JAX array at import: that starts the backend's threads, which a fork would lose.
+Do not create a JAX array at import: that starts JAX's threads, which a forked child would lose.
 """
 
 from collections.abc import Sequence
@@ -8,20 +8,19 @@ from importlib import metadata
 from pathlib import Path
 
 from trainconform.adapters import jax_cache
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.orbax.files import Files
 from trainconform.adapters.orbax.loader import Loader
 from trainconform.adapters.orbax.trainer import Trainer
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Option
 
-_GRADED = {name: metadata.version(name) for name in ("grain", "jax", "tensorstore")}
 _RESTORED = ("resume.learning-rate", "resume.optimizer", "resume.*-order", "resume.exact-mid-epoch")
 
 
 class OrbaxBackend(Backend):
     name = "orbax"
     version = metadata.version("orbax-checkpoint")
-    packages = _GRADED
+    packages = installed_versions("grain", "jax", "tensorstore")
     options: Sequence[str] = (
         "CheckpointManager has enable_async_checkpointing=False where a plan saves in the foreground.",
         "Its policies are FixedIntervalPolicy and LatestN, with BestN where the best snapshot is kept.",
@@ -30,7 +29,7 @@ class OrbaxBackend(Backend):
     )
     glue = (
         Glue(
-            "The loop is the adapter's. It numbers the steps, and restores latest_step(), if there is one.",
+            "The adapter has the training loop. It numbers the steps, and restores latest_step().",
             touches=("snapshot", "crash", *_RESTORED),
         ),
         Glue(
@@ -39,7 +38,7 @@ class OrbaxBackend(Backend):
         ),
         Glue(
             "The adapter chooses what a snapshot holds: the weights, optax's state, dropout's key and "
-            "Grain's iterator. Neither Orbax nor Grain saves a generator unasked.",
+            "Grain's iterator. Neither Orbax nor Grain saves RNG state by itself.",
             touches=_RESTORED,
             does=("resume.random-state", "resume.exact"),
         ),

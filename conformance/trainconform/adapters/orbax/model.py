@@ -22,7 +22,7 @@ class Model:
                 plan.learning_rate, plan.halve_every, 0.5, staircase=True
             )
         self._adam = optax.adam(self._schedule)
-        self.start, self.step, self.look = map(jax.jit, (self._start, self._step, self._look))
+        self.start, self.step, self.observe = map(jax.jit, (self._start, self._step, self._observe))
 
     def _start(self, weights: Any) -> State:
         return {"weights": weights, "adam": self._adam.init(weights), "key": jax.random.key(self._plan.seed)}
@@ -31,7 +31,7 @@ class Model:
         kept = 1 - self._plan.dropout
         return values * jax.random.bernoulli(key, kept, values.shape) / kept if kept < 1 else values
 
-    def _look(self, state: State) -> tuple[Any, Any, Any]:
+    def _observe(self, state: State) -> tuple[Any, Any, Any]:
         """The count of updates, the learning rate and dropout's draws."""
         count = state["adam"][-1].count
         return count, self._schedule(count), self._drop(jnp.ones(32), state["key"])

@@ -18,14 +18,8 @@ _IN_MEMORY = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
 class Trainer(TrainerPart):
     has_loop = False
     supports = (
-        "save_every",
-        "keep",
-        "resume",
-        "keep_best",
-        "background",
-        "shuffle",
-        "dropout",
-        "halve_every",
+        *("save_every", "keep", "resume", "keep_best", "background"),
+        *("shuffle", "dropout", "halve_every"),
     )
 
     def __init__(self, best_fn: bool = False) -> None:
@@ -57,7 +51,7 @@ class Trainer(TrainerPart):
                 state = manager.restore(latest, args=wanted).state
             for step in range((latest or 0) + 1, plan.steps + 1):
                 ids, inputs, targets = next(batches)
-                done, rate, draws = model.look(state)
+                done, rate, draws = model.observe(state)
                 probe.update(int(done), ids, float(rate), jax.device_get(state["weights"]), draws)
                 state = model.step(state, inputs, targets)
                 data = grain.checkpoint.CheckpointSave(batches)

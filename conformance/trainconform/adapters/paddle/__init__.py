@@ -9,14 +9,15 @@ import numpy as np
 import paddle
 from paddle.utils import unique_name
 
-from trainconform.adapters import paddle_api
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.paddle import speech
 from trainconform.adapters.paddle.capturing import to_static
 from trainconform.adapters.paddle.graph import Graph
 from trainconform.adapters.paddle.monitor import Monitor
 from trainconform.adapters.paddle.parallel import Parallel
 from trainconform.adapters.paddle.trainer import Trainer
-from trainconform.adapters.with_option import WithOption
+from trainconform.adapters.paddle_like.loader import BaseLoader
+from trainconform.adapters.paddle_like.state import BaseState, BaseTensors, gradients_of
 from trainconform.backend import Array, Backend, Glue, Net, Option, Unsupported
 
 _ON_THE_TRAINER = (
@@ -25,7 +26,7 @@ _ON_THE_TRAINER = (
 )
 
 
-class State(paddle_api.State):
+class State(BaseState):
     """Paddle has no uint16: it exchanges bfloat16 with NumPy as those bits."""
 
     api = paddle
@@ -48,7 +49,7 @@ class State(paddle_api.State):
         return to_static(model)
 
     def captured_square_gradients(self, parameter_list: Any) -> list[Array]:
-        return paddle_api.gradients_of(to_static(self.squares(parameter_list), full_graph=True))
+        return gradients_of(to_static(self.squares(parameter_list), full_graph=True))
 
     def place_of(self, tensor: Any) -> Any:
         """`set` refuses the general kind of place that a tensor reports."""
@@ -67,7 +68,7 @@ class StateWithGuardedNames(State):
             super().step(model, optimizer, inputs, targets)
 
 
-class Tensors(paddle_api.Tensors):
+class Tensors(BaseTensors):
     """Its `async_write` is private, and is not in the CPU build."""
 
     dtypes = State.dtypes
@@ -79,7 +80,7 @@ class Tensors(paddle_api.Tensors):
         return State().array(tensor)
 
 
-class Loader(paddle_api.Loader):
+class Loader(BaseLoader):
     api = paddle
 
     def set_config(self, config: Mapping[str, Any] | str) -> None:
@@ -89,7 +90,7 @@ class Loader(paddle_api.Loader):
 class PaddleBackend(Backend):
     name = "paddle"
     version = paddle.__version__
-    packages = speech.versions()
+    packages = installed_versions("paddlespeech")
     paddle_conventions = True
     options = (
         "Ranks use gloo on loopback, and find_unused_parameters where a layer may go unused.",

@@ -1,4 +1,4 @@
-"""Paddle's graph mode, as every part enters it."""
+"""The settings of `to_static` that all parts use."""
 
 import os
 import tempfile

@@ -8,8 +8,9 @@ import numpy as np
 import paddle
 from paddle import nn, static
 
-from trainconform.adapters import paddle_api, paddle_graph
 from trainconform.adapters.paddle.capturing import to_static
+from trainconform.adapters.paddle_like.graph import BaseGraph
+from trainconform.adapters.paddle_like.model import build_model
 from trainconform.backend import Array, GraphPlan, mark_python
 
 
@@ -33,7 +34,7 @@ class Model(nn.Layer):  # type: ignore[misc]
     def __init__(self, plan: GraphPlan) -> None:
         super().__init__()
         self.plan = plan
-        self.net = paddle_api.build_model(paddle, plan.net)
+        self.net = build_model(paddle, plan.net)
         self.dropout = nn.Dropout(plan.dropout)
         self.custom = None if plan.custom_gradient is None else _custom_tanh(plan.custom_gradient)
         # to_static cannot follow a loop over named_children().
@@ -60,7 +61,7 @@ def _static_mode() -> Iterator[None]:
         paddle.disable_static()
 
 
-class Graph(paddle_graph.Graph):
+class Graph(BaseGraph):
     api = paddle
 
     def build(self, plan: GraphPlan) -> Model:

@@ -5,14 +5,13 @@ import sys
 
 import paddle
 
-from trainconform.adapters import paddle_parallel
 from trainconform.adapters.paddle import speech
 from trainconform.adapters.paddle.trainer import RankTrainer
-from trainconform.adapters.paddle_parallel import Replica
+from trainconform.adapters.paddle_like.parallel import BaseParallel, Replica
 from trainconform.backend import ReplicaPlan, Unsupported, World
 
 
-class Parallel(paddle_parallel.Parallel):
+class Parallel(BaseParallel):
     api = paddle
 
     def launch_command(self, world: World, script: str) -> list[str]:

@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import sys
 from dataclasses import dataclass
-from importlib import metadata
 from typing import Any
 
 from trainconform.adapters import install_command
@@ -19,13 +18,6 @@ class Classes:
     trainer: Any
     updater: Any
     snapshot: Any
-
-
-def versions() -> dict[str, str]:
-    try:
-        return {"paddlespeech": metadata.version("paddlespeech")}
-    except metadata.PackageNotFoundError:
-        return {}
 
 
 def load() -> Classes:

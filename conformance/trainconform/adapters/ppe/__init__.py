@@ -3,23 +3,19 @@
 from pathlib import Path
 
 import pytorch_pfn_extras
-import torch
 
-# A process's first optimizer imports this, which takes seconds. Here that happens once, before the forks.
-import torch._dynamo
-
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.ppe.parallel import Parallel
 from trainconform.adapters.ppe.state import State
 from trainconform.adapters.ppe.trainer import Setup, Trainer
 from trainconform.adapters.torch.parallel import CLIPPING
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Option
 
 
 class PpeBackend(Backend):
     name = "ppe"
     version = str(pytorch_pfn_extras.__version__)
-    packages = {"torch": str(torch.__version__)}  # noqa: RUF012
+    packages = installed_versions("torch")
     options = (
         "snapshot(autoload=True) resumes. Background saves use ProcessWriter, as its docs show.",
         "The best model has a snapshot extension of its own, under a MinValueTrigger.",

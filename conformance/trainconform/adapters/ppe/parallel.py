@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from pytorch_pfn_extras.nn.parallel import DistributedDataParallel
 
+from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.ppe.trainer import Setup, Trainer
-from trainconform.adapters.torch.parallel import Parallel as TorchParallel
-from trainconform.adapters.torch.parallel import Replica
-from trainconform.backend import ParallelPart, Plan, ReplicaPlan
+from trainconform.adapters.torch.parallel import DataParallel
+from trainconform.backend import Plan, ReplicaPlan
 
 
 class RankTrainer(Trainer):
-    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+    supports = RANK_TRAINER_SUPPORTS
     saver_rank = 0
 
     def model_and_loader(self, plan: Plan) -> tuple[Any, Any]:
@@ -25,19 +25,13 @@ class RankTrainer(Trainer):
         return DistributedDataParallel(model), loader
 
 
-class Parallel(TorchParallel):
-    supports = ("groups", "clip_norm", "accumulate", "unused")  # type: ignore[assignment]
-    sharding = ""
-    # ppe has no launcher, and torchrun is graded on torch.
-    launch_command = ParallelPart.launch_command  # type: ignore[assignment]
-
+class Parallel(DataParallel):
     def __init__(self, setup: Setup) -> None:
-        super().__init__("cpu")
+        super().__init__()
         self._setup = setup
 
-    def build(self, plan: ReplicaPlan) -> Replica:
-        bare = super().build(replace(plan, alone=True))
-        return bare if plan.alone else replace(bare, plan=plan, model=DistributedDataParallel(bare.model))
+    def wrap(self, model: Any, plan: ReplicaPlan) -> Any:
+        return DistributedDataParallel(model)
 
     def trainer(self) -> RankTrainer:
         return RankTrainer(self._setup)

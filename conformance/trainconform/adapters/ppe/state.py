@@ -8,23 +8,15 @@ from pytorch_pfn_extras.nn.parallel import DistributedDataParallel
 from pytorch_pfn_extras.training import ExtensionsManager, extensions
 from pytorch_pfn_extras.writing import SimpleWriter
 
-from trainconform.adapters.torch.state import State as TorchState
-from trainconform.backend import StatePart
+from trainconform.adapters.torch.state import EagerState
 
 
 def _manager(models: Any, optimizers: Any, folder: Path = Path(), *extras: Any) -> Any:
     return ExtensionsManager(models, optimizers, 1, iters_per_epoch=1, out_dir=str(folder), extensions=extras)
 
 
-class State(TorchState):
+class State(EagerState):
     model_formats = ("a snapshot",)
-    # ppe adds nothing to these, so they are graded on torch alone.
-    build_half = StatePart.build_half
-    capture = StatePart.capture
-    parameter = StatePart.parameter
-
-    def __init__(self) -> None:
-        super().__init__("cpu")
 
     def get_state(self, model: Any) -> Any:
         return _manager(model, {}).state_dict()["models"]["main"]

@@ -11,7 +11,8 @@ import pytorch_pfn_extras as ppe
 import torch
 from pytorch_pfn_extras.training import extensions, make_extension, triggers
 
-from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.adapters.common import find_snapshots
+from trainconform.adapters.torch.model import build_model, read_model, report_step
 from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
 
 
@@ -30,7 +31,7 @@ class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 class Setup:
     suffix: str = ""
     distributed_sampler: bool = False
-    """In place of shuffle=True. The trainer calls its set_epoch."""
+    """Use a DistributedSampler in place of shuffle=True. The trainer calls its set_epoch."""
     fail_on_non_number: bool = False
     background_writer: Any = ppe.writing.ProcessWriter
 
@@ -48,14 +49,11 @@ class Trainer(TrainerPart):
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         model, loader = self.model_and_loader(plan)
         optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate)
-        dropouts = [layer for layer in model.modules() if isinstance(layer, torch.nn.Dropout)]
 
         class Logic(ppe.handler.Logic):  # type: ignore[misc, unused-ignore]
             def train_step(self, models: Any, optimizers: Any, index: int, batch: Any) -> Any:
                 ids, *pair = map(torch.as_tensor, batch)
-                draws = dropouts[0](torch.ones(32)) if dropouts else None
-                rate = optimizer.param_groups[0]["lr"]
-                probe.update(trainer.iteration, ids, rate, read_model(model, "cpu"), draws)
+                report_step(probe, trainer.iteration, ids, model, optimizer)
                 ppe.reporting.report({"score": probe.score})
                 return super().train_step(models, optimizers, index, pair)
 
@@ -109,9 +107,8 @@ class Trainer(TrainerPart):
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
         pattern = r"snapshot_iter_(\d+)" + re.escape(self._setup.suffix)
-        named = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
         best = [Snapshot(torch.load(path)["_start_iteration"], path) for path in directory.glob("best")]
-        return [Snapshot(int(name[1]), path) for name, path in named if name] + best
+        return find_snapshots(directory, pattern) + best
 
     def logs(self, directory: Path) -> list[list[LogRow]]:
         logs = (json.loads(path.read_text()) for path in directory.glob("log"))

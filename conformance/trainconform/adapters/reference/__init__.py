@@ -5,7 +5,8 @@ from importlib import metadata
 from typing import Any
 
 import trainref
-from trainconform.adapters import paddle_api
+from trainconform.adapters.paddle_like.loader import BaseLoader
+from trainconform.adapters.paddle_like.state import BaseState
 from trainconform.adapters.reference.device import load_cupy, on_device, read_on_device, start_gpu
 from trainconform.adapters.reference.graph import Graph
 from trainconform.adapters.reference.monitor import Monitor
@@ -16,7 +17,7 @@ from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Array, Backend, Net
 
 
-class State(paddle_api.State):
+class State(BaseState):
     api = trainref
     dtypes = DTYPES
     suffixes = (".pdparams", ".safetensors")
@@ -34,7 +35,7 @@ class State(paddle_api.State):
         return trainref.jit.to_static(model)
 
 
-class Loader(paddle_api.Loader):
+class Loader(BaseLoader):
     api = trainref
 
     def array(self, batch: Any) -> Array:

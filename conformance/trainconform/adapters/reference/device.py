@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import trainref
-from trainconform.adapters import paddle_api
+from trainconform.adapters.paddle_like.model import read_model
 from trainconform.backend import Arrays, NotRun
 from trainconform.backend.part import AdapterError
 
 T = TypeVar("T", bound=trainref.Tensor)
 
-# What was asked for, and not what trainref says that it uses.
+# Tracked here, since trainref's own report of its device is part of what is graded.
 _wants_gpu = False
 
 
@@ -38,7 +38,7 @@ def start_gpu() -> None:
 
 
 def on_device(tensor: T) -> T:
-    """The tensor itself. A pass on the CPU must never be reported as a GPU's."""
+    """Check and return the tensor, so that a pass on the CPU is never reported for a GPU."""
     if _wants_gpu and not isinstance(tensor.place, trainref.CUDAPlace):
         raise AdapterError(f"trainref was set to the GPU, but keeps a tensor at {tensor.place}")
     return tensor
@@ -47,4 +47,4 @@ def on_device(tensor: T) -> T:
 def read_on_device(model: trainref.nn.Layer) -> Arrays:
     for parameter in model.parameters():
         on_device(parameter)
-    return paddle_api.read_model(model)
+    return read_model(model)

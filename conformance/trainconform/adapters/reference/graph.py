@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import trainref
-from trainconform.adapters import paddle_api, paddle_graph
+from trainconform.adapters.paddle_like.graph import BaseGraph
+from trainconform.adapters.paddle_like.model import build_model
 from trainconform.adapters.reference.device import on_device
 from trainconform.backend import Array, GraphPlan, mark_python
 from trainref import Tensor, jit, nn, static
@@ -30,7 +31,7 @@ class Model(nn.Layer):
     def __init__(self, plan: GraphPlan) -> None:
         super().__init__()
         self.plan = plan
-        self.net = paddle_api.build_model(trainref, plan.net)
+        self.net = build_model(trainref, plan.net)
         self.dropout = nn.Dropout(plan.dropout)
 
     def forward(self, values: Tensor) -> Any:
@@ -55,7 +56,7 @@ class Sum(nn.Layer):
         return inputs[self.first] + inputs[self.second]
 
 
-class Graph(paddle_graph.Graph):
+class Graph(BaseGraph):
     api = trainref
 
     def tensor(self, array: Array) -> Tensor:

@@ -7,8 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import trainref
-from trainconform.adapters import paddle_api, paddle_parallel
-from trainconform.adapters.paddle_parallel import Replica
+from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
+from trainconform.adapters.paddle_like.parallel import BaseParallel, Replica, spread_over_ranks
+from trainconform.adapters.paddle_like.trainer import Job
 from trainconform.adapters.reference.device import read_on_device
 from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Arrays, Batch, NotRun, Plan, Probe, ReplicaPlan, World
@@ -31,13 +32,13 @@ _NEEDS_MPI = "several ranks need mpi4py and mpiexec; install them with: pip inst
 
 
 class RankTrainer(Trainer):
-    supports = paddle_parallel.TRAINER_SUPPORTS
+    supports = RANK_TRAINER_SUPPORTS
 
-    def job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
-        return paddle_parallel.spread_over_ranks(trainref, super().job(plan, probe), plan)
+    def job(self, plan: Plan, probe: Probe) -> Job:
+        return spread_over_ranks(trainref, super().job(plan, probe), plan)
 
 
-class Parallel(paddle_parallel.Parallel):
+class Parallel(BaseParallel):
     api = trainref
     needs_launcher = True
     _timeout: int | None = None

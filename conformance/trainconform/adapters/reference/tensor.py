@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import trainref
-from trainconform.adapters import paddle_api
+from trainconform.adapters.paddle_like.state import BaseTensors
 from trainconform.adapters.reference.device import on_device
 from trainconform.backend import Array
 
@@ -14,7 +14,7 @@ DTYPES = (
 )
 
 
-class Tensors(paddle_api.Tensors):
+class Tensors(BaseTensors):
     dtypes = DTYPES
 
     def tensor(self, array: Array) -> trainref.Tensor:

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import trainref
-from trainconform.adapters import paddle_api
+from trainconform.adapters.paddle_like.trainer import BaseTrainer, Job, add_hooks
 from trainconform.adapters.reference.device import read_on_device
-from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Plan, Probe
 from trainref import training
 
 
 class Updater(training.StandardUpdater):
     """With `accumulate`, the updater itself steps the optimizer."""
 
-    def __init__(self, job: paddle_api.Job, plan: Plan, probe: Probe) -> None:
+    def __init__(self, job: Job, plan: Plan, probe: Probe) -> None:
         super().__init__(job.wrapped, job.optimizer, job.loader, accumulate=plan.accumulate)
         self._job, self._probe = job, probe
 
@@ -24,7 +24,8 @@ class Updater(training.StandardUpdater):
         training.report("score", self._probe.score)
 
 
-class Trainer(TrainerPart):
+class Trainer(BaseTrainer):
+    api = trainref
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup", "log"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
@@ -34,7 +35,7 @@ class Trainer(TrainerPart):
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         job = self.job(plan, probe)
         trainer = training.Trainer(Updater(job, plan, probe), job.limit, out=plan.directory)
-        paddle_api.add_hooks(trainer, plan.hooks, plan.cleanup, probe)
+        add_hooks(trainer, plan.hooks, plan.cleanup, probe)
         if job.schedule:
             trainer.extend(lambda _: job.schedule.step(), name="schedule")
         if plan.log:
@@ -44,8 +45,8 @@ class Trainer(TrainerPart):
         trainer.run()
         return read_on_device(job.model)
 
-    def job(self, plan: Plan, probe: Probe) -> paddle_api.Job:
-        return paddle_api.Job(trainref, plan, probe, trainref.jit.to_static)
+    def job(self, plan: Plan, probe: Probe) -> Job:
+        return Job(trainref, plan, probe, trainref.jit.to_static)
 
     def snapshot(self, plan: Plan) -> training.Snapshot:
         return training.Snapshot(
@@ -54,12 +55,6 @@ class Trainer(TrainerPart):
             keep_best="score" if plan.keep_best else None,
             background=plan.background,
         )
-
-    def snapshots(self, directory: Path) -> list[Snapshot]:
-        return paddle_api.list_snapshots(directory)
-
-    def weights(self, snapshot: Snapshot) -> Arrays:
-        return paddle_api.snapshot_weights(trainref, snapshot)
 
     def logs(self, directory: Path) -> list[list[LogRow]]:
         logs = (map(json.loads, path.read_text().splitlines()) for path in directory.glob("log*.jsonl"))

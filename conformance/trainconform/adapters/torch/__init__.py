@@ -1,32 +1,33 @@
 """The adapter for PyTorch, with torchdata's loader for saved state. Plain torch has no trainer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-# A process's first optimizer and first graph import these, which takes seconds. Here that happens once,
-# before the forks.
-import torch._dynamo
-import torch._functorch._aot_autograd.graph_compile
-import torch._inductor.pattern_matcher
-
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.torch.device import start_gpu
 from trainconform.adapters.torch.graph import Graph
-from trainconform.adapters.torch.loader import Loader, torchdata_version
+from trainconform.adapters.torch.loader import Loader
 from trainconform.adapters.torch.parallel import CLIPPING, Parallel
 from trainconform.adapters.torch.state import State, StateCompiledInPlace, StateKeyedByName, Tensors
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Option
 
-_BY_NAME = "get_optimizer_state_dict on a ModuleDict"
+# torch imports these private modules for the first optimizer and the first graph, which takes seconds.
+# Importing them here does that once, before the children are forked.
+with suppress(ImportError):
+    import torch._dynamo
+    import torch._functorch._aot_autograd.graph_compile
+    import torch._inductor.pattern_matcher
+
 _ON_CUDA = ("Loaders have pin_memory=True.", "Ranks use NCCL if each has a GPU, and else share one on gloo.")
 
 
 class TorchBackend(Backend):
     name = "torch"
     version = str(torch.__version__)
-    packages = torchdata_version()
+    packages = installed_versions("torchdata")
     devices = ("cpu", "cuda")
     options: Sequence[str] = (
         "resume.loader-state grades torchdata's StatefulDataLoader; loader.* grade torch's own DataLoader.",
@@ -47,7 +48,11 @@ class TorchBackend(Backend):
     )
     documented_options = (
         Option("model.compile()", f"{__name__}:CompiledInPlace", ("state.crosses-modes",)),
-        Option(_BY_NAME, f"{__name__}:KeyedByName", ("state.moments-follow-parameters",)),
+        Option(
+            "get_optimizer_state_dict on a ModuleDict",
+            f"{__name__}:KeyedByName",
+            ("state.moments-follow-parameters",),
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
 

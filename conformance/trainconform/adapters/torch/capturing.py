@@ -1,10 +1,10 @@
-"""torch's graph mode, as every part enters it."""
+"""The settings of `torch.compile` that all parts use."""
 
 from typing import Any
 
 import torch
 
-# By default torch would run in eager mode whatever it cannot capture, and build the rest as C++.
+# By default torch falls back to eager mode for what it cannot capture, and compiles the rest as C++.
 SETTINGS: dict[str, Any] = {"backend": "aot_eager", "fullgraph": True}
 
 

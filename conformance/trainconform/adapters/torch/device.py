@@ -1,4 +1,4 @@
-"""Starts torch's device, carries arrays to and from it, and makes sure that tensors are really there."""
+"""Starts torch's device, and copies arrays to and from it."""
 
 import os
 from typing import Any
@@ -27,21 +27,34 @@ def start_gpu() -> None:
 
 
 def stay_on_loopback() -> None:
-    """Call before making a process group. Even a lone rank listens, by default on the host's own address."""
+    """Call this before creating a process group. By default even a single rank listens on the network."""
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
 
 
 def to_tensor(array: Array, device: str) -> Any:
-    """A copy. torch does not take NumPy's bfloat16, so that travels as its bits."""
+    """Copy the array. torch does not accept NumPy's bfloat16, so that is passed as int16."""
     if array.dtype == _BFLOAT16:
         return to_tensor(array.view(np.int16), device).view(torch.bfloat16)
     return torch.tensor(array, device=device)
 
 
 def to_array(tensor: Any, device: str) -> Array:
-    """A copy. A pass on the CPU must never be reported as a GPU's, so the tensor has to be on `device`."""
+    """Copy the tensor. It must be on `device`, so that a pass on the CPU is never reported for a GPU."""
     if tensor.device.type != device:
         raise AdapterError(f"the run is on {device}, but torch keeps a tensor on {tensor.device}")
     if tensor.dtype == torch.bfloat16:
         return to_array(tensor.detach().view(torch.int16), device).view(_BFLOAT16)
     return np.array(tensor.numpy(force=True))
+
+
+class OnDevice:
+    """A mixin for the parts that convert between arrays and tensors."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        self._device = device
+
+    def tensor(self, array: Array) -> Any:
+        return to_tensor(array, self._device)
+
+    def array(self, tensor: Any) -> Array:
+        return to_array(tensor, self._device)

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from trainconform.adapters.torch.capturing import compiled
-from trainconform.adapters.torch.device import to_array, to_tensor
+from trainconform.adapters.torch.device import OnDevice
 from trainconform.adapters.torch.model import build_model, named_tensors, read_model
 from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Unsupported, mark_python
 
@@ -57,17 +57,8 @@ class Model(nn.Module):  # type: ignore[misc]
         return self.dropout(values) if self.plan.dropout else values
 
 
-class Graph(GraphPart):
+class Graph(OnDevice, GraphPart):
     supports = ("dropout", "custom_gradient", "dead_branch", "factor")
-
-    def __init__(self, device: str) -> None:
-        self._device = device
-
-    def tensor(self, array: Array) -> Any:
-        return to_tensor(array, self._device)
-
-    def array(self, tensor: Any) -> Array:
-        return to_array(tensor, self._device)
 
     def build(self, plan: GraphPlan) -> Model:
         return Model(plan, self._device)
@@ -105,7 +96,7 @@ class Graph(GraphPart):
         torch.manual_seed(seed)
 
     def load_state(self, model: Any, source: Any) -> None:
-        """Into the module that was compiled. The wrapper's own keys are `state.crosses-modes`' matter."""
+        """Load into the inner module. `state.crosses-modes` grades the keys of the compiled wrapper."""
         model.net.load_state_dict(source.net.state_dict())
 
     def assign(self, model: Any, name: str, value: Array) -> None:

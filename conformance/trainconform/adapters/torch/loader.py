@@ -1,7 +1,6 @@
 """torch's DataLoader and DistributedSampler, and torchdata's StatefulDataLoader for saved state."""
 
 from collections.abc import Iterator
-from importlib import metadata
 from typing import Any
 
 import torch
@@ -10,13 +9,6 @@ from torch.utils import data
 from trainconform.adapters import install_command
 from trainconform.backend import Array, LoaderPart, LoaderPlan, Missing, Rows, Stream
 from trainconform.backend.part import AdapterError
-
-
-def torchdata_version() -> dict[str, str]:
-    try:
-        return {"torchdata": metadata.version("torchdata")}
-    except metadata.PackageNotFoundError:
-        return {}
 
 
 def stateful_loader_class() -> Any:

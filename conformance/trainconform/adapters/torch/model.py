@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from trainconform.adapters.torch.device import to_array, to_tensor
-from trainconform.backend import Arrays, Net
+from trainconform.backend import Arrays, Net, Probe
 
 
 def build_model(net: Net, device: str, dropout: float = 0.0) -> Any:
@@ -46,3 +46,10 @@ def named_tensors(model: Any) -> dict[str, Any]:
 
 def read_model(model: Any, device: str) -> Arrays:
     return {name: to_array(tensor, device).T for name, tensor in named_tensors(model).items()}
+
+
+def report_step(probe: Probe, done: int, ids: Any, model: Any, optimizer: Any) -> None:
+    """Call `probe.update` for a model on the CPU, which may be inside wrappers."""
+    dropouts = [layer for layer in model.modules() if isinstance(layer, nn.Dropout)]
+    draws = dropouts[0](torch.ones(32)) if dropouts else None
+    probe.update(done, ids, optimizer.param_groups[0]["lr"], read_model(model, "cpu"), draws)

@@ -1,8 +1,8 @@
-"""DistributedDataParallel, and `fully_shard` with torch.distributed.checkpoint for sharded plans."""
+"""Several ranks: DistributedDataParallel, torchrun, and FSDP with torch.distributed.checkpoint."""
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
@@ -44,23 +44,15 @@ class Replica:
     optimizer: Any
 
 
-class Parallel(ParallelPart):
-    supports = ("sharded", "groups", "clip_norm", "accumulate", "unused")
-    sharding = "stage 2, by FSDP's fully_shard(reshard_after_forward=False)"
+class DataParallel(ParallelPart):
+    """Replicated training. This is also the base for the frameworks that are built on torch."""
+
+    supports: Collection[str] = ("groups", "clip_norm", "accumulate", "unused")
     loopback_only = True
     timeout: timedelta | None = None
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str = "cpu") -> None:
         self._device = device
-
-    def launch_command(self, world: World, script: str) -> list[str]:
-        """torchrun, without its two TCP stores, which would listen on every interface."""
-        return [
-            *("env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", sys.executable, "-m", "torch.distributed.run"),
-            *("--nnodes=1", f"--nproc-per-node={world.size}", "--local-addr=127.0.0.1"),
-            *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={world.folder}/agent"),
-            script,
-        ]
 
     def set_timeout(self, seconds: int) -> None:
         self.timeout = timedelta(seconds=seconds)
@@ -85,11 +77,9 @@ class Parallel(ParallelPart):
     def build(self, plan: ReplicaPlan) -> Replica:
         layers = build_model(plan.net, self._device)
         model = _Bypassable(layers)
-        if plan.sharded:
-            self._shard(model, plan)
-        elif not plan.alone:
-            model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=plan.unused)
-        # Only now, since fully_shard replaces the parameters.
+        if not plan.alone:
+            model = self.wrap(model, plan)
+        # This must follow `wrap`, since fully_shard replaces the parameters.
         tensors = named_tensors(layers)
         groups = [
             {
@@ -102,26 +92,18 @@ class Parallel(ParallelPart):
         kind = torch.optim.Adam if plan.optimizer == "adam" else torch.optim.SGD
         return Replica(plan, layers, model, kind(groups or model.parameters(), plan.learning_rate))
 
-    def _shard(self, model: Any, plan: ReplicaPlan) -> None:
-        if self._device == "cuda" and distributed.get_backend() != "nccl":
-            raise Missing(f"FSDP on cuda needs NCCL, and so {distributed.get_world_size()} GPUs")
-        mesh = init_device_mesh(self._device, (distributed.get_world_size(),))
-        # A layer that is sharded apart has collectives of its own, so no rank may skip it.
-        layers = [] if plan.unused else [each for each in model.modules() if isinstance(each, nn.Linear)]
-        for module in [*layers, model]:
-            fully_shard(module, mesh=mesh, reshard_after_forward=False)
-        if plan.unused:
-            model.set_reduce_scatter_unused_params(True)
+    def wrap(self, model: Any, plan: ReplicaPlan) -> Any:
+        return nn.parallel.DistributedDataParallel(model, find_unused_parameters=plan.unused)
 
     def read(self, replica: Replica) -> Arrays:
-        if not replica.plan.sharded:
-            return read_model(replica.layers, self._device)
-        tensors = named_tensors(replica.layers)
-        return {name: to_array(each.full_tensor(), self._device).T for name, each in tensors.items()}
+        return read_model(replica.layers, self._device)
+
+    def no_sync(self, replica: Replica) -> Any:
+        return replica.model.no_sync()
 
     def backward(self, replica: Replica, batches: Sequence[Batch]) -> None:
         for number, batch in enumerate(batches, 1):
-            with _no_sync(replica) if number < len(batches) and not replica.plan.alone else nullcontext():
+            with self.no_sync(replica) if number < len(batches) and not replica.plan.alone else nullcontext():
                 outputs = replica.model(to_tensor(batch.inputs, self._device), batch.bypass)
                 loss = nn.functional.mse_loss(outputs, to_tensor(batch.targets, self._device))
                 (loss / len(batches)).backward()
@@ -137,6 +119,45 @@ class Parallel(ParallelPart):
             nn.utils.clip_grad_norm_(replica.model.parameters(), replica.plan.clip_norm)
         replica.optimizer.step()
         replica.optimizer.zero_grad()
+
+
+class Parallel(DataParallel):
+    """Adds torchrun and sharding, which are graded only on torch itself."""
+
+    supports = ("sharded", *DataParallel.supports)
+    sharding = "stage 2, by FSDP's fully_shard(reshard_after_forward=False)"
+
+    def launch_command(self, world: World, script: str) -> list[str]:
+        """torchrun, without its two TCP stores, which would listen on every interface."""
+        return [
+            *("env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", sys.executable, "-m", "torch.distributed.run"),
+            *("--nnodes=1", f"--nproc-per-node={world.size}", "--local-addr=127.0.0.1"),
+            *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={world.folder}/agent"),
+            script,
+        ]
+
+    def wrap(self, model: Any, plan: ReplicaPlan) -> Any:
+        if not plan.sharded:
+            return super().wrap(model, plan)
+        if self._device == "cuda" and distributed.get_backend() != "nccl":
+            raise Missing(f"FSDP on cuda needs NCCL, and so {distributed.get_world_size()} GPUs")
+        mesh = init_device_mesh(self._device, (distributed.get_world_size(),))
+        # A layer that is sharded separately has its own collectives, so no rank may skip it.
+        layers = [] if plan.unused else [each for each in model.modules() if isinstance(each, nn.Linear)]
+        for module in [*layers, model]:
+            fully_shard(module, mesh=mesh, reshard_after_forward=False)
+        if plan.unused:
+            model.set_reduce_scatter_unused_params(True)
+        return model
+
+    def read(self, replica: Replica) -> Arrays:
+        if not replica.plan.sharded:
+            return super().read(replica)
+        tensors = named_tensors(replica.layers)
+        return {name: to_array(each.full_tensor(), self._device).T for name, each in tensors.items()}
+
+    def no_sync(self, replica: Replica) -> Any:
+        return _no_fsdp_sync(replica.model) if replica.plan.sharded else super().no_sync(replica)
 
     def save(self, replica: Replica, folder: Path) -> None:
         checkpoint.save(_state_of(replica), checkpoint_id=folder)
@@ -158,11 +179,7 @@ def _state_of(replica: Replica) -> dict[str, Any]:
 
 
 @contextmanager
-def _no_sync(replica: Replica) -> Iterator[None]:
-    if replica.plan.sharded:
-        replica.model.set_requires_gradient_sync(False)
-        yield
-        replica.model.set_requires_gradient_sync(True)
-    else:
-        with replica.model.no_sync():
-            yield
+def _no_fsdp_sync(model: Any) -> Iterator[None]:
+    model.set_requires_gradient_sync(False)
+    yield
+    model.set_requires_gradient_sync(True)

@@ -9,20 +9,9 @@ from torch import distributed, nn
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
 
 from trainconform.adapters.torch.capturing import SETTINGS, compiled
-from trainconform.adapters.torch.device import DTYPES, stay_on_loopback, to_array, to_tensor
+from trainconform.adapters.torch.device import DTYPES, OnDevice, stay_on_loopback
 from trainconform.adapters.torch.model import build_model, read_model
 from trainconform.backend import Array, Arrays, Net, StatePart, TensorPart
-
-
-class _OnDevice:
-    def __init__(self, device: str) -> None:
-        self._device = device
-
-    def tensor(self, array: Array) -> Any:
-        return to_tensor(array, self._device)
-
-    def array(self, tensor: Any) -> Array:
-        return to_array(tensor, self._device)
 
 
 class _Squares(nn.Module):  # type: ignore[misc, unused-ignore]
@@ -34,15 +23,14 @@ class _Squares(nn.Module):  # type: ignore[misc, unused-ignore]
         return torch.stack([entry.square().sum() for entry in self.entries]).sum()
 
 
-class State(_OnDevice, StatePart):
+class EagerState(OnDevice, StatePart):
+    """Models and optimizers in eager mode. This is also the base for frameworks built on torch."""
+
     dtypes = DTYPES
     suffixes = (".pt",)
 
     def build(self, net: Net) -> Any:
         return build_model(net, self._device)
-
-    def build_half(self, net: Net, dtype: str) -> Any:
-        return self.build(net).to(getattr(torch, dtype))
 
     def read(self, model: Any) -> Arrays:
         return read_model(model, self._device)
@@ -80,9 +68,6 @@ class State(_OnDevice, StatePart):
     def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
         return optimizer.load_state_dict(state)
 
-    def capture(self, model: Any) -> Any:
-        return compiled(model)
-
     def outputs(self, model: Any, inputs: Array, training: bool) -> Array:
         outputs = model.train(training)(self.tensor(inputs))
         model.train()
@@ -93,6 +78,16 @@ class State(_OnDevice, StatePart):
             stay_on_loopback()
             distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
         return nn.parallel.DistributedDataParallel(model)
+
+
+class State(EagerState):
+    """Adds half precision, graph mode and parameter lists."""
+
+    def build_half(self, net: Net, dtype: str) -> Any:
+        return self.build(net).to(getattr(torch, dtype))
+
+    def capture(self, model: Any) -> Any:
+        return compiled(model)
 
     def parameter(self, array: Array) -> Any:
         return nn.Parameter(self.tensor(array))
@@ -111,8 +106,8 @@ class State(_OnDevice, StatePart):
         return [None if each.grad is None else self.array(each.grad) for each in module.parameters()]
 
 
-class _UsersModule(nn.Sequential):  # type: ignore[misc, unused-ignore]
-    """`compile()` passes over torch's own modules, so it needs a `forward` of the user's."""
+class _CustomSequential(nn.Sequential):  # type: ignore[misc, unused-ignore]
+    """`Module.compile()` skips torch's built-in modules, so it needs a user-defined `forward`."""
 
     def forward(self, values: Any) -> Any:
         for layer in self:
@@ -122,7 +117,7 @@ class _UsersModule(nn.Sequential):  # type: ignore[misc, unused-ignore]
 
 class StateCompiledInPlace(State):
     def build(self, net: Net) -> Any:
-        return _UsersModule(OrderedDict(super().build(net).named_children()))
+        return _CustomSequential(OrderedDict(super().build(net).named_children()))
 
     def capture(self, model: Any) -> Any:
         model.compile(**SETTINGS)
@@ -151,9 +146,7 @@ class StateKeyedByName(State):
         return set_optimizer_state_dict(self._modules[optimizer], optimizer, state)
 
 
-class Tensors(_OnDevice, TensorPart):
-    """torch has no copy of rows by offset and count."""
-
+class Tensors(OnDevice, TensorPart):
     dtypes = DTYPES
 
     def fill(self, tensor: Any, value: bool | int | float) -> None:

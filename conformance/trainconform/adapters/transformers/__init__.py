@@ -5,15 +5,14 @@ import os
 # The hub's client reads these at its import.
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
 import transformers
 
 from trainconform.adapters import install_command
+from trainconform.adapters.common import WithOption, installed_versions
 from trainconform.adapters.transformers.text import Text
-from trainconform.adapters.with_option import WithOption
 from trainconform.backend import Backend, Glue, Missing, Option, TrainerPart
 
 _MISSING = [name for name in ("torch", "accelerate") if not find_spec(name)]
@@ -24,6 +23,7 @@ if not _MISSING:
 class TransformersBackend(Backend):
     name = "transformers"
     version = str(transformers.__version__)
+    packages = installed_versions("tokenizers", "accelerate", "torch")
     options = (
         "Saves go by steps, and a restart is train(resume_from_checkpoint=...).",
         "The best snapshot is kept by load_best_model_at_end, with an evaluation at each save.",
@@ -43,11 +43,6 @@ class TransformersBackend(Backend):
     )
     known_deviations = Path(__file__).with_name("known.toml")
     jit_checkpoint = False
-
-    def __init__(self, device: str = "cpu") -> None:
-        super().__init__(device)
-        graded = ["tokenizers"] if _MISSING else ["tokenizers", "accelerate", "torch"]
-        self.packages = {name: metadata.version(name) for name in graded}
 
     def trainer(self) -> TrainerPart:
         if _MISSING:

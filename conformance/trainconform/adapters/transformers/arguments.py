@@ -1,14 +1,11 @@
-"""A plan as `TrainingArguments`."""
+"""Translates a `Plan` into `TrainingArguments`."""
 
-from dataclasses import fields
 from typing import Any
 
 from transformers import TrainingArguments
 
 from trainconform.backend import Plan
 
-_KNOWN = {field.name for field in fields(TrainingArguments)}
-_FORMER_NAMES = {"eval_strategy": "evaluation_strategy", "use_cpu": "no_cuda"}
 _QUIET = {"report_to": "none", "logging_strategy": "no", "disable_tqdm": True}
 _KEEP_BEST = {"load_best_model_at_end": True, "metric_for_best_model": "score", "greater_is_better": False}
 
@@ -20,6 +17,7 @@ def training_arguments(plan: Plan, jit_checkpoint: bool = False) -> Any:
         "use_cpu": True,
         "per_device_train_batch_size": plan.batch_size,
         "gradient_accumulation_steps": plan.accumulate,
+        "train_sampling_strategy": "random" if plan.shuffle else "sequential",
         "dataloader_num_workers": plan.workers,
         "dataloader_pin_memory": False,
         "remove_unused_columns": False,
@@ -36,9 +34,4 @@ def training_arguments(plan: Plan, jit_checkpoint: bool = False) -> Any:
         settings |= {"logging_strategy": "steps", "logging_steps": 1}
     if jit_checkpoint:
         settings["enable_jit_checkpoint"] = True
-    # A release without it always shuffles.
-    if "train_sampling_strategy" in _KNOWN:
-        settings["train_sampling_strategy"] = "random" if plan.shuffle else "sequential"
-    return TrainingArguments(
-        **{name if name in _KNOWN else _FORMER_NAMES.get(name, name): each for name, each in settings.items()}
-    )
+    return TrainingArguments(**settings)

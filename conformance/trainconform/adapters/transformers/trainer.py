@@ -1,6 +1,5 @@
 """Hugging Face's Trainer, with its own checkpoints and `resume_from_checkpoint`."""
 
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,8 +10,8 @@ import torch
 import transformers
 from transformers.trainer_utils import get_last_checkpoint
 
-from trainconform.adapters.torch.device import to_array
-from trainconform.adapters.torch.model import build_model, read_model
+from trainconform.adapters.common import find_snapshots
+from trainconform.adapters.torch.model import build_model, read_model, report_step
 from trainconform.adapters.transformers.arguments import training_arguments
 from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
 
@@ -44,10 +43,7 @@ class ProbedTrainer(transformers.Trainer):  # type: ignore[misc]
     def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
         ids = inputs.pop("ids")
         if model.training:
-            dropout = getattr(model.layers, "dropout", None)
-            draws = to_array(dropout(torch.ones(32)), "cpu") if dropout else None
-            rate = self.optimizer.param_groups[0]["lr"]
-            self.probe.update(self.state.global_step, ids.numpy(), rate, read_model(model, "cpu"), draws)
+            report_step(self.probe, self.state.global_step, ids, model, self.optimizer)
         return super().compute_loss(model, inputs, *arguments, **keywords)
 
 
@@ -92,8 +88,7 @@ class Trainer(TrainerPart):
         return read_model(model, "cpu")
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
-        named = [(re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in directory.glob("*")]
-        return [Snapshot(int(name[1]), path) for name, path in named if name]
+        return find_snapshots(directory, r"checkpoint-(\d+)")
 
     def logs(self, directory: Path) -> list[list[LogRow]]:
         """Each checkpoint has the history so far."""

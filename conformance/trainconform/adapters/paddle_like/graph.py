@@ -1,11 +1,11 @@
-"""What a graph part does alike in any framework with Paddle's names."""
+"""Training and inference in eager mode and in graph mode."""
 
 import operator
 from abc import ABC
 from collections.abc import Callable
 from typing import Any
 
-from trainconform.adapters import paddle_api
+from trainconform.adapters.paddle_like.model import named_tensors
 from trainconform.backend import Array, Arrays, GraphPart
 
 _TOP_LEVEL = (
@@ -18,8 +18,8 @@ _FUNCTIONAL = (
 )
 
 
-class Graph(GraphPart, ABC):
-    """`api` is the framework's top module. A model keeps `paddle_api.build_model`'s layers in `net`."""
+class BaseGraph(GraphPart, ABC):
+    """A model keeps the layers from `build_model` in its attribute `net`."""
 
     api: Any
     supports = ("dropout", "custom_gradient", "dead_branch", "factor")
@@ -31,7 +31,7 @@ class Graph(GraphPart, ABC):
         return tensor.numpy()
 
     def read(self, model: Any) -> Arrays:
-        return {name: self.array(each) for name, each in paddle_api.named_tensors(model.net).items()}
+        return {name: self.array(each) for name, each in named_tensors(model.net).items()}
 
     def forward(self, model: Any, inputs: Array) -> Any:
         return model(self.tensor(inputs))
@@ -39,7 +39,7 @@ class Graph(GraphPart, ABC):
     def gradients(self, model: Any, inputs: Array, targets: Array) -> tuple[Array, dict[str, Array | None]]:
         outputs = self.forward(model, inputs)
         self.api.nn.functional.mse_loss(outputs, self.tensor(targets)).backward()
-        gradients = {name: self._gradient(each) for name, each in paddle_api.named_tensors(model.net).items()}
+        gradients = {name: self._gradient(each) for name, each in named_tensors(model.net).items()}
         self.drop_gradients(model)
         return self.array(outputs), gradients
 
@@ -64,7 +64,7 @@ class Graph(GraphPart, ABC):
         model.set_state_dict(source.state_dict())
 
     def assign(self, model: Any, name: str, value: Array) -> None:
-        paddle_api.named_tensors(model.net)[name].set_value(value)
+        named_tensors(model.net)[name].set_value(value)
 
     def forward_no_grad(self, model: Any, inputs: Array) -> Any:
         with self.api.no_grad():

@@ -1,4 +1,4 @@
-"""What a parallel part does alike in any framework with Paddle's names."""
+"""Training on several ranks."""
 
 from abc import ABC
 from collections.abc import Sequence
@@ -6,13 +6,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from trainconform.adapters import paddle_api
+from trainconform.adapters.paddle_like.model import build_model, named_tensors, read_model
+from trainconform.adapters.paddle_like.trainer import Job
 from trainconform.backend import Array, Arrays, Batch, Net, ParallelPart, Plan, ReplicaPlan
 
-TRAINER_SUPPORTS = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
 
-
-def spread_over_ranks(api: Any, job: paddle_api.Job, plan: Plan) -> paddle_api.Job:
+def spread_over_ranks(api: Any, job: Job, plan: Plan) -> Job:
     dataset = plan.dataset()
     sampler = api.io.DistributedBatchSampler(dataset, plan.batch_size, shuffle=plan.shuffle)
     job.loader = api.io.DataLoader(dataset, batch_sampler=sampler)
@@ -28,7 +27,7 @@ class Replica:
     optimizer: Any
 
 
-class Parallel(ParallelPart, ABC):
+class BaseParallel(ParallelPart, ABC):
     api: Any
     supports = ("sharded", "groups", "clip_norm", "accumulate", "unused")
     sharding = 'stage 2, by group_sharded_parallel(level="os_g")'
@@ -44,11 +43,11 @@ class Parallel(ParallelPart, ABC):
                 return values
 
         model = Branching()
-        model.net = paddle_api.build_model(self.api, net)
+        model.net = build_model(self.api, net)
         return model
 
     def optimizer(self, net: Any, plan: ReplicaPlan) -> Any:
-        tensors = paddle_api.named_tensors(net)
+        tensors = named_tensors(net)
         groups = [
             {
                 "params": [tensors[name] for name in group.names],
@@ -62,7 +61,7 @@ class Parallel(ParallelPart, ABC):
         return kind(plan.learning_rate, parameters=groups or net.parameters(), grad_clip=clip)
 
     def read(self, replica: Replica) -> Arrays:
-        return paddle_api.read_model(replica.net)
+        return read_model(replica.net)
 
     def loss(self, replica: Replica, batch: Batch) -> Any:
         outputs = replica.model(self.api.to_tensor(batch.inputs), batch.bypass)
@@ -70,12 +69,12 @@ class Parallel(ParallelPart, ABC):
 
     def backward(self, replica: Replica, batches: Sequence[Batch]) -> None:
         for number, batch in enumerate(batches, 1):
-            holds_back = number < len(batches) and type(replica.model) is self.api.DataParallel
-            with replica.model.no_sync() if holds_back else nullcontext():
+            skips_sync = number < len(batches) and type(replica.model) is self.api.DataParallel
+            with replica.model.no_sync() if skips_sync else nullcontext():
                 (self.loss(replica, batch) / len(batches)).backward()
 
     def gradients(self, replica: Replica) -> dict[str, Array | None]:
-        tensors = paddle_api.named_tensors(replica.net)
+        tensors = named_tensors(replica.net)
         return {name: None if each.grad is None else each.grad.numpy() for name, each in tensors.items()}
 
     def step(self, replica: Replica) -> None:

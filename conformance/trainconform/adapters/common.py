@@ -1,0 +1,42 @@
+"""Helpers that the shipped adapters share."""
+
+import re
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from trainconform.backend import Backend, Snapshot
+
+# The fields of `Plan` that the `parallel.*` clauses ask of a trainer.
+RANK_TRAINER_SUPPORTS = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+
+
+def installed_versions(*packages: str) -> dict[str, str]:
+    """The version of each of these packages that is installed."""
+    versions = {}
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def find_snapshots(directory: Path, pattern: str) -> list[Snapshot]:
+    """The entries whose name matches `pattern`, oldest first. The pattern's first group is the step."""
+    matches = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
+    found = [Snapshot(int(match[1]), path) for match, path in matches if match]
+    return sorted(found, key=lambda snapshot: snapshot.step)
+
+
+class WithOption(Backend):
+    """A mixin for a backend that has an `Option` turned on. List it before the default backend.
+
+    Run such a class as module:Class to see the option's effect on all clauses. Its report names the
+    option, and the default backend's known deviations do not apply to it.
+    """
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        target = f"{type(self).__module__}:{type(self).__name__}"
+        chosen = [option.name for option in self.documented_options if option.backend == target]
+        self.options = (*self.options, *chosen)
+        self.documented_options, self.known_deviations = (), None
