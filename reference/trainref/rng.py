@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from trainref.arguments import check_type
+
 _FORMAT = 1
 _MASK = 2**64 - 1
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -44,8 +46,7 @@ def get_rng_state() -> dict[str, int]:
 
 def check_rng_state(state: Mapping[str, int]) -> None:
     """Raise what `set_rng_state` would raise, and change nothing."""
-    if not isinstance(state, Mapping):
-        raise TypeError(f"a random state is a dict from get_rng_state(), not {type(state).__name__}")
+    check_type("a random state", state, Mapping, "a dict from get_rng_state()")
     if state.get("format", _FORMAT) != _FORMAT:
         raise ValueError(f"the random state has format {state['format']!r}; this version reads {_FORMAT}")
     if set(state) != {"format", "seed", "draws"}:

@@ -1,4 +1,4 @@
-"""What this process is doing, read from its stacks by another thread. The code that runs pays nothing."""
+"""Reads from another thread's stack what this process is doing, at no cost to that thread."""
 
 import sys
 import traceback
@@ -7,7 +7,7 @@ from types import FrameType
 _LIBRARIES = {"trainref", "mpi4py", "numpy", "cupy", *sys.stdlib_module_names}
 
 
-def users_line(thread: int) -> str:
+def user_line(thread: int) -> str:
     """Return the innermost line of the user's code in a thread, or "" if it is in none."""
     for frame in reversed(_stack(sys._current_frames().get(thread))):
         if _module(frame).partition(".")[0] not in _LIBRARIES:
@@ -21,8 +21,8 @@ def is_saving() -> bool:
     return any(_is_in(frame, "trainref.serialization") for stack in stacks for frame in stack)
 
 
-class Progress:
-    """Tells a slow rank from a hung one: it keeps making new calls into trainref."""
+class ProgressCounter:
+    """Tells a slow rank from a hung one. A slow rank keeps making new calls into trainref."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -36,7 +36,7 @@ class Progress:
             self.count += 1
 
     def forget(self) -> None:
-        """Let go of the frames, which keep their variables alive."""
+        """Release the frames, which keep their variables alive."""
         self._calls = None
 
 

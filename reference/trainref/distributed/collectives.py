@@ -1,4 +1,4 @@
-"""The joint operations that a training script calls itself."""
+"""The collectives that a training script calls itself."""
 
 from trainref.device import is_half
 from trainref.distributed.environment import current_group, init_parallel_env
@@ -8,7 +8,7 @@ from trainref.tensor import Tensor
 def barrier() -> None:
     """Wait for all ranks to get here."""
     init_parallel_env()
-    current_group().meet("barrier()", None)
+    current_group().all_gather_object("barrier()", None)
 
 
 def all_reduce(tensor: Tensor) -> None:
@@ -20,7 +20,9 @@ def all_reduce(tensor: Tensor) -> None:
     init_parallel_env()
     group = current_group()
     row = tensor.array.astype("float32" if is_half(tensor.dtype) else tensor.dtype, order="C").reshape(-1)
-    kinds = group.meet("all_reduce()", f"{tensor.dtype}{tensor.shape} at {type(tensor.place).__name__}")
+    kinds = group.all_gather_object(
+        "all_reduce()", f"{tensor.dtype}{tensor.shape} at {type(tensor.place).__name__}"
+    )
     if len(set(kinds)) > 1:
         raise ValueError(f"all_reduce needs the same kind of tensor on every rank, found {kinds}")
     tensor.array[...] = group.sum_rows(group.all_gather(row)).reshape(tensor.array.shape)

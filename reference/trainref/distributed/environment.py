@@ -1,4 +1,4 @@
-"""Joining the job. Ranks that cannot reach each other are refused, not run as unconnected copies."""
+"""Joins the job. Ranks that cannot reach each other raise, instead of running as unconnected copies."""
 
 import atexit
 import contextlib
@@ -7,15 +7,15 @@ import os
 import sys
 from typing import Any
 
-from trainref.distributed.group import Group
-from trainref.distributed.limits import Duration, Limits, given_limits
+from trainref.distributed.group import ProcessGroup
 from trainref.distributed.mpi import MpiGroup, end_process_after
 from trainref.distributed.mpi_start import start_mpi
 from trainref.distributed.signals import fail_when_gforker_quits
-from trainref.distributed.watchdog import Wait, Watchdog
+from trainref.distributed.timeouts import Duration, Timeouts, given_timeouts
+from trainref.distributed.watchdog import PendingWait, Watchdog
 from trainref.launcher import Launch, read_launch
 
-_group = Group()
+_group = ProcessGroup()
 _watchdog: Watchdog | None = None
 
 
@@ -23,14 +23,14 @@ def init_parallel_env(*, timeout: Duration | None = None, grace: Duration | None
     """Join the ranks that mpiexec or srun has started. With no launcher the job is this process alone.
 
     The job fails when this rank has waited `timeout` for another: 30 minutes, or TRAINREF_TIMEOUT. After
-    SIGTERM or Ctrl-C it waits only `grace` for one that is not at work: 20 s, or TRAINREF_GRACE. Each is
+    SIGTERM or Ctrl-C it waits only `grace` for one that makes no progress: 20 s, or TRAINREF_GRACE. Each is
     seconds or a timedelta, and a later call changes it.
     """
-    given = given_limits(timeout=timeout, grace=grace)
+    given = given_timeouts(timeout=timeout, grace=grace)
     if _watchdog is None:
         _join(given, is_watched=True)
     elif given:
-        _watchdog.limits = _watchdog.limits._replace(**given)
+        _watchdog.timeouts = _watchdog.timeouts._replace(**given)
 
 
 def _join(given: dict[str, float], is_watched: bool) -> None:
@@ -42,8 +42,8 @@ def _join(given: dict[str, float], is_watched: bool) -> None:
         launch = Launch(sys.modules["mpi4py.MPI"].COMM_WORLD.Get_rank(), _size_of(mpi))
     if launch.size == 1:
         return
-    watchdog = Watchdog(launch.rank, launch.size, Limits().with_environment()._replace(**given))
-    watchdog.wait = Wait("the start of the job")
+    watchdog = Watchdog(launch.rank, launch.size, Timeouts().with_environment()._replace(**given))
+    watchdog.wait = PendingWait("the start of the job")
     fail_when_gforker_quits()
     if is_watched:
         watchdog.start()
@@ -84,8 +84,8 @@ def _import_mpi(launch: Launch) -> Any:
         ) from None
 
 
-def current_group() -> Group:
-    """Return the ranks that have joined: this process alone, until `init_parallel_env`."""
+def current_group() -> ProcessGroup:
+    """Return the process group. Until `init_parallel_env`, it is this process alone."""
     return _group
 
 
@@ -100,7 +100,7 @@ def get_world_size() -> int:
 
 
 def _join_before_ending() -> None:
-    """Make a rank that ends before it has joined join then, or the others would wait for it for ever."""
+    """Make a rank that exits before it has joined join at its exit, or the others would wait forever."""
     launch, pid = read_launch(), str(os.getpid())
     # A program that a rank starts inherits the launcher's variables, and this one.
     if launch.size == 1 or not launch.is_mpi or os.environ.setdefault("TRAINREF_RANK_PID", pid) != pid:
@@ -113,12 +113,12 @@ def _join_before_ending() -> None:
         earlier_hook(*error)
 
     def join() -> None:
-        # A program that has started MPI itself answers for it.
+        # A program that has started MPI itself is responsible for it.
         if str(os.getpid()) != pid or "mpi4py.MPI" in sys.modules:
             return
         with contextlib.suppress(RuntimeError, ValueError):
             if has_raised:
-                end_process_after(Limits().with_environment().timeout)
+                end_process_after(Timeouts().with_environment().timeout)
             # Ranks that never join have no work in common, and may end hours apart.
             _join({"timeout": math.inf}, is_watched=False)
             joined: Any = _group

@@ -1,7 +1,8 @@
-"""What the ranks of a job do together. This base is the job of one process.
+"""The collectives of a job. This base class is the job with a single process.
 
-Every joint operation opens with `meet`, which names it. So ranks that are out of step, or one that has left,
-cause an error that says where each one is, never a hang or a mix-up of unrelated data.
+Every collective starts with `all_gather_object`, which exchanges the operation's name. Ranks that are out of
+step, or one that has exited, therefore cause an error that says where each rank is, instead of a hang or a
+mix-up of unrelated data.
 """
 
 from typing import TypeVar
@@ -11,27 +12,28 @@ from trainref.device import Array
 T = TypeVar("T")
 
 
-class Group:
+class ProcessGroup:
     rank = 0
     size = 1
 
-    def meet(self, operation: str, value: T) -> list[T]:
+    def all_gather_object(self, operation: str, value: T) -> list[T]:
         """Wait for all ranks to reach `operation`, and return their small values in rank order."""
         return [value]
 
     def any(self, operation: str, vote: object) -> bool:
         """Whether `vote` is true on any rank, so that all ranks take the same branch."""
-        return any(self.meet(operation, bool(vote)))
+        return any(self.all_gather_object(operation, bool(vote)))
 
-    def gather(self, operation: str, value: T) -> list[T]:
-        """Meet, and return all ranks' values to rank 0 and none to the others. Arrays are on the host."""
+    def gather_object(self, operation: str, value: T) -> list[T]:
+        """Return all ranks' values on rank 0, and an empty list on the others. Arrays must be on the host."""
         return [value]
 
-    def spread(self, operation: str, value: T) -> T:
-        """Meet, and return rank 0's value. Arrays are on the host."""
+    def broadcast_object(self, operation: str, value: T) -> T:
+        """Return rank 0's value. Arrays must be on the host."""
         return value
 
-    # These take contiguous arrays of any device, and follow a `meet` with nothing between that could raise.
+    # These take contiguous arrays on any device. Call them after `all_gather_object`, with nothing in between
+    # that could raise.
 
     def all_to_all(self, rows: Array) -> Array:
         """Send row r to rank r. Row r of the result came from rank r."""
@@ -45,7 +47,7 @@ class Group:
         """Overwrite the array with rank 0's."""
 
     def sum_rows(self, rows: Array) -> Array:
-        """Add the rows in rank order. MPI's own sums take an order that depends on the size and the call."""
+        """Add the rows in rank order. The order of MPI's own sums depends on the size and the call."""
         total = rows[0].copy() if self.size == 1 else rows[0] + rows[1]
         for rank in range(2, self.size):
             total += rows[rank]

@@ -2,9 +2,9 @@
 
 Fault model: any rank may raise, exit, hang or be killed at any time. The job must then end, with the cause.
 - An exception that nothing catches is printed, and aborts the job.
-- An exit is one more meeting, so a rank that is waiting for something else raises.
-- A hang is for the watchdog of a rank that waits: it names the late rank, and aborts the job in the end.
-- A death is the launcher's to see: it ends the other ranks.
+- An exit is one more collective, so a rank that is waiting in a different one raises.
+- On a hang, the watchdog of a waiting rank names the late rank, and finally aborts the job.
+- If a rank is killed, the launcher ends the others.
 """
 
 import atexit
@@ -25,28 +25,29 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trainref.device import CPU, Array, device_of, to_host
-from trainref.distributed.group import Group, T
+from trainref.distributed.group import ProcessGroup, T
 from trainref.distributed.nccl import Nccl, connect_gpus
-from trainref.distributed.roll_call import RollCall
-from trainref.distributed.transport import Transport, pickled, room_for, unpickled
-from trainref.distributed.watchdog import EXIT, Wait, Watchdog
+from trainref.distributed.status import StatusExchange
+from trainref.distributed.transport import Transport, empty_buffers, pickled, unpickled
+from trainref.distributed.watchdog import EXIT, PendingWait, Watchdog
+from trainref.ipc import flush_output
 
-# A meeting's message: the operation's name, the length of the value's pickle, and that pickle if it fits.
+# The header of a collective: its name, the length of the value's pickle, and that pickle if it fits.
 _NAME_BYTES, _INLINE_BYTES = 56, 192
 _MESSAGE = struct.Struct(f"{_NAME_BYTES}sq{_INLINE_BYTES}s")
-_SECONDS_FOR_LAST_WORDS = 0.2
+_OUTPUT_FLUSH_SECONDS = 0.2
 _SECONDS_AFTER_THE_WATCHDOG = 5
 
 
-class MpiGroup(Group):
+class MpiGroup(ProcessGroup):
     def __init__(self, mpi: Any, watchdog: Watchdog) -> None:
         self._world, self._watchdog = mpi.COMM_WORLD, watchdog
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
         # Communicators of our own, so that the user's MPI calls cannot interfere.
         self._transport = Transport(self._world.Dup(), watchdog)
-        self._roll_call = RollCall(mpi, self._world.Dup())
+        self._status_exchange = StatusExchange(mpi, self._world.Dup())
         if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
-            watchdog.roll_call, watchdog.abort = self._roll_call, self.abort
+            watchdog.status_exchange, watchdog.abort = self._status_exchange, self.abort
         self._pid = os.getpid()
         self._is_broken = self._has_left = False
         self._earlier_hook, sys.excepthook = sys.excepthook, self._end_job_on_error
@@ -54,9 +55,9 @@ class MpiGroup(Group):
         # This is how MPI tells a library that the script itself is calling Finalize.
         mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._before_finalize()), None)
 
-    def meet(self, operation: str, value: T) -> list[T]:
+    def all_gather_object(self, operation: str, value: T) -> list[T]:
         payload = pickle.dumps(value)
-        with self._together() as transport:
+        with self._communicating() as transport:
             transport.operation = operation
             messages = transport.all_gather_small(_MESSAGE.pack(operation.encode(), len(payload), payload))
             names, lengths, payloads = zip(*_MESSAGE.iter_unpack(messages), strict=True)
@@ -66,22 +67,22 @@ class MpiGroup(Group):
                 payloads = tuple(transport.all_gather(np.frombuffer(payload.ljust(max(lengths)), np.uint8)))
         return [pickle.loads(each) for each in payloads]
 
-    def gather(self, operation: str, value: T) -> list[T]:
+    def gather_object(self, operation: str, value: T) -> list[T]:
         own = pickled(value) if self.rank else []
-        lengths = self.meet(operation, [part.size for part in own])
-        with self._together() as transport:
+        lengths = self.all_gather_object(operation, [part.size for part in own])
+        with self._communicating() as transport:
             if self.rank:
                 transport.exchange([(0, part) for part in own], [])
                 return []
-            received = [room_for(each) for each in lengths]
+            received = [empty_buffers(each) for each in lengths]
             transport.exchange([], [(rank, part) for rank, parts in enumerate(received) for part in parts])
         return [value, *map(unpickled, received[1:])]
 
-    def spread(self, operation: str, value: T) -> T:
+    def broadcast_object(self, operation: str, value: T) -> T:
         own = [] if self.rank else pickled(value)
-        lengths = self.meet(operation, [part.size for part in own])[0]
-        with self._together() as transport:
-            parts = room_for(lengths) if self.rank else own
+        lengths = self.all_gather_object(operation, [part.size for part in own])[0]
+        with self._communicating() as transport:
+            parts = empty_buffers(lengths) if self.rank else own
             for part in parts:
                 transport.broadcast(part)
         first: T = unpickled(parts) if self.rank else value
@@ -91,7 +92,7 @@ class MpiGroup(Group):
         if nccl := self._nccl_for(rows):
             with self._on_gpus(nccl):
                 return nccl.all_to_all(rows)
-        with self._together() as transport:
+        with self._communicating() as transport:
             received = transport.all_to_all(to_host(rows))
         return device_of(rows).upload(received)
 
@@ -99,7 +100,7 @@ class MpiGroup(Group):
         if nccl := self._nccl_for(row):
             with self._on_gpus(nccl):
                 return nccl.all_gather(row)
-        with self._together() as transport:
+        with self._communicating() as transport:
             received = transport.all_gather(to_host(row))
         return device_of(row).upload(received)
 
@@ -108,7 +109,7 @@ class MpiGroup(Group):
             with self._on_gpus(nccl):
                 nccl.broadcast(array)
             return
-        with self._together() as transport:
+        with self._communicating() as transport:
             host = to_host(array)
             transport.broadcast(host)
         if device_of(array) is not CPU:
@@ -129,26 +130,26 @@ class MpiGroup(Group):
         """A call of NCCL may block, or leave the GPU waiting while this rank goes on."""
         with self._blocking():
             yield
-        self._watchdog.gpu_wait = Wait(self._transport.operation, nccl.mark())
+        self._watchdog.gpu_wait = PendingWait(self._transport.operation, nccl.mark())
 
     @contextlib.contextmanager
     def _blocking(self) -> Iterator[None]:
-        """For a wait that is not the transport's."""
-        self._watchdog.wait = Wait(self._transport.operation)
+        """Tell the watchdog about a wait outside the transport."""
+        self._watchdog.wait = PendingWait(self._transport.operation)
         try:
             yield
         finally:
             self._watchdog.wait = None
 
     @contextlib.contextmanager
-    def _together(self) -> Iterator[Transport]:
-        """After an error in here, this rank no longer knows where the others are."""
+    def _communicating(self) -> Iterator[Transport]:
+        """After an error in this block, this rank no longer knows where the others are."""
         if os.getpid() != self._pid:
             raise RuntimeError(
                 "a fork of a rank, such as a DataLoader worker, cannot talk to the other ranks"
             )
         if self._is_broken:
-            raise RuntimeError("the ranks lost step at an earlier error; start the job again")
+            raise RuntimeError("the ranks are out of step after an earlier error; start the job again")
         self._is_broken, self._watchdog.thread = True, threading.get_ident()
         yield self._transport
         self._is_broken = False
@@ -166,44 +167,44 @@ class MpiGroup(Group):
             self.abort()
 
     def leave(self) -> None:
-        """End as a script does. Exit handlers may follow, and then MPI waits for all ranks' to end."""
-        if self._meet_to_leave():
+        """Exit normally. Other exit handlers may follow, and MPI then waits for them on all ranks."""
+        if self._announce_exit():
             self._watchdog.has_left, self._watchdog.gpu_wait = True, None
             self._watchdog.abort = lambda: os._exit(1)
-            self._watchdog.wait = Wait("an exit handler")
-            end_process_after(self._watchdog.limits.timeout + _SECONDS_AFTER_THE_WATCHDOG)
+            self._watchdog.wait = PendingWait("an exit handler")
+            end_process_after(self._watchdog.timeouts.timeout + _SECONDS_AFTER_THE_WATCHDOG)
 
     def _before_finalize(self) -> None:
-        if self._meet_to_leave():
+        if self._announce_exit():
             self._watchdog.stop()
 
-    def _meet_to_leave(self) -> bool:
-        """Return False if it is not for this process to do, or is done."""
+    def _announce_exit(self) -> bool:
+        """Return False if this process is a fork, or has announced its exit already."""
         if os.getpid() != self._pid or self._has_left:
             return False
         self._has_left = True
         if self._is_broken:
             print(f"Rank {self.rank} exits out of step with the others, which ends the job.", file=sys.stderr)
             self.abort()
-        _flush_output()
+        flush_output()
         try:
-            self.meet(EXIT, None)
+            self.all_gather_object(EXIT, None)
         except RuntimeError:
             # A rank that was waiting for something else raises now, and it has the traceback that matters.
-            self._roll_call.mute()
+            self._status_exchange.mute()
             return True
         except KeyboardInterrupt:
             print(f"Rank {self.rank} was interrupted at its exit, which ends the job.", file=sys.stderr)
             self.abort()
-        sent, self._watchdog.roll_call = np.array(self._roll_call.mute()), None
+        sent, self._watchdog.status_exchange = np.array(self._status_exchange.mute()), None
         total = int(self._transport.all_to_all(sent).sum())
         with self._blocking():
-            self._roll_call.drain(total)
+            self._status_exchange.drain(total)
         return True
 
     def abort(self) -> NoReturn:
-        _flush_output()
-        time.sleep(_SECONDS_FOR_LAST_WORDS)  # the launcher drops what it has not yet passed on
+        flush_output()
+        time.sleep(_OUTPUT_FLUSH_SECONDS)  # the launcher drops output that it has not yet forwarded
         self._world.Abort(1)
         os._exit(1)
 
@@ -219,12 +220,4 @@ def _out_of_step(names: tuple[bytes, ...]) -> str:
     for rank, name in enumerate(names):
         ranks.setdefault(name.rstrip(b"\0").decode(), []).append(str(rank))
     places = "; ".join(f"rank {', '.join(numbers)} at {name}" for name, numbers in ranks.items())
-    return (
-        f"the ranks are out of step: {places}. All ranks must make the same joint calls, in the same order."
-    )
-
-
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
+    return f"the ranks are out of step: {places}. All ranks must make the same collective calls, in the same order."

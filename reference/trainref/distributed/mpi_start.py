@@ -10,7 +10,7 @@ from typing import Any
 
 
 def start_mpi() -> Any:
-    """Return mpi4py's MPI module. A script that has imported it already answers for the start."""
+    """Return mpi4py's MPI module. If the script has imported it already, starting MPI is left to it."""
     if "mpi4py.MPI" in sys.modules:
         return importlib.import_module("mpi4py.MPI")
     options = importlib.import_module("mpi4py").rc

@@ -1,6 +1,6 @@
-"""Moving arrays from GPU to GPU with NCCL, on the computing stream, so that the host does not wait.
+"""Moves arrays between GPUs with NCCL, on the compute stream, so that the host does not wait.
 
-NCCL only carries bytes here. Its sums would take an order of their own.
+NCCL only carries bytes here, because its reductions do not add in rank order.
 """
 
 import importlib
@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from trainref.device import Array, cuda
-from trainref.distributed.group import Group
+from trainref.distributed.group import ProcessGroup
 
 
 class Nccl:
-    def __init__(self, library: Any, group: Group, identity: bytes) -> None:
+    def __init__(self, library: Any, group: ProcessGroup, identity: bytes) -> None:
         self._cupy = cuda.gpu().xp
         self._library = library
         self._size = group.size
@@ -61,12 +61,14 @@ class Nccl:
         return int(self._cupy.cuda.get_current_stream().ptr)
 
 
-def connect_gpus(group: Group, watched: Callable[[], AbstractContextManager[None]]) -> Nccl | None:
+def connect_gpus(group: ProcessGroup, watched: Callable[[], AbstractContextManager[None]]) -> Nccl | None:
     """Return the link between the ranks' GPUs, or None if two ranks share one or a rank lacks NCCL."""
     with warnings.catch_warnings(action="ignore"):  # CuPy's own advice is for other ways to install it
         library = importlib.import_module("cupy.cuda.nccl")
     own_gpu = socket.gethostname(), cuda.gpu().xp.cuda.Device().pci_bus_id
-    gpus, has_library = zip(*group.meet("the choice of NCCL", (own_gpu, library.available)), strict=True)
+    gpus, has_library = zip(
+        *group.all_gather_object("the choice of NCCL", (own_gpu, library.available)), strict=True
+    )
     if len(set(gpus)) < group.size:
         return None
     if not all(has_library):
@@ -76,6 +78,6 @@ def connect_gpus(group: Group, watched: Callable[[], AbstractContextManager[None
             stacklevel=1,
         )
         return None
-    identity = group.spread("NCCL's start", library.get_unique_id() if group.rank == 0 else b"")
+    identity = group.broadcast_object("NCCL's start", library.get_unique_id() if group.rank == 0 else b"")
     with watched():
         return Nccl(library, group, identity)

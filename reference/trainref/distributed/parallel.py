@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from trainref import rng
+from trainref import arguments, rng
 from trainref.device import device_of
 from trainref.distributed.buckets import Bucket, make_buckets
 from trainref.distributed.environment import current_group, init_parallel_env
 from trainref.distributed.reducer import Reducer
 from trainref.nn import Layer
-from trainref.tensor import Tensor, arguments, capturing, is_grad_enabled
+from trainref.tensor import Tensor, capturing, is_grad_enabled
 
 
 class DataParallel(Layer):
@@ -37,7 +37,7 @@ class DataParallel(Layer):
         self.add_sublayer("_layers", layers)
         init_parallel_env()
         if current_group().size > 1:
-            self._start_equal()
+            self._sync_state()
             self._connect(sharded=[])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -57,17 +57,17 @@ class DataParallel(Layer):
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """Keep gradients on this rank inside the block. The next backward pass outside averages them too."""
-        with holding_gradients(self.parameters()):
+        with no_sync_for(self.parameters()):
             yield
 
-    def _start_equal(self) -> None:
+    def _sync_state(self) -> None:
         group, state = current_group(), self.state_dict()
-        outline = [
+        layout = [
             f"{key} ({tensor.dtype}{tensor.shape} on the {device_of(tensor.array).name[:3]}"
             f"{', frozen' if tensor.stop_gradient else ''})"
             for key, tensor in state.items()
         ]
-        first, *others = group.meet("the wrapping of a model", outline)
+        first, *others = group.all_gather_object("the wrapping of a model", layout)
         for rank, other in enumerate(others, start=1):
             for expected, found in itertools.zip_longest(first, other, fillvalue="nothing"):
                 if expected != found:
@@ -88,8 +88,8 @@ class DataParallel(Layer):
 
     def _expect_backward(self) -> None:
         parameters = self.parameters()
-        if any(each.sink is None and not each.stop_gradient for each in parameters):
-            name = next(name for name, each in self._layers.named_parameters() if each.sink is None)
+        if any(each.reducer is None and not each.stop_gradient for each in parameters):
+            name = next(name for name, each in self._layers.named_parameters() if each.reducer is None)
             raise RuntimeError(
                 f"{name} was added, replaced or copied after the model was wrapped, so its gradient would "
                 "not be averaged; wrap the model again"
@@ -99,16 +99,16 @@ class DataParallel(Layer):
 
 
 def reducers_of(parameters: Sequence[Tensor]) -> list[Reducer]:
-    """Return what averages these parameters' gradients, in an order that all ranks share."""
-    sinks = {parameter.sink for parameter in parameters}
-    return sorted((sink for sink in sinks if isinstance(sink, Reducer)), key=lambda reducer: reducer.serial)
+    """Return these parameters' reducers, in the same order on all ranks."""
+    reducers = {each.reducer for each in parameters if isinstance(each.reducer, Reducer)}
+    return sorted(reducers, key=lambda reducer: reducer.serial)
 
 
 @contextmanager
-def holding_gradients(parameters: Sequence[Tensor]) -> Iterator[list[Reducer]]:
-    """Inside, these parameters' gradients add up on this rank alone."""
+def no_sync_for(parameters: Sequence[Tensor]) -> Iterator[list[Reducer]]:
+    """During the block, these parameters' gradients accumulate on this rank without being averaged."""
     with ExitStack() as stack:
         reducers = reducers_of(parameters)
         for reducer in reducers:
-            stack.enter_context(reducer.holding())
+            stack.enter_context(reducer.no_sync())
         yield reducers

@@ -1,4 +1,4 @@
-"""Stage-2 sharding: each rank keeps and updates one share of the gradients and the optimizer's state."""
+"""Stage-2 sharding: each rank keeps and updates one shard of the gradients and the optimizer's state."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -7,10 +7,10 @@ from trainref.device import Array, to_host
 from trainref.distributed.buckets import Bucket, make_buckets
 from trainref.distributed.environment import current_group
 from trainref.distributed.parallel import DataParallel
-from trainref.distributed.reducer import Reducer, has_share
+from trainref.distributed.reducer import Reducer, has_shard
 from trainref.nn import ClipGradByGlobalNorm, Layer
 from trainref.optimizer import Optimizer
-from trainref.optimizer.sharing import Pairs, Sharing, Slots
+from trainref.optimizer.sharding import Pairs, Sharding, Slots
 from trainref.tensor import Tensor
 
 _Optimizer = TypeVar("_Optimizer", bound=Optimizer)
@@ -21,8 +21,8 @@ def group_sharded_parallel(
 ) -> tuple[DataParallel, _Optimizer, None]:
     """Return the wrapped model, the same optimizer, now sharded, and None for Paddle's scaler.
 
-    From then on a parameter's `grad` is this rank's share, and all ranks must call the optimizer's `step` and
-    `state_dict` together. That state is whole, and loads on any number of ranks.
+    From then on a parameter's `grad` is this rank's shard, and all ranks must call the optimizer's `step` and
+    `state_dict` together. That state is unsharded, and loads on any number of ranks.
     """
     if level != "os_g":
         raise ValueError(f"level is {level!r}; only 'os_g', stage 2, is offered")
@@ -32,15 +32,15 @@ def group_sharded_parallel(
         raise TypeError(
             f"expected a Layer and an Optimizer, found {type(model).__name__} and {type(optimizer).__name__}"
         )
-    if optimizer._sharing.is_sharded:
+    if optimizer._sharding.is_sharded:
         raise ValueError("this optimizer is sharded already")
     if any(_is_sharded_elsewhere(parameter) for parameter in model.parameters()):
         raise ValueError(
             "this model has a sharded optimizer already; use one optimizer with parameter groups"
         )
     trained, members = set(optimizer._slots), model.parameters()
-    if strangers := trained.difference(members):
-        raise ValueError(f"the optimizer trains {len(strangers)} tensors that are no parameters of the model")
+    if foreign := trained.difference(members):
+        raise ValueError(f"the optimizer trains {len(foreign)} tensors that are no parameters of the model")
     for group in optimizer._groups:
         if not isinstance(group.options["grad_clip"], ClipGradByGlobalNorm | None):
             raise TypeError("a sharded optimizer clips only with nn.ClipGradByGlobalNorm")
@@ -48,38 +48,42 @@ def group_sharded_parallel(
     wrapped = model if isinstance(model, DataParallel) else DataParallel(model)
     ranks = current_group()
     if ranks.size == 1:
-        optimizer._share(Sharing(is_sharded=True))
+        optimizer._shard(Sharding(is_sharded=True))
         return wrapped, optimizer, None
     positions = [position for position, parameter in enumerate(members) if parameter in trained]
-    if any(other != positions for other in ranks.meet("the sharding of an optimizer", positions)):
+    if any(
+        other != positions for other in ranks.all_gather_object("the sharding of an optimizer", positions)
+    ):
         raise ValueError("the ranks' optimizers train different parameters")
     buckets = make_buckets((members[position] for position in positions), ranks, wrapped._bucket_bytes)
-    optimizer._share(_Shards(buckets, wrapped._connect(buckets)))
+    optimizer._shard(_Stage2Sharding(buckets, wrapped._connect(buckets)))
     return wrapped, optimizer, None
 
 
 def _is_sharded_elsewhere(parameter: Tensor) -> bool:
-    return isinstance(parameter.sink, Reducer) and parameter.sink.shards
+    return isinstance(parameter.reducer, Reducer) and parameter.reducer.is_sharded
 
 
-class _Shards(Sharing):
+class _Stage2Sharding(Sharding):
     def __init__(self, buckets: Sequence[Bucket], reducer: Reducer) -> None:
         super().__init__(is_sharded=True)
         self._group = current_group()
         self._buckets = buckets
         self._reducer = reducer
-        self._shares = {parameter: share for bucket in buckets for parameter, share in bucket.shares.items()}
+        self._shards = {parameter: shard for bucket in buckets for parameter, shard in bucket.shards.items()}
 
-    def own_part(self, parameter: Tensor, whole: Array) -> Array:
-        share = self._shares[parameter]
-        return whole.reshape(-1)[share.in_parameter].reshape(share.shape)
+    def local_shard(self, parameter: Tensor, full: Array) -> Array:
+        shard = self._shards[parameter]
+        return full.reshape(-1)[shard.in_parameter].reshape(shard.shape)
 
     def before_step(self) -> None:
-        if any(parameter.sink is not self._reducer for parameter in self._shares):
+        if any(parameter.reducer is not self._reducer for parameter in self._shards):
             raise RuntimeError("the model was wrapped again after this optimizer was sharded")
-        kinds = bytes(0 if each.grad is None else 1 if has_share(each) else 2 for each in self._shares)
-        all_kinds = self._group.meet(f"the step() of sharded model {self._reducer.serial}", kinds)
-        # A whole gradient was set by hand.
+        kinds = bytes(0 if each.grad is None else 1 if has_shard(each) else 2 for each in self._shards)
+        all_kinds = self._group.all_gather_object(
+            f"the step() of sharded model {self._reducer.serial}", kinds
+        )
+        # A full gradient was set by hand.
         if 2 in kinds or len(set(all_kinds)) > 1:
             self._reducer.average()
 
@@ -92,31 +96,31 @@ class _Shards(Sharing):
         for bucket in self._buckets:
             if any(parameter in changed for parameter in bucket.parameters):
                 own = {
-                    parameter: self.own_part(parameter, parameter.array) for parameter in bucket.parameters
+                    parameter: self.local_shard(parameter, parameter.array) for parameter in bucket.parameters
                 }
                 rows = self._group.all_gather(bucket.chunk_of(own, bucket.parameters[0].dtype))
-                for parameter, whole in bucket.wholes_in(rows):
+                for parameter, full in bucket.unflatten(rows):
                     if parameter in changed:
-                        parameter.array[...] = whole
+                        parameter.array[...] = full
 
-    def whole_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
-        has_slots = [sum(name in slots[parameter] for name in names) for parameter in self._shares]
+    def full_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
+        has_slots = [sum(name in slots[parameter] for name in names) for parameter in self._shards]
         if any(
             other != has_slots
-            for other in self._group.meet(
+            for other in self._group.all_gather_object(
                 f"the optimizer's state_dict() of sharded model {self._reducer.serial}", has_slots
             )
         ):
             raise RuntimeError("the ranks' optimizers have loaded different states")
-        whole = {parameter: dict(own) for parameter, own in slots.items()}
+        full = {parameter: dict(own) for parameter, own in slots.items()}
         for bucket in self._buckets:
             for name in names:
                 own = {each: slots[each][name].array for each in bucket.parameters if name in slots[each]}
                 if not own:
                     continue
                 rows = self._group.all_gather(bucket.chunk_of(own, next(iter(own.values())).dtype))
-                # On the host, since a GPU may have room for no more than its share.
-                for parameter, moment in bucket.wholes_in(to_host(rows)):
+                # On the host, since a GPU may have room for no more than its shard.
+                for parameter, moment in bucket.unflatten(to_host(rows)):
                     if parameter in own:
-                        whole[parameter][name] = Tensor(moment)
-        return whole
+                        full[parameter][name] = Tensor(moment)
+        return full

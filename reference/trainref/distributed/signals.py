@@ -1,4 +1,4 @@
-"""Hearing SIGTERM and Ctrl-C in any thread. Python runs a handler only when the main thread is in Python."""
+"""Tells the watchdog about SIGTERM and Ctrl-C. Python's handlers cannot run while native code blocks."""
 
 import contextlib
 import ctypes
@@ -8,9 +8,21 @@ import signal
 import time
 from pathlib import Path
 
+_is_stop_requested = False
+
+
+def request_stop(requested: bool = True) -> None:
+    """Note that the job will stop after this step, so that a hung rank gets only the grace period."""
+    global _is_stop_requested
+    _is_stop_requested = requested
+
+
+def is_stop_requested() -> bool:
+    return _is_stop_requested
+
 
 class SignalListener:
-    """It listens on Python's wakeup descriptor, unless that is taken or this is not the main thread."""
+    """Listens on Python's wakeup descriptor, unless that is in use or this is not the main thread."""
 
     def __init__(self) -> None:
         self._heard_at = -math.inf
@@ -22,7 +34,7 @@ class SignalListener:
         os.register_at_fork(after_in_child=lambda: self._replace_wakeup(self._writer, -1))
 
     def seconds_since_last(self) -> float:
-        """Count from the first call after the signal."""
+        """The time counts from the first call after the signal."""
         with contextlib.suppress(OSError):
             if {signal.SIGTERM, signal.SIGINT}.intersection(os.read(self._reader, 4096)):
                 self._heard_at = time.monotonic()
@@ -38,7 +50,7 @@ class SignalListener:
 def fail_when_gforker_quits() -> None:
     """When a rank dies, MPICH's mpiexec.gforker sends the others SIGINT, and a second later SIGQUIT.
 
-    It then exits with 0, unless one of them has exited with another status. A Trainer puts SIGINT off.
+    It then exits with 0, unless one of them has exited with another status. A Trainer defers SIGINT.
     """
     with contextlib.suppress(OSError):
         if Path(f"/proc/{os.getppid()}/comm").read_bytes() == b"mpiexec.gforker\n":

@@ -1,4 +1,4 @@
-"""Moving bytes between ranks, with MPI's calls that do not block, and in pieces that any MPI can count."""
+"""Moves bytes between ranks with non-blocking MPI calls, in pieces whose size fits any MPI's count."""
 
 import os
 import pickle
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from trainref.device.base import HostArray
-from trainref.distributed.watchdog import Wait, Watchdog
+from trainref.distributed.watchdog import PendingWait, Watchdog
+from trainref.ipc import pickle_out_of_band
 
 # Before MPI 4, and so in Open MPI 5, a count is a C int.
-MOST_BYTES = 2**30
-_LEAST_BYTES_APART = 2**16
+MAX_BYTES = 2**30
+_LARGE_ARRAY_BYTES = 2**16
 # MPI's own waits spin, which starves the other ranks where they share cores, and hold back Ctrl-C.
-_SECONDS_OF_YIELDING = 0.05
-_SECONDS_OF_A_NAP = 0.0002
+_YIELD_SECONDS = 0.05
+_SLEEP_SECONDS = 0.0002
 
 # A request refers to its buffers, which MPI may still write.
 _unfinished: list[Any] = []
@@ -28,7 +29,7 @@ class Transport:
     def __init__(self, comm: Any, watchdog: Watchdog) -> None:
         self._comm, self._watchdog = comm, watchdog
         self._ranks = range(comm.Get_size())
-        self.operation = ""  # which the bytes are for
+        self.operation = ""  # the current collective, for the watchdog
 
     def all_gather_small(self, own: bytes) -> bytearray:
         """Return all ranks' bytes, end to end."""
@@ -38,7 +39,7 @@ class Transport:
 
     def all_gather(self, row: HostArray) -> HostArray:
         received = np.empty((len(self._ranks), *row.shape), row.dtype)
-        if received.nbytes <= MOST_BYTES:
+        if received.nbytes <= MAX_BYTES:
             self._wait(self._comm.Iallgather(_bytes(row), _bytes(received)))
         else:
             self.exchange(((rank, row) for rank in self._ranks), self._by_rank(received))
@@ -46,7 +47,7 @@ class Transport:
 
     def all_to_all(self, rows: HostArray) -> HostArray:
         received = np.empty_like(rows)
-        if rows.nbytes <= MOST_BYTES:
+        if rows.nbytes <= MAX_BYTES:
             self._wait(self._comm.Ialltoall(_bytes(rows), _bytes(received)))
         else:
             self.exchange(self._by_rank(rows), self._by_rank(received))
@@ -75,12 +76,12 @@ class Transport:
             return
         started = time.monotonic()
         try:
-            self._watchdog.wait = Wait(self.operation)
+            self._watchdog.wait = PendingWait(self.operation)
             while not request.Test():
-                if time.monotonic() - started < _SECONDS_OF_YIELDING:
+                if time.monotonic() - started < _YIELD_SECONDS:
                     os.sched_yield()
                 else:
-                    time.sleep(_SECONDS_OF_A_NAP)
+                    time.sleep(_SLEEP_SECONDS)
         except BaseException:
             _unfinished.append(request)
             raise
@@ -89,20 +90,10 @@ class Transport:
 
 
 def pickled(value: object) -> list[HostArray]:
-    """Return a pickle, and then the memory of the value's large arrays, which is not copied."""
-    apart = []
-
-    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _LEAST_BYTES_APART:
-            return True
-        apart.append(buffer.raw())
-        return False
-
-    head = pickle.dumps(value, protocol=5, buffer_callback=stays_inside)
-    return [np.frombuffer(each, np.uint8) for each in (memoryview(head), *apart)]
+    return [np.frombuffer(part, np.uint8) for part in pickle_out_of_band(value, _LARGE_ARRAY_BYTES)]
 
 
-def room_for(lengths: Sequence[int]) -> list[HostArray]:
+def empty_buffers(lengths: Sequence[int]) -> list[HostArray]:
     return [np.empty(length, np.uint8) for length in lengths]
 
 
@@ -115,5 +106,5 @@ def _bytes(array: HostArray) -> HostArray:
 
 
 def _pieces(array: HostArray) -> Iterator[HostArray]:
-    whole = _bytes(array)
-    return (whole[start : start + MOST_BYTES] for start in range(0, whole.size, MOST_BYTES))
+    full = _bytes(array)
+    return (full[start : start + MAX_BYTES] for start in range(0, full.size, MAX_BYTES))

@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
-MOST_IN_FLIGHT = 128
+from trainref.ipc import pickle_out_of_band
+
+MAX_IN_FLIGHT = 128
 # All unread messages must fit in the socket's buffer, or a sender could wait on a stuck receiver.
 _SOCKET_BYTES = 64 * 1024
 _LARGE_ARRAY_BYTES = 16 * 1024
@@ -29,23 +31,13 @@ def anonymous_memory() -> FileIO:
 
 
 def pack(message: object) -> list[memoryview]:
-    """The message's pickle, then its large arrays, not yet copied."""
-    arrays: list[memoryview] = []
-
-    def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _LARGE_ARRAY_BYTES:
-            return True
-        arrays.append(buffer.raw())
-        return False
-
-    pickled = pickle.dumps(message, protocol=5, buffer_callback=stays_in_pickle)
-    return [memoryview(pickled), *arrays]
+    return pickle_out_of_band(message, _LARGE_ARRAY_BYTES)
 
 
 class Channel:
     """One end of the link. At most `depth` messages may be unread in each direction.
 
-    With no `outbox`, large messages go by socket too. A lost peer is an EOFError or a ConnectionError.
+    Without an `outbox`, large messages use the socket too. A lost peer raises EOFError or ConnectionError.
     """
 
     def __init__(self, link: socket.socket, outbox: FileIO | None, inbox: FileIO | None, depth: int) -> None:

@@ -1,4 +1,4 @@
-"""From samples to a batch of host arrays, and from that to a batch of Tensors."""
+"""Collates samples into a batch of host arrays, and converts that into a batch of tensors."""
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -39,7 +39,7 @@ def default_collate(samples: Sequence[Any]) -> Any:
 
 
 def to_host_batch(batch: Any, copy: bool) -> Any:
-    """The batch with host arrays for Tensors. `copy` cuts it loose from buffers that its maker reuses."""
+    """Replace the batch's tensors by host arrays. `copy` detaches them from buffers that are reused."""
 
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
@@ -52,7 +52,7 @@ def to_host_batch(batch: Any, copy: bool) -> Any:
 
 
 def to_tensor_batch(batch: Any, device: Device) -> Any:
-    """The batch with a Tensor on `device` for each array of numbers."""
+    """Replace each numeric array of the batch by a tensor on `device`."""
     hosts: list[Any] = []
     _map_leaves(lambda leaf: hosts.append(leaf) if _holds_numbers(leaf) else None, batch)
     arrays = iter(device.upload_batch(hosts))

@@ -1,4 +1,4 @@
-"""The two kinds of dataset, indexed and streamed, and two ready-made indexed ones."""
+"""Map-style and iterable datasets."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trainref.arguments import check_type
 from trainref.device import CUDAPinnedPlace, to_host
 from trainref.tensor import Tensor, to_tensor
 
@@ -46,8 +47,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample i is row i of each tensor or array. The rows stay on the host, where workers can read them."""
 
     def __init__(self, tensors: Sequence[Tensor | ArrayLike]) -> None:
-        if not isinstance(tensors, list | tuple):
-            raise TypeError(f"tensors must be a list or tuple, found {type(tensors).__name__}")
+        check_type("tensors", tensors, list | tuple, "a list or tuple")
         self.tensors = tensors
         self._columns = [_readable_by_workers(tensor) for tensor in tensors]
         shapes = [column.shape for column in self._columns]
@@ -64,7 +64,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self._columns[0])
 
     def _gather(self, indices: list[int]) -> list[NDArray[Any]]:
-        """What collating these samples gives, in one pass over each column."""
+        """Return the collated batch of these samples, in one pass over each column."""
         rows = np.asarray(indices)
         return [column.take(rows, axis=0) for column in self._columns]
 

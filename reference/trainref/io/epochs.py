@@ -1,26 +1,26 @@
-"""A loader's run, epoch after epoch: who is reading, how far they are, and with how many workers."""
+"""A loader's iterators, and the state that lasts from one epoch to the next."""
 
 import time
 import weakref
 from typing import Any
 
 from trainref.device import Place, device_at
+from trainref.generators.references import Opaque
 from trainref.io.collate import to_tensor_batch
-from trainref.io.feed import IndexFeed, StreamFeed
+from trainref.io.fetch import Fetched
 from trainref.io.pool import Pool, WorkerOptions
-from trainref.io.progress import Progress
-from trainref.io.reader import Reading
-from trainref.io.references import Opaque
-from trainref.io.source import IndexSource, StreamSource
-from trainref.io.tuner import Timing, Tuner
+from trainref.io.prefetch import MapPrefetcher, StreamPrefetcher
+from trainref.io.progress import EpochProgress
+from trainref.io.source import MapSource, StreamSource
+from trainref.io.tuner import Timing, WorkerTuner
 
 
 class Epochs(Opaque):
-    """`progress` is that of the epoch begun last. Iterators are held weakly: a break ends their workers."""
+    """`progress` is the latest epoch's. Iterators are weak references, so `break` ends their workers."""
 
     def __init__(
         self,
-        source: IndexSource | StreamSource,
+        source: MapSource | StreamSource,
         options: WorkerOptions,
         workers: int,
         key: int,
@@ -30,17 +30,17 @@ class Epochs(Opaque):
         self.options = options
         self.workers = workers
         self.place = place
-        self.tuner: Tuner | None = None
-        self.progress = Progress(key)
+        self.tuner: WorkerTuner | None = None
+        self.progress = EpochProgress(key)
         self.iterators: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
         self._kept_pool: Pool | None = None
 
-    def begin(self) -> Progress:
-        if self.progress.opened:  # and left unfinished
+    def begin(self) -> EpochProgress:
+        if self.progress.opened:  # the last epoch was left unfinished
             self.progress = self.progress.following_epoch()
         return self.progress
 
-    def finish(self, progress: Progress, pool: Pool) -> None:
+    def finish(self, progress: EpochProgress, pool: Pool) -> None:
         if self.progress is progress:
             self.progress = progress.following_epoch()
         if self.options.persistent and self.workers and self._kept_pool is None:
@@ -50,9 +50,9 @@ class Epochs(Opaque):
 
     def take_pool(self) -> Pool:
         pool, self._kept_pool = self._kept_pool, None
-        return pool or Pool(self.source.reader, self.options)
+        return pool or Pool(self.source.fetcher, self.options)
 
-    def restore(self, progress: Progress) -> None:
+    def restore(self, progress: EpochProgress) -> None:
         self.close()
         self.source.restore(progress)
         self.progress = progress
@@ -67,13 +67,13 @@ class Epochs(Opaque):
 
 
 class EpochIterator(Opaque):
-    """One epoch's batches. After `close` or an error, `next` goes on from the last batch handed out."""
+    """Yields one epoch's batches. After `close` or an error, `next` continues after the last batch."""
 
     def __init__(self, epochs: Epochs) -> None:
-        self.progress: Progress | None = None  # an epoch is begun by the first `next`
+        self.progress: EpochProgress | None = None  # the first `next` begins an epoch
         self._epochs = epochs
         self._pool: Pool | None = None
-        self._feed: IndexFeed | StreamFeed | None = None
+        self._prefetcher: MapPrefetcher | StreamPrefetcher | None = None
         self._finished = False
         self._handed_out_at: float | None = None
         epochs.iterators.add(self)
@@ -91,7 +91,7 @@ class EpochIterator(Opaque):
             raise
 
     def close(self) -> None:
-        pool, self._pool, self._feed = self._pool, None, None
+        pool, self._pool, self._prefetcher = self._pool, None, None
         if pool is not None:
             pool.close()
 
@@ -102,31 +102,33 @@ class EpochIterator(Opaque):
         progress = self.progress = self.progress or epochs.begin()
         pool = self._pool = self._pool or epochs.take_pool()
         forking_before = pool.forking_seconds
-        feed = self._feed = self._feed or epochs.source.open(progress, pool, epochs.workers)
-        reading = feed.next(epochs.workers)
-        if reading is None:
+        prefetcher = self._prefetcher = self._prefetcher or epochs.source.open(progress, pool, epochs.workers)
+        fetched = prefetcher.next(epochs.workers)
+        if fetched is None:
             self._finish(progress, pool)
             if is_first and progress.position and not progress.may_be_empty:
                 # The state was taken at a stream's last batch, or drop_last leaves the new ranks none.
                 self.progress, self._finished = None, False
                 return self._next_batch()
             raise StopIteration
-        batch = to_tensor_batch(reading.batch, device_at(epochs.place))
-        if isinstance(feed, IndexFeed):
-            progress.checksum = feed.take_checksum()
-            self._tune(reading, feed.served_by, pool, asked_at, pool.forking_seconds - forking_before)
-        if feed.ended:
+        batch = to_tensor_batch(fetched.batch, device_at(epochs.place))
+        if isinstance(prefetcher, MapPrefetcher):
+            progress.checksum = prefetcher.take_checksum()
+            self._tune(
+                fetched, prefetcher.worker_count, pool, asked_at, pool.forking_seconds - forking_before
+            )
+        if prefetcher.ended:
             self._finish(progress, pool)
         else:
             progress.position += 1
         return batch
 
-    def _finish(self, progress: Progress, pool: Pool) -> None:
+    def _finish(self, progress: EpochProgress, pool: Pool) -> None:
         self._epochs.finish(progress, pool)
-        self._pool = self._feed = None
+        self._pool = self._prefetcher = None
         self._finished = True
 
-    def _tune(self, reading: Reading, served_by: int, pool: Pool, asked_at: float, forking: float) -> None:
+    def _tune(self, fetched: Fetched, worker_count: int, pool: Pool, asked_at: float, forking: float) -> None:
         epochs, tuner = self._epochs, self._epochs.tuner
         if tuner is None or tuner.done:
             return
@@ -134,8 +136,8 @@ class EpochIterator(Opaque):
         batches = epochs.source.batch_count()
         if batches and pool.forks and not epochs.options.persistent:
             # Every epoch pays to start the workers, and about as much to end them.
-            waited += 2 * served_by * (pool.forking_seconds / pool.forks) / batches
+            waited += 2 * worker_count * (pool.forking_seconds / pool.forks) / batches
         consumed = 0.0 if self._handed_out_at is None else asked_at - self._handed_out_at
-        tuner.record(Timing(served_by, waited, consumed, reading.seconds, reading.idle_seconds))
+        tuner.record(Timing(worker_count, waited, consumed, fetched.seconds, fetched.idle_seconds))
         epochs.workers = tuner.workers
         self._handed_out_at = time.perf_counter()

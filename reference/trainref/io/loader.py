@@ -1,4 +1,4 @@
-"""DataLoader: the same batches for any worker count, from a place that can be saved and restored."""
+"""DataLoader yields the same batches for any worker count, and can save and restore its position."""
 
 import math
 import numbers
@@ -8,25 +8,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from trainref import autotune, rng
+from trainref.arguments import check_type, flag, integer
 from trainref.device import Place, device_at
-from trainref.io.arguments import flag, whole_number
-from trainref.io.channel import MOST_IN_FLIGHT
+from trainref.io.channel import MAX_IN_FLIGHT
 from trainref.io.dataset import IterableDataset
 from trainref.io.epochs import EpochIterator, Epochs
+from trainref.io.fetch import Collate, MapFetcher, StreamFetcher
 from trainref.io.pool import WorkerOptions
-from trainref.io.progress import Progress, check_plan, from_state, to_state
-from trainref.io.rank_change import batches_left, carried_over, deals_known_order, is_from_other_ranks
-from trainref.io.reader import Collate, IndexReader, StreamReader
-from trainref.io.sampler import BatchSampler
-from trainref.io.source import IndexSource, StreamSource, platform_has_workers
-from trainref.io.tuner import Tuner
+from trainref.io.progress import EpochProgress, check_config, from_state, to_state
+from trainref.io.rank_change import batches_left, is_from_other_ranks, resharded
+from trainref.io.sampler import BatchSampler, is_builtin_sampler
+from trainref.io.source import MapSource, StreamSource, platform_has_workers
+from trainref.io.tuner import WorkerTuner
 
 
 class DataLoader:
-    """Yields a dataset's batches as Tensors, one epoch for each `iter`.
+    """Yields a dataset's batches as tensors, one epoch for each `iter`.
 
-    Building a loader takes one key from trainref's random stream. That key decides every order and every
-    draw in the dataset, from a global generator or one that it holds, and iterating changes neither kind.
+    Creating a loader draws one seed from trainref's generator. That seed decides every shuffle and every
+    random draw in the dataset, whether from a global generator or from one that the dataset holds. Iterating
+    leaves all those generators unchanged.
     """
 
     def __init__(
@@ -57,33 +58,33 @@ class DataLoader:
         if not isinstance(timeout, numbers.Real) or not 0 <= timeout < math.inf:
             raise ValueError(f"timeout must be 0 or more seconds, found {timeout!r}")
         if batch_size is not None:
-            batch_size = whole_number("batch_size", batch_size, least=1)
+            batch_size = integer("batch_size", batch_size)
         shuffle, drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
         if drop_last and batch_size is None:
             raise ValueError("drop_last needs a batch_size, found None")
         options = WorkerOptions(
-            whole_number("prefetch_factor", prefetch_factor, least=1, most=MOST_IN_FLIGHT),
+            integer("prefetch_factor", prefetch_factor, high=MAX_IN_FLIGHT),
             flag("use_shared_memory", use_shared_memory),
             timeout,
             worker_init_fn,
             flag("persistent_workers", persistent_workers),
         )
 
-        source: IndexSource | StreamSource
+        source: MapSource | StreamSource
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
                 raise ValueError("a stream sets its own order: leave out shuffle and batch_sampler")
-            reader = StreamReader(dataset, collate_fn, batch_size, drop_last)
-            source = StreamSource(reader, batch_size, drop_last)
+            fetcher = StreamFetcher(dataset, collate_fn, batch_size, drop_last)
+            source = StreamSource(fetcher, batch_size, drop_last)
         else:
             sampler = _choose_sampler(dataset, batch_sampler, batch_size, shuffle, drop_last)
             batched = batch_sampler is not None or batch_size is not None
-            source = IndexSource(IndexReader(dataset, collate_fn, batched), sampler)
+            source = MapSource(MapFetcher(dataset, collate_fn, batched), sampler)
 
         self._dataset: Any = dataset
         self._batch_size: int | None = batch_size if batch_sampler is None else None
         self._has_workers: bool = platform_has_workers()
-        tunes = autotune.setting("dataloader", "enable") and isinstance(source, IndexSource)
+        tunes = autotune.setting("dataloader", "enable") and isinstance(source, MapSource)
         workers = self._usable_workers(num_workers, tunes)
         self._epochs: Epochs = Epochs(source, options, workers, rng.next_key(), places)
         if tunes and self._has_workers:
@@ -100,9 +101,9 @@ class DataLoader:
 
     @property
     def batch_sampler(self) -> Any:
-        """What yields the lists of indices; None for a stream."""
+        """The iterable of index lists, or None for a stream."""
         source = self._epochs.source
-        return source.sampler if isinstance(source, IndexSource) else None
+        return source.sampler if isinstance(source, MapSource) else None
 
     @property
     def num_workers(self) -> int:
@@ -121,11 +122,11 @@ class DataLoader:
         return iter(self)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch handed out, as plain values."""
+        """Return the position after the last batch that was yielded, as plain values."""
         source, progress = self._epochs.source, self._epochs.progress
         if not progress.position and not progress.opened:
-            progress = source.with_epochs_start(progress)
-        return to_state(progress, source.plan())
+            progress = source.at_epoch_start(progress)
+        return to_state(progress, source.config())
 
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
         """Raise what `set_state_dict` would raise, and change nothing."""
@@ -139,22 +140,22 @@ class DataLoader:
         self._epochs.restore(self._checked_progress(state))
 
     def close(self) -> None:
-        """End all workers now. The loader keeps its place, and starts new ones if it is read again."""
+        """Stop all workers. The loader keeps its position, and starts new ones if it is read again."""
         self._epochs.close()
 
-    def _batches_in(self, progress: Progress) -> int | None:
-        """An epoch in which the number of ranks has changed is longer or shorter than `len()`."""
+    def _batches_in(self, progress: EpochProgress) -> int | None:
+        """Return the epoch's length, which differs from `len()` if the number of ranks changed during it."""
         if progress.earlier is None:
             return self._epochs.source.batch_count()
         return progress.earlier.batches + batches_left(self.batch_sampler, progress.earlier)
 
-    def _checked_progress(self, state: Mapping[str, Any]) -> Progress:
-        progress, plan = from_state(state), self._epochs.source.plan()
-        if is_from_other_ranks(state, plan):
-            progress = carried_over(progress, state, plan, self.batch_sampler)
+    def _checked_progress(self, state: Mapping[str, Any]) -> EpochProgress:
+        progress, config = from_state(state), self._epochs.source.config()
+        if is_from_other_ranks(state, config):
+            progress = resharded(progress, state, config, self.batch_sampler)
         else:
-            check_plan(state, plan)
-        if progress.earlier is not None and not deals_known_order(self.batch_sampler):
+            check_config(state, config)
+        if progress.earlier is not None and not is_builtin_sampler(self.batch_sampler):
             raise ValueError(
                 "the state's epoch began on other ranks, and this batch_sampler cannot finish it"
             )
@@ -166,7 +167,7 @@ class DataLoader:
         return progress
 
     def _usable_workers(self, asked: int, tunes: bool) -> int:
-        workers = whole_number("num_workers", asked, least=0)
+        workers = integer("num_workers", asked, low=0)
         if not workers and not tunes:
             return 0
         if not self._has_workers:
@@ -184,16 +185,15 @@ def _choose_sampler(
         )
     if batch_sampler is None:
         return BatchSampler(dataset, shuffle=shuffle, batch_size=batch_size or 1, drop_last=drop_last)
-    if not isinstance(batch_sampler, Iterable):
-        raise TypeError(f"batch_sampler must be an iterable of index lists, found {type(batch_sampler)}")
+    check_type("batch_sampler", batch_sampler, Iterable, "an iterable of index lists")
     if batch_size not in (1, None) or shuffle or drop_last:
         raise ValueError("batch_sampler makes the batches: leave out batch_size, shuffle and drop_last")
     return batch_sampler
 
 
-def _new_tuner(workers: int, options: WorkerOptions, batches: int | None) -> Tuner:
+def _new_tuner(workers: int, options: WorkerOptions, batches: int | None) -> WorkerTuner:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # Without a worker, these two would stop working.
+    # worker_init_fn and timeout have no effect without a worker.
     needs_worker = workers > 0 and (options.worker_init_fn is not None or options.timeout > 0)
     steps = autotune.setting("dataloader", "tuning_steps")
-    return Tuner(workers, steps, cores, int(needs_worker), batches, options.prefetch_factor)
+    return WorkerTuner(workers, steps, cores, int(needs_worker), batches, options.prefetch_factor)

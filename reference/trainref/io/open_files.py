@@ -1,4 +1,4 @@
-"""A fork shares each open file's position, so workers that seek and read would get each other's bytes."""
+"""Gives a worker its own file offsets. A fork shares them, so workers would read each other's bytes."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ _DESCRIPTORS = Path("/proc/self/fd")
 
 
 def read_positions() -> dict[int, int]:
-    """By descriptor, for files that are open only for reading. Writers count on a shared position."""
+    """Return the offset of each read-only file, by descriptor. Writers rely on sharing theirs."""
     positions = {}
     for number in [int(link.name) for link in _DESCRIPTORS.iterdir()] if _DESCRIPTORS.is_dir() else ():
         with contextlib.suppress(OSError):  # it has been closed since
@@ -22,7 +22,7 @@ def read_positions() -> dict[int, int]:
 
 
 def reopen(positions: dict[int, int]) -> None:
-    """For a forked child. The positions are from before the fork, since the parent may have read on."""
+    """Reopen the files in a forked child, at their offsets from before the fork."""
     for number, position in positions.items():
         with contextlib.suppress(OSError):
             if not _is_read_only_file(number):

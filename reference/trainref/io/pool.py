@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from trainref.io.draws import derive_key, keyed_draws
-from trainref.io.reader import IndexReader, StreamReader
+from trainref.generators.seeding import derive_key, seeded
+from trainref.io.fetch import MapFetcher, StreamFetcher
 from trainref.io.worker import Worker
 from trainref.io.worker_info import WorkerInfo, set_worker_info
 
@@ -26,23 +26,23 @@ class WorkerOptions:
 
 
 class Pool:
-    """Runs `reader.read(task)` in workers, and returns the results in the order of the tasks.
+    """Runs `fetcher.fetch(task)` in workers, and returns the results in the order of the tasks.
 
     Workers end with `close`, when the pool is dropped, and at exit. A closed pool can be used again.
     """
 
-    def __init__(self, reader: IndexReader | StreamReader, options: WorkerOptions) -> None:
-        self._job = _Job(reader, options.worker_init_fn)
+    def __init__(self, fetcher: MapFetcher | StreamFetcher, options: WorkerOptions) -> None:
+        self._job = _WorkerState(fetcher, options.worker_init_fn)
         self.options = options
         self._workers: list[Worker] = []
-        self._due: deque[Worker] = deque()
+        self._awaited: deque[Worker] = deque()
         self._turn = 0
         self.forks = 0
         self.forking_seconds = 0.0
         self._finalizer: weakref.finalize[Any, Pool] | None = None
 
     def free_worker(self, count: int) -> int | None:
-        """The next of the first `count` workers, if it has room for a task. Idle others are ended."""
+        """Return the next of the first `count` workers if it can take a task. Stop idle extra ones."""
         while len(self._workers) > count and not self._workers[-1].unanswered:
             _stop_from(self._workers, len(self._workers) - 1)
         if count == 0:
@@ -59,12 +59,12 @@ class Pool:
             self._start_worker()
         worker = self._workers[number]
         worker.send((task, count, seed))
-        self._due.append(worker)
+        self._awaited.append(worker)
         self._turn = number + 1
 
     def take(self) -> Any:
-        """The result of the oldest task. After an error the pool must be closed."""
-        worker = self._due.popleft()
+        """Return the result of the oldest task. After an error the pool must be closed."""
+        worker = self._awaited.popleft()
         timeout = self.options.timeout
         started = time.monotonic()
         while not worker.has_reply(_CHECK_SECONDS):
@@ -77,7 +77,7 @@ class Pool:
         return worker.receive()
 
     def close(self) -> None:
-        self._due.clear()
+        self._awaited.clear()
         self._turn = 0
         _stop_from(self._workers, 0)
         # Python swallows a Ctrl-C that lands in a finalizer, so have one only while it is needed.
@@ -98,24 +98,24 @@ class Pool:
 
 
 @dataclass
-class _Job:
-    """What runs inside a worker, on that worker's own copy of these fields."""
+class _WorkerState:
+    """The part that runs inside a worker. Each worker has its own copy."""
 
-    reader: IndexReader | StreamReader
+    fetcher: MapFetcher | StreamFetcher
     pending_init: Callable[[int], object] | None
 
     def serve(self, number: int, message: tuple[Any, int, int]) -> Any:
         task, count, seed = message
-        set_worker_info(WorkerInfo(number, count, self.reader.dataset, seed))
+        set_worker_info(WorkerInfo(number, count, self.fetcher.dataset, seed))
         if self.pending_init is not None:
             try:
-                with keyed_draws(derive_key(seed, number), restore=False):
+                with seeded(derive_key(seed, number), restore=False):
                     self.pending_init(number)
             except StopIteration as error:
                 raise RuntimeError("worker_init_fn raised StopIteration") from error
             self.pending_init = None
-            self.reader.held.newly_made()
-        return self.reader.read(task)
+            self.fetcher.generators.poll_new()
+        return self.fetcher.fetch(task)
 
 
 def _stop_from(workers: list[Worker], first: int) -> None:

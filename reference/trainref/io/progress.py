@@ -1,32 +1,33 @@
-"""Where a loader is in its run, and the saved form of that place."""
+"""A loader's position in its run, and the state dict that holds it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trainref.arguments import check_type, integer
 from trainref.distributed import get_world_size
-from trainref.io.arguments import whole_number
-from trainref.io.dealing import EarlierStages, Stage
-from trainref.io.draws import derive_key
+from trainref.generators.seeding import derive_key
+from trainref.io.partition import EarlierStages, Stage
 
-# Format 2 adds "earlier". Only a state that has it says 2, as a reader of format 1 would resume it wrongly.
+# Format 2 adds "earlier". Only states with that key use it, because a reader of format 1 would resume them
+# wrongly.
 FORMATS = (1, 2)
 _SAVED = ("key", "epoch", "position", "sampler_epoch", "shards")
 
 
 @dataclass
-class Progress:
-    key: int  # with `epoch`, decides the order and every draw
+class EpochProgress:
+    key: int  # with `epoch`, it seeds the order and every random draw
     epoch: int = 0
-    position: int = 0  # batches handed out in this epoch, those of earlier stages included
+    position: int = 0  # batches yielded in this epoch, including earlier stages
     sampler_epoch: int | None = None  # the sampler's own counter as this epoch began, if it has one
     shards: int = 1  # how many workers share a stream in this epoch
     earlier: EarlierStages | None = None  # if the number of ranks has changed in this epoch
-    generators: dict[str, str] | None = None  # the states that the order depends on, as this epoch began
-    checksum: int | None = None  # of the indices handed out, for a user's sampler
+    generators: dict[str, str] | None = None  # the sampler's generator states when this epoch began
+    checksum: int | None = None  # of the indices yielded so far, for a custom sampler
     # The rest is not saved.
     opened: bool = False  # whether this process has begun to read the epoch
-    may_be_empty: bool = False  # if no batch is left, whether to yield none instead of the next epoch's
+    may_be_empty: bool = False  # if no batch is left, yield an empty epoch instead of starting the next
 
     def epoch_key(self, purpose: str) -> int:
         return derive_key(self.key, self.epoch, purpose)
@@ -34,14 +35,14 @@ class Progress:
     def worker_seed(self) -> int:
         return self.epoch_key("workers") >> 32  # numpy.random.seed takes 32 bits
 
-    def following_epoch(self) -> "Progress":
-        return Progress(self.key, self.epoch + 1)
+    def following_epoch(self) -> "EpochProgress":
+        return EpochProgress(self.key, self.epoch + 1)
 
 
-def to_state(progress: Progress, plan: Mapping[str, object]) -> dict[str, Any]:
-    """`plan` holds what a position is only meaningful with: the dataset's length, the batch size, ..."""
+def to_state(progress: EpochProgress, config: Mapping[str, object]) -> dict[str, Any]:
+    """`config` holds the settings that the position depends on, such as the dataset length and batch size."""
     place = {name: getattr(progress, name) for name in _SAVED}
-    state = {"format": 1, **place, **plan, "world_size": get_world_size()}
+    state = {"format": 1, **place, **config, "world_size": get_world_size()}
     if progress.generators:
         state["generators"] = dict(progress.generators)
     if progress.checksum is not None:
@@ -52,33 +53,32 @@ def to_state(progress: Progress, plan: Mapping[str, object]) -> dict[str, Any]:
     return state
 
 
-def from_state(state: Mapping[str, Any]) -> Progress:
-    if not isinstance(state, Mapping):
-        raise TypeError(f"a loader state must be a dict, found {type(state).__name__}")
+def from_state(state: Mapping[str, Any]) -> EpochProgress:
+    check_type("a loader state", state, Mapping)
     if state.get("format", 1) not in FORMATS:
         raise ValueError(f"loader state has format {state['format']!r}, but this trainref reads 1 and 2")
     has_earlier = state.get("format") == 2
     if missing := [name for name in ("format", *_SAVED, *["earlier"] * has_earlier) if name not in state]:
         raise ValueError(f"not a loader state: it lacks {', '.join(missing)}")
     position = _number(state, "position")
-    return Progress(
+    return EpochProgress(
         _number(state, "key"),
         _number(state, "epoch"),
         position,
         _number_or_none(state, "sampler_epoch"),
-        _number(state, "shards", least=1),
+        _number(state, "shards", 1),
         _earlier_stages(state["earlier"], position) if has_earlier else None,
         dict(state.get("generators", {})) or None,
         _number(state, "checksum") if "checksum" in state else None,
     )
 
 
-def check_plan(state: Mapping[str, Any], plan: Mapping[str, object], names: Iterable[str] = ()) -> None:
-    """Refuse a state that differs from `plan` in these entries, or in any if none is named."""
+def check_config(state: Mapping[str, Any], config: Mapping[str, object], names: Iterable[str] = ()) -> None:
+    """Raise if the state differs from `config` in the entries `names`, or by default in any entry."""
     differences = [
-        f"{name} is {state.get(name)!r} in the state and {plan.get(name)!r} here"
-        for name in names or plan
-        if state.get(name) != plan.get(name)
+        f"{name} is {state.get(name)!r} in the state and {config.get(name)!r} here"
+        for name in names or config
+        if state.get(name) != config.get(name)
     ]
     if differences:
         raise ValueError(f"the state is from another loader: {'; '.join(differences)}")
@@ -102,9 +102,9 @@ def _earlier_stages(saved: Any, position: int) -> EarlierStages:
     return earlier
 
 
-def _number(state: Mapping[str, Any], name: str, least: int = 0) -> int:
-    return whole_number(f"the loader state's {name}", state[name], least)
+def _number(state: Mapping[str, Any], name: str, low: int = 0) -> int:
+    return integer(f"the loader state's {name}", state[name], low)
 
 
-def _number_or_none(state: Mapping[str, Any], name: str, least: int = 0) -> int | None:
-    return None if state[name] is None else _number(state, name, least)
+def _number_or_none(state: Mapping[str, Any], name: str, low: int = 0) -> int | None:
+    return None if state[name] is None else _number(state, name, low)

@@ -1,4 +1,4 @@
-"""Samplers, which cut an epoch into lists of indices."""
+"""Samplers, which divide an epoch into lists of indices."""
 
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from trainref import rng
+from trainref.arguments import check_type, flag, integer
 from trainref.distributed import get_rank, get_world_size
-from trainref.io.arguments import flag, whole_number
 from trainref.io.dataset import IterableDataset
-from trainref.io.dealing import Rows, distributed_order, plain_order, share_of
+from trainref.io.partition import Rows, distributed_order, local_order, rows_of_rank
 
 
 class BatchSampler:
@@ -33,20 +33,19 @@ class BatchSampler:
             raise ValueError(f"give exactly one of dataset and sampler, found {found}")
         if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized | None):
             raise TypeError(f"dataset must be map-style and have a length, found {type(dataset).__name__}")
-        if not isinstance(sampler, Iterable | None):
-            raise TypeError(f"sampler must be an iterable of indices, found {type(sampler).__name__}")
+        check_type("sampler", sampler, Iterable | None, "an iterable of indices")
         self.shuffle = flag("shuffle", shuffle)
         if self.shuffle and sampler is not None:
             raise ValueError("shuffle must be False when a sampler sets the order")
         self.dataset: Any = dataset
         self.sampler: Any = sampler
-        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.batch_size = integer("batch_size", batch_size)
         self.drop_last = flag("drop_last", drop_last)
 
     def __iter__(self) -> Iterator[list[int]]:
         if self.sampler is not None:
             return self._group(iter(self.sampler))
-        return self._cut(plain_order(len(self.dataset), rng.next_key() if self.shuffle else None))
+        return self._batches_of(local_order(len(self.dataset), rng.next_key() if self.shuffle else None))
 
     def __len__(self) -> int:
         whole, rest = divmod(self._index_count(), self.batch_size)
@@ -55,7 +54,7 @@ class BatchSampler:
     def _index_count(self) -> int:
         return len(self.dataset if self.sampler is None else self.sampler)
 
-    def _cut(self, order: Rows) -> Iterator[list[int]]:
+    def _batches_of(self, order: Rows) -> Iterator[list[int]]:
         stop = len(order) - self.batch_size + 1 if self.drop_last else len(order)
         for start in range(0, stop, self.batch_size):
             yield order[start : start + self.batch_size].tolist()
@@ -84,15 +83,18 @@ class DistributedBatchSampler(BatchSampler):
     ) -> None:
         super().__init__(dataset, shuffle=shuffle, batch_size=batch_size, drop_last=drop_last)
         replicas = get_world_size() if num_replicas is None else num_replicas
-        self.nranks = whole_number("num_replicas", replicas, least=1)
-        self.local_rank = whole_number("rank", get_rank() if rank is None else rank, 0, self.nranks - 1)
+        self.nranks = integer("num_replicas", replicas)
+        self.local_rank = integer("rank", get_rank() if rank is None else rank, 0, self.nranks - 1)
         self.epoch = 0
         self._padding_only: set[int] | None = None
 
     @contextmanager
     def _without_padding(self) -> Iterator[set[int]]:
-        """Inside, a pass leaves out the repeated rows. Ranks must stay in step, so a batch that has no
-        other rows stays, and its number is in the set."""
+        """Leave out the repeated rows during the block.
+
+        Ranks must stay in step, so a batch that has only repeated rows is kept, and its number is added to
+        the set.
+        """
         self._padding_only = set()
         try:
             yield self._padding_only
@@ -101,7 +103,7 @@ class DistributedBatchSampler(BatchSampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass."""
-        self.epoch = whole_number("epoch", epoch, least=0, most=2**32 - 1)
+        self.epoch = integer("epoch", epoch, low=0, high=2**32 - 1)
 
     def __iter__(self) -> Iterator[list[int]]:
         order = distributed_order(len(self.dataset), self.nranks, self.epoch if self.shuffle else None)
@@ -117,7 +119,13 @@ class DistributedBatchSampler(BatchSampler):
         return (list(compress(batch, kept)) or batch for batch, kept in batches)
 
     def _share(self, order: Rows) -> Iterator[list[int]]:
-        return self._cut(share_of(order, self.local_rank, self.nranks, self.batch_size))
+        return self._batches_of(rows_of_rank(order, self.local_rank, self.nranks, self.batch_size))
 
     def _index_count(self) -> int:
         return (len(self.dataset) + self.nranks - 1) // self.nranks
+
+
+def is_builtin_sampler(sampler: Any) -> bool:
+    """Whether the order is one that partition.py can compute."""
+    ours = BatchSampler.__iter__, DistributedBatchSampler.__iter__
+    return getattr(type(sampler), "__iter__", None) in ours and sampler.sampler is None

@@ -1,16 +1,16 @@
-"""The generators that a stream holds, over one pass.
+"""Seeds the generators that a stream holds, for one pass.
 
-A stream may count on equal generators staying equal: ranks or shards that shuffle alike each take a slice.
-So where there are several, a generator's seed comes from its own state, and not from who reads.
+A stream may rely on equal generators staying equal, as when ranks or shards shuffle alike and then each take
+a slice. With several readers, a generator's seed therefore comes from its own state and not from the reader.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from trainref.io.draws import derive_key
-from trainref.io.generators import restoring
-from trainref.io.search import HeldGenerators
+from trainref.generators.search import GeneratorFinder
+from trainref.generators.seeding import derive_key
+from trainref.generators.wrappers import restoring
 
 
 class StreamPass(NamedTuple):
@@ -21,9 +21,9 @@ class StreamPass(NamedTuple):
 
 
 class StreamGenerators:
-    def __init__(self, held: HeldGenerators, this_pass: StreamPass) -> None:
-        self._held = held
-        self._generators = dict(held.found)
+    def __init__(self, generators: GeneratorFinder, this_pass: StreamPass) -> None:
+        self._finder = generators
+        self._generators = dict(generators.found)
         self._seeds = dict.fromkeys(self._generators, 0)
         is_shared = this_pass.shards > 1 or this_pass.ranks > 1
         with restoring(self._generators.values()):
@@ -35,11 +35,12 @@ class StreamGenerators:
             watched = self._generators if this_pass.shards > 1 else {}
             self._unused = {path: generator.dump() for path, generator in watched.items()}
         self._known = set(self._generators)
-        self.first_used: list[tuple[str, int]] = []  # in the last batch of a shard: each path and seed
+        # The path and seed of each that the last batch first used.
+        self.first_used: list[tuple[str, int]] = []
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
-        """Inside, the generators go on from the pass's last batch."""
+        """During the block, the generators continue from the pass's previous batch."""
         generators = self._generators
         with restoring(generators.values()):
             for generator, state in zip(generators.values(), self._states, strict=True):
@@ -51,17 +52,17 @@ class StreamGenerators:
         for path in used:
             del self._unused[path]
 
-    def made_lazily(self) -> set[str]:
-        """Where the last batch put a generator for the first time."""
-        made = self._held.newly_made()
-        self._held.remade |= made & self._known
+    def poll_lazy(self) -> set[str]:
+        """Return the paths at which the last batch created a generator for the first time."""
+        made = self._finder.poll_new()
+        self._finder.recreated |= made & self._known
         lazy = made - self._known
         self._known |= made
         return lazy
 
 
 class ShardSeeds:
-    """Refuses shards that draw from copies of one generator, which may be meant to agree or to differ."""
+    """Rejects shards that draw from copies of one generator: it is unclear whether they should agree."""
 
     def __init__(self) -> None:
         self._used: set[tuple[str, int]] = set()

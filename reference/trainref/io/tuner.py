@@ -18,20 +18,20 @@ _TRIAL_BATCHES = 8
 _TRIAL_SECONDS = 0.1
 _WAITING_SECONDS = 0.001
 _WAITING_SHARE = 0.25
-_MOST_FOR_WAITING = 32
+_MAX_FOR_WAITING = 32
 
 
 class Timing(NamedTuple):
-    """One batch, in seconds."""
+    """The times of one batch, in seconds."""
 
-    workers: int  # the count in force when the batch was asked for
-    waited: float  # the consumer, for this batch
-    consumed: float  # the consumer, on the batch before
-    reading: float  # the reader, on this batch
+    workers: int  # the worker count when the batch was requested
+    waited: float  # the training loop's wait for this batch
+    consumed: float  # the training loop's work on the previous batch
+    reading: float  # the time to fetch this batch
     idle: float  # the part of `reading` spent off the CPU
 
 
-class _Trial(NamedTuple):
+class _WorkerTrial(NamedTuple):
     workers: int
     cost: float
     reading: float
@@ -40,30 +40,30 @@ class _Trial(NamedTuple):
     mostly_computes: bool
 
 
-class Tuner:
-    """Settles within `steps` batches on a count from `least` to `most`."""
+class WorkerTuner:
+    """Settles within `steps` batches on a count from `low` to `high`."""
 
     def __init__(
-        self, start: int, steps: int, cores: int, least: int = 0, most: int | None = None, prefetch: int = 2
+        self, start: int, steps: int, cores: int, low: int = 0, high: int | None = None, prefetch: int = 2
     ) -> None:
         self.workers = start
         self.done = False
         self._steps_left = steps
         self._longest_trial = max(2, steps // 8)
         self._cores = cores
-        self._least = least
-        self._most = min(max(cores, _MOST_FOR_WAITING), most or sys.maxsize)
+        self._low = low
+        self._high = min(max(cores, _MAX_FOR_WAITING), high or sys.maxsize)
         self._prefetch = prefetch
-        self._least_idle = math.inf
+        self._min_idle = math.inf
         self._timings: list[Timing] = []
         self._tried: set[int] = set()
-        self._best: _Trial | None = None
+        self._best: _WorkerTrial | None = None
 
     def record(self, timing: Timing) -> None:
         if self.done:
             return
         self._steps_left -= 1
-        self._least_idle = min(self._least_idle, timing.idle)
+        self._min_idle = min(self._min_idle, timing.idle)
         if timing.workers == self.workers:
             self._timings.append(timing)
             if trial := self._finished_trial():
@@ -75,9 +75,9 @@ class Tuner:
     def _floor(self) -> int:
         # If every batch waits, a worker can only help. Unlike a comparison of timings, this holds
         # whatever else the machine is doing.
-        return max(self._least, int(self._least_idle >= _WAITING_SECONDS))
+        return max(self._low, int(self._min_idle >= _WAITING_SECONDS))
 
-    def _finished_trial(self) -> _Trial | None:
+    def _finished_trial(self) -> _WorkerTrial | None:
         # The first batches carry start-up costs, or were read ahead and seem free.
         timings = self._timings[max(1, self._prefetch * self.workers) :]
         # Workers deliver in bursts, so only whole rounds give a fair mean.
@@ -92,9 +92,11 @@ class Tuner:
         reading = fmean(timing.reading for timing in timings)
         idle = fmean(timing.idle for timing in timings)
         mostly_computes = idle <= _WAITING_SHARE * reading
-        return _Trial(self.workers, cost, reading, reading - idle, waited > _STARVED * cost, mostly_computes)
+        return _WorkerTrial(
+            self.workers, cost, reading, reading - idle, waited > _STARVED * cost, mostly_computes
+        )
 
-    def _move_on(self, trial: _Trial) -> None:
+    def _move_on(self, trial: _WorkerTrial) -> None:
         self._tried.add(trial.workers)
         self._timings.clear()
         best = self._best
@@ -106,24 +108,24 @@ class Tuner:
         else:
             self._settle()
 
-    def _beats(self, trial: _Trial, best: _Trial) -> bool:
+    def _beats(self, trial: _WorkerTrial, best: _WorkerTrial) -> bool:
         fewer, more = sorted((trial, best))
         if fewer.workers < self._floor or self._uses_more_cores(fewer, more):
             return trial is more
         return trial.cost < best.cost * (_CLEAR_GAIN if trial.workers > best.workers else _NO_LOSS)
 
-    def _uses_more_cores(self, fewer: _Trial, more: _Trial) -> bool:
-        """A shared core's speed can halve between two trials and hide a gain, but not the cores in use."""
+    def _uses_more_cores(self, fewer: _WorkerTrial, more: _WorkerTrial) -> bool:
+        """Compare the cores in use: a shared core's speed can halve between trials, which hides a gain."""
         if not (fewer.starved and fewer.mostly_computes and more.workers <= self._cores):
             return False
         is_clearly_slower = more.cost * _CLEAR_GAIN > fewer.cost
         busy_cores = more.computing / more.cost
         return not is_clearly_slower and busy_cores > _MORE_CORES * fewer.computing / fewer.cost
 
-    def _candidates(self, best: _Trial) -> list[int]:
+    def _candidates(self, best: _WorkerTrial) -> list[int]:
         """Counts worth a trial, the most promising first."""
-        most = min(self._most, self._cores) if best.mostly_computes else self._most
-        more = min(max(2, 2 * best.workers), most)
+        high = min(self._high, self._cores) if best.mostly_computes else self._high
+        more = min(max(2, 2 * best.workers), high)
         can_gain = best.starved and more > best.workers == max(self._tried)
         counts = [more] if can_gain else []
         counts.append(max(best.workers // 2, self._floor))

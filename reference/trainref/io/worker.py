@@ -1,9 +1,9 @@
 """One forked worker process, which answers tasks in order and cannot outlive its parent.
 
-What can happen, and what meets it:
+It handles these failures:
 - The worker is stuck in the dataset: it is always ended by SIGKILL, and holds nothing that needs care.
 - The parent is killed: its end of a lifeline pipe closes, and the kernel then kills the worker.
-- A signal goes to the whole process group: the worker lets it pass, and the parent decides.
+- A signal goes to the whole process group: the worker ignores it, and the parent decides.
 - The worker dies: the parent's wait ends with an error that names the signal.
 
 multiprocessing is not used: its resource tracker and fork server are processes that stay behind.
@@ -22,13 +22,14 @@ from io import FileIO
 from typing import Any
 
 from trainref.io.channel import Channel, anonymous_memory, pack
-from trainref.io.failure import Failure
+from trainref.io.exception_wrapper import ExceptionWrapper
 from trainref.io.open_files import read_positions
 from trainref.io.worker_loop import run_child
+from trainref.ipc import flush_output
 
 Handle = FileIO | socket.socket
 
-# What this process holds for its workers. Any forked child closes all that is not its own.
+# The handles that this process holds for its workers. A forked child closes all but its own.
 _handles: set[Handle] = set()
 _starting = threading.RLock()
 _this_thread = threading.local()
@@ -57,29 +58,27 @@ class Worker:
 
     def start(self, serve: Callable[[Any], Any], depth: int, use_shared_memory: bool) -> None:
         """Fork. Whether or not this succeeds, `stop` releases what it took."""
-        _flush_output()
-        # Signals wait until all that is opened is on record, and the child has its own handlers.
+        flush_output()
+        # Block signals until every handle is recorded and the child has its own handlers.
         with _starting, _signals_blocked() as mask:
-            link, childs_link = map(self._hold, socket.socketpair())
+            link, child_link = map(self._hold, socket.socketpair())
             read_end, write_end = os.pipe()
-            childs_lifeline = self._hold(FileIO(read_end, "r"))
+            child_lifeline = self._hold(FileIO(read_end, "r"))
             self._hold(FileIO(write_end, "w"))
             tasks = self._hold(anonymous_memory())
             replies = self._hold(anonymous_memory()) if use_shared_memory else None
-            for end in (link, childs_link):
+            for end in (link, child_link):
                 end.setblocking(True)  # whatever socket.setdefaulttimeout says
             self._channel = Channel(link, tasks, replies, depth)
             self._replies = select.poll()
             self._replies.register(link, select.POLLIN)
 
             positions = read_positions()
-            self.pid = _fork(for_child=(childs_link, childs_lifeline, tasks, replies))
+            self.pid = _fork(for_child=(child_link, child_lifeline, tasks, replies))
             if self.pid == 0:
-                run_child(
-                    serve, Channel(childs_link, replies, tasks, depth), childs_lifeline, mask, positions
-                )
+                run_child(serve, Channel(child_link, replies, tasks, depth), child_lifeline, mask, positions)
             self._ending = None
-            _close({childs_link, childs_lifeline})
+            _close({child_link, child_lifeline})
 
     def send(self, task: object) -> None:
         self.unanswered += 1
@@ -97,7 +96,7 @@ class Worker:
             self.stop()
             raise self._death() from None
         self.unanswered -= 1
-        if isinstance(reply, Failure):
+        if isinstance(reply, ExceptionWrapper):
             raise reply.rebuild()
         return reply
 
@@ -152,12 +151,6 @@ def _close(handles: set[Handle]) -> None:
     for handle in handles:
         handle.close()
         _handles.discard(handle)
-
-
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
 
 
 @contextlib.contextmanager

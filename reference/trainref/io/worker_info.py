@@ -15,7 +15,7 @@ _current: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
-    """Inside a worker its `id`, `num_workers`, `dataset` and `seed`; elsewhere None."""
+    """In a worker, return its `id`, `num_workers`, `dataset` and `seed`. Elsewhere, return None."""
     return _current
 
 

@@ -1,4 +1,4 @@
-"""The life of a worker process: cut loose from the parent's state, then answer tasks until killed."""
+"""A worker process: it detaches from the parent's state, then answers tasks until it is killed."""
 
 import contextlib
 import ctypes
@@ -11,10 +11,11 @@ from collections.abc import Callable
 from io import FileIO, TextIOWrapper
 from typing import Any, NoReturn
 
+import numpy as np
+
 from trainref.device import set_device
 from trainref.io.channel import Channel, pack
-from trainref.io.draws import renew_numpy_lock
-from trainref.io.failure import Failure
+from trainref.io.exception_wrapper import ExceptionWrapper
 from trainref.io.open_files import reopen
 
 with contextlib.suppress(ImportError):  # Windows has neither fcntl nor workers
@@ -29,13 +30,13 @@ def run_child(
     serve: Callable[[Any], Any], channel: Channel, lifeline: FileIO, mask: set[Any], positions: dict[int, int]
 ) -> NoReturn:
     try:
-        gc.freeze()  # the parent's garbage is not ours to finalize, nor its pages ours to touch
+        gc.freeze()  # do not finalize the parent's garbage, or dirty its pages
         _reopen_output()
         _die_with_parent(lifeline)
         _leave_signals_to_parent()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         set_device("cpu")
-        renew_numpy_lock()
+        _renew_numpy_lock()
         reopen(positions)
         _keep_freed_memory()
         while True:
@@ -53,7 +54,7 @@ def _answer(serve: Callable[[Any], Any], channel: Channel) -> None:
     try:
         reply = pack(serve(task))
     except BaseException as error:
-        reply = pack(Failure(error))
+        reply = pack(ExceptionWrapper(error))
     channel.send(reply)
 
 
@@ -92,3 +93,9 @@ def _reopen_output() -> None:
             _old_streams.append(old)  # dropping it would flush it
             # Unbuffered, because a worker ends by SIGKILL.
             setattr(sys, name, TextIOWrapper(raw, old.encoding, "backslashreplace", write_through=True))
+
+
+def _renew_numpy_lock() -> None:
+    """Another thread may have held the global generator's lock at the fork."""
+    global_stream: Any = np.random  # NumPy's stubs leave these two out
+    global_stream.set_bit_generator(type(global_stream.get_bit_generator())(0))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from trainref.arguments import check_type
 from trainref.device import Array, current_device, device_of
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
@@ -13,6 +14,7 @@ from trainref.jit.loaded import TranslatedLayer
 from trainref.jit.static_function import Specs, StaticFunction, as_specs, python_of
 from trainref.jit.trees import flatten_call
 from trainref.nn import Layer
+from trainref.nn.layer import restoring_modes
 from trainref.ops.elementwise import TO_DEVICE
 from trainref.static import InputSpec, Program
 from trainref.static.input_spec import example_of
@@ -37,9 +39,8 @@ _FREE_SIZES = (
 )
 
 
-def inner_layer(layer: object) -> Layer:
-    if not isinstance(layer, Layer):
-        raise TypeError(f"expected a Layer, found {type(layer).__name__}")
+def inner_layer(layer: Layer) -> Layer:
+    check_type("layer", layer, Layer)
     return layer._layers if isinstance(layer, DataParallel) else layer
 
 
@@ -126,14 +127,12 @@ def _own_specs(layer: Layer) -> Specs:
 def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
     """Also record gradients, so that a step is marked no_grad only where the captured code says so."""
     outer, grad_mode.mode.no_grad_depth = grad_mode.mode.no_grad_depth, 0
-    modes = [(each, each.training) for each in layer.sublayers(include_self=True)]
     try:
-        layer.train() if training else layer.eval()
-        yield
+        with restoring_modes(layer):
+            layer.train() if training else layer.eval()
+            yield
     finally:
         grad_mode.mode.no_grad_depth = outer
-        for each, mode in modes:
-            each.training = mode
 
 
 def _first_that_works(

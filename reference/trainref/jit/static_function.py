@@ -25,8 +25,8 @@ _Layer = TypeVar("_Layer", bound=Layer)
 Specs = Sequence[InputSpec | Tensor]
 
 # The oldest captures are dropped beyond these counts: of kinds of arguments, and of Python's states.
-_MOST_SIGNATURES = 256
-_MOST_CAPTURES = 4
+_MAX_SIGNATURES = 256
+_MAX_CAPTURES = 4
 # A capture costs many eager calls. After so many calls in a row that no program fits, few calls try one.
 _PATIENCE = 8
 _RETRY_EVERY = 64
@@ -128,8 +128,8 @@ class StaticFunction:
             except BaseException:
                 self._misses.pop(signature, None)
                 raise
-            self._captures[signature] = [captured, *self._captures.pop(signature, [])][:_MOST_CAPTURES]
-            if len(self._captures) > _MOST_SIGNATURES:
+            self._captures[signature] = [captured, *self._captures.pop(signature, [])][:_MAX_CAPTURES]
+            if len(self._captures) > _MAX_SIGNATURES:
                 self._misses.pop(oldest := next(iter(self._captures)), None)
                 del self._captures[oldest]
         self._latest = captured

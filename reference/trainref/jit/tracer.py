@@ -23,6 +23,7 @@ _Trace = Callable[[FrameType, str, Any], Any]
 _OPAQUE = (
     *("numpy", "cupy", "ml_dtypes", "random"),
     *(f"trainref.{name}" for name in ("autograd", "device", "nn.functional", "ops", "static", "tensor")),
+    "trainref.arguments",
     *(f"trainref.jit.{name}" for name in ("capture", "exporting", "tracer", "trees")),
 )
 # What these keep is no state of a model's, so nothing is followed until they return.

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from trainref import arguments
 from trainref.device import Array, is_half
-from trainref.tensor import Tensor, arguments
+from trainref.tensor import Tensor
 from trainref.tensor.dispatch import cast, common_device
 
 
@@ -18,13 +19,13 @@ class ClipGradByGlobalNorm:
         return self._clipped(params_grads, lambda squares: squares)
 
     def _clipped(
-        self, params_grads: Sequence[tuple[Tensor, Tensor]], with_other_shares: Callable[[Array], Array]
+        self, params_grads: Sequence[tuple[Tensor, Tensor]], sum_over_ranks: Callable[[Array], Array]
     ) -> list[tuple[Tensor, Tensor]]:
         if not params_grads:
             return []
         device = common_device((grad for _, grad in params_grads), "the gradients")
         squares = device.kernels.sum_of_squares([grad.array for _, grad in params_grads])
-        norm = device.xp.sqrt(with_other_shares(squares))
+        norm = device.xp.sqrt(sum_over_ranks(squares))
         # The factor stays on the device, so that the host need not wait for it.
         factor = Tensor(device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm)))
         # A small factor would underflow in half precision.

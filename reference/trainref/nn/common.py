@@ -1,10 +1,11 @@
 """Linear, Embedding and Dropout."""
 
+from trainref import arguments
 from trainref.nn import functional
 from trainref.nn.functional.common import padding_row
 from trainref.nn.initializer import Initializer
 from trainref.nn.layer import Layer, ParameterSpec
-from trainref.tensor import Tensor, arguments
+from trainref.tensor import Tensor
 
 
 class Linear(Layer):

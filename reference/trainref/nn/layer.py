@@ -5,8 +5,10 @@ import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, Self, SupportsIndex, TypeAlias, TypeVar
 
+from trainref.arguments import check_type
 from trainref.device import DTypeLike, Place, as_dtype, device_at, is_floating, to_device
 from trainref.nn import state
 from trainref.nn.initializer import Constant, Initializer, XavierUniform
@@ -120,8 +122,7 @@ class Layer:
             self._saved_buffers.discard(name)
 
     def _add_member(self, name: str, member: object, kind: type) -> None:
-        if not isinstance(member, kind):
-            raise TypeError(f"{name!r} must be a {kind.__name__}, found {type(member).__name__}")
+        check_type(f"{name!r}", member, kind)
         if not name or "." in name:
             raise ValueError(f"a member's name must not be empty or hold a dot, found {name!r}")
         if getattr(self, name, None) is not None and not isinstance(getattr(self, name), kind):
@@ -283,3 +284,14 @@ def _first_of_each(named: Iterable[tuple[str, _Member]]) -> Iterator[tuple[str, 
         if id(member) not in seen:
             seen.add(id(member))
             yield name, member
+
+
+@contextmanager
+def restoring_modes(layer: Layer) -> Iterator[None]:
+    """After the block, put the layer and each sublayer back in the mode, train or eval, that it had."""
+    modes = [(each, each.training) for each in layer.sublayers(include_self=True)]
+    try:
+        yield
+    finally:
+        for each, training in modes:
+            each.training = training

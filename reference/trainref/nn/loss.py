@@ -1,9 +1,10 @@
 """Loss functions as layers."""
 
+from trainref import arguments
 from trainref.nn import functional
 from trainref.nn.functional.loss import check_reduction
 from trainref.nn.layer import Layer
-from trainref.tensor import Tensor, arguments
+from trainref.tensor import Tensor
 
 
 class MSELoss(Layer):

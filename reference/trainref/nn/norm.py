@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from trainref import arguments
 from trainref.nn import functional
 from trainref.nn.initializer import Constant
 from trainref.nn.layer import Layer, ParameterSpec
-from trainref.tensor import Tensor, arguments, creation
+from trainref.tensor import Tensor, creation
 
 
 class _Norm(Layer):

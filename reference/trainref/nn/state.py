@@ -3,22 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+from trainref.arguments import check_type
 from trainref.device import device_of, to_device, to_host
 from trainref.tensor import Parameter, Tensor
-from trainref.tensor.loading import array_of, misfit, refuse_misfits, require_mapping
+from trainref.tensor.loading import array_of, mismatch, raise_mismatches
 
 
 def check(targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) -> None:
     """Raise if a value does not fit its tensor or, with `strict`, is missing."""
-    require_mapping(state, "a layer's state")
+    check_type("a layer's state", state, Mapping)
     problems = []
     for key, target in targets.items():
         if key not in state:
             if strict:
                 problems.append(f"{key}: missing")
-        elif problem := misfit(state[key], target.shape, target.dtype):
+        elif problem := mismatch(state[key], target.shape, target.dtype):
             problems.append(f"{key}: {problem}")
-    refuse_misfits(problems, "the layer")
+    raise_mismatches(problems, "the layer")
 
 
 def conflicts(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -16,7 +16,7 @@ from trainref.serialization.atomic import atomic_write
 
 # The nodes that translations use mean the same in all of these.
 OPSETS = range(18, 23)
-_MOST_BYTES = 2**31 - 1  # protobuf's limit for one message
+_MAX_BYTES = 2**31 - 1  # protobuf's limit for one message
 _SUFFIX = ".onnx"
 
 
@@ -63,9 +63,9 @@ def _output_names(captured: Capture) -> list[str]:
 
 
 def _check_size(size: int) -> None:
-    if size > _MOST_BYTES:
+    if size > _MAX_BYTES:
         raise ExportError(
-            f"the model takes {size:,} bytes, and an ONNX file holds {_MOST_BYTES:,}. Export it in parts, "
+            f"the model takes {size:,} bytes, and an ONNX file holds {_MAX_BYTES:,}. Export it in parts, "
             "or use jit.save."
         )
 

@@ -8,7 +8,7 @@ from trainref.device.base import AdamUpdate
 from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.optimizer import Change, Optimizer
+from trainref.optimizer.optimizer import Optimizer, ParamUpdate
 from trainref.optimizer.tuner import KernelTuner
 from trainref.tensor import Tensor, to_tensor
 
@@ -52,15 +52,15 @@ class Adam(Optimizer):
         """How the last step's kernel was run: the default way, or autotune's choice. None before a step."""
         return self._tuner.variant
 
-    def _update(self, changes: Sequence[Change], device: Device) -> None:
-        self._tuner.run(device, [self._planned(change, device) for change in changes])
-        for change in changes:
-            slots, options = self._slots[change.parameter], change.group.options
+    def _update(self, updates: Sequence[ParamUpdate], device: Device) -> None:
+        self._tuner.run(device, [self._kernel_arguments(update, device) for update in updates])
+        for update in updates:
+            slots, options = self._slots[update.parameter], update.group.options
             slots["beta1_power"] *= options["beta1"]
             slots["beta2_power"] *= options["beta2"]
 
-    def _planned(self, change: Change, device: Device) -> AdamUpdate:
-        slots, options, weight = self._slots[change.parameter], change.group.options, change.weight
+    def _kernel_arguments(self, update: ParamUpdate, device: Device) -> AdamUpdate:
+        slots, options, weight = self._slots[update.parameter], update.group.options, update.weight
         if "moment1" not in slots:
             slots.update({name: Tensor(device.xp.zeros_like(weight)) for name in self._tensor_slots})
             slots.update(beta1_power=options["beta1"], beta2_power=options["beta2"])
@@ -70,14 +70,14 @@ class Adam(Optimizer):
                 {name: to_tensor(slots[name], weight.dtype, device.place) for name in self._tensor_slots}
             )
         correction = math.sqrt(1 - slots["beta2_power"])
-        shrink, decay = self._shrink_and_decay(change)
-        step_size = change.rate * correction / (1 - slots["beta1_power"])
-        arrays = weight, change.gradient, slots["moment1"].array, slots["moment2"].array
+        shrink, decay = self._shrink_and_decay(update)
+        step_size = update.rate * correction / (1 - slots["beta1_power"])
+        arrays = weight, update.gradient, slots["moment1"].array, slots["moment2"].array
         beta1, beta2, epsilon = options["beta1"], options["beta2"], options["epsilon"] * correction
-        return AdamUpdate._make((*arrays, beta1, beta2, step_size, epsilon, shrink, decay, change.rounded))
+        return AdamUpdate._make((*arrays, beta1, beta2, step_size, epsilon, shrink, decay, update.rounded))
 
-    def _shrink_and_decay(self, change: Change) -> tuple[float, float]:
-        return 1.0, change.group.options["weight_decay"]
+    def _shrink_and_decay(self, update: ParamUpdate) -> tuple[float, float]:
+        return 1.0, update.group.options["weight_decay"]
 
 
 class AdamW(Adam):
@@ -114,6 +114,6 @@ class AdamW(Adam):
         decays = apply_decay_param_fun
         self._undecayed = {tensor for tensor in self._slots if decays is not None and not decays(tensor.name)}
 
-    def _shrink_and_decay(self, change: Change) -> tuple[float, float]:
-        decay = 0.0 if change.parameter in self._undecayed else change.group.options["weight_decay"]
-        return 1 - change.rate * decay, 0.0
+    def _shrink_and_decay(self, update: ParamUpdate) -> tuple[float, float]:
+        decay = 0.0 if update.parameter in self._undecayed else update.group.options["weight_decay"]
+        return 1 - update.rate * decay, 0.0

@@ -4,21 +4,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from trainref import arguments
+from trainref.arguments import check_type
 from trainref.device import is_floating
-from trainref.tensor import Tensor, arguments
+from trainref.tensor import Tensor
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 
 @dataclass
-class Group:
+class ParamGroup:
     """Parameters that share their options. The option `learning_rate` multiplies the optimizer's rate."""
 
     parameters: list[Tensor]
     options: dict[str, Any]
 
 
-def make_groups(parameters: Parameters | None, defaults: Mapping[str, Any]) -> list[Group]:
+def make_groups(parameters: Parameters | None, defaults: Mapping[str, Any]) -> list[ParamGroup]:
     """Return the groups for a list of tensors, or for a list of dicts with "params" and options."""
     if parameters is None or isinstance(parameters, Mapping):
         raise TypeError(
@@ -43,20 +45,19 @@ def _ordered(parameters: Iterable[Any]) -> list[Any]:
     return list(parameters)
 
 
-def _make_group(entry: Any, defaults: Mapping[str, Any]) -> Group:
+def _make_group(entry: Any, defaults: Mapping[str, Any]) -> ParamGroup:
     if not isinstance(entry, Mapping) or "params" not in entry:
         raise TypeError("each parameter group must be a dict with the key 'params'")
     if unknown := [key for key in entry if key != "params" and key not in defaults]:
         raise ValueError(f"a parameter group has the unknown options {unknown}; expected {list(defaults)}")
     parameters = [entry["params"]] if isinstance(entry["params"], Tensor) else _ordered(entry["params"])
     for parameter in parameters:
-        if not isinstance(parameter, Tensor):
-            raise TypeError(f"a parameter must be a tensor, found {type(parameter).__name__}")
+        check_type("a parameter", parameter, Tensor)
         if not is_floating(parameter.dtype) or parameter.node is not None:
             raise ValueError("a parameter must be a float tensor that was not computed from other parameters")
     options = {name: _checked(name, entry.get(name, default)) for name, default in defaults.items()}
     # A weight that two models share comes twice, and must be updated once.
-    return Group(list(dict.fromkeys(parameters)), options)
+    return ParamGroup(list(dict.fromkeys(parameters)), options)
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -9,8 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trainref.tensor.arguments import integer, number, positive_number
-from trainref.tensor.loading import require_mapping
+from trainref.arguments import check_type, integer, number, positive_number
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -52,7 +51,7 @@ class LRScheduler:
 
     def check_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Raise what `set_state_dict` would raise, and change nothing."""
-        require_mapping(state_dict, "a schedule's state")
+        check_type("a schedule's state", state_dict, Mapping)
         expected = list(self.state_dict())
         if set(state_dict) != set(expected):
             name = type(self).__name__

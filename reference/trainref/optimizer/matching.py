@@ -1,11 +1,13 @@
-"""Which entry of a saved state belongs to which parameter.
+"""Decides which entry of a saved state belongs to which parameter.
 
-The weights are the best evidence, and they may be loaded after the optimizer. So a match that is not final is
-made again at the first step, and only then refused if the order of the parameters is all that it rests on.
+The weights are the best evidence, but they may be loaded after the optimizer. A match that is not final is
+therefore made again at the first step, and is only then rejected if it rests on parameter order alone.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -13,17 +15,39 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from trainref.device import DType
-from trainref.optimizer.names import base_name
-from trainref.optimizer.samples import Sample, Sampler, read_samples
-from trainref.tensor import Tensor
+from trainref.optimizer.fingerprints import Fingerprint, Fingerprinter, read_fingerprints
+from trainref.tensor import Parameter, Tensor
+
+
+def state_names(parameters: Sequence[Tensor]) -> list[str]:
+    """Name each parameter by its place in the model, such as "fc1.weight".
+
+    The layers that all of them lie under are left out, so wrapping a model renames nothing. Parameters with
+    one name, as in two separate models, are numbered in their order: "weight", "weight#2".
+    """
+    paths = [tensor.location.path() if isinstance(tensor, Parameter) else [] for tensor in parameters]
+    levels = zip(*(path[:-1] for path in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+    counts: Counter[str] = Counter()
+    names = []
+    for path in paths:
+        name = ".".join(path[shared:]) or "tensor"
+        counts[name] += 1
+        names.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+    return names
+
+
+def base_name(name: str) -> str:
+    """Return the name without the number that only its order gave it."""
+    return re.sub(r"#\d+$", "", name)
 
 
 class Match(NamedTuple):
     names: dict[Tensor, str]
     """The saved name of each parameter that has an entry."""
     is_final: bool
-    """Whether loading weights could add nothing."""
-    refusal: str = ""
+    """True if loading weights could not change the match."""
+    error: str = ""
     warning: str = ""
     late_warning: str = ""
     """For the first step, if the match is still not final."""
@@ -32,16 +56,16 @@ class Match(NamedTuple):
 class Matcher(Protocol):
     def match(self, parameters: Mapping[str, Tensor]) -> Match: ...
 
-    def samples(self) -> Mapping[str, Sample]:
-        """Return the weights' samples that came with the state, by saved name."""
+    def fingerprints(self) -> Mapping[str, Fingerprint]:
+        """Return the fingerprints that came with the state, by saved name."""
 
 
-class Entry(NamedTuple):
-    """What a match can know of a parameter, saved or present."""
+class ParamInfo(NamedTuple):
+    """What matching knows about a saved or a live parameter."""
 
     name: str
     shape: tuple[int, ...]
-    sample: Sample | None
+    fingerprint: Fingerprint | None
     has_slots: bool = True
 
 
@@ -49,15 +73,17 @@ class Entry(NamedTuple):
 class OwnMatcher:
     """For trainref's states, which have an entry for each parameter."""
 
-    entries: list[Entry]
+    entries: list[ParamInfo]
 
-    def samples(self) -> dict[str, Sample]:
-        return {entry.name: entry.sample for entry in self.entries if entry.sample}
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        return {entry.name: entry.fingerprint for entry in self.entries if entry.fingerprint}
 
     def match(self, parameters: Mapping[str, Tensor]) -> Match:
-        samples = read_samples(Sampler(parameters).state()) if self.samples() else {}
-        own = [Entry(name, tensor.array.shape, samples.get(name)) for name, tensor in parameters.items()]
-        if samples and list(map(_exactly, own)) == list(map(_exactly, self.entries)):
+        fingerprints = read_fingerprints(Fingerprinter(parameters).state()) if self.fingerprints() else {}
+        own = [
+            ParamInfo(name, tensor.array.shape, fingerprints.get(name)) for name, tensor in parameters.items()
+        ]
+        if fingerprints and list(map(_exactly, own)) == list(map(_exactly, self.entries)):
             return Match({tensor: name for name, tensor in parameters.items()}, is_final=True)
         dtypes = sorted({tensor.dtype for tensor in parameters.values()}, key=lambda each: -each.itemsize)
         pairing = _Pairing(own, self.entries, dtypes)
@@ -71,7 +97,7 @@ class OwnMatcher:
         pairing.by_model()
         pairing.by(lambda entry: "the only one left of its shape")
         # Equal weights say nothing. They keep their order if they were made in the same order too.
-        pairing.by_weights(lambda entry: entry.sample and (entry.name, entry.sample.age))
+        pairing.by_weights(lambda entry: entry.fingerprint and (entry.name, entry.fingerprint.creation_rank))
         renamed = [
             f"{saved.name} -> {name}"
             for name, saved in pairing.pairs.items()
@@ -80,20 +106,21 @@ class OwnMatcher:
         guessed = pairing.in_order()
 
         is_final = all(
-            _key(samples.get(name), parameters[name].dtype) == _key(saved.sample, parameters[name].dtype)
+            _key(fingerprints.get(name), parameters[name].dtype)
+            == _key(saved.fingerprint, parameters[name].dtype)
             for name, saved in pairing.pairs.items()
-            if saved.has_slots and saved.sample
+            if saved.has_slots and saved.fingerprint
         )
         match = Match({parameters[name]: saved.name for name, saved in pairing.pairs.items()}, is_final)
-        if guessed and samples:
+        if guessed and fingerprints:
             return match._replace(
-                refusal=f"cannot tell which saved entry belongs to each of {guessed}: their names do not "
+                error=f"cannot tell which saved entry belongs to each of {guessed}: their names do not "
                 "say, and nor do their weights. Load the weights that were saved with this state. If the "
                 "names and the order are as they were, you may delete the state's 'weight_samples' instead."
             )
         if any(pairing.pairs[name].name != name for name in guessed):
             return match._replace(
-                refusal=f"cannot tell which saved entry belongs to each of {guessed}: the state has other "
+                error=f"cannot tell which saved entry belongs to each of {guessed}: the state has other "
                 f"names, {[pairing.pairs[name].name for name in guessed]}. Rename its entries to match."
             )
         notes = []
@@ -107,17 +134,17 @@ class OwnMatcher:
 
 
 class _Pairing:
-    """Rules take turns to pair what the earlier ones have left. None pairs two shapes, or makes a choice."""
+    """Each rule pairs what the earlier ones left. No rule pairs different shapes, or guesses."""
 
-    def __init__(self, own: list[Entry], saved: list[Entry], dtypes: list[DType]) -> None:
+    def __init__(self, own: list[ParamInfo], saved: list[ParamInfo], dtypes: list[DType]) -> None:
         self._own, self._saved, self._dtypes = own, saved, dtypes
         self._own_by_name = {entry.name: entry for entry in own}
-        self.pairs: dict[str, Entry] = {}
+        self.pairs: dict[str, ParamInfo] = {}
 
     def by(
-        self, key: Callable[[Entry], Hashable], own_key: Callable[[Entry], Hashable] | None = None
+        self, key: Callable[[ParamInfo], Hashable], own_key: Callable[[ParamInfo], Hashable] | None = None
     ) -> None:
-        """Pair those that are alone on both sides with their key. A key of None is no evidence."""
+        """Pair the entries whose key is unique on both sides. A key of None matches nothing."""
         self._pair(
             {
                 own[0].name: saved[0]
@@ -126,36 +153,44 @@ class _Pairing:
             }
         )
 
-    def by_weights(self, also: Callable[[Entry], Hashable] = lambda entry: "") -> None:
-        """Weights that are equal in one of the present types, since the model may have been cast."""
+    def by_weights(self, also: Callable[[ParamInfo], Hashable] = lambda entry: "") -> None:
+        """Pair weights that are equal in one of the live dtypes, since the model may have been cast."""
 
-        def key(dtype: DType, entry: Entry) -> Hashable:
-            return entry.sample and (_key(entry.sample, dtype), also(entry))
+        def key(dtype: DType, entry: ParamInfo) -> Hashable:
+            return entry.fingerprint and (_key(entry.fingerprint, dtype), also(entry))
 
         for dtype in self._dtypes:
             self.by(partial(key, dtype))
 
     def by_layer(self) -> None:
-        self._with_others(lambda sample: sample.layer, lambda name: base_name(name).rpartition(".")[2])
+        self._with_others(
+            lambda fingerprint: fingerprint.layer, lambda name: base_name(name).rpartition(".")[2]
+        )
 
     def by_model(self) -> None:
-        self._with_others(lambda sample: sample.model, base_name)
+        self._with_others(lambda fingerprint: fingerprint.model, base_name)
 
-    def _with_others(self, holder: Callable[[Sample], int], place: Callable[[str], str]) -> None:
-        """A parameter goes where the others of its holder have gone, if they agree."""
+    def _with_others(self, holder: Callable[[Fingerprint], int], place: Callable[[str], str]) -> None:
+        """Pair a parameter as the others of its layer or model were paired, if they agree."""
         sources = defaultdict(set)
         for name, saved in self.pairs.items():
-            if (sample := self._own_by_name[name].sample) and saved.sample:
-                sources[holder(sample)].add(holder(saved.sample))
+            if (fingerprint := self._own_by_name[name].fingerprint) and saved.fingerprint:
+                sources[holder(fingerprint)].add(holder(saved.fingerprint))
         self.by(
-            lambda entry: entry.sample and (place(entry.name), frozenset([holder(entry.sample)])),
-            lambda entry: entry.sample and (place(entry.name), frozenset(sources[holder(entry.sample)])),
+            lambda entry: entry.fingerprint and (place(entry.name), frozenset([holder(entry.fingerprint)])),
+            lambda entry: (
+                entry.fingerprint and (place(entry.name), frozenset(sources[holder(entry.fingerprint)]))
+            ),
         )
 
     def by_nearness(self) -> None:
-        """Weights of another step, or averaged ones, can confirm the order if they are much the nearest."""
-        for own, saved in self._groups(lambda entry: entry.sample and base_name(entry.name)):
-            rows = [[entry.sample.values for entry in side if entry.sample] for side in (own, saved)]
+        """Confirm the order if each weight is by far the nearest, as with another step's or
+        averaged weights.
+        """
+        for own, saved in self._groups(lambda entry: entry.fingerprint and base_name(entry.name)):
+            rows = [
+                [entry.fingerprint.values for entry in side if entry.fingerprint] for side in (own, saved)
+            ]
             if len(own) != len(saved) or len({len(values) for side in rows for values in side}) > 1:
                 continue
             with np.errstate(all="ignore"):
@@ -166,9 +201,9 @@ class _Pairing:
             self._pair({own[place].name: saved[place] for place in np.flatnonzero(is_clear)})
 
     def in_order(self) -> list[str]:
-        """Pair the rest. Return the names of those for which it matters that this is a guess."""
-        at_stake = {entry.shape for entry in self._saved if entry.has_slots}
-        guessed = [entry.name for entry in self._own if entry.shape in at_stake]
+        """Pair the rest by order. Return the names for which a wrong guess would matter."""
+        with_slots = {entry.shape for entry in self._saved if entry.has_slots}
+        guessed = [entry.name for entry in self._own if entry.shape in with_slots]
         self.by(lambda entry: entry.name)
         for own, saved in self._groups(lambda entry: "any"):
             self._pair({one.name: other for one, other in zip(own, saved, strict=False)})
@@ -177,16 +212,16 @@ class _Pairing:
         return guessed
 
     def _groups(
-        self, key: Callable[[Entry], Hashable], own_key: Callable[[Entry], Hashable] | None = None
-    ) -> list[tuple[list[Entry], list[Entry]]]:
-        groups: dict[Hashable, tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
+        self, key: Callable[[ParamInfo], Hashable], own_key: Callable[[ParamInfo], Hashable] | None = None
+    ) -> list[tuple[list[ParamInfo], list[ParamInfo]]]:
+        groups: dict[Hashable, tuple[list[ParamInfo], list[ParamInfo]]] = defaultdict(lambda: ([], []))
         for side, (entries, key_of) in enumerate([(self._own, own_key or key), (self._saved, key)]):
             for entry in entries:
                 if (found := key_of(entry)) is not None:
                     groups[entry.shape, found][side].append(entry)
         return list(groups.values())
 
-    def _pair(self, pairs: Mapping[str, Entry]) -> None:
+    def _pair(self, pairs: Mapping[str, ParamInfo]) -> None:
         if pairs:
             self.pairs |= pairs
             taken = {entry.name for entry in pairs.values()}
@@ -194,10 +229,14 @@ class _Pairing:
             self._saved = [entry for entry in self._saved if entry.name not in taken]
 
 
-def _exactly(entry: Entry) -> Hashable:
-    return entry.name, entry.shape, entry.sample and (entry.sample.values.tobytes(), entry.sample.age)
+def _exactly(entry: ParamInfo) -> Hashable:
+    return (
+        entry.name,
+        entry.shape,
+        entry.fingerprint and (entry.fingerprint.values.tobytes(), entry.fingerprint.creation_rank),
+    )
 
 
-def _key(sample: Sample | None, dtype: DType) -> bytes | None:
+def _key(fingerprint: Fingerprint | None, dtype: DType) -> bytes | None:
     with np.errstate(all="ignore"):
-        return None if sample is None else sample.values.astype(dtype).tobytes()
+        return None if fingerprint is None else fingerprint.values.astype(dtype).tobytes()

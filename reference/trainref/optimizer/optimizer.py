@@ -1,7 +1,7 @@
-"""What all optimizers share: groups, clipping, the rate, and a state that loads whole or not at all.
+"""The base optimizer: parameter groups, clipping, the learning rate, and all-or-nothing state loading.
 
 A half-precision parameter is trained through a float32 master weight; `AdamUpdate` says how. The state is as
-in reading.py, with "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called.
+in state_reader.py, with "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called.
 """
 
 import functools
@@ -9,36 +9,36 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from trainref import arguments
 from trainref.device import Array, Device, device_of, is_half, to_device
 from trainref.device.dtypes import float32
 from trainref.device.heap import keep_freed_memory
-from trainref.optimizer.groups import Group, Parameters, make_groups
+from trainref.optimizer.fingerprints import Fingerprinter, repacked
+from trainref.optimizer.groups import Parameters, ParamGroup, make_groups
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.matching import Match, Matcher
-from trainref.optimizer.names import state_names
-from trainref.optimizer.reading import FORMAT, Load, Reader
-from trainref.optimizer.samples import Sampler, repacked
-from trainref.optimizer.sharing import MASTER, Sharing, Slots
-from trainref.tensor import Tensor, arguments, capturing, creation
-from trainref.tensor.core import GradientSink
+from trainref.optimizer.matching import Match, Matcher, state_names
+from trainref.optimizer.sharding import MASTER, Sharding, Slots
+from trainref.optimizer.state_reader import FORMAT, LoadedState, StateReader
+from trainref.tensor import Tensor, capturing, creation
+from trainref.tensor.core import GradientReducer
 from trainref.tensor.dispatch import common_device
-from trainref.tensor.loading import array_of, refuse_misfits, require_mapping
+from trainref.tensor.loading import array_of, raise_mismatches
 
 _SCHEDULE = "LR_Scheduler"
 
 
-class Change(NamedTuple):
+class ParamUpdate(NamedTuple):
     """One parameter's part in a step. `weight` and `gradient` are contiguous, and in the working dtype.
 
     If `weight` is a master, `rounded` is the parameter, contiguous too, and the gradient may be in its dtype.
     """
 
     parameter: Tensor
-    stored: Array  # the parameter's own memory, which `rounded` or else `weight` is or goes back to
+    stored: Array  # the parameter's own memory, to which the result is copied if need be
     weight: Array
     gradient: Array
     rate: float
-    group: Group
+    group: ParamGroup
     rounded: Array | None
 
 
@@ -56,9 +56,7 @@ class Optimizer:
         multi_precision: bool = True,
         **defaults: Any,
     ) -> None:
-        if not isinstance(multi_precision, bool):
-            raise TypeError(f"multi_precision must be True or False, found {multi_precision!r}")
-        self._multi_precision = multi_precision
+        self._multi_precision = arguments.flag("multi_precision", multi_precision)
         self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
         self._given_rate = 0.0 if self._schedule else arguments.number("learning_rate", learning_rate)
         self._set_rate: float | None = None
@@ -66,7 +64,7 @@ class Optimizer:
         tensors = [parameter for group in self._groups for parameter in group.parameters]
         self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
         self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
-        self._sharing = Sharing()
+        self._sharding = Sharding()
         # A loaded state whose match the weights have yet to confirm.
         self._unconfirmed: tuple[Matcher, Match] | None = None
         keep_freed_memory()
@@ -98,34 +96,36 @@ class Optimizer:
         if self._unconfirmed is not None:
             self._confirm_match()
         base_rate = self.get_lr()
-        sinks = self._sinks()
-        for sink in sinks:
-            sink.before_step()
-        self._sharing.before_step()
+        reducers = self._reducers()
+        for reducer in reducers:
+            reducer.before_step()
+        self._sharding.before_step()
         gradients = self._clipped_gradients()
         if not gradients:
             return
         device = common_device([*gradients, *gradients.values()], "the parameters and their gradients")
         device.raise_late_error()
-        changes = [
-            self._change(parameter, gradients[parameter], base_rate * group.options["learning_rate"], group)
+        updates = [
+            self._prepare_update(
+                parameter, gradients[parameter], base_rate * group.options["learning_rate"], group
+            )
             for group in self._groups
             for parameter in group.parameters
             if parameter in gradients
         ]
-        self._update(changes, device)
-        for change in changes:
-            written = change.weight if change.rounded is None else change.rounded
-            if written is not change.stored:
-                change.stored[...] = written
-            change.parameter.mark_written()
-        self._sharing.after_step(gradients)
-        for sink in sinks:
-            sink.after_step(gradients)
+        self._update(updates, device)
+        for update in updates:
+            written = update.weight if update.rounded is None else update.rounded
+            if written is not update.stored:
+                update.stored[...] = written
+            update.parameter.mark_written()
+        self._sharding.after_step(gradients)
+        for reducer in reducers:
+            reducer.after_step(gradients)
 
     def minimize(self, loss: Tensor) -> None:
         """Run `loss.backward()` unless it has run, and then `step()`. In `program_guard`, at each run."""
-        if self._sharing.is_sharded:
+        if self._sharding.is_sharded:
             raise RuntimeError("a sharded optimizer has no minimize(); call backward() and optimizer.step()")
         if (recorder := capturing.current.recorder) is not None and recorder.is_building:
             recorder.add_objective(loss, list(self._slots), self.step)
@@ -134,24 +134,26 @@ class Optimizer:
             loss.backward()
         self.step()
 
-    def _sinks(self) -> list[GradientSink]:
-        sinks = {parameter.sink for parameter in self._slots if not parameter.stop_gradient}
-        if None in sinks and len(sinks) > 1:
+    def _reducers(self) -> list[GradientReducer]:
+        reducers = {parameter.reducer for parameter in self._slots if not parameter.stop_gradient}
+        if None in reducers and len(reducers) > 1:
             name = next(
                 name
                 for name, each in self._parameters.items()
-                if each.sink is None and not each.stop_gradient
+                if each.reducer is None and not each.stop_gradient
             )
             warnings.warn(
                 f"{name} is outside the DataParallel model, so each rank trains its own", stacklevel=3
             )
-        return sorted(filter(None, sinks), key=lambda sink: sink.serial)
+        return sorted(filter(None, reducers), key=lambda reducer: reducer.serial)
 
-    def _change(self, parameter: Tensor, gradient: Tensor, rate: float, group: Group) -> Change:
-        stored, slope = self._sharing.own_part(parameter, parameter.array), gradient.array
-        if slope.shape != stored.shape:
-            is_share = parameter.sink is not None and gradient.ndim > parameter.ndim
-            hint = ". It is this rank's share, which only the sharded optimizer can use" if is_share else ""
+    def _prepare_update(
+        self, parameter: Tensor, gradient: Tensor, rate: float, group: ParamGroup
+    ) -> ParamUpdate:
+        stored, grad = self._sharding.local_shard(parameter, parameter.array), gradient.array
+        if grad.shape != stored.shape:
+            is_shard = parameter.reducer is not None and gradient.ndim > parameter.ndim
+            hint = ". It is this rank's shard, which only the sharded optimizer can use" if is_shard else ""
             raise ValueError(
                 f"{parameter.name}'s gradient has shape {gradient.shape}; expected {list(stored.shape)}{hint}"
             )
@@ -164,9 +166,9 @@ class Optimizer:
                 weight, dtype = weight.astype(float32), float32
         else:
             weight, rounded = self._master(parameter, stored), weight
-            dtype = dtype if slope.dtype == dtype else float32
-        slope = slope.astype(dtype, order="C", copy=False)
-        return Change._make((parameter, stored, weight, slope, rate, group, rounded))
+            dtype = dtype if grad.dtype == dtype else float32
+        grad = grad.astype(dtype, order="C", copy=False)
+        return ParamUpdate._make((parameter, stored, weight, grad, rate, group, rounded))
 
     def _master(self, parameter: Tensor, stored: Array) -> Array:
         slots = self._slots[parameter]
@@ -176,7 +178,7 @@ class Optimizer:
             slots[MASTER] = Tensor(to_device(slots[MASTER].array, device_of(stored)))
         return slots[MASTER].array
 
-    def _update(self, changes: Sequence[Change], device: Device) -> None:
+    def _update(self, updates: Sequence[ParamUpdate], device: Device) -> None:
         """Move each `weight` in place, and round a master into `rounded`."""
         raise NotImplementedError
 
@@ -190,7 +192,7 @@ class Optimizer:
                     pairs.append((parameter, parameter.grad))
         gradients: dict[Tensor, Tensor] = {}
         for clip, pairs in by_clip.items():
-            gradients.update(self._sharing.clipped(clip, _widened(pairs)) if clip and pairs else pairs)
+            gradients.update(self._sharding.clipped(clip, _widened(pairs)) if clip and pairs else pairs)
         return gradients
 
     # State
@@ -198,7 +200,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
         self._match_again()
-        slots = self._whole_slots()
+        slots = self._full_slots()
         entries = {
             name: {"shape": tensor.shape, **slots[tensor]} for name, tensor in self._parameters.items()
         }
@@ -206,8 +208,8 @@ class Optimizer:
         state: dict[str, Any] = {"format": FORMAT, "optimizer": self._kind, "parameters": entries}
         if masters:
             state["master_weights"] = masters
-        if any(slots.values()) and (samples := self._sample_state()):
-            state["weight_samples"] = samples
+        if any(slots.values()) and (fingerprints := self._fingerprint_state()):
+            state["weight_samples"] = fingerprints
         if self._schedule is not None:
             state[_SCHEDULE] = self._schedule.state_dict()
         if self._set_rate is not None:
@@ -232,9 +234,9 @@ class Optimizer:
         self._unconfirmed = None if match.is_final else (matcher, match)
         self._set_rate = float(state_dict["learning_rate"]) if "learning_rate" in state_dict else None
 
-    def _checked(self, state: Mapping[str, Any]) -> Load:
-        require_mapping(state, "an optimizer's state")
-        reader = Reader(self._kind, self._parameters, self._tensor_slots, self._number_slots)
+    def _checked(self, state: Mapping[str, Any]) -> LoadedState:
+        arguments.check_type("an optimizer's state", state, Mapping)
+        reader = StateReader(self._kind, self._parameters, self._tensor_slots, self._number_slots)
         load = reader.read({key: value for key, value in state.items() if key != _SCHEDULE})
         if not load.slots and self._tensor_slots and any(self._slots.values()):
             raise ValueError(
@@ -247,60 +249,60 @@ class Optimizer:
             problems.append("it holds a learning-rate schedule, but the optimizer has a fixed rate")
         if _SCHEDULE not in state and self._schedule is not None:
             problems.append("it holds no learning-rate schedule, but the optimizer has one")
-        refuse_misfits(problems, f"this {self._kind}")
+        raise_mismatches(problems, f"this {self._kind}")
         if self._schedule is not None:
             self._schedule.check_state_dict(state[_SCHEDULE])
         return load
 
     def _match_again(self) -> None:
-        """Move the loaded slots to their owners, if weights that came after them say otherwise."""
+        """Reassign the loaded slots, if weights that were loaded after them show a different match."""
         if self._unconfirmed is None:
             return
         matcher, earlier = self._unconfirmed
         match = matcher.match(self._parameters)
         if match.names != earlier.names:
-            whole = self._whole_slots()
-            slots = {name: whole[parameter] for parameter, name in earlier.names.items()}
+            full = self._full_slots()
+            slots = {name: full[parameter] for parameter, name in earlier.names.items()}
             self._slots |= {each: self._copied(slots[name], each) for each, name in match.names.items()}
-        self._unconfirmed = None if match.is_final and not match.refusal else (matcher, match)
+        self._unconfirmed = None if match.is_final and not match.error else (matcher, match)
 
     def _confirm_match(self) -> None:
         self._match_again()
         if self._unconfirmed is not None:
             _, match = self._unconfirmed
-            if match.refusal:
-                raise ValueError(f"this {self._kind} takes no step on the loaded state: it {match.refusal}")
+            if match.error:
+                raise ValueError(f"this {self._kind} takes no step on the loaded state: it {match.error}")
             if match.late_warning:
                 warnings.warn(match.late_warning, stacklevel=3)
         self._unconfirmed = None
 
-    def _sample_state(self) -> dict[str, Any] | None:
+    def _fingerprint_state(self) -> dict[str, Any] | None:
         if self._unconfirmed is not None:
-            # The weights may not be loaded yet, so the slots keep the samples that they came with.
+            # The weights may not be loaded yet, so the slots keep the fingerprints that they came with.
             matcher, match = self._unconfirmed
-            if samples := matcher.samples():
+            if fingerprints := matcher.fingerprints():
                 saved = {name: match.names[tensor] for name, tensor in self._parameters.items()}
                 return repacked(
-                    {name: samples[source] for name, source in saved.items() if source in samples}
+                    {name: fingerprints[source] for name, source in saved.items() if source in fingerprints}
                 )
-        return self._sampler.state()
+        return self._fingerprinter.state()
 
     @functools.cached_property
-    def _sampler(self) -> Sampler:
-        return Sampler(self._parameters)
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter(self._parameters)
 
-    def _whole_slots(self) -> Mapping[Tensor, Slots]:
-        return self._sharing.whole_slots(self._slots, (*self._tensor_slots, MASTER))
+    def _full_slots(self) -> Mapping[Tensor, Slots]:
+        return self._sharding.full_slots(self._slots, (*self._tensor_slots, MASTER))
 
-    def _share(self, sharing: Sharing) -> None:
-        """Keep, from now on, only what `sharing` says is ours."""
+    def _shard(self, sharding: Sharding) -> None:
+        """Keep only this rank's part of the state from here on."""
         self._match_again()  # the ranks have had equal weights only since the wrapping
-        self._sharing = sharing
+        self._sharding = sharding
         self._slots = {parameter: self._copied(slots, parameter) for parameter, slots in self._slots.items()}
 
     def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
-        def own_copy(whole: Any) -> Tensor:
-            part = self._sharing.own_part(parameter, array_of(whole))
+        def own_copy(full: Any) -> Tensor:
+            part = self._sharding.local_shard(parameter, array_of(full))
             return creation.to_tensor(part, place=device_of(parameter.array).place)
 
         return {

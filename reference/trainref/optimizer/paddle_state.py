@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from trainref.arguments import check_type
 from trainref.device import is_half
+from trainref.optimizer.fingerprints import Fingerprint, creation_ranks
 from trainref.optimizer.matching import Match
-from trainref.optimizer.samples import Sample, ages
-from trainref.optimizer.sharing import MASTER, Slots
+from trainref.optimizer.sharding import MASTER, Slots
 from trainref.tensor import Parameter, Tensor
-from trainref.tensor.loading import require_mapping
 
 _KEY = re.compile(
     r"(?P<parameter>.+?)(_fp32_master_\d+)?_(?P<slot>moment1|moment2|beta1_pow_acc|beta2_pow_acc)_\d+"
@@ -43,7 +43,7 @@ def read_paddle_slots(state: Mapping[str, Any], kind: str, has_moments: bool) ->
             power = np.asarray(value)
             slots[match["slot"].replace("pow_acc", "power")] = power.item() if power.size == 1 else value
     masters = state.get("master_weights", {})
-    require_mapping(masters, "the state's 'master_weights'")
+    check_type("the state's 'master_weights'", masters, Mapping)
     for name, master in masters.items():
         entries[str(name)][MASTER] = master
     return dict(entries)
@@ -67,7 +67,7 @@ class PaddleMatcher:
     names: list[str]
     owners: list[Tensor]
 
-    def samples(self) -> dict[str, Sample]:
+    def fingerprints(self) -> dict[str, Fingerprint]:
         return {}
 
     def match(self, parameters: Mapping[str, Tensor]) -> Match:
@@ -80,18 +80,18 @@ class PaddleMatcher:
         for parameter, name in names.items():
             alike[parameter.array.shape, _NUMBER.sub("", name)].append(parameter)
         own_name = {parameter: name for name, parameter in parameters.items()}
-        cure = "First load the weights from Paddle's file, as tensors, whose names settle it."
+        advice = "First load the weights from Paddle's file, as tensors, whose names settle it."
         for group in alike.values():
             counters = [list(map(int, _NUMBER.findall(names[each]))) for each in group]
-            if ages(group) != [sorted(counters).index(each) for each in counters]:
+            if creation_ranks(group) != [sorted(counters).index(each) for each in counters]:
                 return Match(
                     names,
                     is_final=True,
-                    refusal=f"cannot tell which of Paddle's entries belongs to each of "
+                    error=f"cannot tell which of Paddle's entries belongs to each of "
                     f"{[own_name[each] for each in group]}: they were built or listed in another order. "
-                    + cure,
+                    + advice,
                 )
         if len({each.array.shape for each in self.owners}) == len(self.owners):
             return Match(names, is_final=True)
-        warning = f"Paddle's state was matched to parameters of one shape by their order alone. {cure}"
+        warning = f"Paddle's state was matched to parameters of one shape by their order alone. {advice}"
         return Match(names, is_final=False, late_warning=warning)

@@ -7,7 +7,7 @@ from trainref.device.base import SgdUpdate
 from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.optimizer import Change, Optimizer
+from trainref.optimizer.optimizer import Optimizer, ParamUpdate
 
 
 class SGD(Optimizer):
@@ -30,9 +30,9 @@ class SGD(Optimizer):
             learning_rate, parameters, multi_precision, weight_decay=weight_decay, grad_clip=grad_clip
         )
 
-    def _update(self, changes: Sequence[Change], device: Device) -> None:
+    def _update(self, updates: Sequence[ParamUpdate], device: Device) -> None:
         masters = []
-        for _, _, weight, gradient, rate, group, rounded in changes:
+        for _, _, weight, gradient, rate, group, rounded in updates:
             decay = group.options["weight_decay"]
             if rounded is None:
                 weight -= rate * (gradient + decay * weight if decay else gradient)

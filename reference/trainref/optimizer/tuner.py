@@ -12,7 +12,7 @@ from trainref.device import Device
 from trainref.device.base import AdamUpdate
 
 
-class _Trial(NamedTuple):
+class _KernelTrial(NamedTuple):
     variant: str
     elements: int
     seconds: Callable[[], float | None]
@@ -23,15 +23,15 @@ class KernelTuner:
         self.variant: str | None = None
         self._device_name = ""
         self._steps = 0
-        self._unread: deque[_Trial] = deque()
-        self._least_seconds: dict[str, float] = {}  # for one element; a first call's set-up drops out
+        self._unread: deque[_KernelTrial] = deque()
+        self._best_seconds: dict[str, float] = {}  # for one element; a first call's set-up drops out
 
     def __reduce__(self) -> tuple[object, ...]:
         return KernelTuner, ()  # a GPU's timers cannot be copied
 
     def run(self, device: Device, updates: Sequence[AdamUpdate]) -> None:
         if device.name != self._device_name:
-            self._device_name, self._steps, self._unread, self._least_seconds = device.name, 0, deque(), {}
+            self._device_name, self._steps, self._unread, self._best_seconds = device.name, 0, deque(), {}
         self._steps += 1
         self._read_trials()
         variants = device.kernels.adam_variants
@@ -40,9 +40,11 @@ class KernelTuner:
             self.variant = variants[(self._steps - max(first, 1)) % len(variants)]
             with device.timed() as seconds:
                 device.kernels.adam(updates, self.variant)
-            self._unread.append(_Trial(self.variant, sum(update.weight.size for update in updates), seconds))
+            self._unread.append(
+                _KernelTrial(self.variant, sum(update.weight.size for update in updates), seconds)
+            )
         else:
-            self.variant = min(self._least_seconds, key=self._least_seconds.__getitem__, default=variants[0])
+            self.variant = min(self._best_seconds, key=self._best_seconds.__getitem__, default=variants[0])
             device.kernels.adam(updates, self.variant)
 
     def _read_trials(self) -> None:
@@ -50,4 +52,4 @@ class KernelTuner:
         while self._unread and (seconds := self._unread[0].seconds()) is not None:
             trial = self._unread.popleft()
             each = seconds / max(trial.elements, 1)
-            self._least_seconds[trial.variant] = min(each, self._least_seconds.get(trial.variant, each))
+            self._best_seconds[trial.variant] = min(each, self._best_seconds.get(trial.variant, each))

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from trainref.arguments import check_type
 from trainref.device import DTypeLike, current_device
 from trainref.static.input_spec import InputSpec, example_of
-from trainref.static.program import Program, check_program
+from trainref.static.program import Program
 from trainref.static.recorder import Recorder
 from trainref.tensor import Tensor, capturing
 
@@ -18,9 +19,9 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
     Layers get their first values when they are built, so `startup_program` stays empty.
     """
-    check_program(main_program)
+    check_type("main_program", main_program, Program, "a static.Program")
     if startup_program is not None:
-        check_program(startup_program)
+        check_type("startup_program", startup_program, Program, "a static.Program")
     capturing.refuse("another program_guard")
     if main_program.recorder is None and main_program.steps:
         raise ValueError("a program that was captured from a layer cannot be extended")

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from trainref.arguments import check_type
 from trainref.device import Place, device_at, device_of, is_gpu_array
-from trainref.static.program import Objective, Program, Variable, check_program
+from trainref.static.program import Objective, Program, Variable
 from trainref.static.pruning import pruned
 from trainref.static.recorder import Recorder
 from trainref.static.replay import check_fits, replay
@@ -38,13 +39,11 @@ class Executor:
         `fetch_list` is by default the outputs of a program that came from a layer. Afterwards the scope has
         the program's parameters and the fetched values. A value that you set there takes a parameter's place.
         """
-        check_program(program)
+        check_type("program", program, Program, "a static.Program")
         capturing.refuse("Executor.run")
         scope = global_scope() if scope is None else scope
-        if not isinstance(scope, Scope):
-            raise TypeError(f"scope must be a Scope, found {type(scope).__name__}")
-        if not isinstance(fetch_list, list | tuple | None):
-            raise TypeError(f"fetch_list must be a list, found {type(fetch_list).__name__}")
+        check_type("scope", scope, Scope)
+        check_type("fetch_list", fetch_list, list | tuple | None, "a list")
         fetched = (
             program.fetch_names if fetch_list is None else [_name_in(program, each) for each in fetch_list]
         )
@@ -64,8 +63,7 @@ class Executor:
         return [copy.numpy() if return_numpy else to_tensor(copy) for copy in copies]
 
     def _feeds(self, program: Program, needed: Program, feed: Mapping[str, Any]) -> dict[str, Tensor]:
-        if not isinstance(feed, Mapping):
-            raise TypeError(f"feed must be a dict of arrays by name, found {type(feed).__name__}")
+        check_type("feed", feed, Mapping, "a dict of arrays by name")
         for name in feed:
             if name not in program.feed_names:
                 raise ValueError(f"the program has no feed {name!r}.{_hint(name, program.feed_names)}")

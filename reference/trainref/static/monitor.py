@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from trainref.arguments import check_type
 from trainref.static.program import Variable
 from trainref.static.scope import Copies, Scope, Watch
 from trainref.static.symbol import Symbol
@@ -38,8 +39,7 @@ class FetchHandler:
     def __init__(
         self, var_dict: Mapping[str, Variable | Tensor | str | None], period_secs: float = 60
     ) -> None:
-        if not isinstance(var_dict, Mapping):
-            raise TypeError(f"var_dict must be a dict of Variables, found {type(var_dict).__name__}")
+        check_type("var_dict", var_dict, Mapping, "a dict of Variables")
         self.var_dict = var_dict
         self.period_secs = _checked_period(period_secs)
 
@@ -61,10 +61,8 @@ class FetchHandlerMonitor:
     """
 
     def __init__(self, scope: Scope, handler: FetchHandler) -> None:
-        if not isinstance(scope, Scope):
-            raise TypeError(f"scope must be a Scope, found {type(scope).__name__}")
-        if not isinstance(handler, FetchHandler):
-            raise TypeError(f"handler must be a FetchHandler, found {type(handler).__name__}")
+        check_type("scope", scope, Scope)
+        check_type("handler", handler, FetchHandler)
         self._scope = scope
         self._handler = handler
         self._switching = threading.Lock()

@@ -140,9 +140,3 @@ class Program:
 
         lines = [*declared("feed", self.feed_names), *declared("state", self.state), *map(str, self.steps)]
         return "\n".join([*lines, *(f"fetch {name}" for name in self.fetch_names)])
-
-
-def check_program(program: object) -> Program:
-    if not isinstance(program, Program):
-        raise TypeError(f"program must be a static.Program, found {type(program).__name__}")
-    return program

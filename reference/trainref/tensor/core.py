@@ -26,11 +26,11 @@ tick = itertools.count(1).__next__
 class Tensor:
     """An n-dimensional array with reverse-mode gradients. Make one with `to_tensor`.
 
-    The constructor wraps a device array without a copy. `array`, `node`, `sink`, `last_write` and
+    The constructor wraps a device array without a copy. `array`, `node`, `reducer`, `last_write` and
     `mark_written` are internal.
     """
 
-    __slots__ = ("__weakref__", "array", "grad", "last_write", "name", "node", "sink", "stop_gradient")
+    __slots__ = ("__weakref__", "array", "grad", "last_write", "name", "node", "reducer", "stop_gradient")
 
     # Makes `ndarray + tensor` call this class, which keeps the gradient, while `np.exp(tensor)` still works.
     __array_priority__ = 100
@@ -43,7 +43,7 @@ class Tensor:
         self.name = "tensor"
         self.grad: Tensor | None = None
         self.node: Node | None = None
-        self.sink: GradientSink | None = None
+        self.reducer: GradientReducer | None = None
         # When the memory was last changed in place: one cell, shared by all views of it.
         self.last_write = [0]
 
@@ -226,8 +226,8 @@ class Node(ABC):
             )
 
 
-class GradientSink(ABC):
-    """Takes the gradients of the leaves whose `sink` it is, all at once, and sets their `grad` itself."""
+class GradientReducer(ABC):
+    """Takes the gradients of the leaves whose `reducer` it is, all at once, and sets their `grad` itself."""
 
     serial: int
     """Sinks are served in this order."""

@@ -9,7 +9,7 @@ from trainref.device import Array, device_of, is_floating, xp
 from trainref.device.dtypes import float32
 from trainref.ops.layout import DETACH
 from trainref.tensor import capturing, creation, dispatch
-from trainref.tensor.core import GradientSink, Node, Tensor
+from trainref.tensor.core import GradientReducer, Node, Tensor
 from trainref.tensor.grad_mode import mode
 
 
@@ -31,17 +31,17 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
         if seed.shape != x.array.shape:
             raise ValueError(f"grad_tensor has the shape {list(seed.shape)}; expected {x.shape}")
     gradients = _leaf_gradients(x, seed, retain_graph)
-    by_sink: dict[GradientSink, dict[Tensor, Array]] = {sink: {} for sink in mode.expecting}
+    by_reducer: dict[GradientReducer, dict[Tensor, Array]] = {reducer: {} for reducer in mode.expecting}
     mode.expecting.clear()
     for leaf, gradient in gradients:
-        if leaf.sink is not None:
-            by_sink.setdefault(leaf.sink, {})[leaf] = gradient
+        if leaf.reducer is not None:
+            by_reducer.setdefault(leaf.reducer, {})[leaf] = gradient
             continue
         if leaf.grad is not None:
             gradient += leaf.grad.array
         leaf.grad = Tensor(gradient)
-    if by_sink:
-        next(iter(by_sink)).receive(by_sink)
+    if by_reducer:
+        next(iter(by_reducer)).receive(by_reducer)
 
 
 def clear_grad(x: Tensor, set_to_zero: bool = False) -> None:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from trainref.tensor.core import GradientSink
+from trainref.tensor.core import GradientReducer
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -16,7 +16,7 @@ class _GradMode(threading.local):
     def __init__(self) -> None:
         self.no_grad_depth = 0
         # Sinks that the next backward pass calls, even with no gradient for them.
-        self.expecting: set[GradientSink] = set()
+        self.expecting: set[GradientReducer] = set()
 
 
 mode = _GradMode()

@@ -1,6 +1,6 @@
 """The checks and the copy that loading a layer and loading an optimizer share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,7 @@ from trainref.device import Array, DType
 from trainref.tensor.core import Tensor
 
 
-def require_mapping(state: object, what: str) -> None:
-    """Raise unless `state` is a dict."""
-    if not isinstance(state, Mapping):
-        raise TypeError(f"{what} must be a dict, found {type(state).__name__}")
-
-
-def misfit(value: Any, shape: Sequence[int], dtype: DType) -> str | None:
+def mismatch(value: Any, shape: Sequence[int], dtype: DType) -> str | None:
     """Say why `value` cannot be loaded into a tensor of this shape and dtype, or None if it can."""
     expected = f"expected shape {list(shape)} and dtype {dtype}"
     if not isinstance(value, Tensor | np.ndarray | np.generic):
@@ -25,7 +19,7 @@ def misfit(value: Any, shape: Sequence[int], dtype: DType) -> str | None:
     return None
 
 
-def refuse_misfits(problems: Sequence[str], what: str) -> None:
+def raise_mismatches(problems: Sequence[str], what: str) -> None:
     """Raise one error that lists all `problems`, if there are any."""
     if problems:
         raise ValueError("\n  ".join([f"the state does not fit {what}, so nothing was loaded:", *problems]))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainref.arguments import check_type
 from trainref.device import CPU, CPUPlace, CUDAPinnedPlace, CUDAPlace, Place, device_at, device_of, to_host
 from trainref.device.base import Transfer
 from trainref.ops import elementwise
@@ -42,8 +43,7 @@ def async_write(
     From a GPU, `dst` must be pinned, and has the rows only after the result's `wait()` or `synchronize()`.
     """
     for name, tensor in (("src", src), ("dst", dst)):
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor, found {type(tensor).__name__}")
+        check_type(name, tensor, Tensor)
     if not (src.ndim and dst.ndim) or src.shape[1:] != dst.shape[1:] or src.dtype != dst.dtype:
         raise ValueError(
             f"src is {src.dtype}{src.shape} and dst is {dst.dtype}{dst.shape}; expected rows of one kind"

@@ -3,8 +3,9 @@
 The `tokenizers` library keeps these as state of its tokenizer, which calls from two threads would share.
 """
 
-import numbers
 from dataclasses import dataclass
+
+from trainref.arguments import integer
 
 _PADDING = ("do_not_pad", "longest", "max_length")
 _TRUNCATION = ("do_not_truncate", "longest_first", "only_first", "only_second")
@@ -64,11 +65,8 @@ def checked_lengths(
             wish = "padding='max_length'" if padding == "max_length" else "truncation"
             raise ValueError(f"{wish} needs max_length, since this tokenizer has no model_max_length")
         max_length = default
-    if max_length is not None:
-        if isinstance(max_length, bool) or not isinstance(max_length, numbers.Integral):
-            raise TypeError(f"max_length must be an integer; found {max_length!r}")
-        if max_length < special:
-            raise ValueError(f"max_length is {max_length}, but the special tokens alone take {special}")
+    if max_length is not None and integer("max_length", max_length, low=0) < special:
+        raise ValueError(f"max_length is {max_length}, but the special tokens alone take {special}")
     return Lengths(padding, truncation, max_length, special)
 
 

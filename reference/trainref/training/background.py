@@ -1,4 +1,4 @@
-"""One call made in a thread, whose error is kept for the thread that waits.
+"""Runs one call in a thread, and keeps its error for the thread that waits.
 
 It waits on a bare lock. Ctrl-C can break the Condition inside a Future, and make `Thread.join` return early.
 """

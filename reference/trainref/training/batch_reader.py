@@ -1,4 +1,4 @@
-"""Reads any iterable epoch after epoch, and finds its place again after a restart.
+"""Reads any iterable epoch after epoch, and restores its position after a restart.
 
 A batch is read only when a step is about to use it, so between steps the loader's own state is the
 reader's state. A loader with a length ends its epoch with its last batch. Without one, the end shows only
@@ -12,9 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from trainref.generators.search import GeneratorFinder
 from trainref.io import DataLoader
-from trainref.io.search import HeldGenerators
-from trainref.training.random_state import RandomState, get_random_state, set_random_state
+from trainref.training.random_state import (
+    RandomState,
+    get_random_state,
+    restoring_random_state,
+    set_random_state,
+)
 
 _NOTHING: Any = object()
 
@@ -26,13 +31,13 @@ def length_of(loader: Any) -> int | None:
         return None
 
 
-def has_state(thing: object) -> bool:
-    return hasattr(thing, "state_dict") and hasattr(thing, "set_state_dict")
+def has_state(obj: object) -> bool:
+    return hasattr(obj, "state_dict") and hasattr(obj, "set_state_dict")
 
 
 def stop_workers(loader: object) -> None:
     if isinstance(loader, DataLoader):
-        loader.close()  # It keeps its place, and can be read again.
+        loader.close()  # It keeps its position, and can be read again.
 
 
 def check_iterable(loader: object) -> None:
@@ -51,7 +56,7 @@ class BatchReader:
         self._position = 0  # batches handed out in this epoch
         self._next_batch = _NOTHING
         self._random_at_start: RandomState | None = None
-        self._held = HeldGenerators({} if self._has_state or self._is_fixed else {"dataloader": loader})
+        self._finder = GeneratorFinder({} if self._has_state or self._is_fixed else {"dataloader": loader})
         self._generators_at_start: dict[str, str] | None = None
 
     def has_next(self) -> bool:
@@ -68,7 +73,7 @@ class BatchReader:
         return False
 
     def take(self) -> tuple[Any, bool]:
-        """The batch that `has_next` made ready, and whether it is known to be the epoch's last."""
+        """Return the batch that `has_next` prepared, and whether it is known to be the epoch's last."""
         batch, self._next_batch = self._next_batch, _NOTHING
         self._position += 1
         if self._position != self._length:
@@ -80,7 +85,7 @@ class BatchReader:
         return batch, True
 
     def state_dict(self) -> dict[str, Any]:
-        generators = self._held.dump() if self._generators_at_start is None else self._generators_at_start
+        generators = self._finder.dump() if self._generators_at_start is None else self._generators_at_start
         return {
             "position": self._position,
             "state": self.loader.state_dict() if self._has_state else None,
@@ -107,7 +112,7 @@ class BatchReader:
             if isinstance(self.loader, DataLoader):
                 self.loader._epochs.progress.may_be_empty = True  # Its end still has to be counted.
             return
-        self._held.load(state.get("generators"))
+        self._finder.load(state.get("generators"))
         drew_random_numbers = self.fast_forward(state["position"], state["random_at_start"])
         replayed_from_its_start = isinstance(self.loader, Iterator) and epoch == 0
         is_exact = self._is_fixed or (replayed_from_its_start and not drew_random_numbers)
@@ -120,18 +125,15 @@ class BatchReader:
             )
 
     def fast_forward(self, batches: int, random_at_start: RandomState | None = None) -> bool:
-        """Start an epoch and drop its first batches. Tell whether that drew from a global random stream."""
+        """Start an epoch and drop its first batches. Return whether that drew from a global generator."""
         self._end_epoch()
         if batches == 0:
             return False
-        random_now = get_random_state()
-        random_at_start = random_at_start or random_now
-        try:
+        with restoring_random_state() as random_now:
+            random_at_start = random_at_start or random_now
             set_random_state(random_at_start)  # A loader that shuffles as it starts gets its order back.
             dropped = sum(1 for _ in itertools.islice(self._start_epoch(), batches))
             drew_random_numbers = get_random_state() != random_at_start
-        finally:
-            set_random_state(random_now)
         if dropped < batches:
             raise ValueError(
                 f"the state is {batches} batches into an epoch, but the dataloader gave {dropped}"
@@ -141,7 +143,7 @@ class BatchReader:
 
     def _start_epoch(self) -> Iterator[Any]:
         if not self._has_state and not self._is_fixed:
-            self._random_at_start, self._generators_at_start = get_random_state(), self._held.dump()
+            self._random_at_start, self._generators_at_start = get_random_state(), self._finder.dump()
         self._length = self._length_of_this_epoch()
         iterator: Iterator[Any] = iter(self.loader)
         self._iterator = iterator

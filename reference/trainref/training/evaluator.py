@@ -1,19 +1,21 @@
-"""The extension that measures the model on held-out data, without changing the course of training."""
+"""The extension that evaluates the model on held-out data, without affecting training."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from trainref.arguments import check_type
 from trainref.distributed.environment import current_group
 from trainref.io import DistributedBatchSampler
-from trainref.io.rank_change import deals_known_order
+from trainref.io.sampler import is_builtin_sampler
 from trainref.nn import Layer
+from trainref.nn.layer import restoring_modes
 from trainref.tensor import no_grad
 from trainref.training.batch_reader import check_iterable, has_state, stop_workers
 from trainref.training.extension import Extension
 from trainref.training.losses import compute_losses
-from trainref.training.random_state import get_random_state, set_random_state
-from trainref.training.reporter import Means, collecting, numbers_in, report
+from trainref.training.random_state import restoring_random_state
+from trainref.training.reporter import RunningMeans, collecting, numbers_in, report
 from trainref.training.trainer import PRIORITY_WRITER, Trainer
 
 
@@ -30,8 +32,7 @@ class Evaluator(Extension):
     name = "validation"
 
     def __init__(self, model: Layer, dataloader: Iterable[Any]) -> None:
-        if not isinstance(model, Layer):
-            raise TypeError(f"model must be a Layer, found {type(model).__name__}")
+        check_type("model", model, Layer)
         check_iterable(dataloader)
         if isinstance(dataloader, Iterator):
             raise TypeError(
@@ -46,17 +47,10 @@ class Evaluator(Extension):
             report(f"eval/{name}", loss)
 
     def evaluate(self) -> dict[str, float]:
-        """The means over one pass. This needs no trainer."""
-        modes = [(layer, layer.training) for layer in self.model.sublayers(include_self=True)]
-        random_state = get_random_state()
-        try:
+        """Return the means over one pass. This needs no trainer."""
+        with restoring_modes(self.model), restoring_random_state(), no_grad():
             self.model.eval()
-            with no_grad():
-                return self._means()
-        finally:
-            set_random_state(random_state)
-            for layer, training in modes:
-                layer.training = training
+            return self._means()
 
     def __call__(self, trainer: Trainer) -> None:
         for name, mean in self.evaluate().items():
@@ -73,10 +67,10 @@ class Evaluator(Extension):
             self.dataloader.set_state_dict(state["loader"])
 
     def _means(self) -> dict[str, float]:
-        means = Means()
+        means = RunningMeans()
         is_empty = True
         sampler: Any = getattr(self.dataloader, "batch_sampler", None)
-        is_ours = isinstance(sampler, DistributedBatchSampler) and deals_known_order(sampler)
+        is_ours = isinstance(sampler, DistributedBatchSampler) and is_builtin_sampler(sampler)
         with sampler._without_padding() if is_ours else nullcontext(()) as padding_only:
             for number, batch in enumerate(self.dataloader):
                 is_empty = False
@@ -88,8 +82,8 @@ class Evaluator(Extension):
             raise ValueError("the evaluator's dataloader is empty")
         if getattr(sampler, "nranks", 1) > 1:
             own = numbers_in(means.sums), means.weights
-            means = Means()
-            for sums, weights in current_group().meet("the end of an evaluation", own):
+            means = RunningMeans()
+            for sums, weights in current_group().all_gather_object("the end of an evaluation", own):
                 for name, weight in weights.items():
                     means.add({name: sums[name] / weight}, weight)
         return means.result()

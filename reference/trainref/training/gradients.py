@@ -13,7 +13,7 @@ from trainref.tensor.creation import zeros_like
 
 
 def gradient_state(model: Layer) -> dict[str, Tensor | None]:
-    """The gradients by parameter name. Zeros on the CPU are None here, and a gradient of None is left out.
+    """Return the gradients by parameter name. All-zero ones on the CPU become None, and None is left out.
 
     The two differ: Adam moves a parameter whose gradient is zero, and skips one that has none.
     """
@@ -39,7 +39,7 @@ def set_gradient_state(model: Layer, state: Mapping[str, Any]) -> None:
 
 
 def mean_gradient_state(model: Layer, by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Tensor | None]:
-    """The whole gradients that averaging over these ranks would give, for any other number of ranks."""
+    """Return the full gradients that averaging over the saved ranks would give."""
     means: dict[str, Tensor | None] = {}
     for name, parameter in model.named_parameters():
         saved = [state.get(name) for state in by_rank]
@@ -53,25 +53,25 @@ def mean_gradient_state(model: Layer, by_rank: Sequence[Mapping[str, Any]]) -> d
 
 
 def _mean(name: str, parameter: Tensor, by_rank: list[Any]) -> Tensor:
-    def is_share(gradient: Any) -> bool:
+    def is_shard(gradient: Any) -> bool:
         return gradient is not None and gradient.ndim > parameter.ndim
 
     mean = np.zeros(parameter.size)
     for gradient in by_rank:
-        if gradient is not None and not is_share(gradient):
+        if gradient is not None and not is_shard(gradient):
             mean += gradient.reshape(-1)
     mean /= len(by_rank)
-    if shared := sum(each.size for each in by_rank if is_share(each)):
-        # Shares are averages already, end to end in rank order. One of zeros was saved without its size.
-        runs = [(has_shares, list(run)) for has_shares, run in groupby(by_rank, is_share)]
-        if shared < parameter.size and sum(not has_shares for has_shares, _ in runs) > 1:
+    if shared := sum(each.size for each in by_rank if is_shard(each)):
+        # Shards are averages already, and are concatenated in rank order. A zero shard has no saved size.
+        runs = [(has_shards, list(run)) for has_shards, run in groupby(by_rank, is_shard)]
+        if shared < parameter.size and sum(not has_shards for has_shards, _ in runs) > 1:
             raise ValueError(
                 f"the sharded gradient of {name} awaits a step, and cannot be put together for other ranks. "
                 f"Resume on {len(by_rank)} ranks, and save after the optimizer's next step"
             )
         gap = [np.zeros(max(parameter.size - shared, 0))]
         flat = np.concatenate(
-            [each.reshape(-1) for has_shares, run in runs for each in (run if has_shares else gap)]
+            [each.reshape(-1) for has_shards, run in runs for each in (run if has_shards else gap)]
         )
         if flat.size != mean.size:
             raise ValueError(f"the saved gradient of {name} has {flat.size} elements, expected {mean.size}")

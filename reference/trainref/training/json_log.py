@@ -10,7 +10,7 @@ from typing import Any
 from trainref.distributed.environment import current_group
 from trainref.training.extension import Extension
 from trainref.training.log_file import LogFile
-from trainref.training.reporter import Means, numbers_in
+from trainref.training.reporter import RunningMeans, numbers_in
 from trainref.training.trainer import Trainer
 
 
@@ -30,7 +30,7 @@ class JsonLog(Extension):
         self._filename = Path(filename)
 
     def initialize(self, trainer: Trainer) -> None:
-        self._means = Means()
+        self._means = RunningMeans()
         self._counted_iteration, self._written_iteration = 0, trainer.updater.state.iteration
         self._counted_names: list[str] = []
         self._first_line: str | None = None
@@ -56,7 +56,7 @@ class JsonLog(Extension):
             self._complete_last_line(trainer)
 
     def _complete_last_line(self, trainer: Trainer) -> None:
-        """What an evaluator reports at such an end belongs to the step whose line is already written."""
+        """Add what was reported at a late epoch end to the line that its step has already written."""
         state = trainer.updater.state
         values = self._take_means() | {"iteration": state.iteration, "epoch": state.epoch}
         if self._file is not None:
@@ -64,7 +64,7 @@ class JsonLog(Extension):
             self._first_line = self._file.first_line()
 
     def _take_means(self) -> dict[str, Any]:
-        means, self._means = self._means.result(), Means()
+        means, self._means = self._means.result(), RunningMeans()
         return {name: mean if math.isfinite(mean) else str(mean) for name, mean in means.items()}
 
     def __call__(self, trainer: Trainer) -> None:

@@ -1,9 +1,10 @@
-"""A file of JSON lines that holds one job's history, from which no other run's line is ever lost.
+"""A JSON-lines file that holds one job's history. No line of another run is ever lost.
 
-A line that does not belong in `log.jsonl` is moved beside it, and synced there before it is cut:
+A line that does not belong in `log.jsonl` is moved to a file beside it, and synced there before it is
+removed:
 
 - `log.1.jsonl`, `log.2.jsonl`, ...: another job's lines. That job takes them back when it resumes.
-- `log.undone.jsonl`: lines of steps that a restart went back on, until they have been written again.
+- `log.undone.jsonl`: lines of steps that a restart rolled back, until they have been written again.
 """
 
 import itertools
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class LogFile:
-    """Holds the file's lock from its making until `close`."""
+    """Locks the file until `close`."""
 
     def __init__(self, path: Path) -> None:
         make_folders(path.parent)
@@ -36,13 +37,15 @@ class LogFile:
         """Move the lines of an earlier job to a file of their own."""
         kept, cut = self._split(0)
         if cut:
-            place = next(path for path in map(self._beside, itertools.count(1)) if not path.exists())
-            self._write(place, cut)
-            logger.warning("%s has the lines of an earlier run; they are moved to %s", self._path, place.name)
+            target = next(path for path in map(self._beside, itertools.count(1)) if not path.exists())
+            self._write(target, cut)
+            logger.warning(
+                "%s has the lines of an earlier run; they are moved to %s", self._path, target.name
+            )
         self._cut_to(kept)
 
     def resume_job(self, last_iteration: int, first_line: str | None) -> None:
-        """Leave the job's lines up to `last_iteration`. Its `first_line` tells them from another job's."""
+        """Keep the job's lines up to `last_iteration`. Its `first_line` tells them from another job's."""
         if first_line is not None:
             self._take_back(_record(first_line.encode()))
         kept, cut = self._split(last_iteration)
@@ -118,7 +121,7 @@ class LogFile:
 
 
 def _lines(path: Path) -> list[bytes]:
-    """Each with its newline, and without a last one that a kill has torn."""
+    """Return the lines with their newlines, without a last one that a kill has truncated."""
     if not path.is_file():
         return []
     *whole, rest = path.read_bytes().split(b"\n")
@@ -140,7 +143,7 @@ def _record(line: bytes) -> dict[str, Any]:
 
 
 def _iteration(line: bytes) -> float:
-    """0 for somebody else's line, which stays."""
+    """Return 0 for a line that trainref did not write, so that it stays."""
     iteration = _record(line).get("iteration")
     return iteration if isinstance(iteration, int | float) else 0
 

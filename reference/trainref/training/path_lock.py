@@ -7,14 +7,14 @@ import os
 import warnings
 from pathlib import Path
 
-_held: set[PathLock] = set()
+_finder: set[PathLock] = set()
 
 
 class PathLock:
     def __init__(self, path: Path) -> None:
         # NFS locks a file only for a writer.
         self._descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-        _held.add(self)
+        _finder.add(self)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -30,18 +30,18 @@ class PathLock:
             )
 
     def release(self) -> None:
-        if self in _held:
+        if self in _finder:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
             self._close()
 
     def _close(self) -> None:
-        _held.remove(self)
+        _finder.remove(self)
         os.close(self._descriptor)
 
 
 def _close_inherited() -> None:
     # A forked loader worker shares the lock through its copy of the descriptor, and may outlive the job.
-    for lock in list(_held):
+    for lock in list(_finder):
         lock._close()
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trainref.arguments import check_type
 from trainref.static import Scope
 from trainref.static.scope import Loan
 from trainref.training.extension import Extension
@@ -21,8 +22,7 @@ class Publisher(Extension):
     _leaves_updater_alone = True
 
     def __init__(self, scope: Scope) -> None:
-        if not isinstance(scope, Scope):
-            raise TypeError(f"scope must be a Scope, found {type(scope).__name__}")
+        check_type("scope", scope, Scope)
         self._scope = scope
         self._values: dict[str, Any] = {}
 

@@ -1,13 +1,15 @@
-"""The three global random streams that a step may draw from: trainref's, `random` and `numpy.random`."""
+"""The three global generators that a step may draw from: trainref's, `random` and `numpy.random`."""
 
 import random
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from trainref import rng
-from trainref.io.draws import derive_key
+from trainref.generators.seeding import derive_key
 
 RandomState = dict[str, Any]
 
@@ -35,16 +37,13 @@ def set_random_state(state: RandomState) -> None:
 
 
 def branched(state: RandomState, iteration: int) -> RandomState:
-    """States that depend on `state` and `iteration`, and repeat none of the draws that follow `state`."""
-    outer = get_random_state()
-    try:
+    """Derive new states from `state` and `iteration`, which repeat none of the draws that follow `state`."""
+    with restoring_random_state():
         set_random_state(state)
         rng.seed(derive_key(rng.next_key(), iteration))
         random.seed(derive_key(random.getrandbits(64), iteration))
         np.random.seed(derive_key(np.random.bytes(8).hex(), iteration) >> 32)
         return get_random_state()
-    finally:
-        set_random_state(outer)
 
 
 def _pack_arrays(value: Any) -> Any:
@@ -61,3 +60,12 @@ def _unpack_arrays(value: Any) -> Any:
     if value.keys() == {"dtype", "hex"}:
         return np.frombuffer(bytes.fromhex(value["hex"]), value["dtype"])
     return {key: _unpack_arrays(item) for key, item in value.items()}
+
+
+@contextmanager
+def restoring_random_state() -> Iterator[RandomState]:
+    state = get_random_state()
+    try:
+        yield state
+    finally:
+        set_random_state(state)

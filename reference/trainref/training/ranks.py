@@ -1,6 +1,6 @@
-"""One snapshot for all ranks: rank 0's state, and under "ranks" what each other rank has of its own.
+"""One snapshot for all ranks: rank 0's state, and under "ranks" what is specific to each other rank.
 
-Rank 0 alone touches the folder. It writes only once it has every rank's part, so a file is a whole job.
+Only rank 0 touches the folder. It writes once it has every rank's part, so each file holds the whole job.
 """
 
 from trainref.device import current_device
@@ -13,12 +13,14 @@ from trainref.training.trainer import Trainer
 from trainref.training.updater import StandardUpdater
 
 
-def joint_state(own: State, updater: StandardUpdater) -> State:
-    """On rank 0, the state with the other ranks' parts. All ranks call this."""
+def gather_state(own: State, updater: StandardUpdater) -> State:
+    """On rank 0, return the state with the other ranks' parts. All ranks call this."""
     group = current_group()
     if group.size == 1:
         return own
-    parts = group.gather("a snapshot", frozen_copy(_unshared(own, updater))() if group.rank else own)[1:]
+    parts = group.gather_object("a snapshot", frozen_copy(_unshared(own, updater))() if group.rank else own)[
+        1:
+    ]
     if others := [part["iteration"] for part in parts if part["iteration"] != own["iteration"]]:
         raise RuntimeError(f"rank 0 saves iteration {own['iteration']}, but another rank is at {others[0]}")
     return {**own, "ranks": parts}
@@ -28,9 +30,9 @@ def _unshared(own: State, updater: StandardUpdater) -> State:
     """The state without the parameters that DataParallel keeps equal, and without their optimizers."""
     part = dict(own)
     for key in (f"{name}_params" for name in updater.models):
-        part[key] = {name: tensor for name, tensor in own[key].items() if tensor.sink is None}
+        part[key] = {name: tensor for name, tensor in own[key].items() if tensor.reducer is None}
     for name, optimizer in updater.optimizers.items():
-        if all(parameter.sink is not None for parameter in optimizer._slots):
+        if all(parameter.reducer is not None for parameter in optimizer._slots):
             del part[f"{name}_optimizer"]
     return part
 
@@ -40,28 +42,30 @@ def resume(trainer: Trainer, folder: SnapshotFolder | None) -> State | None:
     group = current_group()
     own: State | None = None
 
-    def restore(joint: State | None) -> None:
+    def restore(gathered: State | None) -> None:
         nonlocal own
-        joint = group.spread("the resuming of a snapshot", joint)
-        if joint is not None:
-            own = _own_part(joint, trainer)
+        gathered = group.broadcast_object("the resuming of a snapshot", gathered)
+        if gathered is not None:
+            own = _own_part(gathered, trainer)
             trainer.updater.set_state_dict(own)
-        group.meet("the end of a resume", None)  # the folder is tidied only if every rank has accepted
+        group.all_gather_object(
+            "the end of a resume", None
+        )  # the folder is tidied only if every rank has accepted
 
     if folder is None or folder.resume(restore) is None:
         restore(None)
     return own
 
 
-def _own_part(joint: State, trainer: Trainer) -> State:
+def _own_part(gathered: State, trainer: Trainer) -> State:
     group, updater = current_group(), trainer.updater
-    parts: list[State] = [{}, *joint.get("ranks", [])]
+    parts: list[State] = [{}, *gathered.get("ranks", [])]
     part = parts[group.rank] if group.rank < len(parts) else {}
-    weights = [key for name in updater.models if (key := f"{name}_params") in joint]
-    own = {key: value for key, value in {**joint, **part}.items() if key != "ranks"}
-    own |= {key: {**joint[key], **part.get(key, {})} for key in weights}
+    weights = [key for name in updater.models if (key := f"{name}_params") in gathered]
+    own = {key: value for key, value in {**gathered, **part}.items() if key != "ranks"}
+    own |= {key: {**gathered[key], **part.get(key, {})} for key in weights}
     if len(parts) != group.size and "trainer" in own:
-        own |= for_other_ranks(own, [joint, *parts[1:]], trainer)
+        own |= for_other_ranks(own, [gathered, *parts[1:]], trainer)
     # Weights and moments are copied into place, so a GPU need not hold them twice.
     copied = {*weights, *(f"{name}_optimizer" for name in updater.optimizers)}
     return {

@@ -1,4 +1,4 @@
-"""`records.jsonl`, Paddle's list of snapshots. Here it follows the files, never the reverse."""
+"""`records.jsonl`, Paddle's list of snapshots. It is derived from the files in the folder."""
 
 import json
 from collections.abc import Callable, Set

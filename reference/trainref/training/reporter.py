@@ -1,4 +1,4 @@
-"""`report` names a value of the current step, from anywhere in the code that the step runs."""
+"""`report` records a named value of the current step, from anywhere in the code that the step runs."""
 
 import numbers
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ def report(name: str, value: Any) -> None:
 
 @contextmanager
 def collecting() -> Iterator[Observation]:
-    """Catch what is reported inside the block, in place of the enclosing observation."""
+    """Collect what the block reports in a new observation, instead of the enclosing one."""
     observation: Observation = {}
     token = target.set(observation)
     try:
@@ -55,24 +55,22 @@ def as_number(value: Any) -> int | float | None:
 
 def numbers_in(observation: Mapping[str, Any]) -> dict[str, int | float]:
     """The reported values that are single numbers."""
-    converted = {name: as_number(value) for name, value in observation.items()}
-    return {name: number for name, number in converted.items() if number is not None}
+    return {name: number for name, value in observation.items() if (number := as_number(value)) is not None}
 
 
-def unread_numbers_in(observation: Mapping[str, Any]) -> dict[str, Any]:
-    """The same, but a number on a GPU stays there as a 0-d array, since a read would make the host wait."""
-    converted = {name: _unread(value) for name, value in observation.items()}
-    return {name: number for name, number in converted.items() if number is not None}
+def lazy_numbers_in(observation: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `numbers_in`, but a number on a GPU stays there, because a read would make the host wait."""
+    return {name: lazy for name, value in observation.items() if (lazy := _lazy_number(value)) is not None}
 
 
-def _unread(value: Any) -> Any:
+def _lazy_number(value: Any) -> Any:
     array = value.array if isinstance(value, Tensor) else value
     if not is_gpu_array(array):
         return as_number(array)
     return array.reshape(()) if array.size == 1 and array.dtype.kind != "c" else None
 
 
-class Means:
+class RunningMeans:
     """Weighted means of reported numbers, by name. Those on a GPU are summed there, to the same bits."""
 
     def __init__(self) -> None:
@@ -80,14 +78,14 @@ class Means:
         self.weights: dict[str, float] = {}
 
     def add(self, observation: Mapping[str, Any], weight: float = 1) -> None:
-        for name, number in unread_numbers_in(observation).items():
+        for name, number in lazy_numbers_in(observation).items():
             term = number.astype(np.float64) if is_gpu_array(number) else number
             self.sums[name] = self.sums.get(name, 0.0) + (term if weight == 1 else term * weight)
             self.weights[name] = self.weights.get(name, 0) + weight
 
-    def unread_result(self) -> dict[str, float | Tensor]:
+    def lazy_result(self) -> dict[str, float | Tensor]:
         means = {name: total / self.weights[name] for name, total in self.sums.items()}
         return {name: Tensor(mean) if is_gpu_array(mean) else mean for name, mean in means.items()}
 
     def result(self) -> dict[str, float]:
-        return numbers_in(self.unread_result())
+        return numbers_in(self.lazy_result())

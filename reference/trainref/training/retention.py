@@ -39,6 +39,6 @@ class Retention:
             return None
         return float(value if self.mode == "min" else -value)
 
-    def surplus(self, iterations: Sequence[int], best: int | None) -> list[int]:
-        """Those of the ascending `iterations` that are to go."""
+    def expired(self, iterations: Sequence[int], best: int | None) -> list[int]:
+        """Return those of the ascending `iterations` that are to be deleted."""
         return [] if self.keeps_all else [each for each in iterations[: -self.max_size] if each != best]

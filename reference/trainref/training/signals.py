@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, Self
 
-from trainref.distributed.stopping import request_stop, withdraw_stop
+from trainref.distributed.signals import request_stop
 
 
 class StopSignals:
@@ -35,7 +35,7 @@ class StopSignals:
     def __exit__(self, *exc_info: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        withdraw_stop()
+        request_stop(False)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if os.getpid() != self._owner:
@@ -53,6 +53,6 @@ class StopSignals:
                 os.write(2, b"Stopping after this step. Press Ctrl-C again to stop at once.\n")
 
 
-def ending_for(number: int) -> BaseException:
+def exception_for(number: int) -> BaseException:
     """The exception that ends a program as this signal would have."""
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)

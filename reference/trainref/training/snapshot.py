@@ -1,8 +1,8 @@
 """The extension that saves training, and resumes it as if it had never stopped.
 
-A snapshot is always taken at a whole point: after an update, or after one of the extensions that follow
-it. It names the extensions whose turn in that step was still to come, and a resume runs those first. When
-one of them fires after the step was saved, the step is saved again, so that it does not fire twice.
+A snapshot is always taken at a consistent point: after an update, or after one of the extensions that follow
+it. It lists the extensions that had yet to run in that step, and a resume runs those first. If one of them
+fires after the step was saved, the step is saved again, so that it does not fire twice.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+from trainref.arguments import flag
 from trainref.device.moving import HostBuffers
 from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
@@ -21,11 +22,11 @@ from trainref.training import ranks
 from trainref.training.background import BackgroundCall
 from trainref.training.divergence import DivergenceCheck
 from trainref.training.extension import Extension
+from trainref.training.implicit_state import ImplicitState
 from trainref.training.retention import Retention
 from trainref.training.snapshot_folder import SnapshotFolder, State
-from trainref.training.trainer import Checkpointer, Entry, Trainer
+from trainref.training.trainer import Checkpointer, ExtensionEntry, Trainer
 from trainref.training.trainer_state import frozen_stop_state, restore_extensions, trainer_state
-from trainref.training.unlisted import Unlisted
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Snapshot(Extension, Checkpointer):
     from there. Weights that are no longer finite are not saved: they fail the job with FloatingPointError.
 
     max_size: how many of the newest snapshots to keep, or -1 for all.
-    snapshot_on_error: after an error, save the last whole step. A failed step may have changed anything,
+    snapshot_on_error: after an error, save the last completed step. A failed step may have changed anything,
         so this keeps a copy of the state in memory, and renews it at every step.
     keep_best: the name of a reported value. The snapshot at which it was lowest, or highest with
         mode="max", is kept as well. A value that only some steps report is saved at each new best.
@@ -56,17 +57,14 @@ class Snapshot(Extension, Checkpointer):
         mode: str = "min",
         background: bool = False,
     ) -> None:
-        for option, value in {"snapshot_on_error": snapshot_on_error, "background": background}.items():
-            if not isinstance(value, bool):
-                raise TypeError(f"{option} must be True or False, found {value!r}")
         self._retention = Retention(max_size, keep_best, mode)
-        self._saves_on_error = snapshot_on_error
-        self._in_background = background
+        self._saves_on_error = flag("snapshot_on_error", snapshot_on_error)
+        self._in_background = flag("background", background)
         self._folder: SnapshotFolder | None = None
         self._is_running = False
         self._saved_iteration: int | None = None
         self._is_stale = False  # whether an extension has fired since the save
-        self._last_whole: _StateCopy | None = None
+        self._last_consistent: _StateCopy | None = None
         self._in_flight: BackgroundCall | None = None
         self._buffers = HostBuffers()
         self._stop_state: Callable[[], State] = dict
@@ -82,15 +80,13 @@ class Snapshot(Extension, Checkpointer):
             raise RuntimeError("this Snapshot belongs to a trainer that is still running")
         group = current_group()
         if self._saves_on_error and group.size > 1:
-            raise ValueError(
-                "snapshot_on_error needs one rank: a snapshot takes them all, and one has failed"
-            )
-        self._unlisted = Unlisted(trainer)
+            raise ValueError("snapshot_on_error needs one rank, because a failed rank cannot join a save")
+        self._implicit = ImplicitState(trainer)
         self._divergence = DivergenceCheck(trainer.updater)
         path = trainer.out / "checkpoints"
-        folder = (
-            SnapshotFolder(path, self._retention, self._divergence.nan_weights) if group.rank == 0 else None
-        )
+        folder = None
+        if group.rank == 0:
+            folder = SnapshotFolder(path, self._retention, self._divergence.nan_weights)
         try:
             state = ranks.resume(trainer, folder)
         except BaseException:
@@ -102,7 +98,7 @@ class Snapshot(Extension, Checkpointer):
         trainer._snapshot = self
         self._resumed = state or {}
         if state is not None and group.rank == 0:
-            # A warning, since Python shows nothing less by default.
+            # It is a warning because Python hides lower levels by default.
             logger.warning("Resuming after iteration %d, from %s", state["iteration"], path)
 
     def __call__(self, trainer: Trainer) -> None:
@@ -116,39 +112,39 @@ class Snapshot(Extension, Checkpointer):
         try:
             self._wait()
         finally:
-            if self._last_whole is not None and self._last_whole.iteration != self._saved_iteration:
-                self._write(self._last_whole.on_host(), in_background=False)
+            if self._last_consistent is not None and self._last_consistent.iteration != self._saved_iteration:
+                self._write(self._last_consistent.on_host(), in_background=False)
 
     def finalize(self, trainer: Trainer) -> None:
         try:
             self._wait()
         finally:
-            self._is_running, self._last_whole, self._buffers = False, None, HostBuffers()
+            self._is_running, self._last_consistent, self._buffers = False, None, HostBuffers()
             if self._folder is not None:
                 self._folder.close()
 
-    def _before_training(self, trainer: Trainer, entries: list[Entry]) -> list[Entry]:
-        self._unlisted.note_flags()
+    def _before_training(self, trainer: Trainer, entries: list[ExtensionEntry]) -> list[ExtensionEntry]:
+        self._implicit.record_start()
         state = self._resumed.get("trainer")
-        return [] if state is None else restore_extensions(trainer, self._unlisted, state, entries)
+        return [] if state is None else restore_extensions(trainer, self._implicit, state, entries)
 
     def _after_restore(self, trainer: Trainer) -> None:
-        self._divergence.allow_present(self._resumed)
+        self._divergence.record_start(self._resumed)
         self._resumed = {}
         self._seen_iteration, self._had_score, self._has_score = trainer.updater.state.iteration, True, True
 
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
-            self._last_whole = self._copy_state(trainer)
+            self._last_consistent = self._copy_state(trainer)
         if self._in_flight is not None and self._in_flight.is_done():
             self._wait()
 
-    def _after_extension(self, trainer: Trainer, entry: Entry) -> None:
+    def _after_extension(self, trainer: Trainer, entry: ExtensionEntry) -> None:
         if self._saves_on_error:
-            if self._last_whole is not None and (entry.leaves_updater_alone or entry.extension is self):
-                self._last_whole.trainer_part = frozen_copy(trainer_state(trainer, self._unlisted))
+            if self._last_consistent is not None and (entry.leaves_updater_alone or entry.extension is self):
+                self._last_consistent.trainer_part = frozen_copy(trainer_state(trainer, self._implicit))
             else:
-                self._last_whole = self._copy_state(trainer)
+                self._last_consistent = self._copy_state(trainer)
         if self._saved_iteration == trainer.updater.state.iteration and entry.extension is not self:
             self._is_stale = True
             if current_group().size == 1:
@@ -156,15 +152,17 @@ class Snapshot(Extension, Checkpointer):
 
     def _after_step(self, trainer: Trainer) -> None:
         self._divergence.check_after_bad_loss(trainer.observation.get("loss"))
-        if self._retention.keep_best and current_group().any("a new best", self._is_rare_best(trainer)):
+        if self._retention.keep_best and current_group().any("a new best", self._is_sparse_best(trainer)):
             self._save(trainer, self._in_background)
         self._save_if_stale(trainer)
         # A restart asks the stop trigger about this step again, so the last save has its state from before.
         if self._saved_iteration != trainer.updater.state.iteration:
             self._stop_state = frozen_stop_state(trainer)
 
-    def _is_rare_best(self, trainer: Trainer) -> bool:
-        """Whether the step has a new best of a value, such as an evaluator's, that the one before lacked."""
+    def _is_sparse_best(self, trainer: Trainer) -> bool:
+        """Whether this step has a new best of a value that the previous step lacked, such as an
+        evaluator's.
+        """
         iteration = trainer.updater.state.iteration
         has_score = self._retention.keep_best in trainer.observation
         if iteration != self._seen_iteration:
@@ -176,7 +174,7 @@ class Snapshot(Extension, Checkpointer):
         return self._folder.would_be_best(trainer.observation)
 
     def _save_if_stale(self, trainer: Trainer) -> None:
-        """Several ranks do this only at the step's end, since their extensions may differ."""
+        """With several ranks this runs only at the end of the step, because their extensions may differ."""
         is_saved = self._saved_iteration == trainer.updater.state.iteration
         if is_saved and current_group().any("the end of a saved step", self._is_stale):
             self._save(trainer, self._in_background)
@@ -188,14 +186,14 @@ class Snapshot(Extension, Checkpointer):
 
     def _copy_state(self, trainer: Trainer) -> _StateCopy:
         updater = trainer.updater
-        parts = frozen_copy(updater.state_dict()), frozen_copy(trainer_state(trainer, self._unlisted))
+        parts = frozen_copy(updater.state_dict()), frozen_copy(trainer_state(trainer, self._implicit))
         return _StateCopy(updater.state.iteration, *parts)
 
     def _save(self, trainer: Trainer, in_background: bool, **replaced: Any) -> None:
         if not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
-        own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer, self._unlisted) | replaced}
-        self._write(ranks.joint_state(own, trainer.updater), in_background)
+        own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer, self._implicit) | replaced}
+        self._write(ranks.gather_state(own, trainer.updater), in_background)
 
     def _write(self, state: State, in_background: bool) -> None:
         self._wait()

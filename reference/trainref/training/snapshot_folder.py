@@ -3,8 +3,8 @@
 Fault model: the process may die, or a write fail, at any point; what was not synced may be lost; a file
 may be damaged or removed later; the folder may be moved or copied, with any file times.
 
-So the names of the files in the folder are the only truth, a new snapshot is on disk under its final name
-before an old one goes, and nothing is touched that does not have one of our names.
+So only the file names say which snapshots exist, a new snapshot is on disk under its final name before an
+old one is deleted, and files with other names are never touched.
 """
 
 import itertools
@@ -30,16 +30,16 @@ _SET_ASIDE_NAME = re.compile(_SNAPSHOT_NAME.pattern + r"\.damaged(\.[0-9]+)?")
 
 
 class SnapshotFolder:
-    """Holds the folder's lock from its making until `close`.
+    """Locks the folder until `close`.
 
-    `why_useless` says what keeps a job from going on from a state that loads, if anything.
+    `why_unusable` says why a job cannot resume from a state that loads, or returns an empty string.
     """
 
-    def __init__(self, path: Path, retention: Retention, why_useless: Callable[[State], str]) -> None:
+    def __init__(self, path: Path, retention: Retention, why_unusable: Callable[[State], str]) -> None:
         make_folders(path)
         self._path = path
         self._retention = retention
-        self._why_useless = why_useless
+        self._why_unusable = why_unusable
         self._listed: dict[str, int | None] = {}  # each name in the folder, with its iteration
         self._scores: dict[int, float | None] = {}
         self._has_added = False
@@ -63,7 +63,7 @@ class SnapshotFolder:
             except Exception as error:
                 error.add_note(f"While resuming from {self._file(state['iteration'])}.")
                 raise
-            self._tidy(state, damaged)
+            self._clean_up(state, damaged)
         remove_partials(self._path, "snapshot_iter_[0-9]*.pdz")
         remove_partials(self._path, records.FILE_NAME)
         return state
@@ -102,7 +102,7 @@ class SnapshotFolder:
         return self._path / f"snapshot_iter_{iteration}.pdz"
 
     def _iterations(self) -> list[int]:
-        """The folder is listed each time, but with thousands of files only new names can be looked at."""
+        """List the folder. It may have thousands of files, so only new names are examined."""
         names = set(os.listdir(self._path))  # noqa: PTH208
         for name in self._listed.keys() - names:
             del self._listed[name]
@@ -121,7 +121,7 @@ class SnapshotFolder:
         return dict(state)
 
     def _load_newest_good(self) -> tuple[State | None, dict[int, str]]:
-        """The state, and what is wrong with each snapshot that is newer."""
+        """Return the newest good state, and what is wrong with each newer snapshot."""
         damaged: dict[int, str] = {}
         for iteration in reversed(self._iterations()):
             try:
@@ -129,7 +129,7 @@ class SnapshotFolder:
             except DamagedFileError as error:
                 damaged[iteration] = str(error)
                 continue
-            if not (reason := self._why_useless(state)):
+            if not (reason := self._why_unusable(state)):
                 return state, damaged
             damaged[iteration] = f"in {self._file(iteration)}, {reason}"
         return None, damaged
@@ -153,14 +153,14 @@ class SnapshotFolder:
                 + "Put a good one back, or remove the folder to train from the start."
             )
 
-    def _tidy(self, resumed: State, damaged: dict[int, str]) -> None:
+    def _clean_up(self, resumed: State, damaged: dict[int, str]) -> None:
         iteration = resumed["iteration"]
         instead = f"Resuming from {self._file(iteration).name}."
         for each, problem in damaged.items():
-            place = self._place_for_damaged(each)
+            target = self._path_for_damaged(each)
             # The warning comes first: dying between the two must not make the step back a silent one.
-            warnings.warn(f"{problem}. It is set aside as {place.name}. {instead}", stacklevel=2)
-            self._file(each).rename(place)
+            warnings.warn(f"{problem}. It is set aside as {target.name}. {instead}", stacklevel=2)
+            self._file(each).rename(target)
         for each in self._records.times:
             if each > iteration and each not in damaged:
                 warnings.warn(f"{self._file(each)} was saved, but is gone. {instead}", stacklevel=2)
@@ -171,7 +171,7 @@ class SnapshotFolder:
         self._rotate()
 
     def _best(self, iterations: list[int]) -> int | None:
-        """The earliest with the best score. An earlier job's snapshots are read for theirs, once."""
+        """Return the earliest iteration with the best score. An earlier job's snapshots are read once."""
         if self._retention.keep_best is None:
             return None
         for each in iterations:
@@ -187,17 +187,16 @@ class SnapshotFolder:
             warnings.warn(f"{error}. It no longer counts for keep_best.", stacklevel=2)
             return None
 
-    def _place_for_damaged(self, iteration: int) -> Path:
+    def _path_for_damaged(self, iteration: int) -> Path:
         suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
-        places = (self._path / f"{self._file(iteration).name}.damaged{suffix}" for suffix in suffixes)
-        return next(place for place in places if not place.exists())
+        targets = (self._path / f"{self._file(iteration).name}.damaged{suffix}" for suffix in suffixes)
+        return next(target for target in targets if not target.exists())
 
     def _rotate(self) -> None:
         iterations = self._iterations()
-        surplus = self._retention.surplus(
-            iterations, None if self._retention.keeps_all else self._best(iterations)
-        )
-        for iteration in surplus:
+        best = None if self._retention.keeps_all else self._best(iterations)
+        expired = self._retention.expired(iterations, best)
+        for iteration in expired:
             self._file(iteration).unlink(missing_ok=True)
             self._scores.pop(iteration, None)
-        self._records.rewrite(set(iterations).difference(surplus))
+        self._records.rewrite(set(iterations).difference(expired))

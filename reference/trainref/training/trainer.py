@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainref.arguments import check_type
 from trainref.device import synchronize
 from trainref.distributed.environment import current_group
 from trainref.serialization.atomic import make_folders
 from trainref.training import reporter
 from trainref.training.batch_reader import stop_workers
-from trainref.training.signals import StopSignals, ending_for
+from trainref.training.signals import StopSignals, exception_for
 from trainref.training.triggers import IntervalTrigger, LimitTrigger, as_trigger
 from trainref.training.updater import StandardUpdater
 
@@ -35,12 +36,12 @@ PRIORITY_WRITER = 300
 PRIORITY_EDITOR = 200
 PRIORITY_READER = 100
 
-_FINISHED = 1  # as a reason to end, weaker than any signal's number
+_FINISHED = 1  # below every signal number, so that a signal takes precedence
 
 
 @dataclass
-class Entry:
-    """An extension as a trainer holds it."""
+class ExtensionEntry:
+    """An extension, with the name, trigger and priority that it was added with."""
 
     name: str
     extension: Any
@@ -48,8 +49,8 @@ class Entry:
     priority: float
 
     def __post_init__(self) -> None:
-        # Two private hooks of the built-in extensions. `_observe` runs at every step, whatever the
-        # trigger says. `_leaves_updater_alone` spares a snapshot on error another copy of the weights.
+        # Two private hooks of the built-in extensions. `_observe` runs at every step, whatever the trigger
+        # says. `_leaves_updater_alone` saves `snapshot_on_error` another copy of the weights.
         self.observe: Hook | None = getattr(self.extension, "_observe", None)
         self.leaves_updater_alone: bool = getattr(self.extension, "_leaves_updater_alone", False)
 
@@ -67,14 +68,14 @@ class Checkpointer(ABC):
     """The points of the loop at which `Snapshot` is called, whatever its trigger says."""
 
     @abstractmethod
-    def _before_training(self, trainer: Trainer, entries: list[Entry]) -> list[Entry]:
+    def _before_training(self, trainer: Trainer, entries: list[ExtensionEntry]) -> list[ExtensionEntry]:
         """Restore the trainer's state, and return the extensions that had yet to run in the saved step."""
 
     @abstractmethod
     def _after_update(self, trainer: Trainer) -> None: ...
 
     @abstractmethod
-    def _after_extension(self, trainer: Trainer, entry: Entry) -> None: ...
+    def _after_extension(self, trainer: Trainer, entry: ExtensionEntry) -> None: ...
 
     @abstractmethod
     def _after_step(self, trainer: Trainer) -> None:
@@ -97,22 +98,21 @@ class Trainer:
         out: str | os.PathLike[str] = "result",
         extensions: Iterable[Hook] | None = None,
     ) -> None:
-        if not isinstance(updater, StandardUpdater):
-            raise TypeError(f"updater must be a StandardUpdater, found {type(updater).__name__}")
+        check_type("updater", updater, StandardUpdater)
         self.updater = updater
         self.stop_trigger: Trigger = as_trigger(
             _never if stop_trigger is None else stop_trigger, LimitTrigger
         )
         self.out = Path(out).absolute()
         self.observation: reporter.Observation = {}
-        self.extensions: dict[str, Entry] = {}
+        self.extensions: dict[str, ExtensionEntry] = {}
 
         self._has_run = False
         self._clock_zero: float | None = None
         self._elapsed = 0.0
         self._in_update = False
         self._only_epoch_ended = False
-        self._pending: list[Entry] = []  # the extensions whose turn in this step is still to come
+        self._pending: list[ExtensionEntry] = []  # the extensions that have yet to run in this step
         self._snapshot: Checkpointer | None = None  # set by Snapshot.initialize
         for extension in extensions or ():
             self.extend(extension)
@@ -146,7 +146,9 @@ class Trainer:
         if isinstance(priority, bool) or not isinstance(priority, int | float) or math.isnan(priority):
             raise TypeError(f"an extension's priority must be a number, found {priority!r}")
         name = self._unused_name(_default_name(extension) if name is None else name)
-        self.extensions[name] = Entry(name, extension, as_trigger(trigger, IntervalTrigger), priority)
+        self.extensions[name] = ExtensionEntry(
+            name, extension, as_trigger(trigger, IntervalTrigger), priority
+        )
 
     def get_extension(self, name: str) -> Any:
         if name not in self.extensions:
@@ -164,7 +166,7 @@ class Trainer:
         self._has_run = True
         make_folders(self.out)
         parameters = [parameter for model in self.updater.models.values() for parameter in model.parameters()]
-        if current_group().size > 1 and parameters and all(each.sink is None for each in parameters):
+        if current_group().size > 1 and parameters and all(each.reducer is None for each in parameters):
             warnings.warn("no model is wrapped in DataParallel, so each rank trains its own", stacklevel=2)
         entries = sorted(self.extensions.values(), key=lambda entry: -entry.priority)
         initialized: set[str] = set()
@@ -188,10 +190,10 @@ class Trainer:
 
         _raise_first(errors)
         # Rank 0's last save is on disk when any rank goes on.
-        if received := max(current_group().meet("the end of a run", signals.received)):
-            raise ending_for(received)
+        if received := max(current_group().all_gather_object("the end of a run", signals.received)):
+            raise exception_for(received)
 
-    def _train(self, entries: list[Entry], signals: StopSignals) -> None:
+    def _train(self, entries: list[ExtensionEntry], signals: StopSignals) -> None:
         updater, snapshot = self.updater, self._snapshot
         unfinished = [] if snapshot is None else snapshot._before_training(self, entries)
         for entry in entries:
@@ -204,7 +206,7 @@ class Trainer:
         while not (ending := self._reason_to_end(signals)):
             self._in_update = True
             # A loader with no length shows its end only now. Then epoch triggers get a round of their own.
-            self._only_epoch_ended = updater._end_spent_epoch()
+            self._only_epoch_ended = updater._end_exhausted_epoch()
             if not self._only_epoch_ended:
                 self.observation = {}
                 reporter.target.set(self.observation)
@@ -223,17 +225,21 @@ class Trainer:
         elif updater.state.iteration == first_iteration > 0 and current_group().rank == 0:
             logger.warning("The job is already finished, at iteration %d; no step was made", first_iteration)
         if ending == signal.SIGINT:
-            current_group().meet("the save after Ctrl-C", None)  # an exception on one rank ends them all
+            current_group().all_gather_object(
+                "the save after Ctrl-C", None
+            )  # an exception on one rank ends them all
             raise KeyboardInterrupt
 
     def _reason_to_end(self, signals: StopSignals) -> int:
-        """The strongest reason that any rank has, or 0."""
+        """Return the highest signal number on any rank, or else _FINISHED if any rank is finished,
+        or else 0.
+        """
         if self._snapshot is not None:
             self._snapshot._after_step(self)
         own = signals.received or (_FINISHED if self.stop_trigger(self) else 0)
-        return max(current_group().meet("the end of a step", own))
+        return max(current_group().all_gather_object("the end of a step", own))
 
-    def _run_extensions(self, entries: list[Entry]) -> None:
+    def _run_extensions(self, entries: list[ExtensionEntry]) -> None:
         for done, entry in enumerate(entries, start=1):
             if entry.observe is not None:
                 entry.observe(self)
@@ -269,11 +275,11 @@ def _default_name(extension: object) -> str:
     return next((name for name in names if name is not None), type(extension).__name__)
 
 
-def _is_snapshot(entry: Entry) -> bool:
+def _is_snapshot(entry: ExtensionEntry) -> bool:
     return isinstance(entry.extension, Checkpointer)
 
 
-def _call_each(entries: list[Entry], hook_name: str, *arguments: object) -> list[BaseException]:
+def _call_each(entries: list[ExtensionEntry], hook_name: str, *arguments: object) -> list[BaseException]:
     """Call a hook on every extension, whatever any of them raises, and return what they raised."""
     errors = []
     for entry in entries:

@@ -6,26 +6,26 @@ from typing import Any
 
 from trainref.serialization import frozen_copy
 from trainref.training.batch_reader import has_state
+from trainref.training.implicit_state import ImplicitState
 from trainref.training.random_state import get_random_state, set_random_state
-from trainref.training.reporter import numbers_in, unread_numbers_in
-from trainref.training.trainer import Entry, Trainer
-from trainref.training.unlisted import Unlisted
+from trainref.training.reporter import lazy_numbers_in, numbers_in
+from trainref.training.trainer import ExtensionEntry, Trainer
 
 logger = logging.getLogger(__name__)
 
 
-def trainer_state(trainer: Trainer, unlisted: Unlisted) -> dict[str, Any]:
+def trainer_state(trainer: Trainer, implicit: ImplicitState) -> dict[str, Any]:
     entries = trainer.extensions.values()
     return {
         "elapsed_time": trainer.elapsed_time,
-        "observation": unread_numbers_in(trainer.observation),
+        "observation": lazy_numbers_in(trainer.observation),
         "pending": [entry.name for entry in trainer._pending],
         "only_epoch_ended": trainer._only_epoch_ended,
         "extensions": _states({entry.name: entry.extension for entry in entries}),
         "triggers": _states({entry.name: entry.trigger for entry in entries}),
         "stop_trigger": _states({"stop": trainer.stop_trigger}),
         "random": get_random_state(),
-        "unlisted": unlisted.state_dict(),
+        "unlisted": implicit.state_dict(),
     }
 
 
@@ -34,15 +34,15 @@ def frozen_stop_state(trainer: Trainer) -> Callable[[], dict[str, Any]]:
 
 
 def restore_extensions(
-    trainer: Trainer, unlisted: Unlisted, state: Mapping[str, Any], entries: list[Entry]
-) -> list[Entry]:
-    """Load `state`, and return the extensions that had not had their turn when it was saved.
+    trainer: Trainer, implicit: ImplicitState, state: Mapping[str, Any], entries: list[ExtensionEntry]
+) -> list[ExtensionEntry]:
+    """Load `state`, and return the extensions that had yet to run when it was saved.
 
     States are matched by name, so an extension may be added or dropped between two runs.
     """
     if dropped := sorted(state["extensions"].keys() - trainer.extensions.keys()):
         logger.warning("The snapshot holds the state of %s, which this run lacks or names otherwise", dropped)
-    unlisted.set_state_dict(state.get("unlisted", {}))
+    implicit.set_state_dict(state.get("unlisted", {}))
     _set_states({entry.name: entry.extension for entry in entries}, state["extensions"])
     _set_states({entry.name: entry.trigger for entry in entries}, state["triggers"])
     _set_states({"stop": trainer.stop_trigger}, state["stop_trigger"])

@@ -3,11 +3,10 @@
 Any callable will do. One that has `state_dict` and `set_state_dict` is kept in snapshots.
 """
 
-import math
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from trainref.tensor.arguments import checked_count
+from trainref.arguments import integer, positive_number
 from trainref.training.updater import StandardUpdater
 
 _Trainer = TypeVar("_Trainer")
@@ -35,7 +34,7 @@ class IntervalTrigger:
     """
 
     def __init__(self, period: int, unit: str) -> None:
-        self.period = checked_count(period, "a trigger's period")
+        self.period = integer("a trigger's period", period)
         self.unit = _checked_unit(unit)
 
     def __call__(self, trainer: TrainerProgress) -> bool:
@@ -49,7 +48,7 @@ class LimitTrigger:
     """Fires once `limit` iterations or epochs are done."""
 
     def __init__(self, limit: int, unit: str) -> None:
-        self.limit = checked_count(limit, "a trigger's limit")
+        self.limit = integer("a trigger's limit", limit)
         self.unit = _checked_unit(unit)
 
     def __call__(self, trainer: TrainerProgress) -> bool:
@@ -61,9 +60,7 @@ class TimeTrigger:
     """Fires after `period` seconds of training since it last fired. Time between runs does not count."""
 
     def __init__(self, period: float) -> None:
-        if isinstance(period, bool) or not isinstance(period, int | float) or not 0 < period < math.inf:
-            raise ValueError(f"a trigger's period must be a number of seconds above 0, found {period!r}")
-        self.period = period
+        self.period = positive_number("a trigger's period", period)
         self._fired_at = 0.0
 
     def __call__(self, trainer: TrainerProgress) -> bool:

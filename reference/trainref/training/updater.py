@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trainref.distributed.parallel import holding_gradients
+from trainref.arguments import check_type, integer
+from trainref.distributed.parallel import no_sync_for
 from trainref.nn import Layer
 from trainref.optimizer import Optimizer
 from trainref.serialization import load, save
 from trainref.serialization.errors import check_version
-from trainref.tensor.arguments import checked_count
 from trainref.training.batch_reader import BatchReader, length_of
 from trainref.training.gradients import gradient_state, set_gradient_state
 from trainref.training.losses import compute_losses
-from trainref.training.reporter import Means, Observation, collecting, report
+from trainref.training.reporter import Observation, RunningMeans, collecting, report
 
 # Covers everything in a snapshot beside Paddle's keys. Raise it when an older reader would resume wrongly.
 SNAPSHOT_VERSION = 1
@@ -44,17 +44,15 @@ class StandardUpdater:
     def __init__(
         self, model: Layer, optimizer: Optimizer, dataloader: Iterable[Any], *, accumulate: int | None = None
     ) -> None:
-        if not isinstance(model, Layer):
-            raise TypeError(f"model must be a Layer, found {type(model).__name__}")
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"optimizer must be an Optimizer, found {type(optimizer).__name__}")
+        check_type("model", model, Layer)
+        check_type("optimizer", optimizer, Optimizer, "an Optimizer")
         self.model = model
         self.optimizer = optimizer
         self.models = {"main": model}
         self.optimizers = {"main": optimizer}
         self.state = UpdaterState()
         self.is_new_epoch = False  # whether an epoch has ended since the last iteration began
-        self._accumulate = None if accumulate is None else checked_count(accumulate, "accumulate")
+        self._accumulate = None if accumulate is None else integer("accumulate", accumulate)
         self._reader = BatchReader(dataloader)
 
     @property
@@ -72,7 +70,7 @@ class StandardUpdater:
         for model in self.models.values():
             if not model.training:
                 model.train()
-        while self._end_spent_epoch():
+        while self._end_exhausted_epoch():
             pass
         if self._accumulate is None:
             batch, ends_epoch = self._reader.take()
@@ -93,7 +91,7 @@ class StandardUpdater:
             self.optimizer.step()
             self.optimizer.clear_grad()
 
-    def _end_spent_epoch(self) -> bool:
+    def _end_exhausted_epoch(self) -> bool:
         """Read the next batch ahead. If there is none, count the epoch that has ended and say so."""
         if self._reader.has_next():
             return False
@@ -104,7 +102,7 @@ class StandardUpdater:
     def _update_accumulating(self, limit: int) -> bool:
         parameters = [*dict.fromkeys(each for model in self.models.values() for each in model.parameters())]
         writes_before = [parameter.last_write[0] for parameter in parameters]
-        with holding_gradients(parameters) as reducers:
+        with no_sync_for(parameters) as reducers:
             batches, ends_epoch = self._run_batches(limit)
 
         gradients = {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
@@ -126,7 +124,7 @@ class StandardUpdater:
 
     def _run_batches(self, limit: int) -> tuple[int, bool]:
         """Run up to `limit` batches and report their means. Return how many, and whether the epoch ended."""
-        means = Means()
+        means = RunningMeans()
         latest: Observation = {}
         batches, ends_epoch = 0, False
         while batches < limit and not ends_epoch:
@@ -139,12 +137,12 @@ class StandardUpdater:
             means.add(observation)
             latest |= observation
             batches += 1
-        for name, value in (latest | means.unread_result()).items():
+        for name, value in (latest | means.lazy_result()).items():
             report(name, value)
         return batches, ends_epoch
 
     def state_dict(self) -> dict[str, Any]:
-        """Counters, weights, optimizer state, waiting gradients and place in the data. Tensors are live."""
+        """Return the counters, weights, optimizer state, pending gradients and loader position, uncopied."""
         return {
             "epoch": self.state.epoch,
             "iteration": self.state.iteration,
@@ -174,13 +172,13 @@ class StandardUpdater:
             self._reader.check_state_dict(state["loader"])
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from `state`, ours or Paddle's. One that does not fit is refused with nothing changed."""
+        """Resume from a state of trainref or Paddle. One that does not fit raises, and changes nothing."""
         self.check_state_dict(state)
         # The loader comes first: fast-forwarding it is the one step that can still fail.
         if "loader" in state:
             self._reader.set_state_dict(state["loader"], state["epoch"])
         else:
-            self._guess_place_in_data(state["iteration"])
+            self._guess_loader_position(state["iteration"])
         for name, model in self.models.items():
             model.set_state_dict(state[f"{name}_params"])
             set_gradient_state(model, state.get("gradients", {}).get(name, {}))
@@ -197,7 +195,7 @@ class StandardUpdater:
         """Load a snapshot, or a file from `save`. Extensions and random streams are left as they are."""
         self.set_state_dict(load(path))
 
-    def _guess_place_in_data(self, iteration: int) -> None:
+    def _guess_loader_position(self, iteration: int) -> None:
         warnings.warn(
             "the snapshot holds no loader or random state, as Paddle's trainer saves neither. Weights, "
             "optimizer and counters are resumed; the data order and random draws may differ from an "

@@ -39,7 +39,7 @@ def bits(model):
 
 
 def is_same_everywhere(value):
-    return all(other == value for other in current_group().meet("a check", value))
+    return all(other == value for other in current_group().all_gather_object("a check", value))
 
 
 def make_adamw(model):
@@ -56,8 +56,8 @@ def build(sharded, make=make_adamw, dtype="float32", seed=RANK):
 
 def train(model, optimizer, steps, held=(False,), dtype="float32"):
     for step in steps:
-        for number, is_held in enumerate(held):
-            with model.no_sync() if is_held else nullcontext():
+        for number, is_no_sync in enumerate(held):
+            with model.no_sync() if is_no_sync else nullcontext():
                 model(rows(10 * step + number, dtype=dtype), branch=(RANK + step) % 3 == 0).backward()
         optimizer.step()
         (model.clear_gradients if step % 2 else optimizer.clear_grad)()

@@ -11,7 +11,7 @@ from reference.distributed import jobs
 from reference.distributed.launching import launch
 from trainref import nn
 from trainref.distributed.buckets import make_buckets
-from trainref.distributed.group import Group
+from trainref.distributed.group import ProcessGroup
 from trainref.optimizer import SGD
 
 
@@ -73,18 +73,18 @@ def test_bad_arguments_change_nothing():
     st.integers(1, 5),
     st.integers(1, 99),
 )
-def test_the_ranks_shares_make_up_each_parameter(shapes, size, most_bytes):
+def test_the_ranks_shares_make_up_each_parameter(shapes, size, max_bytes):
     parameters = [nn.Parameter(trainref.rand(shape)) for shape in shapes]
     pieces = {parameter: [] for parameter in parameters}
     for rank in range(size):
-        group = Group()
+        group = ProcessGroup()
         group.rank, group.size = rank, size
-        for bucket in make_buckets(parameters, group, most_bytes):
+        for bucket in make_buckets(parameters, group, max_bytes):
             chunk = bucket.rows_of({each: each.array for each in bucket.parameters}, trainref.float32)[rank]
-            shares = dict(bucket.shares_in(chunk))
-            assert (bucket.chunk_of(shares, trainref.float32) == chunk).all()
-            for parameter, share in shares.items():
-                assert share.ndim > parameter.ndim
-                pieces[parameter].append(trainref.Tensor(share).numpy().ravel())
+            shards = dict(bucket.shards_in(chunk))
+            assert (bucket.chunk_of(shards, trainref.float32) == chunk).all()
+            for parameter, shard in shards.items():
+                assert shard.ndim > parameter.ndim
+                pieces[parameter].append(trainref.Tensor(shard).numpy().ravel())
     for parameter in parameters:
         np.testing.assert_array_equal(np.concatenate(pieces[parameter]), parameter.numpy().ravel())

@@ -8,7 +8,7 @@ import pytest
 
 import trainref.distributed as dist
 from reference.distributed.launching import launch
-from trainref.distributed.limits import Limits
+from trainref.distributed.timeouts import Timeouts
 
 PRELUDE = """
 import atexit, os, signal, sys, time
@@ -69,8 +69,8 @@ def test_the_timeout_ends_the_job_and_names_the_rank_and_both_lines(run, ranks, 
         ("broadcast", "build(False)", "the wrapping of a model"),
         ("all_to_all", "train(model, optimizer, [0])", "the averaging of model 2's gradients"),
         ("all_gather", "dist.all_reduce(trainref.ones([9]))", "all_reduce()"),
-        ("exchange", "current_group().gather('a snapshot', 1)", "a snapshot"),
-        ("broadcast", "current_group().spread('a resume', 1)", "a resume"),
+        ("exchange", "current_group().gather_object('a snapshot', 1)", "a snapshot"),
+        ("broadcast", "current_group().broadcast_object('a resume', 1)", "a resume"),
         ("all_to_all", "pass", "its exit"),
     ],
 )
@@ -197,7 +197,7 @@ def test_after_sigterm_a_rank_at_work_is_waited_for_past_the_grace(run, tmp_path
 @slow
 def test_a_loader_that_waits_for_a_hung_worker_is_not_at_work(run):
     done = run(2, """
-        from trainref.distributed.stopping import request_stop
+        from trainref.distributed.signals import request_stop
         dist.init_parallel_env(grace=2), request_stop()
         list(DataLoader([0], collate_fn=lambda _: sleeps(), num_workers=1)) if RANK else dist.barrier()
     """)  # fmt: skip
@@ -244,7 +244,7 @@ def test_limits_are_seconds_above_zero(monkeypatch):
         with pytest.raises(error, match="timeout must be"):
             dist.init_parallel_env(timeout=value)
     monkeypatch.setenv("TRAINREF_GRACE", "90")
-    assert Limits().with_environment() == (1800, 90)
+    assert Timeouts().with_environment() == (1800, 90)
     monkeypatch.setenv("TRAINREF_TIMEOUT", "1h")
     with pytest.raises(ValueError, match="TRAINREF_TIMEOUT must be a number of seconds above 0, found '1h'"):
-        Limits().with_environment()
+        Timeouts().with_environment()

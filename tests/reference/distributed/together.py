@@ -213,9 +213,9 @@ def a_rank_keeps_its_share_of_the_memory(folder):
         return kept
 
     if trainref.get_device() == "cpu":
-        share = kept_bytes(True) / kept_bytes(False)
-        print(f"rank {RANK} of {SIZE} keeps {share:.2%}", file=sys.stderr)
-        assert share == pytest.approx(1 / SIZE, rel=0.02)
+        shard = kept_bytes(True) / kept_bytes(False)
+        print(f"rank {RANK} of {SIZE} keeps {shard:.2%}", file=sys.stderr)
+        assert shard == pytest.approx(1 / SIZE, rel=0.02)
 
 
 @check
@@ -255,16 +255,16 @@ def what_mpi_cannot_count_travels_in_pieces(folder):
     ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(group._transport, "_comm", SmallCounts(group._transport._comm))
-        patch.setattr(transport, "MOST_BYTES", 37)
+        patch.setattr(transport, "MAX_BYTES", 37)
         assert [train(*build(each), range(2)) for each in (False, True)] == whole
         assert is_same_everywhere(bits(trainref.DataParallel(nn.Linear(30, 30))))
-        patch.setattr(transport, "MOST_BYTES", 251)
+        patch.setattr(transport, "MAX_BYTES", 251)
         total = to_tensor(np.arange(999) * (RANK + 1))
         dist.all_reduce(total)
         assert total.tolist() == (np.arange(999) * sum(range(SIZE + 1))).tolist()
-        np.testing.assert_equal(group.meet("a check", values[RANK]), values)
-        np.testing.assert_equal(group.gather("a check", values[RANK]), [] if RANK else values)
-        np.testing.assert_equal(group.spread("a check", values[RANK]), values[0])
+        np.testing.assert_equal(group.all_gather_object("a check", values[RANK]), values)
+        np.testing.assert_equal(group.gather_object("a check", values[RANK]), [] if RANK else values)
+        np.testing.assert_equal(group.broadcast_object("a check", values[RANK]), values[0])
 
 
 @check

@@ -11,7 +11,7 @@ import trainref
 from reference.loader.datasets import Calling, epoch, flat, holdings, noisy, pids
 from trainref import autotune
 from trainref.io import DataLoader, DistributedBatchSampler
-from trainref.io.tuner import Tuner
+from trainref.io.tuner import WorkerTuner
 
 ON = {"dataloader": {"enable": True}}
 
@@ -63,7 +63,7 @@ def test_no_choice_changes_a_batch_or_reads_a_sample_twice(monkeypatch, tmp_path
     before = holdings()
     untuned = two_epochs()
     erratic = cycle([3, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 4, 4, 1, 2, 2])
-    monkeypatch.setattr(Tuner, "record", lambda tuner, _: setattr(tuner, "workers", next(erratic)))
+    monkeypatch.setattr(WorkerTuner, "record", lambda tuner, _: setattr(tuner, "workers", next(erratic)))
     autotune.set_config(ON)
     assert two_epochs() == untuned
     assert holdings() == before
@@ -72,7 +72,7 @@ def test_no_choice_changes_a_batch_or_reads_a_sample_twice(monkeypatch, tmp_path
 
 
 def test_going_down_to_0_ends_the_workers(monkeypatch):
-    monkeypatch.setattr(Tuner, "record", lambda tuner, _: setattr(tuner, "workers", 0))
+    monkeypatch.setattr(WorkerTuner, "record", lambda tuner, _: setattr(tuner, "workers", 0))
     autotune.set_config(ON)
     before = holdings()
     batches = iter(DataLoader(pids(20), num_workers=2))

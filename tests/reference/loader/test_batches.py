@@ -205,11 +205,11 @@ def test_two_iterators_are_two_epochs(workers):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"batch_size": 0}, "batch_size must be 1 or more, found 0"),
-        ({"batch_size": 2.0}, "batch_size must be an int, found 2.0"),
-        ({"num_workers": -1}, "num_workers must be 0 or more, found -1"),
+        ({"batch_size": 0}, "batch_size must be at least 1, found 0"),
+        ({"batch_size": 2.0}, "batch_size must be an integer, found 2.0"),
+        ({"num_workers": -1}, "num_workers must be at least 0, found -1"),
         ({"prefetch_factor": 0}, "from 1 to 128, found 0"),
-        ({"shuffle": "no"}, "shuffle must be a bool"),
+        ({"shuffle": "no"}, "shuffle must be True or False"),
         ({"timeout": float("nan")}, "timeout"),
         ({"collate_fn": 3}, "collate_fn must be callable"),
         ({"batch_sampler": [[0]], "shuffle": True}, "leave out"),

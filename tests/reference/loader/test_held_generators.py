@@ -20,7 +20,8 @@ from numpy.random import default_rng
 
 import trainref
 from reference.loader.datasets import Calling, Stream, epoch, flat, own_share
-from trainref.io import DataLoader, IterableDataset, Subset, get_worker_info, search, source
+from trainref.generators import search
+from trainref.io import DataLoader, IterableDataset, Subset, get_worker_info, source
 
 
 class Holding:
@@ -302,7 +303,7 @@ def test_shards_with_their_own_generators_differ_and_can_agree_on_a_shuffle():
 
 def test_ranks_that_shuffle_a_stream_alike_still_agree_and_an_unseeded_one_resumes(monkeypatch):
     def build(rank, seed):
-        for module in (source, trainref.io.feed):
+        for module in (source, trainref.io.prefetch):
             monkeypatch.setattr(module, "get_world_size", lambda: 2)
         monkeypatch.setattr(source, "get_rank", lambda: rank)
         rng = default_rng(seed)
@@ -367,10 +368,10 @@ def test_draws_from_known_generators_do_not_set_off_a_search_of_all_rows(monkeyp
         with tempfile.NamedTemporaryFile():
             return held[0].rand() + np.random.rand() + random.random() + float(trainref.rand([]))
 
-    def go_on_to(_, wanted):
+    def continue_until(_, wanted):
         assert not wanted
 
-    monkeypatch.setattr(search._Search, "go_on_to", go_on_to)
+    monkeypatch.setattr(search._Search, "continue_until", continue_until)
     dataset = Holding([np.random.RandomState(0), in_far_row(None)], draw)
     assert flat(loader_of(dataset)) == flat(loader_of(dataset, num_workers=1))
 

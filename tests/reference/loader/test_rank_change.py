@@ -105,7 +105,7 @@ def test_a_rest_that_drop_last_drops_leads_into_the_next_epoch():
         (lambda: job(range(20), 2, 3), "batch_size is 2 in the state and 3 here"),
         (
             lambda: [DataLoader(range(20), batch_sampler=[[0], [1]])],
-            r"this batch_sampler \(list\) is its own",
+            r"this batch_sampler \(list\) has its own order",
         ),
     ],
 )
@@ -119,7 +119,7 @@ def test_another_loader_is_still_refused(build, message):
     ("build", "reason"),
     [
         (lambda: DataLoader(Stream(lambda: range(4))), "a stream does not tell"),
-        (lambda: DataLoader(range(4), batch_sampler=[[0], [1], [2], [3]]), "is its own"),
+        (lambda: DataLoader(range(4), batch_sampler=[[0], [1], [2], [3]]), "has its own order"),
     ],
 )
 def test_an_order_that_cannot_be_shared_changes_ranks_only_between_epochs(build, reason):

@@ -157,7 +157,7 @@ def test_set_epoch_by_the_user_is_followed():
         ({"format": 3}, "format 3, but this trainref reads 1 and 2"),
         ({"format": 2}, "lacks earlier"),
         ({"position": 4}, "at batch 4, but an epoch has 3"),
-        ({"epoch": -1}, "epoch must be 0 or more"),
+        ({"epoch": -1}, "epoch must be at least 0"),
         ({"shards": 2}, "2 shards"),
     ],
 )

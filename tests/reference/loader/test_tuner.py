@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainref.io.tuner import Timing, Tuner
+from trainref.io.tuner import Timing, WorkerTuner
 
 
 def machine(cpu=0.0, sleep=0.0, step=0.0, transfer=0.0, cores=4):
@@ -43,15 +43,15 @@ def choices(tuner, timing):
     ids=["waits", "waits until the step limits", "computes", "slow step", "trivial"],
 )
 def test_finds_the_least_count_that_is_fastest(start, timing, best):
-    assert choices(Tuner(start, steps=500, cores=4), timing)[-1] == best
+    assert choices(WorkerTuner(start, steps=500, cores=4), timing)[-1] == best
 
 
 def test_a_computing_dataset_is_not_tried_past_the_cores():
-    assert max(choices(Tuner(0, steps=500, cores=6), machine(cpu=0.02, cores=6))) == 6
+    assert max(choices(WorkerTuner(0, steps=500, cores=6), machine(cpu=0.02, cores=6))) == 6
 
 
 def test_a_slow_dataset_is_not_tried_far_below_the_best_count():
-    assert min(choices(Tuner(8, steps=500, cores=16), machine(cpu=0.02, cores=16))) == 8
+    assert min(choices(WorkerTuner(8, steps=500, cores=16), machine(cpu=0.02, cores=16))) == 8
 
 
 @pytest.mark.parametrize("slowed", [{2}, {4}, {2, 4}, {0, 4}])
@@ -59,14 +59,14 @@ def test_cores_that_halve_their_speed_during_some_trials_hide_no_gain(slowed):
     def timing(workers):
         return machine(cpu=0.04 if workers in slowed else 0.02)(workers)
 
-    assert choices(Tuner(0, steps=500, cores=4), timing)[-1] == 4
+    assert choices(WorkerTuner(0, steps=500, cores=4), timing)[-1] == 4
 
 
 def test_workers_that_slow_each_other_down_are_not_kept():
     def timing(workers):
         return machine(cpu=0.02 * max(1, workers) ** 1.5)(workers)
 
-    assert choices(Tuner(0, steps=500, cores=4), timing)[-1] == 0
+    assert choices(WorkerTuner(0, steps=500, cores=4), timing)[-1] == 0
 
 
 def test_a_rare_long_step_changes_nothing():
@@ -76,11 +76,11 @@ def test_a_rare_long_step_changes_nothing():
     def with_evaluations(workers):
         return plain(workers)._replace(consumed=5.0 * (next(steps) % 13 == 0))
 
-    assert choices(Tuner(0, steps=500, cores=4), with_evaluations)[-1] == 4
+    assert choices(WorkerTuner(0, steps=500, cores=4), with_evaluations)[-1] == 4
 
 
 def test_batches_asked_for_under_another_count_are_no_evidence():
-    tuner = Tuner(2, steps=50, cores=4)
+    tuner = WorkerTuner(2, steps=50, cores=4)
     assert set(choices(tuner, lambda workers: machine(cpu=0.02)(1))) == {2}
 
 
@@ -92,11 +92,11 @@ def test_under_any_noise_a_waiting_dataset_keeps_a_worker_and_the_bounds_hold(st
     def timing(workers):
         return Timing(workers, noise.random() * (1 + workers), noise.random(), 0.01 + noise.random(), 0.01)
 
-    made = choices(Tuner(start, steps, cores, most=6), timing)
+    made = choices(WorkerTuner(start, steps, cores, high=6), timing)
     assert len(made) - 1 <= steps
     assert 0 not in made[min(steps, 10) :]
     assert max(made) <= 6
 
 
 def test_the_lower_bound_holds():
-    assert min(choices(Tuner(4, steps=500, cores=4, least=1), machine(transfer=0.001))) == 1
+    assert min(choices(WorkerTuner(4, steps=500, cores=4, low=1), machine(transfer=0.001))) == 1

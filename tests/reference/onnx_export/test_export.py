@@ -158,7 +158,7 @@ def test_a_refusal_leaves_the_old_file(tmp_path, monkeypatch):
     export(mlp(), path, specs)
     before = path.read_bytes()
     for limit in (100, len(before) - 1):  # below the weights, and below the whole
-        monkeypatch.setattr(exporting, "_MOST_BYTES", limit)
+        monkeypatch.setattr(exporting, "_MAX_BYTES", limit)
         with pytest.raises(ExportError, match=r"takes [\d,]+ bytes, and an ONNX file holds"):
             export(mlp(), path, specs)
     monkeypatch.undo()

@@ -8,7 +8,7 @@ from numpy.random import default_rng
 
 import trainref
 from trainref import nn
-from trainref.io import search
+from trainref.generators import search
 from trainref.optimizer import SGD
 from trainref.training import Snapshot, StandardUpdater, Trainer
 
@@ -176,7 +176,7 @@ def test_a_save_does_not_search_the_model_again(tmp_path, monkeypatch):
     monkeypatch.setattr(
         search,
         "holders_in",
-        lambda thing, inner=search.holders_in: visited.append(type(thing)) or inner(thing),
+        lambda obj, inner=search.holders_in: visited.append(type(obj)) or inner(obj),
     )
     run(tmp_path, 9, *in_layer())
     assert visited.count(Noisy) == 1

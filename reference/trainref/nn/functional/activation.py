@@ -1,5 +1,6 @@
 """Activation functions."""
 
+from trainref.arguments import flag
 from trainref.ops import elementwise, network
 from trainref.tensor import Tensor
 from trainref.tensor.dispatch import apply, normalize_axis
@@ -13,9 +14,7 @@ def relu(x: Tensor) -> Tensor:
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
     """Return x times the normal distribution function of x, or with `approximate` its tanh form."""
-    if not isinstance(approximate, bool):
-        raise TypeError(f"approximate must be True or False, found {approximate!r}")
-    return apply(network.GELU, as_floating(x), approximate=approximate)
+    return apply(network.GELU, as_floating(x), approximate=flag("approximate", approximate))
 
 
 def sigmoid(x: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Linear maps, table look-ups and dropout."""
 
+from trainref import arguments
 from trainref.device.dtypes import int64
 from trainref.ops import network
-from trainref.tensor import Tensor, arguments, arithmetic, capturing
+from trainref.tensor import Tensor, arithmetic, capturing
 from trainref.tensor.dispatch import apply, cast
 from trainref.tensor.promotion import as_floating, as_tensor
 

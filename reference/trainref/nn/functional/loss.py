@@ -1,9 +1,10 @@
 """Loss functions. `reduction` is "mean", "sum" or "none"."""
 
+from trainref import arguments
 from trainref.nn.functional.activation import log_softmax
 from trainref.nn.functional.common import as_indices
 from trainref.ops import network
-from trainref.tensor import Tensor, arguments, arithmetic
+from trainref.tensor import Tensor, arithmetic
 from trainref.tensor.dispatch import apply, cast, normalize_axis
 from trainref.tensor.promotion import as_floating, as_tensor
 

@@ -1,4 +1,4 @@
-"""A worker's exception, carried to the consumer with its type, message and traceback."""
+"""Carries a worker's exception to the main process, with its type, message and traceback."""
 
 import contextlib
 import os
@@ -7,13 +7,13 @@ import traceback
 from typing import Any
 
 
-class Failure:
+class ExceptionWrapper:
     """Always picklable, even when the exception or its class is not."""
 
     def __init__(self, error: BaseException) -> None:
         self._pickled = _try_pickle(error)
         # A forked process has each class at its parent's address: that finds local classes too.
-        self._lineage = [(id(cls), cls.__qualname__) for cls in type(error).__mro__]
+        self._mro = [(id(cls), cls.__qualname__) for cls in type(error).__mro__]
         self._attributes = {name: _try_pickle(value) for name, value in vars(error).items()}
         self._message = str(error)
         lines = "".join(traceback.format_exception(error)).rstrip()
@@ -22,7 +22,7 @@ class Failure:
     def rebuild(self) -> BaseException:
         error: BaseException = _try_unpickle(self._pickled)
         if not self._has_message(error):
-            error = self._imitate(self._nearest_class())
+            error = self._lookalike(self._nearest_class())
         error.add_note(self._note)
         return error
 
@@ -36,10 +36,10 @@ class Failure:
         for cls in known:
             known.extend(type.__subclasses__(cls))
         by_identity = {(id(cls), cls.__qualname__): cls for cls in known}
-        return next(by_identity[identity] for identity in self._lineage if identity in by_identity)
+        return next(by_identity[identity] for identity in self._mro if identity in by_identity)
 
-    def _imitate(self, cls: type[BaseException]) -> BaseException:
-        """The same class if it will show the message, else a subclass that does."""
+    def _lookalike(self, cls: type[BaseException]) -> BaseException:
+        """Return an instance of `cls` if it shows the original message, or else of a subclass that does."""
         message = self._message
         try:
             error = self._bare_instance(cls)

@@ -1,35 +1,35 @@
-"""Reads one batch of host arrays from a dataset. The same code runs in a worker and without one."""
+"""Fetches one batch of host arrays from a dataset. The same code runs with and without workers."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from trainref.generators.search import GeneratorFinder
+from trainref.generators.seeding import derive_key, seeded
 from trainref.io.collate import default_collate, to_host_batch
 from trainref.io.dataset import TensorDataset
-from trainref.io.draws import derive_key, keyed_draws
-from trainref.io.search import HeldGenerators
 from trainref.io.stream_generators import StreamGenerators, StreamPass
 from trainref.io.worker_info import get_worker_info
 
 Collate = Callable[[Any], Any]
 
 
-class Reading(NamedTuple):
+class Fetched(NamedTuple):
     batch: Any
     seconds: float = 0.0
     idle_seconds: float = 0.0
     first_used: Sequence[tuple[str, int]] = ()  # see StreamGenerators
 
 
-class Reader:
-    """With `batched` off, a batch is one sample, and `collate_fn` gets it alone."""
+class Fetcher:
+    """If `batched` is False, a batch is one sample, and `collate_fn` gets that sample alone."""
 
     def __init__(self, dataset: Any, collate_fn: Collate | None, batched: bool) -> None:
         self.dataset = dataset
         self._collate_fn = collate_fn
         self._batched = batched
-        self.held = HeldGenerators({"dataset": dataset, "collate_fn": collate_fn}, to_seed=True)
+        self.generators = GeneratorFinder({"dataset": dataset, "collate_fn": collate_fn}, to_seed=True)
 
     def _collate(self, samples: list[Any]) -> Any:
         if self._collate_fn is None and self._batched:
@@ -43,27 +43,31 @@ class Reader:
         return to_host_batch(batch, copy=get_worker_info() is None)
 
 
-class IndexReader(Reader):
-    def read(self, task: tuple[int, list[Any]], in_worker: bool = True) -> Reading:
+class MapFetcher(Fetcher):
+    def fetch(self, task: tuple[int, list[Any]], in_worker: bool = True) -> Fetched:
         key, indices = task
         started, cpu_started = time.perf_counter(), time.thread_time()
         if type(self.dataset) is TensorDataset and self._collate_fn is None and self._batched:
             batch = self.dataset._gather(indices)
         else:
-            batch = self._keyed_batch(key, indices, in_worker)
+            batch = self._seeded_batch(key, indices, in_worker)
             made: set[str] = set()
-            # It drew from a generator that is new, and so was not keyed. Other draws may lead to more.
-            while new := self.held.newly_made():
-                self.held.remade |= new & made
+            # If the dataset drew from a new, unseeded generator, fetch again. Other draws may then create
+            # more.
+            while new := self.generators.poll_new():
+                self.generators.recreated |= new & made
                 if new <= made:
                     break
                 made |= new
-                batch = self._keyed_batch(key, indices, in_worker)
+                batch = self._seeded_batch(key, indices, in_worker)
         seconds = time.perf_counter() - started
-        return Reading(batch, seconds, seconds - (time.thread_time() - cpu_started))
+        return Fetched(batch, seconds, seconds - (time.thread_time() - cpu_started))
 
-    def _keyed_batch(self, key: int, indices: list[Any], in_worker: bool) -> Any:
-        with self.held.reading(), keyed_draws(key, restore=not in_worker, held=self.held.found):
+    def _seeded_batch(self, key: int, indices: list[Any], in_worker: bool) -> Any:
+        with (
+            self.generators.detecting_draws(),
+            seeded(key, restore=not in_worker, generators=self.generators.found),
+        ):
             return self._collate(self._samples(indices))
 
     def _samples(self, indices: list[Any]) -> list[Any]:
@@ -72,42 +76,42 @@ class IndexReader(Reader):
             try:
                 samples.append(dataset[index])
             except StopIteration as error:
-                # Passed on as it is, it would look like the epoch's end.
+                # A StopIteration would look like the end of the epoch.
                 raise RuntimeError(f"the dataset raised StopIteration at index {index}") from error
         return samples
 
 
-class StreamReader(Reader):
+class StreamFetcher(Fetcher):
     _generators: StreamGenerators  # of the pass under way
 
     def __init__(self, dataset: Any, collate_fn: Collate | None, size: int | None, drop_last: bool) -> None:
         super().__init__(dataset, collate_fn, batched=size is not None)
         self._size = size or 1
-        self._least = self._size if drop_last else 1
+        self._min_size = self._size if drop_last else 1
         self._items: Iterator[Any] = iter(())
 
-    def read(self, task: tuple[StreamPass, int], in_worker: bool = True) -> Reading | None:
-        """Batch `number` of a pass, or None past its end. Numbers come in order, and 0 starts a pass."""
+    def fetch(self, task: tuple[StreamPass, int], in_worker: bool = True) -> Fetched | None:
+        """Return batch `number` of a pass, or None past its end. They come in order; 0 starts a pass."""
         this_pass, number = task
-        reading = self._next_reading(this_pass, number, in_worker)
-        lazy = self._generators.made_lazily()
-        # A lone reader's first epoch has nothing to repeat, and may be of a source that cannot start again.
+        fetched = self._fetch_next(this_pass, number, in_worker)
+        lazy = self._generators.poll_lazy()
+        # A single shard's first epoch cannot repeat earlier draws, and its source may not be restartable.
         if lazy and number == 0 and (this_pass.epoch or this_pass.shards > 1):
-            reading = self._next_reading(this_pass, number, in_worker)
-            self._generators.made_lazily()
+            fetched = self._fetch_next(this_pass, number, in_worker)
+            self._generators.poll_lazy()
         elif lazy and number and (this_pass.epoch or in_worker):
             raise ValueError(
-                f"the stream's generator {min(lazy)} turned up after its first batch, too late to key its "
-                "draws, which would repeat. Make it in __init__, and keep it in an attribute"
+                f"the stream's generator {min(lazy)} appeared after its first batch, too late to seed it, so "
+                "its draws would repeat. Create it in __init__, and keep it in an attribute"
             )
-        return reading
+        return fetched
 
-    def _next_reading(self, this_pass: StreamPass, number: int, in_worker: bool) -> Reading | None:
+    def _fetch_next(self, this_pass: StreamPass, number: int, in_worker: bool) -> Fetched | None:
         if number == 0:
-            self._generators = StreamGenerators(self.held, this_pass)
+            self._generators = StreamGenerators(self.generators, this_pass)
         with (
-            self.held.reading(),
-            keyed_draws(derive_key(this_pass.key, number), restore=not in_worker),
+            self.generators.detecting_draws(),
+            seeded(derive_key(this_pass.key, number), restore=not in_worker),
             self._generators.drawing(),
         ):
             if number == 0:
@@ -115,7 +119,7 @@ class StreamReader(Reader):
             samples = list(islice(self._items, self._size))
             if len(samples) < self._size:
                 self._items = iter(())  # some iterators start over once they have ended
-            if len(samples) < self._least:
+            if len(samples) < self._min_size:
                 return None
             batch = self._collate(samples)
-        return Reading(batch, first_used=self._generators.first_used)
+        return Fetched(batch, first_used=self._generators.first_used)

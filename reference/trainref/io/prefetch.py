@@ -1,4 +1,4 @@
-"""The rest of one epoch, from a saved place on, in an order that does not depend on who is faster."""
+"""Yields the rest of an epoch from a saved position, in an order that does not depend on worker speed."""
 
 import zlib
 from collections import deque
@@ -10,20 +10,22 @@ from typing import Any
 import numpy as np
 
 from trainref.distributed import get_world_size
-from trainref.io.draws import derive_key, keyed_draws
+from trainref.generators.seeding import derive_key, seeded
+from trainref.io.fetch import Fetched, MapFetcher, StreamFetcher
 from trainref.io.pool import Pool
-from trainref.io.progress import Progress
-from trainref.io.rank_change import deals_known_order, rest_of_epoch
-from trainref.io.reader import IndexReader, Reading, StreamReader
-from trainref.io.sampler import BatchSampler, DistributedBatchSampler
+from trainref.io.progress import EpochProgress
+from trainref.io.rank_change import rest_of_epoch
+from trainref.io.sampler import BatchSampler, DistributedBatchSampler, is_builtin_sampler
 from trainref.io.stream_generators import ShardSeeds, StreamPass
 
 
-class IndexFeed:
-    """A map-style dataset. The worker count may change from batch to batch; no sample is read twice."""
+class MapPrefetcher:
+    """For a map-style dataset. The worker count may change between batches, and no sample is read twice."""
 
-    def __init__(self, reader: IndexReader, sampler: Any, pool: Pool, progress: Progress, rank: int) -> None:
-        self._reader = reader
+    def __init__(
+        self, fetcher: MapFetcher, sampler: Any, pool: Pool, progress: EpochProgress, rank: int
+    ) -> None:
+        self._fetcher = fetcher
         self._pool = pool
         self._worker_seed = progress.worker_seed()
         draws_key = derive_key(progress.epoch_key("draws"), rank)
@@ -31,35 +33,35 @@ class IndexFeed:
             first, batches = 0, _index_lists(sampler, progress.epoch_key("order"))
         else:
             first, batches = progress.earlier.batches, rest_of_epoch(sampler, progress.earlier)
-        self._checksums: deque[int] | None = None if deals_known_order(sampler) else deque()
+        self._checksums: deque[int] | None = None if is_builtin_sampler(sampler) else deque()
         if self._checksums is not None:
-            batches = _checked(batches, progress, self._checksums)
+            batches = _verified_order(batches, progress, self._checksums)
         self._tasks = (
             (derive_key(draws_key, position), indices)
             for position, indices in islice(enumerate(batches, first), progress.position - first, None)
         )
         self._upcoming = next(self._tasks, None)
-        self._asked_with: deque[int] = deque()
-        self.served_by = 0  # the worker count in force when the last batch was asked for
+        self._worker_counts: deque[int] = deque()
+        self.worker_count = 0  # when the last batch was requested
 
     @property
     def ended(self) -> bool:
-        return self._upcoming is None and not self._asked_with
+        return self._upcoming is None and not self._worker_counts
 
-    def next(self, workers: int) -> Reading | None:
+    def next(self, workers: int) -> Fetched | None:
         if self.ended:
             return None
         self._prefetch(workers)
-        if not self._asked_with:
-            self.served_by = 0
-            return self._reader.read(self._pop_task(), in_worker=False)
-        reading: Reading = self._pool.take()
-        self.served_by = self._asked_with.popleft()
+        if not self._worker_counts:
+            self.worker_count = 0
+            return self._fetcher.fetch(self._pop_task(), in_worker=False)
+        fetched: Fetched = self._pool.take()
+        self.worker_count = self._worker_counts.popleft()
         self._prefetch(workers)
-        return reading
+        return fetched
 
     def take_checksum(self) -> int | None:
-        """That of the order up to the next batch to be handed out, if the sampler is the user's."""
+        """Return the checksum of the indices up to the next batch, if the sampler is a custom one."""
         return self._checksums.popleft() if self._checksums else None
 
     def _pop_task(self) -> Any:
@@ -69,38 +71,38 @@ class IndexFeed:
     def _prefetch(self, workers: int) -> None:
         while self._upcoming is not None and (number := self._pool.free_worker(workers)) is not None:
             self._pool.submit(self._pop_task(), number, workers, self._worker_seed)
-            self._asked_with.append(workers)
+            self._worker_counts.append(workers)
 
 
-class StreamFeed:
-    """A stream, whose shards take turns batch by batch. Batches before the place are read and dropped."""
+class StreamPrefetcher:
+    """For a stream, whose shards take turns. The batches before the saved position are read and dropped."""
 
     ended = False  # only the next read can tell
 
-    def __init__(self, reader: StreamReader, pool: Pool | None, progress: Progress, rank: int) -> None:
+    def __init__(self, fetcher: StreamFetcher, pool: Pool | None, progress: EpochProgress, rank: int) -> None:
         keys = [derive_key(progress.epoch_key("draws"), rank, shard) for shard in range(progress.shards)]
         passes = [StreamPass(key, progress.epoch, progress.shards, get_world_size()) for key in keys]
         if pool is None:
-            self._readings = _read_here(copy(reader), passes[0])
+            self._batches = _fetch_in_process(copy(fetcher), passes[0])
         else:
-            self._readings = _read_in_workers(pool, passes, progress.worker_seed())
-        skipped = sum(1 for _ in islice(self._readings, progress.position))
+            self._batches = _fetch_in_workers(pool, passes, progress.worker_seed())
+        skipped = sum(1 for _ in islice(self._batches, progress.position))
         if skipped < progress.position:
             raise ValueError(f"the state is at batch {progress.position}, but the stream has {skipped}")
 
-    def next(self, workers: int) -> Reading | None:
-        return next(self._readings, None)
+    def next(self, workers: int) -> Fetched | None:
+        return next(self._batches, None)
 
 
-def _read_here(reader: StreamReader, this_pass: StreamPass) -> Iterator[Reading]:
+def _fetch_in_process(fetcher: StreamFetcher, this_pass: StreamPass) -> Iterator[Fetched]:
     for number in count():
-        reading = reader.read((this_pass, number), in_worker=False)
-        if reading is None:
+        fetched = fetcher.fetch((this_pass, number), in_worker=False)
+        if fetched is None:
             return
-        yield reading
+        yield fetched
 
 
-def _read_in_workers(pool: Pool, passes: list[StreamPass], worker_seed: int) -> Iterator[Reading]:
+def _fetch_in_workers(pool: Pool, passes: list[StreamPass], worker_seed: int) -> Iterator[Fetched]:
     seeds = ShardSeeds()
     asked: deque[tuple[int, int]] = deque()
 
@@ -113,26 +115,26 @@ def _read_in_workers(pool: Pool, passes: list[StreamPass], worker_seed: int) -> 
             ask(shard, number)
     while asked:
         shard, number = asked.popleft()
-        if (reading := pool.take()) is not None:
-            seeds.check(reading.first_used)
+        if (fetched := pool.take()) is not None:
+            seeds.check(fetched.first_used)
             ask(shard, number + pool.options.prefetch_factor)
-            yield reading
+            yield fetched
 
 
 def _index_lists(sampler: Any, key: int) -> Iterator[list[Any]]:
-    """The sampler's batches. Its draws are keyed, so that a resumed epoch can replay its order."""
+    """Yield the sampler's batches. Its random draws are seeded, so a resumed epoch repeats its order."""
     if type(sampler) in (BatchSampler, DistributedBatchSampler) and sampler.sampler is None:
         # These draw once at most, before their first batch.
-        with keyed_draws(key):
+        with seeded(key):
             batches = iter(sampler)
             first = list(islice(batches, 1))
         yield from first
         yield from batches
         return
-    with keyed_draws(key):
+    with seeded(key):
         batches = iter(sampler)
     for position in count():
-        with keyed_draws(derive_key(key, position)):
+        with seeded(derive_key(key, position)):
             try:
                 batch = next(batches)
             except StopIteration:
@@ -140,11 +142,13 @@ def _index_lists(sampler: Any, key: int) -> Iterator[list[Any]]:
         yield _as_index_list(batch)
 
 
-def _checked(batches: Iterator[list[Any]], progress: Progress, checksums: deque[int]) -> Iterator[list[Any]]:
-    """Refuses a replay that is not the saved order, and notes the running checksum of each later batch."""
+def _verified_order(
+    batches: Iterator[list[Any]], progress: EpochProgress, checksums: deque[int]
+) -> Iterator[list[Any]]:
+    """Raise if the replayed batches differ from the saved ones, and record a running checksum of the rest."""
     checksum, count, skipped = 0, 0, progress.position
     for count, indices in enumerate(batches, start=1):
-        # The text of another kind of index may have its address.
+        # The repr of any other kind of index may contain its address.
         plain = [
             int(each) if isinstance(each, int | np.integer) else each if type(each) is str else None
             for each in indices

@@ -1,7 +1,7 @@
-"""Checking a state against an optimizer's parameters. Nothing here changes either.
+"""Checks a saved state against an optimizer's parameters, without changing either.
 
 trainref's state is {"format": 1, "optimizer": kind, "parameters": {name: {"shape": [...], slot: value}}}.
-It may have "master_weights", a float32 tensor by name, and "weight_samples", which samples.py describes. A
+It may have "master_weights", a float32 tensor by name, and "weight_samples", which fingerprints.py describes. A
 state with no "format" is read as Paddle's.
 """
 
@@ -9,14 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from trainref.arguments import check_type
 from trainref.device import DType, is_half
 from trainref.device.dtypes import float32
-from trainref.optimizer.matching import Entry, Match, Matcher, OwnMatcher
+from trainref.optimizer.fingerprints import read_fingerprints
+from trainref.optimizer.matching import Match, Matcher, OwnMatcher, ParamInfo
 from trainref.optimizer.paddle_state import PaddleMatcher, owners, read_paddle_slots
-from trainref.optimizer.samples import read_samples
-from trainref.optimizer.sharing import MASTER, Slots
+from trainref.optimizer.sharding import MASTER, Slots
 from trainref.tensor import Tensor
-from trainref.tensor.loading import misfit, refuse_misfits, require_mapping
+from trainref.tensor.loading import mismatch, raise_mismatches
 
 FORMAT = 1
 
@@ -27,8 +28,8 @@ def working_dtype(parameter: Tensor) -> DType:
     return float32 if is_half(dtype) else dtype
 
 
-class Load(NamedTuple):
-    """A state's slots, by saved name, and whose they are."""
+class LoadedState(NamedTuple):
+    """A state's slots by saved name, and the parameters that they belong to."""
 
     slots: dict[str, Slots]
     matcher: Matcher
@@ -36,13 +37,13 @@ class Load(NamedTuple):
 
 
 @dataclass
-class Reader:
+class StateReader:
     kind: str
     parameters: Mapping[str, Tensor]
     tensor_slots: tuple[str, ...]
     number_slots: tuple[str, ...]
 
-    def read(self, state: Mapping[str, Any]) -> Load:
+    def read(self, state: Mapping[str, Any]) -> LoadedState:
         """Return what a state, without its schedule, holds. Raise if it does not fit."""
         load = self._read_own(state) if "format" in state else self._read_paddle(state)
         self._refuse(
@@ -50,17 +51,17 @@ class Reader:
                 f"{name}: {problem}"
                 for name, parameter in self.parameters.items()
                 if parameter in load.match.names
-                for problem in self._misfits(load.slots[load.match.names[parameter]], parameter)
+                for problem in self._mismatches(load.slots[load.match.names[parameter]], parameter)
             ]
         )
-        if load.match.is_final and load.match.refusal:
-            self._refuse([load.match.refusal])
+        if load.match.is_final and load.match.error:
+            self._refuse([load.match.error])
         return load
 
     def _refuse(self, problems: list[str]) -> None:
-        refuse_misfits(problems, f"this {self.kind}")
+        raise_mismatches(problems, f"this {self.kind}")
 
-    def _misfits(self, slots: Slots, parameter: Tensor) -> list[str]:
+    def _mismatches(self, slots: Slots, parameter: Tensor) -> list[str]:
         expected = [*self.tensor_slots, *self.number_slots]
         if not slots:
             return []
@@ -70,7 +71,7 @@ class Reader:
         problems = [
             f"{name}: {problem}"
             for name, dtype in dtypes.items()
-            if name in slots and (problem := misfit(slots[name], parameter.shape, dtype))
+            if name in slots and (problem := mismatch(slots[name], parameter.shape, dtype))
         ]
         problems += [
             f"{name}: found {slots[name]!r}; expected a number in [0, 1)"
@@ -79,7 +80,7 @@ class Reader:
         ]
         return problems
 
-    def _read_own(self, state: Mapping[str, Any]) -> Load:
+    def _read_own(self, state: Mapping[str, Any]) -> LoadedState:
         if state["format"] != FORMAT:
             raise ValueError(
                 f"the optimizer's state has format {state['format']!r}, but this version of trainref reads "
@@ -88,8 +89,8 @@ class Reader:
         if state.get("optimizer") != self.kind:
             raise ValueError(f"the state is from {state.get('optimizer')}, but this optimizer is {self.kind}")
         saved, masters = state.get("parameters", None), state.get("master_weights", {})
-        require_mapping(saved, "the state's 'parameters'")
-        require_mapping(masters, "the state's 'master_weights'")
+        check_type("the state's 'parameters'", saved, Mapping)
+        check_type("the state's 'master_weights'", masters, Mapping)
         if len(saved) != len(self.parameters):
             raise ValueError(
                 f"the state has {len(saved)} parameters, but the optimizer has {len(self.parameters)}; "
@@ -99,15 +100,15 @@ class Reader:
         self._refuse(
             [f"{name}: it has a master weight but no entry" for name in masters if name not in saved]
         )
-        samples, slots, entries = read_samples(state.get("weight_samples")), {}, []
+        fingerprints, slots, entries = read_fingerprints(state.get("weight_samples")), {}, []
         for name, entry in saved.items():
-            require_mapping(entry, f"the state of {name!r}")
+            check_type(f"the state of {name!r}", entry, Mapping)
             slots[name] = {key: value for key, value in entry.items() if key != "shape"}
             if name in masters:
                 slots[name][MASTER] = masters[name]
             if not isinstance(name, str) or not isinstance(shape := entry.get("shape"), list | tuple):
                 raise ValueError(f"the state's entry {name!r} needs a string as its name, and a shape")
-            entries.append(Entry(name, tuple(shape), samples.get(name), bool(slots[name])))
+            entries.append(ParamInfo(name, tuple(shape), fingerprints.get(name), bool(slots[name])))
         matcher = OwnMatcher(entries)
         match = matcher.match(self.parameters)
         self._refuse(
@@ -117,11 +118,11 @@ class Reader:
                 if (found := list(saved[match.names[parameter]]["shape"])) != parameter.shape
             ]
         )
-        return Load(slots, matcher, match)
+        return LoadedState(slots, matcher, match)
 
-    def _read_paddle(self, state: Mapping[str, Any]) -> Load:
+    def _read_paddle(self, state: Mapping[str, Any]) -> LoadedState:
         has_moments = bool(self.tensor_slots)
         slots = read_paddle_slots(state, self.kind, has_moments)
         own = owners(len(slots), list(self.parameters.values()), has_moments) if slots else []
         matcher = PaddleMatcher(list(slots), own)
-        return Load(slots, matcher, matcher.match(self.parameters))
+        return LoadedState(slots, matcher, matcher.match(self.parameters))

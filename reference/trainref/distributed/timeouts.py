@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeAlias
 Duration: TypeAlias = float | datetime.timedelta
 
 
-class Limits(NamedTuple):
+class Timeouts(NamedTuple):
     timeout: float = 1800.0  # seconds, as in PyTorch and Paddle
     grace: float = 20.0  # once the job is told to stop. Slurm and Kubernetes send SIGKILL after 30
 
-    def with_environment(self) -> "Limits":
+    def with_environment(self) -> "Timeouts":
         found = {}
         for name in self._fields:
             variable = f"TRAINREF_{name.upper()}"
@@ -27,7 +27,7 @@ class Limits(NamedTuple):
         return self._replace(**found)
 
 
-def given_limits(**durations: Duration | None) -> dict[str, float]:
+def given_timeouts(**durations: Duration | None) -> dict[str, float]:
     """Return those that are not None, in seconds."""
     return {name: _seconds(name, value) for name, value in durations.items() if value is not None}
 

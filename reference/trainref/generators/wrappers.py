@@ -1,4 +1,4 @@
-"""The kinds of random generator that a dataset may hold, behind one interface."""
+"""One interface to seed, save and restore the generators of `random`, NumPy and PyTorch."""
 
 import json
 import random
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _global_stream: Any = np.random  # NumPy's stubs leave out get_bit_generator
 
 
-class Generator(ABC):
+class GeneratorWrapper(ABC):
     def __init__(self, native: Any) -> None:
         self.native = native
 
@@ -30,7 +30,7 @@ class Generator(ABC):
     def set_state(self, state: Any) -> None: ...
 
     def dump(self) -> str:
-        """The state as text, to compare or to save."""
+        """Return the state as text, to compare or to save."""
         return json.dumps(
             self.get_state(), default=lambda part: part.tolist() if hasattr(part, "tolist") else str(part)
         )
@@ -39,7 +39,7 @@ class Generator(ABC):
         self.set_state(json.loads(text))
 
 
-class _Python(Generator):
+class _PythonRandom(GeneratorWrapper):
     def seed(self, key: int) -> None:
         self.native.seed(key)
 
@@ -53,7 +53,7 @@ class _Python(Generator):
         self.set_state(tuple(tuple(part) if isinstance(part, list) else part for part in json.loads(text)))
 
 
-class _BitGenerator(Generator):
+class _BitGenerator(GeneratorWrapper):
     def seed(self, key: int) -> None:
         self.native.state = type(self.native)(key).state
 
@@ -64,8 +64,8 @@ class _BitGenerator(Generator):
         self.native.state = state
 
 
-class _RandomState(Generator):
-    """Beside its bit generator's state it has a spare normal draw."""
+class _RandomState(GeneratorWrapper):
+    """Its state is that of its bit generator, plus a cached normal draw."""
 
     def seed(self, key: int) -> None:
         kind = type(self.native._bit_generator)
@@ -90,8 +90,8 @@ class _NumpyGlobal(_RandomState):
         self.native.seed(key >> 32)
 
 
-class _SeedSequence(Generator):
-    """Only `spawn` changes one, so seeding picks the number of its next child."""
+class _SeedSequence(GeneratorWrapper):
+    """Only `spawn` changes a SeedSequence, so seeding sets the number of its next child."""
 
     def seed(self, key: int) -> None:
         self.set_state({**self.get_state(), "n_children_spawned": key % 2**30})
@@ -103,8 +103,8 @@ class _SeedSequence(Generator):
         np.random.SeedSequence.__init__(self.native, **state)  # its attributes are read-only
 
 
-class _Torch(Generator):
-    """PyTorch's, or one with the same methods, as Paddle's."""
+class _TorchGenerator(GeneratorWrapper):
+    """A `torch.Generator`, or any class with the same methods, such as Paddle's."""
 
     def seed(self, key: int) -> None:
         self.native.manual_seed(key)
@@ -125,36 +125,40 @@ def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
 
 
 @cached_by_class
-def kind_of(cls: type) -> type[Generator] | None:
+def wrapper_for(cls: type) -> type[GeneratorWrapper] | None:
     if issubclass(cls, random.Random):
-        return None if issubclass(cls, random.SystemRandom) else _Python
+        return None if issubclass(cls, random.SystemRandom) else _PythonRandom
     if issubclass(cls, np.random.BitGenerator):
         return _BitGenerator
     if issubclass(cls, np.random.RandomState):
         return _RandomState
     if issubclass(cls, np.random.SeedSequence):
         return _SeedSequence
-    return _Torch if all(hasattr(cls, name) for name in ("manual_seed", "get_state", "set_state")) else None
+    return (
+        _TorchGenerator
+        if all(hasattr(cls, name) for name in ("manual_seed", "get_state", "set_state"))
+        else None
+    )
 
 
-_GLOBALS = _Python(random), _NumpyGlobal(np.random)
+_GLOBALS = _PythonRandom(random), _NumpyGlobal(np.random)
 
 
-def global_generators() -> tuple[Generator, ...]:
-    """Those behind `random` and `numpy.random`, and PyTorch's, from which its transforms draw."""
-    torchs = getattr(sys.modules.get("torch"), "default_generator", None)
-    return _GLOBALS if torchs is None else (*_GLOBALS, _Torch(torchs))
+def global_generators() -> tuple[GeneratorWrapper, ...]:
+    """Return the default generators of `random`, `numpy.random` and, if it is imported, PyTorch."""
+    of_torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    return _GLOBALS if of_torch is None else (*_GLOBALS, _TorchGenerator(of_torch))
 
 
 def is_global(native: object) -> bool:
-    torchs = getattr(sys.modules.get("torch"), "default_generator", None)
-    pythons = getattr(random.seed, "__self__", None)
-    numpys = _global_stream.mtrand._rand, _global_stream.get_bit_generator()
-    return any(native is each for each in (pythons, *numpys, torchs))
+    of_torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    of_python = getattr(random.seed, "__self__", None)
+    of_numpy = _global_stream.mtrand._rand, _global_stream.get_bit_generator()
+    return any(native is each for each in (of_python, *of_numpy, of_torch))
 
 
 @contextmanager
-def restoring(generators: Iterable[Generator]) -> Iterator[None]:
+def restoring(generators: Iterable[GeneratorWrapper]) -> Iterator[None]:
     states = [(generator, generator.get_state()) for generator in generators]
     try:
         yield

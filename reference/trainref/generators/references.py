@@ -1,4 +1,4 @@
-"""What an object refers to, and what its code can reach by name. None of the object's own code is run."""
+"""Lists what an object refers to, including the globals that its code uses, without running that code."""
 
 import contextlib
 import gc
@@ -25,24 +25,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainref.io.generators import cached_by_class
+from trainref.generators.wrappers import cached_by_class
 from trainref.tensor import Tensor
 
 
 class Opaque:
-    """A base for objects that are not to be looked into."""
+    """A base class for objects that the search skips."""
 
 
 _LEAVES = (
     *(type(None), complex, bytes, bytearray, range, np.generic, np.dtype, Tensor, Opaque),
     *(CodeType, FrameType, MemberDescriptorType, GetSetDescriptorType, logging.Logger),
 )
-# Their code is large, and draws from no generator but the global ones and those that it is given.
+# These libraries are large, and draw only from the global generators and those that they are given.
 _LIBRARIES = sys.stdlib_module_names | {
     *("trainref", "numpy", "scipy", "pandas", "pyarrow", "h5py", "PIL", "cv2", "sklearn"),
     *("torch", "paddle", "jax", "tensorflow", "cupy"),
 }
-_BY_TEXT = {"getattr", "globals", "import_module", "__import__", "modules"}  # these look names up by a string
+_LOOKUPS_BY_STRING = {"getattr", "globals", "import_module", "__import__", "modules"}
 _CONTAINERS: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 
 
@@ -50,14 +50,14 @@ class Holder(NamedTuple):
     """A live view of some of an object's references."""
 
     values: Callable[[], Collection[Any]]
-    names: Callable[[], Iterable[Any]] | None = None  # None if they go by position
+    names: Callable[[], Iterable[Any]] | None = None  # None for a sequence
     can_change: bool = True
-    is_container: bool = False  # which may hold any number of rows
+    is_container: bool = False  # a container may hold any number of dataset rows
 
 
 @cached_by_class
 def is_leaf(cls: type) -> bool:
-    """Whether it holds nothing that could draw. A subclass of str or int, such as an Enum, may."""
+    """Whether instances cannot hold a generator. A subclass of str or int, such as an Enum, can."""
     return cls in (bool, int, float, str) or issubclass(cls, _LEAVES)
 
 
@@ -65,55 +65,56 @@ def is_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
-def holders_in(thing: Any) -> Iterator[Holder]:
-    cls = type(thing)
+def holders_in(obj: Any) -> Iterator[Holder]:
+    cls = type(obj)
     if cls is FunctionType:
-        yield from _in_function(thing)
+        yield from _in_function(obj)
     elif issubclass(cls, type):
-        yield from _in_class(thing)
+        yield from _in_class(obj)
     elif issubclass(cls, ModuleType):
-        members = object.__getattribute__(thing, "__dict__")  # a lazy module would import itself
+        members = object.__getattribute__(obj, "__dict__")  # a lazy module would import itself
         if not is_library(members.get("__name__")):
             yield _named(members, [name for name in members if not name.startswith("__")])
     elif cls is BuiltinMethodType:
-        if not isinstance(thing.__self__, ModuleType):
-            yield _fixed(__self__=thing.__self__)
+        if not isinstance(obj.__self__, ModuleType):
+            yield _fixed(__self__=obj.__self__)
     elif issubclass(cls, np.random.Generator):
-        yield _fixed(bit_generator=thing.bit_generator)
+        yield _fixed(bit_generator=obj.bit_generator)
     elif issubclass(cls, np.random.BitGenerator):
-        yield _fixed(seed_seq=thing.seed_seq)
+        yield _fixed(seed_seq=obj.seed_seq)
     elif cls is ContextVar:
-        yield Holder(lambda: [_value(thing)])
+        yield Holder(lambda: [_or_none(obj.get)])
     elif cls is weakref.ref or cls is weakref.WeakMethod:
-        yield _fixed(referent=thing())
+        yield _fixed(referent=obj())
     else:
-        yield from _in_instance(thing, cls)
+        yield from _in_instance(obj, cls)
 
 
-def _in_instance(thing: Any, cls: type) -> Iterator[Holder]:
+def _in_instance(obj: Any, cls: type) -> Iterator[Holder]:
     if issubclass(cls, dict):
-        yield Holder(partial(dict.values, thing), partial(dict.keys, thing), is_container=True)
-        if type(next(iter(dict.keys(thing)), "")) not in (str, int):  # transforms with their odds, perhaps
-            yield Holder(partial(dict.keys, thing), can_change=False, is_container=True)
+        yield Holder(partial(dict.values, obj), partial(dict.keys, obj), is_container=True)
+        # The keys may be transforms, with their probabilities.
+        if type(next(iter(dict.keys(obj)), "")) not in (str, int):
+            yield Holder(partial(dict.keys, obj), can_change=False, is_container=True)
     elif issubclass(cls, np.ndarray):
-        if thing.dtype == object:
-            yield Holder(np.asarray(thing).ravel, is_container=True)
+        if obj.dtype == object:
+            yield Holder(np.asarray(obj).ravel, is_container=True)
     elif base := next((base for base in _CONTAINERS if issubclass(cls, base)), None):
-        values = (lambda: thing) if cls is base else lambda: list(base.__iter__(thing))
+        values = (lambda: obj) if cls is base else lambda: list(base.__iter__(obj))
         yield Holder(values, can_change=base not in (tuple, frozenset), is_container=True)
     elif cls.__module__ in ("builtins", "itertools") or cls.__name__ == "_lru_cache_wrapper":
         # Methods, iterators and caches, which have no names for what they hold.
-        yield Holder(partial(gc.get_referents, thing), can_change=cls is GeneratorType)
+        yield Holder(partial(gc.get_referents, obj), can_change=cls is GeneratorType)
         return
     if cls.__module__ == "builtins" or cls is np.ndarray:
         return
     with contextlib.suppress(AttributeError, TypeError):
         owner: Any = threading.local if issubclass(cls, threading.local) else object
-        attributes = owner.__getattribute__(thing, "__dict__")
+        attributes = owner.__getattribute__(obj, "__dict__")
         yield Holder(attributes.values, attributes.keys)
     if slots := _slots(cls):
         yield Holder(
-            lambda: [_slot(slot, thing) for slot in slots], lambda: [slot.__name__ for slot in slots]
+            lambda: [_or_none(slot.__get__, obj) for slot in slots], lambda: [slot.__name__ for slot in slots]
         )
     yield _fixed(__class__=cls)
 
@@ -128,7 +129,9 @@ def _in_class(cls: type) -> Iterator[Holder]:
 def _in_function(function: FunctionType) -> Iterator[Holder]:
     code, cells = function.__code__, function.__closure__
     if cells:
-        yield Holder(lambda: [_content(cell) for cell in cells], lambda: code.co_freevars)
+        yield Holder(
+            lambda: [_or_none(getattr, cell, "cell_contents") for cell in cells], lambda: code.co_freevars
+        )
     yield _fixed(__defaults__=function.__defaults__, __kwdefaults__=function.__kwdefaults__)
     if is_library(function.__globals__.get("__name__")):
         return
@@ -137,17 +140,17 @@ def _in_function(function: FunctionType) -> Iterator[Holder]:
     for each in codes:
         codes += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
     names = list(dict.fromkeys(name for each in codes for name in each.co_names))
-    if _BY_TEXT.intersection(names):
+    if _LOOKUPS_BY_STRING.intersection(names):
         names += [text for each in codes for text in each.co_consts if isinstance(text, str)]
     operations = b"".join(each.co_code[::2] for each in codes)
     if opmap["STORE_GLOBAL"] in operations:
         yield _named(function.__globals__, [name for name in names if name not in function.__globals__])
     namespaces: list[Any] = [function.__globals__]
-    if opmap["IMPORT_NAME"] in operations or _BY_TEXT.intersection(names):
+    if opmap["IMPORT_NAME"] in operations or _LOOKUPS_BY_STRING.intersection(names):
         package = function.__globals__.get("__package__")
         wanted = [name for name in [*names, *(f"{package}.{name}" for name in names)] if not is_library(name)]
         namespaces.append({name: sys.modules[name] for name in wanted if name in sys.modules})
-        # One that is imported later is searched whole.
+        # A module that is imported later is searched in full.
         yield _named(sys.modules, [name for name in wanted if name not in sys.modules])
     for namespace in namespaces:
         used = names if "__name__" in namespace else list(namespace)
@@ -174,22 +177,9 @@ def _slots(cls: type) -> list[MemberDescriptorType]:
     return [member for member in members if type(member) is MemberDescriptorType]
 
 
-def _slot(slot: MemberDescriptorType, thing: object) -> object:
+def _or_none(read: Callable[..., object], *arguments: object) -> object:
+    """Read a slot, a context variable or a closure's cell, any of which may be unset."""
     try:
-        return slot.__get__(thing)
-    except AttributeError:
-        return None
-
-
-def _value(variable: ContextVar[Any]) -> object:
-    try:
-        return variable.get()
-    except LookupError:
-        return None
-
-
-def _content(cell: Any) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
+        return read(*arguments)
+    except (AttributeError, LookupError, ValueError):
         return None

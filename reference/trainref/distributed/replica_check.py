@@ -1,14 +1,14 @@
-"""Noticing that replicas are no longer equal. Only a step on averaged gradients is sure to keep them so."""
+"""Detects replicas that have diverged. Only a step on averaged gradients is sure to keep them equal."""
 
 from collections.abc import Collection, Iterable, Sequence
 
 import xxhash
 
-from trainref.distributed.group import Group
+from trainref.distributed.group import ProcessGroup
 from trainref.tensor import Tensor
 
 
-class DriftWatch:
+class ReplicaCheck:
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self._last_writes = {parameter: parameter.last_write[0] for parameter in parameters}
         self._steps = 0
@@ -22,17 +22,19 @@ class DriftWatch:
         self._last_writes.update({each: each.last_write[0] for each in changed if each in self._last_writes})
 
     def history(self) -> tuple[int, bool]:
-        """How many steps were taken, and whether anything else wrote a parameter, since the last check."""
+        """Return the number of steps since the last check, and whether anything else wrote a parameter."""
         self.before_step()
         return self._steps, self._was_written
 
-    def check(self, group: Group, histories: Sequence[tuple[int, bool]]) -> None:
-        """Compare the weights themselves, if the ranks' histories leave a doubt. All ranks call this."""
+    def check(self, group: ProcessGroup, histories: Sequence[tuple[int, bool]]) -> None:
+        """Compare the weights themselves, unless the ranks' histories prove them equal. All ranks
+        call this.
+        """
         self._steps = 0
         if len(set(histories)) == 1 and not self._was_written:
             return
         own = [xxhash.xxh3_64_intdigest(parameter.numpy().tobytes()) for parameter in self._last_writes]
-        first, *others = group.meet("the comparison of weights", own)
+        first, *others = group.all_gather_object("the comparison of weights", own)
         for rank, other in enumerate(others, start=1):
             for parameter, expected, found in zip(self._last_writes, first, other, strict=True):
                 if found != expected:

@@ -1,7 +1,7 @@
-"""How an epoch's rows are dealt to ranks, and which are left when the number of ranks changes.
+"""How an epoch's rows are divided among ranks, and which are left when the number of ranks changes.
 
-Ranks take whole batches in turn from one order. So after k batches on each rank, the rows that have been
-read are a prefix of that order, and the rest can be dealt to any other number of ranks.
+Ranks take whole batches in turn from one order. After k batches on each rank, the rows that have been read
+are therefore a prefix of that order, and the rest can be divided among any other number of ranks.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Rows = NDArray[Any]
 
 
-def plain_order(length: int, key: int | None) -> Rows:
+def local_order(length: int, key: int | None) -> Rows:
     """BatchSampler's order, shuffled unless `key` is None."""
     order = np.arange(length)
     if key is not None:
@@ -32,15 +32,15 @@ def distributed_order(length: int, ranks: int, epoch: int | None) -> Rows:
 
 
 def padded(rows: Rows, ranks: int) -> Rows:
-    """The first rows are repeated until all ranks can get the same count."""
+    """Repeat the first rows until all ranks can get the same count."""
     return np.resize(rows, -(-len(rows) // ranks) * ranks)
 
 
-def share_of(order: Rows, rank: int, ranks: int, batch_size: int) -> Rows:
-    """Whole batches are dealt to the ranks in turn, and the rest is split evenly."""
-    dealt = len(order) - len(order) % (ranks * batch_size)
-    whole_batches = order[:dealt].reshape(-1, ranks, batch_size)[:, rank]
-    return np.concatenate([whole_batches.ravel(), np.split(order[dealt:], ranks)[rank]])
+def rows_of_rank(order: Rows, rank: int, ranks: int, batch_size: int) -> Rows:
+    """Whole batches go to the ranks in turn, and the remainder is split evenly."""
+    in_whole_batches = len(order) - len(order) % (ranks * batch_size)
+    whole_batches = order[:in_whole_batches].reshape(-1, ranks, batch_size)[:, rank]
+    return np.concatenate([whole_batches.ravel(), np.split(order[in_whole_batches:], ranks)[rank]])
 
 
 def batches_in(rows: int, ranks: int, batch_size: int, drop_last: bool) -> int:
@@ -71,10 +71,10 @@ class EarlierStages:
 
     @cached_property
     def unread(self) -> Rows:
-        """The rows that no rank has had, each once, in the epoch's order."""
+        """The rows that no rank has read, each once, in the epoch's order."""
         first = self.stages[0].num_replicas
         if first is None:
-            rows = plain_order(self.length, self.seed)
+            rows = local_order(self.length, self.seed)
         else:
             rows = distributed_order(self.length, first, self.seed)
         is_read = np.zeros(self.length, bool)

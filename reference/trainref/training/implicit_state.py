@@ -1,37 +1,47 @@
-"""What a run changes that no `state_dict` lists, and that a resume would otherwise lose in silence."""
+"""State that a run changes but no `state_dict` includes, which a resume would otherwise silently lose.
+
+That is train/eval modes, frozen parameters, and the layers, optimizers and random generators that the updater
+or an extension holds as attributes. A snapshot has it under the key "unlisted".
+"""
 
 import logging
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from trainref.generators.search import GeneratorFinder
+from trainref.generators.seeding import derive_key
+from trainref.generators.wrappers import GeneratorWrapper
+from trainref.io import DataLoader
 from trainref.nn import Layer
 from trainref.nn import state as layer_state
 from trainref.optimizer import Optimizer
 from trainref.tensor import Tensor
 from trainref.tensor.core import tick
 from trainref.training.batch_reader import has_state
-from trainref.training.private_generators import PrivateGenerators
 from trainref.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-class Unlisted:
-    """Of flags and tensors, only what the run has changed is saved, so a script may still be edited."""
+class ImplicitState:
+    """Only the flags and tensors that the run has changed are saved, so the script may still edit
+    the rest.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._start = tick()
         self._first_flags: dict[str, bool] = {}
-        self._generators: PrivateGenerators | None = None
+        self._generators: _OwnGenerators | None = None
 
-    def note_flags(self) -> None:
-        """Once the extensions have set the models up."""
-        self._first_flags = {name: getattr(*place) for name, place in self._flags().items()}
-        self._generators = PrivateGenerators(self._trainer)
+    def record_start(self) -> None:
+        """Call this once the extensions have set the models up."""
+        self._first_flags = {name: getattr(*flag) for name, flag in self._flags().items()}
+        self._generators = _OwnGenerators(self._trainer)
 
     def state_dict(self) -> dict[str, Any]:
-        flags = {name: getattr(*place) for name, place in self._flags().items()}
+        flags = {name: getattr(*flag) for name, flag in self._flags().items()}
         tensors = self._tensors().items()
         parts: dict[str, Any] = {
             "flags": {
@@ -45,7 +55,7 @@ class Unlisted:
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         flags, tensors, optimizers = self._flags(), self._tensors(), self._optimizers()
-        generators = self._generators or PrivateGenerators(self._trainer)
+        generators = self._generators or _OwnGenerators(self._trainer)
         owners = {*flags, *tensors, *optimizers, *generators.at_start}
         if dropped := [name for part in state.values() for name in part if name not in owners]:
             logger.warning("The snapshot holds %s, which this run lacks or names otherwise", dropped)
@@ -61,7 +71,7 @@ class Unlisted:
         )
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
-        """Those of the updater and of the extensions with no state of their own, and what they list."""
+        """Yield the attributes of the updater and of the extensions that have no `state_dict`."""
         extensions = self._trainer.extensions.items()
         owners = {name: entry.extension for name, entry in extensions if not has_state(entry.extension)}
         for owner_name, owner in [("updater", self._trainer.updater), *owners.items()]:
@@ -96,6 +106,50 @@ class Unlisted:
             layers = model.named_sublayers(name, include_self=True)
             flags |= {f"{key}.training": (each, "training") for key, each in layers}
         return flags
+
+
+class _OwnGenerators:
+    """The generators of the updater, models and extensions, named by their paths at the start of the run."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        updater, entries = trainer.updater, trainer.extensions.items()
+        # A loader's generators are restored with its position, perhaps to the start of the epoch.
+        skipped = set(map(id, (trainer, trainer._snapshot, updater._reader, updater.dataloader)))
+        roots = {
+            **{f"models[{name!r}]": model for name, model in updater.models.items()},
+            "updater": updater,
+            **{f"extensions[{name!r}]": entry.extension for name, entry in entries},
+            **{f"triggers[{name!r}]": entry.trigger for name, entry in entries},
+            "stop_trigger": trainer.stop_trigger,
+        }
+        self._finder = GeneratorFinder(roots, lambda obj: id(obj) in skipped or type(obj) is DataLoader)
+        self._finder.update()
+        self.at_start = self._finder.found
+        self._starts = {name: _checksum(each) for name, each in self.at_start.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._finder.poll_new()
+        found = self._finder.found.items()
+        return {name: {"state": each.dump(), "start": self._starts.get(name)} for name, each in found}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name in self.at_start.keys() & state:
+            self.at_start[name].load(state[name]["state"])
+
+    def set_from_first_rank(self, state: Mapping[str, Any], iteration: int) -> None:
+        """On a new rank, a generator that is seeded as on rank 0 follows rank 0's. The others stay
+        distinct.
+        """
+        for name in self.at_start.keys() & state:
+            generator = self.at_start[name]
+            if state[name]["start"] == self._starts[name]:
+                generator.load(state[name]["state"])
+            else:
+                generator.seed(derive_key(generator.dump(), iteration))
+
+
+def _checksum(generator: GeneratorWrapper) -> int:
+    return zlib.crc32(generator.dump().encode())
 
 
 def _with_items(name: str, value: object) -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""Asking the other ranks where they are. Each answers from its watchdog's thread, so a hung one does too."""
+"""Asks the other ranks where they are. Each answers from its watchdog thread, so a hung rank does too."""
 
 import threading
 from typing import Any, NamedTuple
@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 _QUESTION, _ANSWER = 1, 2
 
 
-class Status(NamedTuple):
+class RankStatus(NamedTuple):
     is_waiting: bool
     line: str  # of the user's code
-    progress: int  # rises while the rank is at work
+    progress: int  # rises while the rank makes progress
     is_saving: bool
     is_stopping: bool
     seconds_since_signal: float
 
 
-class RollCall:
+class StatusExchange:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._mpi, self._comm = mpi, comm
         self._others = [rank for rank in range(comm.Get_size()) if rank != comm.Get_rank()]
@@ -25,18 +25,18 @@ class RollCall:
         self._lock, self._is_muted = threading.Lock(), False
 
     def ask(self) -> None:
-        """A rank that has not answered is not asked again, so nothing piles up for one that is stopped."""
+        """Skip the ranks that have not answered yet, so that no messages pile up for a stopped one."""
         for rank in self._others:
             if rank not in self._unanswered:
                 self._unanswered.add(rank)
                 self._send(None, rank, _QUESTION)
 
-    def answer(self, rank: int, status: Status) -> None:
+    def answer(self, rank: int, status: RankStatus) -> None:
         self._send(status, rank, _ANSWER)
 
-    def listen(self) -> tuple[list[int], dict[int, Status]]:
+    def listen(self) -> tuple[list[int], dict[int, RankStatus]]:
         """Return the ranks that have asked, and the answers that have come."""
-        askers, answers, envelope = [], {}, self._mpi.Status()
+        askers, answers, envelope = [], {}, self._mpi.RankStatus()
         with self._lock:
             # A probe may take a message in, and leave it for the next one to find.
             while not self._is_muted and (message := self._probe(envelope) or self._probe(envelope)):
@@ -56,7 +56,7 @@ class RollCall:
         return self._sent
 
     def drain(self, total: int) -> None:
-        """Take in the rest of this rank's `total` messages. MPI must not be finalized with any under way."""
+        """Receive the rest of this rank's `total` messages. None may be in flight when MPI is finalized."""
         for _ in range(total - self._received):
             self._comm.recv()
         self._mpi.Request.Waitall(self._sends)
@@ -64,7 +64,7 @@ class RollCall:
     def _probe(self, envelope: Any) -> Any:
         return self._comm.improbe(status=envelope)
 
-    def _send(self, value: Status | None, rank: int, tag: int) -> None:
+    def _send(self, value: RankStatus | None, rank: int, tag: int) -> None:
         with self._lock:
             if not self._is_muted:
                 self._sends = [each for each in self._sends if not each.Test()]

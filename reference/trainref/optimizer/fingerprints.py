@@ -1,8 +1,8 @@
-"""A few values of each weight, kept in an optimizer's state, by which a load knows whose moments are whose.
+"""A few values of each weight, saved in an optimizer's state so that a load can match moments to weights.
 
 Names cannot tell two models of one class apart, but their weights can. The state's "weight_samples" is
-{"values": one flat tensor, "parameters": {name: [start, stop, model, layer, age]} as JSON}; one string is
-saved much faster than its parts. A parameter whose shape no other has is left out.
+{"values": one flat tensor, "parameters": {name: [start, stop, model, layer, creation rank]} as JSON}; one
+string is saved much faster than its parts. A parameter with a unique shape is left out.
 """
 
 import contextlib
@@ -20,20 +20,20 @@ from trainref.tensor import Parameter, Tensor
 from trainref.tensor.loading import array_of
 from trainref.tensor.parameter import Location
 
-_MOST = 8
+_MAX_VALUES = 8
 
 
-class Sample(NamedTuple):
+class Fingerprint(NamedTuple):
     values: HostArray
     model: int
     """Equal for the parameters of one model."""
     layer: int
-    age: int
+    creation_rank: int
     """Its place in the order in which the optimizer's parameters were made."""
 
 
-class Sampler:
-    """Works out once where the samples are, since a state may be taken at every step."""
+class Fingerprinter:
+    """Works out once which values to take, because a state may be saved at every step."""
 
     def __init__(self, parameters: Mapping[str, Tensor]) -> None:
         counts = Counter(tensor.array.shape for tensor in parameters.values())
@@ -41,33 +41,35 @@ class Sampler:
         tensors = list(alike.values())
         places = [tensor.location if isinstance(tensor, Parameter) else Location() for tensor in tensors]
         models, layers = [place.root() for place in places], [place.parent or place for place in places]
-        facts = zip(_numbered(models), _numbered(layers), ages(tensors), strict=True)
-        self._spreads = [(tensor, _spread(tensor.size)) for tensor in tensors]
-        sizes = [len(range(tensor.size)[spread]) for tensor, spread in self._spreads]
+        facts = zip(_numbered(models), _numbered(layers), creation_ranks(tensors), strict=True)
+        self._slices = [(tensor, _strided(tensor.size)) for tensor in tensors]
+        sizes = [len(range(tensor.size)[part]) for tensor, part in self._slices]
         self._records = _records(dict(zip(alike, facts, strict=True)), sizes)
 
     def state(self) -> dict[str, Any] | None:
-        """Return a state's samples, or None if shapes tell all apart. The host never waits."""
-        if not self._spreads:
+        """Return the "weight_samples", or None if all shapes differ. The host never waits for a GPU."""
+        if not self._slices:
             return None
         try:
-            values = _joined([tensor.array.reshape(-1)[spread] for tensor, spread in self._spreads])
+            values = _joined([tensor.array.reshape(-1)[part] for tensor, part in self._slices])
         except MemoryError:  # a full GPU must not stop a save
-            values = _joined([to_host(each.array).flat[spread] for each, spread in self._spreads])
+            values = _joined([to_host(each.array).flat[part] for each, part in self._slices])
         return {"values": values, "parameters": self._records}
 
 
-def repacked(samples: Mapping[str, Sample]) -> dict[str, Any] | None:
-    """Undo `read_samples`."""
-    if not samples:
+def repacked(fingerprints: Mapping[str, Fingerprint]) -> dict[str, Any] | None:
+    """Undo `read_fingerprints`."""
+    if not fingerprints:
         return None
-    parts = [sample.values for sample in samples.values()]
-    records = _records({name: sample[1:] for name, sample in samples.items()}, [part.size for part in parts])
+    parts = [fingerprint.values for fingerprint in fingerprints.values()]
+    records = _records(
+        {name: fingerprint[1:] for name, fingerprint in fingerprints.items()}, [part.size for part in parts]
+    )
     return {"values": _joined(parts), "parameters": records}
 
 
-def read_samples(state: Any) -> dict[str, Sample]:
-    """Return the samples in a state's "weight_samples", by name."""
+def read_fingerprints(state: Any) -> dict[str, Fingerprint]:
+    """Return the fingerprints in a state's "weight_samples", by name."""
     if state is None:
         return {}
     match state:
@@ -77,7 +79,7 @@ def read_samples(state: Any) -> dict[str, Sample]:
                 records = json.loads(text)
             if isinstance(records, dict) and all(map(_is_record, records.values())):
                 values = to_host(array_of(packed)).astype(np.float64)
-                return {name: Sample(values[a:b], *rest) for name, (a, b, *rest) in records.items()}
+                return {name: Fingerprint(values[a:b], *rest) for name, (a, b, *rest) in records.items()}
     raise ValueError("the state's 'weight_samples' are not as trainref writes them")
 
 
@@ -85,7 +87,7 @@ def _is_record(record: object) -> bool:
     return isinstance(record, list) and [type(number) for number in record] == [int] * 5
 
 
-def ages(tensors: Sequence[Tensor]) -> list[int]:
+def creation_ranks(tensors: Sequence[Tensor]) -> list[int]:
     """Return each one's place in the order in which they were made. Plain tensors keep the order given."""
     serials = [tensor.serial if isinstance(tensor, Parameter) else -1 for tensor in tensors]
     ranks: list[int] = np.argsort(np.argsort(serials, kind="stable")).tolist()
@@ -97,9 +99,9 @@ def _numbered(places: Sequence[Location]) -> list[int]:
     return [numbers.setdefault(place, len(numbers)) for place in places]
 
 
-def _spread(size: int) -> slice:
-    stride = size // _MOST | 1  # an odd one seldom stays in one column
-    return slice(0, stride * _MOST, stride)
+def _strided(size: int) -> slice:
+    stride = size // _MAX_VALUES | 1  # an odd one seldom stays in one column
+    return slice(0, stride * _MAX_VALUES, stride)
 
 
 def _records(facts: Mapping[str, Sequence[int]], sizes: Sequence[int]) -> str:

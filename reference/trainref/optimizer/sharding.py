@@ -1,0 +1,38 @@
+"""Which part of each parameter an optimizer updates. By default that is all of it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from trainref.device import Array
+from trainref.tensor import Tensor
+
+# The optimizer's state for one parameter. It is empty until that parameter's first update.
+Slots: TypeAlias = dict[str, Any]
+# The slot of a half-precision parameter's float32 copy.
+MASTER = "master_weight"
+# Parameters with their gradients.
+Pairs: TypeAlias = Sequence[tuple[Tensor, Tensor]]
+
+
+class Sharding:
+    def __init__(self, is_sharded: bool = False) -> None:
+        self.is_sharded = is_sharded
+
+    def local_shard(self, parameter: Tensor, full: Array) -> Array:
+        """Return a view of this rank's part of an array that has the parameter's shape."""
+        return full
+
+    def before_step(self) -> None:
+        """Reduce each gradient to this rank's part."""
+
+    def clipped(self, clip: Any, pairs: Pairs) -> Pairs:
+        """Clip this rank's gradients as `clip` would clip the full ones."""
+        clipped: Pairs = clip(pairs)
+        return clipped
+
+    def after_step(self, changed: Collection[Tensor]) -> None:
+        """Fetch the other ranks' parts of these parameters."""
+
+    def full_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
+        """Return the slots, with full tensors in place of the shards under these names."""
+        return slots
