@@ -128,28 +128,16 @@ __all__ = [
     "zeros_like",
 ]
 
-# Imported at first use, which keeps `import trainref` cheap.
-_LAZY_MODULES = {
-    "autotune",
-    "distributed",
-    "io",
-    "jit",
-    "nn",
-    "onnx",
-    "optimizer",
-    "static",
-    "text",
-    "training",
-}
+# These and the subpackages are imported at first use, which keeps `import trainref` cheap.
 _LAZY_NAMES = {"DataParallel": "distributed", "load": "serialization", "save": "serialization"}
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name in _LAZY_MODULES:
-            return importlib.import_module(f"trainref.{name}")
         if name in _LAZY_NAMES:
             return getattr(importlib.import_module(f"trainref.{_LAZY_NAMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"trainref.{name}")
         raise AttributeError(f"module 'trainref' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

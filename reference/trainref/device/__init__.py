@@ -1,4 +1,4 @@
-"""The seam between the runtime and its array libraries, NumPy and CuPy.
+"""The interface between the runtime and its array libraries, NumPy and CuPy.
 
 All array work above it goes through `xp(array)`, or through the `Device` that holds the array. Only the names
 in `__all__` are public.
@@ -20,11 +20,11 @@ from trainref.device.dtypes import DTypeLike as DTypeLike
 from trainref.device.dtypes import as_dtype as as_dtype
 from trainref.device.dtypes import is_floating as is_floating
 from trainref.device.dtypes import is_half as is_half
-from trainref.device.moving import to_device as to_device
-from trainref.device.moving import to_host as to_host
 from trainref.device.places import CPUPlace as CPUPlace
 from trainref.device.places import CUDAPinnedPlace as CUDAPinnedPlace
 from trainref.device.places import CUDAPlace as CUDAPlace
 from trainref.device.places import Place as Place
+from trainref.device.transfer import to_device as to_device
+from trainref.device.transfer import to_host as to_host
 
 __all__ = ["DeviceUnavailable", "get_device", "set_device", "synchronize"]

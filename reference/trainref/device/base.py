@@ -58,11 +58,10 @@ class SgdUpdate(NamedTuple):
     rounded: Array
 
 
-class Transfer(Protocol):
-    """A copy into host memory that may still be under way."""
+class Transfer(NamedTuple):
+    """A copy into host memory that may still be under way. `wait()` returns once it is complete."""
 
-    def wait(self) -> None:
-        """Return once the copy is complete."""
+    wait: Callable[[], None]
 
 
 class Kernels(Protocol):
@@ -119,19 +118,19 @@ class Device(ABC):
 
     @abstractmethod
     def upload_batch(self, hosts: Sequence[HostArray]) -> list[Array]:
-        """Upload several arrays, beside the work that was asked for before."""
+        """Upload several arrays, overlapping with the work that is already queued."""
 
     @abstractmethod
     def download(self, array: Array) -> HostArray:
         """Wait for an array's values, and return them on the host. The CPU returns the array itself."""
 
     @abstractmethod
-    def hold(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
-        """Copy the arrays as they are now. The result gives the copies on the host, to any thread, once."""
+    def start_host_copy(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        """Copy the arrays as they are now. Any thread may call the result, once, to get the host copies."""
 
     @abstractmethod
     def write_rows(self, source: Array, target: HostArray, runs: Sequence[range]) -> Transfer:
-        """Deal the rows of `source`, as they are now, to these runs of the contiguous `target`'s rows."""
+        """Copy the rows of `source`, as they are now, to these row ranges of the contiguous `target`."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -144,7 +143,7 @@ class Device(ABC):
         """Raise `error(index)` for an index that is neither allowed nor ignored: now, or at a later read."""
 
     @abstractmethod
-    def raise_late_error(self) -> None:
+    def raise_async_error(self) -> None:
         """Raise what `check_indices` has found since it returned, without waiting if there is nothing."""
 
     @abstractmethod
@@ -152,9 +151,9 @@ class Device(ABC):
         """Time the work asked for in a block. The function gives its seconds, or None until it is done."""
 
 
-def deal_rows(source: Array, target: HostArray, runs: Sequence[range]) -> Iterator[tuple[Array, HostArray]]:
+def pair_rows(source: Array, target: HostArray, runs: Sequence[range]) -> Iterator[tuple[Array, HostArray]]:
     """Pair each run of `target`'s rows with as many of `source`'s next rows."""
-    dealt = 0
+    start = 0
     for run in filter(None, runs):
-        yield source[dealt : dealt + len(run)], target[run.start : run.stop]
-        dealt += len(run)
+        yield source[start : start + len(run)], target[run.start : run.stop]
+        start += len(run)

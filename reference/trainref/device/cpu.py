@@ -6,14 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trainref.device.base import Array, Device, HostArray, Transfer, deal_rows
+from trainref.device.base import Array, Device, HostArray, Transfer, pair_rows
 from trainref.device.cpu_kernels import CpuKernels
 from trainref.device.places import CPUPlace
-
-
-class _Finished:
-    def wait(self) -> None:
-        """The copy was made before this existed."""
 
 
 class Cpu(Device):
@@ -31,15 +26,15 @@ class Cpu(Device):
     def download(self, array: Array) -> HostArray:
         return np.asarray(array)
 
-    def hold(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+    def start_host_copy(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
         copies = [np.array(array, order="C") for array in arrays]
         return lambda: copies
 
     def write_rows(self, source: Array, target: HostArray, runs: Sequence[range]) -> Transfer:
         rows = source.copy() if np.may_share_memory(source, target) else source
-        for part, slot in deal_rows(rows, target, runs):
+        for part, slot in pair_rows(rows, target, runs):
             slot[...] = part
-        return _Finished()
+        return Transfer(wait=lambda: None)
 
     def synchronize(self) -> None:
         """Nothing is ever under way."""
@@ -54,7 +49,7 @@ class Cpu(Device):
             if (found := outside[outside != ignored]).size:
                 raise error(int(found[0]))
 
-    def raise_late_error(self) -> None:
+    def raise_async_error(self) -> None:
         """Every error was raised at once."""
 
     @contextmanager

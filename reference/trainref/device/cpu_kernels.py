@@ -71,12 +71,12 @@ class CpuKernels:
         counted = labels != ignore_index
         if (count := int(np.count_nonzero(counted))) < len(labels):
             logits, labels = logits[counted], labels[counted]
-        shifted = _less_row_maxima(logits)
+        shifted = _minus_row_maxima(logits)
         losses = np.log(np.add.reduce(np.exp(shifted), 1)) - shifted[np.arange(count), labels]
         return np.asarray(np.add.reduce(losses) / max(count, 1))
 
     def mean_cross_entropy_gradient(self, g: Array, logits: Array, labels: Array, ignore_index: int) -> Array:
-        gradient = _less_row_maxima(logits)
+        gradient = _minus_row_maxima(logits)
         sums = np.add.reduce(np.exp(gradient, gradient), 1)
         loops = compiled.library()
         if not (loops and loops.finish_cross_entropy_gradient((gradient, sums, labels, g, ignore_index))):
@@ -89,7 +89,7 @@ class CpuKernels:
         return gradient
 
 
-def _less_row_maxima(x: Array) -> Array:
+def _minus_row_maxima(x: Array) -> Array:
     result, loops = np.empty(x.shape, x.dtype), compiled.library()
     if not (loops and loops.subtract_row_maxima((x, result))):
         np.subtract(x, x.max(axis=1, keepdims=True), out=result)

@@ -14,17 +14,17 @@ from trainref.device.cpu import CPU
 from trainref.device.places import CUDAPinnedPlace, CUDAPlace, Place, as_place
 
 
-class _Thread(threading.local):
+class _HostOverride(threading.local):
     stays_on_host = False
 
 
-_thread = _Thread()
+_override = _HostOverride()
 _default_is_gpu = False
 
 
 def current_device() -> Device:
     """Return the device for new arrays."""
-    return cuda.gpu() if _default_is_gpu and not _thread.stays_on_host else CPU
+    return cuda.gpu() if _default_is_gpu and not _override.stays_on_host else CPU
 
 
 def device_at(place: Place | str | None) -> Device:
@@ -61,11 +61,11 @@ def synchronize() -> None:
 @contextmanager
 def staying_on_host() -> Iterator[None]:
     """Inside, this thread's new arrays are the CPU's."""
-    outer, _thread.stays_on_host = _thread.stays_on_host, True
+    outer, _override.stays_on_host = _override.stays_on_host, True
     try:
         yield
     finally:
-        _thread.stays_on_host = outer
+        _override.stays_on_host = outer
 
 
 def is_gpu_array(value: object) -> bool:

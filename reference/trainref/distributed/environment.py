@@ -64,9 +64,8 @@ def _join(given: dict[str, float], is_watched: bool) -> None:
 
 
 def _size_of(mpi: Any) -> int:
-    return (
-        1 if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() else int(mpi.COMM_WORLD.Get_size())
-    )
+    is_running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+    return int(mpi.COMM_WORLD.Get_size()) if is_running else 1
 
 
 def _import_mpi(launch: Launch) -> Any:

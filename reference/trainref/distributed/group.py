@@ -20,6 +20,12 @@ class ProcessGroup:
         """Wait for all ranks to reach `operation`, and return their small values in rank order."""
         return [value]
 
+    def barrier(self, operation: str) -> None:
+        self.all_gather_object(operation, None)
+
+    def all_equal(self, operation: str, value: object) -> bool:
+        return all(other == value for other in self.all_gather_object(operation, value))
+
     def any(self, operation: str, vote: object) -> bool:
         """Whether `vote` is true on any rank, so that all ranks take the same branch."""
         return any(self.all_gather_object(operation, bool(vote)))

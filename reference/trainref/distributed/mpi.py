@@ -145,9 +145,7 @@ class MpiGroup(ProcessGroup):
     def _communicating(self) -> Iterator[Transport]:
         """After an error in this block, this rank no longer knows where the others are."""
         if os.getpid() != self._pid:
-            raise RuntimeError(
-                "a fork of a rank, such as a DataLoader worker, cannot talk to the other ranks"
-            )
+            raise RuntimeError("a fork of a rank, such as a DataLoader worker, cannot talk to other ranks")
         if self._is_broken:
             raise RuntimeError("the ranks are out of step after an earlier error; start the job again")
         self._is_broken, self._watchdog.thread = True, threading.get_ident()
@@ -188,7 +186,7 @@ class MpiGroup(ProcessGroup):
             self.abort()
         flush_output()
         try:
-            self.all_gather_object(EXIT, None)
+            self.barrier(EXIT)
         except RuntimeError:
             # A rank that was waiting for something else raises now, and it has the traceback that matters.
             self._status_exchange.mute()
@@ -220,4 +218,4 @@ def _out_of_step(names: tuple[bytes, ...]) -> str:
     for rank, name in enumerate(names):
         ranks.setdefault(name.rstrip(b"\0").decode(), []).append(str(rank))
     places = "; ".join(f"rank {', '.join(numbers)} at {name}" for name, numbers in ranks.items())
-    return f"the ranks are out of step: {places}. All ranks must make the same collective calls, in the same order."
+    return f"the ranks are out of step: {places}. All ranks must call the same collectives in the same order."

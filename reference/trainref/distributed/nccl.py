@@ -66,9 +66,8 @@ def connect_gpus(group: ProcessGroup, watched: Callable[[], AbstractContextManag
     with warnings.catch_warnings(action="ignore"):  # CuPy's own advice is for other ways to install it
         library = importlib.import_module("cupy.cuda.nccl")
     own_gpu = socket.gethostname(), cuda.gpu().xp.cuda.Device().pci_bus_id
-    gpus, has_library = zip(
-        *group.all_gather_object("the choice of NCCL", (own_gpu, library.available)), strict=True
-    )
+    answers = group.all_gather_object("the choice of NCCL", (own_gpu, library.available))
+    gpus, has_library = zip(*answers, strict=True)
     if len(set(gpus)) < group.size:
         return None
     if not all(has_library):

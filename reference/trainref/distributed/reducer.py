@@ -62,20 +62,17 @@ class Reducer(GradientReducer):
         """Make the next backward pass communicate, even if it reaches no parameter on this rank."""
         self._forward_was_no_sync = self._no_sync_depth > 0
         if not self._no_sync_depth:
-            mode.expecting.add(self)
+            mode.expected_reducers.add(self)
 
     @staticmethod
     def receive(gradients: Mapping["Reducer", Mapping[Tensor, Array]]) -> None:
         free = {}
         for reducer, own in gradients.items():
-            is_no_sync, reducer._forward_was_no_sync = (
-                reducer._no_sync_depth or reducer._forward_was_no_sync,
-                False,
-            )
-            if is_no_sync:
+            if reducer._no_sync_depth or reducer._forward_was_no_sync:
                 reducer._keep_local(own)
             else:
                 free[reducer.serial] = own
+            reducer._forward_was_no_sync = False
         if not free:
             return
         # A model is averaged on all ranks if it has something new on any.

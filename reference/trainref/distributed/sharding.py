@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
+from trainref.arguments import check_type
 from trainref.device import Array, to_host
 from trainref.distributed.buckets import Bucket, make_buckets
 from trainref.distributed.environment import current_group
@@ -28,16 +29,12 @@ def group_sharded_parallel(
         raise ValueError(f"level is {level!r}; only 'os_g', stage 2, is offered")
     if scaler is not None:
         raise ValueError("there is no loss scaling; leave scaler out")
-    if not isinstance(model, Layer) or not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            f"expected a Layer and an Optimizer, found {type(model).__name__} and {type(optimizer).__name__}"
-        )
+    check_type("model", model, Layer)
+    check_type("optimizer", optimizer, Optimizer, "an Optimizer")
     if optimizer._sharding.is_sharded:
         raise ValueError("this optimizer is sharded already")
     if any(_is_sharded_elsewhere(parameter) for parameter in model.parameters()):
-        raise ValueError(
-            "this model has a sharded optimizer already; use one optimizer with parameter groups"
-        )
+        raise ValueError("the model already has a sharded optimizer; use one optimizer with parameter groups")
     trained, members = set(optimizer._slots), model.parameters()
     if foreign := trained.difference(members):
         raise ValueError(f"the optimizer trains {len(foreign)} tensors that are no parameters of the model")
@@ -51,9 +48,7 @@ def group_sharded_parallel(
         optimizer._shard(Sharding(is_sharded=True))
         return wrapped, optimizer, None
     positions = [position for position, parameter in enumerate(members) if parameter in trained]
-    if any(
-        other != positions for other in ranks.all_gather_object("the sharding of an optimizer", positions)
-    ):
+    if not ranks.all_equal("the sharding of an optimizer", positions):
         raise ValueError("the ranks' optimizers train different parameters")
     buckets = make_buckets((members[position] for position in positions), ranks, wrapped._bucket_bytes)
     optimizer._shard(_Stage2Sharding(buckets, wrapped._connect(buckets)))
@@ -80,11 +75,9 @@ class _Stage2Sharding(Sharding):
         if any(parameter.reducer is not self._reducer for parameter in self._shards):
             raise RuntimeError("the model was wrapped again after this optimizer was sharded")
         kinds = bytes(0 if each.grad is None else 1 if has_shard(each) else 2 for each in self._shards)
-        all_kinds = self._group.all_gather_object(
-            f"the step() of sharded model {self._reducer.serial}", kinds
-        )
+        agree = self._group.all_equal(f"the step() of sharded model {self._reducer.serial}", kinds)
         # A full gradient was set by hand.
-        if 2 in kinds or len(set(all_kinds)) > 1:
+        if 2 in kinds or not agree:
             self._reducer.average()
 
     def clipped(self, clip: Any, pairs: Pairs) -> Pairs:
@@ -95,9 +88,7 @@ class _Stage2Sharding(Sharding):
     def after_step(self, changed: Collection[Tensor]) -> None:
         for bucket in self._buckets:
             if any(parameter in changed for parameter in bucket.parameters):
-                own = {
-                    parameter: self.local_shard(parameter, parameter.array) for parameter in bucket.parameters
-                }
+                own = {each: self.local_shard(each, each.array) for each in bucket.parameters}
                 rows = self._group.all_gather(bucket.chunk_of(own, bucket.parameters[0].dtype))
                 for parameter, full in bucket.unflatten(rows):
                     if parameter in changed:
@@ -105,12 +96,8 @@ class _Stage2Sharding(Sharding):
 
     def full_slots(self, slots: Mapping[Tensor, Slots], names: Sequence[str]) -> Mapping[Tensor, Slots]:
         has_slots = [sum(name in slots[parameter] for name in names) for parameter in self._shards]
-        if any(
-            other != has_slots
-            for other in self._group.all_gather_object(
-                f"the optimizer's state_dict() of sharded model {self._reducer.serial}", has_slots
-            )
-        ):
+        operation = f"the optimizer's state_dict() of sharded model {self._reducer.serial}"
+        if not self._group.all_equal(operation, has_slots):
             raise RuntimeError("the ranks' optimizers have loaded different states")
         full = {parameter: dict(own) for parameter, own in slots.items()}
         for bucket in self._buckets:

@@ -21,9 +21,8 @@ class Timeouts(NamedTuple):
                 try:
                     found[name] = _seconds(variable, float(text))
                 except ValueError:
-                    raise ValueError(
-                        f"{variable} must be a number of seconds above 0, found {text!r}"
-                    ) from None
+                    message = f"{variable} must be a number of seconds above 0, found {text!r}"
+                    raise ValueError(message) from None
         return self._replace(**found)
 
 

@@ -149,9 +149,7 @@ class Watchdog:
         idle = seconds - max(watched.worked_at, watched.saved_at)
         if idle >= grace and seconds - watched.stopped_at >= _STOP_DELAY:
             advice = _HOW_TO_WAIT_LONGER.format("GRACE", "grace")
-            self._end_job(
-                watched, f"The job was told to stop, and cannot end its step, so it fails. {advice}"
-            )
+            self._end_job(watched, f"The job was told to stop and cannot end its step, so it fails. {advice}")
         if seconds >= watched.next_report:
             watched.next_report *= 2
             _print(f"{self._describe_wait(watched)} The timeout is {timeout:g} s.")
@@ -177,9 +175,7 @@ class Watchdog:
         }
         late = [rank for rank in others if rank not in fresh or not fresh[rank].is_waiting]
         if not late:
-            return (
-                f"{opening} {place}. All other ranks are waiting too, so the link between them may be stuck."
-            )
+            return f"{opening} {place}. All other ranks are waiting too, so the network may be stuck."
         details = [_describe_rank(rank, fresh.get(rank)) for rank in late[:_MAX_NAMED]]
         return " ".join([f"{opening} for rank {_listed(late, ', rank ')}, {place}.", *details])
 
@@ -187,9 +183,8 @@ class Watchdog:
 def _describe_rank(rank: int, status: RankStatus | None) -> str:
     if status is None:
         return f"Rank {rank} does not answer: it is stopped, gone, or in native code that blocks Python."
-    return (
-        f"Rank {rank} is at {status.line}." if status.line else f"Rank {rank} is outside the script's code."
-    )
+    place = f"at {status.line}" if status.line else "outside the script's code"
+    return f"Rank {rank} is {place}."
 
 
 def _listed(ranks: list[int], separator: str) -> str:

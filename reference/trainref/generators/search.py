@@ -31,6 +31,7 @@ _MAX_TYPE_CHECKS = 5_000_000
 _MAX_WATCHES = 1000
 _MAX_WATCHED_ENTRIES = 8  # a container with more entries holds rows, which are not watched
 
+_Generators = dict[str, GeneratorWrapper]  # by path
 _QueueItem = tuple[str, Any, bool]  # a path, the object there, and whether it is inside a dataset row
 
 
@@ -56,7 +57,7 @@ class GeneratorFinder(Opaque):
         skips: Callable[[object], bool] | None = None,
         to_seed: bool = False,
     ) -> None:
-        self.found: dict[str, GeneratorWrapper] = {}
+        self.found: _Generators = {}
         self.recreated: set[str] = set()  # paths where every read creates a generator with its own seed
         self._roots, self._skips, self._to_seed = roots, skips, to_seed
         self._watches: list[_WatchedHolder] = []
@@ -159,7 +160,7 @@ class _Search:
         self, skips: Callable[[object], bool] | None, to_seed: bool, passing: Iterable[int] = ()
     ) -> None:
         self._skips, self._to_seed = skips, to_seed
-        self.found: dict[str, GeneratorWrapper] = {}
+        self.found: _Generators = {}
         self.watches: list[_WatchedHolder] = []
         self._seen: dict[int, object] = dict.fromkeys(passing)
         self._queue: deque[_QueueItem] = deque()
@@ -258,9 +259,7 @@ class _Search:
         self._deferred.append((f"{path}[{index}]", row, True) for index, row in enumerate(rows))
 
 
-def _keep_earlier_paths(
-    found: dict[str, GeneratorWrapper], earlier: dict[str, GeneratorWrapper]
-) -> dict[str, GeneratorWrapper]:
+def _keep_earlier_paths(found: _Generators, earlier: _Generators) -> _Generators:
     """Keep each generator's first path. A restart or another worker would not see a newer, shorter one."""
     names = {id(each.native): path for path, each in earlier.items()}
     renamed = {path: each for path, each in found.items() if id(each.native) not in names}
@@ -329,6 +328,4 @@ def _recording_draws(
     before = [(each, each.get_state()) for each in generators]
     yield drawn
     # Some states have arrays, which == cannot compare.
-    drawn += [
-        (each, state) for each, state in before if pickle.dumps(each.get_state()) != pickle.dumps(state)
-    ]
+    drawn += [(each, old) for each, old in before if pickle.dumps(each.get_state()) != pickle.dumps(old)]

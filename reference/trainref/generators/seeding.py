@@ -17,7 +17,7 @@ def derive_key(*parts: int | str) -> int:
 
 @contextmanager
 def seeded(
-    key: int, restore: bool = True, generators: Mapping[str, GeneratorWrapper] | None = None
+    key: int, generators: Mapping[str, GeneratorWrapper] | None = None, restore: bool = True
 ) -> Iterator[None]:
     """Seed `random`, `numpy.random`, trainref, PyTorch and `generators` with `key`, for the block.
 

@@ -134,11 +134,8 @@ def wrapper_for(cls: type) -> type[GeneratorWrapper] | None:
         return _RandomState
     if issubclass(cls, np.random.SeedSequence):
         return _SeedSequence
-    return (
-        _TorchGenerator
-        if all(hasattr(cls, name) for name in ("manual_seed", "get_state", "set_state"))
-        else None
-    )
+    is_torch_like = all(hasattr(cls, name) for name in ("manual_seed", "get_state", "set_state"))
+    return _TorchGenerator if is_torch_like else None
 
 
 _GLOBALS = _PythonRandom(random), _NumpyGlobal(np.random)

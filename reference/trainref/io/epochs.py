@@ -114,9 +114,8 @@ class EpochIterator(Opaque):
         batch = to_tensor_batch(fetched.batch, device_at(epochs.place))
         if isinstance(prefetcher, MapPrefetcher):
             progress.checksum = prefetcher.take_checksum()
-            self._tune(
-                fetched, prefetcher.worker_count, pool, asked_at, pool.forking_seconds - forking_before
-            )
+            forking = pool.forking_seconds - forking_before
+            self._tune(fetched, prefetcher.worker_count, pool, asked_at, forking)
         if prefetcher.ended:
             self._finish(progress, pool)
         else:

@@ -64,10 +64,7 @@ class MapFetcher(Fetcher):
         return Fetched(batch, seconds, seconds - (time.thread_time() - cpu_started))
 
     def _seeded_batch(self, key: int, indices: list[Any], in_worker: bool) -> Any:
-        with (
-            self.generators.detecting_draws(),
-            seeded(key, restore=not in_worker, generators=self.generators.found),
-        ):
+        with self.generators.detecting_draws(), seeded(key, self.generators.found, restore=not in_worker):
             return self._collate(self._samples(indices))
 
     def _samples(self, indices: list[Any]) -> list[Any]:

@@ -156,9 +156,7 @@ class DataLoader:
         else:
             check_config(state, config)
         if progress.earlier is not None and not is_builtin_sampler(self.batch_sampler):
-            raise ValueError(
-                "the state's epoch began on other ranks, and this batch_sampler cannot finish it"
-            )
+            raise ValueError("this batch_sampler cannot finish the saved epoch, which began on other ranks")
         batches = self._batches_in(progress)
         if batches is not None and progress.position > batches:
             raise ValueError(f"the state is at batch {progress.position}, but an epoch has {batches}")

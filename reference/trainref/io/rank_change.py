@@ -60,9 +60,8 @@ def rest_of_epoch(sampler: Any, earlier: EarlierStages) -> Iterator[list[int]]:
     if isinstance(sampler, DistributedBatchSampler):
         rank, ranks = sampler.local_rank, sampler.nranks
         sampler.epoch += sampler.shuffle
-    batches: Iterator[list[int]] = sampler._batches_of(
-        rows_of_rank(padded(earlier.unread, ranks), rank, ranks, sampler.batch_size)
-    )
+    rows = rows_of_rank(padded(earlier.unread, ranks), rank, ranks, sampler.batch_size)
+    batches: Iterator[list[int]] = sampler._batches_of(rows)
     return batches
 
 

@@ -44,7 +44,7 @@ class BatchSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         if self.sampler is not None:
-            return self._group(iter(self.sampler))
+            return self._batched(iter(self.sampler))
         return self._batches_of(local_order(len(self.dataset), rng.next_key() if self.shuffle else None))
 
     def __len__(self) -> int:
@@ -59,7 +59,7 @@ class BatchSampler:
         for start in range(0, stop, self.batch_size):
             yield order[start : start + self.batch_size].tolist()
 
-    def _group(self, indices: Iterator[int]) -> Iterator[list[int]]:
+    def _batched(self, indices: Iterator[int]) -> Iterator[list[int]]:
         while batch := list(islice(indices, self.batch_size)):
             if len(batch) == self.batch_size or not self.drop_last:
                 yield batch
@@ -112,9 +112,7 @@ class DistributedBatchSampler(BatchSampler):
             return self._share(order)
         is_first = np.zeros(len(order), bool)
         is_first[np.unique(order, return_index=True)[1]] = True
-        self._padding_only.update(
-            number for number, kept in enumerate(self._share(is_first)) if not any(kept)
-        )
+        self._padding_only.update(index for index, kept in enumerate(self._share(is_first)) if not any(kept))
         batches = zip(self._share(order), self._share(is_first), strict=True)
         return (list(compress(batch, kept)) or batch for batch, kept in batches)
 

@@ -31,7 +31,7 @@ class Timing(NamedTuple):
     idle: float  # the part of `reading` spent off the CPU
 
 
-class _WorkerTrial(NamedTuple):
+class _Trial(NamedTuple):
     workers: int
     cost: float
     reading: float
@@ -57,7 +57,7 @@ class WorkerTuner:
         self._min_idle = math.inf
         self._timings: list[Timing] = []
         self._tried: set[int] = set()
-        self._best: _WorkerTrial | None = None
+        self._best: _Trial | None = None
 
     def record(self, timing: Timing) -> None:
         if self.done:
@@ -77,7 +77,7 @@ class WorkerTuner:
         # whatever else the machine is doing.
         return max(self._low, int(self._min_idle >= _WAITING_SECONDS))
 
-    def _finished_trial(self) -> _WorkerTrial | None:
+    def _finished_trial(self) -> _Trial | None:
         # The first batches carry start-up costs, or were read ahead and seem free.
         timings = self._timings[max(1, self._prefetch * self.workers) :]
         # Workers deliver in bursts, so only whole rounds give a fair mean.
@@ -92,11 +92,9 @@ class WorkerTuner:
         reading = fmean(timing.reading for timing in timings)
         idle = fmean(timing.idle for timing in timings)
         mostly_computes = idle <= _WAITING_SHARE * reading
-        return _WorkerTrial(
-            self.workers, cost, reading, reading - idle, waited > _STARVED * cost, mostly_computes
-        )
+        return _Trial(self.workers, cost, reading, reading - idle, waited > _STARVED * cost, mostly_computes)
 
-    def _move_on(self, trial: _WorkerTrial) -> None:
+    def _move_on(self, trial: _Trial) -> None:
         self._tried.add(trial.workers)
         self._timings.clear()
         best = self._best
@@ -108,13 +106,13 @@ class WorkerTuner:
         else:
             self._settle()
 
-    def _beats(self, trial: _WorkerTrial, best: _WorkerTrial) -> bool:
+    def _beats(self, trial: _Trial, best: _Trial) -> bool:
         fewer, more = sorted((trial, best))
         if fewer.workers < self._floor or self._uses_more_cores(fewer, more):
             return trial is more
         return trial.cost < best.cost * (_CLEAR_GAIN if trial.workers > best.workers else _NO_LOSS)
 
-    def _uses_more_cores(self, fewer: _WorkerTrial, more: _WorkerTrial) -> bool:
+    def _uses_more_cores(self, fewer: _Trial, more: _Trial) -> bool:
         """Compare the cores in use: a shared core's speed can halve between trials, which hides a gain."""
         if not (fewer.starved and fewer.mostly_computes and more.workers <= self._cores):
             return False
@@ -122,7 +120,7 @@ class WorkerTuner:
         busy_cores = more.computing / more.cost
         return not is_clearly_slower and busy_cores > _MORE_CORES * fewer.computing / fewer.cost
 
-    def _candidates(self, best: _WorkerTrial) -> list[int]:
+    def _candidates(self, best: _Trial) -> list[int]:
         """Counts worth a trial, the most promising first."""
         high = min(self._high, self._cores) if best.mostly_computes else self._high
         more = min(max(2, 2 * best.workers), high)

@@ -85,7 +85,7 @@ def _keep_freed_memory() -> None:
 
 
 def _reopen_output() -> None:
-    """A thread that was printing at the fork holds the old stream's lock for ever."""
+    """A thread that was printing at the fork holds the old stream's lock forever."""
     for name in ("stdout", "stderr"):
         old = getattr(sys, name)
         with contextlib.suppress(AttributeError, OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Capturing one call as a program, and refusing code that does more than the program would."""
+"""Captures one call as a program, and rejects code that does more than the program would."""
 
 import inspect
 import pickle
@@ -13,16 +13,16 @@ import numpy as np
 
 from trainref import rng
 from trainref.device import Array
-from trainref.jit.changes import refuse_changes, take_appended, take_back
-from trainref.jit.guards import Guards
-from trainref.jit.tracer import Tracer
-from trainref.jit.trees import TENSOR, Outline, flatten, flatten_call, plain_values, unflatten
+from trainref.jit.pytree import TENSOR, TreeSpec, flatten, flatten_call, plain_values, unflatten
+from trainref.jit.tracing.guards import Guards
+from trainref.jit.tracing.side_effects import refuse_changes, take_appended, undo_changes
+from trainref.jit.tracing.tracer import Tracer
 from trainref.nn import Layer
 from trainref.static.program import Program, Shape, mapped
 from trainref.static.recorder import Recorder
 from trainref.tensor import Tensor
 from trainref.tensor.capturing import CaptureError
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 
 class Feed(NamedTuple):
@@ -35,9 +35,9 @@ class Feed(NamedTuple):
 @dataclass
 class Capture:
     program: Program
-    results: Outline
-    # The lists that each run appends to, with the outline of those items. Their tensors are fetched last.
-    appended: list[tuple[list[Any], Outline]]
+    results: TreeSpec
+    # The lists that each run appends to, with the tree spec of those items. Their tensors are fetched last.
+    appended: list[tuple[list[Any], TreeSpec]]
     guards: Guards
     # The name of what makes the program right only for the call that it was captured at, if anything does.
     unrepeatable: str | None
@@ -48,33 +48,32 @@ class Capture:
 def capture(
     function: Callable[..., Any],
     owner: Layer | None,
-    arguments: Outline,
+    arguments: TreeSpec,
     feeds: Sequence[Feed],
     is_portable: bool = False,
 ) -> Capture:
-    """Call `function` on `arguments`, an outline of (args, kwargs). Feeds of one name are one symbol."""
+    """Call `function` on `arguments`, a tree spec of (args, kwargs). Feeds of one name are one symbol."""
     members = () if owner is None else owner._named_members(Tensor, "", deep=True)
     recorder = Recorder(Program(), {tensor: name for name, tensor in members}, is_portable)
     tracer = Tracer()
-    around, recorder.on_py_layer = tracer.surroundings, tracer.rehearsing
-    around.add(function, getattr(function, "__name__", type(function).__name__))
+    builder, recorder.on_py_layer = tracer.builder, tracer.isolating
+    builder.add(function, getattr(function, "__name__", type(function).__name__))
     if not inspect.ismethod(function):
-        around.escape(function)
-    for label, outline in _labelled(function, arguments):
-        around.escape(*(around.add(each, label) for each in plain_values(outline)))
+        builder.escape(function)
+    for label, tree in _labelled(function, arguments):
+        builder.escape(*(builder.add(each, label) for each in plain_values(tree)))
     try:
-        with _guarded_streams() as recorder.on_draw, recorder.recording(), np.errstate(all="ignore"):
-            symbols = {
-                feed.name: recorder.add_feed(*feed) for feed in {each.name: each for each in feeds}.values()
-            }
+        with _guarded_generators() as recorder.on_draw, recorder.recording(), np.errstate(all="ignore"):
+            unique_feeds = {feed.name: feed for feed in feeds}
+            symbols = {name: recorder.add_feed(*feed) for name, feed in unique_feeds.items()}
             inputs = [symbols[feed.name] for feed in feeds]
             args, kwargs = unflatten(arguments, iter(inputs))
             with tracer.following():
                 returned = function(*args, **kwargs)
             outputs: list[Tensor] = []
-            results = flatten(mapped(returned, Number, int), outputs)
-            logs = take_appended(around)
-            appended = [] if is_portable else [(log.target, flatten(log.items, outputs)) for log in logs]
+            results = flatten(mapped(returned, SymInt, int), outputs)
+            lists = take_appended(builder)
+            appended = [] if is_portable else [(each.target, flatten(each.items, outputs)) for each in lists]
             recorder.program.fetch_names = [recorder.name_of(output) for output in outputs]
             left: list[Tensor] = []
             if flatten_call(args, kwargs, left) != arguments or [*map(id, left)] != [*map(id, inputs)]:
@@ -83,48 +82,42 @@ def capture(
                     "Return the new value."
                 )
         recorder.release_constants()
-        refuse_changes(around, is_portable)
+        refuse_changes(builder, is_portable)
         recorder.check_flags()
         state = recorder.program.state.values()
-        if not {tensor.grad for tensor in (*state, *around.tensors)}.isdisjoint(state):
-            raise CaptureError(
-                "the captured code reads a tensor's grad, which is another tensor after each backward()"
-            )
+        if not {tensor.grad for tensor in (*state, *builder.tensors)}.isdisjoint(state):
+            raise CaptureError("the captured code reads a tensor's grad, which each backward() replaces")
     except BaseException:
-        take_back(around)
+        undo_changes(builder)
         raise
-    guards = Guards(around.guards.values())
-    unrepeatable = next(iter(around.sources + around.unwatched), guards.first_changed())
-    return Capture(recorder.program, results, appended, guards, unrepeatable, around.tensors)
+    guards = Guards(builder.guards.values())
+    unrepeatable = next(iter(builder.random_sources + builder.unguarded), guards.first_changed())
+    return Capture(recorder.program, results, appended, guards, unrepeatable, builder.tensors)
 
 
-def feed_names(function: Callable[..., Any], arguments: Outline) -> list[str]:
+def feed_names(function: Callable[..., Any], arguments: TreeSpec) -> list[str]:
     """A name for each tensor in (args, kwargs), after the parameter that it is passed to."""
     names: list[str] = []
-    for label, outline in _labelled(function, arguments):
-        names += [label] if outline is TENSOR else [f"{label}_{number}" for number in range(_count(outline))]
+    for label, tree in _labelled(function, arguments):
+        names += [label] if tree is TENSOR else [f"{label}_{number}" for number in range(_count(tree))]
     return names
 
 
-def _labelled(function: Callable[..., Any], arguments: Outline) -> Iterator[tuple[str, Outline]]:
+def _labelled(function: Callable[..., Any], arguments: TreeSpec) -> Iterator[tuple[str, TreeSpec]]:
     (_, _, positional), (_, keywords, by_keyword) = arguments[2]
     parameters = inspect.signature(function).parameters.values()
-    named = [
-        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-    ]
-    labels = [*named, *(f"input_{number}" for number in range(len(named), len(positional)))][
-        : len(positional)
-    ]
+    named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    labels = [named[at] if at < len(named) else f"input_{at}" for at in range(len(positional))]
     return zip([*labels, *keywords], [*positional, *by_keyword], strict=True)
 
 
-def _count(outline: Outline) -> int:
-    return 1 if outline is TENSOR else sum(map(_count, outline[2] or ()))
+def _count(tree: TreeSpec) -> int:
+    return 1 if tree is TENSOR else sum(map(_count, tree[2] or ()))
 
 
 @contextmanager
-def _guarded_streams() -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """Inside, only what is done in the given context may draw. The global streams are left as they were."""
+def _guarded_generators() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Raise for a random draw outside the context that this yields, and restore the global generators."""
 
     def states() -> dict[str, Any]:
         numpy = np.random.get_state(legacy=False)
@@ -139,7 +132,7 @@ def _guarded_streams() -> Iterator[Callable[[], AbstractContextManager[None]]]:
             if pickle.dumps(state) != pickle.dumps(expected[name]):
                 raise CaptureError(
                     f"the captured code uses {name} (or another thread has just now), and a program would "
-                    "repeat this run's values for ever. Draw with trainref.rand() and the like, and seed "
+                    "repeat this run's values forever. Draw with trainref.rand() and the like, and seed "
                     "outside the captured code."
                 )
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainref.device import as_dtype
-from trainref.jit.trees import TENSOR, Outline
+from trainref.jit.pytree import TENSOR, TreeSpec
 from trainref.ops import OPERATORS
 from trainref.serialization.errors import DamagedFileError
 from trainref.static.program import KEY, REQUIRE, SIZE, Program, Ref, Step, Variable
@@ -21,7 +21,7 @@ _OWN_STEPS: dict[str, Any] = {
 }
 
 
-def encode(program: Program, results: Outline, state_names: Mapping[str, str]) -> dict[str, Any]:
+def encode(program: Program, results: TreeSpec, state_names: Mapping[str, str]) -> dict[str, Any]:
     """`state_names` gives the file's name for each tensor of the program's state."""
     return {
         "variables": {each.name: [each.dtype.name, list(each.shape)] for each in program.variables.values()},
@@ -57,10 +57,10 @@ def _encoded(value: Any) -> Any:
     raise TypeError(f"a saved program cannot hold {value!r}")
 
 
-def _encoded_results(outline: Outline, names: list[str]) -> Any:
-    if outline is TENSOR:
+def _encoded_results(tree: TreeSpec, names: list[str]) -> Any:
+    if tree is TENSOR:
         return {"value": names.pop()}
-    kind, content, children = outline
+    kind, content, children = tree
     if children is None:
         return {"plain": _encoded(content)}
     items = [_encoded_results(child, names) for child in children]
@@ -69,7 +69,7 @@ def _encoded_results(outline: Outline, names: list[str]) -> Any:
     return {"dict": dict(zip(content, items, strict=True))}
 
 
-def decode(data: Any, tensors: Mapping[str, Tensor]) -> tuple[Program, Outline]:
+def decode(data: Any, tensors: Mapping[str, Tensor]) -> tuple[Program, TreeSpec]:
     program = Program()
     for name, (dtype, shape) in data["variables"].items():
         program.variables[name] = Variable(name, as_dtype(dtype), tuple(shape))
@@ -78,9 +78,8 @@ def decode(data: Any, tensors: Mapping[str, Tensor]) -> tuple[Program, Outline]:
     defined = {program.variables[name].name for name in (*program.feed_names, *program.state)}
     for entry in data["steps"]:
         attributes = {name: _decoded(each) for name, each in entry["attributes"].items()}
-        step = Step(
-            entry["operator"], _decoded(entry["inputs"]), attributes, (entry["output"],), entry["no_grad"]
-        )
+        inputs, outputs = _decoded(entry["inputs"]), (entry["output"],)
+        step = Step(entry["operator"], inputs, attributes, outputs, entry["no_grad"])
         _check(step, defined)
         defined.update(step.outputs)
         program.steps.append(step)
@@ -93,9 +92,8 @@ def decode(data: Any, tensors: Mapping[str, Tensor]) -> tuple[Program, Outline]:
 def _check(step: Step, defined: set[str]) -> None:
     if step.operator not in OPERATORS and step.operator not in _OWN_STEPS:
         raise DamagedFileError(f"its program has the operator {step.operator!r}, which this trainref lacks")
-    inspect.signature(_OWN_STEPS.get(step.operator) or OPERATORS[step.operator].forward).bind(
-        *step.inputs, **step.attributes
-    )
+    function = _OWN_STEPS.get(step.operator) or OPERATORS[step.operator].forward
+    inspect.signature(function).bind(*step.inputs, **step.attributes)
     if undefined := set(step.reads()) - defined:
         raise DamagedFileError(f"its program reads {min(undefined)!r} before computing it")
 
@@ -113,7 +111,7 @@ def _decoded(data: Any) -> Any:
     return {"value": Ref(content), "ellipsis": ...}[tag]
 
 
-def _decoded_results(data: Any, names: list[str]) -> Outline:
+def _decoded_results(data: Any, names: list[str]) -> TreeSpec:
     ((tag, content),) = data.items()
     if tag == "value":
         names.append(content)

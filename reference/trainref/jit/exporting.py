@@ -10,9 +10,9 @@ from trainref.arguments import check_type
 from trainref.device import Array, current_device, device_of
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
-from trainref.jit.loaded import TranslatedLayer
+from trainref.jit.pytree import flatten_call
 from trainref.jit.static_function import Specs, StaticFunction, as_specs, python_of
-from trainref.jit.trees import flatten_call
+from trainref.jit.translated_layer import TranslatedLayer
 from trainref.nn import Layer
 from trainref.nn.layer import restoring_modes
 from trainref.ops.elementwise import TO_DEVICE
@@ -25,17 +25,8 @@ from trainref.tensor.capturing import CaptureError
 
 # Tried in turn, for a free first axis and for the others. Code may need a multiple, or equal or larger sizes.
 _FREE_SIZES = (
-    (2, 3),
-    (3, 4),
-    (3, 2),
-    (4, 4),
-    (6, 6),
-    (2, 12),
-    (3, 24),
-    (12, 12),
-    (24, 24),
-    (2, 192),
-    (3, 384),
+    *((2, 3), (3, 4), (3, 2), (4, 4), (6, 6)),
+    *((2, 12), (3, 24), (12, 12), (24, 24), (2, 192), (3, 384)),
 )
 
 
@@ -66,9 +57,8 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
         with _in_mode(layer, training):
             return capture(function, layer, arguments, feeds, is_portable=True)
 
-    first_sizes, captured = _first_that_works(
-        capture_at, _FREE_SIZES[: None if has_free_size else 1], examples_at
-    )
+    candidates = _FREE_SIZES if has_free_size else _FREE_SIZES[:1]
+    first_sizes, captured = _first_that_works(capture_at, candidates, examples_at)
     program = pruned(captured.program, captured.program.fetch_names, as_eager=True)
     if not program.fetch_names:
         raise ValueError("the layer returns no tensor, so there is nothing to export")
@@ -106,17 +96,15 @@ def refuse_unused_inputs(*programs: Program) -> None:
     used.update(*(program.fetch_names for program in programs))
     if unused := [name for name in programs[0].feed_names if name not in used]:
         raise ValueError(
-            f"no output depends on the inputs {unused}; take them out of forward() and input_spec"
+            f"no output depends on the inputs {unused}; remove them from forward() and input_spec"
         )
 
 
 def _own_specs(layer: Layer) -> Specs:
     if isinstance(layer, TranslatedLayer):
         program = layer.program()
-        return [
-            InputSpec(each.shape, each.dtype, each.name)
-            for each in map(program.variables.__getitem__, program.feed_names)
-        ]
+        feeds = [program.variables[name] for name in program.feed_names]
+        return [InputSpec(each.shape, each.dtype, each.name) for each in feeds]
     forward = layer.forward
     if isinstance(forward, StaticFunction) and forward.input_spec is not None:
         return forward.input_spec
@@ -146,7 +134,6 @@ def _first_that_works(
             return sizes, attempt(sizes)
         except (ValueError, IndexError) as error:
             errors.append(error)
-    errors[0].add_note(
-        f"The inputs had the shapes {[list(each.shape) for each in examples_at(candidates[0])]}."
-    )
+    shapes = [list(each.shape) for each in examples_at(candidates[0])]
+    errors[0].add_note(f"The inputs had the shapes {shapes}.")
     raise errors[0]

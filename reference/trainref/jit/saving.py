@@ -6,10 +6,11 @@ from typing import Any
 from trainref import serialization
 from trainref.jit.encoding import decode, encode
 from trainref.jit.exporting import export, inner_layer, refuse_unused_inputs
-from trainref.jit.loaded import Mode, TranslatedLayer
 from trainref.jit.static_function import Specs
+from trainref.jit.translated_layer import ModeProgram, TranslatedLayer
 from trainref.nn import Layer, Parameter
 from trainref.serialization.errors import DamagedFileError, NewerFormatError, check_version
+from trainref.serialization.files import as_file_name
 from trainref.tensor import Tensor
 
 _VERSION = 1
@@ -77,15 +78,13 @@ def _layer_of(content: dict[str, Any]) -> TranslatedLayer:
             parameters[tensors[key]] = Parameter(tensors[key], stop_gradient=not is_trainable)
         tensors[key] = parameters[tensors[key]]
     programs = {training: content["programs"][mode] for mode, training in _MODES.items()}
-    modes = {training: Mode(*decode(data, tensors), data["state"]) for training, data in programs.items()}
+    modes = {mode: ModeProgram(*decode(data, tensors), data["state"]) for mode, data in programs.items()}
     return TranslatedLayer(tensors, set(content["unlisted"]), modes)
 
 
 def file_name(path: object, suffix: str) -> str:
     """`path` with the suffix, which it may have already."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path is of type {type(path).__name__}, expected a str or a Path")
-    name = os.fsdecode(path)
+    name = as_file_name(path)
     if not os.path.basename(name):  # noqa: PTH119 - a Path would drop the trailing slash
         raise ValueError(f"{name!r} is a folder; expected the file's name, such as {name + 'model'!r}")
     return name if name.lower().endswith(suffix) else name + suffix

@@ -1,4 +1,4 @@
-"""`to_static`: a function that captures itself, and runs the program for as long as that is right."""
+"""`to_static` captures a function, and runs the program for as long as its guards hold."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any, TypeVar, overload
 from trainref.device import current_device
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
-from trainref.jit.lookups import attribute_names, own_attribute
-from trainref.jit.plan import Plan
-from trainref.jit.trees import Outline, flatten, flatten_call, plain_values, unflatten
+from trainref.jit.compiled import CompiledProgram
+from trainref.jit.pytree import TreeSpec, flatten, flatten_call, plain_values, unflatten
+from trainref.jit.tracing.attributes import attribute_names, own_attribute
 from trainref.nn import Layer
 from trainref.static import InputSpec, Program, Variable
 from trainref.static.program import PY_LAYER
@@ -28,7 +28,7 @@ Specs = Sequence[InputSpec | Tensor]
 _MAX_SIGNATURES = 256
 _MAX_CAPTURES = 4
 # A capture costs many eager calls. After so many calls in a row that no program fits, few calls try one.
-_PATIENCE = 8
+_MAX_MISSES = 8
 _RETRY_EVERY = 64
 
 logger = logging.getLogger(__name__)
@@ -41,32 +41,32 @@ def _kinds(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
     )
 
 
-class _Captured:
+class _CacheEntry:
     def __init__(self, captured: Capture, inputs: list[Tensor]) -> None:
-        self.whole = captured.program
-        self._program = pruned(self.whole, self.whole.fetch_names, as_eager=True)
+        self.full_program = captured.program
+        self._program = pruned(self.full_program, self.full_program.fetch_names, as_eager=True)
         self._results, self._appended, self._guards = captured.results, captured.appended, captured.guards
         self._unrepeatable = captured.unrepeatable
         self._state = list(self._program.state.values())
-        self._names = [*self.whole.feed_names, *self._program.state]
+        self._names = [*self.full_program.feed_names, *self._program.state]
         self._tensors = [*dict.fromkeys([*self._state, *captured.tensors])]
         self._kinds = _kinds(self._tensors)
         calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
         wanted = [not tensor.stop_gradient for tensor in inputs + self._state]
-        self._plan = None if calls_python else Plan(self._program, self._names, wanted)
+        self._compiled = None if calls_python else CompiledProgram(self._program, self._names, wanted)
 
     def is_current(self) -> bool:
         return self._unrepeatable is None and self._guards.hold() and _kinds(self._tensors) == self._kinds
 
-    def obstacle(self) -> str:
+    def miss_reason(self) -> str:
         return self._unrepeatable or self._guards.first_changed() or "a weight's shape or stop_gradient"
 
     def run(self, inputs: list[Tensor]) -> Any:
         tensors = inputs + self._state
-        if self._plan is None:
+        if self._compiled is None:
             outputs = replay(self._program, dict(zip(self._names, tensors, strict=True)))
         else:
-            outputs = self._plan.run(tensors)
+            outputs = self._compiled.run(tensors)
         remaining = iter(outputs)
         results = unflatten(self._results, remaining)
         for target, items in self._appended:
@@ -86,14 +86,14 @@ class _Methods:
 
 
 class StaticFunction:
-    """`dygraph_function` is the Python that it stands for."""
+    """`dygraph_function` is the original Python function."""
 
     def __init__(self, function: Callable[..., Any], input_spec: Specs | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self.dygraph_function = function
         self.input_spec = input_spec
-        self._captures: dict[Any, list[_Captured]] = {}
-        self._latest: _Captured | None = None
+        self._captures: dict[Any, list[_CacheEntry]] = {}
+        self._latest: _CacheEntry | None = None
         # For each signature, the calls in a row that no program has fitted.
         self._misses: dict[Any, int] = {}
         self._has_warned = False
@@ -103,7 +103,7 @@ class StaticFunction:
         """The program of the latest call."""
         if self._latest is None:
             raise RuntimeError("there is no program yet; call the layer once")
-        return self._latest.whole
+        return self._latest.full_program
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if capturing.current.recorder is not None:
@@ -121,7 +121,7 @@ class StaticFunction:
                 break
         else:
             misses = self._misses[signature] = self._misses.get(signature, 0) + 1
-            if misses > _PATIENCE and misses % _RETRY_EVERY and signature in self._captures:
+            if misses > _MAX_MISSES and misses % _RETRY_EVERY and signature in self._captures:
                 return self._run_eagerly(arguments, inputs, self._captures[signature][0])
             try:
                 captured = self._capture(arguments, inputs, repeats)
@@ -164,20 +164,20 @@ class StaticFunction:
             return _captured_forward, (owner, self.input_spec)
         return to_static, (function, self.input_spec)
 
-    def _run_eagerly(self, arguments: Outline, inputs: list[Tensor], latest: _Captured) -> Any:
+    def _run_eagerly(self, arguments: TreeSpec, inputs: list[Tensor], latest: _CacheEntry) -> Any:
         if not self._has_warned:
             self._has_warned = True
             logger.warning(
                 "%s runs eagerly while no program fits two calls in a row, because of %s. To keep it in "
                 "graph mode, pass what changes as a tensor, or keep it in a buffer.",
                 getattr(self, "__qualname__", "A captured function"),
-                latest.obstacle(),
+                latest.miss_reason(),
             )
         args, kwargs = unflatten(arguments, iter(inputs))
         outputs: list[Tensor] = []
         return unflatten(flatten(self.dygraph_function(*args, **kwargs), outputs), iter(outputs))
 
-    def _capture(self, arguments: Outline, inputs: list[Tensor], repeats: Sequence[int]) -> _Captured:
+    def _capture(self, arguments: TreeSpec, inputs: list[Tensor], repeats: Sequence[int]) -> _CacheEntry:
         function = self.dygraph_function
         _refuse_objects_of_tensors(arguments)
         names = feed_names(function, arguments)
@@ -195,14 +195,14 @@ class StaticFunction:
         ]
         owner = getattr(function, "__self__", None)
         captured = capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds)
-        return _Captured(captured, [*dict.fromkeys(inputs)])
+        return _CacheEntry(captured, [*dict.fromkeys(inputs)])
 
 
 def _captured_forward(layer: Layer, input_spec: Specs | None) -> StaticFunction:
     return StaticFunction(MethodType(python_of(type(layer).forward), layer), input_spec)
 
 
-def _refuse_objects_of_tensors(arguments: Outline) -> None:
+def _refuse_objects_of_tensors(arguments: TreeSpec) -> None:
     """Such an object is a batch, most likely. Each new one would be captured anew."""
     for each in plain_values(arguments):
         for name in [] if isinstance(each, Layer | type) else attribute_names(each):

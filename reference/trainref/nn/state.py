@@ -1,12 +1,13 @@
-"""Loading a state into a layer's tensors. Everything is checked first, so a refused load changes nothing."""
+"""Checks and copies for loading a state. Everything is checked first, so a failed load changes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from trainref.arguments import check_type
-from trainref.device import device_of, to_device, to_host
+from trainref.device import Array, DType, device_of, to_device, to_host
 from trainref.tensor import Parameter, Tensor
-from trainref.tensor.loading import array_of, mismatch, raise_mismatches
 
 
 def check(targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) -> None:
@@ -55,3 +56,24 @@ def copy_in(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
     for target, source in sources.items():
         target.array[...] = to_device(array_of(source), device_of(target.array))
         target.mark_written()
+
+
+def mismatch(value: Any, shape: Sequence[int], dtype: DType) -> str | None:
+    """Say why `value` cannot be loaded into a tensor of this shape and dtype, or None if it can."""
+    expected = f"expected shape {list(shape)} and dtype {dtype}"
+    if not isinstance(value, Tensor | np.ndarray | np.generic):
+        return f"found {type(value).__name__}, not a tensor or array; {expected}"
+    if list(value.shape) != list(shape) or value.dtype.type != dtype.type:
+        return f"found shape {list(value.shape)} and dtype {value.dtype}; {expected}"
+    return None
+
+
+def raise_mismatches(problems: Sequence[str], what: str) -> None:
+    """Raise one error that lists all `problems`, if there are any."""
+    if problems:
+        raise ValueError("\n  ".join([f"the state does not fit {what}, so nothing was loaded:", *problems]))
+
+
+def array_of(value: Any) -> Array:
+    """Return a tensor's array, or a host value as an array."""
+    return value.array if isinstance(value, Tensor) else np.asarray(value)

@@ -6,9 +6,9 @@ from typing import Any
 from trainref.device import DType
 from trainref.jit import exporting
 from trainref.jit.capture import Capture
+from trainref.jit.pytree import TENSOR
 from trainref.jit.saving import file_name
 from trainref.jit.static_function import Specs
-from trainref.jit.trees import TENSOR
 from trainref.nn import Layer
 from trainref.onnx.graph import ExportError, Size, Value
 from trainref.onnx.translator import Translator

@@ -36,7 +36,7 @@ class Value:
 Size: TypeAlias = int | Value
 
 
-class Node(NamedTuple):
+class OnnxNode(NamedTuple):
     kind: str
     inputs: tuple[str, ...]
     output: str
@@ -45,7 +45,7 @@ class Node(NamedTuple):
 
 class Graph:
     def __init__(self, reserved_names: Iterable[str]) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[OnnxNode] = []
         self.arrays: dict[str, NDArray[Any]] = {}
         # The values that were read off a shape, and so are not negative.
         self.measured: set[Value] = set()
@@ -69,7 +69,7 @@ class Graph:
         key = (kind, names, repr(options))
         if key not in self._known:
             self._known[key] = Value(self.unique(label or kind.lower()), last if dtype is None else dtype)
-            self.nodes.append(Node(kind, names, self._known[key].name, options))
+            self.nodes.append(OnnxNode(kind, names, self._known[key].name, options))
         return self._known[key]
 
     def move(self, kind: str, x: Value, *inputs: Value, **options: Any) -> Value:
@@ -141,7 +141,7 @@ class Graph:
         # To ONNX, no axes would mean all.
         return self.move(kind, x, self.vector(axes), keepdims=int(keepdim)) if axes else x
 
-    def needed_for(self, outputs: Iterable[str]) -> tuple[list[Node], dict[str, NDArray[Any]]]:
+    def needed_for(self, outputs: Iterable[str]) -> tuple[list[OnnxNode], dict[str, NDArray[Any]]]:
         needed = set(outputs)
         for node in reversed(self.nodes):
             needed.update(node.inputs if node.output in needed else ())

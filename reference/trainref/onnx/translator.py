@@ -7,12 +7,12 @@ import numpy as np
 
 from trainref.device import to_host
 from trainref.device.dtypes import int64
-from trainref.onnx.graph import ExportError, Graph, Node, Size, Value
+from trainref.onnx.graph import ExportError, Graph, OnnxNode, Size, Value
 from trainref.onnx.operators import REFUSALS, TRANSLATIONS
 from trainref.onnx.shapes import RULES
 from trainref.ops import OPERATORS
 from trainref.ops.layout import ASSIGN
-from trainref.static.program import KEY, REQUIRE, SIZE, Program, Ref, Step, mapped
+from trainref.static.program import KEY, REQUIRE, SIZE, Program, Step, mapped
 from trainref.static.pruning import memory_owners
 
 
@@ -40,10 +40,7 @@ class Translator:
         ]
 
     def _translate(self, step: Step) -> None:
-        inputs, pairs = mapped(
-            (step.inputs, tuple(step.attributes.items())), Ref, lambda ref: self._values[ref.name]
-        )
-        attributes, name = dict(pairs), step.outputs[0]
+        (inputs, attributes), name = step.arguments(self._values), step.outputs[0]
         if step.operator == KEY:
             self._values[name] = None  # whatever draws with it is refused
         elif step.operator == SIZE:
@@ -100,7 +97,7 @@ class Translator:
             zero = self.graph.op("ReduceSum", self.graph.op("Concat", *self._guards, axis=0), keepdims=0)
             lifted = self.graph.unsqueeze(value, 0)
             result = self.graph.move("Gather", lifted, zero)
-        self.graph.nodes.append(Node("Identity", (result.name,), name, {}))
+        self.graph.nodes.append(OnnxNode("Identity", (result.name,), name, {}))
         return Value(name, value.dtype, value.shape)
 
 

@@ -56,7 +56,7 @@ def _index(x: Array, *arrays: Array, key: Key) -> Array:
     # Without an ellipsis, a single element would come back as a copy instead of a view.
     selected = x[fill_key(key if Ellipsis in key else (*key, ...), arrays)]
     if arrays and any(array.dtype.kind == "b" for array in arrays):
-        device_of(x).raise_late_error()  # the result's size was read from the device
+        device_of(x).raise_async_error()  # the result's size was read from the device
     return selected
 
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from trainref.device import Array, device_of, to_host
 from trainref.device.base import HostArray
+from trainref.nn.state import array_of
 from trainref.tensor import Parameter, Tensor
-from trainref.tensor.loading import array_of
 from trainref.tensor.parameter import Location
 
 _MAX_VALUES = 8
@@ -62,9 +62,7 @@ def repacked(fingerprints: Mapping[str, Fingerprint]) -> dict[str, Any] | None:
     if not fingerprints:
         return None
     parts = [fingerprint.values for fingerprint in fingerprints.values()]
-    records = _records(
-        {name: fingerprint[1:] for name, fingerprint in fingerprints.items()}, [part.size for part in parts]
-    )
+    records = _records({name: each[1:] for name, each in fingerprints.items()}, [part.size for part in parts])
     return {"values": _joined(parts), "parameters": records}
 
 

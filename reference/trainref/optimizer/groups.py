@@ -23,9 +23,7 @@ class ParamGroup:
 def make_groups(parameters: Parameters | None, defaults: Mapping[str, Any]) -> list[ParamGroup]:
     """Return the groups for a list of tensors, or for a list of dicts with "params" and options."""
     if parameters is None or isinstance(parameters, Mapping):
-        raise TypeError(
-            "parameters must be a list of tensors, such as model.parameters(), or a list of dicts"
-        )
+        raise TypeError("parameters must be a list of tensors, like model.parameters(), or a list of dicts")
     entries = _ordered(parameters)
     if not any(isinstance(entry, Mapping) for entry in entries):
         entries = [{"params": entries}]

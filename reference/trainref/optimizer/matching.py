@@ -80,9 +80,7 @@ class OwnMatcher:
 
     def match(self, parameters: Mapping[str, Tensor]) -> Match:
         fingerprints = read_fingerprints(Fingerprinter(parameters).state()) if self.fingerprints() else {}
-        own = [
-            ParamInfo(name, tensor.array.shape, fingerprints.get(name)) for name, tensor in parameters.items()
-        ]
+        own = [ParamInfo(name, each.array.shape, fingerprints.get(name)) for name, each in parameters.items()]
         if fingerprints and list(map(_exactly, own)) == list(map(_exactly, self.entries)):
             return Match({tensor: name for name, tensor in parameters.items()}, is_final=True)
         dtypes = sorted({tensor.dtype for tensor in parameters.values()}, key=lambda each: -each.itemsize)
@@ -163,9 +161,7 @@ class _Pairing:
             self.by(partial(key, dtype))
 
     def by_layer(self) -> None:
-        self._with_others(
-            lambda fingerprint: fingerprint.layer, lambda name: base_name(name).rpartition(".")[2]
-        )
+        self._with_others(lambda each: each.layer, lambda name: base_name(name).rpartition(".")[2])
 
     def by_model(self) -> None:
         self._with_others(lambda fingerprint: fingerprint.model, base_name)
@@ -177,20 +173,16 @@ class _Pairing:
             if (fingerprint := self._own_by_name[name].fingerprint) and saved.fingerprint:
                 sources[holder(fingerprint)].add(holder(saved.fingerprint))
         self.by(
-            lambda entry: entry.fingerprint and (place(entry.name), frozenset([holder(entry.fingerprint)])),
-            lambda entry: (
-                entry.fingerprint and (place(entry.name), frozenset(sources[holder(entry.fingerprint)]))
+            lambda each: each.fingerprint and (place(each.name), frozenset([holder(each.fingerprint)])),
+            lambda each: (
+                each.fingerprint and (place(each.name), frozenset(sources[holder(each.fingerprint)]))
             ),
         )
 
     def by_nearness(self) -> None:
-        """Confirm the order if each weight is by far the nearest, as with another step's or
-        averaged weights.
-        """
+        """Confirm the order if each weight is by far the nearest, as another step's would be."""
         for own, saved in self._groups(lambda entry: entry.fingerprint and base_name(entry.name)):
-            rows = [
-                [entry.fingerprint.values for entry in side if entry.fingerprint] for side in (own, saved)
-            ]
+            rows = [[each.fingerprint.values for each in side if each.fingerprint] for side in (own, saved)]
             if len(own) != len(saved) or len({len(values) for side in rows for values in side}) > 1:
                 continue
             with np.errstate(all="ignore"):
@@ -230,11 +222,8 @@ class _Pairing:
 
 
 def _exactly(entry: ParamInfo) -> Hashable:
-    return (
-        entry.name,
-        entry.shape,
-        entry.fingerprint and (entry.fingerprint.values.tobytes(), entry.fingerprint.creation_rank),
-    )
+    found = entry.fingerprint
+    return entry.name, entry.shape, found and (found.values.tobytes(), found.creation_rank)
 
 
 def _key(fingerprint: Fingerprint | None, dtype: DType) -> bytes | None:

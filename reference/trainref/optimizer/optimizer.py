@@ -13,6 +13,7 @@ from trainref import arguments
 from trainref.device import Array, Device, device_of, is_half, to_device
 from trainref.device.dtypes import float32
 from trainref.device.heap import keep_freed_memory
+from trainref.nn.state import array_of, raise_mismatches
 from trainref.optimizer.fingerprints import Fingerprinter, repacked
 from trainref.optimizer.groups import Parameters, ParamGroup, make_groups
 from trainref.optimizer.lr import LRScheduler
@@ -22,7 +23,6 @@ from trainref.optimizer.state_reader import FORMAT, LoadedState, StateReader
 from trainref.tensor import Tensor, capturing, creation
 from trainref.tensor.core import GradientReducer
 from trainref.tensor.dispatch import common_device
-from trainref.tensor.loading import array_of, raise_mismatches
 
 _SCHEDULE = "LR_Scheduler"
 
@@ -78,9 +78,7 @@ class Optimizer:
     def set_lr(self, value: float) -> None:
         """Change the rate. Unlike the constructor's, this rate becomes part of the state."""
         if self._schedule is not None:
-            raise RuntimeError(
-                "the rate comes from a schedule, so it cannot be set; step the schedule instead"
-            )
+            raise RuntimeError("the rate comes from a schedule and cannot be set; step the schedule instead")
         self._set_rate = arguments.number("the learning rate", value)
 
     def clear_grad(self, set_to_zero: bool = False) -> None:
@@ -104,7 +102,7 @@ class Optimizer:
         if not gradients:
             return
         device = common_device([*gradients, *gradients.values()], "the parameters and their gradients")
-        device.raise_late_error()
+        device.raise_async_error()
         updates = [
             self._prepare_update(
                 parameter, gradients[parameter], base_rate * group.options["learning_rate"], group
@@ -138,9 +136,7 @@ class Optimizer:
         reducers = {parameter.reducer for parameter in self._slots if not parameter.stop_gradient}
         if None in reducers and len(reducers) > 1:
             name = next(
-                name
-                for name, each in self._parameters.items()
-                if each.reducer is None and not each.stop_gradient
+                name for name, each in self._parameters.items() if not (each.reducer or each.stop_gradient)
             )
             warnings.warn(
                 f"{name} is outside the DataParallel model, so each rank trains its own", stacklevel=3
@@ -201,9 +197,7 @@ class Optimizer:
         """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
         self._match_again()
         slots = self._full_slots()
-        entries = {
-            name: {"shape": tensor.shape, **slots[tensor]} for name, tensor in self._parameters.items()
-        }
+        entries = {name: {"shape": each.shape, **slots[each]} for name, each in self._parameters.items()}
         masters = {name: entry.pop(MASTER) for name, entry in entries.items() if MASTER in entry}
         state: dict[str, Any] = {"format": FORMAT, "optimizer": self._kind, "parameters": entries}
         if masters:
@@ -283,7 +277,7 @@ class Optimizer:
             if fingerprints := matcher.fingerprints():
                 saved = {name: match.names[tensor] for name, tensor in self._parameters.items()}
                 return repacked(
-                    {name: fingerprints[source] for name, source in saved.items() if source in fingerprints}
+                    {name: fingerprints[old] for name, old in saved.items() if old in fingerprints}
                 )
         return self._fingerprinter.state()
 

@@ -1,8 +1,8 @@
 """Checks a saved state against an optimizer's parameters, without changing either.
 
 trainref's state is {"format": 1, "optimizer": kind, "parameters": {name: {"shape": [...], slot: value}}}.
-It may have "master_weights", a float32 tensor by name, and "weight_samples", which fingerprints.py describes. A
-state with no "format" is read as Paddle's.
+It may have "master_weights", a float32 tensor by name, and "weight_samples", which fingerprints.py describes.
+A state with no "format" is read as Paddle's.
 """
 
 from collections.abc import Mapping
@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from trainref.arguments import check_type
 from trainref.device import DType, is_half
 from trainref.device.dtypes import float32
+from trainref.nn.state import mismatch, raise_mismatches
 from trainref.optimizer.fingerprints import read_fingerprints
 from trainref.optimizer.matching import Match, Matcher, OwnMatcher, ParamInfo
 from trainref.optimizer.paddle_state import PaddleMatcher, owners, read_paddle_slots
 from trainref.optimizer.sharding import MASTER, Slots
 from trainref.tensor import Tensor
-from trainref.tensor.loading import mismatch, raise_mismatches
 
 FORMAT = 1
 
@@ -97,9 +97,7 @@ class StateReader:
                 f"missing: {[name for name in self.parameters if name not in saved]}, "
                 f"unexpected: {[name for name in saved if name not in self.parameters]}"
             )
-        self._refuse(
-            [f"{name}: it has a master weight but no entry" for name in masters if name not in saved]
-        )
+        self._refuse([f"{key}: it has a master weight but no entry" for key in masters if key not in saved])
         fingerprints, slots, entries = read_fingerprints(state.get("weight_samples")), {}, []
         for name, entry in saved.items():
             check_type(f"the state of {name!r}", entry, Mapping)

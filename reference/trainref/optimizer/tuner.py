@@ -40,9 +40,8 @@ class KernelTuner:
             self.variant = variants[(self._steps - max(first, 1)) % len(variants)]
             with device.timed() as seconds:
                 device.kernels.adam(updates, self.variant)
-            self._unread.append(
-                _KernelTrial(self.variant, sum(update.weight.size for update in updates), seconds)
-            )
+            elements = sum(update.weight.size for update in updates)
+            self._unread.append(_KernelTrial(self.variant, elements, seconds))
         else:
             self.variant = min(self._best_seconds, key=self._best_seconds.__getitem__, default=variants[0])
             device.kernels.adam(updates, self.variant)

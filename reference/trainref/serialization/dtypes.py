@@ -1,15 +1,11 @@
 """The dtypes that a file may hold, and arrays made safely from what a file says of them."""
 
 import math
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainref.device import DType, as_dtype
 from trainref.serialization.errors import DamagedFileError
-
-HostArray: TypeAlias = NDArray[Any]
 
 MAX_DIMENSIONS = 64  # NumPy's own limit
 

@@ -8,6 +8,7 @@ from typing import Any
 from trainref.serialization import pickle_file, safetensors_file
 from trainref.serialization.atomic import atomic_write
 from trainref.serialization.errors import DamagedFileError, NewerFormatError
+from trainref.serialization.values import check_savable
 
 
 def save(obj: object, path: str | os.PathLike[str]) -> None:
@@ -17,18 +18,14 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     other gets Paddle's pickle, which also holds nested dicts, lists, tuples and plain values. Anything else
     is a `TypeError` that says where it stands in `obj`.
     """
-    name = _file_name(path)
+    name = as_file_name(path)
     if name.endswith(os.sep) or not name:
         raise ValueError(f"cannot save to {name!r}: expected the name of a file")
-    check, write = (
-        (safetensors_file.check, safetensors_file.write)
-        if _is_safetensors(name)
-        else (pickle_file.check, pickle_file.write)
-    )
+    is_safetensors = _is_safetensors(name)
     try:
-        check(obj)
+        (safetensors_file.check if is_safetensors else check_savable)(obj)
         with atomic_write(name) as file:
-            write(obj, file)
+            (safetensors_file.write if is_safetensors else pickle_file.write)(obj, file)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"cannot save {name}: {error}") from error.__cause__
@@ -40,7 +37,7 @@ def load(path: str | os.PathLike[str], return_numpy: bool = False) -> Any:
     Tensors come back as tensors, or as NumPy arrays with `return_numpy`. A file that is cut, altered or
     foreign is a `DamagedFileError`, and one from a later trainref a `NewerFormatError`.
     """
-    name = _file_name(path)
+    name = as_file_name(path)
     read = safetensors_file.read if _is_safetensors(name) else pickle_file.read
     try:
         with io.FileIO(name) as file:
@@ -52,7 +49,7 @@ def load(path: str | os.PathLike[str], return_numpy: bool = False) -> Any:
         raise
 
 
-def _file_name(path: object) -> str:
+def as_file_name(path: object) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is of type {type(path).__name__}, expected a str or a Path")
     return os.fsdecode(path)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainref.device import Array, Device, to_device
-from trainref.device.moving import HostBuffers, hold
+from trainref.device.transfer import HostBuffers, start_host_copy
 from trainref.serialization.values import DICT_TYPES, SEQUENCE_TYPES, check_savable, is_array
 from trainref.tensor import Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class _Held:
+class _PendingArray:
     """Stands for an array, or for a tensor of this name, until the values are on the host."""
 
     position: int
@@ -36,13 +36,13 @@ def frozen_copy(obj: Any, buffers: HostBuffers | None = None) -> Callable[[], An
         if id(array) not in positions:
             positions[id(array)] = len(arrays)
             arrays.append(array)
-        return _Held(positions[id(array)], name)
+        return _PendingArray(positions[id(array)], name)
 
-    outline = _rebuilt(obj, take, {})
-    on_host = hold(arrays, buffers)
+    skeleton = _rebuilt(obj, take, {})
+    on_host = start_host_copy(arrays, buffers)
 
     def give(leaf: Any) -> Any:
-        if not isinstance(leaf, _Held):
+        if not isinstance(leaf, _PendingArray):
             return leaf
         if leaf.tensor_name is None:
             return on_host()[leaf.position]
@@ -50,7 +50,7 @@ def frozen_copy(obj: Any, buffers: HostBuffers | None = None) -> Callable[[], An
         tensor.name = leaf.tensor_name
         return tensor
 
-    return lambda: _rebuilt(outline, give, {})
+    return lambda: _rebuilt(skeleton, give, {})
 
 
 def with_tensors_on(device: Device, obj: Any) -> Any:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainref.device import DType
-from trainref.serialization.dtypes import HostArray, checked_shape, dtype_from_code
+from trainref.device.base import HostArray
+from trainref.serialization.dtypes import checked_shape, dtype_from_code
 from trainref.serialization.errors import DamagedFileError
 
 

@@ -20,7 +20,6 @@ from trainref.serialization.pickle_machine import run_pickle
 from trainref.serialization.pickle_tree import StateBuilder
 from trainref.serialization.pickle_writer import note, write_pickled
 from trainref.serialization.streams import HashingReader, HashingWriter
-from trainref.serialization.values import check_savable
 
 VERSION = 1
 
@@ -28,10 +27,6 @@ _OPENING = pickle.PROTO + b"\x05" + note("trainref:sealed")
 _FIELDS = struct.Struct("<IQ16s")  # version, the pickle's length, the pickle's checksum
 _MAGIC = b"TRAINREF"
 _TRAILER_BYTES = _FIELDS.size + 8 + len(_MAGIC)
-
-
-def check(obj: object) -> None:
-    check_savable(obj)
 
 
 def write(obj: object, file: BinaryIO) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainref.device import current_device
-from trainref.serialization.dtypes import HostArray
+from trainref.device.base import HostArray
 from trainref.serialization.errors import DamagedFileError
 from trainref.serialization.pickle_calls import CopyBudget, Payload, StoredArray, StoredTensor
 from trainref.serialization.pickle_machine import too_deep

@@ -1,10 +1,10 @@
-"""Spell a state as pickle opcodes that `paddle.load` understands, without copying its arrays.
+"""Writes a state as pickle opcodes that `paddle.load` understands, without copying its arrays.
 
-The spellings are part of the file format:
+These encodings are part of the file format:
 
 - an array is `numpy.ndarray(shape, dtype, bytearray)`, which NumPy 1 and 2 both accept;
-- a tensor is `tuple((name, array))`, as Paddle spells it, while a user's own tuple is a tuple opcode;
-- bfloat16 is uint16, as in Paddle, followed by a note that is pushed and popped, which only we heed.
+- a tensor is `tuple((name, array))`, as in Paddle, while a user's own tuple is a tuple opcode;
+- bfloat16 is uint16, as in Paddle, followed by a note that is pushed and popped, which only trainref reads.
 """
 
 import pickle
@@ -44,7 +44,7 @@ class _Pickler:
     def __init__(self, out: HashingWriter) -> None:
         self._out = out
         self._write = out.write
-        self._recalls: dict[object, bytes] = {}  # for what is already in the file, the opcode that recalls it
+        self._memo: dict[object, bytes] = {}  # for what is already in the file, the opcode that recalls it
 
     def value(self, value: Any) -> None:
         kind = type(value)
@@ -95,15 +95,15 @@ class _Pickler:
         self._write(pickle.TUPLE2 + pickle.TUPLE1 + pickle.REDUCE)
 
     def _array(self, array: Any) -> None:
-        if recall := self._recalls.get(id(array)):
-            self._write(recall)
+        if opcode := self._memo.get(id(array)):
+            self._write(opcode)
             return
         function = self._global("numpy", "ndarray")
         shape = self._shape(array.shape)
         dtype = self._dtype(array.dtype)
         self._write(function + shape + dtype + _WITH_UINT64(pickle.BYTEARRAY8, array.nbytes))
         self._out.write_array(array)
-        self._write(pickle.TUPLE3 + pickle.REDUCE + self._remember(id(array)))
+        self._write(pickle.TUPLE3 + pickle.REDUCE + self._memoize(id(array)))
 
     def _scalar(self, scalar: np.generic) -> None:
         self._write(self._global("numpy.core.multiarray", "scalar") + self._dtype(scalar.dtype))
@@ -111,28 +111,28 @@ class _Pickler:
         self._write(pickle.TUPLE2 + pickle.REDUCE)
 
     def _shape(self, shape: tuple[int, ...]) -> bytes:
-        if recall := self._recalls.get(shape):
-            return recall
-        return pickle.MARK + b"".join(map(_integer, shape)) + pickle.TUPLE + self._remember(shape)
+        if opcode := self._memo.get(shape):
+            return opcode
+        return pickle.MARK + b"".join(map(_integer, shape)) + pickle.TUPLE + self._memoize(shape)
 
     def _dtype(self, dtype: DType) -> bytes:
         key = ("dtype", dtype)
-        if recall := self._recalls.get(key):
-            return recall
+        if opcode := self._memo.get(key):
+            return opcode
         is_bfloat16 = dtype.kind == "V" and dtype == bfloat16()
         code = np.dtype(np.uint16).str if is_bfloat16 else dtype.str
         call = self._global("numpy", "dtype") + _string(code) + pickle.TUPLE1 + pickle.REDUCE
-        return call + (note(BFLOAT16_NOTE) if is_bfloat16 else b"") + self._remember(key)
+        return call + (note(BFLOAT16_NOTE) if is_bfloat16 else b"") + self._memoize(key)
 
     def _global(self, module: str, name: str) -> bytes:
-        if recall := self._recalls.get(name):
-            return recall
-        return _string(module) + _string(name) + pickle.STACK_GLOBAL + self._remember(name)
+        if opcode := self._memo.get(name):
+            return opcode
+        return _string(module) + _string(name) + pickle.STACK_GLOBAL + self._memoize(name)
 
-    def _remember(self, key: object) -> bytes:
+    def _memoize(self, key: object) -> bytes:
         """The opcode that stores the value just built. These must be written in the order they are made."""
-        index = len(self._recalls)
-        self._recalls[key] = _WITH_UINT32(pickle.LONG_BINGET, index)
+        index = len(self._memo)
+        self._memo[key] = _WITH_UINT32(pickle.LONG_BINGET, index)
         return pickle.MEMOIZE
 
 

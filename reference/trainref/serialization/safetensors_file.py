@@ -16,7 +16,7 @@ from trainref.serialization.safetensors_header import (
     DTYPE_CODES,
     MAX_HEADER_BYTES,
     METADATA,
-    Entry,
+    HeaderEntry,
     decode_header,
     encode_header,
     sealed,
@@ -52,7 +52,7 @@ def write(obj: Any, file: BinaryIO) -> None:
     entries, start = {}, 0
     for name in stored_order:
         array, is_tensor = arrays[name], isinstance(obj[name], Tensor)
-        entries[name] = Entry(name, array.dtype, array.shape, start, start + array.nbytes, is_tensor)
+        entries[name] = HeaderEntry(name, array.dtype, array.shape, start, start + array.nbytes, is_tensor)
         start += array.nbytes
     header = encode_header([entries[name] for name in arrays])
     file.write(_LENGTH.pack(len(header)))
@@ -102,7 +102,7 @@ def _read_header(file: io.FileIO, size: int) -> bytes:
     return HashingReader(file, length).read(length)
 
 
-def _check_layout(stored_order: list[Entry], data_bytes: int) -> None:
+def _check_layout(stored_order: list[HeaderEntry], data_bytes: int) -> None:
     end = 0
     for entry in stored_order:
         if entry.start != end:

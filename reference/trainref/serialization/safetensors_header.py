@@ -1,8 +1,8 @@
 """The JSON header of a safetensors file, with our version and checksums in its metadata.
 
 Any one of our metadata keys makes a file ours, and then all must be right, so a flipped bit in one of them
-does not let the file pass as a stranger's. Every later version keeps the version's key and the header's own
-checksum, so that a reader can tell a newer file from a damaged one.
+does not let the file pass as another writer's. Every later version keeps the version's key and the header's
+own checksum, so that a reader can tell a newer file from a damaged one.
 """
 
 import json
@@ -44,7 +44,7 @@ _DTYPE_NAMES = {
 DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 
 
-class Entry(NamedTuple):
+class HeaderEntry(NamedTuple):
     """One tensor. `start` and `end` count from the end of the header."""
 
     name: str
@@ -55,7 +55,7 @@ class Entry(NamedTuple):
     is_tensor: bool
 
 
-def encode_header(entries: list[Entry]) -> bytes:
+def encode_header(entries: list[HeaderEntry]) -> bytes:
     """The header with blank checksums, padded so that the data after it is aligned."""
     metadata = {
         _VERSION: str(VERSION),
@@ -79,7 +79,7 @@ def sealed(header: bytes, data_checksum: str) -> bytes:
     return _replace(header, _HEADER_CHECKSUM, _BLANK_CHECKSUM, xxhash.xxh3_128_hexdigest(header))
 
 
-def decode_header(text: bytes) -> tuple[list[Entry], str | None]:
+def decode_header(text: bytes) -> tuple[list[HeaderEntry], str | None]:
     """The entries, in the header's order, and the data's checksum if the file is ours."""
     header = _parse(text, dict)
     metadata = header.pop(METADATA, None) or {}
@@ -126,12 +126,12 @@ def _parse(text: bytes, expected: type) -> Any:
     return value
 
 
-def _entry(name: str, fields: object, *, is_tensor: bool) -> Entry:
+def _entry(name: str, fields: object, *, is_tensor: bool) -> HeaderEntry:
     match fields:
         case {"dtype": str(code), "shape": shape, "data_offsets": [int(start), int(end)]}:
             if code not in _DTYPE_NAMES:
                 known = ", ".join(_DTYPE_NAMES)
                 raise DamagedFileError(f"{name[:100]!r} has dtype {code[:20]!r}, expected one of {known}")
             dtype = as_dtype(_DTYPE_NAMES[code])
-            return Entry(name, dtype, checked_shape(shape, dtype, end - start), start, end, is_tensor)
+            return HeaderEntry(name, dtype, checked_shape(shape, dtype, end - start), start, end, is_tensor)
     raise DamagedFileError(f"it is damaged: {name[:100]!r} lacks a dtype, a shape or its offsets")

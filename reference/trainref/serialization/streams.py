@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from trainref.device import to_host
+from trainref.device.base import HostArray
 from trainref.serialization.atomic import start_writeback
-from trainref.serialization.dtypes import HostArray
 from trainref.serialization.errors import DamagedFileError
 
 _BLOCK_BYTES = 512 * 1024

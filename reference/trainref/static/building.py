@@ -35,8 +35,6 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32") -
     """Declare an input of the program that is being built. A size of None or -1 is free."""
     recorder = capturing.current.recorder
     if not isinstance(recorder, Recorder) or not recorder.is_building:
-        raise RuntimeError(
-            "static.data needs a program; call it inside `with static.program_guard(program):`"
-        )
+        raise RuntimeError("static.data must be called inside `with static.program_guard(program):`")
     spec = InputSpec(shape, dtype, name or "")
     return recorder.add_feed(name, example_of(spec, current_device()), spec.shape, wants_gradient=False)

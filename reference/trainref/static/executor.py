@@ -13,7 +13,7 @@ from trainref.static.program import Objective, Program, Variable
 from trainref.static.pruning import pruned
 from trainref.static.recorder import Recorder
 from trainref.static.replay import check_fits, replay
-from trainref.static.scope import Loan, Scope, global_scope
+from trainref.static.scope import Publication, Scope, global_scope
 from trainref.static.symbol import Symbol
 from trainref.tensor import Tensor, capturing, no_grad, to_tensor
 
@@ -51,7 +51,7 @@ class Executor:
         feeds = self._feeds(program, needed, {} if feed is None else feed)
         state = _state_in(scope, needed, trains=bool(program.objectives))
 
-        loan, left = Loan(scope, state, serves_at_once=False), dict(state)
+        publication, left = Publication(scope, state, copy_at_once=False), dict(state)
         try:
             with nullcontext() if program.objectives else no_grad():
                 results = replay(needed, state | feeds)
@@ -59,7 +59,7 @@ class Executor:
             _train(program.objectives, results[len(fetched) :], [*state.values()])
             left = dict(zip(fetched, copies, strict=True)) | state
         finally:
-            loan.close(left)
+            publication.close(left)
         return [copy.numpy() if return_numpy else to_tensor(copy) for copy in copies]
 
     def _feeds(self, program: Program, needed: Program, feed: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -75,9 +75,8 @@ class Executor:
         for name, value in feed.items():
             variable = program.variables[name]
             has_dtype = isinstance(value, Tensor | np.ndarray | np.generic) or is_gpu_array(value)
-            tensors[name] = to_tensor(
-                value, None if has_dtype else variable.dtype, device_at(self._place).place
-            )
+            dtype = None if has_dtype else variable.dtype
+            tensors[name] = to_tensor(value, dtype, device_at(self._place).place)
             check_fits(variable, tensors[name])
         return tensors
 
@@ -109,9 +108,7 @@ def _name_in(program: Program, wanted: object) -> str:
         name = program.recorder.known_name(wanted) if isinstance(program.recorder, Recorder) else None
         name = name or next((name for name, tensor in program.state.items() if tensor is wanted), None)
         if name is None:
-            kind = (
-                "belongs to another program" if isinstance(wanted, Symbol) else "is no part of this program"
-            )
+            kind = "belongs to another program" if isinstance(wanted, Symbol) else "is not in this program"
             raise ValueError(f"cannot fetch {wanted.name}, which {kind}")
         return name
     if not isinstance(wanted, Variable | str):

@@ -16,7 +16,7 @@ import numpy as np
 
 from trainref.arguments import check_type
 from trainref.static.program import Variable
-from trainref.static.scope import Copies, Scope, Watch
+from trainref.static.scope import Copies, Scope, Subscription
 from trainref.static.symbol import Symbol
 from trainref.tensor import Parameter, Tensor
 
@@ -66,27 +66,27 @@ class FetchHandlerMonitor:
         self._scope = scope
         self._handler = handler
         self._switching = threading.Lock()
-        self._reporter: _Reporter | None = None
+        self._thread: _MonitorThread | None = None
 
     def start(self) -> None:
         """Start the thread. A monitor that was stopped may be started again."""
         with self._switching:
-            if self._reporter is not None and not self._reporter.watch.closed.is_set():
+            if self._thread is not None and not self._thread.subscription.closed.is_set():
                 raise RuntimeError("the monitor is already running")
-            reporter = _Reporter(self._scope, self._handler, after=self._reporter)
-            reporter.start()
-            self._reporter = reporter
+            thread = _MonitorThread(self._scope, self._handler, after=self._thread)
+            thread.start()
+            self._thread = thread
 
     def stop(self) -> None:
         """Wait for a call in progress, and end the thread. No call starts after this returns."""
         with self._switching:
-            reporter = self._reporter
-        if reporter is None:
+            thread = self._thread
+        if thread is None:
             return
-        reporter.watch.close()
+        thread.subscription.close()
         caller = threading.current_thread()
-        if not (isinstance(caller, _Reporter) and caller.handler is self._handler):
-            reporter.join()
+        if not (isinstance(caller, _MonitorThread) and caller.handler is self._handler):
+            thread.join()
 
     def __enter__(self) -> Self:
         self.start()
@@ -96,10 +96,10 @@ class FetchHandlerMonitor:
         self.stop()
 
 
-class _Reporter(threading.Thread):
+class _MonitorThread(threading.Thread):
     """The monitor from one start to the next stop."""
 
-    def __init__(self, scope: Scope, handler: FetchHandler, after: _Reporter | None) -> None:
+    def __init__(self, scope: Scope, handler: FetchHandler, after: _MonitorThread | None) -> None:
         super().__init__(name="trainref-monitor", daemon=True)
         self.handler = handler
         self._period = _checked_period(handler.period_secs)
@@ -107,13 +107,13 @@ class _Reporter(threading.Thread):
         self._warned: set[str] = set()
         self._last_failure = ""
         self._after = after
-        self.watch = Watch(scope, {name for name in self._names.values() if name is not None})
+        self.subscription = Subscription(scope, {name for name in self._names.values() if name is not None})
 
     def run(self) -> None:
         if self._after is not None:
             self._after.join()  # It may have been stopped from inside a call that is still going on.
             self._after = None
-        while not self.watch.closed.wait(self._period):
+        while not self.subscription.closed.wait(self._period):
             try:
                 self._report()
             except BaseException as error:
@@ -123,8 +123,8 @@ class _Reporter(threading.Thread):
                 self._last_failure = repr(error)
 
     def _report(self) -> None:
-        copies = self.watch.fetch(patience=self._period)
-        if copies is not None and not self.watch.closed.is_set():
+        copies = self.subscription.fetch(timeout=self._period)
+        if copies is not None and not self.subscription.closed.is_set():
             self.handler.handler({key: self._value_of(key, copies) for key in self._names})
 
     def _value_of(self, key: str, copies: Copies) -> np.ndarray | None:

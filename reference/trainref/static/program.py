@@ -9,7 +9,7 @@ A value is a tensor, or a Python integer: a key, a size, or arithmetic on sizes.
 is a `Ref`, also within tuples and slices, stands for a value; all else is literal.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -51,6 +51,11 @@ class Step:
         mapped((*self.inputs, *self.attributes.values()), Ref, lambda ref: names.append(ref.name))
         return iter(names)
 
+    def arguments(self, values: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the inputs and the attributes, with each `Ref` replaced by its value."""
+        inputs, pairs = mapped((self.inputs, (*self.attributes.items(),)), Ref, lambda ref: values[ref.name])
+        return inputs, dict(pairs)
+
     def __str__(self) -> str:
         def shown(value: Any) -> str:
             return repr(mapped(value, Ref, lambda ref: _Bare(ref.name)))
@@ -67,7 +72,7 @@ class _Bare(str):
     __repr__ = str.__str__
 
 
-def mapped(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+def mapped(value: Any, kind: Any, convert: Callable[[Any], Any]) -> Any:
     """`value`, with each `kind` in it converted, within tuples and slices too."""
     if isinstance(value, kind):
         return convert(value)

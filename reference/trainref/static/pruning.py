@@ -2,27 +2,18 @@
 
 from collections.abc import Collection, Sequence
 
-from trainref.ops import layout, network
+from trainref.ops.layout import ASSIGN, DETACH, INDEX, RESHAPE, TRANSPOSE
+from trainref.ops.network import LOST_GRADIENT
 from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Step
 
-_VIEWS = {
-    each.name
-    for each in (
-        layout.RESHAPE,
-        layout.TRANSPOSE,
-        layout.INDEX,
-        layout.DETACH,
-        layout.ASSIGN,
-        network.LOST_GRADIENT,
-    )
-}
+_VIEWS = {each.name for each in (RESHAPE, TRANSPOSE, INDEX, DETACH, ASSIGN, LOST_GRADIENT)}
 
 
 def memory_owners(steps: Sequence[Step]) -> dict[str, str]:
     """For each value that may be a view, the value whose memory it would share."""
     owners: dict[str, str] = {}
     for step in steps:
-        is_copy = step.operator == layout.INDEX.name and len(step.inputs) > 1
+        is_copy = step.operator == INDEX.name and len(step.inputs) > 1
         if step.operator in _VIEWS and not is_copy:
             owners[step.outputs[0]] = owners.get(step.inputs[0].name, step.inputs[0].name)
     return owners
@@ -37,21 +28,19 @@ def pruned(program: Program, wanted: Sequence[str], *, as_eager: bool) -> Progra
     """
     steps, owners = program.steps, memory_owners(program.steps)
     outside = {*program.feed_names, *program.state}
-    effects = [
-        step for step in steps if step.operator == layout.ASSIGN.name and owners[step.outputs[0]] in outside
-    ]
+    writes = [step for step in steps if step.operator == ASSIGN.name]
+    effects = [step for step in writes if owners[step.outputs[0]] in outside]
     if as_eager:
         effects += [step for step in steps if step.operator in (KEY, PY_LAYER)]
     else:
-        spare_feeds = set(program.feed_names) - _needs(steps, owners, wanted)
-        effects = [step for step in effects if spare_feeds.isdisjoint(_needs(steps, owners, step.outputs))]
-    # The user's own code may have taken any turn by a size.
-    turns = [
-        step for step in steps if step.operator == REQUIRE and step.outputs[0] not in program.validations
-    ]
+        unused_feeds = set(program.feed_names) - _needs(steps, owners, wanted)
+        effects = [step for step in effects if unused_feeds.isdisjoint(_needs(steps, owners, step.outputs))]
+    # The user's code may have branched on any size.
+    checks = [step for step in steps if step.operator == REQUIRE]
+    branches = [step for step in checks if step.outputs[0] not in program.validations]
     if not as_eager:
-        turns = [step for step in turns if spare_feeds.isdisjoint(_needs(steps, owners, step.outputs))]
-    needed = _needs(steps, owners, [*wanted, *(step.outputs[0] for step in effects + turns)])
+        branches = [step for step in branches if unused_feeds.isdisjoint(_needs(steps, owners, step.outputs))]
+    needed = _needs(steps, owners, [*wanted, *(step.outputs[0] for step in effects + branches)])
     needed |= _needs(steps, owners, _checks_on(needed, program))
 
     kept = Program()
@@ -69,7 +58,7 @@ def _needs(steps: Sequence[Step], owners: dict[str, str], wanted: Collection[str
     needed = set(wanted)
     memories = {owners.get(name, name) for name in needed}
     for step in reversed(steps):
-        is_write = step.operator == layout.ASSIGN.name and owners[step.outputs[0]] in memories
+        is_write = step.operator == ASSIGN.name and owners[step.outputs[0]] in memories
         if is_write or not needed.isdisjoint(step.outputs):
             reads = list(step.reads())
             needed.update(reads, step.outputs)

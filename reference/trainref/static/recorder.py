@@ -1,4 +1,4 @@
-"""Writes down a program while its Python runs once, on an example. That run changes no tensor outside it."""
+"""Records a program while its Python runs once on an example. That run changes no tensor outside it."""
 
 import itertools
 import traceback
@@ -25,20 +25,20 @@ from trainref.static.program import (
     Variable,
     mapped,
 )
-from trainref.static.symbol import Absent, Symbol
+from trainref.static.symbol import NoArray, Symbol
 from trainref.tensor import Parameter, Tensor, capturing, dispatch, is_grad_enabled, no_grad
 from trainref.tensor.capturing import CaptureError
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
-_GO_BETWEENS = ("number.py", "recorder.py", "symbol.py", "core.py")
+_INTERMEDIATE_FILES = ("sym_int.py", "recorder.py", "symbol.py", "core.py")
 
 
 class _Origin(IntEnum):
     """What a memory's values depend on."""
 
     LITERALS = 0
-    STATE_OR_CHANCE = 1
+    STATE_OR_RANDOM = 1
     FEEDS = 2
 
 
@@ -59,7 +59,7 @@ class Recorder:
         # By the id of a memory's `last_write` cell, which all views of it share.
         self._origins: dict[int, _Origin] = {}
         self._outside: set[int] = set()
-        self._scalars: dict[tuple[Any, ...], Number] = {}
+        self._scalars: dict[tuple[Any, ...], SymInt] = {}
         self._checks: dict[str, str] = {}
 
     @property
@@ -76,16 +76,15 @@ class Recorder:
                 yield
         finally:
             for symbol, example in self._examples.items():
-                symbol.array = Absent(symbol.name, example, self.program.variables[symbol.name].shape)
+                symbol.array = NoArray(symbol.name, example, self.program.variables[symbol.name].shape)
 
     # Values
 
     def add_feed(self, name: str, example: Array, shape: Shape, wants_gradient: bool) -> Tensor:
         if name in self.program.variables:
             raise ValueError(f"the program already has a variable named {name!r}")
-        symbol = self._declare(
-            Tensor(example, not (wants_gradient and is_floating(example.dtype))), name, shape, _Origin.FEEDS
-        )
+        tensor = Tensor(example, stop_gradient=not (wants_gradient and is_floating(example.dtype)))
+        symbol = self._declare(tensor, name, shape, _Origin.FEEDS)
         self._outside.add(id(symbol.last_write))
         self.program.feed_names.append(name)
         return symbol
@@ -97,20 +96,21 @@ class Recorder:
         self.program.objectives.append(Objective(self.name_of(loss), parameters, step))
 
     def name_of(self, tensor: Tensor) -> str:
-        """The value that a tensor stands for now. One that the program has not met becomes state."""
+        """Return the name of the value that a tensor stands for. A tensor that is new to the program becomes
+        state.
+        """
         if tensor not in self._names:
             tensor.array.strides  # noqa: B018 - raises for another program's symbol
-            self._add_state(
-                tensor, self._unique(self._given_names.get(tensor, tensor.name)), _Origin.STATE_OR_CHANCE
-            )
+            name = self._unique(self._given_names.get(tensor, tensor.name))
+            self._add_state(tensor, name, _Origin.STATE_OR_RANDOM)
         name = self._names[tensor]
         if not tensor.stop_gradient:
             if tensor in self._examples and tensor not in self._wanted_gradient:
                 raise CaptureError(
-                    f"{_users_line()} uses a tensor that was made to want a gradient in the captured code"
+                    f"{_user_line()} uses a tensor that was made to want a gradient in the captured code"
                 )
             self._wanted_gradient.add(tensor)
-        # A file's frozen weight may be thawed after loading. Otherwise the flag holds for this use.
+        # A file's frozen weight may be unfrozen after loading. Otherwise the flag holds for this use.
         elif tensor in self._wanted_gradient or (isinstance(tensor, Parameter) and not self._is_portable):
             step = Step(layout.DETACH.name, (Ref(name),), {}, ())
             with _recorder_set_to(None):
@@ -119,7 +119,7 @@ class Recorder:
         return name
 
     def check_flags(self) -> None:
-        """Raise if the captured code has thawed a weight for a while, which a program's run would not."""
+        """Raise if the captured code unfroze a weight temporarily, which the program would not do."""
         for name, tensor in self.program.state.items():
             if tensor.stop_gradient and tensor in self._wanted_gradient:
                 raise CaptureError(f"the captured code changes stop_gradient of {name}; do that outside it")
@@ -129,11 +129,8 @@ class Recorder:
 
     def release(self, tensor: Tensor) -> None:
         """Make a symbol an ordinary tensor again, as a layer that is being built keeps it."""
-        if (
-            self.is_building
-            and tensor in self._examples
-            and self._origins[id(tensor.last_write)] < _Origin.FEEDS
-        ):
+        is_symbol = self.is_building and tensor in self._examples
+        if is_symbol and self._origins[id(tensor.last_write)] < _Origin.FEEDS:
             self._make_ordinary(tensor)
 
     def release_constants(self) -> None:
@@ -157,22 +154,24 @@ class Recorder:
     def check_readable(self, tensor: Tensor) -> None:
         if self._origin_of((tensor,)) is not _Origin.LITERALS:
             raise CaptureError(
-                f"{_users_line()} reads a tensor's value, as `if`, `item()` and `numpy()` do. A captured "
-                "program would keep this run's answer for ever. Use trainref.where() or a PyLayer, or run "
+                f"{_user_line()} reads a tensor's value, as `if`, `item()` and `numpy()` do. A captured "
+                "program would keep this run's answer forever. Use trainref.where() or a PyLayer, or run "
                 "it eagerly."
             )
 
     def check_masks(self, indices: Sequence[Tensor]) -> None:
         if self._origin_of(tuple(each for each in indices if each.dtype.kind == "b")) is not _Origin.LITERALS:
             raise CaptureError(
-                f"{_users_line()} indexes with a boolean mask, so a shape would depend on values. "
+                f"{_user_line()} indexes with a boolean mask, so a shape would depend on values. "
                 "Use trainref.where() or masked_fill()."
             )
 
     # Steps
 
     def apply(self, operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Tensor:
-        step = Step(operator.name, self._refs(operands), self._attribute_refs(attributes), (), _is_no_grad())
+        step = Step(
+            operator.name, self._refs(operands), self._attribute_refs(attributes), (), not is_grad_enabled()
+        )
         examples = {name: _example_of(value) for name, value in attributes.items()}
         inputs = list(_example_of(operands))
         is_write = operator is layout.ASSIGN
@@ -199,30 +198,30 @@ class Recorder:
             ]
         else:
             attributes = {"layer": layer, "options": self._refs(tuple(options.items()))}
-            step = Step(PY_LAYER, self._refs(args), attributes, (), _is_no_grad())
+            step = Step(PY_LAYER, self._refs(args), attributes, (), not is_grad_enabled())
             # Its Python runs again at every run, so it may read the values.
             readable = mapped(
                 _example_of(args), Tensor, lambda each: Tensor(each.array.copy(), each.stop_gradient)
             )
             with _recorder_set_to(None), self.on_draw(), self.on_py_layer(layer, (*args, *options.values())):
                 returned = layer.apply(*readable, **dict(_example_of(tuple(options.items()))))
-            origin = max(self._origin_of(args), _Origin.STATE_OR_CHANCE)
+            origin = max(self._origin_of(args), _Origin.STATE_OR_RANDOM)
             outputs = self._finish(step, outputs_of(layer, returned), origin)
         return outputs[0] if isinstance(returned, Tensor) else tuple(outputs)
 
-    def next_key(self) -> Number:
+    def next_key(self) -> SymInt:
         with self.on_draw():
-            key = Number(self, self._new_name(KEY), rng.next_key())
+            key = SymInt(self, self._new_name(KEY), rng.next_key())
         self.program.steps.append(Step(KEY, (), {}, (key.name,)))
         return key
 
-    def calculate(self, operator: Operator, x: Number | int, y: Number | int) -> Number:
+    def calculate(self, operator: Operator, x: SymInt | int, y: SymInt | int) -> SymInt:
         return self._scalar(operator.name, self._refs((x, y)), {}, operator.forward(*_example_of((x, y))))
 
-    def settle(self, number: Number) -> int:
+    def specialize(self, number: SymInt) -> int:
         if number.name not in self._checks:
             check = self._checks[number.name] = self._new_name("check")
-            attributes = {"expected": number.example, "place": _users_line()}
+            attributes = {"expected": number.example, "place": _user_line()}
             self.program.steps.append(Step(REQUIRE, (Ref(number.name),), attributes, (check,)))
             self.program.validations.add(check)
         if not _is_asked_by_trainref():
@@ -231,34 +230,30 @@ class Recorder:
 
     def _scalar(
         self, operator: str, inputs: tuple[Any, ...], attributes: dict[str, Any], example: int
-    ) -> Number:
+    ) -> SymInt:
         key = (operator, inputs, *attributes.values())
         if key not in self._scalars:
-            number = self._scalars[key] = Number(self, self._new_name(SIZE), example)
+            number = self._scalars[key] = SymInt(self, self._new_name(SIZE), example)
             self.program.steps.append(Step(operator, inputs, attributes, (number.name,)))
         return self._scalars[key]
 
     def _refs(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         with_tensors = mapped(values, Tensor, lambda tensor: Ref(self.name_of(tensor)))
-        refs: tuple[Any, ...] = mapped(with_tensors, Number, lambda number: Ref(number.name))
+        refs: tuple[Any, ...] = mapped(with_tensors, SymInt, lambda number: Ref(number.name))
         return refs
 
     def _attribute_refs(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(attributes, self._refs(tuple(attributes.values())), strict=True))
 
     def _origin_of(self, values: tuple[Any, ...]) -> _Origin:
-        origins = [_Origin.LITERALS]
-        mapped(
-            values,
-            Tensor,
-            lambda each: origins.append(self._origins.get(id(each.last_write), _Origin.STATE_OR_CHANCE)),
-        )
-        mapped(
-            values,
-            Number,
-            lambda each: origins.append(_Origin.STATE_OR_CHANCE if _is_key(each.name) else _Origin.FEEDS),
-        )
-        return max(origins)
+        found: list[Any] = []
+        mapped(values, Tensor | SymInt, found.append)
+        return max(map(self._origin_of_one, found), default=_Origin.LITERALS)
+
+    def _origin_of_one(self, value: Any) -> _Origin:
+        if isinstance(value, Tensor):
+            return self._origins.get(id(value.last_write), _Origin.STATE_OR_RANDOM)
+        return _Origin.STATE_OR_RANDOM if _is_key(value.name) else _Origin.FEEDS
 
     def _finish(self, step: Step, results: list[Tensor], origin: _Origin) -> list[Tensor]:
         # No operator has a rule for its shape. So whatever follows from a free size or a PyLayer is free.
@@ -309,28 +304,24 @@ def _recorder_set_to(recorder: capturing.CaptureHooks | None) -> Iterator[None]:
         capturing.current.recorder = outer
 
 
-def _is_no_grad() -> bool:
-    return not is_grad_enabled()
-
-
 def _is_key(name: str) -> bool:
     return name.startswith(KEY)
 
 
 def _example_of(value: Any) -> Any:
-    return mapped(value, Number, lambda number: number.example)
+    return mapped(value, SymInt, lambda number: number.example)
 
 
 def _is_asked_by_trainref() -> bool:
     """Whether the code that wants a size's value is a function of ours, and not the user's or a replay."""
     files = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(None))
     asking = next(
-        each for each in files if each.name not in _GO_BETWEENS or not each.is_relative_to(_PACKAGE)
+        each for each in files if each.name not in _INTERMEDIATE_FILES or not each.is_relative_to(_PACKAGE)
     )
     return asking.is_relative_to(_PACKAGE) and asking.name != "replay.py"
 
 
-def _users_line() -> str:
+def _user_line() -> str:
     frames = (frame for frame, _ in traceback.walk_stack(None))
     frame = next(each for each in frames if not each.f_code.co_filename.startswith(_PACKAGE))
     return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno},"

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from trainref.ops import OPERATORS
-from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Ref, Step, Variable, mapped
+from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Step, Variable
 from trainref.tensor import Tensor, capturing, dispatch, no_grad
 
 
@@ -14,11 +14,8 @@ def replay(program: Program, tensors: Mapping[str, Tensor]) -> list[Tensor]:
     values: dict[str, Any] = dict(tensors)
     last_reader = {name: step for step in program.steps for name in step.reads()}
     for step in program.steps:
-        inputs, attributes = mapped(
-            (step.inputs, tuple(step.attributes.items())), Ref, lambda ref: values[ref.name]
-        )
         with no_grad() if step.no_grad else nullcontext():
-            result = _run(step, inputs, dict(attributes), gives_tensor=step.outputs[0] in program.variables)
+            result = _run(step, *step.arguments(values), gives_tensor=step.outputs[0] in program.variables)
         values.update(zip(step.outputs, result if isinstance(result, tuple) else [result], strict=True))
         for name in step.reads():
             if last_reader[name] is step and name not in program.fetch_names:
@@ -57,9 +54,7 @@ def _require(found: Any, expected: int, place: str) -> None:
 def check_fits(variable: Variable, tensor: Tensor) -> None:
     """Raise unless the tensor is one that the variable can stand for."""
     sizes = zip(variable.shape, tensor.shape, strict=False)
-    if len(variable.shape) != tensor.ndim or any(
-        wanted is not None and wanted != size for wanted, size in sizes
-    ):
+    if len(variable.shape) != tensor.ndim or any(want is not None and want != size for want, size in sizes):
         raise ValueError(f"{variable.name} has the shape {tensor.shape}; expected {list(variable.shape)}")
     if tensor.dtype != variable.dtype:
         raise TypeError(f"{variable.name} has dtype {tensor.dtype}; expected {variable.dtype}")

@@ -1,8 +1,8 @@
-"""A scope maps names to values, and lets another thread copy several of them as of one moment.
+"""A scope maps names to values, and lets another thread take a consistent copy of several of them.
 
-Values get in by copy (`Scope.update`, `ScopeTensor.set`) or by loan. A `Loan` puts a trainer's live
-tensors in the scope, which costs no copy. While one is open only the lender knows when those tensors are
-between two steps, so a `Watch` asks for its copies and the lender makes them at the end of its next step.
+Values enter by copy (`Scope.update`, `ScopeTensor.set`) or through a `Publication`, which puts a trainer's
+live tensors in the scope without copying them. Only the trainer knows when those are between two steps, so a
+`Subscription` requests its copies, and the trainer makes them at the end of its next step.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 
 from trainref.device import Array, Place, is_gpu_array
-from trainref.device.moving import hold
+from trainref.device.transfer import start_host_copy
 from trainref.tensor import Tensor
 
 Copies = dict[str, np.ndarray | None]
 
 
-def _held(values: Mapping[str, Any]) -> Callable[[], Copies]:
+def _start_copies(values: Mapping[str, Any]) -> Callable[[], Copies]:
     """Copy the values as they are now. The result gives the copies on the host."""
     unset: Copies = dict.fromkeys(values)
     names = [name for name, value in values.items() if value is not None]
-    on_host = hold([_as_array(values[name]) for name in names])
+    on_host = start_host_copy([_as_array(values[name]) for name in names])
     return lambda: unset | dict(zip(names, on_host(), strict=True))
 
 
@@ -45,9 +45,9 @@ class Scope:
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}  # None stands for a variable that was never set
         self._lock = threading.RLock()
-        self._served = threading.Condition(self._lock)
-        self._watches: list[Watch] = []
-        self._loan: Loan | None = None
+        self._copied = threading.Condition(self._lock)
+        self._subscriptions: list[Subscription] = []
+        self._publication: Publication | None = None
         self._set_by_user: dict[str, Any] = {}
 
     def var(self, name: str) -> ScopeVariable:
@@ -67,14 +67,14 @@ class Scope:
             _check_name(name)
             if value is None:
                 raise TypeError(f"variable {name!r} must be set to an array or a number, found None")
-        copies = _held(values)()
+        copies = _start_copies(values)()
         with self._lock:
             self._values.update(copies)
             self._set_by_user.update(copies)
 
-    def _hold(self, names: Iterable[str]) -> Callable[[], Copies]:
+    def _start_copies(self, names: Iterable[str]) -> Callable[[], Copies]:
         with self._lock:
-            return _held({name: self._values.get(name) for name in names})
+            return _start_copies({name: self._values.get(name) for name in names})
 
 
 _global_scope = Scope()
@@ -111,43 +111,43 @@ class ScopeTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a scope hands out copies only")
-        value = self._scope._hold([self._name])()[self._name]
+        value = self._scope._start_copies([self._name])()[self._name]
         if value is None:
             raise ValueError(f"variable {self._name!r} has no value yet")
         return value if dtype is None else value.astype(dtype, copy=False)
 
 
-class Loan:
-    """Live values in a scope, which watches may copy only while the lender is inside `offer`."""
+class Publication:
+    """Live values in a scope. Subscriptions copy them only while their owner is inside `publish`."""
 
-    def __init__(self, scope: Scope, values: Mapping[str, Any], serves_at_once: bool = True) -> None:
+    def __init__(self, scope: Scope, values: Mapping[str, Any], copy_at_once: bool = True) -> None:
         self._scope = scope
         with scope._lock:
-            if scope._loan is not None:
+            if scope._publication is not None:
                 raise RuntimeError("another running trainer or executor publishes to this scope")
-            scope._loan = self
-            for watch in scope._watches:
-                watch.wanted |= serves_at_once
-            self.offer(values)
+            scope._publication = self
+            for subscription in scope._subscriptions:
+                subscription.wanted |= copy_at_once
+            self.publish(values)
 
-    def offer(self, values: Mapping[str, Any]) -> None:
-        """Put `values` in the scope as they are, and serve the watches that are waiting."""
+    def publish(self, values: Mapping[str, Any]) -> None:
+        """Put `values` in the scope uncopied, and make the copies that subscriptions are waiting for."""
         scope = self._scope
         with scope._lock:
             scope._values.update(values)
-            for watch in scope._watches:
-                if watch.wanted:
-                    watch.serve()
+            for subscription in scope._subscriptions:
+                if subscription.wanted:
+                    subscription.take_copies()
 
     def close(self, values: Mapping[str, Any]) -> None:
-        """End the loan and leave `values` in the scope. None among them unsets a variable."""
+        """End the publication and leave `values` in the scope. A value of None unsets its variable."""
         with self._scope._lock:
-            self._scope._loan = None
-            self.offer(values)
+            self._scope._publication = None
+            self.publish(values)
 
 
-class Watch:
-    """One reader's standing interest in some names."""
+class Subscription:
+    """The names that one reader fetches repeatedly."""
 
     def __init__(self, scope: Scope, names: Iterable[str]) -> None:
         self._scope = scope
@@ -156,27 +156,27 @@ class Watch:
         self.wanted = False
         self.closed = threading.Event()
         with scope._lock:
-            scope._watches.append(self)
+            scope._subscriptions.append(self)
 
-    def serve(self) -> None:
-        self._latest = self._scope._hold(self._names)
+    def take_copies(self) -> None:
+        self._latest = self._scope._start_copies(self._names)
         self.wanted = False
-        self._scope._served.notify_all()
+        self._scope._copied.notify_all()
 
-    def fetch(self, patience: float) -> Copies | None:
-        """Values as of one moment, which the caller must not change.
+    def fetch(self, timeout: float) -> Copies | None:
+        """Return the values as of one moment. The caller must not change them.
 
-        When a lender takes over `patience` seconds to end its step, the answer is the one that it gave
-        last, or None if it has given none.
+        If the publisher takes over `timeout` seconds to end its step, return the previous copies, or None if
+        there are none.
         """
         with self._scope._lock:
-            if self._scope._loan is None:
-                self.serve()
+            if self._scope._publication is None:
+                self.take_copies()
             else:
                 self.wanted = True
-                self._scope._served.wait_for(lambda: not self.wanted or self.closed.is_set(), patience)
+                self._scope._copied.wait_for(lambda: not self.wanted or self.closed.is_set(), timeout)
             latest = self._latest
-        # Outside the lock, so that the lender does not wait for a GPU's values to arrive.
+        # Outside the lock, so that the publisher does not wait for a GPU's values to arrive.
         return None if latest is None else latest()
 
     def close(self) -> None:
@@ -184,5 +184,5 @@ class Watch:
         with self._scope._lock:
             if not self.closed.is_set():
                 self.closed.set()
-                self._scope._watches.remove(self)
-                self._scope._served.notify_all()
+                self._scope._subscriptions.remove(self)
+                self._scope._copied.notify_all()

@@ -18,7 +18,7 @@ class Symbol(Tensor):
     @property
     def shape(self) -> list[Any]:
         recorder = capturing.current.recorder
-        if isinstance(self.array, Absent):
+        if isinstance(self.array, NoArray):
             return [-1 if size is None else size for size in self.array.declared_shape]
         return list(self.array.shape) if recorder is None else recorder.shape_of(self)
 
@@ -34,11 +34,11 @@ class Symbol(Tensor):
 
     def __reduce__(self) -> NoReturn:
         raise CaptureError(
-            f"{self.name} is a value of a program, and cannot be copied or pickled; use clone()"
+            f"{self.name} is a value of a program and cannot be copied or pickled; use clone()"
         )
 
 
-class Absent:
+class NoArray:
     """Takes the place of a symbol's array outside its capture, so that any use of the values raises."""
 
     def __init__(self, name: str, example: Array, declared_shape: tuple[int | None, ...]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from trainref import rng
 from trainref.ops import Operator
 from trainref.tensor.core import Tensor
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 
 class CaptureError(RuntimeError):
@@ -25,7 +25,7 @@ class CaptureHooks(Protocol):
     def add_objective(self, loss: Tensor, parameters: Sequence[Tensor], step: Callable[[], None]) -> None: ...
     def check_masks(self, indices: Sequence[Tensor]) -> None: ...
     def check_readable(self, tensor: Tensor) -> None: ...
-    def next_key(self) -> Number: ...
+    def next_key(self) -> SymInt: ...
     def release(self, tensor: Tensor) -> None: ...
     def shape_of(self, symbol: Tensor) -> list[Any]: ...
 
@@ -37,7 +37,7 @@ class _CurrentCapture(threading.local):
 current = _CurrentCapture()
 
 
-def next_key() -> int | Number:
+def next_key() -> int | SymInt:
     """Return the key for a random draw: in a capture, one that every run draws anew."""
     return rng.next_key() if current.recorder is None else current.recorder.next_key()
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainref.device import Array, DType, DTypeLike, Place, device_at, device_of, to_host
-from trainref.device.moving import place_of
+from trainref.device.transfer import place_of
 
 Operand: TypeAlias = "Tensor | float | np.generic | NDArray[Any]"
 Axis: TypeAlias = int | Sequence[int] | None
@@ -145,9 +145,9 @@ class Tensor:
         """Return this tensor. Paddle reaches the memory by `tensor.value().get_tensor()`."""
         return self
 
-    def get_tensor(self) -> ArraySlot:
+    def get_tensor(self) -> TensorHandle:
         """Return a handle on this tensor's memory."""
-        return ArraySlot(self)
+        return TensorHandle(self)
 
     if TYPE_CHECKING:  # methods.py attaches these, and mypy checks each function against its declaration
 
@@ -210,7 +210,7 @@ class Node(ABC):
 
     @abstractmethod
     def free(self) -> None:
-        """Let go of the arrays, and of the graph behind this node."""
+        """Release the arrays, and the graph behind this node."""
 
     def check(self) -> None:
         """Raise if the values of the forward pass are gone."""
@@ -230,12 +230,12 @@ class GradientReducer(ABC):
     """Takes the gradients of the leaves whose `reducer` it is, all at once, and sets their `grad` itself."""
 
     serial: int
-    """Sinks are served in this order."""
+    """Reducers run in this order."""
 
     @staticmethod
     @abstractmethod
     def receive(gradients: Mapping[Any, Mapping[Tensor, Array]]) -> None:
-        """Take what one backward pass has for all sinks, by sink."""
+        """Take one backward pass's gradients for all reducers."""
 
     @abstractmethod
     def before_step(self) -> None:
@@ -245,7 +245,7 @@ class GradientReducer(ABC):
     def after_step(self, changed: Collection[Tensor]) -> None: ...
 
 
-class ArraySlot:
+class TensorHandle:
     """Paddle's low-level handle on a tensor's memory: `tensor.value().get_tensor()`."""
 
     def __init__(self, tensor: Tensor) -> None:

@@ -6,26 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import (
-    Array,
-    CUDAPinnedPlace,
-    DType,
-    DTypeLike,
-    Place,
-    as_dtype,
-    device_at,
-    device_of,
-    is_floating,
-    is_gpu_array,
-    to_device,
-)
-from trainref.device.moving import pinned_copy
-from trainref.device.places import as_place
+from trainref.device import Array, device_at, device_of, is_gpu_array
+from trainref.device.dtypes import DType, DTypeLike, as_dtype, is_floating
+from trainref.device.places import CUDAPinnedPlace, Place, as_place
+from trainref.device.transfer import pinned_copy, to_device
 from trainref.ops import creation as operators
 from trainref.ops import elementwise
 from trainref.tensor import capturing, dispatch
 from trainref.tensor.core import Tensor
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 
 def to_tensor(
@@ -37,7 +26,7 @@ def to_tensor(
     else:
         source, device = data if is_gpu_array(data) else _host_array(data), device_at(place)
         if dtype is None:
-            dtype = "float32" if source.dtype == np.float64 and _is_plain(data) else source.dtype
+            dtype = "float32" if source.dtype == np.float64 and _is_python_data(data) else source.dtype
         # A move to another device is a copy already.
         array = source.astype(as_dtype(dtype), order="C", copy=device_of(source) is device)
         tensor = Tensor(to_device(array, device))
@@ -67,7 +56,7 @@ def _host_array(data: Any) -> Array:
     return host
 
 
-def _is_plain(data: Any) -> bool:
+def _is_python_data(data: Any) -> bool:
     """Say whether `data` starts with a Python number, which names no precision of its own."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
@@ -78,7 +67,7 @@ def full(shape: Sequence[int], fill_value: float, dtype: DTypeLike | None = None
     """Return a tensor filled with one value: float32, or bool for a bool, unless `dtype` says otherwise."""
     default = "bool" if isinstance(fill_value, bool) else "float32"
     wanted = as_dtype(default if dtype is None else dtype)
-    if not isinstance(fill_value, int | float | Number):
+    if not isinstance(fill_value, int | float | SymInt):
         filled = zeros(shape, wanted)
         filled[...] = fill_value
         return filled
@@ -157,7 +146,7 @@ def _float_dtype(dtype: DTypeLike | None) -> DType:
 
 def _sizes(shape: Sequence[int]) -> tuple[Any, ...]:
     try:
-        sizes = tuple(size if isinstance(size, Number) else operator.index(size) for size in shape)
+        sizes = tuple(size if isinstance(size, SymInt) else operator.index(size) for size in shape)
     except TypeError:
         raise TypeError(f"a shape is a list of integers, found {shape!r}") from None
     if any(type(size) is int and size < 0 for size in sizes):

@@ -31,8 +31,8 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
         if seed.shape != x.array.shape:
             raise ValueError(f"grad_tensor has the shape {list(seed.shape)}; expected {x.shape}")
     gradients = _leaf_gradients(x, seed, retain_graph)
-    by_reducer: dict[GradientReducer, dict[Tensor, Array]] = {reducer: {} for reducer in mode.expecting}
-    mode.expecting.clear()
+    by_reducer: dict[GradientReducer, dict[Tensor, Array]] = {each: {} for each in mode.expected_reducers}
+    mode.expected_reducers.clear()
     for leaf, gradient in gradients:
         if leaf.reducer is not None:
             by_reducer.setdefault(leaf.reducer, {})[leaf] = gradient

@@ -15,8 +15,8 @@ _Result = TypeVar("_Result")
 class _GradMode(threading.local):
     def __init__(self) -> None:
         self.no_grad_depth = 0
-        # Sinks that the next backward pass calls, even with no gradient for them.
-        self.expecting: set[GradientReducer] = set()
+        # Reducers that the next backward pass calls even if it has no gradient for them.
+        self.expected_reducers: set[GradientReducer] = set()
 
 
 mode = _GradMode()

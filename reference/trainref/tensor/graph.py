@@ -33,7 +33,7 @@ class OperatorNode(Node):
             rule = self.operator.rule_for(position)
             assert rule is not None
             gradient = rule(output_gradient, self.output, *self.inputs, **self.attributes)
-            yield source, fit(gradient, self.inputs[position])
+            yield source, unbroadcast(gradient, self.inputs[position])
 
     def free(self) -> None:
         self.inputs, self.sources, self.output, self.is_freed = [], [], None, True
@@ -43,11 +43,11 @@ class OperatorNode(Node):
 JointRule: TypeAlias = Callable[[Sequence[Array | None]], Iterable[tuple[Tensor, Array]]]
 
 
-class _Bundle(dict[int, Array]):
-    """Gradients by output. The walk adds two bundles as it would two gradients."""
+class _OutputGradients(dict[int, Array]):
+    """Gradients by output position. The backward pass adds two of these as it adds two gradients."""
 
-    def __add__(self, other: _Bundle) -> _Bundle:
-        return _Bundle(self | other)
+    def __add__(self, other: _OutputGradients) -> _OutputGradients:
+        return _OutputGradients(self | other)
 
 
 class _JointNode(Node):
@@ -80,8 +80,8 @@ class _OutputNode(Node):
         super().__init__(joint.name, [])
         self._joint, self._position = joint, position
 
-    def gradients(self, output_gradient: Array) -> Iterable[tuple[_JointNode, _Bundle]]:
-        return [(self._joint, _Bundle({self._position: output_gradient}))]
+    def gradients(self, output_gradient: Array) -> Iterable[tuple[_JointNode, _OutputGradients]]:
+        return [(self._joint, _OutputGradients({self._position: output_gradient}))]
 
     def free(self) -> None:
         """It holds no array."""
@@ -95,7 +95,7 @@ def record_joint(name: str, rule: JointRule, outputs: Sequence[Tensor], last_wri
         output.node = joint if len(outputs) == 1 else _OutputNode(joint, position)
 
 
-def fit(gradient: Array, like: Array) -> Array:
+def unbroadcast(gradient: Array, like: Array) -> Array:
     """Undo broadcasting and type promotion."""
     if gradient.shape != like.shape:
         added = gradient.ndim - like.ndim

@@ -9,8 +9,8 @@ from trainref.device import device_of
 from trainref.ops.layout import ASSIGN
 from trainref.tensor import capturing, creation, dispatch, layout, placement
 from trainref.tensor.core import Operand, Tensor, tick
-from trainref.tensor.number import Number
 from trainref.tensor.promotion import as_tensor
+from trainref.tensor.sym_int import SymInt
 
 
 def set_value(x: Tensor, value: Tensor | NDArray[Any]) -> None:
@@ -25,7 +25,7 @@ def set_item(x: Tensor, key: Any, value: Operand) -> None:
     parts, indices = layout.parse_key(key, x)
     if isinstance(value, Tensor):
         value = placement.at(value.astype(x.dtype), device_of(x.array).place)  # a copy: it may overlap
-    elif not isinstance(value, int | float | Number) or isinstance(value, np.generic):
+    elif not isinstance(value, int | float | SymInt) or isinstance(value, np.generic):
         value = creation.to_tensor(value, x.dtype, device_of(x.array).place)
     dispatch.apply(ASSIGN, x, value, *indices, key=parts)
 

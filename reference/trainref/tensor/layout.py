@@ -13,15 +13,15 @@ from trainref.device import device_of
 from trainref.ops import layout
 from trainref.tensor import capturing, dispatch, placement
 from trainref.tensor.core import Tensor
-from trainref.tensor.number import Number
 from trainref.tensor.promotion import as_tensor, common_dtype
+from trainref.tensor.sym_int import SymInt
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Return `x` in another shape. One size may be -1, for the rest; 0 copies the size of that axis."""
     x = as_tensor(x)
     sizes = [
-        x.shape[axis] if not isinstance(size, Number) and size == 0 and axis < x.ndim else size
+        x.shape[axis] if not isinstance(size, SymInt) and size == 0 and axis < x.ndim else size
         for axis, size in enumerate(shape)
     ]
     return _reshape(x, sizes)
@@ -75,7 +75,7 @@ def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
     if len(present) != len(shape):
         raise ValueError(f"cannot expand the shape {x.shape} to {list(shape)}, which has fewer axes")
     sizes = tuple(
-        old if not isinstance(new, Number) and new == -1 else new
+        old if not isinstance(new, SymInt) and new == -1 else new
         for old, new in zip(present, shape, strict=True)
     )
     return dispatch.apply(layout.EXPAND, x, shape=sizes)
@@ -148,7 +148,7 @@ def parse_key(key: Any, x: Tensor) -> tuple[layout.Key, list[Tensor]]:
             is_empty_list = index.dtype.kind not in "biu" and not index.size
             indices.append(index.astype("int64") if is_empty_list else index)
             parts.append(layout.INDEX_ARRAY)
-        elif part is None or part is Ellipsis or isinstance(part, Number):
+        elif part is None or part is Ellipsis or isinstance(part, SymInt):
             parts.append(part)
         elif isinstance(part, slice):
             parts.append(slice(*map(_as_bound, (part.start, part.stop, part.step))))
@@ -162,4 +162,4 @@ def parse_key(key: Any, x: Tensor) -> tuple[layout.Key, list[Tensor]]:
 
 
 def _as_bound(bound: Any) -> Any:
-    return bound if bound is None or isinstance(bound, Number) else operator.index(bound)
+    return bound if bound is None or isinstance(bound, SymInt) else operator.index(bound)

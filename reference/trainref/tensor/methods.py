@@ -11,7 +11,7 @@ from trainref.ops import Operator, elementwise
 from trainref.tensor import arithmetic, dispatch, engine, inplace, layout, placement, reduction
 from trainref.tensor.arithmetic import binary
 from trainref.tensor.core import Operand, Tensor
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 _Binary = Callable[[Tensor, Operand], Tensor]
 
@@ -23,7 +23,7 @@ def _both_ways(operator: Operator) -> tuple[_Binary, _Binary]:
 def _equality(operator: Operator) -> Callable[[Tensor, Any], Any]:
     def compare(x: Tensor, y: Any) -> Any:
         # `tensor == None` and `tensor in ["a"]` must answer, not raise.
-        is_numeric = isinstance(y, Tensor | Number | int | float | list | tuple | np.generic | np.ndarray)
+        is_numeric = isinstance(y, Tensor | SymInt | int | float | list | tuple | np.generic | np.ndarray)
         return binary(operator, x, y) if is_numeric else NotImplemented
 
     return compare

@@ -18,7 +18,7 @@ class Location:
     parent: "Location | None" = None
 
     def attach(self, parent: "Location", name: str) -> None:
-        """Settle under `parent`, unless this already has a place or lies above it."""
+        """Make `parent` the parent, unless this has one already or is an ancestor of it."""
         if self.parent is None and self not in parent._lineage():
             self.parent, self.name = parent, name
 

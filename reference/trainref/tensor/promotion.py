@@ -13,7 +13,7 @@ from trainref.device.dtypes import float32, int64
 from trainref.tensor import creation
 from trainref.tensor.core import Operand, Tensor
 from trainref.tensor.dispatch import cast
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 
 def as_tensor(x: Operand, beside: object = None) -> Tensor:
@@ -42,13 +42,13 @@ def common_dtype(first: DType, second: DType) -> DType:
 
 def promote(x: Operand, y: Operand, beside: Tensor | None = None) -> tuple[Any, Any]:
     """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
-    if isinstance(x, Number) or isinstance(y, Number):
+    if isinstance(x, SymInt) or isinstance(y, SymInt):
         # A free size takes the other's type, as a Python integer would.
         size: Any
-        size, other = (x, as_tensor(y, beside)) if isinstance(x, Number) else (y, as_tensor(x, beside))
+        size, other = (x, as_tensor(y, beside)) if isinstance(x, SymInt) else (y, as_tensor(x, beside))
         other, scalar = _promote_number(other, 0)
         pair = creation.full([], size, scalar.dtype), other
-        return pair if isinstance(x, Number) else pair[::-1]
+        return pair if isinstance(x, SymInt) else pair[::-1]
     if isinstance(y, int | float | np.generic):
         return _promote_number(as_tensor(x, beside), y)
     if isinstance(x, int | float | np.generic):

@@ -14,10 +14,10 @@ def as_batch(name: str, given: Any, is_split: bool) -> tuple[list[Text], bool]:
         if isinstance(given, str):
             return [checked_string(name, given)], False
         return [*_strings(name, given, "a string or a list of strings")], True
-    due = "a list of words, or a list of such lists, with is_split_into_words=True"
-    items = _items(name, given, due)
+    expected = "a list of words, or a list of such lists, with is_split_into_words=True"
+    items = _items(name, given, expected)
     if not items or isinstance(items[0], str):
-        return [_strings(name, items, due)], False
+        return [_strings(name, items, expected)], False
     return [_strings(f"{name}[{at}]", words, "a list of words") for at, words in enumerate(items)], True
 
 
@@ -35,11 +35,11 @@ def checked_string(name: str, value: Any) -> str:
     return value
 
 
-def _items(name: str, given: Any, due: str) -> list[Any]:
+def _items(name: str, given: Any, expected: str) -> list[Any]:
     if isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Iterable):
-        raise TypeError(f"{name} must be {due}; found {reprlib.repr(given)}")
+        raise TypeError(f"{name} must be {expected}; found {reprlib.repr(given)}")
     return list(given)
 
 
-def _strings(name: str, given: Any, due: str) -> list[str]:
-    return [checked_string(f"{name}[{at}]", item) for at, item in enumerate(_items(name, given, due))]
+def _strings(name: str, given: Any, expected: str) -> list[str]:
+    return [checked_string(f"{name}[{at}]", item) for at, item in enumerate(_items(name, given, expected))]

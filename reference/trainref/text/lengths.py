@@ -1,4 +1,4 @@
-"""How long a call's rows are: the arguments for padding and truncation, checked, and what follows from them.
+"""Checks a call's padding and truncation arguments, and computes the row lengths that follow from them.
 
 The `tokenizers` library keeps these as state of its tokenizer, which calls from two threads would share.
 """
@@ -23,7 +23,7 @@ class Lengths:
         """How many tokens stay, of a text and its pair with these counts."""
         if self.limit is None or first + second + self.special <= self.limit:
             return first, second
-        room = self.limit - self.special
+        available = self.limit - self.special
         if self.truncation == "do_not_truncate":
             raise ValueError(
                 f"a text has {first + second + self.special} tokens, and the limit is {self.limit}; "
@@ -31,15 +31,15 @@ class Lengths:
             )
         if self.truncation == "longest_first":
             # As in the tokenizers library, the odd token stays with the longer text, or the second of equals.
-            shorter = min(first, second, room // 2)
-            return (shorter, room - shorter) if first <= second else (room - shorter, shorter)
-        spared = second if self.truncation == "only_first" else first
-        if spared >= room:
+            shorter = min(first, second, available // 2)
+            return (shorter, available - shorter) if first <= second else (available - shorter, shorter)
+        other = second if self.truncation == "only_first" else first
+        if other >= available:
             raise ValueError(
                 f"truncation={self.truncation!r} would leave nothing of the text that it cuts: the other has "
-                f"{spared} tokens, and max_length={self.limit} has room for {room}"
+                f"{other} tokens, and max_length={self.limit} has room for {available}"
             )
-        return (room - spared, spared) if self.truncation == "only_first" else (spared, room - spared)
+        return (available - other, other) if self.truncation == "only_first" else (other, available - other)
 
     def width(self, lengths: list[int]) -> int:
         """What rows of these lengths are padded to; 0 for no padding."""
@@ -62,8 +62,8 @@ def checked_lengths(
     truncation = _choice("truncation", truncation, _TRUNCATION)
     if max_length is None and (padding == "max_length" or truncation != "do_not_truncate"):
         if default is None:
-            wish = "padding='max_length'" if padding == "max_length" else "truncation"
-            raise ValueError(f"{wish} needs max_length, since this tokenizer has no model_max_length")
+            option = "padding='max_length'" if padding == "max_length" else "truncation"
+            raise ValueError(f"{option} needs max_length, since this tokenizer has no model_max_length")
         max_length = default
     if max_length is not None and integer("max_length", max_length, low=0) < special:
         raise ValueError(f"max_length is {max_length}, but the special tokens alone take {special}")

@@ -42,9 +42,7 @@ class BertTokenizer:
         elif isinstance(vocab_file, str | os.PathLike):
             source, self._vocabulary = os.fspath(vocab_file), read_vocabulary(Path(vocab_file))
         else:
-            raise TypeError(
-                f"expected a path or a mapping of tokens to ids; found {type(vocab_file).__name__}"
-            )
+            raise TypeError(f"vocab_file must be a path or a dict of ids, found {type(vocab_file).__name__}")
         self.all_special_tokens = [unk_token, sep_token, pad_token, cls_token, mask_token]
         if missing := [token for token in self.all_special_tokens if token not in self._vocabulary]:
             raise ValueError(
@@ -172,9 +170,9 @@ class BertTokenizer:
         if row.size and row.dtype.kind not in "iu":
             raise TypeError(f"ids must be integers; found {row.dtype}")
         found: list[int] = row.reshape(-1).tolist()
-        # The library would skip them in silence.
-        if strays := [index for index in found if not 0 <= index < len(self)]:
-            raise ValueError(f"the id {strays[0]} is not in the vocabulary, which has 0 to {len(self) - 1}")
+        # The library would silently skip them.
+        if unknown := [index for index in found if not 0 <= index < len(self)]:
+            raise ValueError(f"the id {unknown[0]} is not in the vocabulary, which has 0 to {len(self) - 1}")
         return found
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
@@ -192,19 +190,17 @@ class BertTokenizer:
 
 
 def _import_tokenizers() -> Any:
-    cure = 'run: pip install "tokenizers<1"'
+    advice = 'run: pip install "tokenizers<1"'
     try:
         import tokenizers
     except ModuleNotFoundError as error:
         if error.name != "tokenizers":
             raise
         raise ModuleNotFoundError(
-            f"BertTokenizer needs the tokenizers library; {cure}", name="tokenizers"
+            f"BertTokenizer needs the tokenizers library; {advice}", name="tokenizers"
         ) from None
     if not hasattr(tokenizers.Tokenizer, "encode"):
-        raise ImportError(
-            f"BertTokenizer cannot use tokenizers 1, whose API is another; {cure}", name="tokenizers"
-        )
+        raise ImportError(f"BertTokenizer does not support tokenizers 1; {advice}", name="tokenizers")
     return tokenizers
 
 

@@ -1,4 +1,4 @@
-"""Reads a vocabulary and a model folder's settings. A wrong id is silent, so what is unclear is refused."""
+"""Reads a vocabulary and a model folder's settings. A wrong id would go unnoticed, so doubts are errors."""
 
 import json
 import numbers
@@ -33,15 +33,15 @@ def read_vocabulary(path: Path) -> dict[str, int]:
     vocabulary: dict[str, int] = {}
     for index, token in enumerate(tokens):
         if not token:
-            flaw = "is blank; delete it, or write a name such as [unused] there to keep the later ids"
+            problem = "is blank; delete it, or write a name such as [unused] there to keep the later ids"
         elif " " in token or "\t" in token:
-            flaw = f"is {token[:60]!r}; expected one token a line, with no spaces in it"
+            problem = f"is {token[:60]!r}; expected one token a line, with no spaces in it"
         elif token in vocabulary:
-            flaw = f"repeats the token {token!r} of line {vocabulary[token] + 1}; a token has one id"
+            problem = f"repeats the token {token!r} of line {vocabulary[token] + 1}; a token has one id"
         else:
             vocabulary[token] = index
             continue
-        raise ValueError(f"{path}: line {index + 1} {flaw}")
+        raise ValueError(f"{path}: line {index + 1} {problem}")
     return vocabulary
 
 
@@ -61,35 +61,29 @@ def checked_vocabulary(mapping: Mapping[str, int]) -> dict[str, int]:
 def read_folder(folder: Path) -> tuple[Path | dict[str, int], dict[str, Any], set[str]]:
     """A model's vocabulary, its arguments for BertTokenizer, and the tokens that it keeps whole in a text."""
     if not folder.is_dir():
-        raise FileNotFoundError(
-            f"{folder} is not a folder; give a model's folder, since nothing is downloaded"
-        )
+        raise FileNotFoundError(f"{folder} is not a folder; pass a local one, since nothing is downloaded")
     config = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
-    whole = _read_json(folder / "tokenizer.json")
+    tokenizer_json = _read_json(folder / "tokenizer.json")
     vocabulary: Path | dict[str, int] = folder / "vocab.txt"
     if not (folder / "vocab.txt").exists():
         # transformers 5 saves no vocab.txt.
-        model = whole.get("model", {})
+        model = tokenizer_json.get("model", {})
         if model.get("continuing_subword_prefix") != "##":
-            raise FileNotFoundError(
-                f"{folder} has no vocab.txt, and no tokenizer.json with a WordPiece model"
-            )
+            raise FileNotFoundError(f"{folder} has no vocab.txt and no tokenizer.json with a WordPiece model")
         vocabulary = model["vocab"]
         for part, kind in _STAGES.items():
-            if (found := (whole.get(part) or {}).get("type", kind)) != kind:
-                raise ValueError(
-                    f"{folder}/tokenizer.json has the {part} {found}; only {kind} is implemented"
-                )
+            if (found := (tokenizer_json.get(part) or {}).get("type", kind)) != kind:
+                raise ValueError(f"{folder}/tokenizer.json has the {part} {found}; only {kind} is supported")
     for name, value in _FIXED.items():
         if config.get(name, value) != value:
             raise ValueError(f"{folder} sets {name} to {config[name]!r}; only {value!r} is implemented")
-    normalizer = whole.get("normalizer") or {}
+    normalizer = tokenizer_json.get("normalizer") or {}
     arguments = {name: normalizer[key] for name, key in _SWITCHES.items() if key in normalizer}
     arguments |= {name: config[name] for name in _SWITCHES if name in config}
     arguments |= {name: _content(config[name]) for name in _SPECIAL if name in config}
     if (config.get("model_max_length") or _NO_LIMIT) < _NO_LIMIT:
         arguments["model_max_length"] = config["model_max_length"]
-    added = [*whole.get("added_tokens", ()), *_read_json(folder / "added_tokens.json")]
+    added = [*tokenizer_json.get("added_tokens", ()), *_read_json(folder / "added_tokens.json")]
     added += config.get("added_tokens_decoder", {}).values()
     for name in ("never_split", "additional_special_tokens"):
         added += config.get(name) or ()

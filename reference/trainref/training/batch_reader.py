@@ -14,12 +14,7 @@ import numpy as np
 
 from trainref.generators.search import GeneratorFinder
 from trainref.io import DataLoader
-from trainref.training.random_state import (
-    RandomState,
-    get_random_state,
-    restoring_random_state,
-    set_random_state,
-)
+from trainref.training.random_state import get_random_state, restoring_random_state, set_random_state
 
 _NOTHING: Any = object()
 
@@ -55,7 +50,7 @@ class BatchReader:
         self._length: int | None = None
         self._position = 0  # batches handed out in this epoch
         self._next_batch = _NOTHING
-        self._random_at_start: RandomState | None = None
+        self._random_at_start: dict[str, Any] | None = None
         self._finder = GeneratorFinder({} if self._has_state or self._is_fixed else {"dataloader": loader})
         self._generators_at_start: dict[str, str] | None = None
 
@@ -124,7 +119,7 @@ class BatchReader:
                 stacklevel=3,
             )
 
-    def fast_forward(self, batches: int, random_at_start: RandomState | None = None) -> bool:
+    def fast_forward(self, batches: int, random_at_start: dict[str, Any] | None = None) -> bool:
         """Start an epoch and drop its first batches. Return whether that drew from a global generator."""
         self._end_epoch()
         if batches == 0:
@@ -135,9 +130,7 @@ class BatchReader:
             dropped = sum(1 for _ in itertools.islice(self._start_epoch(), batches))
             drew_random_numbers = get_random_state() != random_at_start
         if dropped < batches:
-            raise ValueError(
-                f"the state is {batches} batches into an epoch, but the dataloader gave {dropped}"
-            )
+            raise ValueError(f"the state is {batches} batches into an epoch, but the loader gave {dropped}")
         self._position = batches
         return drew_random_numbers
 

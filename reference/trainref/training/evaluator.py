@@ -35,9 +35,7 @@ class Evaluator(Extension):
         check_type("model", model, Layer)
         check_iterable(dataloader)
         if isinstance(dataloader, Iterator):
-            raise TypeError(
-                "an Evaluator reads its data many times: pass a list or DataLoader, not an iterator"
-            )
+            raise TypeError("an Evaluator rereads its data: pass a list or a DataLoader, not an iterator")
         self.model = model
         self.dataloader: Any = dataloader
 

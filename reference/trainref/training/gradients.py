@@ -17,10 +17,8 @@ def gradient_state(model: Layer) -> dict[str, Tensor | None]:
 
     The two differ: Adam moves a parameter whose gradient is zero, and skips one that has none.
     """
-    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
-    return {
-        name: None if _is_known_zero(grad) else grad for name, grad in gradients.items() if grad is not None
-    }
+    gradients = [(name, parameter.grad) for name, parameter in model.named_parameters()]
+    return {name: None if _is_known_zero(grad) else grad for name, grad in gradients if grad is not None}
 
 
 def _is_known_zero(gradient: Tensor) -> bool:
@@ -44,9 +42,8 @@ def mean_gradient_state(model: Layer, by_rank: Sequence[Mapping[str, Any]]) -> d
     for name, parameter in model.named_parameters():
         saved = [state.get(name) for state in by_rank]
         if any(each is not None for each in saved):
-            means[name] = _mean(
-                name, parameter, [None if each is None else to_host(each.array) for each in saved]
-            )
+            arrays = [None if each is None else to_host(each.array) for each in saved]
+            means[name] = _mean(name, parameter, arrays)
         elif any(name in state for state in by_rank):
             means[name] = None
     return means

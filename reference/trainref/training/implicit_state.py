@@ -44,9 +44,7 @@ class ImplicitState:
         flags = {name: getattr(*flag) for name, flag in self._flags().items()}
         tensors = self._tensors().items()
         parts: dict[str, Any] = {
-            "flags": {
-                name: flag for name, flag in flags.items() if flag != self._first_flags.get(name, flag)
-            },
+            "flags": {key: flag for key, flag in flags.items() if flag != self._first_flags.get(key, flag)},
             "tensors": {name: tensor for name, tensor in tensors if tensor.last_write[0] > self._start},
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()},
             "generators": self._generators and self._generators.state_dict(),

@@ -72,9 +72,8 @@ class ProgressBar(Extension):
         parts = [f"iteration {state.iteration}{of_total}", f"epoch {state.epoch}"]
         steps, seconds = state.iteration - self._first_iteration, time.monotonic() - self._started
         if steps > 0 and seconds > 0:
-            parts.append(
-                f"{steps / seconds:,.1f} it/s" if steps >= seconds else f"{seconds / steps:.1f} s/it"
-            )
+            speed = steps / seconds
+            parts.append(f"{speed:,.1f} it/s" if speed >= 1 else f"{1 / speed:.1f} s/it")
             if self._total is not None and state.iteration < self._total:
                 left = math.ceil((self._total - state.iteration) * seconds / steps)
                 parts.append(f"{datetime.timedelta(seconds=min(left, 10**9))} left")

@@ -4,7 +4,7 @@ from typing import Any
 
 from trainref.arguments import check_type
 from trainref.static import Scope
-from trainref.static.scope import Loan
+from trainref.static.scope import Publication
 from trainref.training.extension import Extension
 from trainref.training.trainer import Trainer
 
@@ -33,19 +33,19 @@ class Publisher(Extension):
             for key, tensor in model.state_dict().items()
         }
         self._observe(trainer)
-        self._loan = Loan(self._scope, self._values)
+        self._publication = Publication(self._scope, self._values)
 
     def _observe(self, trainer: Trainer) -> None:
         state = trainer.updater.state
         self._values.update(trainer.observation, iteration=state.iteration, epoch=state.epoch)
 
     def __call__(self, trainer: Trainer) -> None:
-        self._loan.offer(self._values)
+        self._publication.publish(self._values)
 
     def finalize(self, trainer: Trainer) -> None:
         if trainer._in_update:
             # The step failed halfway, so the live tensors may belong to no step at all.
-            self._loan.close(dict.fromkeys(self._values))
+            self._publication.close(dict.fromkeys(self._values))
         else:
             self._observe(trainer)
-            self._loan.close(self._values)
+            self._publication.close(self._values)

@@ -20,12 +20,8 @@ def for_other_ranks(own: State, saved: list[State], trainer: Trainer) -> State:
     group, updater = current_group(), trainer.updater
     is_new = group.rank >= len(saved)
     first_random = group.broadcast_object("the resuming on other ranks", get_random_state())
-    evaluators = [
-        name for name, entry in trainer.extensions.items() if isinstance(entry.extension, Evaluator)
-    ]
-    extensions = {
-        name: state for name, state in own["trainer"]["extensions"].items() if name not in evaluators
-    }
+    skipped = [name for name, entry in trainer.extensions.items() if isinstance(entry.extension, Evaluator)]
+    extensions = {name: state for name, state in own["trainer"]["extensions"].items() if name not in skipped}
     random = _random_state_of_new_rank(own, first_random) if is_new else own["trainer"]["random"]
     implicit = dict(own["trainer"].get("unlisted", {}))
     if is_new:

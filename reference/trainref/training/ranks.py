@@ -18,9 +18,8 @@ def gather_state(own: State, updater: StandardUpdater) -> State:
     group = current_group()
     if group.size == 1:
         return own
-    parts = group.gather_object("a snapshot", frozen_copy(_unshared(own, updater))() if group.rank else own)[
-        1:
-    ]
+    part = frozen_copy(_unshared(own, updater))() if group.rank else own
+    parts = group.gather_object("a snapshot", part)[1:]
     if others := [part["iteration"] for part in parts if part["iteration"] != own["iteration"]]:
         raise RuntimeError(f"rank 0 saves iteration {own['iteration']}, but another rank is at {others[0]}")
     return {**own, "ranks": parts}
@@ -48,9 +47,7 @@ def resume(trainer: Trainer, folder: SnapshotFolder | None) -> State | None:
         if gathered is not None:
             own = _own_part(gathered, trainer)
             trainer.updater.set_state_dict(own)
-        group.all_gather_object(
-            "the end of a resume", None
-        )  # the folder is tidied only if every rank has accepted
+        group.barrier("the end of a resume")  # the folder is tidied only if every rank has accepted
 
     if folder is None or folder.resume(restore) is None:
         restore(None)

@@ -15,7 +15,7 @@ from types import TracebackType
 from typing import Any
 
 from trainref.arguments import flag
-from trainref.device.moving import HostBuffers
+from trainref.device.transfer import HostBuffers
 from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
 from trainref.training import ranks
@@ -103,9 +103,7 @@ class Snapshot(Extension, Checkpointer):
 
     def __call__(self, trainer: Trainer) -> None:
         if trainer._in_update:
-            raise RuntimeError(
-                "a snapshot cannot be taken in the middle of a step; call it from an extension"
-            )
+            raise RuntimeError("a snapshot cannot be taken in the middle of a step; use an extension")
         self._save(trainer, self._in_background)
 
     def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:

@@ -100,9 +100,8 @@ class Trainer:
     ) -> None:
         check_type("updater", updater, StandardUpdater)
         self.updater = updater
-        self.stop_trigger: Trigger = as_trigger(
-            _never if stop_trigger is None else stop_trigger, LimitTrigger
-        )
+        stop_trigger = _never if stop_trigger is None else stop_trigger
+        self.stop_trigger: Trigger = as_trigger(stop_trigger, LimitTrigger)
         self.out = Path(out).absolute()
         self.observation: reporter.Observation = {}
         self.extensions: dict[str, ExtensionEntry] = {}
@@ -146,9 +145,8 @@ class Trainer:
         if isinstance(priority, bool) or not isinstance(priority, int | float) or math.isnan(priority):
             raise TypeError(f"an extension's priority must be a number, found {priority!r}")
         name = self._unused_name(_default_name(extension) if name is None else name)
-        self.extensions[name] = ExtensionEntry(
-            name, extension, as_trigger(trigger, IntervalTrigger), priority
-        )
+        trigger = as_trigger(trigger, IntervalTrigger)
+        self.extensions[name] = ExtensionEntry(name, extension, trigger, priority)
 
     def get_extension(self, name: str) -> Any:
         if name not in self.extensions:
@@ -225,9 +223,7 @@ class Trainer:
         elif updater.state.iteration == first_iteration > 0 and current_group().rank == 0:
             logger.warning("The job is already finished, at iteration %d; no step was made", first_iteration)
         if ending == signal.SIGINT:
-            current_group().all_gather_object(
-                "the save after Ctrl-C", None
-            )  # an exception on one rank ends them all
+            current_group().barrier("the save after Ctrl-C")  # an exception on one rank ends them all
             raise KeyboardInterrupt
 
     def _reason_to_end(self, signals: StopSignals) -> int:

@@ -15,7 +15,7 @@ import trainref
 from reference.cuda.switching import use_as_gpu
 from trainref import to_tensor
 from trainref.device import cuda, current_device
-from trainref.device.moving import hold
+from trainref.device.transfer import start_host_copy
 
 
 def batches_keep_their_values():
@@ -64,7 +64,7 @@ def held_values_are_those_of_their_moment():
     tensors = [trainref.arange(2**21 + 5) * 2, trainref.ones([2, 3]).T, trainref.ones([0]), trainref.ones([])]
     expected = [tensor.numpy() + 1 for tensor in tensors]
     tensors = [tensor + 1 for tensor in tensors]
-    on_host = hold([tensor.array for tensor in tensors])
+    on_host = start_host_copy([tensor.array for tensor in tensors])
     for tensor in tensors:
         tensor.zero_()
     with ThreadPoolExecutor(1) as thread:

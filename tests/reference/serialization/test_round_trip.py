@@ -22,7 +22,7 @@ from reference.serialization.states import (
     random_bits,
 )
 from trainref import Tensor
-from trainref.device.moving import HostBuffers
+from trainref.device.transfer import HostBuffers
 from trainref.serialization import frozen_copy
 from trainref.tensor import Parameter
 

@@ -169,7 +169,7 @@ def test_publishing_copies_nothing_until_it_is_read(tmp_path, monkeypatch):
     trainer = make_trainer(tmp_path, 3)
     trainer.extend(Publisher(scope))
     with monkeypatch.context() as patch:
-        patch.setattr(scope_module, "hold", lambda _: pytest.fail("a value was copied"))
+        patch.setattr(scope_module, "start_host_copy", lambda _: pytest.fail("a value was copied"))
         trainer.run()
     np.testing.assert_array_equal(scope.find_var("0.weight").get_tensor(), trainer.updater.model[0].weight)
     assert np.array(scope.find_var("loss").get_tensor()) == trainer.updater.seen[-1][3]

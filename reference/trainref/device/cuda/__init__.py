@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from trainref.device.cuda.device import Gpu
 
 _INSTALL = 'In a clone of trainconform, run: pip install ".[cuda12]" (or ".[cuda13]" for CUDA 13).'
-_CURES = {
+_ADVICE = {
     "cudaErrorInsufficientDriver": (
         "there is no NVIDIA driver, or it is too old for this CuPy. Install a driver (nvidia-smi shows the "
         "newest CUDA that it serves), and give a container the GPU with --gpus all."
@@ -26,7 +26,7 @@ _CURES = {
 
 
 class DeviceUnavailable(RuntimeError):
-    """A GPU was asked for and cannot be used. The message has the cause and the cure."""
+    """A GPU was asked for and cannot be used. The message has the cause and what to do."""
 
     def __str__(self) -> str:
         return f"cannot use a GPU: {self.args[0]}"
@@ -89,8 +89,8 @@ def _start(number: int | None) -> Gpu:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         status = str(error).partition(":")[0]
-        cure = _CURES.get(status, f"CUDA did not start: {_one_line(error)}. Check nvidia-smi.")
-        raise DeviceUnavailable(f"{cure} ({status})" if status in _CURES else cure) from None
+        advice = _ADVICE.get(status, f"CUDA did not start: {_one_line(error)}. Check nvidia-smi.")
+        raise DeviceUnavailable(f"{advice} ({status})" if status in _ADVICE else advice) from None
     if number is None:
         number = read_launch().local_rank % max(count, 1)
     if number >= count:

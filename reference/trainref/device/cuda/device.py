@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from trainref.device.base import Array, Device, HostArray, Transfer
+from trainref.device.cuda.async_errors import AsyncErrors
 from trainref.device.cuda.downloads import Downloads
 from trainref.device.cuda.kernels import CudaKernels
-from trainref.device.cuda.late_errors import LateErrors
 from trainref.device.cuda.pinned import pinned_bytes
 from trainref.device.cuda.uploads import Uploads
 from trainref.device.places import CUDAPlace
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     uses_gpu = False
 
 
@@ -28,10 +28,10 @@ class Gpu(Device):
         self.place = CUDAPlace(number)
         self.xp = cupy
         self._handle = cupy.cuda.Device(number)
-        self._thread = _Thread()
+        self._thread = _ThreadState()
         self.use()
         self.kernels = kernels = CudaKernels(cupy)
-        self._errors = LateErrors(cupy, kernels)
+        self._errors = AsyncErrors(cupy, kernels)
         self._uploads = Uploads(cupy)
         self._downloads = Downloads(cupy)
 
@@ -55,14 +55,14 @@ class Gpu(Device):
         self._errors.raise_found()
         return host
 
-    def hold(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
-        raise_if_spoilt = self._errors.guard()
-        fetch = self._downloads.hold(arrays)
+    def start_host_copy(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        raise_if_invalid = self._errors.guard()
+        fetch = self._downloads.start_host_copy(arrays)
 
         def on_host() -> list[HostArray]:
             self.use()
             copies = fetch()
-            raise_if_spoilt()
+            raise_if_invalid()
             return copies
 
         return on_host
@@ -80,7 +80,7 @@ class Gpu(Device):
     ) -> None:
         self._errors.check(indices.astype(np.int64, copy=False), allowed, error, ignored)
 
-    def raise_late_error(self) -> None:
+    def raise_async_error(self) -> None:
         self._errors.raise_found()
 
     @contextmanager

@@ -10,23 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device.base import Array, HostArray, deal_rows
+from trainref.device.base import Array, HostArray, Transfer, pair_rows
 from trainref.device.cuda.pinned import pinned_bytes
 
 # Pinning is slow and CuPy never unpins, so a state of any size passes through a buffer of this size.
 _BUFFER_BYTES = 16 * 2**20
-
-
-class RowTransfer:
-    """Rows on their way to pinned memory. Both ends must stay allocated until `arrived`."""
-
-    def __init__(self, arrived: Any, on_arrival: Callable[[], None]) -> None:
-        self._arrived = arrived
-        self._on_arrival = on_arrival
-
-    def wait(self) -> None:
-        self._arrived.synchronize()
-        self._on_arrival()
 
 
 class Downloads:
@@ -36,7 +24,7 @@ class Downloads:
         self._in_flight: list[tuple[Any, Array, HostArray]] = []  # an event, and what it keeps allocated
         self._lock = threading.Lock()
 
-    def hold(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+    def start_host_copy(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
         try:
             copies = [array.copy() for array in arrays]
         except self._cupy.cuda.memory.OutOfMemoryError:
@@ -57,18 +45,23 @@ class Downloads:
 
     def write_rows(
         self, source: Array, target: HostArray, runs: Sequence[range], on_arrival: Callable[[], None]
-    ) -> RowTransfer:
+    ) -> Transfer:
         self.release_finished()
         copy = source.copy()
         self._stream.wait_event(self._record(self._cupy.cuda.get_current_stream()))
         try:
-            for part, slot in deal_rows(copy, target, runs):
+            for part, slot in pair_rows(copy, target, runs):
                 part.get(stream=self._stream, out=slot, blocking=False)
         finally:
             arrived = self._record(self._stream)
             with self._lock:
                 self._in_flight.append((arrived, copy, target))
-        return RowTransfer(arrived, on_arrival)
+
+        def wait() -> None:
+            arrived.synchronize()
+            on_arrival()
+
+        return Transfer(wait)
 
     def release_finished(self) -> None:
         with self._lock:

@@ -116,9 +116,8 @@ class CudaKernels:
         if values.size:
             rows, origins = self._sorted(self._contiguous(rows))
             blocks = _blocks(values.size, _THREADS)
-            kernel(
-                blocks, _THREADS, target, *target.shape, rows, origins, rows.size, self._contiguous(values)
-            )
+            values = self._contiguous(values)
+            kernel(blocks, _THREADS, target, *target.shape, rows, origins, rows.size, values)
 
     def erf(self, x: Array) -> Array:
         kernel = self._typed("erf", x.dtype)
@@ -129,7 +128,7 @@ class CudaKernels:
     def mean_cross_entropy(self, logits: Array, labels: Array, ignore_index: int) -> Array:
         """A label out of range makes the mean NaN."""
         kernel = self._typed("row_losses", logits.dtype)
-        blocks, lanes = _teams(logits, labels)
+        blocks, lanes = _cross_entropy_launch(logits, labels)
         logits, labels = self._contiguous(logits), self._contiguous(labels)
         partials = self._cupy.empty((blocks, 2), float64)
         mean = self._cupy.empty((), logits.dtype)
@@ -141,7 +140,7 @@ class CudaKernels:
     def mean_cross_entropy_gradient(self, g: Array, logits: Array, labels: Array, ignore_index: int) -> Array:
         """A label out of range makes its row 0."""
         kernel = self._typed("logits_gradient", logits.dtype)
-        blocks, lanes = _teams(logits, labels)
+        blocks, lanes = _cross_entropy_launch(logits, labels)
         if g.size != 1:
             raise ValueError(f"the mean's gradient must have one element, but has shape {g.shape}")
         logits, labels = self._contiguous(logits), self._contiguous(labels)
@@ -177,7 +176,7 @@ class CudaKernels:
         return self._launcher[f"{name}_{c_type}"]
 
     def _tables(self, name: str, arrays: Sequence[Array]) -> Iterator[tuple[Kernel, list[int]]]:
-        """Deal the arrays that are not empty to launches, and give each launch's positions in `arrays`."""
+        """Group the non-empty arrays into launches, and yield each launch's positions in `arrays`."""
         by_dtype: dict[DType, list[int]] = {}
         for position, array in enumerate(arrays):
             if array.size:
@@ -212,7 +211,7 @@ def _half_name(dtype: DType) -> str:
     return dtype.type.__name__ if is_half(dtype) else "float"
 
 
-def _teams(logits: Array, labels: Array) -> tuple[int, int]:
+def _cross_entropy_launch(logits: Array, labels: Array) -> tuple[int, int]:
     """Return the number of blocks for a cross-entropy, and of threads that share a row."""
     if logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise ValueError(f"logits of shape {logits.shape} need a label for each row, but got {labels.shape}")

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device.cuda.signatures import Signature, Table, Value, read_signatures
+from trainref.device.cuda.signatures import Argument, Signature, Table, read_signatures
 
 # A fused multiply-add rounds once where NumPy rounds twice.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -85,7 +85,7 @@ class Launcher:
             kernel.compile()
 
 
-def _argument_check(cupy: Any, kernel: str, parameter: Value | Table) -> Check:
+def _argument_check(cupy: Any, kernel: str, parameter: Argument | Table) -> Check:
     where = f"{kernel}: {parameter.name}"
     if isinstance(parameter, Table):
         return _table_check(cupy, where, parameter)
@@ -97,7 +97,7 @@ def _argument_check(cupy: Any, kernel: str, parameter: Value | Table) -> Check:
     return _number_check(where, parameter, parameter.dtype.type)
 
 
-def _number_check(where: str, value: Value, convert: Callable[[Any], Any]) -> Check:
+def _number_check(where: str, value: Argument, convert: Callable[[Any], Any]) -> Check:
     # No array is among the types: converting one that is on the device would make the host wait.
     types: tuple[type, ...] = (int, np.integer)
     low: float
@@ -124,7 +124,7 @@ def _number_check(where: str, value: Value, convert: Callable[[Any], Any]) -> Ch
     return check
 
 
-def _device_check(cupy: Any, where: str, value: Value, as_address: bool = False) -> Check:
+def _device_check(cupy: Any, where: str, value: Argument, as_address: bool = False) -> Check:
     ndarray, dtype = cupy.ndarray, value.dtype
 
     def check(array: Any) -> Any:
@@ -137,7 +137,7 @@ def _device_check(cupy: Any, where: str, value: Value, as_address: bool = False)
     return check
 
 
-def _pinned_check(cupy: Any, where: str, value: Value) -> Check:
+def _pinned_check(cupy: Any, where: str, value: Argument) -> Check:
     def check(array: Any) -> Any:
         if not isinstance(array, np.ndarray) or array.dtype != value.dtype:
             raise TypeError(f"{where} must be a {value.dtype} array on the host, but is {_described(array)}")

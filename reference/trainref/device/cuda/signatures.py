@@ -34,7 +34,7 @@ _PLAIN = re.compile(r"(?:const )?([\w ]+?)(\*?) (\w+)")
 _THREADS = re.compile(r"constexpr int THREADS = (\d+);")
 
 
-class Value(NamedTuple):
+class Argument(NamedTuple):
     name: str
     kind: Literal["number", "device", "pinned"]
     dtype: DType
@@ -42,12 +42,12 @@ class Value(NamedTuple):
 
 class Table(NamedTuple):
     name: str
-    fields: tuple[Value, ...]
+    fields: tuple[Argument, ...]
     capacity: int
 
 
 class Signature(NamedTuple):
-    parameters: tuple[Value | Table, ...]
+    parameters: tuple[Argument | Table, ...]
     threads: int | None
     """The only block size that the kernel works with, if its file defines THREADS."""
 
@@ -65,7 +65,7 @@ def read_signatures(source: str) -> dict[str, Signature]:
     }
 
 
-def _parameter(declaration: str, source: str) -> Value | Table:
+def _parameter(declaration: str, source: str) -> Argument | Table:
     table = _TABLE.fullmatch(" ".join(declaration.split()))
     if not table:
         return _value(declaration)
@@ -78,10 +78,10 @@ def _parameter(declaration: str, source: str) -> Value | Table:
     return Table(name, tuple(map(_value, fields)), int(capacity))
 
 
-def _value(declaration: str) -> Value:
+def _value(declaration: str) -> Argument:
     declaration = " ".join(declaration.split())
     if (pinned := _PINNED.fullmatch(declaration)) and pinned[1] in _DTYPES:
-        return Value(pinned[2], "pinned", _DTYPES[pinned[1]])
+        return Argument(pinned[2], "pinned", _DTYPES[pinned[1]])
     if (plain := _PLAIN.fullmatch(declaration)) and plain[1] in _DTYPES:
-        return Value(plain[3], "device" if plain[2] else "number", _DTYPES[plain[1]])
+        return Argument(plain[3], "device" if plain[2] else "number", _DTYPES[plain[1]])
     raise ValueError(f"the launcher cannot pass the kernel parameter {declaration!r}")

@@ -1,7 +1,7 @@
-"""Follows one frame instruction by instruction, to learn which attributes and items its code reads.
+"""Follows one frame's bytecode, instruction by instruction, to learn which attributes and items it reads.
 
-Python does not show a frame's stack, so this keeps a shadow of its top. Any instruction without a method here
-makes all that is on the shadow escape. So what a new Python adds costs more guards, and misses no read.
+Python does not expose a frame's value stack, so this keeps a copy of its top. An instruction with no method
+here makes everything on that copy escape. So the opcodes of a new Python cost more guards, but miss no read.
 """
 
 import dis
@@ -9,17 +9,18 @@ import functools
 import importlib.util
 import itertools
 import operator
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from logging import Logger
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, Protocol
+from typing import Any
 
-from trainref.jit import calls, hidden, lookups
-from trainref.jit.guards import ABSENT
-from trainref.jit.known import UNKNOWN
-from trainref.jit.surroundings import Call, Surroundings
+from trainref.jit.tracing import attributes, c_calls, unguardable
+from trainref.jit.tracing.external_objects import UNKNOWN
+from trainref.jit.tracing.guard_builder import GuardBuilder, PendingCall
+from trainref.jit.tracing.guards import ABSENT
 
 # The slot beside a function that is called without `self`.
 _NULL: Any = object()
@@ -36,19 +37,17 @@ _ARITHMETIC = {
 }
 
 
-class Host(Protocol):
-    surroundings: Surroundings
+class FrameFollower:
+    """With `is_own`, the code is trainref's, whose globals need no guards."""
 
-    def needs_no_escape(self, function: FunctionType) -> bool:
-        """Whether what this function reads from its arguments will be seen."""
-
-
-class Shadow:
-    """With `is_own`, the code is trainref's, whose globals are no state of the user's."""
-
-    def __init__(self, frame: FrameType, host: Host, is_own: bool) -> None:
-        self._frame, self._host, self._is_own = frame, host, is_own
-        self._around = host.surroundings
+    def __init__(
+        self,
+        frame: FrameType,
+        builder: GuardBuilder,
+        is_followed: Callable[[FunctionType], bool],
+        is_own: bool,
+    ) -> None:
+        self._frame, self._builder, self._is_followed, self._is_own = frame, builder, is_followed, is_own
         self._instructions = _instructions_of(frame.f_code)
         self._stack: list[Any] = []
         self._latest: dis.Instruction | None = None
@@ -69,13 +68,10 @@ class Shadow:
         if instruction is self._latest and (instruction.arg or 0) > 255:
             return  # it was done at its EXTENDED_ARG
         self._has_gap |= self._expected is not None and instruction.offset not in self._expected
-        self._latest, self._expected, self.awaited = (
-            instruction,
-            self._successors.get(instruction.offset),
-            None,
-        )
+        self._latest, self.awaited = instruction, None
+        self._expected = self._successors.get(instruction.offset)
         if self._callee is not None:
-            self._around.cached_results(*self._callee)
+            self._builder.cached_results(*self._callee)
             self._callee = None
         _handler_of(instruction.opname)(self, instruction)
 
@@ -97,19 +93,19 @@ class Shadow:
         return [UNKNOWN] * (count - len(taken)) + taken
 
     def _push(self, value: Any) -> None:
-        if isinstance(value, Call):
+        if isinstance(value, PendingCall):
             self._await(*value)
         else:
             self._stack.append(UNKNOWN if value is ABSENT else value)
 
     def _await(self, function: FunctionType, arguments: Any) -> None:
-        if not self._host.needs_no_escape(function):
+        if not self._is_followed(function):
             self.escape(function, *arguments)
         self._stack.append(UNKNOWN)
         self.awaited = function.__code__
 
     def escape(self, *values: Any) -> None:
-        self._around.escape(*(each for each in values if each is not _NULL))
+        self._builder.escape(*(each for each in values if each is not _NULL))
 
     # Instructions in general
 
@@ -145,9 +141,9 @@ class Shadow:
     def _pop_jump_if_true(self, instruction: dis.Instruction) -> None:
         (value,) = self._pop(1)
         if isinstance(value, dict | list | tuple | set):
-            self._around.length(value)
+            self._builder.length(value)
         else:
-            self._around.escape(value)
+            self._builder.escape(value)
 
     _pop_jump_if_false = _pop_jump_if_true
 
@@ -158,7 +154,7 @@ class Shadow:
     _unary_not = _to_bool
 
     def _match_class(self, instruction: dis.Instruction) -> None:
-        self._around.every_attribute(self._pop(3)[0])
+        self._builder.every_attribute(self._pop(3)[0])
         self._push(UNKNOWN)
 
     # Variables
@@ -196,7 +192,7 @@ class Shadow:
     def _store_deref(self, instruction: dis.Instruction) -> None:
         self._pop_top(instruction)
         if instruction.argval in self._frame.f_code.co_freevars:
-            self._around.set_variable(instruction.argval)
+            self._builder.set_variable(instruction.argval)
 
     _delete_deref = _store_deref
 
@@ -205,7 +201,7 @@ class Shadow:
         if dis.stack_effect(instruction.opcode, instruction.arg) == 2:
             self._push(_NULL)
         names = frame.f_globals
-        value = names.get(name, ABSENT) if self._is_own else self._around.entry(names, name, name)
+        value = names.get(name, ABSENT) if self._is_own else self._builder.entry(names, name, name)
         if value is ABSENT:
             value = frame.f_builtins.get(name, UNKNOWN)
         if value is super and frame.f_code.co_argcount:
@@ -214,10 +210,10 @@ class Shadow:
 
     def _escape_self(self) -> None:
         """`super()` takes it from the frame."""
-        self._around.escape(self._frame.f_locals.get(self._frame.f_code.co_varnames[0]))
+        self._builder.escape(self._frame.f_locals.get(self._frame.f_code.co_varnames[0]))
 
     def _load_super_attr(self, instruction: dis.Instruction) -> None:
-        self._around.any_attribute(instruction.argval)
+        self._builder.any_attribute(instruction.argval)
         self._any(instruction)
 
     def _load_name(self, instruction: dis.Instruction) -> None:
@@ -231,7 +227,7 @@ class Shadow:
         self._pop_top(instruction)
         if not self._is_own:
             name = instruction.argval
-            self._around.set_entry(self._frame.f_globals, name, name).is_variable = True
+            self._builder.set_entry(self._frame.f_globals, name, name).is_variable = True
 
     _delete_global = _store_global
 
@@ -250,7 +246,7 @@ class Shadow:
     def _attribute(self, holder: Any, name: str) -> Any:
         if self._is_own and isinstance(holder, ModuleType):
             return vars(holder).get(name, UNKNOWN)
-        return self._around.attribute(holder, name)
+        return self._builder.attribute(holder, name)
 
     def _load_attr(self, instruction: dis.Instruction) -> None:
         (holder,) = self._pop(1)
@@ -262,31 +258,31 @@ class Shadow:
 
     def _store_attr(self, instruction: dis.Instruction) -> None:
         *value, holder = self._pop(-dis.stack_effect(instruction.opcode, instruction.arg))
-        self._around.escape(*value)
-        self._around.set_attribute(holder, instruction.argval)
+        self._builder.escape(*value)
+        self._builder.set_attribute(holder, instruction.argval)
 
     _delete_attr = _store_attr
 
     def _binary_subscr(self, instruction: dis.Instruction) -> None:
-        self._push(self._around.item(*self._pop(2)))
+        self._push(self._builder.item(*self._pop(2)))
 
     def _binary_op(self, instruction: dis.Instruction) -> None:
         (self._binary_subscr if instruction.argrepr == "[]" else self._one_result)(instruction)
 
     def _binary_slice(self, instruction: dis.Instruction) -> None:
         holder, start, stop = self._pop(3)
-        self._push(self._around.item(holder, slice(start, stop)))
+        self._push(self._builder.item(holder, slice(start, stop)))
 
     def _store_subscr(self, instruction: dis.Instruction) -> None:
         *value, holder, key = self._pop(-dis.stack_effect(instruction.opcode, instruction.arg))
-        self._around.escape(*value)
-        self._around.set_item(holder, key)
+        self._builder.escape(*value)
+        self._builder.set_item(holder, key)
 
     _delete_subscr = _store_subscr
 
     def _contains_op(self, instruction: dis.Instruction) -> None:
         key, holder = self._pop(2)
-        self._around.membership(holder, key)
+        self._builder.membership(holder, key)
         self._push(UNKNOWN)
 
     def _dict_merge(self, instruction: dis.Instruction) -> None:
@@ -294,7 +290,7 @@ class Shadow:
         if instruction.arg != 1:
             return self._any(instruction)
         target, given = self._pop(2)
-        if type(target) is dict and type(given) is dict and not self._around.knows(given):
+        if type(target) is dict and type(given) is dict and not self._builder.is_external(given):
             return self._push({**target, **given})
         self.escape(target, given)
         return self._push(UNKNOWN)
@@ -310,8 +306,8 @@ class Shadow:
     def _call(self, instruction: dis.Instruction) -> None:
         function, *arguments = (each for each in self._pop(instruction.argval + 2) if each is not _NULL)
         has_keywords, self._has_keywords = self._has_keywords, False
-        if hidden.is_unseeded(function, arguments):
-            self._around.sources.append(f"{function.__name__}() without a seed")
+        if unguardable.is_unseeded(function, arguments):
+            self._builder.random_sources.append(f"{function.__name__}() without a seed")
         self._invoke(function, arguments, is_positional=not has_keywords)
 
     def _call_kw(self, instruction: dis.Instruction) -> None:
@@ -322,23 +318,25 @@ class Shadow:
     def _call_function_ex(self, instruction: dis.Instruction) -> None:
         operands = self._pop(1 - dis.stack_effect(instruction.opcode, instruction.arg))
         function, *packed = (each for each in operands if each is not _NULL)
-        self.escape(*(each for each in packed if self._around.knows(each)))
+        self.escape(*(each for each in packed if self._builder.is_external(each)))
         self._invoke(function, packed, is_positional=False)
 
     def _invoke(self, function: Any, arguments: list[Any], is_positional: bool) -> None:
         if isinstance(function, MethodType):
             function, arguments = function.__func__, [function.__self__, *arguments]
-        if not isinstance(function, type) and (method := lookups.python_method(function, "__call__")):
+        if not isinstance(function, type) and (method := attributes.python_method(function, "__call__")):
             function, arguments = method, [function, *arguments]
         if function is Logger.isEnabledFor and is_positional:
-            self._around.answer(function, *arguments)
-        if hidden.is_hidden_function(function):
-            self._around.unwatched.append(f"{function.__name__}()")
+            self._builder.answer(function, *arguments)
+        if unguardable.is_unguardable_function(function):
+            self._builder.unguarded.append(f"{function.__name__}()")
         if isinstance(function, FunctionType):
             return self._await(function, arguments)
         self._callee = function, arguments if is_positional else [UNKNOWN]
         if is_positional:
-            return self._push(calls.result_of(function, arguments, self._frame, self._around))
+            return self._push(
+                c_calls.result_of(function, arguments, self._frame, self._builder, self._is_own)
+            )
         self.escape(function, *arguments)
         return self._push(UNKNOWN)
 
@@ -353,11 +351,7 @@ def _computed(instruction: dis.Instruction, operands: list[Any]) -> Any:
     if name in ("BUILD_TUPLE", "BUILD_SLICE"):
         return tuple(operands) if name == "BUILD_TUPLE" else slice(*operands)
     if all(type(each) in (int, str) for each in operands):
-        if (
-            name == "BUILD_STRING"
-            or name == "FORMAT_SIMPLE"
-            or (name == "FORMAT_VALUE" and not instruction.arg)
-        ):
+        if name in ("BUILD_STRING", "FORMAT_SIMPLE") or (name == "FORMAT_VALUE" and not instruction.arg):
             return "".join(map(str, operands))
         if name == "BINARY_OP" and instruction.argrepr in _ARITHMETIC:
             with suppress(ArithmeticError, TypeError, ValueError):
@@ -366,14 +360,12 @@ def _computed(instruction: dis.Instruction, operands: list[Any]) -> Any:
 
 
 @functools.cache
-def _handler_of(name: str) -> Callable[[Shadow, dis.Instruction], None]:
+def _handler_of(name: str) -> Callable[[FrameFollower, dis.Instruction], None]:
     if name in _NO_EFFECT:
-        return Shadow._nothing
-    name = (
-        "LOAD_FAST" if name.startswith("LOAD_FAST") else name.replace("_FORWARD", "").replace("_BACKWARD", "")
-    )
-    otherwise = Shadow._one_result if name.startswith(_ONE_RESULT) else Shadow._any
-    return getattr(Shadow, f"_{name.lower()}", otherwise)
+        return FrameFollower._nothing
+    name = "LOAD_FAST" if name.startswith("LOAD_FAST") else re.sub("_FORWARD|_BACKWARD", "", name)
+    otherwise = FrameFollower._one_result if name.startswith(_ONE_RESULT) else FrameFollower._any
+    return getattr(FrameFollower, f"_{name.lower()}", otherwise)
 
 
 @functools.lru_cache(4096)

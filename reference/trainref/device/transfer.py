@@ -1,4 +1,4 @@
-"""Arrays on their way from one memory to another."""
+"""Copies of arrays between the host, pinned memory and the GPU."""
 
 import functools
 import weakref
@@ -28,13 +28,13 @@ def to_device(array: Array, device: Device) -> Array:
 
 
 class HostBuffers:
-    """Memory that one copy after another reuses, since getting new memory takes longer than filling it."""
+    """Memory that successive copies reuse, because allocating takes longer than copying."""
 
     def __init__(self) -> None:
         self._latest: list[HostArray] = []
 
-    def hold(self, arrays: Sequence[HostArray]) -> Callable[[], list[HostArray]]:
-        """As a device's `hold`, but it overwrites the copies that the last call made."""
+    def start_host_copy(self, arrays: Sequence[HostArray]) -> Callable[[], list[HostArray]]:
+        """Like a device's method, but it overwrites the copies that the last call made."""
         spare = defaultdict(list)
         while self._latest:
             spare[self._latest[-1].shape, self._latest[-1].dtype].append(self._latest.pop())
@@ -47,19 +47,21 @@ class HostBuffers:
         return lambda: copies
 
 
-def hold(arrays: Sequence[Array], buffers: HostBuffers | None = None) -> Callable[[], list[HostArray]]:
+def start_host_copy(
+    arrays: Sequence[Array], buffers: HostBuffers | None = None
+) -> Callable[[], list[HostArray]]:
     """Copy arrays of any device as they are now. The result gives the copies on the host, to any thread."""
     positions: dict[Device, list[int]] = {}
     for position, array in enumerate(arrays):
         positions.setdefault(device_of(array), []).append(position)
-    held = [
-        (own, (buffers if buffers and device is CPU else device).hold([arrays[each] for each in own]))
-        for device, own in positions.items()
-    ]
+    pending = []
+    for device, own in positions.items():
+        copier = buffers if buffers and device is CPU else device
+        pending.append((own, copier.start_host_copy([arrays[each] for each in own])))
 
     @functools.cache
     def on_host() -> list[HostArray]:
-        copies = {each: copy for own, fetch in held for each, copy in zip(own, fetch(), strict=True)}
+        copies = {each: copy for own, fetch in pending for each, copy in zip(own, fetch(), strict=True)}
         return [copies[position] for position in range(len(copies))]
 
     return on_host

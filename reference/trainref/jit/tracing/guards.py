@@ -1,7 +1,6 @@
-"""Guards: the Python values that a program was made from, and the check at each call that they still hold."""
+"""Guards check at each call that the Python values a program was captured with are unchanged."""
 
 import math
-import random
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -79,7 +78,7 @@ def is_same(first: Any, second: Any) -> bool:
     return isinstance(first, _SCALARS) and bool(first == second)
 
 
-class Items:
+class Contents:
     """A container's items at one moment. A dict has its keys, and then its values."""
 
     __slots__ = ("items", "kind")
@@ -130,21 +129,3 @@ def put_bits(array: Any, bits: tuple[Any, ...]) -> None:
     dtype, shape, content = bits
     if isinstance(array, np.ndarray) and array.shape == shape and not dtype.hasobject:
         array[...] = np.frombuffer(content, dtype).reshape(shape)
-
-
-def state_access(generator: object) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
-    """For a random generator, functions that get its state, in a form that `==` compares, and set it."""
-    if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
-        return generator.getstate, generator.setstate
-    if isinstance(generator, np.random.RandomState):
-        return lambda: _listed(generator.get_state(legacy=False)), generator.set_state
-    bits = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
-    if isinstance(bits, np.random.BitGenerator):
-        return lambda: _listed(bits.state), lambda state: setattr(bits, "state", state)
-    return None
-
-
-def _listed(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _listed(value) for key, value in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state

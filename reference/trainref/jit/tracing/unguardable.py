@@ -1,4 +1,4 @@
-"""What no guard can watch: the clock, files, iterators, and the inside of objects written in C."""
+"""What no guard can check: the clock, files, iterators, and the internal state of C objects."""
 
 import datetime
 import functools
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.jit.lookups import python_method
+from trainref.jit.tracing.attributes import python_method
 
 # What these packages define in C has no state, or only state that is guarded.
 _TRANSPARENT = {
@@ -22,33 +22,33 @@ _TRANSPARENT = {
     *("numpy", "cupy", "ml_dtypes", "trainref"),
 }
 # The rest of the standard library's functions in C only compute.
-_ASKING_THE_SYSTEM = {"time", "posix", "io", "_io", "select", "_socket"}
-_SAME_ANSWER = (os.fspath, os.getpid, time.sleep)
-_OTHER_ANSWERS = (
+_SYSTEM_MODULES = {"time", "posix", "io", "_io", "select", "_socket"}
+_REPEATABLE = (os.fspath, os.getpid, time.sleep)
+_UNREPEATABLE = (
     *(datetime.datetime.now, datetime.datetime.utcnow, datetime.datetime.today, datetime.date.today),
     *(np.load, np.loadtxt, np.genfromtxt, np.fromfile, open, input, threading.Thread.start),
 )
 _SEEDED = (np.random.BitGenerator, np.random.SeedSequence, np.random.RandomState, random.Random)
 
 
-def is_hidden_function(value: Any) -> bool:
+def is_unguardable_function(value: Any) -> bool:
     if type(value) is BuiltinMethodType and isinstance(value.__self__, ModuleType):
         package = value.__self__.__name__.partition(".")[0]
-        if package in _ASKING_THE_SYSTEM:
-            return value not in _SAME_ANSWER
+        if package in _SYSTEM_MODULES:
+            return value not in _REPEATABLE
         if package not in sys.stdlib_module_names and package not in _TRANSPARENT:
             return True
     if type(value) is FunctionType and _is_cupy_random(value):
         return True
-    return any(type(value) is type(each) and value == each for each in _OTHER_ANSWERS)
+    return any(type(value) is type(each) and value == each for each in _UNREPEATABLE)
 
 
 def has_hidden_state(value: Any) -> bool:
-    return value is not sys.stdout and value is not sys.stderr and _is_foreign(type(value))  # type: ignore[arg-type]
+    return value is not sys.stdout and value is not sys.stderr and _is_third_party_c(type(value))  # type: ignore[arg-type]
 
 
-def is_source(value: Any) -> bool:
-    """Whether each use of it takes a new value from it."""
+def is_random_source(value: Any) -> bool:
+    """Whether each use takes a new value from it, as with an iterator."""
     if value is sys.stdout or value is sys.stderr:
         return False
     is_iterator = issubclass(type(value), Iterator) and not python_method(value, "__next__")
@@ -56,10 +56,8 @@ def is_source(value: Any) -> bool:
 
 
 def is_unseeded(function: Any, arguments: list[Any]) -> bool:
-    takes_seed = function is np.random.default_rng or (
-        isinstance(function, type) and issubclass(function, _SEEDED)
-    )
-    return takes_seed and all(each is None for each in arguments)
+    is_class = isinstance(function, type) and issubclass(function, _SEEDED)
+    return (is_class or function is np.random.default_rng) and all(each is None for each in arguments)
 
 
 def _is_cupy_random(value: Any) -> bool:
@@ -67,7 +65,7 @@ def _is_cupy_random(value: Any) -> bool:
 
 
 @functools.lru_cache(1024)
-def _is_foreign(kind: type) -> bool:
+def _is_third_party_c(kind: type) -> bool:
     if kind.__name__ == "cython_function_or_method":
         return False
     packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__ if _is_written_in_c(base)}

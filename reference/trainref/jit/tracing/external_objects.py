@@ -1,13 +1,13 @@
-"""The objects that were there before a capture: those that its code has reached from outside itself."""
+"""The external objects of a capture: those that existed before it, and that its code has reached."""
 
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from trainref.jit import lookups
-from trainref.jit.guards import ABSENT
-from trainref.jit.lookups import of_class
+from trainref.jit.tracing import attributes
+from trainref.jit.tracing.attributes import of_class
+from trainref.jit.tracing.guards import ABSENT
 from trainref.static.symbol import Symbol
 from trainref.tensor import Tensor
 
@@ -27,13 +27,13 @@ def is_constant(value: Any) -> bool:
     )
 
 
-class KnownObjects:
-    """Each is named by the way that first led to it. Modules and classes are always known."""
+class ExternalObjects:
+    """Each is named by the path that first led to it. Modules and classes are always external."""
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         # These hold each object too, so that no other takes its id.
-        self._known: dict[int, tuple[Any, str]] = {}
+        self._objects: dict[int, tuple[Any, str]] = {}
         self._registered: dict[int, Any] = {}
         self._functions: dict[int, list[FunctionType]] = {}
 
@@ -42,20 +42,20 @@ class KnownObjects:
             owner = value.__self__
             self.add(getattr(value, "__func__", None), name)
             self.add(owner, f"{name}.__self__" if "." in name else type(owner).__name__)
-        elif not (is_constant(value) or id(value) in self._known or isinstance(value, Symbol)):
-            self._known[id(value)] = value, name
+        elif not (is_constant(value) or id(value) in self._objects or isinstance(value, Symbol)):
+            self._objects[id(value)] = value, name
             self._register(value)
             if isinstance(value, Tensor):
                 self.tensors.append(value)
         return value
 
-    def knows(self, value: Any) -> bool:
+    def is_external(self, value: Any) -> bool:
         if issubclass(type(value), ModuleType | type):
             self.add(value, getattr(value, "__name__", "a module"))
-        return id(value) in self._known
+        return id(value) in self._objects
 
     def name_of(self, value: Any) -> str:
-        return self._known[id(value)][1]
+        return self._objects[id(value)][1]
 
     def functions_with(self, code: CodeType) -> list[FunctionType]:
         return self._functions.get(id(code), [])
@@ -75,6 +75,6 @@ class KnownObjects:
         elif isinstance(value, staticmethod | classmethod | MethodType):
             below = [value.__func__]
         else:
-            below = [type(value), lookups.own_attributes(value).get("__wrapped__")]
+            below = [type(value), attributes.own_attributes(value).get("__wrapped__")]
         for each in below:
             self._register(each)

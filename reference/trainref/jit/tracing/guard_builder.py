@@ -1,9 +1,9 @@
-"""A guard for each value that a capture's code reads from the objects that were there before it.
+"""Builds a guard for each value that captured code reads from an external object.
 
-Those objects are *known*. All others were made by the capture, and need no guard. A known object *escapes*
-when it goes where its use cannot be followed, as into a function written in C. All of a container's or an
-array's content is then guarded. Any other object becomes *loose*: when the code asks an UNKNOWN value for an
-attribute, that attribute of each loose object is guarded.
+An object is *external* if it existed before the capture. The capture created all others, which need no guard.
+An external object *escapes* when it goes where its use cannot be followed, such as into a C function. All
+content of an escaped container or array is guarded. For other escaped objects, an attribute is guarded once
+the code reads that attribute from an UNKNOWN value.
 """
 
 import array
@@ -31,10 +31,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainref.jit import hidden, lookups
-from trainref.jit.guards import ABSENT, Guard, Items, bits_of, is_array, is_same, put_bits, state_access
-from trainref.jit.known import BOUND, PLAIN, UNKNOWN, KnownObjects, is_constant
-from trainref.jit.lookups import of_class, python_method
+from trainref.jit.tracing import attributes, unguardable
+from trainref.jit.tracing.attributes import of_class, python_method
+from trainref.jit.tracing.external_objects import BOUND, PLAIN, UNKNOWN, ExternalObjects, is_constant
+from trainref.jit.tracing.guards import ABSENT, Contents, Guard, bits_of, is_array, is_same, put_bits
 from trainref.nn import Layer
 from trainref.static.symbol import Symbol
 from trainref.tensor import Tensor
@@ -43,7 +43,7 @@ from trainref.tensor import Tensor
 _Key = tuple[Hashable, ...]
 
 _MUTABLE = (dict, list, set, deque)
-# Written in C, and only a way to the objects that they hold.
+# C types that only wrap other objects.
 _WRAPPERS: tuple[type, ...] = (
     partial,
     MappingProxyType,
@@ -55,57 +55,58 @@ _READERS = (getattr, hasattr, vars, inspect.getattr_static, inspect.getmembers)
 _NUMPY_FUNCTIONS = (np.ufunc, type(np.concatenate))
 _LRU_CACHE = type(functools.cache(len))
 # The capture has a check of its own for these.
-_GLOBAL_STREAMS = [vars(random)["_inst"], vars(np.random.mtrand)["_rand"]]
+_GLOBAL_GENERATORS = [vars(random)["_inst"], vars(np.random.mtrand)["_rand"]]
 
 
-class Call(NamedTuple):
+class PendingCall(NamedTuple):
     """Stands for a value that this Python function is about to compute."""
 
     function: FunctionType
     arguments: tuple[Any, ...]
 
 
-class Log(NamedTuple):
+class AppendedList(NamedTuple):
     """A list that the code has appended to, and has not read."""
 
     target: list[Any]
-    before: Items
+    before: Contents
 
 
-class Surroundings(KnownObjects):
+class GuardBuilder(ExternalObjects):
     def __init__(self) -> None:
         super().__init__()
         self.guards: dict[_Key, Guard] = {}
-        # The names of what the code has used that no guard can watch. A source gives a new value each time.
-        self.unwatched: list[str] = []
-        self.sources: list[str] = []
-        self.logs: dict[int, Log] = {}
+        # The names of what the code used that no guard can check. A random source gives a new value each
+        # time.
+        self.unguarded: list[str] = []
+        self.random_sources: list[str] = []
+        self.appended: dict[int, AppendedList] = {}
         self._escaped: dict[int, Any] = {}
         self._partly_read: set[int] = set()
-        self._loose: list[Any] = []
-        self._loose_names: dict[str, bool] = {}
-        self._is_any_name_loose = False
+        self._escaped_objects: list[Any] = []
+        self._requested_names: dict[str, bool] = {}
+        self._is_any_name_requested = False
 
     # Reads and writes that were followed
 
     def attribute(self, holder: Any, name: str, may_be_absent: bool = False) -> Any:
-        """The value, UNKNOWN or a `Call`."""
+        """The value, UNKNOWN or a `PendingCall`."""
         if isinstance(holder, Tensor) and name not in ("grad", "name") and hasattr(Tensor, name):
             # A program checks its tensors' shapes and flags itself.
             getter = getattr(of_class(type(holder), name), "fget", None)
-            return Call(getter, (holder,)) if isinstance(getter, FunctionType) else UNKNOWN
+            return PendingCall(getter, (holder,)) if isinstance(getter, FunctionType) else UNKNOWN
         if type(holder) in PLAIN:
             return getattr(holder, name, UNKNOWN)
-        if not self.knows(holder):
+        if not self.is_external(holder):
             if holder is UNKNOWN:
                 self.any_attribute(name, may_be_absent)
             return UNKNOWN
         key, path = (id(holder), "attribute", name), f"{self.name_of(holder)}.{name}"
         if name == "spawn" and type(holder).__module__.startswith("numpy.random"):
-            self.sources.append(path)  # the count of children is no part of a generator's state
-        stored = lookups.stored_attribute(holder, name)
+            self.random_sources.append(path)  # the count of children is no part of a generator's state
+        stored = attributes.stored_attribute(holder, name)
         if (computing := _computing(holder, name, stored)) is not None:
-            self._read(key, path, partial(lookups.stored_attribute, holder, name))
+            self._read(key, path, partial(attributes.stored_attribute, holder, name))
             return self._computed(holder, name, stored, computing)
         read = partial(getattr, holder, name, ABSENT)
         try:
@@ -125,7 +126,7 @@ class Surroundings(KnownObjects):
         if isinstance(computing, FunctionType):
             if python_method(holder, "__getattribute__"):
                 self.escape(stored)
-            return Call(computing, (holder, stored))
+            return PendingCall(computing, (holder, stored))
         if isinstance(holder, dict) and computing in (dict.__getitem__, dict.get):
             return self.item(holder, name)
         self.escape(holder, computing)
@@ -134,24 +135,24 @@ class Surroundings(KnownObjects):
     def set_attribute(self, holder: Any, name: str) -> None:
         if isinstance(holder, Tensor) and (hasattr(Tensor, name) or name == "trainable"):
             return
-        if self.knows(holder):
+        if self.is_external(holder):
             self.attribute(holder, name)  # so that a read after the write finds the first value guarded
             self._guard(
                 (id(holder), "set", name),
                 f"{self.name_of(holder)}.{name}",
-                partial(lookups.own_attribute, holder, name),
-                restore=partial(lookups.put_attribute, holder, name),
+                partial(attributes.own_attribute, holder, name),
+                restore=partial(attributes.put_attribute, holder, name),
             ).is_variable = isinstance(holder, Layer)
             if isinstance(holder, dict):
                 self.set_item(holder, name)
         elif holder is UNKNOWN:
-            for each in list(self._loose):
+            for each in list(self._escaped_objects):
                 self.set_attribute(each, name)
 
     def item(self, holder: Any, key: Any) -> Any:
-        """The value, UNKNOWN or a `Call`."""
+        """The value, UNKNOWN or a `PendingCall`."""
         if (method := python_method(holder, "__getitem__")) is not None:
-            return Call(method, (holder, key))
+            return PendingCall(method, (holder, key))
         if isinstance(holder, dict) and is_key(key):
             value = self.entry(holder, key)
             if value is ABSENT and of_class(type(holder), "__missing__") is not ABSENT:
@@ -165,7 +166,12 @@ class Surroundings(KnownObjects):
             except IndexError:
                 self.length(holder)
                 return UNKNOWN
-        if self.knows(holder) and is_array(holder) and _is_basic_index(key) and not holder.dtype.hasobject:
+        if (
+            self.is_external(holder)
+            and is_array(holder)
+            and _is_basic_index(key)
+            and not holder.dtype.hasobject
+        ):
             return self._array_part(holder, key)
         self.escape(holder, key)
         return UNKNOWN
@@ -179,8 +185,8 @@ class Surroundings(KnownObjects):
         path = f"{self.name_of(holder)}[{key}]"
         # With an ellipsis, the part is a view even if it is one number, so a change can be taken back.
         parts = key if isinstance(key, tuple) else (key,)
-        whole = parts if any(each is ... for each in parts) else (*parts, ...)
-        read, restore = partial(bits_of, holder, whole), partial(put_bits, holder[whole])
+        as_view = parts if any(each is ... for each in parts) else (*parts, ...)
+        read, restore = partial(bits_of, holder, as_view), partial(put_bits, holder[as_view])
         self._guard((id(holder), "part", repr(key)), path, read, by_equality=True, restore=restore)
         return part if isinstance(part, np.generic) else UNKNOWN
 
@@ -194,7 +200,7 @@ class Surroundings(KnownObjects):
     def set_item(self, holder: Any, key: Any) -> None:
         if not (isinstance(holder, dict) and is_key(key)):
             self.escape(holder, key)
-        elif self.knows(holder) and id(holder) not in self._escaped:
+        elif self.is_external(holder) and id(holder) not in self._escaped:
             self.set_entry(holder, key, f"{self.name_of(holder)}[{_shown(key)}]")
 
     def set_entry(self, holder: dict[Any, Any], key: Any, name: str) -> Guard:
@@ -224,28 +230,29 @@ class Surroundings(KnownObjects):
     def append(self, target: list[Any]) -> None:
         if id(target) in self._partly_read:
             self.escape(target)
-        elif self.knows(target) and id(target) not in self._escaped and id(target) not in self.logs:
-            self.logs[id(target)] = Log(target, Items(target))
+        elif self.is_external(target) and id(target) not in self._escaped and id(target) not in self.appended:
+            self.appended[id(target)] = AppendedList(target, Contents(target))
 
     def result_of(self, holder: Any, read: Callable[[], Any]) -> Any:
-        """What a method in C gives that takes no argument and changes nothing."""
+        """Guard the result of a C method that takes no arguments and has no side effects."""
         return self._part(holder, "result", "'s value", read)
 
     def kind(self, value: Any) -> None:
-        if self.knows(value) and not isinstance(value, Tensor):
+        """Guard the value's type."""
+        if self.is_external(value) and not isinstance(value, Tensor):
             self._read((id(value), "class"), f"type({self.name_of(value)})", partial(type, value))
 
     def answer(self, method: Callable[..., Any], holder: Any, *arguments: Any) -> None:
-        """Guard a question that changes nothing, and whose code is not followed."""
-        if self.knows(holder) and all(map(is_key, arguments)):
+        """Guard the result of a method that has no side effects, and whose code is not followed."""
+        if self.is_external(holder) and all(map(is_key, arguments)):
             name = f"{self.name_of(holder)}.{method.__name__}()"
             self._read((id(holder), name, *arguments), name, partial(method, holder, *arguments))
 
     def members(self, layer: Layer) -> None:
         """The code lists a layer's tensors or sublayers, which is no read of its other attributes."""
-        if self.knows(layer):
+        if self.is_external(layer):
             path = self.name_of(layer)
-            self._guard((id(layer), "members"), path, lambda: Items(_members(layer)), by_equality=True)
+            self._guard((id(layer), "members"), path, lambda: Contents(_members(layer)), by_equality=True)
             self.escape(*(self.add(each, f"{path}.{name}") for name, each in _members(layer).items()))
 
     def closure(self, function: FunctionType) -> None:
@@ -259,8 +266,8 @@ class Surroundings(KnownObjects):
                     self.item(found, key)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
-                is_empty = lookups.content_of(cell) is ABSENT
-                read = partial(lookups.content_of if is_empty else attrgetter("cell_contents"), cell)
+                is_empty = attributes.content_of(cell) is ABSENT
+                read = partial(attributes.content_of if is_empty else attrgetter("cell_contents"), cell)
                 self._read((id(cell), "cell"), name, read)
 
     def set_variable(self, name: str) -> None:
@@ -268,27 +275,26 @@ class Surroundings(KnownObjects):
         for function in (each for functions in self._functions.values() for each in functions):
             for free, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 if free == name and (guard := self.guards.get((id(cell), "cell"))):
-                    guard.restore = partial(lookups.put_attribute, cell, "cell_contents")
+                    guard.restore = partial(attributes.put_attribute, cell, "cell_contents")
                     guard.is_variable = True
 
     def _part(
         self, holder: Any, key: Hashable, suffix: str, read: Callable[[], Any], by_equality: bool = False
     ) -> Any:
-        if id(holder) in self.logs:
+        if id(holder) in self.appended:
             self.escape(holder)
-        if not self.knows(holder) or id(holder) in self._escaped:
+        if not self.is_external(holder) or id(holder) in self._escaped:
             return read()
         self._partly_read.add(id(holder))
         name = re.sub(r"\.__dict__\['(\w+)'\]$", r".\1", self.name_of(holder) + suffix)
         if isinstance(holder, tuple):
             return self.add(read(), name)
-        return self._read(
-            (id(holder), *key) if type(key) is tuple else (id(holder), key), name, read, by_equality
-        )
+        parts = key if type(key) is tuple else (key,)
+        return self._read((id(holder), *parts), name, read, by_equality)
 
     def _read(self, key: _Key, name: str, read: Callable[[], Any], by_equality: bool = False) -> Any:
         value = read()
-        # A value that the code has put there itself is none from outside.
+        # A value that the code stored there itself is not external.
         if self._guard(key, name, read, by_equality).value is value or by_equality:
             self.add(value, name)
         return value
@@ -311,44 +317,44 @@ class Surroundings(KnownObjects):
         pending = [*values]
         for value in values:
             # Only as a call's *args and **kwargs can a new container hold what has not escaped yet.
-            if type(value) in (tuple, dict) and id(value) not in self._known:
+            if type(value) in (tuple, dict) and id(value) not in self._objects:
                 pending += value.values() if isinstance(value, dict) else value
         while pending:
             value = pending.pop()
             if is_constant(value) or id(value) in self._escaped:
                 continue
-            if hidden.is_hidden_function(value):
-                self.unwatched.append(f"{value.__name__}()")
+            if unguardable.is_unguardable_function(value):
+                self.unguarded.append(f"{value.__name__}()")
             if any(value is each for each in _READERS):
                 self.any_attribute(UNKNOWN)
             elif isinstance(value, BOUND):
                 if not isinstance(value.__self__, ModuleType):
                     pending.append(value.__self__)
-            elif self.knows(value):
+            elif self.is_external(value):
                 self._escaped[id(value)] = value
-                pending += self._whole(value, self.name_of(value))
+                pending += self._guard_all(value, self.name_of(value))
 
-    def _whole(self, value: Any, name: str) -> list[Any]:
-        """Guard all of it, and return the objects that escape with it."""
+    def _guard_all(self, value: Any, name: str) -> list[Any]:
+        """Guard all of the value's content, and return the objects that escape with it."""
         key, inside = (id(value), "whole"), []
         if isinstance(value, _MUTABLE):
-            read = partial(Items, value)
+            read = partial(Contents, value)
             guard = self._guard(key, name, read, True, lambda items: items.put_in(value))
-            if id(value) in self.logs:
-                guard.value = self.logs.pop(id(value)).before
+            if id(value) in self.appended:
+                guard.value = self.appended.pop(id(value)).before
             inside = self._add_items(value, guard.value, name)
         elif isinstance(value, tuple | frozenset):
-            inside = self._add_items(value, Items(value), name)
+            inside = self._add_items(value, Contents(value), name)
         elif is_array(value):
             self._guard(key, name, partial(bits_of, value), True, partial(put_bits, value))
-            inside = self._add_items(value, Items(value.ravel()), name) if value.dtype.hasobject else []
+            inside = self._add_items(value, Contents(value.ravel()), name) if value.dtype.hasobject else []
         elif isinstance(value, bytearray | memoryview | array.array | np.void):
             self._guard(key, name, partial(bytes, value), True, partial(_put_bytes, value))
-        elif any(value is each for each in _GLOBAL_STREAMS):
+        elif any(value is each for each in _GLOBAL_GENERATORS):
             return []
-        elif hidden.is_source(value):
-            self.sources.append(name)
-        elif (access := state_access(value)) is not None:
+        elif unguardable.is_random_source(value):
+            self.random_sources.append(name)
+        elif (access := _state_access(value)) is not None:
             self._guard((id(value), "generator"), name, access[0], True, access[1])
         elif isinstance(value, attrgetter):
             self.any_path(*value.__reduce__()[1])
@@ -356,19 +362,19 @@ class Surroundings(KnownObjects):
             inside = [self.add(each, name) for each in get_referents(value)]
         elif isinstance(value, weakref.ref):
             inside = [self.add(value(), f"{name}()")]
-        elif hidden.has_hidden_state(value):
-            self.unwatched.append(name)
-        if _is_read_unseen(value) and isinstance(own := lookups.own_attributes(value), dict):
+        elif unguardable.has_hidden_state(value):
+            self.unguarded.append(name)
+        if _is_read_unseen(value) and isinstance(own := attributes.own_attributes(value), dict):
             inside.append(self.add(own, f"vars({name})"))
         if not is_array(value) and type(value) not in (*_MUTABLE, tuple, FunctionType):
-            self._loose.append(value)
-            if self._is_any_name_loose and not isinstance(value, ModuleType | type):
+            self._escaped_objects.append(value)
+            if self._is_any_name_requested and not isinstance(value, ModuleType | type):
                 self.every_attribute(value)
-            for each, may_be_absent in list(self._loose_names.items()):
-                self._loose_attribute(value, each, may_be_absent)
+            for each, may_be_absent in list(self._requested_names.items()):
+                self._guard_escaped_attribute(value, each, may_be_absent)
         return inside
 
-    def _add_items(self, container: Any, items: Items, name: str) -> list[Any]:
+    def _add_items(self, container: Any, items: Contents, name: str) -> list[Any]:
         if isinstance(container, dict):
             pairs = items.pairs()
             named = [*pairs.items(), *zip(pairs, pairs, strict=True)]
@@ -378,11 +384,11 @@ class Surroundings(KnownObjects):
 
     def cached_results(self, function: Any, arguments: list[Any]) -> None:
         """What `functools.lru_cache` keeps, such as settings, may be changed by whoever else gets it."""
-        if isinstance(function, _LRU_CACHE) and self.knows(function):
+        if isinstance(function, _LRU_CACHE) and self.is_external(function):
             name, results = f"{getattr(function, '__name__', 'a function')}()", _results_in(function)
             self.escape(*(self.add(each, name) for each in results if not is_array(each)))
             if any(isinstance(each, Symbol) for each in results):
-                self.unwatched.append(name)  # until the next capture, which finds an ordinary tensor there
+                self.unguarded.append(name)  # until the next capture, which finds an ordinary tensor there
             elif results and all(map(is_key, arguments)):  # the cache may be cleared
                 key = id(function), "call", *arguments
                 with suppress(Exception):  # the code has got the same
@@ -391,15 +397,15 @@ class Surroundings(KnownObjects):
     def any_attribute(self, name: Any, may_be_absent: bool = False) -> None:
         """The code asks an object that may have escaped for this attribute, or for an UNKNOWN one."""
         if not isinstance(name, str) or name == "__dict__":
-            if not self._is_any_name_loose:
-                self._is_any_name_loose = True
-                for each in list(self._loose):
+            if not self._is_any_name_requested:
+                self._is_any_name_requested = True
+                for each in list(self._escaped_objects):
                     if not isinstance(each, ModuleType | type):
                         self.every_attribute(each)
-        elif self._loose_names.get(name, -1) < may_be_absent:
-            self._loose_names[name] = may_be_absent
-            for each in list(self._loose):
-                self._loose_attribute(each, name, may_be_absent)
+        elif self._requested_names.get(name, -1) < may_be_absent:
+            self._requested_names[name] = may_be_absent
+            for each in list(self._escaped_objects):
+                self._guard_escaped_attribute(each, name, may_be_absent)
 
     def any_path(self, *paths: Any) -> None:
         for path in paths:
@@ -410,15 +416,15 @@ class Surroundings(KnownObjects):
         key = id(holder), "names"
         if holder is UNKNOWN:
             self.any_attribute(UNKNOWN)
-        elif self.knows(holder) and key not in self.guards and not _is_machinery(holder):
-            self._guard(key, self.name_of(holder), lambda: list(lookups.own_attributes(holder)), True)
-            for name in lookups.attribute_names(holder):
-                if name in lookups.own_attributes(holder) or not python_method(holder, name):
-                    self._loose_attribute(holder, name, may_be_absent=False)
+        elif self.is_external(holder) and key not in self.guards and not _is_internal(holder):
+            self._guard(key, self.name_of(holder), lambda: list(attributes.own_attributes(holder)), True)
+            for name in attributes.attribute_names(holder):
+                if name in attributes.own_attributes(holder) or not python_method(holder, name):
+                    self._guard_escaped_attribute(holder, name, may_be_absent=False)
         return UNKNOWN
 
-    def _loose_attribute(self, holder: Any, name: str, may_be_absent: bool) -> None:
-        if may_be_absent or lookups.stored_attribute(holder, name) is not ABSENT:
+    def _guard_escaped_attribute(self, holder: Any, name: str, may_be_absent: bool) -> None:
+        if may_be_absent or attributes.stored_attribute(holder, name) is not ABSENT:
             self.escape(self.attribute(holder, name))
 
 
@@ -428,11 +434,10 @@ def _is_read_unseen(value: Any) -> bool:
     return is_numpys or isinstance(value, SimpleNamespace)
 
 
-def _is_machinery(value: Any) -> bool:
+def _is_internal(value: Any) -> bool:
     """Its attributes change at each step, and no model computes with them."""
-    return isinstance(value, Tensor) or type(value).__module__.startswith(
-        ("trainref.jit.static", "trainref.static")
-    )
+    module = type(value).__module__
+    return isinstance(value, Tensor) or module.startswith(("trainref.jit.static", "trainref.static"))
 
 
 def _computing(holder: Any, name: str, stored: Any) -> Any:
@@ -487,3 +492,21 @@ def _results_in(function: Any) -> list[Any]:
         return [result for each in dicts for result in each.values()]
     links = [each for each in dicts if any("lru_list" in type(link).__name__ for link in each.values())]
     return [each for each in held if not any(each is index for index in links)]
+
+
+def _state_access(generator: object) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
+    """For a random generator, functions that get its state, in a form that `==` compares, and set it."""
+    if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
+        return generator.getstate, generator.setstate
+    if isinstance(generator, np.random.RandomState):
+        return lambda: _listed(generator.get_state(legacy=False)), generator.set_state
+    bits = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+    if isinstance(bits, np.random.BitGenerator):
+        return lambda: _listed(bits.state), lambda state: setattr(bits, "state", state)
+    return None
+
+
+def _listed(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _listed(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state

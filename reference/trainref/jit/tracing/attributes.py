@@ -1,10 +1,10 @@
-"""Finding what Python would find under an attribute's name, without running anyone's code."""
+"""Attribute lookup that finds what Python would, without running properties or other user code."""
 
 from collections.abc import Mapping
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from trainref.jit.guards import ABSENT
+from trainref.jit.tracing.guards import ABSENT
 
 _FIELDS = (MemberDescriptorType, GetSetDescriptorType)
 

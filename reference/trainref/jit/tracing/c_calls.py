@@ -1,4 +1,4 @@
-"""What a call in captured code reads, if the function is written in C and so cannot be followed."""
+"""Works out what a call to a C function reads, since the tracer cannot follow it."""
 
 import re
 import sys
@@ -8,16 +8,18 @@ from operator import attrgetter
 from types import BuiltinMethodType, FrameType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
-from trainref.jit.guards import ABSENT
-from trainref.jit.known import UNKNOWN
-from trainref.jit.surroundings import Call, Surroundings, is_key
+from trainref.jit.tracing.external_objects import UNKNOWN
+from trainref.jit.tracing.guard_builder import GuardBuilder, PendingCall, is_key
+from trainref.jit.tracing.guards import ABSENT
 from trainref.tensor.capturing import CaptureError
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 
-def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Surroundings) -> Any:
-    """The result, UNKNOWN or a `Call`. The arguments are all positional."""
-    escape = around.escape
+def result_of(
+    function: Any, arguments: list[Any], frame: FrameType, builder: GuardBuilder, is_own: bool
+) -> Any:
+    """The result, UNKNOWN or a `PendingCall`. The arguments are all positional."""
+    escape = builder.escape
     is_bound = isinstance(function, BuiltinMethodType | MethodWrapperType)
     owner, name = (function.__self__, function.__name__) if is_bound else (None, "")
     if isinstance(function, WrapperDescriptorType) and arguments:  # as in object.__setattr__(self, ...)
@@ -29,62 +31,58 @@ def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Sur
 
     match arguments:
         case [value, _] if function is isinstance:
-            around.kind(value)
+            builder.kind(value)
             return UNKNOWN
         case _ if function is id or function is callable:
             return UNKNOWN
-        case [Number()] if function is type and not frame.f_globals.get("__name__", "").startswith(
-            "trainref."
-        ):
-            raise CaptureError(
-                "the captured code asks for the type() of a free size; use isinstance(size, int)"
-            )
+        case [SymInt()] if function is type and not is_own:
+            raise CaptureError("the captured code calls type() on a free size; use isinstance(size, int)")
         case [value] if function is type:
-            around.kind(value)
+            builder.kind(value)
             return UNKNOWN if value is UNKNOWN else type(value)
         case [value] if function is len:
-            return around.length(value)
+            return builder.length(value)
         case [] if function is globals:
-            return around.add(frame.f_globals, "globals()")
+            return builder.add(frame.f_globals, "globals()")
         case [] if function is locals or function is vars:
             escape(*frame.f_locals.values())
             return UNKNOWN
         case [holder] if function is dir:
-            return around.every_attribute(holder)
+            return builder.every_attribute(holder)
         case [str(module)] if function is __import__:
             return sys.modules.get(module.partition(".")[0], UNKNOWN)
         case [holder] if function is vars:
-            return around.attribute(holder, "__dict__")
+            return builder.attribute(holder, "__dict__")
         case [holder, attribute, *default] if function is getattr or function is hasattr:
             if not isinstance(attribute, str):
                 escape(*default)
-                return around.every_attribute(holder)
-            found = around.attribute(holder, attribute, may_be_absent=function is hasattr or bool(default))
+                return builder.every_attribute(holder)
+            found = builder.attribute(holder, attribute, may_be_absent=function is hasattr or bool(default))
             if found is ABSENT and default:
                 return default[0]
             escape(*default)
-            return UNKNOWN if function is hasattr and not isinstance(found, Call) else found
+            return UNKNOWN if function is hasattr and not isinstance(found, PendingCall) else found
         case [holder, attribute, *value] if function is setattr or function is delattr:
             escape(*value)
-            return _set(holder, attribute, around)
+            return _set(holder, attribute, builder)
         case [*paths] if function is attrgetter:
-            around.any_path(*paths)
+            builder.any_path(*paths)
             return UNKNOWN
         case [value] if function is str and type(value) in (int, str):
             return str(value)
 
     match name, rest:
         case "get", [key, *default] if isinstance(owner, dict) and is_key(key):
-            found = around.entry(owner, key)
+            found = builder.entry(owner, key)
             return found if found is not ABSENT else default[0] if default else None
         case "get", [*default] if isinstance(owner, ContextVar):
-            escape(*default, around.result_of(owner, partial(_value_of, owner)))
+            escape(*default, builder.result_of(owner, partial(_value_of, owner)))
             return UNKNOWN
         case "locked", [] if is_bound:
-            around.answer(getattr(type(owner), name), owner)
+            builder.answer(getattr(type(owner), name), owner)
         case "append", [item] if type(owner) is list:
             escape(item)
-            around.append(owner)
+            builder.append(owner)
             return None
         case "format", _ if type(owner) is str and all(type(each) in (int, str) for each in rest):
             try:
@@ -93,25 +91,25 @@ def result_of(function: Any, arguments: list[Any], frame: FrameType, around: Sur
                 return UNKNOWN
         case "format", _ if type(owner) is str:
             for field in re.findall(r"{[^{}:]*", owner):
-                around.any_path(*re.findall(r"\.(\w+)", field))
+                builder.any_path(*re.findall(r"\.(\w+)", field))
         case "__setattr__" | "__delattr__", [attribute, *value]:
             escape(*value)
-            return _set(owner, attribute, around)
-        case "__getattribute__", [str(attribute)] if around.knows(owner):
-            found = around.attribute(owner, attribute)
-            escape(*(found.arguments if isinstance(found, Call) else [found]))
+            return _set(owner, attribute, builder)
+        case "__getattribute__", [str(attribute)] if builder.is_external(owner):
+            found = builder.attribute(owner, attribute)
+            escape(*(found.arguments if isinstance(found, PendingCall) else [found]))
             return UNKNOWN
         case "__reduce_ex__" | "__getstate__" | "__getattribute__", _:  # copy and pickle
-            around.every_attribute(owner)
+            builder.every_attribute(owner)
     escape(function, *arguments)
     return UNKNOWN
 
 
-def _set(holder: Any, attribute: Any, around: Surroundings) -> Any:
+def _set(holder: Any, attribute: Any, builder: GuardBuilder) -> Any:
     if isinstance(attribute, str):
-        around.set_attribute(holder, attribute)
+        builder.set_attribute(holder, attribute)
     else:
-        around.escape(around.attribute(holder, "__dict__"))
+        builder.escape(builder.attribute(holder, "__dict__"))
     return None
 
 

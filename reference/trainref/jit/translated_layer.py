@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from trainref.jit.pytree import TreeSpec, unflatten
 from trainref.jit.static_function import to_static
-from trainref.jit.trees import Outline, unflatten
 from trainref.nn import Layer, Parameter
 from trainref.static import Program
 from trainref.static.replay import check_fits, replay
@@ -14,9 +14,9 @@ from trainref.tensor import Tensor
 from trainref.tensor.promotion import as_tensor
 
 
-class Mode(NamedTuple):
+class ModeProgram(NamedTuple):
     program: Program
-    results: Outline
+    results: TreeSpec
     # The path of the layer's attribute for each name of the program's state.
     paths: Mapping[str, str]
 
@@ -24,7 +24,9 @@ class Mode(NamedTuple):
 class TranslatedLayer(Layer):
     """What `jit.load` returns, in eval mode. Its state has the keys of the layer that was saved."""
 
-    def __init__(self, tensors: Mapping[str, Tensor], unsaved: set[str], modes: Mapping[bool, Mode]) -> None:
+    def __init__(
+        self, tensors: Mapping[str, Tensor], unsaved: set[str], modes: Mapping[bool, ModeProgram]
+    ) -> None:
         super().__init__()
         self._modes = dict(modes)
         for path, tensor in tensors.items():

@@ -1,4 +1,4 @@
-"""Separating the tensors in nested arguments or results from everything else in them."""
+"""Flattens nested arguments and results into a list of tensors and a hashable description of the rest."""
 
 import inspect
 from collections import OrderedDict
@@ -11,8 +11,8 @@ import numpy as np
 from trainref.nn import Layer
 from trainref.tensor import Tensor, to_tensor
 
-# Hashable: TENSOR, (container type, keys or None, outlines), or (type, value, None) for a plain value.
-Outline: TypeAlias = Any
+# Hashable: TENSOR, (container type, keys or None, tree specs), or (type, value, None) for a plain value.
+TreeSpec: TypeAlias = Any
 
 
 class _Leaf(Enum):
@@ -24,7 +24,7 @@ _PLAIN = (type(None), int, float, complex, str, bytes, range, Enum, np.generic, 
 
 
 class Identity:
-    """An object among the arguments. Whatever its `==` says, it stands for itself alone."""
+    """Wraps an object among the arguments, so that it compares by identity whatever its `==` says."""
 
     __slots__ = ("target",)
 
@@ -42,7 +42,7 @@ def is_plain(value: object) -> bool:
     return issubclass(type(value), (*_PLAIN, Layer, type)) or inspect.isroutine(value)
 
 
-def flatten(tree: Any, tensors: list[Tensor], takes_objects: bool = False) -> Outline:
+def flatten(tree: Any, tensors: list[Tensor], takes_objects: bool = False) -> TreeSpec:
     """Add the tree's tensors to `tensors`, arrays as tensors, and return the rest."""
     if isinstance(tree, Tensor | np.ndarray):
         tensors.append(tree if isinstance(tree, Tensor) else to_tensor(tree))
@@ -68,28 +68,28 @@ def flatten(tree: Any, tensors: list[Tensor], takes_objects: bool = False) -> Ou
     return Identity, Identity(tree), None
 
 
-def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Outline:
-    """The outline of (args, kwargs). It is quicker for the usual call, which has only tensors."""
+def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> TreeSpec:
+    """The tree spec of (args, kwargs). It is quicker for the usual call, which has only tensors."""
     if kwargs or not all([isinstance(arg, Tensor) for arg in args]):  # noqa: C419 - a list is faster
         return flatten((args, kwargs), tensors, takes_objects=True)
     tensors += args
     return tuple, None, ((tuple, None, (TENSOR,) * len(args)), (dict, (), ()))
 
 
-def plain_values(outline: Outline) -> Iterator[Any]:
-    """All that an outline holds as it is, objects too."""
-    if outline is not TENSOR:
-        kind, content, children = outline
+def plain_values(tree: TreeSpec) -> Iterator[Any]:
+    """All that a tree spec holds as it is, objects too."""
+    if tree is not TENSOR:
+        kind, content, children = tree
         if children is None:
             yield content.target if kind is Identity else content
         for child in children or ():
             yield from plain_values(child)
 
 
-def unflatten(outline: Outline, tensors: Iterator[Tensor]) -> Any:
-    if outline is TENSOR:
+def unflatten(tree: TreeSpec, tensors: Iterator[Tensor]) -> Any:
+    if tree is TENSOR:
         return next(tensors)
-    kind, content, children = outline
+    kind, content, children = tree
     if children is None:
         return content.target if kind is Identity else content
     items = [unflatten(child, tensors) for child in children]

@@ -1,16 +1,16 @@
-"""What a capture's code has changed outside itself. A program would not change it again."""
+"""The changes that captured code made to external objects. A program would not repeat them."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from trainref.jit.guards import ABSENT, Guard, Items, is_same
-from trainref.jit.surroundings import Surroundings
-from trainref.jit.trees import is_plain
+from trainref.jit.pytree import is_plain
+from trainref.jit.tracing.guard_builder import GuardBuilder
+from trainref.jit.tracing.guards import ABSENT, Contents, Guard, is_same
 from trainref.nn import Layer
 from trainref.static.symbol import Symbol
 from trainref.tensor import Parameter, Tensor
 from trainref.tensor.capturing import CaptureError
-from trainref.tensor.number import Number
+from trainref.tensor.sym_int import SymInt
 
 
 class Appended(NamedTuple):
@@ -18,40 +18,40 @@ class Appended(NamedTuple):
     items: list[Any]
 
 
-def take_appended(surroundings: Surroundings) -> list[Appended]:
-    """Take off what was appended to the lists that the code does not read. Each run will append its own."""
+def take_appended(builder: GuardBuilder) -> list[Appended]:
+    """Remove and return what was appended to lists that the code does not read. Each run appends its own."""
     taken = []
-    for target, before in list(surroundings.logs.values()):
+    for target, before in list(builder.appended.values()):
         items = target[len(before.items) :]
         if all(isinstance(each, Tensor) or is_plain(each) for each in leaves(items)):
             taken.append(Appended(target, items))
-            del target[len(before.items) :], surroundings.logs[id(target)]
+            del target[len(before.items) :], builder.appended[id(target)]
         else:  # a run could not make these again, so this is a change like any other
-            surroundings.escape(target)
+            builder.escape(target)
     return taken
 
 
-def take_back(surroundings: Surroundings) -> None:
-    """Leave all as it was before the capture."""
-    take_appended(surroundings)
+def undo_changes(builder: GuardBuilder) -> None:
+    """Restore everything to its state before the capture."""
+    take_appended(builder)
     # The latest first, since an earlier guard of the same container holds an earlier state of it.
-    for guard in reversed(surroundings.guards.values()):
+    for guard in reversed(builder.guards.values()):
         if guard.restore is not None and not guard.holds():
             guard.restore(guard.value)
 
 
-def refuse_changes(surroundings: Surroundings, is_portable: bool) -> None:
-    """A change that is not refused stays, as this call's own. Its guard fails, so the program runs once."""
+def refuse_changes(builder: GuardBuilder, is_portable: bool) -> None:
+    """Raise for changes that must not stay. Any other fails its guard, and causes a new capture."""
     refused = {
         guard.name: key
-        for key, guard in surroundings.guards.items()
-        if guard.restore is not None and not guard.holds() and not _may_stay(guard, surroundings, is_portable)
+        for key, guard in builder.guards.items()
+        if guard.restore is not None and not guard.holds() and not _may_stay(guard, builder, is_portable)
     }
-    sources = [name for name, key in refused.items() if key[1] == "generator"]
-    if is_portable and (sources := sources + surroundings.sources):
+    random_sources = [name for name, key in refused.items() if key[1] == "generator"]
+    if is_portable and (random_sources := random_sources + builder.random_sources):
         raise CaptureError(
-            f"the captured code draws from {', '.join(dict.fromkeys(sources))}, and a program would repeat "
-            "this run's values for ever. Draw with trainref.rand() and the like, or pass the values in."
+            f"the captured code draws from {', '.join(dict.fromkeys(random_sources))}, and a program would repeat "
+            "this run's values forever. Draw with trainref.rand() and the like, or pass the values in."
         )
     if refused:
         raise CaptureError(
@@ -61,18 +61,18 @@ def refuse_changes(surroundings: Surroundings, is_portable: bool) -> None:
         )
 
 
-def _may_stay(guard: Guard, surroundings: Surroundings, is_portable: bool) -> bool:
-    if _keeps_a_symbol(guard, surroundings):
+def _may_stay(guard: Guard, builder: GuardBuilder, is_portable: bool) -> bool:
+    if _keeps_a_symbol(guard, builder):
         return False
     return _is_filled(guard) or not (is_portable or guard.is_variable)
 
 
-def _keeps_a_symbol(guard: Guard, surroundings: Surroundings) -> bool:
+def _keeps_a_symbol(guard: Guard, builder: GuardBuilder) -> bool:
     """A new weight counts as one, since the draws for its first values were only the example's."""
     now = guard.read()
-    for each in leaves(now.items if type(now) is Items else now):
+    for each in leaves(now.items if type(now) is Contents else now):
         has_weights = isinstance(each, Parameter) or (isinstance(each, Layer) and each.parameters())
-        if isinstance(each, Symbol | Number) or (has_weights and not surroundings.knows(each)):
+        if isinstance(each, Symbol | SymInt) or (has_weights and not builder.is_external(each)):
             return True
     return False
 
@@ -80,7 +80,7 @@ def _keeps_a_symbol(guard: Guard, surroundings: Surroundings) -> bool:
 def _is_filled(guard: Guard) -> bool:
     """Whether something that was missing has got its first value, as in a cache."""
     before = guard.value
-    if not isinstance(before, Items):
+    if not isinstance(before, Contents):
         return before is ABSENT or before is None
     if before.kind is set:
         return set(guard.read().items).issuperset(before.items)

@@ -1,4 +1,4 @@
-"""A program of fixed shapes, laid out to run on bare arrays as one node of the backward graph.
+"""A program with fixed shapes, compiled to run on bare arrays as one node of the backward graph.
 
 It calls the same forward functions and gradient rules as eager mode, in the same order, and so gives the same
 bits. It is faster because all checks, type promotion and bookkeeping were done once, at the capture.
@@ -18,11 +18,11 @@ from trainref.static.program import KEY, Program, Ref, Step
 from trainref.static.pruning import memory_owners
 from trainref.tensor import Tensor
 from trainref.tensor.dispatch import gradient_lost_in_place, is_view
-from trainref.tensor.graph import fit, record_joint
+from trainref.tensor.graph import record_joint, unbroadcast
 
 _Take = Callable[[list[Any]], Sequence[Any]]
 # Later than any node, so that a backward pass raises.
-_SPOILT = [2**63]
+_OVERWRITTEN = [2**63]
 
 
 class _Forward(NamedTuple):
@@ -38,7 +38,7 @@ class _Backward(NamedTuple):
     rules: list[tuple[Callable[..., Array], int]]  # each with the value that gets its result
 
 
-class Plan:
+class CompiledProgram:
     """Values are numbered, the given tensors first. `wanted` says which of those want a gradient."""
 
     def __init__(self, program: Program, given: Sequence[str], wanted: Sequence[bool]) -> None:
@@ -51,17 +51,18 @@ class Plan:
         self._owners = memory_owners(program.steps)
         self._memories_read: set[str] = set()  # by gradient rules
         self._written: set[int] = set()
-        self._is_spoilt = False
+        self._is_overwritten = False
         for step in program.steps:
             self._add(step, program)
         self._backward.reverse()
 
-        self._outputs = [self._numbers[name] for name in program.fetch_names]
+        fetched = program.fetch_names
+        self._outputs = [self._numbers[name] for name in fetched]
         self._differentiable = {
-            self._numbers[name] for name in program.fetch_names if name in self._wanting and name not in given
+            self._numbers[name] for name in fetched if name in self._wanting and name not in given
         }
         self._owner_of = {
-            self._numbers[name]: self._numbers[self._owners.get(name, name)] for name in program.fetch_names
+            self._numbers[name]: self._numbers[self._owners.get(name, name)] for name in fetched
         }
         watched = {self._numbers[name] for name in self._memories_read}
         # The memories that gradient rules read, and that the caller can change.
@@ -89,7 +90,7 @@ class Plan:
         if self._differentiable:
             last_writes = [own_cells.get(number) or cells[number] for number in self._watched]
             # Two given tensors may be on one memory, which their names do not show.
-            is_spoilt = self._is_spoilt or any(
+            is_overwritten = self._is_overwritten or any(
                 cells[written] is cell
                 for written in self._written
                 for read, cell in zip(self._watched, last_writes, strict=True)
@@ -97,7 +98,7 @@ class Plan:
             )
             rule = functools.partial(self._gradients, tensors, values)
             outputs = [made[number] for number in self._differentiable]
-            record_joint("to_static", rule, outputs, [_SPOILT] if is_spoilt else last_writes)
+            record_joint("to_static", rule, outputs, [_OVERWRITTEN] if is_overwritten else last_writes)
         return [made[number] for number in self._outputs]
 
     def _gradients(
@@ -113,7 +114,7 @@ class Plan:
                 continue
             arguments = pending.pop(output), values[output], *take(values)
             for rule, number in rules:
-                gradient = fit(rule(*arguments), values[number])
+                gradient = unbroadcast(rule(*arguments), values[number])
                 if number < self._given:
                     yield tensors[number], gradient  # one at a time: summed here, the order would differ
                 else:
@@ -130,15 +131,14 @@ class Plan:
             return
         operator, variable = OPERATORS[step.operator], program.variables[name]
         compute = _with(operator.forward, step.attributes)
-        self._forward.append(
-            _Forward(compute if variable.shape else _giving_array(compute), _taker(inputs), output, [])
-        )
+        compute = compute if variable.shape else _giving_array(compute)
+        self._forward.append(_Forward(compute, _taker(inputs), output, []))
         if operator is layout.ASSIGN:
             target, value = step.inputs[:2]
             is_computed = target.name in self._wanting and inputs[0] >= self._given
             if not step.no_grad and (is_computed or (isinstance(value, Ref) and value.name in self._wanting)):
                 raise gradient_lost_in_place()
-            self._is_spoilt |= self._owners[name] in self._memories_read
+            self._is_overwritten |= self._owners[name] in self._memories_read
             self._written |= {self._numbers[self._owners[name]]} & set(range(self._given))
         rules = [
             (_with(rule, step.attributes), inputs[position])

@@ -1,4 +1,4 @@
-"""Decides which frames of a capture are followed, through `sys.settrace`. A debugger's own trace goes on."""
+"""Chooses which frames of a capture are followed, through `sys.settrace`. A debugger keeps working."""
 
 import functools
 import gc
@@ -10,36 +10,26 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from trainref.autograd import PyLayer
-from trainref.jit.changes import take_back
-from trainref.jit.shadow import Shadow
-from trainref.jit.surroundings import Surroundings
+from trainref.jit.tracing.bytecode import FrameFollower
+from trainref.jit.tracing.guard_builder import GuardBuilder
+from trainref.jit.tracing.side_effects import undo_changes
 from trainref.nn import Layer
 from trainref.tensor import capturing
 from trainref.tensor.capturing import CaptureError
 
 _Trace = Callable[[FrameType, str, Any], Any]
 
-# Taken as functions in C are: their arguments escape, and the user's code that they call is followed.
+# These are treated like C functions: their arguments escape, and any user code that they call is followed.
 _OPAQUE = (
     *("numpy", "cupy", "ml_dtypes", "random"),
     *(f"trainref.{name}" for name in ("autograd", "device", "nn.functional", "ops", "static", "tensor")),
     "trainref.arguments",
-    *(f"trainref.jit.{name}" for name in ("capture", "exporting", "tracer", "trees")),
+    *(f"trainref.jit.{name}" for name in ("capture", "exporting", "pytree", "tracing.tracer")),
 )
-# What these keep is no state of a model's, so nothing is followed until they return.
+# These modules hold no model state, so nothing is followed until they return.
 _MUTED = (
-    "abc",
-    "bdb",
-    "copyreg",
-    "importlib",
-    "inspect",
-    "linecache",
-    "logging",
-    "pdb",
-    "re",
-    "traceback",
-    "typing",
-    "warnings",
+    *("abc", "bdb", "copyreg", "importlib", "inspect", "linecache"),
+    *("logging", "pdb", "re", "traceback", "typing", "warnings"),
 )
 # Python 3.12 reports instructions only if some frame has asked for them before settrace. And it crashes
 # if such a frame runs in a thread that is not traced, while another one is.
@@ -50,8 +40,8 @@ _OPAQUE_METHODS = {each.__code__ for each in (Layer.__setattr__, Layer._own_memb
 
 class Tracer:
     def __init__(self) -> None:
-        self.surroundings = Surroundings()
-        self._shadows: dict[FrameType, Shadow] = {}
+        self.builder = GuardBuilder()
+        self._followers: dict[FrameType, FrameFollower] = {}
         self._inner_code: set[CodeType] = set()
         self._muted_by: object = None
         self._is_lost = False
@@ -75,31 +65,27 @@ class Tracer:
             found = sys.gettrace()
             sys.settrace(self._outer if found is self._trace or found is None else found)
             if found is not self._trace or self._muted_by is not None:
-                self.surroundings.unwatched.append(_UNSEEN)
+                self.builder.unguarded.append(_UNSEEN)
             gc.callbacks.remove(self._on_collection_start)
             gc.callbacks.remove(self._on_collection_end)
         if self._refusal is not None:
             raise self._refusal
 
     @contextmanager
-    def rehearsing(self, layer: type[PyLayer], arguments: tuple[Any, ...]) -> Iterator[None]:
-        """A PyLayer's Python runs at each call. So its reads need no guard, and this run must not count."""
-        outer, rehearsal = self.surroundings, Surroundings()
-        rehearsal.add(layer, layer.__name__)
-        for argument in filter(outer.knows, arguments):
-            rehearsal.add(argument, outer.name_of(argument))
-        self.surroundings = rehearsal
+    def isolating(self, layer: type[PyLayer], arguments: tuple[Any, ...]) -> Iterator[None]:
+        """A PyLayer's Python runs at each call, so its reads need no guards and this run's changes are
+        undone.
+        """
+        outer, isolated = self.builder, GuardBuilder()
+        isolated.add(layer, layer.__name__)
+        for argument in filter(outer.is_external, arguments):
+            isolated.add(argument, outer.name_of(argument))
+        self.builder = isolated
         try:
             yield
         finally:
-            self.surroundings = outer
-            take_back(rehearsal)
-
-    def needs_no_escape(self, function: FunctionType) -> bool:
-        if function.__code__ is PyLayer.apply.__code__:
-            return True
-        module = function.__globals__.get("__name__", "")
-        return function.__code__ not in _OPAQUE_METHODS and not _is_in(module, _OPAQUE + _MUTED)
+            self.builder = outer
+            undo_changes(isolated)
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> _Trace | None:
         theirs: _Trace | None = None
@@ -109,22 +95,22 @@ class Tracer:
                 sys.settrace(self._trace)
         if self._muted_by is not None or self._is_lost:
             return theirs
-        caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
+        caller = self._followers.get(frame.f_back)  # type: ignore[arg-type]
         awaiting = caller if caller is not None and caller.awaited is frame.f_code else None
-        shadow = self._enter(frame, is_called_directly=caller is not None)
-        if shadow is None and awaiting is None and self._muted_by is None:
+        follower = self._enter(frame, is_called_directly=caller is not None)
+        if follower is None and awaiting is None and self._muted_by is None:
             return theirs
 
         def on_event(frame: FrameType, event: str, argument: Any) -> _Trace:
             nonlocal theirs
             if event == "opcode":
-                if shadow is not None:
-                    self._step(shadow)
+                if follower is not None:
+                    self._step(follower)
                 return on_event
             if theirs is not None:
                 theirs = theirs(frame, event, argument) or theirs
-            if event == "exception" and shadow is not None:
-                shadow.may_go_anywhere()
+            if event == "exception" and follower is not None:
+                follower.may_go_anywhere()
             if event == "return":
                 self._leave(frame, awaiting, argument)
                 if _IS_312:
@@ -132,57 +118,57 @@ class Tracer:
             return on_event
 
         frame.f_trace = on_event  # Python 3.13 wants it first
-        frame.f_trace_lines, frame.f_trace_opcodes = theirs is not None, shadow is not None
+        frame.f_trace_lines, frame.f_trace_opcodes = theirs is not None, follower is not None
         return on_event
 
-    def _step(self, shadow: Shadow) -> None:
+    def _step(self, follower: FrameFollower) -> None:
         if self._is_lost:
             return
         try:
-            shadow.step()
+            follower.step()
         except CaptureError as error:  # raised from here, it would end the tracing
             self._refusal = error
         except Exception as error:  # an object that is not what it claims to be must not stop the model
             self._is_lost = True
-            self.surroundings.unwatched.append(f"code that could not be followed ({error!r})")
+            self.builder.unguarded.append(f"code that could not be followed ({error!r})")
 
-    def _enter(self, frame: FrameType, is_called_directly: bool) -> Shadow | None:
+    def _enter(self, frame: FrameType, is_called_directly: bool) -> FrameFollower | None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if code in _OPAQUE_METHODS:
             if code is Layer._own_members.__code__:
-                self.surroundings.members(frame.f_locals["self"])
+                self.builder.members(frame.f_locals["self"])
             self._muted_by = frame
             return None
         if _is_in(module, _OPAQUE):
             return None
         is_own = _is_in(module, ("trainref",))
         is_another_capture = module.startswith("trainref.jit") and capturing.current.recorder is None
-        if _is_in(module, _MUTED) or is_another_capture or _is_no_part_of_the_model(frame):
+        if _is_in(module, _MUTED) or is_another_capture or _is_outside_the_model(frame):
             self._muted_by = frame
             return None
-        functions = self.surroundings.functions_with(code)
-        # What opaque code calls is its own business, unless it was given that function.
+        functions = self.builder.functions_with(code)
+        # What opaque code calls is not followed, unless that code was given the function.
         if not is_called_directly and not functions and code not in self._inner_code:
             return None
         if not is_own:
             for function in list(functions):
-                self.surroundings.closure(function)
+                self.builder.closure(function)
         self._inner_code.update(each for each in code.co_consts if isinstance(each, CodeType))
-        shadow = self._shadows[frame] = Shadow(frame, self, is_own)
-        return shadow
+        follower = self._followers[frame] = FrameFollower(frame, self.builder, _is_followed, is_own)
+        return follower
 
-    def _leave(self, frame: FrameType, awaiting: Shadow | None, result: Any) -> None:
+    def _leave(self, frame: FrameType, awaiting: FrameFollower | None, result: Any) -> None:
         if self._muted_by is frame:
             self._muted_by = None
-        shadow = self._shadows.pop(frame, None)
-        if shadow is not None and shadow.has_missed_something():
-            self.surroundings.unwatched.append(_UNSEEN)
+        follower = self._followers.pop(frame, None)
+        if follower is not None and follower.has_missed_something():
+            self.builder.unguarded.append(_UNSEEN)
         if self._is_lost:
             return
         if awaiting is not None and awaiting.awaited is frame.f_code:
             awaiting.deliver(result)
-        elif shadow is not None:
-            self.surroundings.escape(result)
+        elif follower is not None:
+            self.builder.escape(result)
 
     # Finalizers and other libraries' callbacks run in the middle of anything.
 
@@ -195,6 +181,12 @@ class Tracer:
             self._muted_by = None
 
 
+def _is_followed(function: FunctionType) -> bool:
+    """Whether the tracer will see what this function reads from its arguments."""
+    code, module = function.__code__, function.__globals__.get("__name__", "")
+    return code is PyLayer.apply.__code__ or not (code in _OPAQUE_METHODS or _is_in(module, _OPAQUE + _MUTED))
+
+
 def _is_in(module: object, packages: tuple[str, ...]) -> bool:
     return isinstance(module, str) and (module in packages or module.startswith(_prefixes(packages)))
 
@@ -204,7 +196,7 @@ def _prefixes(packages: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(f"{package}." for package in packages)
 
 
-def _is_no_part_of_the_model(frame: FrameType) -> bool:
+def _is_outside_the_model(frame: FrameType) -> bool:
     """A finalizer, the stream that `print` writes to, or a signal's handler, which gets the running frame."""
     if frame.f_code.co_name == "__del__":
         return True

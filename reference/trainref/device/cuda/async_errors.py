@@ -1,4 +1,4 @@
-"""Bad indices, which CuPy would wrap around in silence, reported without making each step wait.
+"""Reports out-of-range indices, which CuPy would silently wrap around, without making each step wait.
 
 A kernel notes the first one in pinned memory. The host looks there after each read and before each optimizer
 step, so no value that was computed from a bad index reaches the user or a file.
@@ -20,7 +20,7 @@ _CHECKS_REMEMBERED = 4096
 _NOTE = "The GPU found this after the call had returned. All that it has computed since may be wrong."
 
 
-class LateErrors:
+class AsyncErrors:
     def __init__(self, cupy: Any, kernels: CudaKernels) -> None:
         self._cupy = cupy
         self._kernels = kernels
@@ -45,14 +45,14 @@ class LateErrors:
             raise error
 
     def guard(self) -> Callable[[], None]:
-        """Return a function that, once the values of this moment are read, raises if they are spoilt."""
+        """Return a function to call after reading the current values. It raises if they are invalid."""
         record, now = self._record, next(self._serials)
 
-        def raise_if_spoilt() -> None:
+        def raise_if_invalid() -> None:
             if 0 < record[0] < now:
                 raise self._error(record)
 
-        return raise_if_spoilt
+        return raise_if_invalid
 
     def _new_record(self) -> HostArray:
         """The serial number of the check that failed, or 0, and the index that it found."""
