@@ -47,10 +47,10 @@ def refuse_changes(builder: GuardBuilder, is_portable: bool) -> None:
         for key, guard in builder.guards.items()
         if guard.restore is not None and not guard.holds() and not _may_stay(guard, builder, is_portable)
     }
-    random_sources = [name for name, key in refused.items() if key[1] == "generator"]
-    if is_portable and (random_sources := random_sources + builder.random_sources):
+    sources = [name for name, key in refused.items() if key[1] == "generator"]
+    if is_portable and (sources := sources + builder.random_sources):
         raise CaptureError(
-            f"the captured code draws from {', '.join(dict.fromkeys(random_sources))}, and a program would repeat "
+            f"the captured code draws from {', '.join(dict.fromkeys(sources))}, and a program would repeat "
             "this run's values forever. Draw with trainref.rand() and the like, or pass the values in."
         )
     if refused:
