@@ -36,7 +36,7 @@ class StatusExchange:
 
     def listen(self) -> tuple[list[int], dict[int, RankStatus]]:
         """Return the ranks that have asked, and the answers that have come."""
-        askers, answers, envelope = [], {}, self._mpi.RankStatus()
+        askers, answers, envelope = [], {}, self._mpi.Status()
         with self._lock:
             # A probe may take a message in, and leave it for the next one to find.
             while not self._is_muted and (message := self._probe(envelope) or self._probe(envelope)):

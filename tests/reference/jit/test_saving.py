@@ -139,7 +139,7 @@ def test_bad_calls(tmp_path):
         (lambda: loaded(x.astype("float64")), TypeError, "rows has dtype float64; expected float32"),
         (lambda: loaded(x, x), TypeError, r"takes the tensors \['rows'\]"),
         (lambda: jit.save(nn.Linear(2, 1), tmp_path / "other"), ValueError, "input_spec is missing"),
-        (lambda: jit.save(len, tmp_path / "other", [x]), TypeError, "expected a Layer"),
+        (lambda: jit.save(len, tmp_path / "other", [x]), TypeError, "must be a Layer"),
         (lambda: jit.save(loaded, f"{tmp_path}/", [x]), ValueError, "is a folder"),
         (lambda: jit.load(tmp_path / "other"), FileNotFoundError, "other.trainref"),
     ]:

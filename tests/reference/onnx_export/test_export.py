@@ -171,7 +171,7 @@ def test_bad_calls(tmp_path):
     model, path, specs = mlp(), tmp_path / "model", [InputSpec([None, 5])]
     for call, error, words in [
         (lambda: export(model, path), ValueError, "input_spec is missing"),
-        (lambda: export(len, path, specs), TypeError, "expected a Layer"),
+        (lambda: export(len, path, specs), TypeError, "must be a Layer"),
         (lambda: export(model, None, specs), TypeError, "path is of type NoneType"),
         (lambda: export(model, f"{tmp_path}/", specs), ValueError, "is a folder"),
         (lambda: export(model, path, specs, 9), ValueError, "opset_version is 9; expected 18 to 22"),

@@ -60,5 +60,5 @@ def test_without_the_library_only_the_text_clauses_are_not_run(tmp_path, monkeyp
 
 def test_version_1_of_the_library_is_refused_with_the_cure(monkeypatch):
     monkeypatch.setattr("tokenizers.Tokenizer", object)
-    with pytest.raises(ImportError, match="cannot use tokenizers 1"):
+    with pytest.raises(ImportError, match="does not support tokenizers 1"):
         BertTokenizer({})

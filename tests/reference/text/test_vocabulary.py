@@ -45,7 +45,7 @@ def test_a_bad_file_is_named_with_its_flaw(path, content, words):
         ({"a": 0, "b": 0}, "'a' and 'b' both have the id 0"),
         ({"a": 0, "b": 2}, "count from 0; found 'b': 2"),
         ({0: "a"}, "each token to an integer id"),
-        (["a"], "a path or a mapping"),
+        (["a"], "a path or a dict"),
     ],
 )
 def test_a_bad_mapping_says_why(mapping, words):
