@@ -51,3 +51,8 @@ def check_type(name: str, value: object, kind: Any, expected: str = "") -> None:
     if not isinstance(value, kind):
         expected = expected or ("a dict" if kind is Mapping else f"a {kind.__name__}")
         raise TypeError(f"{name} must be {expected}, found {type(value).__name__}")
+
+
+def check_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"{what} must be a non-empty string, found {name!r}")

@@ -27,9 +27,7 @@ class ReplicaCheck:
         return self._steps, self._was_written
 
     def check(self, group: ProcessGroup, histories: Sequence[tuple[int, bool]]) -> None:
-        """Compare the weights themselves, unless the ranks' histories prove them equal. All ranks
-        call this.
-        """
+        """Compare the weights, unless the ranks' histories prove them equal. All ranks call this."""
         self._steps = 0
         if len(set(histories)) == 1 and not self._was_written:
             return

@@ -6,11 +6,10 @@ read then draws from a generator that was not found, the search continues until 
 """
 
 import gc
-import pickle
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import compress, count, islice
@@ -96,9 +95,9 @@ class GeneratorFinder(Opaque):
 
     @contextmanager
     def _watching(self, unfound: dict[int, GeneratorWrapper]) -> Iterator[None]:
-        with _recording_draws(unfound.values()) as drawn:
-            yield
-        if drawn:
+        before = [(each, each.pickled()) for each in unfound.values()]
+        yield
+        if drawn := [(each, state) for each, state in before if each.pickled() != state]:
             self._wanted |= {id(each.native): unfound.pop(id(each.native)) for each, _ in drawn}
             known = set(self.found)
             self._search()
@@ -106,7 +105,7 @@ class GeneratorFinder(Opaque):
             held = {id(each.native) for each in self.found.values()}
             for generator, state in drawn:
                 if id(generator.native) in held:
-                    generator.set_state(state)
+                    generator.set_pickled(state)
                 else:
                     del self._wanted[id(generator.native)]  # it belongs to a library or to another thread
 
@@ -317,15 +316,3 @@ def _live_generators() -> dict[int, GeneratorWrapper]:
     tempfiles = getattr(getattr(sys.modules.get("tempfile"), "_name_sequence", None), "_rng", None)
     others = (each for each in natives if not (id(each) in inner or each is tempfiles or is_global(each)))
     return {id(each): kinds[type(each)](each) for each in others}
-
-
-@contextmanager
-def _recording_draws(
-    generators: Collection[GeneratorWrapper],
-) -> Iterator[list[tuple[GeneratorWrapper, Any]]]:
-    """When the block ends, the list holds each generator that was drawn from, with its earlier state."""
-    drawn: list[tuple[GeneratorWrapper, Any]] = []
-    before = [(each, each.get_state()) for each in generators]
-    yield drawn
-    # Some states have arrays, which == cannot compare.
-    drawn += [(each, old) for each, old in before if pickle.dumps(each.get_state()) != pickle.dumps(old)]

@@ -1,6 +1,7 @@
 """One interface to seed, save and restore the generators of `random`, NumPy and PyTorch."""
 
 import json
+import pickle
 import random
 import sys
 from abc import ABC, abstractmethod
@@ -28,6 +29,13 @@ class GeneratorWrapper(ABC):
 
     @abstractmethod
     def set_state(self, state: Any) -> None: ...
+
+    def pickled(self) -> bytes:
+        """Return the state in a form that `==` can compare, which its arrays prevent."""
+        return pickle.dumps(self.get_state())
+
+    def set_pickled(self, state: bytes) -> None:
+        self.set_state(pickle.loads(state))
 
     def dump(self) -> str:
         """Return the state as text, to compare or to save."""

@@ -11,7 +11,7 @@ from trainref import rng
 from trainref.arguments import check_type, flag, integer
 from trainref.distributed import get_rank, get_world_size
 from trainref.io.dataset import IterableDataset
-from trainref.io.partition import Rows, distributed_order, local_order, rows_of_rank
+from trainref.io.partition import Rows, batches_in, distributed_order, local_order, rows_of_rank
 
 
 class BatchSampler:
@@ -48,8 +48,7 @@ class BatchSampler:
         return self._batches_of(local_order(len(self.dataset), rng.next_key() if self.shuffle else None))
 
     def __len__(self) -> int:
-        whole, rest = divmod(self._index_count(), self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
+        return batches_in(self._index_count(), 1, self.batch_size, self.drop_last)
 
     def _index_count(self) -> int:
         return len(self.dataset if self.sampler is None else self.sampler)

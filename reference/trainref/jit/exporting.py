@@ -1,4 +1,4 @@
-"""Capturing a layer for a file: with free sizes, with no Python left, and with only what its outputs need."""
+"""Captures a layer for a file: with dynamic sizes, without Python, and pruned to what its outputs need."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -23,8 +23,8 @@ from trainref.static.replay import replay
 from trainref.tensor import Tensor, grad_mode
 from trainref.tensor.capturing import CaptureError
 
-# Tried in turn, for a free first axis and for the others. Code may need a multiple, or equal or larger sizes.
-_FREE_SIZES = (
+# Tried in turn, for a dynamic first axis and for the others, since code may need a multiple or a minimum.
+_EXAMPLE_SIZES = (
     *((2, 3), (3, 4), (3, 2), (4, 4), (6, 6)),
     *((2, 12), (3, 24), (12, 12), (24, 24), (2, 192), (3, 384)),
 )
@@ -44,7 +44,7 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
     if len(set(names)) < len(names):
         raise ValueError(f"each input needs a name of its own, found {names}")
     device = next((device_of(each.array) for each in layer.parameters()), current_device())
-    has_free_size = any(None in spec.shape for spec in specs)
+    is_dynamic = any(None in spec.shape for spec in specs)
 
     def examples_at(sizes: tuple[int, int]) -> list[Array]:
         return [
@@ -57,7 +57,7 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
         with _in_mode(layer, training):
             return capture(function, layer, arguments, feeds, is_portable=True)
 
-    candidates = _FREE_SIZES if has_free_size else _FREE_SIZES[:1]
+    candidates = _EXAMPLE_SIZES if is_dynamic else _EXAMPLE_SIZES[:1]
     first_sizes, captured = _first_that_works(capture_at, candidates, examples_at)
     program = pruned(captured.program, captured.program.fetch_names, as_eager=True)
     if not program.fetch_names:
@@ -77,15 +77,15 @@ def export(layer: Layer, input_spec: Specs | None, training: bool = False) -> Ca
         ]
         return capture(run, None, arguments, feeds)  # as a capture, so that it changes nothing
 
-    if has_free_size:
-        # Raise now, and not where the file is used, if the code has fixed a size that is meant to be free.
-        others = [each for each in _FREE_SIZES if each[0] != first_sizes[0] and each[1] != first_sizes[1]]
+    if is_dynamic:
+        # Raise now, and not where the file is used, if the code has fixed a size that is meant to be dynamic.
+        others = [each for each in _EXAMPLE_SIZES if each[0] != first_sizes[0] and each[1] != first_sizes[1]]
         try:
             _first_that_works(run_at, others, examples_at)
         except (ValueError, IndexError) as error:
             shapes = [list(each.shape) for each in examples_at(others[0])]
             raise CaptureError(
-                f"a size that input_spec leaves free is not: with the shapes {shapes}, {error}"
+                f"the code fixes a dynamic size of input_spec: with the shapes {shapes}, {error}"
             ) from None
     return dataclasses.replace(captured, program=program)
 

@@ -32,7 +32,7 @@ class Value:
         return len(self.shape)
 
 
-# A free size is an int64 value with no axes.
+# A dynamic size is an int64 value with no axes.
 Size: TypeAlias = int | Value
 
 
@@ -108,10 +108,10 @@ class Graph:
         return self.op("Where", self.test("Less", indices, 0), 2**62, indices)
 
     def vector(self, sizes: Iterable[Size]) -> Value:
-        """Integers, plain or free, as a tensor with one axis."""
+        """Integers, plain or dynamic, as a tensor with one axis."""
         pieces: list[Value] = []
-        for is_free, run in itertools.groupby(sizes, lambda size: isinstance(size, Value)):
-            if is_free:
+        for is_dynamic, run in itertools.groupby(sizes, lambda size: isinstance(size, Value)):
+            if is_dynamic:
                 pieces += [self.unsqueeze(self.value(size), 0) for size in run]
             else:
                 pieces.append(self.value(list(run), int64))

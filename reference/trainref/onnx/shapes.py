@@ -1,7 +1,7 @@
-"""What is certain of a step's output shape, at whatever free sizes the step succeeds.
+"""What is certain about a step's output shape, whatever the dynamic sizes are.
 
-A program takes all that follows from a free size to be free in every axis. These rules recover the fixed
-sizes and the equal ones, which settles most checks at export. None is always a safe answer.
+A program treats every axis of a value that depends on a dynamic size as dynamic. These rules recover the
+fixed sizes and the equal ones, which settles most checks at export. None is always a safe answer.
 """
 
 import itertools

@@ -32,7 +32,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
 
 def data(name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32") -> Tensor:
-    """Declare an input of the program that is being built. A size of None or -1 is free."""
+    """Declare an input of the program that is being built. A size of None or -1 is dynamic."""
     recorder = capturing.current.recorder
     if not isinstance(recorder, Recorder) or not recorder.is_building:
         raise RuntimeError("static.data must be called inside `with static.program_guard(program):`")

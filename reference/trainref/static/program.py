@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from trainref.arguments import check_name
 from trainref.device import DType, as_dtype
 from trainref.tensor import Tensor
 from trainref.tensor.capturing import CaptureHooks
@@ -99,8 +100,7 @@ class Block:
 
     def create_var(self, name: str, type: str = "float32") -> Variable:
         """Declare a variable; `type` is a dtype name. Declaring it again gives the same variable."""
-        if not isinstance(name, str) or not name:
-            raise ValueError(f"a variable's name must be a non-empty string, found {name!r}")
+        check_name("a variable's name", name)
         dtype = as_dtype(type)
         variable = self.vars.setdefault(name, Variable(name, dtype))
         if variable.dtype != dtype:

@@ -96,9 +96,7 @@ class Recorder:
         self.program.objectives.append(Objective(self.name_of(loss), parameters, step))
 
     def name_of(self, tensor: Tensor) -> str:
-        """Return the name of the value that a tensor stands for. A tensor that is new to the program becomes
-        state.
-        """
+        """Return the program's name for a tensor. One that is new to the program becomes state."""
         if tensor not in self._names:
             tensor.array.strides  # noqa: B018 - raises for another program's symbol
             name = self._unique(self._given_names.get(tensor, tensor.name))
@@ -256,13 +254,13 @@ class Recorder:
         return _Origin.STATE_OR_RANDOM if _is_key(value.name) else _Origin.FEEDS
 
     def _finish(self, step: Step, results: list[Tensor], origin: _Origin) -> list[Tensor]:
-        # No operator has a rule for its shape. So whatever follows from a free size or a PyLayer is free.
+        # Operators have no shape rules, so whatever depends on a dynamic size or a PyLayer is dynamic.
         variables = self.program.variables
-        is_free = step.operator == PY_LAYER or any(
+        is_dynamic = step.operator == PY_LAYER or any(
             None in variables[name].shape if name in variables else not _is_key(name) for name in step.reads()
         )
         for result in results:
-            shape = (None,) * result.ndim if is_free else result.array.shape
+            shape = (None,) * result.ndim if is_dynamic else result.array.shape
             self._declare(result, self._new_name("tmp"), shape, origin)
         outputs = tuple(result.name for result in results)
         self.program.steps.append(Step(step.operator, step.inputs, step.attributes, outputs, step.no_grad))

@@ -46,7 +46,7 @@ def _require(found: Any, expected: int, place: str) -> None:
         )
     raise ValueError(
         f"these shapes do not fit the program: {place} needs a size as a Python number, which was {expected} "
-        f"at the capture and is {found} now. To keep it free, pass x.shape[i] on as it is, without len(), "
+        f"at the capture and is {found} now. To keep it dynamic, pass x.shape[i] on as it is, without len(), "
         "int(), range(), a float, / or **."
     )
 

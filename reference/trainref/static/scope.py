@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from trainref.arguments import check_name
 from trainref.device import Array, Place, is_gpu_array
 from trainref.device.transfer import start_host_copy
 from trainref.tensor import Tensor
@@ -34,11 +35,6 @@ def _as_array(value: Any) -> Array:
     return value if is_gpu_array(value) else np.asarray(value)
 
 
-def _check_name(name: object) -> None:
-    if not isinstance(name, str) or not name:
-        raise ValueError(f"a variable's name must be a non-empty string, found {name!r}")
-
-
 class Scope:
     """Values by name. Every method may be called from any thread."""
 
@@ -52,7 +48,7 @@ class Scope:
 
     def var(self, name: str) -> ScopeVariable:
         """The variable of this name, made if there is none."""
-        _check_name(name)
+        check_name("a variable's name", name)
         with self._lock:
             self._values.setdefault(name, None)
         return ScopeVariable(self, name)
@@ -64,7 +60,7 @@ class Scope:
     def update(self, values: Mapping[str, Any]) -> None:
         """Set several variables to copies of `values`. A monitor sees all of the change or none of it."""
         for name, value in values.items():
-            _check_name(name)
+            check_name("a variable's name", name)
             if value is None:
                 raise TypeError(f"variable {name!r} must be set to an array or a number, found None")
         copies = _start_copies(values)()

@@ -43,7 +43,7 @@ def common_dtype(first: DType, second: DType) -> DType:
 def promote(x: Operand, y: Operand, beside: Tensor | None = None) -> tuple[Any, Any]:
     """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
     if isinstance(x, SymInt) or isinstance(y, SymInt):
-        # A free size takes the other's type, as a Python integer would.
+        # A dynamic size takes the other's type, as a Python integer would.
         size: Any
         size, other = (x, as_tensor(y, beside)) if isinstance(x, SymInt) else (y, as_tensor(x, beside))
         other, scalar = _promote_number(other, 0)

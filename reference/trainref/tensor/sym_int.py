@@ -48,7 +48,7 @@ def _comparison(operator: Operator, is_reflected: bool = False) -> Callable[[Sym
 def _specialized(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(number: SymInt, *others: Any) -> Any:
         if any(hasattr(other, "stop_gradient") for other in others):
-            return NotImplemented  # a tensor, which keeps the size free
+            return NotImplemented  # a tensor, which keeps the size dynamic
         return function(*(int(number), *others)[:: -1 if is_reflected else 1])
 
     return method

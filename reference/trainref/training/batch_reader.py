@@ -48,7 +48,7 @@ class BatchReader:
         self._is_fixed = isinstance(loader, Sequence | np.ndarray)
         self._iterator: Iterator[Any] | None = None
         self._length: int | None = None
-        self._position = 0  # batches handed out in this epoch
+        self._position = 0  # batches taken in this epoch
         self._next_batch = _NOTHING
         self._random_at_start: dict[str, Any] | None = None
         self._finder = GeneratorFinder({} if self._has_state or self._is_fixed else {"dataloader": loader})

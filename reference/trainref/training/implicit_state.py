@@ -25,9 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class ImplicitState:
-    """Only the flags and tensors that the run has changed are saved, so the script may still edit
-    the rest.
-    """
+    """Saves only the flags and tensors that the run has changed, so the script may edit the rest."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -135,9 +133,7 @@ class _OwnGenerators:
             self.at_start[name].load(state[name]["state"])
 
     def set_from_first_rank(self, state: Mapping[str, Any], iteration: int) -> None:
-        """On a new rank, a generator that is seeded as on rank 0 follows rank 0's. The others stay
-        distinct.
-        """
+        """On a new rank, a generator seeded like rank 0's follows it. The others stay distinct."""
         for name in self.at_start.keys() & state:
             generator = self.at_start[name]
             if state[name]["start"] == self._starts[name]:

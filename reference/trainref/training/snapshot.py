@@ -158,9 +158,7 @@ class Snapshot(Extension, Checkpointer):
             self._stop_state = frozen_stop_state(trainer)
 
     def _is_sparse_best(self, trainer: Trainer) -> bool:
-        """Whether this step has a new best of a value that the previous step lacked, such as an
-        evaluator's.
-        """
+        """Whether this step has a new best of a value that the last step lacked, like an evaluator's."""
         iteration = trainer.updater.state.iteration
         has_score = self._retention.keep_best in trainer.observation
         if iteration != self._seen_iteration:

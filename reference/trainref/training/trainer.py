@@ -227,9 +227,7 @@ class Trainer:
             raise KeyboardInterrupt
 
     def _reason_to_end(self, signals: StopSignals) -> int:
-        """Return the highest signal number on any rank, or else _FINISHED if any rank is finished,
-        or else 0.
-        """
+        """Return the highest signal number on any rank, else _FINISHED if any is finished, else 0."""
         if self._snapshot is not None:
             self._snapshot._after_step(self)
         own = signals.received or (_FINISHED if self.stop_trigger(self) else 0)

@@ -163,7 +163,8 @@ def test_a_file_is_compiled_once_and_only_when_needed(cupy):
     for dtype in (np.float32, np.float64):
         kernels.erf(cupy.asarray(np.ones(1, dtype)))
     assert compiled == [sources["erf.cu"]]
-    kernels.compile_all()
+    for kernel in kernels._launcher._kernels.values():
+        kernel.compile()
     assert sorted(compiled) == sorted(sources.values())
 
 

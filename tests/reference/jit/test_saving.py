@@ -88,7 +88,9 @@ def test_code_that_computes_with_a_free_size(tmp_path, function):
 
 @pytest.mark.parametrize("function", [lambda x: x / len(x), lambda x: sum(x), lambda x: x.reshape([2, 4])])
 def test_code_that_fixes_a_free_size_is_refused(tmp_path, function):
-    with pytest.raises(jit.CaptureError, match=r"leaves free is not: with the shapes \[\[3, 4\]\]"):
+    with pytest.raises(
+        jit.CaptureError, match=r"fixes a dynamic size of input_spec: with the shapes \[\[3, 4\]\]"
+    ):
         jit.save(Lambda(function), tmp_path / "model", [InputSpec([None, 4])])
     assert not list(tmp_path.iterdir())
 

@@ -104,7 +104,7 @@ def test_a_branch_on_a_free_size_fails_where_it_would_be_wrong(tmp_path, functio
 
 
 def test_code_that_fixes_a_free_size_is_refused(tmp_path):
-    with pytest.raises(jit.CaptureError, match="leaves free is not"):
+    with pytest.raises(jit.CaptureError, match="fixes a dynamic size of input_spec"):
         exported(lambda x: x / len(x), tmp_path, [InputSpec([None])])
 
 

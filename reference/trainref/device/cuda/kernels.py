@@ -30,6 +30,8 @@ _LABELS_PER_BLOCK = 8 * _THREADS
 
 # A parameter's part in a step: itself if it has a master, the weight, gradient and moments, and the scalars.
 _Step: TypeAlias = tuple[Array | None, Sequence[Array], Sequence[float]]
+# For each kernel, the arrays and the scalars of each entry of its table.
+_Work: TypeAlias = dict[Kernel, list[tuple[Sequence[Array], Sequence[float]]]]
 
 
 class CudaKernels:
@@ -38,10 +40,6 @@ class CudaKernels:
     def __init__(self, cupy: Any, launcher: Launcher | None = None) -> None:
         self._cupy = cupy
         self._launcher = launcher or Launcher(cupy)
-
-    def compile_all(self) -> None:
-        """Compile every file now, and not when it is first needed."""
-        self._launcher.compile_all()
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
         steps = []
@@ -54,7 +52,7 @@ class CudaKernels:
         self._step("sgd", [(update.rounded, update[:2], update[2:4]) for update in updates], _THREADS, 4)
 
     def _step(self, name: str, steps: Sequence[_Step], threads: int, elements: int) -> None:
-        by_kernel: dict[Kernel, list[tuple[Sequence[Array], Sequence[float]]]] = {}
+        by_kernel: _Work = {}
         for rounded, arrays, scalars in steps:
             weight, gradient = arrays[:2]
             if rounded is None:
@@ -68,26 +66,20 @@ class CudaKernels:
             if weight.size:
                 by_kernel.setdefault(kernel, []).append((arrays, scalars))
         chunk = threads * elements
-        for kernel, entries in by_kernel.items():
-            for start in range(0, len(entries), kernel.capacity):
-                table, blocks = [], 0
-                for arrays, scalars in entries[start : start + kernel.capacity]:
-                    table.append((*arrays, arrays[0].size, blocks, *scalars))
-                    blocks += _blocks(arrays[0].size, chunk)
-                kernel(blocks, threads, table, chunk)
+        for kernel, table, blocks in _launches(by_kernel, chunk):
+            kernel(blocks, threads, table, chunk)
 
     def sum_of_squares(self, arrays: Sequence[Array]) -> Array:
         arrays = [self._contiguous(x.astype(float32) if is_half(x.dtype) else x) for x in arrays]
         count = sum(_blocks(x.size, _SQUARES_PER_BLOCK) for x in arrays)
         total = self._cupy.empty((), float64)
         partials = total if count == 1 else self._cupy.empty(count, float64)
+        by_kernel: _Work = {}
+        for x in arrays:
+            if x.size:
+                by_kernel.setdefault(self._typed("square_sums", x.dtype), []).append(((x,), ()))
         offset = 0
-        for kernel, positions in self._tables("square_sums", arrays):
-            table, blocks = [], 0
-            for position in positions:
-                x = arrays[position]
-                table.append((x, x.size, blocks))
-                blocks += _blocks(x.size, _SQUARES_PER_BLOCK)
+        for kernel, table, blocks in _launches(by_kernel, _SQUARES_PER_BLOCK):
             kernel(blocks, _THREADS, table, _SQUARES_PER_BLOCK, partials, offset)
             offset += blocks
         if count != 1:
@@ -175,17 +167,6 @@ class CudaKernels:
             raise TypeError(f"the {name} kernel takes float32 or float64, but got {dtype}")
         return self._launcher[f"{name}_{c_type}"]
 
-    def _tables(self, name: str, arrays: Sequence[Array]) -> Iterator[tuple[Kernel, list[int]]]:
-        """Group the non-empty arrays into launches, and yield each launch's positions in `arrays`."""
-        by_dtype: dict[DType, list[int]] = {}
-        for position, array in enumerate(arrays):
-            if array.size:
-                by_dtype.setdefault(array.dtype, []).append(position)
-        for dtype, positions in by_dtype.items():
-            kernel = self._typed(name, dtype)
-            for start in range(0, len(positions), kernel.capacity):
-                yield kernel, positions[start : start + kernel.capacity]
-
     def _contiguous(self, array: Array) -> Array:
         return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
 
@@ -200,6 +181,17 @@ class CudaKernels:
             length *= _MERGED_RUNS
             if length >= count:
                 return merged
+
+
+def _launches(work: _Work, per_block: int) -> Iterator[tuple[Kernel, list[tuple[Any, ...]], int]]:
+    """Split each kernel's entries into tables that fit it, and yield each with its number of blocks."""
+    for kernel, entries in work.items():
+        for start in range(0, len(entries), kernel.capacity):
+            table, blocks = [], 0
+            for arrays, scalars in entries[start : start + kernel.capacity]:
+                table.append((*arrays, arrays[0].size, blocks, *scalars))
+                blocks += _blocks(arrays[0].size, per_block)
+            yield kernel, table, blocks
 
 
 def _blocks(count: int, per_block: int) -> int:

@@ -80,10 +80,6 @@ class Launcher:
     def __getitem__(self, name: str) -> Kernel:
         return self._kernels[name]
 
-    def compile_all(self) -> None:
-        for kernel in self._kernels.values():
-            kernel.compile()
-
 
 def _argument_check(cupy: Any, kernel: str, parameter: Argument | Table) -> Check:
     where = f"{kernel}: {parameter.name}"

@@ -36,7 +36,7 @@ def result_of(
         case _ if function is id or function is callable:
             return UNKNOWN
         case [SymInt()] if function is type and not is_own:
-            raise CaptureError("the captured code calls type() on a free size; use isinstance(size, int)")
+            raise CaptureError("the captured code calls type() on a dynamic size; use isinstance(size, int)")
         case [value] if function is type:
             builder.kind(value)
             return UNKNOWN if value is UNKNOWN else type(value)

@@ -31,6 +31,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainref.generators.wrappers import wrapper_for
 from trainref.jit.tracing import attributes, unguardable
 from trainref.jit.tracing.attributes import of_class, python_method
 from trainref.jit.tracing.external_objects import BOUND, PLAIN, UNKNOWN, ExternalObjects, is_constant
@@ -53,6 +54,7 @@ _WRAPPERS: tuple[type, ...] = (
 )
 _READERS = (getattr, hasattr, vars, inspect.getattr_static, inspect.getmembers)
 _NUMPY_FUNCTIONS = (np.ufunc, type(np.concatenate))
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 _LRU_CACHE = type(functools.cache(len))
 # The capture has a check of its own for these.
 _GLOBAL_GENERATORS = [vars(random)["_inst"], vars(np.random.mtrand)["_rand"]]
@@ -354,8 +356,10 @@ class GuardBuilder(ExternalObjects):
             return []
         elif unguardable.is_random_source(value):
             self.random_sources.append(name)
-        elif (access := _state_access(value)) is not None:
-            self._guard((id(value), "generator"), name, access[0], True, access[1])
+        elif isinstance(value, _GENERATORS):
+            native = value.bit_generator if isinstance(value, np.random.Generator) else value
+            generator = wrapper_for(type(native))(native)  # type: ignore[misc]
+            self._guard((id(value), "generator"), name, generator.pickled, True, generator.set_pickled)
         elif isinstance(value, attrgetter):
             self.any_path(*value.__reduce__()[1])
         elif isinstance(value, _WRAPPERS):
@@ -492,21 +496,3 @@ def _results_in(function: Any) -> list[Any]:
         return [result for each in dicts for result in each.values()]
     links = [each for each in dicts if any("lru_list" in type(link).__name__ for link in each.values())]
     return [each for each in held if not any(each is index for index in links)]
-
-
-def _state_access(generator: object) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
-    """For a random generator, functions that get its state, in a form that `==` compares, and set it."""
-    if isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom):
-        return generator.getstate, generator.setstate
-    if isinstance(generator, np.random.RandomState):
-        return lambda: _listed(generator.get_state(legacy=False)), generator.set_state
-    bits = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
-    if isinstance(bits, np.random.BitGenerator):
-        return lambda: _listed(bits.state), lambda state: setattr(bits, "state", state)
-    return None
-
-
-def _listed(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _listed(value) for key, value in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state

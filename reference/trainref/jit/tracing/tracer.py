@@ -73,9 +73,7 @@ class Tracer:
 
     @contextmanager
     def isolating(self, layer: type[PyLayer], arguments: tuple[Any, ...]) -> Iterator[None]:
-        """A PyLayer's Python runs at each call, so its reads need no guards and this run's changes are
-        undone.
-        """
+        """A PyLayer runs again at each call, so guard none of its reads, and undo its changes."""
         outer, isolated = self.builder, GuardBuilder()
         isolated.add(layer, layer.__name__)
         for argument in filter(outer.is_external, arguments):
