@@ -1,4 +1,4 @@
-"""before.py, mended so that it passes the audit. See docs/audit.md."""
+"""before.py, fixed so that it passes the audit. See docs/audit.md."""
 
 import os
 import sys
@@ -19,18 +19,18 @@ optimizer = torch.optim.Adam(model.parameters())
 
 def save(step):
     state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
-    draft = checkpoint.with_suffix(".draft")
-    with draft.open("wb") as file:
+    temporary = checkpoint.with_suffix(".tmp")
+    with temporary.open("wb") as file:
         torch.save(state | {"rng": torch.get_rng_state()}, file)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(checkpoint)
+    temporary.replace(checkpoint)
 
 
 def load():
     # torch.save writes checksums, but torch.load does not verify them.
-    if damaged := zipfile.ZipFile(checkpoint).testzip():
-        sys.exit(f"{checkpoint} is damaged, in {damaged}")
+    if member := zipfile.ZipFile(checkpoint).testzip():
+        sys.exit(f"{checkpoint} is corrupted, in {member}")
     state = torch.load(checkpoint)
     torch.set_rng_state(state["rng"])
     model.load_state_dict(state["model"])

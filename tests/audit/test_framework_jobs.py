@@ -20,7 +20,7 @@ def test_the_docs_faulty_script(tmp_path):
 
 
 @pytest.mark.torch
-def test_the_docs_mended_script(tmp_path):
+def test_the_docs_fixed_script(tmp_path):
     assert other_than("pass", audited(tmp_path, [sys.executable, EXAMPLES / "after.py", "{out}"])) == {}
 
 
