@@ -39,7 +39,7 @@ class LogFile:
         if cut:
             target = next(path for path in map(self._beside, itertools.count(1)) if not path.exists())
             self._write(target, cut)
-            logger.warning("%s has the lines of an earlier run; moving them to %s", self._path, target.name)
+            logger.warning("%s had the lines of an earlier run, now moved to %s", self._path, target.name)
         self._cut_to(kept)
 
     def resume_job(self, last_iteration: int, first_line: str | None) -> None:

@@ -13,7 +13,7 @@ from trainref.device import cuda
 collect_ignore_glob = [] if find_spec("cupy") else ["*.py"]
 REAL = pytest.param("real", marks=pytest.mark.gpu)
 # The others take minutes, or need NVRTC.
-SAMPLE = {"launcher", "late_errors", "shim", "standin_arrays", "standin_streams", "starting", "syncs"}
+SAMPLE = {"async_errors", "launcher", "shim", "standin_arrays", "standin_streams", "starting", "syncs"}
 
 
 @pytest.hookimpl(tryfirst=True)
