@@ -97,7 +97,7 @@ def a_second_bad_index_is_not_taken_for_a_new_error():
     with pytest.raises(IndexError, match="index 5"):
         x[to_tensor([6])]
         seen.synchronize()
-        current_device().raise_late_error()
+        current_device().raise_async_error()
     gc.collect()
     assert x.tolist() == [1, 1]
 

@@ -278,7 +278,7 @@ def misuse_is_refused_on_every_rank(folder):
     model, optimizer = build(True)
     with pytest.raises(RuntimeError, match=r"optimizer\.step\(\)"):
         optimizer.minimize(model(rows(0)))
-    with pytest.raises(ValueError, match="has a sharded optimizer already"):
+    with pytest.raises(ValueError, match="already has a sharded optimizer"):
         dist.group_sharded_parallel(model, make_adamw(model), "os_g")
     with pytest.raises(RuntimeError, match="scale was added, replaced or copied"):
         copy.deepcopy(model)(rows(0))
