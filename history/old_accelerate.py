@@ -1,4 +1,4 @@
-"""Makes the adapter's trainer work on Accelerate 0.16 and 0.18."""
+"""Makes the adapter work on Accelerate before 0.28, which has no DataLoaderConfiguration."""
 
 import accelerate
 
