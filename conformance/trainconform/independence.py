@@ -1,7 +1,7 @@
-"""The scenarios, outside sweeps, after whose known deviation a clause can go on.
+"""The scenarios after which a clause can continue, if a known deviation excuses their violation.
 
-List one only if nothing later in its clause uses what it makes or leaves. A clause that is not listed
-ends at a known deviation, and its result says so.
+List one only if nothing later in its clause depends on its results or its files. The points of a sweep need
+no entry. Any other known deviation ends its clause, and the result says so.
 """
 
 _ALL_INDEPENDENT = {
@@ -30,4 +30,4 @@ INDEPENDENT: dict[str, tuple[str, ...]] = {
     "resume.exact": ("*; restart 3",),
     "monitor.restartable": ("start, stop, start*",),
 }
-"""By clause, patterns of its scenarios."""
+"""Patterns of scenario names, by clause id."""

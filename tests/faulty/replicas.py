@@ -23,7 +23,7 @@ class BroadcastsToOneRank(PlainParallel):
             replica.values = first
 
 
-@fails("parallel.equals-one-process", "is 2 times what is due")
+@fails("parallel.equals-one-process", "is 2 times the expected value")
 class SumsGradients(PlainParallel):
     def average(self, replica, gradients):
         return sum(gradients)

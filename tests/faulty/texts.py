@@ -175,13 +175,13 @@ class NeverTruncates(PlainText):
 
 @fails("text.padding", "one text is too long")
 class LeavesNoRoomForSpecialTokens(PlainText):
-    def room(self, max_length, is_pair):
+    def budget(self, max_length, is_pair):
         return max_length
 
 
 @fails("text.padding", "the first text of a pair is long")
 class ForgetsThePairsSeparator(PlainText):
-    def room(self, max_length, is_pair):
+    def budget(self, max_length, is_pair):
         return max_length - 2
 
 
@@ -208,28 +208,30 @@ class CutsWholeWords(PlainText):
 
 @fails("text.padding", "the second text of a pair is long")
 class CutsOnlyTheFirst(PlainText):
-    def shares(self, first, second, room):
-        return max(room - second, 0), min(second, room)
+    def shares(self, first, second, budget):
+        return max(budget - second, 0), min(second, budget)
 
 
 @fails("text.padding", "the first text of a pair is long")
 class GivesEachHalf(PlainText):
-    def shares(self, first, second, room):
-        return (room // 2, room // 2) if second else (room, 0)
+    def shares(self, first, second, budget):
+        return (budget // 2, budget // 2) if second else (budget, 0)
 
 
 @fails("text.padding", "both texts of a pair are long,")
 class TakesAllFromTheLonger(PlainText):
-    def shares(self, first, second, room):
-        shorter = min(first, second, room)
-        return (shorter, room - shorter) if first < second else (room - shorter, shorter)
+    def shares(self, first, second, budget):
+        shorter = min(first, second, budget)
+        return (shorter, budget - shorter) if first < second else (budget - shorter, shorter)
 
 
-@fails("text.padding", "the room is odd")
+@fails("text.padding", "an odd number of tokens fits")
 class WastesTheOddToken(PlainText):
-    def shares(self, first, second, room):
+    def shares(self, first, second, budget):
         return (
-            (room // 2, room // 2) if min(first, second) > room / 2 else super().shares(first, second, room)
+            (budget // 2, budget // 2)
+            if min(first, second) > budget / 2
+            else super().shares(first, second, budget)
         )
 
 

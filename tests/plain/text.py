@@ -68,13 +68,13 @@ class PlainText(TextPart):
     def tokenize_words(self, tokenizer, words):
         return [piece for word in words for piece in self.tokenize(tokenizer, word)]
 
-    def room(self, max_length, is_pair):
+    def budget(self, max_length, is_pair):
         return max_length - 2 - is_pair
 
-    def shares(self, first, second, room):
+    def shares(self, first, second, budget):
         """The first text keeps an odd token, as in BERT's own code and unlike the reference."""
-        kept = min(first, max(room - second, (room + 1) // 2))
-        return kept, room - kept
+        kept = min(first, max(budget - second, (budget + 1) // 2))
+        return kept, budget - kept
 
     def cut(self, tokens, count):
         return tokens[:count]
@@ -82,7 +82,7 @@ class PlainText(TextPart):
     def truncate(self, first, second, max_length):
         if max_length is None:
             return first, second
-        one, two = self.shares(len(first), len(second or ()), self.room(max_length, second is not None))
+        one, two = self.shares(len(first), len(second or ()), self.budget(max_length, second is not None))
         return self.cut(first, one), second and self.cut(second, two)
 
     def frame(self, first, second):

@@ -9,8 +9,8 @@ import pytest
 from plain import PlainState, PlainTrainer
 from plain.model import Traced
 from trainconform.backend import Net, StatePart
-from trainconform.clauses.state.models import Model
-from trainconform.scenarios.mode_axis import Mode
+from trainconform.clauses.state.models import ModelHandle
+from trainconform.scenarios.both_modes import Mode
 from unusual import having
 from verdicts import TESTS, judge_all
 
@@ -104,5 +104,5 @@ def test_a_shipped_adapters_graph_mode_is_a_graph(backend, tmp_path, monkeypatch
     monkeypatch.setenv("HOME", str(tmp_path))  # Paddle's adapter moves it, and this puts it back
     adapter = import_module(f"trainconform.adapters.{backend}")
     state = getattr(adapter, f"{backend.title()}Backend")().state()
-    in_python = {mode: calls_a_layer(state, Model(state, Net(), mode).native) for mode in Mode}
+    in_python = {mode: calls_a_layer(state, ModelHandle(state, Net(), mode).native) for mode in Mode}
     assert in_python == {"eager": True, "graph": False}

@@ -14,7 +14,7 @@ from trainconform.clauses.parallel.steps import REPLICATED
 from trainconform.harness.verdict import Violation
 
 STEPS = range(6)
-each_trial = pytest.mark.parametrize("trial", REPLICATED, ids=lambda trial: trial.words)
+each_trial = pytest.mark.parametrize("trial", REPLICATED, ids=lambda trial: trial.label)
 
 
 def in_float32(plan, seed, scale=1.0):
@@ -37,13 +37,13 @@ def in_float32(plan, seed, scale=1.0):
 
 
 @each_trial
-def test_any_order_passes_with_a_third_of_the_room(trial, monkeypatch):
-    for name in ("OF_WEIGHT", "OF_GRADIENT"):
+def test_any_order_passes_with_a_third_of_the_tolerance(trial, monkeypatch):
+    for name in ("WEIGHT_RTOL", "GRADIENT_RTOL"):
         monkeypatch.setattr(one_process, name, getattr(one_process, name) / 3)
-    monkeypatch.setattr(one_process, "OF_MOVEMENT", {k: v / 3 for k, v in one_process.OF_MOVEMENT.items()})
+    monkeypatch.setattr(one_process, "UPDATE_RTOL", {k: v / 3 for k, v in one_process.UPDATE_RTOL.items()})
     trajectories = [in_float32(trial.plan, seed) for seed in range(30)]
-    for due in (one_process.one_process(trial.plan, STEPS, 3), trajectories[0]):
-        expect_close_trajectories(trajectories, due, trial.plan.optimizer)
+    for expected in (one_process.one_process(trial.plan, STEPS, 3), trajectories[0]):
+        expect_close_trajectories(trajectories, expected, trial.plan.optimizer)
 
 
 def test_sgds_weights_alone_show_a_gradient_that_is_a_thousandth_too_large():
@@ -64,9 +64,9 @@ def test_not_a_number_is_never_close():
 @each_trial
 def test_each_option_changes_the_first_step(trial):
     plain = replace(REPLICATED[0].plan, learning_rate=trial.plan.learning_rate)
-    found, due = (one_process.one_process(plan, range(1), 2) for plan in (trial.plan, plain))
+    found, expected = (one_process.one_process(plan, range(1), 2) for plan in (trial.plan, plain))
     if trial.plan == plain:
-        expect_close_trajectories([found], due, "sgd")
+        expect_close_trajectories([found], expected, "sgd")
     else:
         with pytest.raises(Violation):
-            expect_close_trajectories([found], due, "sgd")
+            expect_close_trajectories([found], expected, "sgd")

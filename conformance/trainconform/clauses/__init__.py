@@ -1,12 +1,12 @@
-"""The clauses that grade a backend, by area: scenario in, verdict out. No clause imports a framework."""
+"""The clauses that grade a backend, one folder per area. No clause imports a framework."""
 
 import importlib
 
 from trainconform.clause import clauses_of
 
-# The modules with clauses, in the order of the spec and the report. The others in an area support them.
+# The modules that define clauses, in the order of the spec and the report. The rest are their helpers.
 _MODULES = {
-    "snapshot": ("rotation", "restart", "ending"),
+    "snapshot": ("rotation", "async_saves", "paddle_layout", "restart", "ending"),
     "trainer": ("loop",),
     "state": ("round_trip", "wrappers", "lists", "mismatch", "optimizer"),
     "precision": ("updates",),
@@ -14,7 +14,7 @@ _MODULES = {
     "autotune": ("workers", "config"),
     "monitor": ("fetching", "stopping"),
     "resume": ("exactness", "signals", "loader", "log"),
-    "crash": ("kills", "write_errors", "damage"),
+    "crash": ("kills", "second_writer", "write_errors", "damage"),
     "parallel": ("steps", "jobs", "failures"),
     "modes": ("results", "operators", "state", "python_state"),
     "graph": ("export",),

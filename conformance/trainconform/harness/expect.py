@@ -1,10 +1,12 @@
-"""Comparisons. `expect_*` blames the framework; `require` and `checked_*` blame the adapter."""
+"""Assertions for clauses. `expect_*` blames the framework; `require` and `checked_*` blame the adapter."""
 
 import reprlib
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from trainconform.arrays import Tolerance, compare
 from trainconform.backend import Array, Arrays
 from trainconform.backend.part import AdapterError
 from trainconform.harness.verdict import Violation
@@ -27,45 +29,53 @@ def expect_equal(actual: object, expected: object, subject: str) -> None:
     if shown == wanted and isinstance(actual, list) and isinstance(expected, list):
         # They differ only in the part that was cut for display.
         expect_equal(len(actual), len(expected), f"{subject}, length")
-        for index, (found, due) in enumerate(zip(actual, expected, strict=True)):
-            expect_equal(found, due, f"{subject}, item {index}")
+        for index, (item, expected_item) in enumerate(zip(actual, expected, strict=True)):
+            expect_equal(item, expected_item, f"{subject}, item {index}")
     raise Violation(subject, wanted, shown)
 
 
 def expect_same_bits(actual: Mapping[str, Array], expected: Mapping[str, Array], subject: str) -> None:
     expect_equal(sorted(actual), sorted(expected), f"{subject}, names")
-    for name, due in expected.items():
-        found = actual[name]
-        forms = [f"{array.dtype}{list(array.shape)}" for array in (due, found)]
-        expect(forms[0] == forms[1], f"{subject}, {name}", *forms)
-        if found.tobytes() != due.tobytes():
-            index = next(at for at in np.ndindex(due.shape) if found[at].tobytes() != due[at].tobytes())
-            place = f"{name}{list(index)}"
-            raise Violation(subject, f"{place} = {due[index]!s}", f"{place} = {found[index]!s}")
+    for name in expected:
+        if difference := compare(actual[name], expected[name], name=name):
+            where = f"{subject}, {name}" if difference.index is None else subject
+            raise Violation(where, difference.expected, difference.actual)
+
+
+def expect_within(actual: Array, expected: Array, tolerance: Tolerance, subject: str, name: str = "") -> None:
+    expect_equal(list(actual.shape), list(expected.shape), f"{subject}, shape")
+    if difference := compare(actual, expected, tolerance, name):
+        raise Violation(subject, difference.expected, difference.actual)
 
 
 def same_bits(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
-    try:
-        expect_same_bits(first, second, "")
-    except Violation:
-        return False
-    return True
+    return first.keys() == second.keys() and not any(compare(first[name], second[name]) for name in first)
 
 
-def require(holds: object, complaint: str) -> None:
+def same_values(first: Array, second: Array) -> bool:
+    """Equal as numbers, in any dtype. NaN equals nothing."""
+    return not compare(first, second, Tolerance())
+
+
+def require(holds: object, message: str) -> None:
     if not holds:
-        raise AdapterError(complaint)
+        raise AdapterError(message)
 
 
 def checked_array(value: object, source: str) -> Array:
-    """A copy, as a plain array, of what the adapter gave."""
+    """Copies an array that the adapter returned."""
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind in "OSU":
         raise AdapterError(f"{source} must be a NumPy array of numbers; found {brief(value)}")
     return np.array(value)
 
 
+def to_numpy(part: Any, tensor: Any) -> Array:
+    """Copies a framework's tensor through the part's `array` method."""
+    return checked_array(part.array(tensor), "what array() returns")
+
+
 def checked_arrays(value: object, names: Iterable[str], source: str) -> Arrays:
-    """Copies of the named arrays, from a mapping that the adapter gave."""
+    """Copies the named arrays from a mapping that the adapter returned."""
     if not isinstance(value, Mapping):
         raise AdapterError(f"{source} must be a mapping of names to arrays; found {brief(value)}")
     missing = [name for name in names if name not in value]

@@ -1,4 +1,4 @@
-"""The seeding rule: each start seeds the global generators once, as a user's script does."""
+"""Each run seeds the global RNGs once, as a training script does."""
 
 import random
 

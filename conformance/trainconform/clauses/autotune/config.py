@@ -10,19 +10,13 @@ from unittest import mock
 
 from trainconform.backend import LoaderPart
 from trainconform.clause import Level, clause
-from trainconform.clauses.autotune.tuning import (
-    PAIRS,
-    TUNING_STEPS,
-    batches_until_tuning_shows,
-    require_visible_tuning,
-    tuning_control,
-    worker_count,
-)
+from trainconform.clauses.autotune import tuning
+from trainconform.clauses.autotune.tuning import BATCHES_OF_2, TUNING_STEPS
 from trainconform.harness.expect import expect_equal
 from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import note, scenario, under_test
-from trainconform.scenarios.loading.batches import build, control
-from trainconform.scenarios.loading.datasets import Numbered
+from trainconform.scenarios import loading
+from trainconform.scenarios.loading import IndexDataset
 
 _UPSTREAM = "Paddle, TestAutoTune"
 
@@ -52,14 +46,14 @@ def config_file(loader: LoaderPart) -> None:
 
     It switches tuning off and on, and gives the same number of warnings.
     """
-    enough = require_visible_tuning(loader)
+    enough = tuning.require_detectable(loader)
     for enable in (False, True):
         config = {"dataloader": {"enable": enable, "tuning_steps": TUNING_STEPS}, "kernel": {"enable": 1}}
         effects = []
         for form in (config, _as_file(config)):
             loader.autotune(not enable, TUNING_STEPS)
             warnings = len(_warnings_from(loader, form))
-            on = batches_until_tuning_shows(loader, 10 * TUNING_STEPS if enable else enough) is not None
+            on = tuning.batches_until_detected(loader, 10 * TUNING_STEPS if enable else enough) is not None
             effects.append(f"tuning {'on' if on else 'off'}, warnings: {warnings}")
         with scenario(json.dumps(config)):
             expect_equal(effects[1], effects[0], "the file's effect, against the dict's")
@@ -85,9 +79,9 @@ def config_warnings(loader: LoaderPart) -> None:
         ({"dataloader": {"enable": 0, "tuning_steps": "ten"}}, 2),
         ({"kernel": {"enable": False, "tuning_range": [1, 3]}, "layout": {"enable": False}}, 0),
     ]
-    for config, due in cases:
+    for config, expected in cases:
         with scenario(json.dumps(config)):
-            expect_equal(len(_warnings_from(loader, config)), due, "warnings")
+            expect_equal(len(_warnings_from(loader, config)), expected, "warnings")
 
 
 @clause(
@@ -102,9 +96,9 @@ def platform_rule(loader: LoaderPart) -> None:
 
     Other platforms are simulated by setting `sys.platform` while the loader is built. The report notes this.
     """
-    tuning_control(loader)
-    # Libraries that are loaded at first use, as CUDA's are, must be looked for under the real platform.
-    control(loader, PAIRS)
+    tuning.control(loader)
+    # Load lazily loaded libraries, such as CUDA's, before `sys.platform` is patched.
+    loading.control(loader, BATCHES_OF_2)
     for platform in ("darwin", "win32"):
         if platform != sys.platform:
             note(f"{platform} was simulated")
@@ -112,5 +106,5 @@ def platform_rule(loader: LoaderPart) -> None:
             loader.autotune(enable, TUNING_STEPS)
             with scenario(f"{platform}, 2 workers asked for, tuning {'on' if enable else 'off'}"):
                 with under_test("building the loader"), mock.patch.object(sys, "platform", platform):
-                    native = build(loader, Numbered(12), replace(PAIRS, workers=2))
-                expect_equal(worker_count(loader, native), 0, "workers")
+                    native = loading.build(loader, IndexDataset(12), replace(BATCHES_OF_2, workers=2))
+                expect_equal(tuning.worker_count(loader, native), 0, "workers")

@@ -9,30 +9,12 @@ from unittest import mock
 
 from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.clauses.autotune.tuning import (
-    PAIRS,
-    TUNING_STEPS,
-    batches_until_tuning_shows,
-    require_visible_tuning,
-    tuned_epochs,
-    tuning_control,
-    worker_count,
-)
+from trainconform.clauses.autotune import tuning
+from trainconform.clauses.autotune.tuning import BATCHES_OF_2, TUNING_STEPS
 from trainconform.harness.expect import expect, expect_equal
 from trainconform.harness.verdict import note, scenario, under_test
-from trainconform.scenarios.loading.batches import (
-    Epoch,
-    batches,
-    build,
-    columns,
-    epochs,
-    expect_same_draws,
-    ids,
-    ids_by_batch,
-    offered,
-    setting,
-)
-from trainconform.scenarios.loading.datasets import PID, Drawing, Numbered, Waiting
+from trainconform.scenarios import loading
+from trainconform.scenarios.loading import PID, Epoch, IndexDataset, RandomDataset, SlowDataset
 
 _UPSTREAM = "Paddle, TestAutoTune"
 _ALL_DRAWS = slice(PID + 1, None)
@@ -51,36 +33,37 @@ def disabled_keeps_workers(loader: LoaderPart) -> None:
     Tuning is switched on and off again. The count is read before, during and after an epoch, on an I/O-bound
     dataset and on a trivial one.
     """
-    tuning_control(loader)
+    tuning.control(loader)
     # Some frameworks have no workers on other platforms: see autotune.platform-rule.
-    cases = (
-        [(0, Waiting(60, 0.003)), (2, Numbered(60))] if sys.platform == "linux" else [(0, Waiting(60, 0.003))]
-    )
-    for asked, dataset in cases:
+    cases = [(0, SlowDataset(60, 0.003)), (2, IndexDataset(60))]
+    for asked, dataset in cases if sys.platform == "linux" else cases[:1]:
         with scenario(f"tuning off, {asked} workers asked for"), under_test("reading with tuning off"):
-            native = build(loader, dataset, replace(PAIRS, workers=asked))
-            expect_equal(worker_count(loader, native), asked, "workers at first")
-            for _ in batches(loader, native):
-                expect_equal(worker_count(loader, native), asked, "workers during the epoch")
-            expect_equal(worker_count(loader, native), asked, "workers after the epoch")
+            native = loading.build(loader, dataset, replace(BATCHES_OF_2, workers=asked))
+            expect_equal(tuning.worker_count(loader, native), asked, "workers at first")
+            for _ in loading.batches(loader, native):
+                expect_equal(tuning.worker_count(loader, native), asked, "workers during the epoch")
+            expect_equal(tuning.worker_count(loader, native), asked, "workers after the epoch")
 
 
 def _on_and_off(loader: LoaderPart, plan: LoaderPlan) -> Iterator[tuple[int, Epoch, Epoch]]:
-    """For two epochs: the number, the batches with tuning on, and those with it off."""
-    untuned = epochs(loader, Numbered(61), plan)
-    return zip(range(2), tuned_epochs(loader, Waiting(61, 0.002), plan), untuned, strict=True)
+    """Yields the epoch number and the batches with tuning on and off, for two epochs."""
+    untuned = loading.epochs(loader, IndexDataset(61), plan)
+    return zip(range(2), tuning.epochs(loader, SlowDataset(61, 0.002), plan), untuned, strict=True)
 
 
 def _expect_same_batches(loader: LoaderPart, plan: LoaderPlan) -> None:
-    with scenario(f"{setting(61, plan)}{f', rank {plan.rank}' if plan.ranks else ''}, tuning on against off"):
+    rank = f", rank {plan.rank}" if plan.ranks else ""
+    with scenario(f"{loading.describe(61, plan)}{rank}, tuning on against off"):
         for number, tuned, untuned in _on_and_off(loader, plan):
-            expect_equal(ids_by_batch(tuned), ids_by_batch(untuned), f"batches of epoch {number}")
+            loading.expect_batches(tuned, loading.ids_by_batch(untuned), f"batches of epoch {number}")
 
 
 def _require_repeatable(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> None:
-    first, second = (epochs(loader, dataset, plan) for _ in range(2))
+    first, second = (loading.epochs(loader, dataset, plan) for _ in range(2))
     for epoch, again in zip(first, second, strict=True):
-        if ids(epoch) != ids(again) or columns(epoch, _ALL_DRAWS) != columns(again, _ALL_DRAWS):
+        if loading.ids(epoch) != loading.ids(again) or loading.columns(epoch, _ALL_DRAWS) != loading.columns(
+            again, _ALL_DRAWS
+        ):
             raise NotRun("two untuned loaders with one seed disagree; see loader.reshuffles")
 
 
@@ -97,13 +80,15 @@ def same_samples(loader: LoaderPart) -> None:
     Two epochs of an I/O-bound dataset. When shuffled, each sample must appear once; autotune.same-order
     checks the order.
     """
-    tuning_control(loader)
+    tuning.control(loader)
     for workers in (0, 2):
-        _expect_same_batches(loader, replace(PAIRS, workers=workers))
-    for plan in offered(loader, [replace(PAIRS, shuffle=True)]):
-        with scenario(f"{setting(61, plan)}, tuning on against off"):
+        _expect_same_batches(loader, replace(BATCHES_OF_2, workers=workers))
+    for plan in loading.supported_plans(loader, [replace(BATCHES_OF_2, shuffle=True)]):
+        with scenario(f"{loading.describe(61, plan)}, tuning on against off"):
             for number, tuned, untuned in _on_and_off(loader, plan):
-                expect_equal(sorted(ids(tuned)), sorted(ids(untuned)), f"samples of epoch {number}")
+                expect_equal(
+                    sorted(loading.ids(tuned)), sorted(loading.ids(untuned)), f"samples of epoch {number}"
+                )
 
 
 @clause(
@@ -118,10 +103,10 @@ def same_order(loader: LoaderPart) -> None:
 
     Two epochs of an I/O-bound dataset, starting from 2 workers and from 0.
     """
-    tuning_control(loader)
+    tuning.control(loader)
     for workers in (2, 0):
-        plan = replace(PAIRS, shuffle=True, workers=workers)
-        _require_repeatable(loader, Numbered(24), plan)
+        plan = replace(BATCHES_OF_2, shuffle=True, workers=workers)
+        _require_repeatable(loader, IndexDataset(24), plan)
         _expect_same_batches(loader, plan)
 
 
@@ -137,10 +122,10 @@ def distributed_sampler(loader: LoaderPart) -> None:
 
     Two shuffled epochs on each of 2 ranks.
     """
-    tuning_control(loader)
+    tuning.control(loader)
     for rank, workers in [(0, 2), (1, 0)]:
-        plan = replace(PAIRS, shuffle=True, ranks=2, rank=rank, workers=workers)
-        _require_repeatable(loader, Numbered(24), plan)
+        plan = replace(BATCHES_OF_2, shuffle=True, ranks=2, rank=rank, workers=workers)
+        _require_repeatable(loader, IndexDataset(24), plan)
         _expect_same_batches(loader, plan)
 
 
@@ -156,12 +141,12 @@ def same_draws(loader: LoaderPart) -> None:
 
     Unshuffled, starting from 0 workers, on a dataset that uses `random` and `numpy.random`.
     """
-    tuning_control(loader)
-    _require_repeatable(loader, Drawing(24), PAIRS)
-    untuned = epochs(loader, Drawing(24), PAIRS)
-    with scenario(f"{setting(24, PAIRS)}, a dataset that draws, tuning on against off"):
-        for number, tuned in enumerate(tuned_epochs(loader, Drawing(24), PAIRS)):
-            expect_same_draws(tuned, untuned[number], _ALL_DRAWS, f"draws in epoch {number}")
+    tuning.control(loader)
+    _require_repeatable(loader, RandomDataset(24), BATCHES_OF_2)
+    untuned = loading.epochs(loader, RandomDataset(24), BATCHES_OF_2)
+    with scenario(f"{loading.describe(24, BATCHES_OF_2)}, a dataset that draws, tuning on against off"):
+        for number, tuned in enumerate(tuning.epochs(loader, RandomDataset(24), BATCHES_OF_2)):
+            loading.expect_same_draws(tuned, untuned[number], _ALL_DRAWS, f"draws in epoch {number}")
 
 
 @clause(
@@ -176,20 +161,19 @@ def any_loader(loader: LoaderPart) -> None:
 
     One loader has no batches, and another has a plain list as its batch sampler.
     """
-    tuning_control(loader)
+    tuning.control(loader)
     cases = {
         LoaderPlan(batch_size=8, drop_last=True): "4 samples in batches of 8 with drop_last, so no batch",
         LoaderPlan(batches=((3, 1), (0,), (2, 2))): "a plain list as the batch sampler",
     }
-    plans = list(offered(loader, cases))
+    plans = list(loading.supported_plans(loader, cases))
     if not plans:
         raise Unsupported("the adapter supports neither LoaderPlan.drop_last nor LoaderPlan.batches")
     for plan in plans:
-        due = [ids_by_batch(epoch) for epoch in epochs(loader, Numbered(4), plan)]
+        expected = [loading.ids_by_batch(epoch) for epoch in loading.epochs(loader, IndexDataset(4), plan)]
         with scenario(f"{cases[plan]}; tuning on"):
-            expect_equal(
-                [ids_by_batch(epoch) for epoch in tuned_epochs(loader, Numbered(4), plan)], due, "batches"
-            )
+            tuned = tuning.epochs(loader, IndexDataset(4), plan)
+            expect_equal([loading.ids_by_batch(epoch) for epoch in tuned], expected, "batches")
 
 
 @clause(
@@ -205,16 +189,16 @@ def enable_alone(loader: LoaderPart) -> None:
     Tuning is detected by a changed worker count or by trial reads, on an I/O-bound dataset. It must first be
     detected with `tuning_steps`, and then within 1,200 batches without it.
     """
-    require_visible_tuning(loader)
+    tuning.require_detectable(loader)
     loader.autotune(False, TUNING_STEPS)
     with scenario("tuning is off; `enable` alone switches it on"), under_test("switching tuning on"):
         loader.autotune(True, None)
-        shown_after = batches_until_tuning_shows(loader, 1200)
-        expect(shown_after, "tuning", "on", "no sign of it in 1,200 batches")
+        detected_after = tuning.batches_until_detected(loader, 1200)
+        expect(detected_after, "tuning", "on", "no sign of it in 1,200 batches")
     loader.autotune(True, TUNING_STEPS)
     with scenario("tuning is on; `enable` alone switches it off"), under_test("switching tuning off"):
         loader.autotune(False, None)
-        still_on = batches_until_tuning_shows(loader, 2 * max(shown_after or 0, TUNING_STEPS))
+        still_on = tuning.batches_until_detected(loader, 2 * max(detected_after or 0, TUNING_STEPS))
         expect(still_on is None, "tuning", "off", "still on")
 
 
@@ -243,12 +227,12 @@ def finds_faster_setting(loader: LoaderPart) -> None:
     to report 2.
     """
 
-    def leaves_zero() -> bool:
-        native = build(loader, Waiting(200, 0.005), PAIRS)
-        list(batches(loader, native))
-        return worker_count(loader, native) > 0
+    def gets_workers() -> bool:
+        native = loading.build(loader, SlowDataset(200, 0.005), BATCHES_OF_2)
+        list(loading.batches(loader, native))
+        return tuning.worker_count(loader, native) > 0
 
-    tuning_control(loader)
+    tuning.control(loader)
     loader.autotune(True, 50)
     cores = os.cpu_count() or 1
     for count in dict.fromkeys([cores, min(cores, 2)]):
@@ -259,4 +243,4 @@ def finds_faster_setting(loader: LoaderPart) -> None:
             _cores(count),
             under_test("tuning"),
         ):
-            expect(any(leaves_zero() for _ in range(3)), "workers after tuning", "1 or more", "0")
+            expect(any(gets_workers() for _ in range(3)), "workers after tuning", "1 or more", "0")

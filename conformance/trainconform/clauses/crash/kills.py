@@ -6,31 +6,28 @@ from pathlib import Path
 
 from trainconform.backend import Missing, NotRun, Plan, Snapshot
 from trainconform.clause import Level, clause
-from trainconform.clauses.crash.save_faults import KillAtByte, Record
+from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave
 from trainconform.clauses.crash.saves import (
     EVERY,
     SaveCase,
     kill_points,
     record,
+    require_all_writes_seen,
     require_linux,
-    require_sight,
 )
 from trainconform.faults import disk
 from trainconform.faults.durability import Checkpoint, Durability
 from trainconform.faults.history import History
 from trainconform.faults.state import FolderState, files_under, remove, resolve, restore, take
-from trainconform.harness.expect import brief, expect, require
-from trainconform.harness.verdict import Violation, as_control, incomplete, note, scenario, sweep
-from trainconform.scenarios.training import folders
+from trainconform.harness.expect import brief, expect
+from trainconform.harness.verdict import Violation, as_control, incomplete, scenario, sweep
 from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
-from trainconform.scenarios.training.step_faults import SecondJob
 
 _POINTS = "kill points"
-# Shorter than any snapshot's weights. A file of just this size is one that a kill has cut.
+# Smaller than any snapshot's weights, so a file of exactly this size was truncated by a kill.
 _CUT_AT = 61
-_SNAPSHOT = "PaddleSpeech, Snapshot.save_checkpoint_and_update"
 
 
 @clause(
@@ -51,19 +48,15 @@ def kill_during_save(trainer: Training) -> None:
     """
     require_linux()
     trainer.require_resume()
-    cases = [
-        (SaveCase(4, keep=3), False),
-        (SaveCase(6, keep=2), False),
-        (SaveCase(2, keep=3), False),
-    ]
+    cases = [(SaveCase(4, keep=3), False), (SaveCase(6, keep=2), False), (SaveCase(2, keep=3), False)]
     if disk.another_filesystem(trainer.folder):
         cases.append((SaveCase(6, keep=2), True))
     else:
         incomplete(disk.NO_OTHER_FILESYSTEM)
     with sweep(_POINTS) as point:
-        for save, far in cases:
-            run, states = kill_points(trainer, save.plan, save.step, far)
-            where = ", with the temporary folder on another filesystem" if far else ""
+        for save, other_filesystem in cases:
+            run, states = kill_points(trainer, save.plan, save.step, other_filesystem)
+            where = ", with the temporary folder on another filesystem" if other_filesystem else ""
             for state in states:
                 with point(f"{save}{where}, {state.point}; a restart"):
                     restore(state.files, run.folder)
@@ -90,7 +83,7 @@ def never_zero_snapshots(trainer: Training) -> None:
         for state in states:
             with point(f"{save}, {state.point}"):
                 restore(state.files, run.folder)
-                if not trainer.whole_steps(run):
+                if not trainer.valid_steps(run):
                     left = list(files_under(state.files))
                     raise Violation(
                         "snapshots that load", "one at least", f"none; the files are {brief(left)}"
@@ -100,7 +93,7 @@ def never_zero_snapshots(trainer: Training) -> None:
 @clause(
     "crash.no-litter",
     Level.STRICT,
-    source=_SNAPSHOT,
+    source="PaddleSpeech, Snapshot.save_checkpoint_and_update",
     cost="Each preemption leaves a partial checkpoint, until the disk is full.",
     cure="Give the temporary file a fixed name, or remove your own partial files at each start.",
 )
@@ -125,21 +118,17 @@ def no_litter(trainer: Training) -> None:
         f"keep 2; three starts, each killed as a file of its second save grows past {_CUT_AT} bytes"
     ):
         cut = _cut_temporary_files_after_kills(trainer)
-        expect(
-            len(cut) < 3 or cut[-1] <= cut[1],
-            "cut files in the temporary folder, after each kill",
-            "no growth",
-            brief(cut),
-        )
+        piles_up = len(cut) >= 3 and cut[-1] > cut[1]
+        expect(not piles_up, "cut files in the temporary folder, after each kill", "no growth", brief(cut))
 
 
 def _cut_temporary_files_after_kills(trainer: Training) -> list[int]:
-    """It ends at a kill that leaves none, as the first does for a save that stays in its own folder."""
+    """Stops at the first kill that leaves none, since such a save does not use the temporary folder."""
     temporary = Path(trainer.new_directory())
     plan = Plan(directory=trainer.new_directory(), save_every=EVERY, keep=2)
     counts: list[int] = []
     for step in (4, 6, 8):
-        kill = Script(KillAtByte(step - 1, _CUT_AT, temporary))
+        kill = RunOptions(KillAtByte(step - 1, _CUT_AT, temporary))
         with as_control("a restart after a kill fails", see="crash.kill-during-save"):
             trainer.run(replace(plan, steps=step + 1, resume=bool(counts)), kill)
         counts.append(sum(entry.size == _CUT_AT for entry in files_under(take(temporary)).values()))
@@ -161,7 +150,7 @@ def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
         for snapshot in trainer.snapshots(run):
             with suppress(Violation):
                 trainer.weights(snapshot)
-                litter -= set(folders.entries_under(snapshot.path))
+                litter -= {snapshot.path, *snapshot.path.rglob("*")}
         counts.append(len(litter))
     return counts
 
@@ -184,14 +173,14 @@ def synced_before_delete(trainer: Training) -> None:
     earlier = trainer.run(replace(save.plan, steps=save.previous))
     old = trainer.snapshots(earlier)
     remove(earlier.folder)
-    # It ends with that save, so that a framework which also saves at its end makes no other.
+    # The run ends with that save, so that a final save does not add another.
     run, recorded = record(
-        trainer, replace(earlier.plan, steps=save.step), Record(save.step - 1, whole_run=True)
+        trainer, replace(earlier.plan, steps=save.step), RecordSave(save.step - 1, whole_run=True)
     )
     history = recorded.history
     if history.partial:
         raise Missing(history.partial)
-    require_sight(history)
+    require_all_writes_seen(history)
     new = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == save.step][:1]
     done = max(recorded.mark, _last_change(history, _names_in(new, run, history.end)))
     checkpoints = [
@@ -203,14 +192,14 @@ def synced_before_delete(trainer: Training) -> None:
         raise NotRun("the save did not replace the old snapshot; see snapshot.keeps-newest")
     if exposure := next(durability.exposures(), None):
         if history.uses_async_io:
-            raise NotRun("the job uses io_uring or Linux AIO, through which it may sync unseen")
+            raise NotRun("the job uses io_uring or Linux AIO, whose syncs the suite cannot see")
         with scenario(f"{save}, as {exposure.old} goes"):
-            flaws = "; ".join(f"{name} {risk}" for name, risk in sorted(exposure.risks.items()))
-            raise Violation("the new snapshot", "on disk, with the folder entries that lead to it", flaws)
+            problems = "; ".join(f"{name} {risk}" for name, risk in sorted(exposure.risks.items()))
+            raise Violation("the new snapshot", "on disk, with the folder entries that lead to it", problems)
 
 
 def _names_in(snapshots: list[Snapshot], run: Run, state: FolderState) -> list[str]:
-    """Their files, and the links that lead to them."""
+    """The snapshots' files, and the symlinks that lead to them."""
     names = []
     for snapshot in snapshots:
         target, links = resolve(state, str(snapshot.path.relative_to(run.folder)), run.folder)
@@ -220,32 +209,3 @@ def _names_in(snapshots: list[Snapshot], run: Run, state: FolderState) -> list[s
 
 def _last_change(history: History, names: list[str]) -> int:
     return max((at for at, each in enumerate(history.operations) if each.changes.keys() & names), default=-1)
-
-
-def _another_job(plan: Plan) -> Plan:
-    return replace(plan, resume=True, steps=10, data_seed=2)
-
-
-@clause(
-    "crash.second-writer",
-    Level.STRICT,
-    source=_SNAPSHOT,
-    cost="A job requeued while still running, or a wrong path, mixes two runs in one folder.",
-    cure="For the whole run, hold a lock that is released when its owner dies, such as flock.",
-)
-def second_writer(trainer: Training) -> None:
-    """A second job in the same folder is either rejected or harmless.
-
-    The first job is paused while a second, with different data, runs, raises or blocks. The first must then
-    finish, and its restart must resume from its own last checkpoint.
-    """
-    trainer.require_resume()
-    with scenario(
-        "keep 2; after 5 steps a job is paused, while another starts in its folder; it goes on to 6"
-    ):
-        run = trainer.run(
-            Plan(steps=6, save_every=EVERY, keep=2), Script(SecondJob(5, _another_job)), "the first job"
-        )
-        require(run.struck[0], "the second job could not be started")
-        note(f"the second job {run.struck[0]}")
-        expect_resumed(trainer.restart(run, steps=12), run, 6)

@@ -1,4 +1,4 @@
-"""Faults that bring the fault engine into one save: the one that ends the step at which they begin."""
+"""Step faults that apply the fault engine to the save at the end of their step."""
 
 import os
 import signal
@@ -13,10 +13,10 @@ from trainconform.faults.history import History
 from trainconform.faults.recorders.attached import Recording
 from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyOnce, ReadOnlyUntilRetry, WriteFault
 from trainconform.harness import shared_memory
-from trainconform.scenarios.training.step_faults import Fault, Trainer, report
+from trainconform.scenarios.training.step_faults import RunJob, StepFault, report
 
 MISSED = Path("missed")
-"""Made in the clause's folder when a fault hits something else. It outlasts a run that hangs or dies."""
+"""A marker file for a fault that hit something else. A file survives a run that hangs or dies."""
 
 
 def _use_as_temporary_folder(folder: Path) -> None:
@@ -25,7 +25,7 @@ def _use_as_temporary_folder(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class SaveRecording:
     history: History
     mark: int
     """The last operation before the save."""
@@ -35,22 +35,22 @@ class Recorded:
 
 
 @dataclass
-class Record(Fault):
-    """Reports a `Recorded`, from the top of the step to the run's end."""
+class RecordSave(StepFault):
+    """Reports a `SaveRecording` of the file operations from the start of the step to the end of the run."""
 
     fault: WriteFault | None = None
     whole_run: bool = False
     one_step: bool = False
-    far_temporary_folder: bool = False
+    other_filesystem: bool = False
 
-    def fork(self, plan: Plan, make_trainer: Callable[[], Trainer]) -> None:
+    def fork(self, plan: Plan, make_trainer: Callable[[], RunJob]) -> None:
         self._recording = Recording(Path(plan.directory), self.fault, MISSED.absolute())
 
     def prepare(self, plan: Plan) -> None:
         self._mark: int | None = None
         self._was_full = False
-        if self.far_temporary_folder:
-            # The server removes what is named after one of its children.
+        if self.other_filesystem:
+            # The server removes shared memory that is named after one of its children.
             _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
         if isinstance(self.fault, ReadOnlyOnce):
             disk.obey_permissions()
@@ -74,20 +74,20 @@ class Record(Fault):
         if self._mark is not None:
             mark, self._mark = self._mark, None
             history, fault = self._recording.end()
-            report(Recorded(history, mark, fault, self._was_full))
+            report(SaveRecording(history, mark, fault, self._was_full))
 
 
-class RecordFailure(Record):
+class RecordFailedSave(RecordSave):
     may_raise = True
 
 
 @dataclass
-class KillAtByte(Fault):
+class KillAtByte(StepFault):
     """The first write that takes a file past this size kills the run."""
 
     size: int
     temporary_folder: Path | None = None
-    fatal = (signal.SIGXFSZ,)
+    fatal_signals = (signal.SIGXFSZ,)
 
     def prepare(self, plan: Plan) -> None:
         if self.temporary_folder:
@@ -101,7 +101,7 @@ class KillAtByte(Fault):
 
 
 @dataclass
-class FillDisk(Fault):
+class FillDisk(StepFault):
     """From here on, no file can grow past `size`."""
 
     size: int
@@ -115,7 +115,7 @@ class FillDisk(Fault):
         FullDisk(AT_ONCE, self.size).start(os.getpid(), Path(), {})
 
 
-class LockFolder(Fault):
+class LockFolder(StepFault):
     """From here on, the folder is read-only."""
 
     may_raise = True

@@ -1,4 +1,4 @@
-"""Studies one save of an adapter's job: the states that a kill can leave."""
+"""Records one save of an adapter's job, and derives the folder states that a kill can leave."""
 
 import sys
 from collections.abc import Iterator
@@ -6,11 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainconform.backend import NotRun, Plan
-from trainconform.clauses.crash.save_faults import (
-    KillAtByte,
-    Record,
-    Recorded,
-)
+from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave, SaveRecording
 from trainconform.faults import kills
 from trainconform.faults.history import History
 from trainconform.faults.kills import KillPoint
@@ -19,7 +15,7 @@ from trainconform.faults.versions import versions_of
 from trainconform.harness.expect import require
 from trainconform.harness.verdict import incomplete, note, partial
 from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run
 
 EVERY = 2
@@ -53,7 +49,7 @@ class CrashState:
     files: FolderState
     mid_write: bool = False
     finished: bool = False
-    """The save was over."""
+    """The save had completed."""
 
 
 def require_linux() -> None:
@@ -61,14 +57,14 @@ def require_linux() -> None:
         raise NotRun("faults are injected only on Linux")
 
 
-def require_sight(history: History) -> None:
+def require_all_writes_seen(history: History) -> None:
     if history.blind_spots:
         raise NotRun(f"not every write can be seen: {history.blind_spots[0]}")
 
 
-def record(trainer: Training, plan: Plan, fault: Record) -> tuple[Run, Recorded]:
-    run = trainer.run(plan, Script(fault))
-    recorded: Recorded = run.struck[0]
+def record(trainer: Training, plan: Plan, fault: RecordSave) -> tuple[Run, SaveRecording]:
+    run = trainer.run(plan, RunOptions(fault))
+    recorded: SaveRecording = run.fault_reports[0]
     if recorded.history.partial:
         partial("most file operations of native code were not reached")
         incomplete(recorded.history.partial)
@@ -76,18 +72,19 @@ def record(trainer: Training, plan: Plan, fault: Record) -> tuple[Run, Recorded]
 
 
 def kill_points(
-    trainer: Training, plan: Plan, step: int, far_temporary_folder: bool = False
+    trainer: Training, plan: Plan, step: int, other_filesystem: bool = False
 ) -> tuple[Run, list[CrashState]]:
-    """A run of the plan, and each state that a kill in its save at `step` can leave of its folder."""
+    """Runs the plan, and returns each folder state that a kill in the save at `step` can leave."""
     plan = replace(plan, directory=plan.directory or trainer.new_directory())
     start = take(Path(plan.directory))
-    fault = Record(step - 1, one_step=True, far_temporary_folder=far_temporary_folder)
+    fault = RecordSave(step - 1, one_step=True, other_filesystem=other_filesystem)
     run, recorded = record(trainer, plan, fault)
     history = recorded.history
-    require_sight(history)
+    require_all_writes_seen(history)
     states = _crash_states(history)
     require(
-        states[1:], f"the fault never fired: no file changed between the tops of steps {step} and {step + 1}"
+        states[1:],
+        f"the fault never fired: no file changed between the starts of steps {step} and {step + 1}",
     )
     states[-1] = replace(states[-1], finished=_is_over(trainer, run, history.end, step))
     if history.partial:
@@ -103,7 +100,7 @@ def _crash_states(history: History) -> list[CrashState]:
     ]
     points = kills.in_order(points)
     if any(point.reversed_in(history) for point in points) and not history.partial:
-        note("stores to a memory map are taken to go from its start to its end")
+        note("a memory map is assumed to be written from start to end")
     states: dict[object, CrashState] = {}
     for point in points:
         files = point.state_in(history)
@@ -113,16 +110,16 @@ def _crash_states(history: History) -> list[CrashState]:
 
 
 def _is_over(trainer: Training, run: Run, seen: FolderState, step: int) -> bool:
-    """Whether the save had ended in this state. It may still have been under way."""
+    """Whether the save had completed in this state."""
     left, end = trainer.steps_left(run), take(run.folder)
     if step in left:
         return seen == end or _holds_snapshot(trainer, run, seen, step)
     if step + 1 in left:
-        # A framework that also saves at its end has rotated this snapshot away since.
+        # A final save has since rotated this snapshot away.
         restore(seen, run.folder)
-        is_whole = step in trainer.whole_steps(run)
+        is_complete = step in trainer.valid_steps(run)
         restore(end, run.folder)
-        return is_whole
+        return is_complete
     raise NotRun(f"the run left no snapshot of step {step}; see snapshot.keeps-newest")
 
 
@@ -142,9 +139,9 @@ def _kills_by_size_limit(
 ) -> Iterator[CrashState]:
     for size in sizes:
         restore(start, recorded.folder)
-        run = trainer.run(recorded.plan, Script(KillAtByte(step - 1, size)))
+        run = trainer.run(recorded.plan, RunOptions(KillAtByte(step - 1, size)))
         require(run.end.killed, f"the fault never fired: no file grew past {size} bytes")
         if not run.repeats(recorded):
-            partial("native writes were not cut, because two uninterrupted runs disagree")
+            partial("writes by native code were not truncated, because two uninterrupted runs disagree")
             return
         yield CrashState(f"killed as a file grew past {size} bytes", take(run.folder), mid_write=True)

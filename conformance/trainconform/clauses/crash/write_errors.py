@@ -1,4 +1,4 @@
-"""A save whose writes fail: the disk is full, or the folder refuses them."""
+"""Saves whose writes fail, because the disk is full or the folder is read-only."""
 
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.failed_saves import failed_saves
@@ -36,13 +36,9 @@ def write_error_reported(trainer: Training) -> None:
             for each in failed_saves(trainer, save):
                 with point(f"{save}, {each.failure}"):
                     run = each.run()
-                    answered = run.end.raised or save.step in trainer.whole_steps(run)
-                    expect(
-                        answered,
-                        "the run's end",
-                        "an exception",
-                        "it returned, and the snapshot is not whole",
-                    )
+                    reported = run.end.raised or save.step in trainer.valid_steps(run)
+                    actual = "it returned, and the snapshot is not whole"
+                    expect(reported, "the run's end", "an exception", actual)
 
 
 @clause(

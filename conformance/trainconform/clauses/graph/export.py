@@ -1,4 +1,4 @@
-"""Graphs as things of their own: exported, pruned, and asked for by name."""
+"""Exporting, loading and pruning graphs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,16 +20,16 @@ from trainconform.scenarios.graphs.driver import (
     with_dropout,
 )
 from trainconform.scenarios.graphs.exports import export, export_and_load, load, path_in
-from trainconform.scenarios.graphs.values import batch, expect_close, outputs_of
+from trainconform.scenarios.graphs.values import batch
 
 _BATCHES = {"on the example": 0, "on other inputs": 1}
 
 
 def _expect_evaluation(model: ModelDriver, values: Arrays, where: str) -> None:
-    for words, number in _BATCHES.items():
+    for label, number in _BATCHES.items():
         inputs, _ = batch(model.plan, number)
-        with model.trying(f"{where}, {words}"):
-            expect_close(model.forward(inputs), outputs_of(model.plan, values, inputs, False), "the outputs")
+        with model.scenario(f"{where}, {label}"):
+            model.expect_outputs(inputs, values, training=False)
 
 
 def _export(graph: GraphPart) -> tuple[GraphPlan, Arrays]:
@@ -50,7 +50,7 @@ def _load(graph: GraphPart, plan: GraphPlan, values: Arrays) -> None:
     loaded = load(graph, plan, "moved")
     _expect_evaluation(loaded, values, "in a new process")
     needs_python = loaded.stays_in_python(loaded.latest_call)
-    with loaded.trying("in a new process"):
+    with loaded.scenario("in a new process"):
         expect(
             not needs_python, "each call", "it runs a graph", "it runs the Python code of the model's class"
         )
@@ -94,7 +94,7 @@ def prunes_unused(graph: GraphPart) -> None:
     A model that also computes an unused sine must export no more operations than one that does not, and give
     the same outputs. As a control, a model with an extra layer must list more operations.
     """
-    with as_control("a plain model is not exported and loaded", see="graph.export-round-trip"):
+    with as_control("even a simple model cannot be exported and loaded", see="graph.export-round-trip"):
         plain = export_and_load(graph, GraphPlan(), "plain")
         _expect_evaluation(plain, plain.plan.net.weights(), "a plain model")
         deeper = export_and_load(graph, GraphPlan(net=Net(sizes=(4, 5, 5, 3))), "deeper")
@@ -104,11 +104,11 @@ def prunes_unused(graph: GraphPart) -> None:
         "exported_operators() must list each operation, but lists no more for a model with one more layer",
     )
     branched = export_and_load(graph, GraphPlan(dead_branch=True), "branched")
-    found, words = _operations(graph, branched), "its model computes a sine that no output needs"
-    with branched.trying(words):
+    found, label = _operations(graph, branched), "its model computes a sine that no output needs"
+    with branched.scenario(label):
         actual = f"{found.total()}, with {', '.join(found - needed)}"
         expect(found.total() <= needed.total(), "its operations", f"{needed.total()}, as without it", actual)
-    _expect_evaluation(branched, branched.plan.net.weights(), words)
+    _expect_evaluation(branched, branched.plan.net.weights(), label)
 
 
 def _outcome(error: BaseException | None) -> str:

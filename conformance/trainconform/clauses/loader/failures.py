@@ -7,44 +7,41 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from trainconform.backend import LoaderPart, LoaderPlan, Missing, Rows
+from trainconform.backend import LoaderPart, LoaderPlan, Missing, Rows, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.clauses.loader.leftovers import Leftovers
+from trainconform.clauses.loader.datasets import ERROR_MESSAGE, RaisingDataset, WorkerKillingDataset
+from trainconform.clauses.loader.leaks import LeakDetector
 from trainconform.harness.expect import brief, expect, require
 from trainconform.harness.remote import Remote, value_of
 from trainconform.harness.second_process import SecondProcess
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
 from trainconform.harness.waiting import wait_until
-from trainconform.scenarios.loading.batches import (
-    Epoch,
-    batches,
-    build,
-    control,
-    ids,
-    offered,
-    require_worker_processes,
-    setting,
-)
-from trainconform.scenarios.loading.datasets import ERROR_MESSAGE, PID, Killing, Numbered, Raising
+from trainconform.scenarios import loading
+from trainconform.scenarios.loading import PID, Epoch, IndexDataset
 
 _TWO_WORKERS = LoaderPlan(batch_size=2, workers=2)
 _WITH_AND_WITHOUT_WORKERS = (_TWO_WORKERS, LoaderPlan(batch_size=2))
 # In the first worker's batch, in the second's, and in the last.
 _BAD_SAMPLES = (5, 3, 11)
-# An error holds its failed iterator. If that were collected, its shutdown could stall a later scenario.
+# An error keeps its failed iterator alive. Collecting that could stall a later scenario with its shutdown.
 _earlier_errors: list[BaseException | None] = []
 
 
+def _require_worker_processes(part: LoaderPart, plan: LoaderPlan) -> None:
+    if {row[PID] for rows in loading.control(part, plan) for row in rows} == {os.getpid()}:
+        raise Unsupported("the loader's workers are not processes")
+
+
 def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int], BaseException | None]:
-    """The samples of one epoch, and the exception that cut it short."""
+    """Returns the samples of one epoch, and the exception that ended it early."""
     epoch: Epoch = []
-    native = build(loader, dataset, plan)
+    native = loading.build(loader, dataset, plan)
 
     def read() -> None:
         try:
-            epoch.extend(batches(loader, native))
+            epoch.extend(loading.batches(loader, native))
         finally:
-            if isinstance(dataset, Killing):
+            if isinstance(dataset, WorkerKillingDataset):
                 # torch reports a death from a SIGCHLD handler too, which would raise in the suite's own code.
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
@@ -52,7 +49,7 @@ def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int
         _, error = attempt(read)
     _earlier_errors.append(error)
     gc.freeze()  # after a quiet end no error holds it, and it may be in a cycle of garbage
-    return ids(epoch), error
+    return loading.ids(epoch), error
 
 
 @clause(
@@ -67,18 +64,14 @@ def worker_error(loader: LoaderPart) -> None:
 
     The exception may be wrapped in another. A message that is only printed does not count.
     """
-    for plan in offered(loader, _WITH_AND_WITHOUT_WORKERS):
-        control(loader, plan)
+    for plan in loading.supported_plans(loader, _WITH_AND_WITHOUT_WORKERS):
+        loading.control(loader, plan)
         for bad in _BAD_SAMPLES:
-            with scenario(f"{setting(12, plan)}; sample {bad} raises a ValueError"):
-                seen, error = _read(loader, Raising(12, bad, ValueError), plan)
+            with scenario(f"{loading.describe(12, plan)}; sample {bad} raises a ValueError"):
+                seen, error = _read(loader, RaisingDataset(12, bad, ValueError), plan)
                 got = describe(error) if error else f"no exception, and the samples {seen}"
-                expect(
-                    ERROR_MESSAGE in messages_of(error),
-                    "what the consumer gets",
-                    "the dataset's message",
-                    got,
-                )
+                has_message = ERROR_MESSAGE in messages_of(error)
+                expect(has_message, "what the consumer gets", "the dataset's message", got)
 
 
 @clause(
@@ -94,15 +87,15 @@ def worker_death(loader: Remote[LoaderPart]) -> None:
     Each worker in turn gets SIGKILL while reading a sample, including in the last batch. A loader that
     replaces the worker and delivers the whole epoch also passes.
     """
-    loader.call(require_worker_processes, _TWO_WORKERS)
+    loader.call(_require_worker_processes, _TWO_WORKERS)
     for bad in _BAD_SAMPLES:
-        with scenario(f"{setting(12, _TWO_WORKERS)}; the worker that reads sample {bad} is killed"):
-            loader.call(_read_past_a_death, bad)
+        with scenario(f"{loading.describe(12, _TWO_WORKERS)}; the worker that reads sample {bad} is killed"):
+            loader.call(_read_with_killed_worker, bad)
 
 
-def _read_past_a_death(loader: LoaderPart, bad: int) -> None:
+def _read_with_killed_worker(loader: LoaderPart, bad: int) -> None:
     marker = Path(f"killed-{bad}").absolute()
-    seen, error = _read(loader, Killing(12, bad, marker), _TWO_WORKERS)
+    seen, error = _read(loader, WorkerKillingDataset(12, bad, marker), _TWO_WORKERS)
     require(marker.exists(), "the fault never fired: no worker was killed")
     whole = sorted(seen) == list(range(12))
     expect(error or whole, "the epoch's end", "an error", f"a quiet end after the samples {seen}")
@@ -117,11 +110,11 @@ def _read_past_a_death(loader: LoaderPart, bad: int) -> None:
 )
 def no_short_epoch(loader: LoaderPart) -> None:
     """A stray `StopIteration` in a map-style dataset raises an error instead of ending the epoch."""
-    for plan in offered(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
-        control(loader, plan)
+    for plan in loading.supported_plans(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
+        loading.control(loader, plan)
         for bad in _BAD_SAMPLES:
-            with scenario(f"{setting(12, plan)}; sample {bad} raises StopIteration"):
-                seen, error = _read(loader, Raising(12, bad, StopIteration), plan)
+            with scenario(f"{loading.describe(12, plan)}; sample {bad} raises StopIteration"):
+                seen, error = _read(loader, RaisingDataset(12, bad, StopIteration), plan)
                 expect(error, "the epoch's end", "an error", f"a quiet end after the samples {brief(seen)}")
 
 
@@ -140,12 +133,12 @@ def no_leftovers(loader: Remote[LoaderPart]) -> None:
     hang timeout. Helpers that a normal epoch starts for the life of the process do not count, nor do
     multiprocessing's fork server and resource tracker. Needs Linux.
     """
-    loader.call(require_worker_processes, _TWO_WORKERS)
+    loader.call(_require_worker_processes, _TWO_WORKERS)
     if sys.platform != "linux":
         raise Missing("finding what was left behind needs Linux")
     for event, cause in [
         ("the consumer breaks out of the loop, 3 times", _break_early),
-        ("the dataset raises", _meet_error),
+        ("the dataset raises", _raise_in_dataset),
     ]:
         with scenario(f"2 workers; {event}"):
             loader.call(_end_early, cause)
@@ -153,50 +146,54 @@ def no_leftovers(loader: Remote[LoaderPart]) -> None:
         value_of(loader.watch(_kill_a_consumer))
 
 
-def _end_early(loader: LoaderPart, cause: Callable[[LoaderPart, Leftovers], None]) -> None:
-    control(loader, _TWO_WORKERS)
-    leftovers = Leftovers()
-    _expect_nothing_left(leftovers, lambda: cause(loader, leftovers))
+def _end_early(loader: LoaderPart, cause: Callable[[LoaderPart, LeakDetector], None]) -> None:
+    loading.control(loader, _TWO_WORKERS)
+    leaks = LeakDetector()
+    _expect_nothing_left(leaks, lambda: cause(loader, leaks))
 
 
-def _expect_nothing_left(leftovers: Leftovers, end_the_epoch: Callable[[], None]) -> None:
+def _expect_nothing_left(leaks: LeakDetector, end_the_epoch: Callable[[], None]) -> None:
     with under_test("ending the epoch early"):
         end_the_epoch()
         gc.collect()
-    gone = wait_until(lambda: not leftovers.describe())
-    left = leftovers.describe()
-    # No framework may notice us end its workers: some raise from a SIGCHLD handler.
+    gone = wait_until(lambda: not leaks.describe())
+    left = leaks.describe()
+    # Some frameworks raise from a SIGCHLD handler when we kill their workers.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    leftovers.sweep()
+    leaks.clean_up()
     expect(gone or not left, "what is left behind", "nothing", left)
 
 
-def _break_early(loader: LoaderPart, leftovers: Leftovers) -> None:
+def _break_early(loader: LoaderPart, leaks: LeakDetector) -> None:
     for _ in range(3):
-        for _ in batches(loader, build(loader, Numbered(200), _TWO_WORKERS)):
-            leftovers.observe()
+        for _ in loading.batches(loader, loading.build(loader, IndexDataset(200), _TWO_WORKERS)):
+            leaks.observe()
             break
 
 
-def _meet_error(loader: LoaderPart, leftovers: Leftovers) -> None:
+def _raise_in_dataset(loader: LoaderPart, leaks: LeakDetector) -> None:
     def read() -> None:
-        for _ in batches(loader, build(loader, Raising(200, 5, ValueError), _TWO_WORKERS)):
-            leftovers.observe()
+        for _ in loading.batches(
+            loader, loading.build(loader, RaisingDataset(200, 5, ValueError), _TWO_WORKERS)
+        ):
+            leaks.observe()
 
     attempt(read)
 
 
 def _kill_a_consumer(make_loader: Callable[[], LoaderPart]) -> None:
-    """Only the consumer starts the backend."""
-    leftovers = Leftovers()
+    """Kills a forked consumer in mid-epoch. Only that process starts the backend."""
+    leaks = LeakDetector()
 
     def read_until_killed(loader: LoaderPart) -> int:
         readers = set()
-        for count, rows in enumerate(batches(loader, build(loader, Numbered(200), _TWO_WORKERS))):
+        for count, rows in enumerate(
+            loading.batches(loader, loading.build(loader, IndexDataset(200), _TWO_WORKERS))
+        ):
             # A kill that races a worker's start would decide the verdict by chance.
             readers.update(rows[:, PID].tolist())
             if len(readers) == _TWO_WORKERS.workers or count == 50:
-                leftovers.observe()
+                leaks.observe()
                 os.kill(os.getpid(), signal.SIGKILL)
         return 1
 
@@ -206,5 +203,5 @@ def _kill_a_consumer(make_loader: Callable[[], LoaderPart]) -> None:
 
     consumer = SecondProcess(make_loader, read_until_killed)
     consumer.wait_until_ready()
-    leftovers.excuse_what_is_there()
-    _expect_nothing_left(leftovers, let_it_read)
+    leaks.reset_baseline()
+    _expect_nothing_left(leaks, let_it_read)

@@ -2,41 +2,28 @@
 
 import math
 import random
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows, Unsupported
+from trainconform.backend import Array, LoaderPart, LoaderPlan, NotRun, Rows, Unsupported
 from trainconform.backend.part import check_supported
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import brief, expect, expect_equal
-from trainconform.harness.verdict import Guarded, attempt, describe, note, scenario, under_test
-from trainconform.scenarios.loading.batches import (
-    Epoch,
-    batches,
-    build,
-    columns,
-    control,
-    epochs,
-    expect_same_draws,
-    ids,
-    ids_by_batch,
-    offered,
-    rows_of,
-    setting,
-    workers_of,
-)
-from trainconform.scenarios.loading.datasets import (
+from trainconform.clauses.loader.datasets import (
     DRAW_COLUMNS,
     OWN_DRAWS,
-    Drawing,
-    Holding,
-    Noise,
-    Numbered,
-    NumberedStream,
-    OneSlow,
-    Transforming,
+    IndexStream,
+    OneSlowSampleDataset,
+    OwnRngDataset,
+    RandomTransform,
+    TransformedDataset,
 )
+from trainconform.harness.expect import brief, expect, expect_equal
+from trainconform.harness.verdict import Guarded, attempt, describe, note, scenario, under_test
+from trainconform.scenarios import loading
+from trainconform.scenarios.loading import Epoch, IndexDataset, RandomDataset
 
 
 @clause(
@@ -53,8 +40,8 @@ def covers_epoch(loader: LoaderPart) -> None:
     Ten samples, batch sizes 1 to 16, 0 to 3 workers, shuffled and not, for two epochs. At most one batch may
     be short.
     """
-    for plan in offered(loader, [LoaderPlan(), LoaderPlan(workers=1)]):
-        control(loader, plan)
+    for plan in loading.supported_plans(loader, [LoaderPlan(), LoaderPlan(workers=1)]):
+        loading.control(loader, plan)
     plans = [LoaderPlan(batch_size=size) for size in (1, 3, 5, 16)] + [
         LoaderPlan(batch_size=4, shuffle=True),
         LoaderPlan(batch_size=4, drop_last=True),
@@ -66,11 +53,11 @@ def covers_epoch(loader: LoaderPart) -> None:
         LoaderPlan(batch_size=4, workers=2, drop_last=True),
         LoaderPlan(batch_size=3, workers=2, shuffle=True, drop_last=True),
     ]
-    for plan in offered(loader, plans):
+    for plan in loading.supported_plans(loader, plans):
         kept = 10 - 10 % plan.batch_size if plan.drop_last else 10
-        with scenario(setting(10, plan)), under_test("reading two epochs"):
-            for number, epoch in enumerate(epochs(loader, Numbered(10), plan)):
-                seen, subject = sorted(ids(epoch)), f"samples in epoch {number}"
+        with scenario(loading.describe(10, plan)), under_test("reading two epochs"):
+            for number, epoch in enumerate(loading.epochs(loader, IndexDataset(10), plan)):
+                seen, subject = sorted(loading.ids(epoch)), f"samples in epoch {number}"
                 if plan.shuffle and plan.drop_last:
                     expect(
                         len(set(seen)) == len(seen) == kept, subject, f"{kept} different ones", brief(seen)
@@ -95,23 +82,25 @@ def order_ignores_workers(loader: LoaderPart) -> None:
     Two shuffled epochs for each of two seeds, with a slow first batch. As a control, two loaders without
     workers must agree.
     """
-    control(loader, LoaderPlan(shuffle=True, workers=1))
+    loading.control(loader, LoaderPlan(shuffle=True, workers=1))
     for plan in (LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, seed=1)):
-        due = _orders(loader, plan)
-        if _orders(loader, plan) != due:
+        expected = _orders(loader, plan)
+        if _orders(loader, plan) != expected:
             raise NotRun("one seed gives two orders even with no workers; see loader.reshuffles")
         for workers in (1, 3):
             with (
-                scenario(f"24 shuffled samples, seed {plan.seed}, {workers_of(workers)} against 0"),
+                scenario(f"24 shuffled samples, seed {plan.seed}, {loading.workers_of(workers)} against 0"),
                 under_test("reading"),
             ):
-                slow_first = OneSlow(24, due[0][0])
-                for number, epoch in enumerate(epochs(loader, slow_first, replace(plan, workers=workers))):
-                    expect_equal(ids(epoch), due[number], f"order of epoch {number}")
+                slow_first = OneSlowSampleDataset(24, expected[0][0])
+                for number, epoch in enumerate(
+                    loading.epochs(loader, slow_first, replace(plan, workers=workers))
+                ):
+                    expect_equal(loading.ids(epoch), expected[number], f"order of epoch {number}")
 
 
 def _orders(loader: LoaderPart, plan: LoaderPlan, count: int = 2) -> list[list[int]]:
-    return [ids(epoch) for epoch in epochs(loader, Numbered(24), plan, count)]
+    return [loading.ids(epoch) for epoch in loading.epochs(loader, IndexDataset(24), plan, count)]
 
 
 @clause(
@@ -126,10 +115,10 @@ def reshuffles(loader: LoaderPart) -> None:
 
     Three epochs of 24 samples, with 0 and 2 workers, and with the distributed sampler.
     """
-    control(loader, LoaderPlan(shuffle=True))
+    loading.control(loader, LoaderPlan(shuffle=True))
     plain = LoaderPlan(shuffle=True)
-    for plan in offered(loader, [plain, replace(plain, workers=2), replace(plain, ranks=2)]):
-        with scenario(setting(24, plan)), under_test("reading three epochs"):
+    for plan in loading.supported_plans(loader, [plain, replace(plain, workers=2), replace(plain, ranks=2)]):
+        with scenario(loading.describe(24, plan)), under_test("reading three epochs"):
             orders = _orders(loader, plan, 3)
             distinct = len({tuple(order) for order in orders})
             expect_equal(distinct, 3, "different orders in 3 epochs")
@@ -137,14 +126,14 @@ def reshuffles(loader: LoaderPart) -> None:
                 expect_equal(order, orders[number], f"order of epoch {number} under the same seed")
 
 
-def _drawing(loader: LoaderPart, count: int) -> tuple[Drawing, dict[str, slice]]:
-    """A dataset that draws from each generator that there is, and where in its rows the draws are."""
+def _random_dataset(loader: LoaderPart, count: int) -> tuple[RandomDataset, dict[str, slice]]:
+    """A dataset that draws from every available RNG, and each RNG's columns in its rows."""
     try:
         loader.draw()
     except Unsupported as reason:
         note(f"only `random` and `numpy.random` were tried: {reason}")
-        return Drawing(count), dict(list(DRAW_COLUMNS.items())[:2])
-    return Drawing(count, Guarded(loader.draw)), DRAW_COLUMNS
+        return RandomDataset(count), dict(list(DRAW_COLUMNS.items())[:2])
+    return RandomDataset(count, Guarded(loader.draw)), DRAW_COLUMNS
 
 
 @clause(
@@ -160,13 +149,13 @@ def worker_randomness(loader: LoaderPart) -> None:
 
     Three epochs, with 1 and 2 workers and two seeds. Each sample draws two numbers, and no pair may repeat.
     """
-    control(loader, LoaderPlan(workers=2))
-    dataset, sources = _drawing(loader, 8)
+    loading.control(loader, LoaderPlan(workers=2))
+    dataset, sources = _random_dataset(loader, 8)
     for plan in (LoaderPlan(batch_size=2, workers=2), LoaderPlan(batch_size=2, workers=1, seed=42)):
-        with scenario(f"{setting(8, plan)}, 3 epochs"), under_test("reading"):
-            read = [rows for epoch in epochs(loader, dataset, plan, 3) for rows in epoch]
+        with scenario(f"{loading.describe(8, plan)}, 3 epochs"), under_test("reading"):
+            read = [rows for epoch in loading.epochs(loader, dataset, plan, 3) for rows in epoch]
             for source, where in sources.items():
-                draws = columns(read, where)
+                draws = loading.columns(read, where)
                 expect_equal(len(set(draws)), len(draws), f"different draws from {source}")
 
 
@@ -185,31 +174,28 @@ def own_generator(loader: LoaderPart) -> None:
     loader must raise before any repeat; a warning is not enough.
     """
     plan = LoaderPlan(batch_size=2, workers=2)
-    control(loader, plan)
+    loading.control(loader, plan)
     for kind in (np.random.default_rng, np.random.RandomState, random.Random):
-        places = {"an attribute": Holding(8, kind(0)), "a transform": Transforming(8, [Noise(kind(0))])}
+        places = {
+            "an attribute": OwnRngDataset(8, kind(0)),
+            "a transform": TransformedDataset(8, [RandomTransform(kind(0))]),
+        }
         for place, dataset in places.items():
-            name = f"{kind.__name__}(0) in {place}; {setting(8, plan)}, 3 epochs"
+            name = f"{kind.__name__}(0) in {place}; {loading.describe(8, plan)}, 3 epochs"
             with scenario(name), under_test("reading"):
-                read, refusal = _read_until_refused(loader, dataset, plan)
-                draws = columns(read, OWN_DRAWS)
-                due = len(draws) if refusal else max(len(draws), 24)
-                expect_equal(len(set(draws)), due, "different draws from the dataset's generator")
+                read: Epoch = []
+                _, refusal = attempt(partial(read.extend, _three_epochs(loader, dataset, plan)))
+                draws = loading.columns(read, OWN_DRAWS)
+                expected = len(draws) if refusal else max(len(draws), 24)
+                expect_equal(len(set(draws)), expected, "different draws from the dataset's generator")
                 if refusal:
                     note(f"refused with {describe(refusal)}")
 
 
-def _read_until_refused(
-    loader: LoaderPart, dataset: Rows, plan: LoaderPlan
-) -> tuple[Epoch, BaseException | None]:
-    read: Epoch = []
-
-    def three_epochs() -> None:
-        native = build(loader, dataset, plan)
-        for number in range(3):
-            read.extend(batches(loader, native, number))
-
-    return read, attempt(three_epochs)[1]
+def _three_epochs(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> Iterator[Array]:
+    native = loading.build(loader, dataset, plan)
+    for number in range(3):
+        yield from loading.batches(loader, native, number)
 
 
 @clause(
@@ -224,20 +210,23 @@ def draws_ignore_workers(loader: LoaderPart) -> None:
 
     Two unshuffled epochs, with 0, 1 and 3 workers.
     """
-    control(loader, LoaderPlan(workers=1))
-    dataset, sources = _drawing(loader, 8)
-    due = epochs(loader, dataset, LoaderPlan(batch_size=2))
+    loading.control(loader, LoaderPlan(workers=1))
+    dataset, sources = _random_dataset(loader, 8)
+    expected = loading.epochs(loader, dataset, LoaderPlan(batch_size=2))
     for workers in (1, 3):
-        with scenario(f"8 samples, one seed, {workers_of(workers)} against 0"), under_test("reading"):
-            found = epochs(loader, dataset, LoaderPlan(batch_size=2, workers=workers))
+        with scenario(f"8 samples, one seed, {loading.workers_of(workers)} against 0"), under_test("reading"):
+            found = loading.epochs(loader, dataset, LoaderPlan(batch_size=2, workers=workers))
             for source, where in sources.items():
-                for number, (epoch, due_epoch) in enumerate(zip(found, due, strict=True)):
-                    expect_same_draws(epoch, due_epoch, where, f"draws from {source}, epoch {number}")
+                for number, epochs in enumerate(zip(found, expected, strict=True)):
+                    loading.expect_same_draws(*epochs, where, f"draws from {source}, epoch {number}")
 
 
 def _by_rank(loader: LoaderPart, count: int, plan: LoaderPlan) -> list[tuple[Epoch, ...]]:
-    """For each of two epochs, what each rank gets."""
-    each = [epochs(loader, Numbered(count), replace(plan, rank=rank)) for rank in range(plan.ranks or 1)]
+    """The batches of each rank, for each of two epochs."""
+    each = [
+        loading.epochs(loader, IndexDataset(count), replace(plan, rank=rank))
+        for rank in range(plan.ranks or 1)
+    ]
     return list(zip(*each, strict=True))
 
 
@@ -254,16 +243,16 @@ def ranks_partition(loader: LoaderPart) -> None:
     12, 10 and 2 samples on 3 ranks, shuffled and not. Padding may fill up the last batch of each rank.
     """
     plan = LoaderPlan(batch_size=2, ranks=3)
-    control(loader, plan)
+    loading.control(loader, plan)
     for count in (12, 10, 2):
-        for each in offered(loader, [plan, replace(plan, shuffle=True)]):
-            with scenario(setting(count, each)), under_test("reading each rank's share"):
+        for each in loading.supported_plans(loader, [plan, replace(plan, shuffle=True)]):
+            with scenario(loading.describe(count, each)), under_test("reading each rank's share"):
                 for shares in _by_rank(loader, count, each):
-                    sizes = [(len(ids(share)), len(share)) for share in shares]
+                    sizes = [(len(loading.ids(share)), len(share)) for share in shares]
                     expect(
                         len(set(sizes)) == 1, "samples and batches on each rank", "equal counts", brief(sizes)
                     )
-                    seen = sorted(sample for share in shares for sample in ids(share))
+                    seen = sorted(sample for share in shares for sample in loading.ids(share))
                     expect_equal(sorted(set(seen)), list(range(count)), "samples on all ranks together")
                     padded = math.ceil(count / 6) * 6
                     expect(
@@ -284,16 +273,16 @@ def stream_not_duplicated(loader: LoaderPart) -> None:
     Twelve items and 2 workers.
     """
 
-    def read(stream: NumberedStream, plan: LoaderPlan) -> list[int]:
+    def read(stream: IndexStream, plan: LoaderPlan) -> list[int]:
         check_supported(loader, plan)
-        return sorted(ids(list(batches(loader, loader.build_stream(stream, plan)))))
+        return sorted(loading.ids(loading.batches(loader, loader.build_stream(stream, plan))))
 
-    control(loader, LoaderPlan(workers=2))
-    read(NumberedStream(12), LoaderPlan())
-    streams = {"does not shard itself": NumberedStream(12)}
+    loading.control(loader, LoaderPlan(workers=2))
+    read(IndexStream(12), LoaderPlan())
+    streams = {"does not shard itself": IndexStream(12)}
     try:
         loader.worker()
-        streams = {"shards itself by worker": NumberedStream(12, Guarded(loader.worker))} | streams
+        streams = {"shards itself by worker": IndexStream(12, Guarded(loader.worker))} | streams
     except Unsupported as reason:
         note(f"a stream that shards itself was not tried: {reason}")
     for kind, stream in streams.items():
@@ -313,17 +302,19 @@ def kept_batches(loader: LoaderPart) -> None:
 
     All 20 batches of an epoch are kept. After a second epoch, they are compared with copies made on arrival.
     """
-    for plan in offered(loader, [LoaderPlan(batch_size=2), LoaderPlan(batch_size=2, workers=2)]):
-        control(loader, plan)
-        with scenario(setting(40, plan)), under_test("keeping an epoch's batches"):
-            native = build(loader, Numbered(40), plan)
+    for plan in loading.supported_plans(
+        loader, [LoaderPlan(batch_size=2), LoaderPlan(batch_size=2, workers=2)]
+    ):
+        loading.control(loader, plan)
+        with scenario(loading.describe(40, plan)), under_test("keeping an epoch's batches"):
+            native = loading.build(loader, IndexDataset(40), plan)
             kept = [
-                (batch, rows_of(loader, batch))
+                (batch, loading.rows_of(loader, batch))
                 for _, batch in zip(range(40), loader.epoch(native, 0), strict=False)
             ]
-            list(batches(loader, native, 1))
-            now = ids_by_batch([rows_of(loader, batch) for batch, _ in kept])
-            expect_equal(now, ids_by_batch([copy for _, copy in kept]), "samples in the kept batches")
+            list(loading.batches(loader, native, 1))
+            now = loading.ids_by_batch([loading.rows_of(loader, batch) for batch, _ in kept])
+            expect_equal(now, loading.ids_by_batch([copy for _, copy in kept]), "samples in the kept batches")
 
 
 @clause(
@@ -339,21 +330,21 @@ def paddle_sampler_order(loader: LoaderPart) -> None:
     Indices are padded from the start to a multiple of the world size, and shuffled by `RandomState(epoch)`.
     Whole batches go to the ranks in turn, and the remainder is split evenly. `drop_last` drops a short batch.
     """
-    control(loader, LoaderPlan(ranks=3))
+    loading.control(loader, LoaderPlan(ranks=3))
     for count, plan in [
         (10, LoaderPlan(batch_size=2, ranks=3)),
         (10, LoaderPlan(batch_size=3, ranks=3)),
         (10, LoaderPlan(batch_size=2, ranks=3, shuffle=True)),
         (23, LoaderPlan(batch_size=5, ranks=2, shuffle=True, drop_last=True)),
     ]:
-        with scenario(setting(count, plan)), under_test("reading each rank's share"):
+        with scenario(loading.describe(count, plan)), under_test("reading each rank's share"):
             for number, shares in enumerate(_by_rank(loader, count, plan)):
                 for rank, share in enumerate(shares):
-                    due = _paddles_batches(count, replace(plan, rank=rank), number)
-                    expect_equal(ids_by_batch(share), due, f"rank {rank}'s batches in epoch {number}")
+                    expected = _paddle_batches(count, replace(plan, rank=rank), number)
+                    loading.expect_batches(share, expected, f"rank {rank}'s batches in epoch {number}")
 
 
-def _paddles_batches(count: int, plan: LoaderPlan, epoch: int) -> list[list[int]]:
+def _paddle_batches(count: int, plan: LoaderPlan, epoch: int) -> list[list[int]]:
     ranks, size = plan.ranks or 1, plan.batch_size
     indices = np.arange(math.ceil(count / ranks) * ranks) % count
     if plan.shuffle:

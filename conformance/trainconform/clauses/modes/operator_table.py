@@ -1,4 +1,4 @@
-"""A table of common operators, with arguments and NumPy's values, and a way to run many as one function."""
+"""Common operators with test arguments and NumPy formulas, and a way to run many as one function."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,27 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from trainconform.arrays import dtype_and_shape
 from trainconform.backend import Array, GraphPart, mark_python
 from trainconform.backend.part import AdapterError
 from trainconform.errors import did_you_mean
-from trainconform.harness.expect import brief, expect, require
-from trainconform.scenarios.graphs.driver import Driver, ModelMode
-from trainconform.scenarios.graphs.values import EPSILON
+from trainconform.harness.expect import brief, expect, require, to_numpy
+from trainconform.scenarios import mlp
+from trainconform.scenarios.graphs.driver import GraphDriver, ModelMode
 
 
 @dataclass(frozen=True)
-class Case:
+class OperatorCase:
     name: str
     formula: Callable[..., Any]
     tensors: tuple[Array, ...]
     options: tuple[Any, ...] = ()
 
-    def due(self) -> Array:
+    def expected(self) -> Array:
         exact = (each.astype(np.float64) if each.dtype.kind == "f" else each for each in self.tensors)
         return np.asarray(self.formula(*exact, *self.options))
 
     def __str__(self) -> str:
-        tensors = (f"{each.dtype}{list(each.shape)}" for each in self.tensors)
+        tensors = map(dtype_and_shape, self.tensors)
         return f"{self.name}({', '.join([*tensors, *map(str, self.options)])})"
 
 
@@ -37,7 +38,7 @@ def _log_softmax(x: Array, axis: int) -> Any:
 
 
 def _layer_norm(x: Array, size: int) -> Any:
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + EPSILON)
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + mlp.EPSILON)
 
 
 def _conv2d(x: Array, weight: Array) -> Any:
@@ -48,8 +49,8 @@ def _max_pool2d(x: Array, size: int) -> Any:
     return sliding_window_view(x, (size, size), (2, 3))[:, :, ::size, ::size].max((-2, -1))
 
 
-def cases(seed: int) -> dict[str, Case]:
-    """Each seed gives other values in the same shapes."""
+def cases(seed: int) -> dict[str, OperatorCase]:
+    """Each seed gives different values with the same shapes."""
     random = np.random.default_rng([13, seed])
 
     def floats(*shape: int, low: float = -3, high: float = 3) -> Array:
@@ -60,33 +61,35 @@ def cases(seed: int) -> dict[str, Case]:
     logits = floats(4, 6) + np.array([[0], [100], [-100], [0]], np.float32)
     ids, image = random.integers(0, 6, 4, dtype=np.int64), floats(2, 2, 5, 6)
     table = [
-        Case("add", np.add, (x, row)),
-        Case("subtract", np.subtract, (floats(4, 1), x)),
-        Case("multiply", np.multiply, (x, floats(3, 1, 5))),
-        Case("divide", np.divide, (row, positive)),
-        Case("maximum", np.maximum, (x, row)),
-        Case("matmul", np.matmul, (x, floats(5, 2))),
-        *(Case(name, getattr(np, name), (x,)) for name in ("exp", "abs", "tanh", "sin")),
-        *(Case(name, getattr(np, name), (positive,)) for name in ("log", "sqrt")),
-        Case("sum", np.sum, (x,), (1,)),
-        Case("mean", np.mean, (x,), (-1,)),
-        Case("max", np.max, (x,), (0,)),
-        Case("argmax", np.argmax, (x,), (1,)),
-        Case("reshape", np.reshape, (x,), ((6, -1),)),
-        Case("transpose", np.transpose, (x,), ((1, 2, 0),)),
-        Case("clip", np.clip, (x,), (-1.0, 2.0)),
-        Case("where", np.where, (floats(3, 4, 5) > 0, x, positive)),
-        Case("concat", lambda x, y, axis: np.concatenate([x, y], axis), (x, floats(3, 2, 5)), (1,)),
-        Case("relu", lambda x: np.maximum(x, 0), (x,)),
-        Case("sigmoid", lambda x: 1 / (1 + np.exp(-x)), (x,)),
-        Case("gelu", lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2, (x,)),
-        Case("softmax", lambda x, axis: np.exp(_log_softmax(x, axis)), (logits,), (-1,)),
-        Case("log_softmax", _log_softmax, (logits,), (1,)),
-        Case("layer_norm", _layer_norm, (x,), (5,)),
-        Case("embedding", lambda ids, weight: weight[ids], (ids, floats(6, 3))),
-        Case("cross_entropy", lambda x, ids: -_log_softmax(x, 1)[range(len(ids)), ids].mean(), (logits, ids)),
-        Case("conv2d", _conv2d, (image, floats(3, 2, 2, 3))),
-        Case("max_pool2d", _max_pool2d, (image,), (2,)),
+        OperatorCase("add", np.add, (x, row)),
+        OperatorCase("subtract", np.subtract, (floats(4, 1), x)),
+        OperatorCase("multiply", np.multiply, (x, floats(3, 1, 5))),
+        OperatorCase("divide", np.divide, (row, positive)),
+        OperatorCase("maximum", np.maximum, (x, row)),
+        OperatorCase("matmul", np.matmul, (x, floats(5, 2))),
+        *(OperatorCase(name, getattr(np, name), (x,)) for name in ("exp", "abs", "tanh", "sin")),
+        *(OperatorCase(name, getattr(np, name), (positive,)) for name in ("log", "sqrt")),
+        OperatorCase("sum", np.sum, (x,), (1,)),
+        OperatorCase("mean", np.mean, (x,), (-1,)),
+        OperatorCase("max", np.max, (x,), (0,)),
+        OperatorCase("argmax", np.argmax, (x,), (1,)),
+        OperatorCase("reshape", np.reshape, (x,), ((6, -1),)),
+        OperatorCase("transpose", np.transpose, (x,), ((1, 2, 0),)),
+        OperatorCase("clip", np.clip, (x,), (-1.0, 2.0)),
+        OperatorCase("where", np.where, (floats(3, 4, 5) > 0, x, positive)),
+        OperatorCase("concat", lambda x, y, axis: np.concatenate([x, y], axis), (x, floats(3, 2, 5)), (1,)),
+        OperatorCase("relu", lambda x: np.maximum(x, 0), (x,)),
+        OperatorCase("sigmoid", lambda x: 1 / (1 + np.exp(-x)), (x,)),
+        OperatorCase("gelu", lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2, (x,)),
+        OperatorCase("softmax", lambda x, axis: np.exp(_log_softmax(x, axis)), (logits,), (-1,)),
+        OperatorCase("log_softmax", _log_softmax, (logits,), (1,)),
+        OperatorCase("layer_norm", _layer_norm, (x,), (5,)),
+        OperatorCase("embedding", lambda ids, weight: weight[ids], (ids, floats(6, 3))),
+        OperatorCase(
+            "cross_entropy", lambda x, ids: -_log_softmax(x, 1)[range(len(ids)), ids].mean(), (logits, ids)
+        ),
+        OperatorCase("conv2d", _conv2d, (image, floats(3, 2, 2, 3))),
+        OperatorCase("max_pool2d", _max_pool2d, (image,), (2,)),
     ]
     return {case.name: case for case in table}
 
@@ -102,11 +105,13 @@ def operators_of(part: GraphPart) -> Mapping[str, Callable[..., Any]]:
     return operators
 
 
-class Table(Driver):
-    """Several operators as one function, so that they cost one capture. Their options are fixed in it."""
+class OperatorTable(GraphDriver):
+    """Runs several operators as one function, so that they need only one capture. Options are constants."""
 
-    def __init__(self, part: GraphPart, mode: ModelMode, listed: Sequence[Case], judged: bool = True) -> None:
-        super().__init__(part, mode, judged)
+    def __init__(
+        self, part: GraphPart, mode: ModelMode, listed: Sequence[OperatorCase], graded: bool = True
+    ) -> None:
+        super().__init__(part, mode, graded)
         operators, end = operators_of(part), 0
         calls = []
         for case in listed:
@@ -122,12 +127,12 @@ class Table(Driver):
         self._python = table
         self._function: Callable[..., Any] | None = table if mode == ModelMode.EAGER else None
 
-    def run(self, listed: Sequence[Case]) -> list[Array]:
-        """On the tensors of these cases. The first run captures, since either step may find a fault."""
+    def run(self, listed: Sequence[OperatorCase]) -> list[Array]:
+        """Runs on these cases' tensors. The first run also captures, since either step may raise."""
         if self._function is None:
             self._function = self.part.capture_function(self._python)
             require(callable(self._function), "capture_function() must return a function")
         results = self._function(*(self.part.tensor(each.copy()) for case in listed for each in case.tensors))
-        is_whole = isinstance(results, Sequence) and len(results) == len(listed)
-        expect(is_whole, "the function's result", f"{len(listed)} tensors", brief(results))
-        return [self.values_of(each) for each in results]
+        is_complete = isinstance(results, Sequence) and len(results) == len(listed)
+        expect(is_complete, "the function's result", f"{len(listed)} tensors", brief(results))
+        return [to_numpy(self.part, each) for each in results]

@@ -1,4 +1,4 @@
-"""Single operators in both modes: their values, and their refusals."""
+"""Single operators in both modes: their values, and their errors for bad arguments."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,49 +8,42 @@ import numpy as np
 
 from trainconform.backend import Array, GraphPart, GraphPlan, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.clauses.modes.operator_table import Case, Table, cases, operators_of
+from trainconform.clauses.modes.operator_table import OperatorCase, OperatorTable, cases, operators_of
+from trainconform.clauses.modes.trials import plain_call, run_control, run_trial, unless_any_graph_fails
 from trainconform.harness.expect import expect
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import Violation, as_control, attempt, note
-from trainconform.scenarios.graphs.driver import (
-    Driver,
-    ModelDriver,
-    ModelMode,
-    plain_call,
-    run_control,
-    run_trial,
-    unless_any_graph_fails,
-)
+from trainconform.scenarios.graphs.driver import GraphDriver, ModelDriver, ModelMode
 from trainconform.scenarios.graphs.values import ROWS, expect_close
 
 _MODES = (ModelMode.EAGER, ModelMode.GRAPH)
 
 
-def _results(table: Table, listed: Sequence[Case]) -> list[Array]:
-    words = str(listed[0]) if len(listed) == 1 else f"{len(listed)} operators in one function"
-    with table.trying(words), table.doing("the call"):
+def _results(table: OperatorTable, listed: Sequence[OperatorCase]) -> list[Array]:
+    label = str(listed[0]) if len(listed) == 1 else f"{len(listed)} operators in one function"
+    with table.scenario(label), table.under_test("the call"):
         return table.run(listed)
 
 
-def _expect_values(table: Table, listed: Sequence[Case], results: Sequence[Array]) -> None:
+def _expect_values(table: OperatorTable, listed: Sequence[OperatorCase], results: Sequence[Array]) -> None:
     for case, found in zip(listed, results, strict=True):
-        due = case.due()
-        with table.trying(str(case)):
-            if due.dtype.kind == "f":
+        expected = case.expected()
+        with table.scenario(str(case)):
+            if expected.dtype.kind == "f":
                 expect(found.dtype == np.float32, "the result's dtype", "float32", str(found.dtype))
             else:
                 expect(found.dtype.kind in "iu", "the result's dtype", "an integer", str(found.dtype))
-            expect_close(found, due, "the result")
+            expect_close(found, expected, "the result")
 
 
-def _working_table(graph: GraphPart, mode: ModelMode, names: Sequence[str]) -> Table:
+def _working_table(graph: GraphPart, mode: ModelMode, names: Sequence[str]) -> OperatorTable:
     first, second = ([cases(seed)[name] for name in names] for seed in range(2))
-    table = Table(graph, mode, first)
+    table = OperatorTable(graph, mode, first)
     try:
         results = _results(table, first)
     except Violation:
         for case in first:  # to name the one that raises
-            _results(Table(graph, mode, [case]), [case])
+            _results(OperatorTable(graph, mode, [case]), [case])
         raise
     _expect_values(table, first, results)
     table.require_mode_of(lambda: table.run(first))
@@ -82,9 +75,9 @@ def operator_outputs(graph: GraphPart) -> None:
         _working_table(graph, mode, [name for name in cases(0) if name in operators])
 
 
-def _expect_refusal(driver: Driver, words: str, call: Callable[[], object]) -> None:
-    with driver.trying(words):
-        with driver.doing("the call"):
+def _expect_refusal(driver: GraphDriver, label: str, call: Callable[[], object]) -> None:
+    with driver.scenario(label):
+        with driver.under_test("the call"):
             _, error = attempt(call)
         expect(error is not None, "the call", "an exception", "it returns a result")
 
@@ -93,19 +86,15 @@ def _wrong_width(model: ModelDriver) -> None:
     plain_call(model)
     model.require_mode()
     width = model.plan.net.sizes[0]
-    # One too many; one that would broadcast; and as many values as before.
+    # One feature too many; a width that would broadcast; and the same number of elements as before.
     for shape in ((ROWS, width + 1), (ROWS, 1), (ROWS // 2, width * 2)):
         inputs = np.ones(shape, np.float32)
-        words = f"a model for {width} features gets {list(shape)} after a good call"
-        _expect_refusal(model, words, partial(_forward_unjudged, model, inputs))
+        label = f"a model for {width} features gets {list(shape)} after a good call"
+        _expect_refusal(model, label, partial(model.forward_ungraded, inputs))
     plain_call(model)
 
 
-def _forward_unjudged(model: ModelDriver, inputs: Array) -> Array:
-    return model.values_of(model.part.forward(model.native, inputs))
-
-
-def _bad_cases() -> list[Case]:
+def _bad_cases() -> list[OperatorCase]:
     good, ones = cases(0), partial(np.ones, dtype=np.float32)
     return [
         replace(good["add"], tensors=(ones((3, 4, 5)), ones(4))),
@@ -116,16 +105,16 @@ def _bad_cases() -> list[Case]:
     ]
 
 
-def _bad_operator_calls(graph: GraphPart, mode: ModelMode, bad: Sequence[Case]) -> None:
+def _bad_operator_calls(graph: GraphPart, mode: ModelMode, bad: Sequence[OperatorCase]) -> None:
     good = [cases(0)[case.name] for case in bad]
     with as_control(f"good arguments fail in {mode}", see="modes.operator-outputs"):
         table = _working_table(graph, mode, [case.name for case in good])
     for position, case in enumerate(bad):
         if case.options == good[position].options:
-            # A wrong shape goes to the function that is warm, whose checks may be behind it.
+            # A wrong shape goes to the warmed-up function, which may have stopped checking shapes.
             call = partial(table.run, [*good[:position], case, *good[position + 1 :]])
         else:
-            call = partial(Table(graph, mode, [case]).run, [case])
+            call = partial(OperatorTable(graph, mode, [case]).run, [case])
         _expect_refusal(table, str(case), call)
 
 
@@ -164,6 +153,6 @@ def bad_arguments(graph: Remote[GraphPart]) -> None:
     has them, `add` and `matmul` get incompatible shapes, `reshape` a wrong size, `softmax` an out-of-range
     axis and `max_pool2d` a negative size. Any exception counts, up to the point where the result is read.
     """
-    # Apart, so that what a refused call leaves behind does not fail the other half's control.
+    # Separate processes, so that a failed call in one half cannot break the other's control.
     graph.call(_on_a_model)
     graph.call(_on_operators)

@@ -8,31 +8,27 @@ import numpy as np
 
 from trainconform.backend import Array, GraphPart, GraphPlan
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import expect
+from trainconform.clauses.modes.trials import plain_call, run_control
+from trainconform.harness.expect import expect, same_values
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import as_control, attempt, note
-from trainconform.scenarios.graphs.driver import (
-    ModelDriver,
-    ModelMode,
-    eager_control,
-    plain_call,
-    run_control,
-)
-from trainconform.scenarios.graphs.values import batch, expect_close, outputs_of
+from trainconform.scenarios import mlp
+from trainconform.scenarios.graphs.driver import ModelDriver, ModelMode, eager_control
+from trainconform.scenarios.graphs.values import batch, expect_close
 
 _global_factor = 1.0
 # More than the calls that a compiler may run eagerly at first.
 _DRAWS = 12
 
 
-class _Settings:
-    """`change` doubles one factor at a time, and yields where that one is kept."""
+class _NumberFactor:
+    """A product of Python numbers. `change` doubles one at a time, and yields where it is stored."""
 
     of_class = 1.0
 
     def __init__(self) -> None:
         global _global_factor
-        _global_factor = _Settings.of_class = self.beta = 1.0
+        _global_factor = _NumberFactor.of_class = self.beta = 1.0
         self.config, self.args, self.factors = {"beta": 1.0}, Namespace(beta=1.0), [1.0]
 
     def __call__(self) -> float:
@@ -49,13 +45,13 @@ class _Settings:
         yield "a namespace's attribute"
         self.factors[0] = 2.0
         yield "a list's item"
-        _Settings.of_class = 2.0
+        _NumberFactor.of_class = 2.0
         yield "a class attribute"
         _global_factor = 2.0
         yield "a global"
 
 
-class _Table:
+class _ArrayFactor:
     def __init__(self) -> None:
         self.values = np.ones(1, np.float32)
 
@@ -67,7 +63,7 @@ class _Table:
         yield "a NumPy array's element"
 
 
-class _Noise:
+class _RandomFactor:
     def __init__(self) -> None:
         self.generator = np.random.default_rng(0)
 
@@ -87,17 +83,17 @@ def _unless_refused(mode: ModelMode, what: str, call: Callable[[], Array]) -> Ar
 def _outputs(model: ModelDriver, what: str) -> Array | None:
     """None if graph mode raises."""
     inputs, _ = batch(model.plan, 0)
-    with model.doing("the call"):
-        return _unless_refused(
-            model.mode, what, lambda: model.values_of(model.part.forward(model.native, inputs.copy()))
-        )
+    with model.under_test("the call"):
+        return _unless_refused(model.mode, what, lambda: model.forward_ungraded(inputs))
 
 
 def _in_use(model: ModelDriver, factor: float | Array, what: str) -> bool:
-    """Whether the model gives outputs, which must have that factor."""
+    """False if graph mode raises. Otherwise the outputs must be scaled by `factor`."""
     inputs, _ = batch(model.plan, 0)
     if (found := _outputs(model, what)) is not None:
-        expect_close(found, outputs_of(model.plan, model.plan.net.weights(), inputs) * factor, "the outputs")
+        expect_close(
+            found, mlp.outputs(model.plan.net, model.plan.net.weights(), inputs) * factor, "the outputs"
+        )
     return found is not None
 
 
@@ -107,33 +103,33 @@ def _built(graph: GraphPart, mode: ModelMode, plan: GraphPlan, what: str) -> Mod
     if mode == ModelMode.EAGER:
         return model
     captured = ModelDriver(graph, mode, True, plan, None)
-    with captured.trying("a model is captured"), captured.doing("the capture"):
+    with captured.scenario("a model is captured"), captured.under_test("the capture"):
         captured.native = _unless_refused(mode, what, lambda: graph.capture(model.native))
     return None if captured.native is None else captured
 
 
-def _changing(model: ModelDriver, state: _Settings | _Table) -> None:
+def _changing(model: ModelDriver, state: _NumberFactor | _ArrayFactor) -> None:
     for where in state.change():
-        with model.trying(f"{where} is changed after the first calls"):
+        with model.scenario(f"{where} is changed after the first calls"):
             if _in_use(model, state(), f"a change of {where}"):
-                # The next change must meet a finished graph, however late the framework compiles.
+                # Warm up again, so that the next change meets a compiled graph.
                 model.stays_in_python(lambda: _outputs(model, "a repeated call"))
 
 
 def _settings_in(graph: GraphPart, mode: ModelMode) -> None:
-    state = _Settings()
-    with as_control("a model that reads Python's numbers fails before any change", see="modes.same-results"):
-        model = ModelDriver.build(graph, GraphPlan(factor=state), mode, judged=mode == ModelMode.GRAPH)
+    state = _NumberFactor()
+    with as_control("a model that reads Python numbers fails before any change", see="modes.same-results"):
+        model = ModelDriver.build(graph, GraphPlan(factor=state), mode, graded=mode == ModelMode.GRAPH)
         plain_call(model)
         model.require_mode()
     _changing(model, state)
 
 
 def _array_in(graph: GraphPart, mode: ModelMode) -> None:
-    state, what = _Table(), "a model that reads a NumPy array"
+    state, what = _ArrayFactor(), "a model that reads a NumPy array"
     if (model := _built(graph, mode, GraphPlan(factor=state), what)) is None:
         return
-    with model.trying(what):
+    with model.scenario(what):
         if not _in_use(model, 1.0, what):
             return
     model.stays_in_python(lambda: _outputs(model, what))
@@ -142,14 +138,14 @@ def _array_in(graph: GraphPart, mode: ModelMode) -> None:
 
 def _generator_in(graph: GraphPart, mode: ModelMode) -> None:
     what = "a model that draws from its own NumPy generator"
-    if (model := _built(graph, mode, GraphPlan(factor=_Noise()), what)) is None:
+    if (model := _built(graph, mode, GraphPlan(factor=_RandomFactor()), what)) is None:
         return
-    with model.trying(what):
+    with model.scenario(what):
         calls = (_outputs(model, what) for _ in range(_DRAWS))
         for number, (before, found) in enumerate(pairwise(calls), start=2):
             if before is None or found is None:
                 return
-            is_new = not np.array_equal(before, found)
+            is_new = not same_values(before, found)
             expect(is_new, f"the outputs of call {number}", "a new draw", "those of the call before")
 
 
@@ -160,14 +156,6 @@ def _in_each_mode(graph: GraphPart, *trials: Callable[[GraphPart, ModelMode], No
             trial(graph, ModelMode.EAGER)
     for trial in trials:
         trial(graph, ModelMode.GRAPH)
-
-
-def _on_numbers(graph: GraphPart) -> None:
-    _in_each_mode(graph, _settings_in)
-
-
-def _on_numpy(graph: GraphPart) -> None:
-    _in_each_mode(graph, _array_in, _generator_in)
 
 
 @clause(
@@ -186,6 +174,6 @@ def sees_python_state(graph: Remote[GraphPart]) -> None:
     generator must give a new number at each call; these two may also be rejected at capture. Falling back to
     eager mode after a change is allowed. A note lists each rejection.
     """
-    # Apart, since a compiler may allow only a few captures of one function in a process.
-    graph.call(_on_numbers)
-    graph.call(_on_numpy)
+    # Separate processes, since a compiler may limit how often one function is recompiled.
+    graph.call(_in_each_mode, _settings_in)
+    graph.call(_in_each_mode, _array_in, _generator_in)

@@ -1,55 +1,70 @@
-"""A model in graph mode does what it does in eager mode, which is the control."""
+"""A model in graph mode must behave as it does in eager mode, which is the control."""
 
+from collections.abc import Mapping
 from itertools import combinations
 
 import numpy as np
 
-from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Unsupported
+from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Net, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import expect, expect_equal, expect_same_bits
-from trainconform.harness.verdict import scenario
-from trainconform.scenarios.graphs.driver import (
-    DROPOUT,
-    WIDE,
-    ModelDriver,
-    ModelMode,
-    in_both_modes,
+from trainconform.clauses.modes.trials import (
     run_control,
+    run_in_both_modes,
     run_trial,
     unless_any_graph_fails,
+)
+from trainconform.harness.expect import expect, expect_equal, expect_same_bits
+from trainconform.harness.verdict import Violation, scenario
+from trainconform.scenarios import mlp
+from trainconform.scenarios.graphs.driver import (
+    DROPOUT,
+    ModelDriver,
+    ModelMode,
     with_batch_norm,
     with_dropout,
 )
-from trainconform.scenarios.graphs.values import (
-    batch,
-    expect_all_close,
-    expect_close,
-    gradients_of,
-    outputs_of,
-)
+from trainconform.scenarios.graphs.values import batch, expect_close
 
+_WIDE = Net(sizes=(4, 5, 64))
+"""Enough outputs that two dropout masks are never alike by chance."""
 _STEPS, _RATE = 5, 0.1
+
+
+def _gradients(
+    model: ModelDriver, weights: Arrays, inputs: Array, targets: Array, mask: Array | float = 1.0
+) -> Arrays:
+    scale = 1.0 if model.plan.custom_gradient is None else model.plan.custom_gradient
+    return mlp.gradients(
+        model.plan.net, weights, inputs, targets, dropout_mask=mask, tanh_gradient_scale=scale
+    )
+
+
+def _expect_all_close(actual: Mapping[str, Array | None], expected: Arrays, subject: str) -> None:
+    for name in expected:
+        if (array := actual[name]) is None:
+            raise Violation(subject, f"one for {name}", "there is none")
+        expect_close(array, expected[name], subject, name)
 
 
 def _calls(model: ModelDriver, label: str) -> None:
     weights = model.plan.net.weights()
     for number in range(2):
         inputs, targets = batch(model.plan, number)
-        with model.trying(f"{label}, batch {number + 1}"):
-            expect_close(model.forward(inputs), outputs_of(model.plan, weights, inputs), "the outputs")
+        with model.scenario(f"{label}, batch {number + 1}"):
+            model.expect_outputs(inputs, weights)
             _, gradients = model.gradients(inputs, targets)
-            expect_all_close(gradients, gradients_of(model.plan, weights, inputs, targets), "the gradients")
+            _expect_all_close(gradients, _gradients(model, weights, inputs, targets), "the gradients")
 
 
 def _training(model: ModelDriver, label: str) -> None:
     weights = model.plan.net.weights()
     for step in range(1, _STEPS + 1):
         inputs, targets = batch(model.plan, step)
-        gradients = gradients_of(model.plan, weights, inputs, targets)
+        gradients = _gradients(model, weights, inputs, targets)
         weights = {name: value - _RATE * gradients[name] for name, value in weights.items()}
-        with model.trying(f"{label}, trained by SGD"):
+        with model.scenario(f"{label}, trained by SGD"):
             model.step(inputs, targets, _RATE)
-            expect_all_close(model.read(), weights, f"the weights after step {step}")
+            _expect_all_close(model.read(), weights, f"the weights after step {step}")
     model.require_mode()
 
 
@@ -57,8 +72,8 @@ def _whole_run(model: ModelDriver) -> None:
     _calls(model, "an MLP")
     _training(model, "an MLP")
     inputs, _ = batch(model.plan, 0, rows=5)
-    with model.trying("an MLP, on a shorter batch than before"):
-        expect_close(model.forward(inputs), outputs_of(model.plan, model.read(), inputs), "the outputs")
+    with model.scenario("an MLP, on a shorter batch than before"):
+        model.expect_outputs(inputs)
 
 
 @clause(
@@ -81,7 +96,7 @@ def same_results(graph: GraphPart) -> None:
 
 
 def _mask_in(found: Array, before_dropout: Array) -> Array:
-    """What dropout multiplied by. The outputs must be right for that mask, whichever it is."""
+    """Infers dropout's mask from the outputs, and checks the outputs against it."""
     expect_equal(found.shape, before_dropout.shape, "the shape of the outputs")
     mask: Array = (found != 0) / (1 - DROPOUT)
     dropped = float(np.mean(mask == 0))
@@ -92,27 +107,27 @@ def _mask_in(found: Array, before_dropout: Array) -> Array:
 
 
 def _switching(model: ModelDriver) -> dict[str, Arrays]:
-    """The model's values after each call in training, by scenario."""
+    """Switches between train and eval. Returns the model's values after each training call, by scenario."""
     history, after_training = [], {}
     for number, training in enumerate((True, False, True, False)):
         history.append("train" if training else "eval")
-        words = f"one call each in {', '.join(history)}"
+        label = f"one call each in {', '.join(history)}"
         inputs, before = batch(model.plan, number)[0], model.read()
-        due = outputs_of(model.plan, before, inputs, training)
-        with model.trying(words):
+        expected = mlp.outputs(model.plan.net, before, inputs, training)
+        with model.scenario(label):
             model.set_training(training)
             found = model.forward(inputs)
             if training and model.plan.dropout:
-                _mask_in(found, due)
+                _mask_in(found, expected)
             else:
-                expect_close(found, due, f"the outputs in {history[-1]}")
+                expect_close(found, expected, f"the outputs in {history[-1]}")
             if training:
-                after_training[words] = model.read()
+                after_training[label] = model.read()
             else:
                 expect_same_bits(model.read(), before, "the model's values after a call in eval")
-    # Each of the two may have fallen back to eager mode.
+    # Either train or eval may have fallen back to eager mode.
     model.require_mode()
-    with model.trying("back in train"):
+    with model.scenario("back in train"):
         model.set_training(True)
         model.forward(inputs)
     return after_training
@@ -132,13 +147,13 @@ def train_eval(graph: GraphPart) -> None:
     apply dropout (any mask), use batch statistics, and update the running statistics as eager mode does. In
     eval it must drop nothing, use the running statistics and change nothing.
     """
-    plan = with_batch_norm(graph, with_dropout(graph, GraphPlan(net=WIDE)))
+    plan = with_batch_norm(graph, with_dropout(graph, GraphPlan(net=_WIDE)))
     if not (plan.dropout or plan.net.batch_norm):
         raise Unsupported("the adapter has neither dropout nor batch normalization")
-    eager, captured = in_both_modes(graph, plan, _switching)
-    for words, due in eager.items():
-        with scenario(f"{ModelMode.GRAPH}: {words}"):
-            expect_all_close(captured[words], due, "the model's values, against eager mode's")
+    eager, captured = run_in_both_modes(graph, plan, _switching)
+    for label, expected in eager.items():
+        with scenario(f"{ModelMode.GRAPH}: {label}"):
+            _expect_all_close(captured[label], expected, "the model's values, against eager mode's")
 
 
 def _like_the_built_in(model: ModelDriver) -> None:
@@ -146,9 +161,9 @@ def _like_the_built_in(model: ModelDriver) -> None:
     _calls(model, label)
     _training(model, label)
     inputs, _ = batch(model.plan, 0)
-    with model.trying(f"{label}, evaluated after training"):
+    with model.scenario(f"{label}, evaluated after training"):
         model.evaluate()
-        expect_close(model.forward(inputs), outputs_of(model.plan, model.read(), inputs), "the outputs")
+        model.expect_outputs(inputs)
 
 
 @clause(
@@ -176,12 +191,12 @@ def custom_op(graph: GraphPart) -> None:
         try_both_rules(ModelMode.GRAPH)
 
 
-def _drawing(model: ModelDriver) -> None:
+def _dropout_masks(model: ModelDriver) -> None:
     weights, (inputs, targets) = model.plan.net.weights(), batch(model.plan, 0)
-    before_dropout = outputs_of(model.plan, weights, inputs)
+    before_dropout = mlp.outputs(model.plan.net, weights, inputs)
 
     def masks_after(seed: int) -> list[Array]:
-        with model.doing("seeding"):
+        with model.under_test("seeding"):
             model.part.seed(seed)
         return [_mask_in(model.forward(inputs), before_dropout) for _ in range(3)]
 
@@ -190,23 +205,23 @@ def _drawing(model: ModelDriver) -> None:
         alike = float(np.mean(first == second))
         expect(alike < 0.8, subject, "another mask", f"the masks agree in {alike:.0%} of places")
 
-    # A capture may draw numbers of its own, so no seed is set until the model is warm.
-    with model.trying("dropout, with a backward pass"):
+    # A capture may consume random numbers, so the seed is set only after the warm-up.
+    with model.scenario("dropout, with a backward pass"):
         for _ in range(2):
             outputs, gradients = model.gradients(inputs, targets)
-            due = gradients_of(model.plan, weights, inputs, targets, _mask_in(outputs, before_dropout))
-            expect_all_close(gradients, due, "the gradients for the mask that the outputs show")
+            expected = _gradients(model, weights, inputs, targets, _mask_in(outputs, before_dropout))
+            _expect_all_close(gradients, expected, "the gradients for the mask that the outputs show")
         model.forward(inputs)
     model.require_mode()
-    with model.trying("dropout, 3 calls on the same inputs"):
+    with model.scenario("dropout, 3 calls on the same inputs"):
         masks = masks_after(1)
         for (one, first), (other, second) in combinations(enumerate(masks, 1), 2):
             expect_unrelated(first, second, f"call {other}, against call {one}")
-    with model.trying("dropout, 3 calls after the same seed again"):
+    with model.scenario("dropout, 3 calls after the same seed again"):
         for number, (first, second) in enumerate(zip(masks, masks_after(1), strict=True), 1):
             changed = np.count_nonzero(first != second)
             expect(not changed, f"call {number}", "the same mask as before", f"{changed} places differ")
-    with model.trying("dropout, after another seed"):
+    with model.scenario("dropout, after another seed"):
         expect_unrelated(masks[0], masks_after(2)[0], "the first call, against the first seed's")
 
 
@@ -224,4 +239,4 @@ def fresh_randomness(graph: GraphPart) -> None:
     The backward pass must use its own call's mask, and a different seed must give a different mask. The masks
     need not match eager mode's.
     """
-    in_both_modes(graph, GraphPlan(net=WIDE, dropout=DROPOUT), _drawing)
+    run_in_both_modes(graph, GraphPlan(net=_WIDE, dropout=DROPOUT), _dropout_masks)

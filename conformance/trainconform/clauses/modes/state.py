@@ -1,21 +1,23 @@
-"""What a captured model takes from its surroundings at each call: its weights, and the no-grad block."""
+"""What a captured model must read anew at each call: its weights, and the grad mode."""
 
 from dataclasses import replace
 
 from trainconform.backend import GraphPart, GraphPlan, Unsupported
 from trainconform.clause import Level, clause
+from trainconform.clauses.modes.trials import run_in_both_modes
 from trainconform.harness.expect import expect
 from trainconform.harness.verdict import as_control, note
-from trainconform.scenarios.graphs.driver import ModelDriver, in_both_modes, with_batch_norm
+from trainconform.scenarios import mlp
+from trainconform.scenarios.graphs.driver import ModelDriver, with_batch_norm
 from trainconform.scenarios.graphs.exports import export_and_load
-from trainconform.scenarios.graphs.values import batch, expect_close, outputs_of
+from trainconform.scenarios.graphs.values import batch, expect_close
 
 
-def _call_under_no_grad(model: ModelDriver, words: str) -> None:
+def _call_under_no_grad(model: ModelDriver, label: str) -> None:
     inputs, _ = batch(model.plan, 0)
-    with model.trying(words):
+    with model.scenario(label):
         tensor, found = model.call(inputs, no_grad=True)
-        expect_close(found, outputs_of(model.plan, model.plan.net.weights(), inputs), "the outputs")
+        expect_close(found, mlp.outputs(model.plan.net, model.plan.net.weights(), inputs), "the outputs")
         recorded = model.backward_reaches_weights(tensor, may_refuse=True)
         expect(
             not recorded, "backward from those outputs", "an error, or no gradient", "weights get gradients"
@@ -24,7 +26,7 @@ def _call_under_no_grad(model: ModelDriver, words: str) -> None:
 
 def _in_and_out_of_no_grad(model: ModelDriver) -> None:
     _call_under_no_grad(model, "in training, the first call is under no-grad")
-    with model.trying("a plain call follows one under no-grad"):
+    with model.scenario("a plain call follows one under no-grad"):
         tensor, _ = model.call(batch(model.plan, 1)[0])
         recorded = model.backward_reaches_weights(tensor, may_refuse=False)
         expect(recorded, "backward from its outputs", "weights get gradients", "none does")
@@ -44,21 +46,21 @@ def no_grad(graph: GraphPart) -> None:
     No-grad calls come before and after a normal call, which must record. They must use batch statistics.
     Backward from their outputs must raise or reach no weight; flags such as `requires_grad` are not checked.
     """
-    in_both_modes(graph, with_batch_norm(graph, GraphPlan()), _in_and_out_of_no_grad)
+    run_in_both_modes(graph, with_batch_norm(graph, GraphPlan()), _in_and_out_of_no_grad)
     try:
-        with as_control("a plain model is not exported and loaded", see="graph.export-round-trip"):
+        with as_control("even a simple model cannot be exported and loaded", see="graph.export-round-trip"):
             loaded = export_and_load(graph, GraphPlan(), "plain")
     except Unsupported as reason:
         note(f"no loaded model was tried: {reason}")
         return
-    words = "under no-grad, in training"
+    label = "under no-grad, in training"
     try:
-        with loaded.trying("it is switched to training"):
+        with loaded.scenario("it is switched to training"):
             loaded.set_training(True)
     except Unsupported as reason:
-        words = "under no-grad"
+        label = "under no-grad"
         note(f"the loaded model was tried as it was exported: {reason}")
-    _call_under_no_grad(loaded, words)
+    _call_under_no_grad(loaded, label)
 
 
 def _changing_state(model: ModelDriver) -> None:
@@ -67,29 +69,29 @@ def _changing_state(model: ModelDriver) -> None:
     values = model.read()
 
     def expect_in_use() -> None:
-        expect_close(model.forward(inputs), outputs_of(plan, values, inputs, training=False), "the outputs")
+        model.expect_outputs(inputs, values, training=False)
 
     def load() -> None:
         source = ModelDriver.build(part, replace(plan, net=replace(plan.net, seed=1)))
         source.forward(inputs)  # which moves its running statistics
-        with model.trying("another model's state is loaded after the first calls"):
-            with model.doing("the load"):
+        with model.scenario("another model's state is loaded after the first calls"):
+            with model.under_test("the load"):
                 part.load_state(model.native, source.native)
             values.update(source.read())
             expect_in_use()
 
     def edit() -> None:
         for name, value in replace(plan.net, seed=2).weights().items():
-            with model.trying(f"{name} is written in place after the first calls"):
-                with model.doing("the write"):
+            with model.scenario(f"{name} is written in place after the first calls"):
+                with model.under_test("the write"):
                     part.assign(model.native, name, value.copy())
                 values[name] = value
                 expect_in_use()
 
-    with model.trying("in evaluation, before any change"):
+    with model.scenario("in evaluation, before any change"):
         model.evaluate()
         expect_in_use()
-    # So that what follows meets a finished graph, however late the framework compiles.
+    # Warm up, so that the changes meet a compiled graph.
     model.require_mode()
     lacking = []
     for change in (load, edit):
@@ -116,4 +118,4 @@ def sees_new_state(graph: GraphPart) -> None:
     In evaluation mode, where constant folding is most likely, the model loads another model's state dict,
     including running statistics. Then each weight is modified in place.
     """
-    in_both_modes(graph, with_batch_norm(graph, GraphPlan()), _changing_state)
+    run_in_both_modes(graph, with_batch_norm(graph, GraphPlan()), _changing_state)

@@ -1,16 +1,16 @@
-"""Stopping a fetch monitor: at once, for good, and whatever its handler did."""
+"""Stopping a fetch monitor: promptly, completely, and even after its handler failed."""
 
 import threading
 import time
 
 from trainconform.backend import MonitorPart, NotRun
 from trainconform.clause import Level, clause
-from trainconform.clauses.monitor.watching import Watch, plain_watch
+from trainconform.clauses.monitor.probe import MonitorProbe, simple_probe
+from trainconform.clauses.monitor.scheduling import share_locks_fairly
 from trainconform.harness.expect import brief, expect, expect_equal
 from trainconform.harness.notices import Notices
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
 from trainconform.harness.waiting import wait_until
-from trainconform.scenarios.threads import share_locks_fairly
 
 _UPSTREAM = "Paddle, TestFetchHandler"
 _MONITOR = "Paddle, FetchHandlerMonitor"
@@ -31,29 +31,29 @@ def silent_after_stop(monitor: MonitorPart) -> None:
     handed over fairly, so that lock starvation does not decide the verdict.
     """
     share_locks_fairly()
-    watch = plain_watch(monitor, 0.3).start_as_control()
+    probe = simple_probe(monitor, 0.3).start_as_control()
     time.sleep(0.05)
     with scenario("a period of 0.3 s; stop() between two calls"):
         with under_test("stop()"):
-            watch.monitor.stop()
+            probe.monitor.stop()
         stopped = time.monotonic()
-        ended = wait_until(lambda: not watch.threads() or watch.calls[-1].time > stopped)
+        ended = wait_until(lambda: not probe.threads() or probe.calls[-1].time > stopped)
         # A native thread cannot be waited for.
         time.sleep(0.6)
-        expect_equal(sum(call.time > stopped for call in watch.calls), 0, "calls after stop() returned")
+        expect_equal(sum(call.time > stopped for call in probe.calls), 0, "calls after stop() returned")
         expect(ended, "the monitor's thread", "it ends", "it still runs")
     with scenario("stop() just as a call is about to begin"):
         arrived, returned = threading.Event(), threading.Event()
         overtaken: list[bool] = []
 
-        def linger(watch: Watch) -> None:
+        def pause_first_call(probe: MonitorProbe) -> None:
             if not arrived.is_set():
                 arrived.set()
                 overtaken.append(returned.wait(0.5))
 
-        watch = plain_watch(monitor, in_handler=linger).start_as_control()
+        probe = simple_probe(monitor, in_handler=pause_first_call).start_as_control()
         with under_test("stop()"):
-            watch.monitor.stop()
+            probe.monitor.stop()
         returned.set()
         wait_until(lambda: overtaken)
         expect(overtaken == [False], "stop()", "it waits for that call", "it returned first")
@@ -72,34 +72,34 @@ def stops_promptly(monitor: MonitorPart) -> None:
     With a period of 1 s, a `stop()` at 0.1 s must return before 0.9 s in one of five attempts. With a period
     of an hour, it must not hang.
     """
-    plain_watch(monitor).start_as_control()
+    simple_probe(monitor).start_as_control()
     with scenario("a period of 1 s; stop() 0.1 s after start(), five tries"):
         prompt = any(_stops_within_the_period(monitor) for _ in range(5))
         expect(prompt, "stop()", "it returns before the period is over", "it never did")
     with scenario("a period of an hour"):
-        watch = plain_watch(monitor, 3600)
-        watch.monitor.start()
+        probe = simple_probe(monitor, 3600)
+        probe.monitor.start()
         time.sleep(0.1)
         with under_test("stop()"):
-            watch.monitor.stop()
+            probe.monitor.stop()
 
 
 def _stops_within_the_period(monitor: MonitorPart) -> bool:
-    watch = plain_watch(monitor, 1.0)
-    stopper = threading.Thread(target=watch.monitor.stop, daemon=True)
+    probe = simple_probe(monitor, 1.0)
+    stopper = threading.Thread(target=probe.monitor.stop, daemon=True)
     deadline = time.monotonic() + 0.9
-    watch.monitor.start()
+    probe.monitor.start()
     time.sleep(0.1)
     stopper.start()
     stopper.join(max(0.0, deadline - time.monotonic()))
     return not stopper.is_alive() and time.monotonic() < deadline
 
 
-def _stop_as_control(monitor: MonitorPart) -> Watch:
+def _stop_as_control(monitor: MonitorPart) -> MonitorProbe:
     share_locks_fairly()
-    watch = plain_watch(monitor).start_as_control()
-    watch.monitor.stop()
-    return watch
+    probe = simple_probe(monitor).start_as_control()
+    probe.monitor.stop()
+    return probe
 
 
 @clause(
@@ -115,24 +115,20 @@ def handler_error(monitor: MonitorPart) -> None:
     It may be logged, printed, issued as a warning, or raised by `stop()`.
     """
 
-    def fail(watch: Watch) -> None:
+    def fail(probe: MonitorProbe) -> None:
         raise ValueError(_HANDLER_FAILURE)
 
     _stop_as_control(monitor)
     notices = Notices()
-    watch = plain_watch(monitor, in_handler=fail).start_as_control()
+    probe = simple_probe(monitor, in_handler=fail).start_as_control()
     with scenario("the handler raises a ValueError; then stop()"):
         with under_test("stop()"):
-            _, error = attempt(watch.monitor.stop)
+            _, error = attempt(probe.monitor.stop)
         if _HANDLER_FAILURE not in messages_of(error):
             expect(error is None, "stop()", "it returns", f"it raised {describe(error) if error else ''}")
             reported = wait_until(lambda: _HANDLER_FAILURE in notices.text())
-            expect(
-                reported,
-                "what the user is told",
-                "the handler's exception",
-                brief(notices.text() or "nothing"),
-            )
+            actual = brief(notices.text() or "nothing")
+            expect(reported, "what the user is told", "the handler's exception", actual)
 
 
 @clause(
@@ -144,23 +140,23 @@ def handler_error(monitor: MonitorPart) -> None:
 )
 def restartable(monitor: MonitorPart) -> None:
     """Stopping twice, restarting, and stopping from inside the handler all work without hanging."""
-    watch = _stop_as_control(monitor)
-    if not wait_until(lambda: not watch.threads()):
+    probe = _stop_as_control(monitor)
+    if not wait_until(lambda: not probe.threads()):
         raise NotRun("the thread of a stopped monitor does not end; see monitor.silent-after-stop")
     with scenario("start, stop, stop"), under_test("the second stop()"):
-        watch.monitor.stop()
+        probe.monitor.stop()
     with scenario("start, stop, stop, start, stop"), under_test("starting and stopping again"):
-        watch.monitor.start()
-        watch.expect_more_calls(1)
-        watch.monitor.stop()
+        probe.monitor.start()
+        probe.expect_more_calls(1)
+        probe.monitor.stop()
 
     endings: list[BaseException | None] = []
 
-    def stop(watch: Watch) -> None:
-        endings.append(attempt(watch.monitor.stop)[1])
+    def stop(probe: MonitorProbe) -> None:
+        endings.append(attempt(probe.monitor.stop)[1])
 
     with scenario("the handler calls stop()"):
-        plain_watch(monitor, in_handler=stop).start_as_control()
+        simple_probe(monitor, in_handler=stop).start_as_control()
         expect(wait_until(lambda: endings), "stop()", "it returns", "it hangs")
         error = endings[0]
         expect(error is None, "stop()", "it returns", f"it raised {describe(error) if error else ''}")

@@ -3,21 +3,21 @@
 from trainconform.backend.part import AdapterError
 from trainconform.clause import Level, clause
 from trainconform.clauses.parallel.ranks import Ranks
-from trainconform.clauses.parallel.replicas import Fate, train_and_fail
+from trainconform.clauses.parallel.replicas import RankFault, train_and_fail
 from trainconform.harness import processes
 from trainconform.harness.expect import expect, require
 from trainconform.harness.rank import Launch, Task
 from trainconform.harness.rank_monitor import LaunchResult
 from trainconform.harness.verdict import Crash, Violation, note, scenario
 
-_WELL = Task(train_and_fail, (None, None))
+_HEALTHY = Task(train_and_fail, (None, None))
 _SHORT_TIMEOUT, _LONG_TIMEOUT = 2, 20
 
 
-def _require_good_end(result: LaunchResult) -> None:
-    fate = "does not end" if result.status is None else processes.describe_exit(result.status)
+def _require_clean_exit(result: LaunchResult) -> None:
+    fault = "does not end" if result.status is None else processes.describe_exit(result.status)
     who = "the launcher" if result.has_launcher else "a rank"
-    require(result.status == 0, f"{who} {fate} after a job in which no rank fails")
+    require(result.status == 0, f"{who} {fault} after a job in which no rank fails")
 
 
 def _require_fired(result: LaunchResult, rank: int) -> None:
@@ -45,11 +45,11 @@ def rank_failure_ends_job(ranks: Ranks) -> None:
     Under the framework's own launcher, between two steps: rank 1 of 2 raises, rank 0 of 3 raises, and rank 2
     of 3 gets SIGKILL. Nothing catches the exception. Promptly means within the hang timeout (`--patience`).
     """
-    _require_good_end(ranks.launch(Launch(2, (_WELL,), finale=_WELL)))
-    for size, rank, fate in [(2, 1, Fate.RAISES), (3, 0, Fate.RAISES), (3, 2, Fate.DIES)]:
-        result = ranks.launch(Launch(size, (_WELL,), finale=Task(train_and_fail, (rank, fate))))
+    _require_clean_exit(ranks.launch(Launch(2, (_HEALTHY,), finale=_HEALTHY)))
+    for size, rank, fault in [(2, 1, RankFault.RAISES), (3, 0, RankFault.RAISES), (3, 2, RankFault.DIES)]:
+        result = ranks.launch(Launch(size, (_HEALTHY,), finale=Task(train_and_fail, (rank, fault))))
         _require_fired(result, rank)
-        with scenario(f"{size} ranks; rank {rank} {fate} after step 2"):
+        with scenario(f"{size} ranks; rank {rank} {fault} after step 2"):
             _expect_failure(result)
 
 
@@ -75,15 +75,15 @@ def hang_ends_job(ranks: Ranks) -> None:
 
 def _expect_hangs_end(ranks: Ranks, timeout: int) -> None:
     def launch(size: int, rank: int | None) -> LaunchResult:
-        finale = Task(train_and_fail, (rank, Fate.HANGS))
-        return ranks.launch(Launch(size, (_WELL,), finale=finale, timeout=timeout, hung_rank=rank))
+        finale = Task(train_and_fail, (rank, RankFault.HANGS))
+        return ranks.launch(Launch(size, (_HEALTHY,), finale=finale, timeout=timeout, hung_rank=rank))
 
     control = launch(2, None)
-    _require_good_end(control)
+    _require_clean_exit(control)
     if not control.has_launcher:
         note("the adapter has no launcher, so only the ranks that wait had to end")
     for size, rank in [(2, 1), (3, 0)]:
         result = launch(size, rank)
         _require_fired(result, rank)
-        with scenario(f"{size} ranks, with a timeout; rank {rank} {Fate.HANGS} after step 2"):
+        with scenario(f"{size} ranks, with a timeout; rank {rank} {RankFault.HANGS} after step 2"):
             _expect_failure(result)

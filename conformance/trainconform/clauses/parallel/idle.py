@@ -1,4 +1,4 @@
-"""Tells when other processes have done all that they can, whether they then sleep or spin."""
+"""Waits until other processes can make no more progress, whether they sleep or spin."""
 
 import os
 import time
@@ -13,8 +13,8 @@ from trainconform.harness.waiting import TICK, wait_until
 _IDLE_SECONDS = 0.3
 
 
-class _OwnTime:
-    """Time in which a process ran or slept. Time in which it waited for a core or the disk is left out."""
+class _IdleClock:
+    """Counts the time that a process ran or slept, but not the time that it waited for a core or the disk."""
 
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
@@ -36,8 +36,8 @@ class _OwnTime:
 
 
 def wait_until_idle(pids: Iterable[int], folder: Path) -> state.FolderState:
-    """The folder's state, once each other process has had a while of its own without changing it."""
-    others = [_OwnTime(pid) for pid in pids if pid != os.getpid()]
+    """Returns the folder's state once every other process has left it unchanged for `_IDLE_SECONDS`."""
+    others = [_IdleClock(pid) for pid in pids if pid != os.getpid()]
     latest = state.take(folder)
 
     def is_idle() -> bool:

@@ -4,32 +4,43 @@ from dataclasses import replace
 from itertools import chain
 
 from trainconform.backend import Hook, NotRun, Plan
+from trainconform.backend.part import check_supported, lacks
 from trainconform.clause import Level, clause
-from trainconform.clauses.parallel import rank_jobs
-from trainconform.clauses.parallel.rank_jobs import Pause, RankRuns, expect_continued, restart, run_job
+from trainconform.clauses.parallel.rank_jobs import (
+    Pause,
+    RankRuns,
+    call_trainer,
+    control_job,
+    expect_continued,
+    restart,
+    run_job,
+)
 from trainconform.clauses.parallel.ranks import SIZES, Ranks
 from trainconform.harness.expect import expect, expect_equal
 from trainconform.harness.verdict import Violation, as_control, note, scenario
+from trainconform.scenarios.training.driver import list_snapshots, read_weights
 from trainconform.scenarios.training.runs import expect_resumed, expect_weights_of_step
+from trainconform.scenarios.training.trajectory import requiring_repeatable
 
 # An epoch has 5 batches on 2 ranks, the last of them short, and 3 on 3 ranks. Both need padding.
 _PLAN = Plan(steps=12, samples=17, batch_size=2, save_every=2, keep=2)
+_RESUME = "parallel.resume-per-rank"
 _STOPS = {2: (8,), 3: (8, 6)}
 
 
 def _expect_snapshots_hold_their_steps(ranks: Ranks, job: RankRuns) -> None:
-    run = job.runs[0]
-    snapshots = ranks.call(rank_jobs.snapshots_in, run.folder)
+    run, extra_seconds = job.runs[0], ranks.client.hang_timeout
+    snapshots = call_trainer(ranks, list_snapshots, run.folder)
     try:
         expect_equal(sorted({snapshot.step for snapshot in snapshots}), [10, 12], "snapshots left")
         for snapshot in snapshots:
             name = f"the snapshot of step {snapshot.step}"
-            weights = ranks.call(rank_jobs.weights_in, snapshot, f"loading {name}")
+            weights = call_trainer(ranks, read_weights, snapshot, f"loading {name}", extra_seconds)
             expect_weights_of_step(weights, run, snapshot.step, f"weights in {name}")
     except Violation:
         with ranks.control_afterwards():
-            plain = rank_jobs.control_job(ranks, len(job.runs), replace(run.plan, directory=""))
-            ranks.call(rank_jobs.weights_in, plain, "")
+            control = control_job(ranks, len(job.runs), replace(run.plan, directory=""))
+            call_trainer(ranks, read_weights, control, "", extra_seconds)
         raise
 
 
@@ -39,12 +50,9 @@ def _expect_harmless_kill(ranks: Ranks, job: RankRuns, hold: Pause) -> None:
         resumed = restart(ranks, job, hold)
         expect_continued(resumed, job, hold.step - 2, hold.step)
     except Violation:
-        # What a restart gets wrong after any kill is another clause's matter.
+        # A restart that also goes wrong after an ordinary kill is another clause's violation.
         step = hold.step if resumed is None or _begins_at(resumed, hold.step) else hold.step - 2
-        with (
-            ranks.control_afterwards(),
-            as_control("an undisturbed restart fails", "parallel.resume-per-rank"),
-        ):
+        with ranks.control_afterwards(), as_control("a restart fails even without a fault", _RESUME):
             plain = run_job(ranks, len(job.runs), replace(job.runs[0].plan, directory=""), Pause(step))
             usual = restart(ranks, plain, Pause(step))
             expect_resumed(usual.runs[0], plain.runs[0], step)
@@ -73,7 +81,7 @@ def one_snapshot_per_step(ranks: Ranks) -> None:
     from an undelayed save.
     """
     plan = replace(_PLAN, hooks=(Hook("before the save"),))
-    ranks.call(rank_jobs.require_supported, plan)
+    call_trainer(ranks, check_supported, plan)
     for size in SIZES:
         holds = {Pause(8, late_rank=size - 1): Pause(7), Pause(10, late_rank=0): Pause(9)}
         with scenario(f"{size} ranks, 12 steps, keep 2; the last is late for save 8, rank 0 for save 10"):
@@ -81,9 +89,9 @@ def one_snapshot_per_step(ranks: Ranks) -> None:
             _expect_snapshots_hold_their_steps(ranks, job)
         for hold, before in holds.items():
             if job.folders[hold] != job.folders[before]:
-                ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
-                words = f"a kill while rank {hold.late_rank} is late for save {hold.step}; a restart"
-                with scenario(f"{size} ranks; {words}"):
+                call_trainer(ranks, check_supported, replace(plan, resume=True))
+                label = f"a kill while rank {hold.late_rank} is late for save {hold.step}; a restart"
+                with scenario(f"{size} ranks; {label}"):
                     _expect_harmless_kill(ranks, job, hold)
 
 
@@ -104,8 +112,8 @@ def resume_per_rank(ranks: Ranks) -> None:
     parallel.equals-one-process.
     """
     plan = replace(_PLAN, shuffle=True)
-    ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
-    if reason := ranks.call(rank_jobs.trainer_lacks, replace(plan, dropout=0.5)):
+    call_trainer(ranks, check_supported, replace(plan, resume=True))
+    if reason := call_trainer(ranks, lacks, replace(plan, dropout=0.5)):
         note(f"left out: {reason}")
     else:
         plan = replace(plan, dropout=0.5)
@@ -119,18 +127,9 @@ def resume_per_rank(ranks: Ranks) -> None:
                 ):
                     expect_continued(restart(ranks, job, Pause(stop)), job, stop)
             except Violation:
-                _require_repeatable(ranks, job, plan)
+                with requiring_repeatable(), ranks.control_afterwards():
+                    expect_continued(run_job(ranks, size, plan), job, 0)
                 raise
-
-
-def _require_repeatable(ranks: Ranks, job: RankRuns, plan: Plan) -> None:
-    try:
-        with ranks.control_afterwards():
-            expect_continued(run_job(ranks, len(job.runs), plan), job, 0)
-    except Violation as violation:
-        raise NotRun(
-            f"two uninterrupted runs disagree ({violation.subject}), so nothing can be compared"
-        ) from None
 
 
 @clause(
@@ -149,7 +148,7 @@ def resume_other_world(ranks: Ranks) -> None:
     follow, in any order, in the fewest possible steps.
     """
     plan = replace(_PLAN, samples=24, shuffle=True)
-    ranks.call(rank_jobs.require_supported, replace(plan, resume=True))
+    call_trainer(ranks, check_supported, replace(plan, resume=True))
     for size, stop, new_size in [(2, 8, 3), (3, 6, 2)]:
         with as_control("an uninterrupted run fails", see="parallel.one-snapshot-per-step"):
             job = run_job(ranks, size, plan, Pause(stop))
@@ -164,7 +163,7 @@ def _rows_by_step(job: RankRuns) -> list[list[int]]:
 
 
 def _unread_rows(job: RankRuns, stop: int) -> set[int]:
-    """Those of the second epoch."""
+    """The rows of the second epoch that were still unread at `stop`."""
     steps, samples = _rows_by_step(job), job.runs[0].plan.samples
     rows = list(chain(*steps))
     if any(sorted(rows[start : start + samples]) != list(range(samples)) for start in (0, samples)):
@@ -184,10 +183,7 @@ def _restart_on(ranks: Ranks, job: RankRuns, stop: int, size: int) -> RankRuns:
     try:
         return resumed_on(size)
     except Violation:
-        with (
-            ranks.control_afterwards(),
-            as_control("a restart on the same ranks fails", "parallel.resume-per-rank"),
-        ):
+        with ranks.control_afterwards(), as_control("a restart on the same ranks fails", _RESUME):
             resumed_on(len(job.runs))
         raise
 

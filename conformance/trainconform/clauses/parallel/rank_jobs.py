@@ -1,14 +1,15 @@
 """Whole training jobs on several ranks, paused to look at their folder."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from trainconform.backend import Array, Arrays, Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
-from trainconform.backend.part import AdapterError, check_supported, lacks
+from trainconform.backend import Array, Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
+from trainconform.backend.part import AdapterError
 from trainconform.backend.trainer import Runaway
 from trainconform.clauses.parallel.idle import wait_until_idle
 from trainconform.clauses.parallel.one_process import Trajectory, expect_close_trajectories
@@ -21,20 +22,19 @@ from trainconform.harness.remote import value_of
 from trainconform.harness.verdict import Violation, under_test
 from trainconform.scenarios.seeding import seed_globals
 from trainconform.scenarios.training import step_faults
-from trainconform.scenarios.training.driver import list_snapshots, read_weights
-from trainconform.scenarios.training.probe import End, RecordingProbe, Script
-from trainconform.scenarios.training.resuming import DRAWS, RATE, SAMPLES, expect_same_trajectory
+from trainconform.scenarios.training.driver import list_snapshots
+from trainconform.scenarios.training.probe import RecordingProbe, RunEnd, RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Pause:
     step: int
     late_rank: int | None = None
-    """This rank waits, before the step's snapshot, until the others can do no more without it.
-
-    With None, all ranks stop at the top of the next step.
-    """
+    """This rank waits before the step's save until the others are idle. With None, all pause after it."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class RankRuns:
     runs: list[Run]
     """By rank."""
     folders: dict[Pause, state.FolderState]
-    """What a kill of all ranks would have left in each pause."""
+    """The folder that killing all ranks would have left at each pause."""
 
 
-class _Pausing(RecordingProbe):
+class _PausingProbe(RecordingProbe):
     def __init__(self, context: RankContext, plan: Plan, pauses: tuple[Pause, ...]) -> None:
-        super().__init__(plan, Script())
+        super().__init__(plan, RunOptions())
         self._rank, self._pids, self._pauses = context.rank, meet(), pauses
         self._folder = Path(plan.directory)
 
@@ -79,36 +79,29 @@ def _trainer_of(part: ParallelPart) -> TrainerPart:
     return trainer
 
 
-def _train(context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> End:
+def _train(context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RunEnd:
     trainer = _trainer_of(context.part)
     seed_globals(plan.seed)
-    probe = _Pausing(context, plan, pauses)
+    probe = _PausingProbe(context, plan, pauses)
     with under_test(operation, extra_seconds=waiting.hang_timeout):
         try:
             weights = trainer.train(plan, probe)
         except Runaway:
             raise NotRun("a run does not stop at its limit; see trainer.stops-at-limit") from None
-    return End(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
+    return RunEnd(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
 
 
-def trainer_lacks(part: ParallelPart, plan: Plan) -> str:
-    return lacks(_trainer_of(part), plan)
+def _on_trainer(part: ParallelPart, function: Callable[..., T], *arguments: Any) -> T:
+    return function(_trainer_of(part), *arguments)
 
 
-def require_supported(part: ParallelPart, plan: Plan) -> None:
-    check_supported(_trainer_of(part), plan)
-
-
-def snapshots_in(part: ParallelPart, directory: Path) -> list[Snapshot]:
-    return list_snapshots(_trainer_of(part), directory)
-
-
-def weights_in(part: ParallelPart, snapshot: Snapshot, operation: str) -> Arrays:
-    return read_weights(_trainer_of(part), snapshot, operation, waiting.hang_timeout)
+def call_trainer(ranks: Ranks, function: Callable[..., T], *arguments: Any) -> T:
+    """Like `ranks.call`, for a function that takes the part's trainer."""
+    return ranks.call(_on_trainer, function, *arguments)
 
 
 def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
-    """A first start, under test."""
+    """Runs a new job as the operation under test."""
     try:
         job = _start(ranks, size, plan, pauses, "the run")
     except Violation:
@@ -122,16 +115,16 @@ def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
 
 
 def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
-    """A short, undisturbed run that deletes nothing. Returns its snapshot."""
+    """A short run with no faults that deletes nothing. Returns its snapshot."""
     job = _start(ranks, size, replace(plan, steps=3, keep=5), (), "")
     _check_adapter(job)
-    found = ranks.call(snapshots_in, job.runs[0].folder)
+    found = call_trainer(ranks, list_snapshots, job.runs[0].folder)
     require(found, "snapshots() lists nothing after an uninterrupted run that saves")
     return found[0]
 
 
 def restart(ranks: Ranks, job: RankRuns, pause: Pause, size: int | None = None) -> RankRuns:
-    """Start the job again, from what a kill in the pause would have left."""
+    """Restarts the job from the folder that a kill during the pause would have left."""
     first = job.runs[0]
     state.restore(job.folders[pause], first.folder)
     return _start(ranks, size or len(job.runs), replace(first.plan, resume=True), (), "the restart")
@@ -143,7 +136,7 @@ def _start(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], opera
         Run(plan, [pickle.loads(event) for event in ending.events], value_of(ending), seconds=0.0)
         for ending in ranks.endings(size, Task(_train, (plan, pauses, operation)))
     ]
-    return RankRuns(runs, dict(report for run in runs for report in run.struck))
+    return RankRuns(runs, dict(report for run in runs for report in run.fault_reports))
 
 
 def _check_adapter(job: RankRuns) -> None:
@@ -162,11 +155,11 @@ def _check_adapter(job: RankRuns) -> None:
 
 
 def expect_continued(resumed: RankRuns, earlier: RankRuns, *steps: int) -> None:
-    """Every rank went on from one of `steps`, and then as it did in the earlier job."""
-    for rank, (run, due) in enumerate(zip(resumed.runs, earlier.runs, strict=True)):
+    """Every rank must resume from one of `steps`, and then repeat the earlier job's steps."""
+    for rank, (run, expected) in enumerate(zip(resumed.runs, earlier.runs, strict=True)):
         try:
-            steps = (expect_resumed(run, due, *steps),)
-            expect_same_trajectory(run, due, (SAMPLES, RATE, DRAWS))
+            steps = (expect_resumed(run, expected, *steps),)
+            expect_same_trajectory(run, expected, Aspect.SAMPLES | Aspect.RATE | Aspect.DRAWS)
         except Violation as wrong:
             raise Violation(f"rank {rank}, {wrong.subject}", wrong.expected, wrong.actual) from None
     # Not bit for bit: a new process may sum the ranks' gradients in another order.

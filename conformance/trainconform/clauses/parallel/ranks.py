@@ -1,4 +1,4 @@
-"""The suite's side of runs on several ranks. A launch is costly, so clauses share its results."""
+"""The suite's side of runs on several ranks. A launch is slow, so clauses share its results."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,15 +20,15 @@ SIZES = (2, 3)
 
 
 class Ranks(Remote[ParallelPart]):
-    """What a clause on several ranks takes."""
+    """The argument of a clause that runs on several ranks."""
 
     def __init__(self, client: ForkServerClient, folder: Path) -> None:
         super().__init__(client, ParallelPart, folder)  # type: ignore[type-abstract]
-        # Results may point to files, which go with the server's folder.
+        # Results may refer to files, so they are cached only as long as the server's scratch folder lasts.
         self._known: dict[object, Any] = client.controls.setdefault(client.scratch, {})
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
-        """What `make` gave for this key in an earlier clause, if it has worked."""
+        """Caches a successful result of `make` across clauses."""
         if key not in self._known:
             self._known[key] = make()
         made: T = self._known[key]
@@ -36,16 +36,16 @@ class Ranks(Remote[ParallelPart]):
 
     @contextmanager
     def control_afterwards(self) -> Iterator[None]:
-        """For a control that costs a launch, and so runs only once there is a violation to confirm."""
+        """Keeps the violation's output while a control, which costs a launch, runs to confirm it."""
         output = self.client.last_output
         yield
         self.client.last_output = output
 
-    def values(self, size: int, task: Task, spare: Iterable[Task] = ()) -> list[Any]:
-        """What the task returns, by rank. If that takes a launch, it also does the spare tasks."""
+    def values(self, size: int, task: Task, extra: Iterable[Task] = ()) -> list[Any]:
+        """The task's results, by rank. If that takes a launch, the `extra` tasks run in it too."""
         if (size, task) not in self._known:
             tried: set[Task] = self.shared(("tried as spare", size), set)
-            others = tuple(each for each in spare if each != task and each not in tried)
+            others = tuple(each for each in extra if each != task and each not in tried)
             tried.update((task, *others))
             result = self.launch(Launch(size, (task,), others))
             for finished, endings in zip((task, *others), result.done, strict=False):
@@ -54,11 +54,11 @@ class Ranks(Remote[ParallelPart]):
         return values
 
     def endings(self, size: int, task: Task) -> list[Ending]:
-        """By rank, from new processes that do nothing else."""
+        """Runs the task alone in new processes, and returns their endings by rank."""
         return self.launch(Launch(size, (task,))).done[0]
 
     def launch(self, launch: Launch) -> LaunchResult:
-        """Raises what the failure of one of its tasks amounts to."""
+        """Raises the violation or error of the first task that fails."""
         client = self.client
         arguments = (launch, client.target, client.info)
         job = Job(launch_ranks, arguments, client.new_folder(), client.hang_timeout)

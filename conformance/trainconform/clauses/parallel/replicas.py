@@ -1,4 +1,4 @@
-"""A rank's side of the parallel clauses: builds replicas and steps them, each after its controls."""
+"""A rank's side of the parallel clauses: runs the controls, and then builds and trains a replica."""
 
 import os
 import shutil
@@ -21,9 +21,10 @@ from trainconform.clauses.parallel.one_process import (
     expect_close_trajectories,
     one_process,
 )
-from trainconform.harness.expect import brief, checked_arrays, require, same_bits
+from trainconform.harness.expect import brief, checked_arrays
 from trainconform.harness.rank import RankContext, Task, meet
 from trainconform.harness.verdict import Violation, attempt, describe, messages_of, scenario, under_test
+from trainconform.scenarios import mlp
 from trainconform.scenarios.training import step_faults
 
 UNEVEN = Net(sizes=(4, 5, 5, 1))
@@ -33,18 +34,18 @@ SAVED_AFTER = 3
 
 
 class Refusal(Violation):
-    """An exception where the clause allows one. It ends the launch, as it would end a job."""
+    """An exception that the clause allows. It ends the launch, as it would end a job."""
 
 
 @dataclass(frozen=True)
 class Trial:
     """Some steps of one replica on each rank."""
 
-    words: str
+    label: str
     plan: ReplicaPlan
     steps: range = range(3)
     own_weights: bool = False
-    """Each rank starts from other weights."""
+    """Each rank starts from different weights."""
     save_to: Path | None = None
     """Save here after `SAVED_AFTER` steps, and go on."""
     load_from: Path | None = None
@@ -54,7 +55,7 @@ class Trial:
         return Task(_run_trial, (self,))
 
     def describe(self, size: int) -> str:
-        return f"{size} ranks, {self.words}"
+        return f"{size} ranks, {self.label}"
 
 
 def _run_trial(context: RankContext, trial: Trial) -> Trajectory:
@@ -71,17 +72,15 @@ def _run_trial(context: RankContext, trial: Trial) -> Trajectory:
 
 
 def _controls(context: RankContext, trial: Trial) -> None:
-    """The plan with no wrapper; then the wrapper with no options, on sizes that divide evenly."""
+    """Runs the plan without the wrapper, and then the wrapper without options on sizes that divide evenly."""
     plan = replace(trial.plan, alone=True, sharded=False)
     found = _trajectory(RankContext(context.part, 0, 1), Trial("", plan, trial.steps))
-    require(
-        same_bits(found.weights[0], plan.net.weights()), "read() of a new replica must give net.weights()"
-    )
+    mlp.require_initial_weights(plan.net, found.weights[0])
     try:
         expect_close_trajectories([found], one_process(plan, trial.steps, 1), plan.optimizer)
     except Violation as wrong:
         raise AdapterError(
-            f"with ReplicaPlan.alone, the plan is not followed ({trial.words}): {wrong.subject}: "
+            f"with ReplicaPlan.alone, the plan is not followed ({trial.label}): {wrong.subject}: "
             f"expected {wrong.expected}; found {wrong.actual}"
         ) from None
     plain = Trial("", ReplicaPlan(net=_EVEN, optimizer=plan.optimizer, sharded=trial.plan.sharded), range(1))
@@ -97,17 +96,16 @@ def _trajectory(context: RankContext, trial: Trial) -> Trajectory:
     part, plan = context.part, trial.plan
     if trial.own_weights:
         plan = replace(plan, net=replace(plan.net, seed=plan.net.seed + context.rank))
-    names = list(plan.net.weights())
     replica = part.build(plan)
     if trial.load_from:
         part.load(replica, trial.load_from)
-    trajectory = Trajectory([checked_arrays(part.read(replica), names, "what read() returns")])
+    trajectory = Trajectory([mlp.checked_values(plan.net, part.read(replica))])
     for step in trial.steps:
         part.backward(replica, batches(plan, step, context.rank, context.size))
         if not plan.sharded:
             trajectory.gradients.append(_checked_gradients(part.gradients(replica), trajectory.weights[0]))
         part.step(replica)
-        trajectory.weights.append(checked_arrays(part.read(replica), names, "what read() returns"))
+        trajectory.weights.append(mlp.checked_values(plan.net, part.read(replica)))
         if trial.save_to and step + 1 == SAVED_AFTER:
             with _emptied(trial.save_to, context.rank):
                 part.save(replica, trial.save_to)
@@ -123,7 +121,7 @@ def _checked_gradients(found: Any, weights: Arrays) -> Arrays:
 
 @contextmanager
 def _emptied(folder: Path, rank: int) -> Iterator[None]:
-    """All ranks enter together, and leave together."""
+    """Empties the folder, with a barrier on entry and on exit."""
     meet()
     if rank == 0:
         shutil.rmtree(folder, ignore_errors=True)
@@ -145,14 +143,14 @@ def try_minimize(context: RankContext) -> str | None:
     return None if error is None else messages_of(error).strip()
 
 
-class Fate(StrEnum):
+class RankFault(StrEnum):
     RAISES = "raises"
     DIES = "gets SIGKILL"
     HANGS = "hangs"
 
 
-def train_and_fail(context: RankContext, failing_rank: int | None, fate: Fate | None) -> None:
-    """One rank fails after two steps, while the others go on to need it."""
+def train_and_fail(context: RankContext, failing_rank: int | None, fault: RankFault | None) -> None:
+    """One rank fails after two steps, and the others continue into a collective."""
     plan = ReplicaPlan(net=_EVEN)
     replica = context.part.build(plan)
     for step in range(4):
@@ -160,9 +158,9 @@ def train_and_fail(context: RankContext, failing_rank: int | None, fate: Fate | 
             meet()
         if step == 2 and context.rank == failing_rank:
             step_faults.report()
-            if fate is Fate.DIES:
+            if fault is RankFault.DIES:
                 os.kill(os.getpid(), signal.SIGKILL)
-            while fate is Fate.HANGS:
+            while fault is RankFault.HANGS:
                 time.sleep(60)
             raise RuntimeError(step_faults.FAILURE_MESSAGE)
         context.part.backward(replica, batches(plan, step, context.rank, context.size))

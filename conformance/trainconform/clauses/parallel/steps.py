@@ -30,7 +30,7 @@ _MINIMIZE = Task(try_minimize)
 
 
 def _sharded(trial: Trial) -> Trial:
-    return replace(trial, words=f"sharded, {trial.words}", plan=replace(trial.plan, sharded=True))
+    return replace(trial, label=f"sharded, {trial.label}", plan=replace(trial.plan, sharded=True))
 
 
 def _saving(ranks: Ranks, size: int) -> Trial:
@@ -39,9 +39,9 @@ def _saving(ranks: Ranks, size: int) -> Trial:
 
 
 def _loading(ranks: Ranks, saved_by: int) -> Trial:
-    words = f"new processes load what {saved_by} ranks saved after {SAVED_AFTER} steps of Adam"
+    label = f"new processes load what {saved_by} ranks saved after {SAVED_AFTER} steps of Adam"
     plan = replace(_ADAM, net=replace(UNEVEN, seed=9))
-    return _sharded(Trial(words, plan, range(SAVED_AFTER, 6), load_from=_saving(ranks, saved_by).save_to))
+    return _sharded(Trial(label, plan, range(SAVED_AFTER, 6), load_from=_saving(ranks, saved_by).save_to))
 
 
 def _declared(part: ParallelPart) -> tuple[str, dict[ReplicaPlan, str]]:
@@ -54,7 +54,7 @@ def _lacks(ranks: Ranks, trial: Trial) -> str:
     return ranks.shared(_declared, lambda: ranks.call(_declared))[1][trial.plan]
 
 
-def _offered(ranks: Ranks) -> Iterator[Trial]:
+def _supported_trials(ranks: Ranks) -> Iterator[Trial]:
     for trial in REPLICATED:
         if reason := _lacks(ranks, trial):
             note(f"left out: {reason}")
@@ -63,7 +63,7 @@ def _offered(ranks: Ranks) -> Iterator[Trial]:
 
 
 def _require(ranks: Ranks, trial: Trial) -> None:
-    """Without a launch, if the adapter lacks a feature."""
+    """Raises `Unsupported`, without a launch, if the adapter lacks a feature."""
     if _lacks(ranks, trial):
         ranks.call(check_supported, trial.plan)
 
@@ -75,8 +75,8 @@ def _require_sharding(ranks: Ranks) -> None:
     note(f"sharded as {sharding}")
 
 
-def _spare_tasks(ranks: Ranks, size: int) -> list[Task]:
-    """All that the first launch can do for the other clauses. What may rightly end a launch comes last."""
+def _extra_tasks(ranks: Ranks, size: int) -> list[Task]:
+    """The other clauses' tasks, to run in the first launch. Those that may end the launch come last."""
     trials = [OWN_WEIGHTS, *REPLICATED, *map(_sharded, REPLICATED), _saving(ranks, size)]
     tasks = [trial.task for trial in trials if not _lacks(ranks, trial)]
     if ranks.client.info.paddle_conventions and not _lacks(ranks, trials[-1]):
@@ -85,23 +85,25 @@ def _spare_tasks(ranks: Ranks, size: int) -> list[Task]:
 
 
 def _trajectories(ranks: Ranks, size: int, trial: Trial) -> list[Trajectory]:
-    return ranks.values(size, trial.task, _spare_tasks(ranks, size))
+    return ranks.values(size, trial.task, _extra_tasks(ranks, size))
 
 
 def _expect_as_one_process(ranks: Ranks, size: int, trial: Trial) -> None:
-    due = one_process(trial.plan, trial.steps, size)
+    expected = one_process(trial.plan, trial.steps, size)
     with scenario(trial.describe(size)):
-        expect_close_trajectories(_trajectories(ranks, size, trial), due, trial.plan.optimizer)
+        expect_close_trajectories(_trajectories(ranks, size, trial), expected, trial.plan.optimizer)
 
 
 def _expect_loaded(ranks: Ranks, saved_by: int, size: int) -> None:
     savers = {each: _trajectories(ranks, each, _saving(ranks, each))[0].after(SAVED_AFTER) for each in SIZES}
-    trial, due = _loading(ranks, saved_by), savers[saved_by]
+    trial, expected = _loading(ranks, saved_by), savers[saved_by]
     trajectories = ranks.values(size, trial.task, [_loading(ranks, each).task for each in SIZES])
     with scenario(trial.describe(size)):
         for rank, trajectory in enumerate(trajectories):
-            expect_same_bits(trajectory.weights[0], due.weights[0], f"rank {rank}, weights after the load")
-        expect_close_trajectories(trajectories, due, "adam", SAVED_AFTER + 1)
+            expect_same_bits(
+                trajectory.weights[0], expected.weights[0], f"rank {rank}, weights after the load"
+            )
+        expect_close_trajectories(trajectories, expected, "adam", SAVED_AFTER + 1)
 
 
 @clause(
@@ -141,7 +143,7 @@ def equals_one_process(ranks: Ranks) -> None:
     largest total change (1e-3 with Adam).
     """
     for size in SIZES:
-        for trial in _offered(ranks):
+        for trial in _supported_trials(ranks):
             _expect_as_one_process(ranks, size, trial)
 
 
@@ -160,7 +162,7 @@ def unused_parameters(ranks: Ranks) -> None:
     """
     _require(ranks, UNUSED)
     for size in SIZES:
-        with as_control("plain steps differ from one process's", see="parallel.equals-one-process"):
+        with as_control("even simple steps differ from one process's", see="parallel.equals-one-process"):
             _expect_as_one_process(ranks, size, REPLICATED[0])
         try:
             _expect_as_one_process(ranks, size, UNUSED)
@@ -183,13 +185,13 @@ def sharded_equals_replicated(ranks: Ranks) -> None:
     """
     _require_sharding(ranks)
     for size in SIZES:
-        for trial in _offered(ranks):
+        for trial in _supported_trials(ranks):
             with as_control("unsharded steps differ from one process's", see="parallel.equals-one-process"):
                 _expect_as_one_process(ranks, size, trial)
-            due = _trajectories(ranks, size, trial)[0]
+            expected = _trajectories(ranks, size, trial)[0]
             with scenario(_sharded(trial).describe(size)):
                 expect_close_trajectories(
-                    _trajectories(ranks, size, _sharded(trial)), due, trial.plan.optimizer
+                    _trajectories(ranks, size, _sharded(trial)), expected, trial.plan.optimizer
                 )
 
 
@@ -250,6 +252,6 @@ def minimize_refused(ranks: Ranks) -> None:
     _require_sharding(ranks)
     for size in SIZES:
         with scenario(f"{size} ranks, a sharded optimizer"):
-            for rank, said in enumerate(ranks.values(size, _MINIMIZE, _spare_tasks(ranks, size))):
-                subject = f"minimize() on rank {rank}"
-                expect(said and "step" in said, subject, "an error that names step()", said or "it returned")
+            for rank, output in enumerate(ranks.values(size, _MINIMIZE, _extra_tasks(ranks, size))):
+                actual = output or "it returned"
+                expect("step" in actual, f"minimize() on rank {rank}", "an error that names step()", actual)

@@ -5,6 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from trainconform.arrays import Tolerance, compare
 from trainconform.backend import Array, Net, StatePart, Unsupported
 from trainconform.clause import Level, clause
 from trainconform.harness.expect import checked_arrays, expect, require
@@ -17,8 +18,8 @@ _TARGET = 16
 _STEPS = 64
 
 
-def _mean_rise(state: StatePart, model: Any, dtype: np.dtype[Any], rate: float) -> float:
-    """Of the weights between 0.5 and 1 in size, which share one resolution."""
+def _mean_change(state: StatePart, model: Any, dtype: np.dtype[Any], rate: float) -> float:
+    """The mean change of the weights with magnitudes between 0.5 and 1, which all have the same ULP."""
 
     def weights() -> Array:
         found = checked_arrays(state.read(model), ["w0"], "what read() returns")["w0"]
@@ -27,7 +28,7 @@ def _mean_rise(state: StatePart, model: Any, dtype: np.dtype[Any], rate: float) 
 
     first = weights()
     require(
-        first.shape == _NET.sizes and np.allclose(first, _NET.weights()["w0"], atol=2**-8),
+        not compare(first, _NET.weights()["w0"], Tolerance(atol=2**-8, rtol=1e-5)),
         f"a {dtype} model must start from net.weights(), rounded",
     )
     optimizer = state.optimizer(model, rate)
@@ -38,14 +39,15 @@ def _mean_rise(state: StatePart, model: Any, dtype: np.dtype[Any], rate: float) 
 
 def _expect_small_updates_to_add_up(state: StatePart, dtype: np.dtype[Any]) -> None:
     half, rate = state.build_half(_NET, dtype.name), float(np.spacing(np.array(0.75, dtype))) / 8
-    due, control = rate * _STEPS, _mean_rise(state, state.build(_NET), np.dtype(np.float32), rate)
+    expected, control = rate * _STEPS, _mean_change(state, state.build(_NET), np.dtype(np.float32), rate)
     require(
-        abs(control - due) <= due / 10,
-        f"optimizer() must give Adam, which moves float32 weights by {due:.3g} here; found {control:.3g}",
+        abs(control - expected) <= expected / 10,
+        f"optimizer() must give Adam, which moves float32 weights by {expected:.3g}; found {control:.3g}",
     )
     with scenario(f"{dtype} parameters; {_STEPS} updates of an eighth of their resolution"):
-        rise = _mean_rise(state, half, dtype, rate)
-        expect(abs(rise - due) <= due / 2, "the weights' mean change", f"about {due:.3g}", f"{rise:.3g}")
+        change = _mean_change(state, half, dtype, rate)
+        is_close = abs(change - expected) <= expected / 2
+        expect(is_close, "the weights' mean change", f"about {expected:.3g}", f"{change:.3g}")
 
 
 @clause(

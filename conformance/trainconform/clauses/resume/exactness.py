@@ -1,8 +1,7 @@
-"""A job that is killed between steps goes on as if it had never stopped.
+"""A job that is killed between steps must resume as if it had never stopped.
 
-Every start gets the same seed, as a script's would. Each clause looks at its own aspect, with the rest
-switched off, so that one flaw is not charged to all of them. Where a graph can matter, graph mode gets one
-stop of the sweep.
+Every start gets the same seed, as in a training script. Each clause checks one aspect with the other features
+off, so that one bug does not fail them all. Graph mode, where it matters, gets one stop point.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,38 +9,31 @@ from dataclasses import replace
 
 from trainconform.backend import Hook, NotRun, Plan, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import brief, expect_equal, require
-from trainconform.harness.verdict import Violation, note, scenario, sweep
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
-from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Firing, Script
-from trainconform.scenarios.training.resuming import (
-    DRAWS,
+from trainconform.clauses.resume.restarts import (
     EPOCH_ENDS,
-    EVERYTHING,
     PER_EPOCH,
-    RATE,
-    SAMPLES,
     SECOND_EPOCH,
     STOP_POINTS,
-    THREE_EPOCHS,
     describe_plan,
-    expect_same_trajectory,
     killed_and_resumed,
     stop_points,
-    straight_run,
-    with_all_offered,
+    uninterrupted_run,
     with_everything,
 )
-from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.harness.expect import brief, expect_equal, require
+from trainconform.harness.verdict import Violation, note, scenario, sweep
+from trainconform.scenarios.both_modes import Mode, in_both_modes
+from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
+from trainconform.scenarios.training.probe import HookCall, RunOptions
+from trainconform.scenarios.training.runs import Run, expect_hook_calls, expect_resumed
 from trainconform.scenarios.training.step_faults import Kill
-from trainconform.scenarios.training.trajectory import plotting
+from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory, plotting
 
 _SPEECH = "PaddleSpeech, StandardUpdater.state_dict"
 
 
 def _three_epochs(trainer: Training, mode: Mode) -> Plan:
-    """The plan in this mode, once a plain restart has worked in it."""
+    """Checks that a simple restart works in this mode, and returns the plan for it."""
     trainer.require_resume(mode.graph)
     return replace(THREE_EPOCHS, graph=mode.graph)
 
@@ -50,15 +42,15 @@ def _sweep_stops(
     trainer: Training,
     plans: Iterable[Plan],
     stops: Sequence[int],
-    aspects: Sequence[str],
+    aspects: Aspect,
     mode: Mode = Mode.EAGER,
 ) -> None:
     with sweep(STOP_POINTS[mode]) as point:
         for plan in plans:
-            straight = straight_run(trainer, plan, aspects)
+            uninterrupted = uninterrupted_run(trainer, plan, aspects)
             for stop, name in stop_points(plan, stops[:1] if mode.graph else stops):
                 with point(name):
-                    expect_same_trajectory(killed_and_resumed(trainer, plan, stop)[1], straight, aspects)
+                    expect_same_trajectory(killed_and_resumed(trainer, plan, stop)[1], uninterrupted, aspects)
 
 
 @clause(
@@ -77,8 +69,8 @@ def step_count(trainer: Training) -> None:
     step 0 is a violation.
     """
     trainer.require_loop()
-    by_epochs = with_all_offered(trainer, THREE_EPOCHS, epochs=3)
-    _sweep_stops(trainer, dict.fromkeys([THREE_EPOCHS, by_epochs]), SECOND_EPOCH, aspects=())
+    by_epochs = trainer.with_supported(THREE_EPOCHS, epochs=3)
+    _sweep_stops(trainer, dict.fromkeys([THREE_EPOCHS, by_epochs]), SECOND_EPOCH, aspects=Aspect.NONE)
     for steps in (PER_EPOCH, PER_EPOCH + 2):
         with scenario(f"a job that finished its {steps} steps, and saved the last, is started again"):
             restart = trainer.restart(trainer.run(replace(THREE_EPOCHS, steps=steps)))
@@ -100,9 +92,9 @@ def learning_rate(trainer: Training, mode: Mode) -> None:
     first).
     """
     plan = replace(_three_epochs(trainer, mode), halve_every=3)
-    rates = {update.learning_rate for update in straight_run(trainer, plan, [RATE]).updates}
+    rates = {update.learning_rate for update in uninterrupted_run(trainer, plan, Aspect.RATE).updates}
     require(len(rates) > 1, "with Plan.halve_every, the learning rate that the probe gets never changes")
-    _sweep_stops(trainer, [plan], SECOND_EPOCH, [RATE], mode)
+    _sweep_stops(trainer, [plan], SECOND_EPOCH, Aspect.RATE, mode)
 
 
 @clause(
@@ -115,7 +107,7 @@ def learning_rate(trainer: Training, mode: Mode) -> None:
 @in_both_modes
 def optimizer(trainer: Training, mode: Mode) -> None:
     """Without shuffling or dropout, a job resumed at an epoch boundary ends with bit-identical weights."""
-    _sweep_stops(trainer, [_three_epochs(trainer, mode)], EPOCH_ENDS, EVERYTHING, mode)
+    _sweep_stops(trainer, [_three_epochs(trainer, mode)], EPOCH_ENDS, Aspect.ALL, mode)
 
 
 @clause(
@@ -135,20 +127,19 @@ def triggers_once(trainer: Training) -> None:
     trainer.require_resume()
     hooks = (Hook("every 2 iterations", 2), Hook("every 3 iterations", 3), Hook("every epoch", 1, "epoch"))
     plan = replace(THREE_EPOCHS, hooks=hooks)
-    due = straight_run(trainer, plan, ()).all(Firing)
-    require(due, "no hook ever called probe.fired")
+    expected = uninterrupted_run(trainer, plan, Aspect.NONE).all(HookCall)
+    require(expected, "no hook ever called probe.fired")
     with sweep(STOP_POINTS[Mode.EAGER]) as point:
         for stop, name in stop_points(plan, SECOND_EPOCH):
             with point(name):
                 killed, restart = killed_and_resumed(trainer, plan, stop)
                 begin = restart.updates[0].done
-                fired = [firing for firing in killed.all(Firing) if firing.step <= begin]
-                fired += [replace(firing, step=max(firing.step, begin)) for firing in restart.all(Firing)]
+                fired = [call for call in killed.all(HookCall) if call.step <= begin]
+                fired += [replace(call, step=max(call.step, begin)) for call in restart.all(HookCall)]
                 for hook in hooks:
-                    found, expected = (
-                        [each.step for each in run if each.label == hook.label] for run in (fired, due)
+                    expect_hook_calls(
+                        fired, hook, [each.step for each in expected if each.label == hook.label]
                     )
-                    expect_equal(found, expected, f"steps at which the hook for {hook.label} fired")
 
 
 @clause(
@@ -162,11 +153,13 @@ def epoch_order(trainer: Training) -> None:
     """After resuming at an epoch boundary, the sample order matches the uninterrupted run's."""
     trainer.require_resume()
     plan = replace(THREE_EPOCHS, shuffle=True)
-    order = [sample for update in straight_run(trainer, plan, [SAMPLES]).updates for sample in update.ids]
+    order = [
+        sample for update in uninterrupted_run(trainer, plan, Aspect.SAMPLES).updates for sample in update.ids
+    ]
     require(
         order[: plan.samples] != list(range(plan.samples)), "with Plan.shuffle, the samples come in order"
     )
-    _sweep_stops(trainer, [plan], EPOCH_ENDS, [SAMPLES])
+    _sweep_stops(trainer, [plan], EPOCH_ENDS, Aspect.SAMPLES)
 
 
 @clause(
@@ -184,11 +177,11 @@ def data_order(trainer: Training) -> None:
     """
     trainer.require_resume()
     with sweep(STOP_POINTS[Mode.EAGER]) as point:
-        for plan in dict.fromkeys([THREE_EPOCHS, with_all_offered(trainer, THREE_EPOCHS, shuffle=True)]):
+        for plan in dict.fromkeys([THREE_EPOCHS, trainer.with_supported(THREE_EPOCHS, shuffle=True)]):
             for stop, name in stop_points(plan, SECOND_EPOCH[:-1]):
                 with point(name):
                     killed, restart = killed_and_resumed(trainer, plan, stop)
-                    with plotting(restart, straight_run(trainer, plan, ())):
+                    with plotting(restart, uninterrupted_run(trainer, plan, Aspect.NONE)):
                         _expect_whole_epoch(plan, killed, restart)
 
 
@@ -197,8 +190,8 @@ def _expect_whole_epoch(plan: Plan, killed: Run, restart: Run) -> None:
     unseen = set(range(plan.samples))
     for update in (trained + restart.updates)[PER_EPOCH : 2 * PER_EPOCH]:
         if not unseen.issuperset(update.ids):
-            due = f"some of those still unseen in this epoch, {sorted(unseen)}"
-            raise Violation(f"step {update.done + 1}, samples", due, brief(update.ids))
+            expected = f"some of those still unseen in this epoch, {sorted(unseen)}"
+            raise Violation(f"step {update.done + 1}, samples", expected, brief(update.ids))
         unseen -= set(update.ids)
     expect_equal(sorted(unseen), [], f"step {2 * PER_EPOCH}, samples that the epoch skipped")
 
@@ -217,16 +210,16 @@ def random_state(trainer: Training, mode: Mode) -> None:
     The dataset uses `random` and `numpy.random`. SIGKILL after each step of the second epoch, starting with
     the last (in graph mode, only the last).
     """
-    plan = with_all_offered(trainer, replace(_three_epochs(trainer, mode), augment=True), dropout=0.5)
-    updates = straight_run(trainer, plan, [DRAWS]).updates
+    plan = trainer.with_supported(replace(_three_epochs(trainer, mode), augment=True), dropout=0.5)
+    updates = uninterrupted_run(trainer, plan, Aspect.DRAWS).updates
     if plan.dropout and updates[0].dropout_draws == updates[1].dropout_draws:
         require(mode.graph, "with Plan.dropout, the `draws` that the probe gets never change")
         raise NotRun("dropout repeats its mask; see modes.fresh-randomness")
     if updates[0].dataset_draws == updates[PER_EPOCH].dataset_draws:
         if not plan.dropout:
             raise Unsupported("there is no dropout, and the dataset's draws are the same in each epoch")
-        note("the dataset's draws are the same in each epoch, so only dropout's can go wrong")
-    _sweep_stops(trainer, [plan], SECOND_EPOCH[::-1], [DRAWS], mode)
+        note("the dataset's draws are the same in each epoch, so only dropout is tested")
+    _sweep_stops(trainer, [plan], SECOND_EPOCH[::-1], Aspect.DRAWS, mode)
 
 
 @clause(
@@ -244,9 +237,9 @@ def accumulation(trainer: Training, mode: Mode) -> None:
     (in graph mode, only 3).
     """
     plan = replace(_three_epochs(trainer, mode), steps=7, accumulate=3)
-    batches = len(straight_run(trainer, plan, EVERYTHING).updates)
+    batches = len(uninterrupted_run(trainer, plan, Aspect.ALL).updates)
     require(batches > plan.steps, "with Plan.accumulate, call probe.update for each batch")
-    _sweep_stops(trainer, [plan], [3] if mode.graph else range(2, 6), EVERYTHING, mode)
+    _sweep_stops(trainer, [plan], [3] if mode.graph else range(2, 6), Aspect.ALL, mode)
 
 
 @clause(
@@ -264,8 +257,8 @@ def exact_mid_epoch(trainer: Training) -> None:
     SIGKILL after each step of the second epoch except the last.
     """
     trainer.require_resume()
-    plan = with_all_offered(trainer, THREE_EPOCHS, shuffle=True, dropout=0.5, halve_every=3)
-    _sweep_stops(trainer, [plan], SECOND_EPOCH[:-1], EVERYTHING)
+    plan = trainer.with_supported(THREE_EPOCHS, shuffle=True, dropout=0.5, halve_every=3)
+    _sweep_stops(trainer, [plan], SECOND_EPOCH[:-1], Aspect.ALL)
 
 
 @clause(
@@ -284,13 +277,13 @@ def exact(trainer: Training, mode: Mode) -> None:
     it is repeated with 2 workers and gradient accumulation.
     """
     plan = with_everything(trainer, 2, mode)
-    fuller = plan if mode.graph else with_all_offered(trainer, plan, workers=2, accumulate=3)
+    fuller = plan if mode.graph else trainer.with_supported(plan, workers=2, accumulate=3)
     for each in dict.fromkeys([plan, fuller]):
-        straight = straight_run(trainer, each, EVERYTHING)
-        run = trainer.run(each, Script(Kill(3)))
+        uninterrupted = uninterrupted_run(trainer, each, Aspect.ALL)
+        run = trainer.run(each, RunOptions(Kill(3)))
         for number, (saved, stop) in enumerate([(2, 4), (4, 7), (6, None)], 1):
             with scenario(f"{describe_plan(each)}; SIGKILL after steps 3, 4 and 7; restart {number}"):
                 newest = trainer.steps_left(run)[-1:]
-                run = trainer.restart(run, Script(Kill(stop) if stop else None))
-                expect_resumed(run, straight, *dict.fromkeys([saved, *newest]))
-                expect_same_trajectory(run, straight)
+                run = trainer.restart(run, RunOptions(Kill(stop) if stop else None))
+                expect_resumed(run, uninterrupted, *dict.fromkeys([saved, *newest]))
+                expect_same_trajectory(run, uninterrupted)

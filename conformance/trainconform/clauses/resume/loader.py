@@ -8,16 +8,8 @@ from trainconform.backend import LoaderPart, LoaderPlan
 from trainconform.clause import Level, clause
 from trainconform.harness.expect import expect_equal
 from trainconform.harness.verdict import sweep, under_test
-from trainconform.scenarios.loading.batches import (
-    batches,
-    build,
-    control,
-    ids,
-    ids_by_batch,
-    offered,
-    setting,
-)
-from trainconform.scenarios.loading.datasets import Numbered
+from trainconform.scenarios import loading
+from trainconform.scenarios.loading import IndexDataset
 
 _COUNT, _BATCHES = 14, 4
 
@@ -27,24 +19,37 @@ def _state(loader: LoaderPart, native: Any) -> bytes:
 
 
 def _restored(loader: LoaderPart, plan: LoaderPlan, state: bytes) -> Any:
-    native = build(loader, Numbered(_COUNT), plan, resumable=True)
+    native = loading.build(loader, IndexDataset(_COUNT), plan, resumable=True)
     loader.set_state(native, pickle.loads(state))
     return native
 
 
 def _second_epoch(loader: LoaderPart, plan: LoaderPlan) -> tuple[list[list[int]], list[bytes]]:
-    """Its batches, and the state after each of them and after the loop."""
-    native = build(loader, Numbered(_COUNT), plan, resumable=True)
-    list(batches(loader, native, 0))
-    seen = [(rows, _state(loader, native)) for rows in batches(loader, native, 1)]
-    return ids_by_batch([rows for rows, _ in seen]), [*(state for _, state in seen), _state(loader, native)]
+    """Returns the second epoch's batches, and the state after each of them and after the loop."""
+    native = loading.build(loader, IndexDataset(_COUNT), plan, resumable=True)
+    list(loading.batches(loader, native, 0))
+    seen = [(rows, _state(loader, native)) for rows in loading.batches(loader, native, 1)]
+    return loading.ids_by_batch([rows for rows, _ in seen]), [
+        *(state for _, state in seen),
+        _state(loader, native),
+    ]
 
 
-def _expect_a_whole_epoch(loader: LoaderPart, native: Any, may_begin_with_an_empty_one: bool) -> None:
-    epoch = list(batches(loader, native, 1 if may_begin_with_an_empty_one else 2))
-    if may_begin_with_an_empty_one and not epoch:
-        epoch = list(batches(loader, native, 2))
-    expect_equal(sorted(ids(epoch)), list(range(_COUNT)), "samples of the next epoch")
+def _expect_resumes(
+    loader: LoaderPart, plan: LoaderPlan, state: bytes, cut: int, expected: list[list[int]]
+) -> None:
+    native = _restored(loader, plan, state)
+    if cut < _BATCHES:
+        loading.expect_batches(loading.batches(loader, native, 1), expected[cut:], "the rest of the epoch")
+    # After the last batch, the loader may first finish the old epoch with no batches.
+    epoch = list(loading.batches(loader, native, 1)) if cut == _BATCHES else []
+    samples = loading.ids(epoch or loading.batches(loader, native, 2))
+    expect_equal(sorted(samples), list(range(_COUNT)), "samples of the next epoch")
+    if cut < _BATCHES - 1:
+        second = _restored(loader, plan, state)
+        (again,) = (_state(loader, second) for _ in islice(loading.batches(loader, second, 1), 1))
+        rest = loading.batches(loader, _restored(loader, plan, again), 1)
+        loading.expect_batches(rest, expected[cut + 1 :], "the rest, after one batch and a second restore")
 
 
 @clause(
@@ -62,23 +67,14 @@ def loader_state(loader: LoaderPart) -> None:
     loader must yield the remaining batches and then a full epoch. A third, restored from the second after one
     batch, must yield the rest. After the last batch, the remainder may be empty or be the next epoch.
     """
-    control(loader, LoaderPlan())
+    loading.control(loader, LoaderPlan())
     _restored(loader, LoaderPlan(), _second_epoch(loader, LoaderPlan())[1][0])
     plans = [LoaderPlan(), LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, workers=2)]
     with sweep("cuts") as point:
-        for plan in offered(loader, plans):
-            due, states = _second_epoch(loader, plan)
+        for plan in loading.supported_plans(loader, plans):
+            expected, states = _second_epoch(loader, plan)
             for cut, state in enumerate(states, 1):
                 where = f"after batch {cut} of {_BATCHES}" if cut <= _BATCHES else "after the loop"
-                with point(f"{setting(_COUNT, plan)}; the state is taken {where}"), under_test("going on"):
-                    native = _restored(loader, plan, state)
-                    if cut < _BATCHES:
-                        expect_equal(
-                            ids_by_batch(list(batches(loader, native, 1))), due[cut:], "the rest of the epoch"
-                        )
-                    _expect_a_whole_epoch(loader, native, may_begin_with_an_empty_one=cut == _BATCHES)
-                    if cut < _BATCHES - 1:
-                        second = _restored(loader, plan, state)
-                        (again,) = (_state(loader, second) for _ in islice(batches(loader, second, 1), 1))
-                        rest = ids_by_batch(list(batches(loader, _restored(loader, plan, again), 1)))
-                        expect_equal(rest, due[cut + 1 :], "the rest, after one batch and a second restore")
+                name = f"{loading.describe(_COUNT, plan)}; the state is taken {where}"
+                with point(name), under_test("going on"):
+                    _expect_resumes(loader, plan, state, cut, expected)

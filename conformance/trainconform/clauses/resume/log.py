@@ -8,9 +8,8 @@ from trainconform.backend import LogRow, NotRun, TrainerPart
 from trainconform.clause import Level, clause
 from trainconform.harness.expect import brief, expect, require
 from trainconform.harness.verdict import as_control, scenario
-from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Script
-from trainconform.scenarios.training.resuming import THREE_EPOCHS
+from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
+from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
 from trainconform.scenarios.training.step_faults import Kill
 
@@ -37,28 +36,31 @@ def log_history(trainer: Training) -> None:
     finished = trainer.run(_PLAN)
     rows = max(_logs(trainer, finished), key=len, default=[])
     require(rows, "logs() gives no row after an uninterrupted run with Plan.log")
-    due = [row.position for row in rows]
-    require(len(set(due)) == len(due), f"logs() repeats a position of an uninterrupted run: {brief(due)}")
+    expected = [row.position for row in rows]
+    require(
+        len(set(expected)) == len(expected),
+        f"logs() repeats a position of an uninterrupted run: {brief(expected)}",
+    )
     trainer.require_resume()
     with scenario("12 steps, a save every 4; SIGKILL after steps 6 and 8; restarts", independent=True):
         logs = [[row.position for row in log] for log in _logs(trainer, _killed_twice(trainer))]
         together = sorted(position for log in logs for position in log)
         found = " and ".join(brief(log) for log in logs if log) or "no row"
-        expect(due in [*logs, together], "rows of the log", brief(due), found)
+        expect(expected in [*logs, together], "rows of the log", brief(expected), found)
     with scenario("a finished job of 12 steps; a new run of 4 in its folder", independent=True):
-        # Other data and scores, so that its rows cannot stand in for the job's.
+        # Different data and scores, so that the new rows cannot be mistaken for the job's.
         trial = replace(finished.plan, steps=4, save_every=None, keep=None, data_seed=2)
-        trainer.run(trial, Script(may_refuse=True, best_step=100), "the new run")
+        trainer.run(trial, RunOptions(may_raise=True, best_step=100), "the new run")
         left = {row for log in _logs(trainer, finished) for row in log}
         lost = [row.position for row in rows if row not in left]
         expect(not lost, "rows of the finished job", "all of them, in some log", f"{brief(lost)} are gone")
 
 
 def _killed_twice(trainer: Training) -> Run:
-    """The last start. A job that makes other steps would rightly log other rows."""
-    first = trainer.run(_PLAN, Script(Kill(6)))
+    """Returns the last restart. A job that resumes wrongly is `not-run`, since its log would differ too."""
+    first = trainer.run(_PLAN, RunOptions(Kill(6)))
     with as_control("the job does not restart", see="resume.step-count"):
-        second = trainer.restart(first, Script(Kill(8)))
+        second = trainer.restart(first, RunOptions(Kill(8)))
         expect_resumed(second, first, 4, 0)
         third = trainer.restart(second)
         expect_resumed(third, second, 8, 4)

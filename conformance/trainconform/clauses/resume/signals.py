@@ -1,22 +1,50 @@
-"""A job that is asked to stop saves first, and loses nothing."""
+"""On SIGTERM or SIGINT, a job must save before it exits."""
+
+import signal
+import threading
 
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import brief, expect
-from trainconform.harness.verdict import sweep
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
-from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Script
-from trainconform.scenarios.training.resuming import (
-    EVERYTHING,
+from trainconform.clauses.resume.restarts import (
     SECOND_EPOCH,
     STOP_POINTS,
     describe_plan,
-    expect_same_trajectory,
-    straight_run,
+    uninterrupted_run,
     with_everything,
 )
+from trainconform.harness.expect import brief, expect
+from trainconform.harness.verdict import sweep
+from trainconform.harness.waiting import wait_until
+from trainconform.scenarios.both_modes import Mode, in_both_modes
+from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import expect_resumed
-from trainconform.scenarios.training.step_faults import Interrupt, Terminate
+from trainconform.scenarios.training.step_faults import Kill
+from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory
+
+_MAX_TIMER_SECONDS = 5.0
+"""A longer timer is taken for a watchdog that kills an unresponsive job."""
+
+
+class _Terminate(Kill):
+    fatal_signals = (signal.SIGTERM,)
+    may_raise = True
+
+    def begin(self) -> None:
+        earlier = threading.enumerate()
+        super().begin()
+        # A handler may delay its reaction by some seconds, in which our tiny job would finish.
+        timers = [
+            thread
+            for thread in threading.enumerate()
+            if isinstance(thread, threading.Timer) and thread not in earlier
+        ]
+        wait_until(
+            lambda: not any(timer.is_alive() and timer.interval <= _MAX_TIMER_SECONDS for timer in timers)
+        )
+
+
+class _Interrupt(_Terminate):
+    fatal_signals = (signal.SIGINT,)
 
 
 @clause(
@@ -34,7 +62,7 @@ def sigterm(trainer: Training, mode: Mode) -> None:
     before a regular save. The job may take up to two more steps, and may exit in any way. If its handler
     starts a timer of up to 5 seconds, the step waits for it.
     """
-    _signal_and_resume(trainer, Terminate, "SIGTERM", mode)
+    _signal_and_resume(trainer, _Terminate, "SIGTERM", mode)
 
 
 @clause(
@@ -50,22 +78,22 @@ def interrupt(trainer: Training) -> None:
     One SIGINT is sent to the job's process, with the timing and rules of resume.sigterm. The job may finish
     or drop the current step.
     """
-    _signal_and_resume(trainer, Interrupt, "SIGINT", Mode.EAGER)
+    _signal_and_resume(trainer, _Interrupt, "SIGINT", Mode.EAGER)
 
 
-def _signal_and_resume(trainer: Training, fault: type[Terminate], name: str, mode: Mode) -> None:
+def _signal_and_resume(trainer: Training, fault: type[_Terminate], name: str, mode: Mode) -> None:
     trainer.require_loop()
     trainer.require_resume(mode.graph)
     plan = with_everything(trainer, 100, mode)
-    straight = straight_run(trainer, plan, EVERYTHING)
+    uninterrupted = uninterrupted_run(trainer, plan, Aspect.ALL)
     with sweep(STOP_POINTS[mode]) as point:
         for step in SECOND_EPOCH[:1] if mode.graph else SECOND_EPOCH:
             with point(f"{describe_plan(plan)}; {name} in step {step}; a restart"):
-                run = trainer.run(plan, Script(fault(step - 1)))
+                run = trainer.run(plan, RunOptions(fault(step - 1)))
                 last = run.updates[-1].done + 1
                 expect(last <= step + 2, "the last step", f"step {step}, or up to two later", f"step {last}")
                 saved = [each for each in trainer.steps_left(run) if each >= step - 1]
                 expect(saved, "snapshots left", f"one of step {step}", brief(trainer.steps_left(run)))
                 restart = trainer.restart(run)
-                expect_resumed(restart, straight, saved[-1])
-                expect_same_trajectory(restart, straight)
+                expect_resumed(restart, uninterrupted, saved[-1])
+                expect_same_trajectory(restart, uninterrupted)

@@ -10,7 +10,7 @@ from trainconform.clause import Level, clause
 from trainconform.harness.expect import brief, expect, require
 from trainconform.harness.verdict import Violation, note, scenario
 from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.probe import RunOptions
 
 
 @clause(
@@ -55,26 +55,23 @@ def keeps_last_good(trainer: Training) -> None:
     """
     plan = Plan(steps=16, samples=64, save_every=2, keep=2)
     cases = [(plan, 5, "nan", "keep 2"), (replace(plan, keep=1), 6, "inf", "keep 1")]
-    for name, words in [("background", "background saves"), ("save_on_error", "a save on failure")]:
+    for name, label in [("background", "background saves"), ("save_on_error", "a save on failure")]:
         if not trainer.lacks(other := replace(plan, keep=1, **{name: True})):  # type: ignore[arg-type]
-            cases.append((other, 5, "nan", f"keep 1, {words}"))
-    for sound, step, target, setting in cases:
+            cases.append((other, 5, "nan", f"keep 1, {label}"))
+    for intact, step, target, setting in cases:
         with scenario(f"16 steps, a save every 2, {setting}; a target of {target} in step {step}"):
-            sample = (step - 1) * sound.batch_size
-            run = trainer.run(replace(sound, bad_target=(sample, target)), Script(may_refuse=True))
+            sample = (step - 1) * intact.batch_size
+            run = trainer.run(replace(intact, bad_target=(sample, target)), RunOptions(may_raise=True))
             met = next((update.done + 1 for update in run.updates if sample in update.ids), None)
-            require(met, f"the run never met the bad sample; it raised {run.end.raised or 'nothing'}")
+            require(met, f"the run never read the bad sample; it raised {run.end.raised or 'nothing'}")
             if met != step:
                 raise NotRun(f"unshuffled data came in another order: the bad sample was in step {met}")
             if run.end.weights is not None and _is_finite(run.end.weights):
                 note("the weights stayed finite")
             left = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step > 0]
-            expect(
-                any(_loads_finite(trainer, snapshot) for snapshot in left),
-                "snapshots left",
-                "one with finite weights",
-                f"none, among {brief(sorted({snapshot.step for snapshot in left}))}",
-            )
+            if not any(_loads_finite(trainer, snapshot) for snapshot in left):
+                steps = brief(sorted({snapshot.step for snapshot in left}))
+                raise Violation("snapshots left", "one with finite weights", f"none, among {steps}")
 
 
 def _loads_finite(trainer: Training, snapshot: Snapshot) -> bool:

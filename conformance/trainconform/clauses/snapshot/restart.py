@@ -1,4 +1,4 @@
-"""What happens to a folder of snapshots when the job starts again, after a user or a failure disturbed it."""
+"""Restarts in a snapshot folder that a user or a failure has changed."""
 
 import time
 from dataclasses import replace
@@ -6,22 +6,22 @@ from pathlib import Path
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
+from trainconform.clauses.snapshot import folders
 from trainconform.harness.expect import brief, expect, expect_equal
 from trainconform.harness.verdict import as_control, note, scenario
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
-from trainconform.scenarios.training import folders
+from trainconform.scenarios.both_modes import Mode, in_both_modes
 from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Script
+from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
 from trainconform.scenarios.training.step_faults import FailStep
 
-_FULL_WINDOW = Plan(steps=12, save_every=2, keep=3)
+_AT_LIMIT = Plan(steps=12, save_every=2, keep=3)
 
 
-def _left_if_undisturbed(trainer: Training, plan: Plan, steps: int) -> list[int]:
-    """What a plain restart leaves. A flaw in plain rotation is charged to its own clause alone."""
+def _left_by_normal_restart(trainer: Training, plan: Plan, steps: int) -> list[int]:
+    """The steps that a normal restart leaves. Comparing with these keeps a rotation bug to its own clause."""
     trainer.require_resume(plan.graph)
-    with as_control("an undisturbed restart fails", see="snapshot.rotates-after-restart"):
+    with as_control("a restart fails even without a fault", see="snapshot.rotates-after-restart"):
         return trainer.steps_left(trainer.restart(trainer.run(plan), steps=steps))
 
 
@@ -62,35 +62,35 @@ def spares_other_files(trainer: Training) -> None:
     compared byte for byte.
     """
     trainer.require_resume()
-    plan, tolerant = Plan(steps=4, save_every=2, keep=2), Script(may_refuse=True)
+    plan, may_raise = Plan(steps=4, save_every=2, keep=2), RunOptions(may_raise=True)
     with scenario("4 steps, keep 2; the user adds files; a restart to 10"):
         run = trainer.run(plan)
-        strangers = _add_strangers(run.folder, trainer.snapshots(run)[0].path)
-        among_strangers = trainer.restart(run, tolerant, steps=10)
-        _expect_untouched(strangers, run, "the user's files")
-    if among_strangers.end.raised:
-        # Tripping over one file must not hide what rotation does to another.
+        user_files = _add_user_files(run.folder, trainer.snapshots(run)[0].path)
+        with_user_files = trainer.restart(run, may_raise, steps=10)
+        _expect_untouched(user_files, run, "the user's files")
+    if with_user_files.end.raised:
+        # An error caused by one file must not hide what rotation does to another.
         with scenario("4 steps, keep 2; the user adds a backup of a snapshot; a restart to 10"):
             run = trainer.run(plan)
             oldest = trainer.snapshots(run)[0].path
             backup = oldest.with_name(f"{oldest.name}.bak")
             folders.copy(oldest, backup)
             files = folders.contents(backup)
-            trainer.restart(run, tolerant, steps=10)
+            trainer.restart(run, may_raise, steps=10)
             _expect_untouched(files, run, "the user's files")
     with scenario("4 steps, keep 2; the folder is copied; the copy is restarted to 10"):
         run = trainer.run(plan)
         original, copy = run.folder, trainer.new_directory()
         files = folders.contents(original)
         folders.copy(original, Path(copy))
-        in_copy = trainer.restart(run, tolerant, directory=copy, steps=10)
+        in_copy = trainer.restart(run, may_raise, directory=copy, steps=10)
         _expect_untouched(files, run, "the original's files")
-    for restart, where in [(among_strangers, "among the user's files"), (in_copy, "in a copied folder")]:
+    for restart, where in [(with_user_files, "among the user's files"), (in_copy, "in a copied folder")]:
         if restart.end.raised:
             raise NotRun(f"nothing was lost, but a restart {where} did not finish: {restart.end.raised}")
 
 
-def _add_strangers(directory: Path, snapshot: Path) -> dict[Path, bytes]:
+def _add_user_files(directory: Path, snapshot: Path) -> dict[Path, bytes]:
     copies = [
         snapshot.with_name(f"{snapshot.name}.bak"),
         snapshot.with_name(f"my-model{snapshot.suffix}"),
@@ -107,12 +107,12 @@ def _add_strangers(directory: Path, snapshot: Path) -> dict[Path, bytes]:
 def _expect_untouched(files: dict[Path, bytes], run: Run, subject: str) -> None:
     root = run.folder.parent
     now = folders.contents(root)
-    harmed = [
+    changed = [
         f"{path.relative_to(root)} was {'changed' if path in now else 'deleted'}"
         for path in sorted(files)
         if now.get(path) != files[path]
     ]
-    expect(not harmed, subject, "all as they were", "; ".join(harmed))
+    expect(not changed, subject, "all as they were", "; ".join(changed))
 
 
 @clause(
@@ -152,16 +152,16 @@ def on_interrupt(trainer: Training) -> None:
 def _fail_and_restart(trainer: Training, failure: FailStep, keep: int, graph: bool = False) -> None:
     done = failure.at
     plan = Plan(steps=12, save_every=2, keep=keep, save_on_error=True, graph=graph)
-    due = _left_if_undisturbed(trainer, replace(plan, steps=4), 12)
+    expected = _left_by_normal_restart(trainer, replace(plan, steps=4), 12)
     with scenario(
         f"a save every 2, keep {keep}; {failure.error.__name__} after {done} steps; a restart to 12"
     ):
-        run = trainer.run(plan, Script(failure))
+        run = trainer.run(plan, RunOptions(failure))
         left = trainer.steps_left(run)
         expect(done in left, "snapshots left by the failure", f"step {done} among them", brief(left))
         expect_resumed(trainer.restart(run), run, done)
         rotated = [step for step in trainer.steps_left(run) if step != done]
-        expect_equal(rotated, [step for step in due if step != done], "snapshots left by the restart")
+        expect_equal(rotated, [step for step in expected if step != done], "snapshots left by the restart")
 
 
 @clause(
@@ -198,7 +198,7 @@ def zero_limit(trainer: Training) -> None:
     trainer.require_rotation()
     trainer.require_resume()
     with scenario("4 steps, a save every 2, keep 0, and a restart to 8"):
-        run = trainer.run(Plan(steps=4, save_every=2, keep=0), Script(may_refuse=True))
+        run = trainer.run(Plan(steps=4, save_every=2, keep=0), RunOptions(may_raise=True))
         if run.end.raised:
             late = f"{run.end.raised}, in update {len(run.updates)}"
             expect(not run.updates, "the refusal", "before the first update", late)
@@ -216,11 +216,11 @@ def zero_limit(trainer: Training) -> None:
 )
 def moved_folder(trainer: Training) -> None:
     """A checkpoint folder still resumes and rotates after it is moved."""
-    due = _left_if_undisturbed(trainer, _FULL_WINDOW, 16)
+    expected = _left_by_normal_restart(trainer, _AT_LIMIT, 16)
     with scenario("12 steps, a save every 2, keep 3; the folder is moved; a restart to 16"):
-        run = trainer.run(_FULL_WINDOW)
+        run = trainer.run(_AT_LIMIT)
         moved = run.folder.rename(trainer.new_directory())
-        _expect_as_undisturbed(trainer, trainer.restart(run, directory=str(moved), steps=16), run, due)
+        _expect_normal_restart(trainer, trainer.restart(run, directory=str(moved), steps=16), run, expected)
 
 
 @clause(
@@ -236,29 +236,29 @@ def ignores_mtime(trainer: Training) -> None:
     The checkpoints of steps 8, 10 and 12, and all other files, get mtimes in reverse order and minutes apart,
     and then equal mtimes. If the framework saves on failure, a failed job's mtimes are reversed too.
     """
-    due = _left_if_undisturbed(trainer, _FULL_WINDOW, 14)
+    expected = _left_by_normal_restart(trainer, _AT_LIMIT, 14)
     for times, seconds_apart in [("reversed", 300), ("equal", 0)]:
         with scenario(f"12 steps, a save every 2, keep 3; file times {times}; a restart to 14"):
-            run = trainer.run(_FULL_WINDOW)
-            _turn_times_back(trainer, run, seconds_apart)
-            _expect_as_undisturbed(trainer, trainer.restart(run, steps=14), run, due)
-    rescuing = Plan(steps=6, save_every=2, keep=3, save_on_error=True)
-    if not trainer.lacks(rescuing):
+            run = trainer.run(_AT_LIMIT)
+            _reverse_mtimes(trainer, run, seconds_apart)
+            _expect_normal_restart(trainer, trainer.restart(run, steps=14), run, expected)
+    saving_on_error = Plan(steps=6, save_every=2, keep=3, save_on_error=True)
+    if not trainer.lacks(saving_on_error):
         with scenario(
             "a save every 2; a failure after 5 steps, which are saved; file times reversed; a restart"
         ):
-            untouched, run = (trainer.run(rescuing, Script(FailStep(5))) for _ in range(2))
+            untouched, run = (trainer.run(saving_on_error, RunOptions(FailStep(5))) for _ in range(2))
             with as_control("a failed job does not restart", see="snapshot.on-error"):
                 begin = expect_resumed(trainer.restart(untouched), untouched, 5, 4)
-            _turn_times_back(trainer, run, 300)
+            _reverse_mtimes(trainer, run, 300)
             expect_resumed(trainer.restart(run), run, begin)
 
 
-def _turn_times_back(trainer: Training, run: Run, seconds_apart: int) -> None:
+def _reverse_mtimes(trainer: Training, run: Run, seconds_apart: int) -> None:
     an_hour_ago = round(time.time()) - 3600
     files = [path for path in folders.entries_under(run.folder) if not path.is_dir()]
     by_time = sorted(files, key=lambda path: path.lstat().st_mtime_ns)
-    # Snapshots come last and by step, because the clock is too coarse to have ordered them.
+    # Snapshots are set last, by step, because their mtimes are too coarse to give their order.
     for paths in (by_time, [snapshot.path for snapshot in trainer.snapshots(run)]):
         for position, path in enumerate(paths):
             folders.set_times(path, an_hour_ago - position * seconds_apart)
@@ -277,20 +277,20 @@ def old_file_removed(trainer: Training) -> None:
     The oldest of three is deleted, and in another run the middle one.
     """
     trainer.require_rotation()
-    due = _left_if_undisturbed(trainer, _FULL_WINDOW, 18)
+    expected = _left_by_normal_restart(trainer, _AT_LIMIT, 18)
     for step in (8, 10):
         with scenario(
             f"12 steps, a save every 2, keep 3; step {step}'s snapshot is deleted; a restart to 18"
         ):
-            run = trainer.run(_FULL_WINDOW)
-            doomed = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == step]
-            if not doomed:
+            run = trainer.run(_AT_LIMIT)
+            to_delete = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == step]
+            if not to_delete:
                 raise NotRun(f"the run left no snapshot of step {step}; see snapshot.keeps-newest")
-            folders.remove(doomed[0].path)
-            remaining = [each for each in due if each != step]
-            _expect_as_undisturbed(trainer, trainer.restart(run, steps=18), run, remaining)
+            folders.remove(to_delete[0].path)
+            remaining = [each for each in expected if each != step]
+            _expect_normal_restart(trainer, trainer.restart(run, steps=18), run, remaining)
 
 
-def _expect_as_undisturbed(trainer: Training, restart: Run, earlier: Run, due: list[int]) -> None:
+def _expect_normal_restart(trainer: Training, restart: Run, earlier: Run, expected: list[int]) -> None:
     expect_resumed(restart, earlier, earlier.plan.steps)
-    expect_equal(trainer.steps_left(restart), due, "snapshots left")
+    expect_equal(trainer.steps_left(restart), expected, "snapshots left")

@@ -10,7 +10,7 @@ from trainconform.clause import Level, clause
 from trainconform.clauses.state.models import state_of, values_of
 from trainconform.harness.expect import checked_array, expect_equal
 from trainconform.harness.verdict import scenario, under_test
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.both_modes import Mode, in_both_modes
 
 _UPSTREAM = "Paddle, test_paramter_list"
 
@@ -27,11 +27,11 @@ def _numbers(arrays: Iterable[object]) -> list[int]:
     return [round(float(checked_array(array, "a parameter's value or gradient").flat[0])) for array in arrays]
 
 
-def _expect_entries(state: StatePart, parameters: Any, due: list[int]) -> None:
-    expect_equal(len(parameters), len(due), "its length")
-    expect_equal(_numbers(state.array(parameter) for parameter in parameters), due, "its entries")
+def _expect_entries(state: StatePart, parameters: Any, expected: list[int]) -> None:
+    expect_equal(len(parameters), len(expected), "its length")
+    expect_equal(_numbers(state.array(parameter) for parameter in parameters), expected, "its entries")
     saved = values_of(state, state_of(state, parameters))
-    expect_equal(sorted(_numbers(saved.values())), sorted(due), "values in its state dict")
+    expect_equal(sorted(_numbers(saved.values())), sorted(expected), "values in its state dict")
 
 
 def _gradients(state: StatePart, parameters: Any, mode: Mode) -> list[int]:
@@ -60,17 +60,17 @@ def parameter_list(state: StatePart, mode: Mode) -> None:
     replacement. A graph is captured only after the list has changed.
     """
     _gradients(state, _list_of(state, [1]), mode)
-    due = list(range(1, 12))
+    expected = list(range(1, 12))
     with scenario("a list of 11 parameters; one is appended"), under_test("using the list"):
-        parameters = _list_of(state, due)
+        parameters = _list_of(state, expected)
         parameters.append(_parameter(state, 30))
-        due.append(30)
-        _expect_entries(state, parameters, due)
-        _expect_gradients(state, parameters, due, mode)
+        expected.append(30)
+        _expect_entries(state, parameters, expected)
+        _expect_gradients(state, parameters, expected, mode)
     with scenario("a list of 12 parameters; the third is replaced"), under_test("using the list"):
         parameters[2] = _parameter(state, 20)
-        due[2] = 20
-        _expect_entries(state, parameters, due)
+        expected[2] = 20
+        _expect_entries(state, parameters, expected)
 
 
 @clause(

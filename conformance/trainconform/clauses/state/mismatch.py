@@ -7,28 +7,20 @@ import numpy as np
 
 from trainconform.backend import Arrays, StatePart, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.clauses.state.models import (
-    loadable_model,
-    tensors_of,
-    values_of,
-)
-from trainconform.harness.expect import (
-    brief,
-    expect,
-    expect_same_bits,
-)
+from trainconform.clauses.state.models import loadable_model, tensors_of, values_of
+from trainconform.harness.expect import brief, expect, expect_same_bits
 from trainconform.harness.notices import Notices, news, wording
 from trainconform.harness.verdict import attempt, messages_of, scenario, under_test
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.both_modes import Mode, in_both_modes
 
 
-def _spoiled_states(state: StatePart, values: Arrays, key: str) -> dict[str, dict[str, Any]]:
+def _invalid_states(state: StatePart, values: Arrays, key: str) -> dict[str, dict[str, Any]]:
     rest = {name: value for name, value in values.items() if name != key}
     longer = np.ones((values[key].shape[0] + 1, *values[key].shape[1:]), values[key].dtype)
-    spoiled = {"is missing": rest, "has a wrong shape": values | {key: longer}}
+    invalid = {"is missing": rest, "has a wrong shape": values | {key: longer}}
     # One that NumPy would broadcast.
-    spoiled["has length 1"] = values | {key: np.ones(1, values[key].dtype)}
-    return {flaw: tensors_of(state, arrays) for flaw, arrays in spoiled.items()}
+    invalid["has length 1"] = values | {key: np.ones(1, values[key].dtype)}
+    return {problem: tensors_of(state, arrays) for problem, arrays in invalid.items()}
 
 
 @clause(
@@ -49,14 +41,14 @@ def mismatch_reported(state: StatePart, mode: Mode) -> None:
     values = values_of(state, model.state())
     key = list(values)[-1]
     other, notices = model.with_other_weights(), Notices()
-    usually_returned, usually_said = wording(repr(other.load(tensors_of(state, values)))), notices.text()
-    for flaw, spoiled in _spoiled_states(state, values, key).items():
+    usual_result, usual_output = wording(repr(other.load(tensors_of(state, values)))), notices.text()
+    for problem, invalid in _invalid_states(state, values, key).items():
         other, notices = model.with_other_weights(), Notices()
-        with scenario(f"{key} {flaw}"), under_test("loading the state"):
-            returned, error = attempt(partial(other.load, spoiled))
-            said = " ".join([messages_of(error), news(notices.text(), usually_said)]).strip()
-            named = key in said or (key in repr(returned) and wording(repr(returned)) != usually_returned)
-            expect(named, "what the load says", f"the name {key}", brief(said) if said else "nothing")
+        with scenario(f"{key} {problem}"), under_test("loading the state"):
+            returned, error = attempt(partial(other.load, invalid))
+            output = " ".join([messages_of(error), news(notices.text(), usual_output)]).strip()
+            named = key in output or (key in repr(returned) and wording(repr(returned)) != usual_result)
+            expect(named, "what the load says", f"the name {key}", brief(output) if output else "nothing")
 
 
 @clause(
@@ -77,13 +69,13 @@ def rejected_load_changes_nothing(state: StatePart, mode: Mode) -> None:
     values = values_of(state, source.state())
     rejected = False
     for key in (next(iter(values)), list(values)[-1]):
-        spoiled = _spoiled_states(state, values, key)
+        invalid = _invalid_states(state, values, key)
         for dtype in [name for name in ("float64", "int32") if name in state.dtypes]:
-            spoiled[f"is {dtype}"] = tensors_of(state, values | {key: values[key].astype(dtype)})
-        for flaw, tensors in spoiled.items():
+            invalid[f"is {dtype}"] = tensors_of(state, values | {key: values[key].astype(dtype)})
+        for problem, tensors in invalid.items():
             model = source.with_other_weights()
             before, outputs = model.read(), model.graph_outputs()
-            with scenario(f"{key} {flaw}"), under_test("loading the state"):
+            with scenario(f"{key} {problem}"), under_test("loading the state"):
                 _, error = attempt(partial(model.load, tensors))
                 if error is not None:
                     rejected = True

@@ -6,27 +6,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from trainconform.arrays import Tolerance
 from trainconform.backend import Arrays, Net, NotRun, StatePart
 from trainconform.backend.part import AdapterError
 from trainconform.harness.expect import (
     brief,
     checked_array,
-    checked_arrays,
     expect_same_bits,
+    expect_within,
     require,
     same_bits,
+    to_numpy,
 )
-from trainconform.harness.verdict import Violation, as_control, under_test
-from trainconform.scenarios.mode_axis import Mode
+from trainconform.harness.verdict import as_control, under_test
+from trainconform.scenarios import mlp
+from trainconform.scenarios.both_modes import Mode
 
 LEARNING_RATE = 0.01
-# Room for another order of sums. Other weights move the outputs by about 1.
-_TOLERANCE = 1e-4
+# Allows sums in another order. Different weights change the outputs by about 1.
+_TOLERANCE = Tolerance(atol=1e-4, rtol=1e-4)
 
 
-class Model:
+class ModelHandle:
     """A framework's model, built from a `Net`."""
 
     def __init__(self, part: StatePart, net: Net, mode: Mode = Mode.EAGER) -> None:
@@ -34,31 +35,27 @@ class Model:
         self.net = net
         self.mode = Mode.EAGER
         self.native = part.build(net)
-        first = net.weights()
-        built = {name: value for name, value in self.read().items() if name in first}
-        require(same_bits(built, first), "read() of a new model must give net.weights()")
+        mlp.require_initial_weights(net, self.read())
         self.enter(mode)
 
     def enter(self, mode: Mode) -> None:
-        """In graph mode, capture the model and run it, so that a later load meets a graph that exists."""
+        """In graph mode, captures and runs the model, so that a later load meets a compiled graph."""
         if mode.graph:
-            due = self.outputs()
+            expected = self.outputs()
             self.native, self.mode = self.part.capture(self.native), mode
             require(self.native is not None, "capture() must return the captured model")
             with as_control("a model that was just captured differs from eager", see="modes.same-results"):
-                self.expect_outputs(due, "its outputs")
+                self.expect_outputs(expected, "its outputs")
 
-    def with_other_weights(self) -> "Model":
-        """The same model with other weights."""
-        return Model(self.part, replace(self.net, seed=self.net.seed + 1), self.mode)
+    def with_other_weights(self) -> "ModelHandle":
+        return ModelHandle(self.part, replace(self.net, seed=self.net.seed + 1), self.mode)
 
     def read(self) -> Arrays:
-        names = [*self.net.weights(), *(["mean", "variance"] if self.net.batch_norm else [])]
-        return checked_arrays(self.part.read(self.native), names, "what read() returns")
+        return mlp.checked_values(self.net, self.part.read(self.native))
 
     def outputs(self) -> Arrays:
-        """In evaluation, and in training unless that would move running statistics."""
-        inputs = np.random.default_rng(0).uniform(-1, 1, (8, self.net.sizes[0])).astype(np.float32)
+        """The outputs in evaluation, and in training unless that would update running statistics."""
+        inputs, _ = mlp.random_batch(self.net, 0)
         phases = {"evaluation": False} | ({} if self.net.batch_norm else {"training": True})
         outputs = {
             phase: checked_array(self.part.outputs(self.native, inputs, training), "what outputs() returns")
@@ -69,21 +66,17 @@ class Model:
         return outputs
 
     def graph_outputs(self) -> Arrays:
-        """Nothing in eager mode, where the layers' values are all that there is to compute with."""
+        """Empty in eager mode, where the outputs can depend only on the layers' values."""
         return self.outputs() if self.mode.graph else {}
 
-    def expect_outputs(self, due: Arrays, subject: str) -> None:
+    def expect_outputs(self, expected: Arrays, subject: str) -> None:
         with under_test("calling the model"):
-            found = self.outputs() if due else {}
-        for phase, expected in due.items():
-            wrong = np.argwhere(~np.isclose(found[phase], expected, _TOLERANCE, _TOLERANCE))
-            if len(wrong):
-                at = tuple(wrong[0].tolist())
-                shown = (f"y{list(at)} = {each[at]!s}" for each in (expected, found[phase]))
-                raise Violation(f"{subject}, in {phase}", next(shown), next(shown))
+            found = self.outputs() if expected else {}
+        for phase in expected:
+            expect_within(found[phase], expected[phase], _TOLERANCE, f"{subject}, in {phase}", "y")
 
-    def expect_same_as(self, source: "Model", subject: str) -> None:
-        """It has the source's bits, and its graph computes with them."""
+    def expect_same_as(self, source: "ModelHandle", subject: str) -> None:
+        """The weights must be bit-identical to the source's, and a captured graph must use them."""
         expect_same_bits(self.read(), source.read(), subject)
         self.expect_outputs(source.graph_outputs(), "outputs after the load")
 
@@ -93,8 +86,8 @@ class Model:
     def load(self, state: Mapping[str, Any]) -> object:
         return self.part.set_state(self.native, state)
 
-    def saved_and_loaded(self, model_format: str) -> "Model":
-        """Another model, into which the framework has loaded what it saved of this whole model."""
+    def saved_and_loaded(self, model_format: str) -> "ModelHandle":
+        """Saves the whole model in the framework's own way, and loads it into a new one."""
         other, folder = self.with_other_weights(), Path(tempfile.mkdtemp(dir=Path.cwd()))
         with under_test("saving and loading the model"):
             self.part.save_model(self.native, folder, model_format)
@@ -108,22 +101,19 @@ class Model:
     def train(self, optimizer: Any, steps: range) -> None:
         """One update for each step, on a batch that depends on the step alone."""
         for step in steps:
-            random = np.random.default_rng(step)
-            inputs = random.uniform(-1, 1, (8, self.net.sizes[0])).astype(np.float32)
-            targets = random.uniform(-1, 1, (8, self.net.sizes[-1])).astype(np.float32)
-            self.part.step(self.native, optimizer, inputs, targets)
+            self.part.step(self.native, optimizer, *mlp.random_batch(self.net, step))
 
 
 def state_of(part: StatePart, native: Any) -> dict[str, Any]:
     state = part.get_state(native)
     if not (isinstance(state, Mapping) and all(isinstance(key, str) for key in state)):
         raise AdapterError(f"get_state() must return a mapping with string keys; found {brief(state)}")
-    # A framework's own dict class may carry what its loader needs.
+    # Keep a framework's own dict subclass, which may carry metadata for loading.
     return state if isinstance(state, dict) else dict(state)
 
 
 def values_of(part: StatePart, state: Mapping[str, Any]) -> Arrays:
-    return {key: checked_array(part.array(tensor), "what array() returns") for key, tensor in state.items()}
+    return {key: to_numpy(part, tensor) for key, tensor in state.items()}
 
 
 def tensors_of(part: StatePart, values: Arrays) -> dict[str, Any]:
@@ -134,18 +124,13 @@ def copy_of(part: StatePart, state: Mapping[str, Any]) -> dict[str, Any]:
     return tensors_of(part, values_of(part, state))
 
 
-def loadable_model(part: StatePart, mode: Mode = Mode.EAGER) -> Model:
-    """The control of most state clauses: a plain model whose state loads into another."""
-    model = Model(part, Net(), mode)
+def loadable_model(part: StatePart, mode: Mode = Mode.EAGER) -> ModelHandle:
+    """The control of most state clauses: a simple model whose state loads into another."""
+    model = ModelHandle(part, Net(), mode)
     other = model.with_other_weights()
     other.load(copy_of(part, model.state()))
     if not same_bits(other.read(), model.read()):
-        raise NotRun("a plain state dict does not load; see state.round-trip")
-    with as_control("a graph does not use a plain state dict", see="state.round-trip"):
+        raise NotRun("even a simple state dict does not load; see state.round-trip")
+    with as_control("a captured model ignores even a simple state dict", see="state.round-trip"):
         other.expect_same_as(model, "weights")
     return model
-
-
-def through_file(part: StatePart, state: Any, name: str) -> Any:
-    part.save(state, name)
-    return part.load(name)

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainconform.backend import Arrays, Net, NotRun, StatePart
 from trainconform.clause import Level, clause
-from trainconform.clauses.state.models import LEARNING_RATE, Model
+from trainconform.clauses.state.models import LEARNING_RATE, ModelHandle
 from trainconform.harness.expect import expect, expect_same_bits, require, same_bits
 from trainconform.harness.notices import Notices, news
 from trainconform.harness.remote import Remote
@@ -19,7 +19,7 @@ from trainconform.harness.verdict import (
     scenario,
     under_test,
 )
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.both_modes import Mode, in_both_modes
 
 _BEFORE, _AFTER = range(3), range(3, 6)
 _ORDER = ("encoder", "decoder")
@@ -30,20 +30,20 @@ def _file(state: StatePart, name: str) -> str:
 
 
 def _train_and_save(state: StatePart, net: Net, mode: Mode = Mode.EAGER) -> Arrays:
-    """Returns the weights that this optimizer reaches when it goes on."""
-    model = Model(state, net, mode)
+    """Saves after 3 steps, and returns the weights after 3 more."""
+    model = ModelHandle(state, net, mode)
     optimizer = model.optimizer()
     model.train(optimizer, _BEFORE)
     state.save(model.state(), _file(state, "model"))
     state.save(state.get_optimizer_state(optimizer), _file(state, "optimizer"))
-    # A control: these calls work, so what fails later is the move to a new optimizer.
+    # A control: loading the file works, so a later failure comes from the new optimizer.
     state.load(_file(state, "optimizer"))
     model.train(optimizer, _AFTER)
     return model.read()
 
 
-def _go_on(state: StatePart, with_optimizer_state: bool, mode: Mode = Mode.EAGER) -> Arrays:
-    model = Model(state, Net(seed=1), mode)
+def _resume(state: StatePart, with_optimizer_state: bool, mode: Mode = Mode.EAGER) -> Arrays:
+    model = ModelHandle(state, Net(seed=1), mode)
     model.load(state.load(_file(state, "model")))
     optimizer = model.optimizer()
     with under_test("loading the optimizer's state and taking a step" if with_optimizer_state else ""):
@@ -54,8 +54,8 @@ def _go_on(state: StatePart, with_optimizer_state: bool, mode: Mode = Mode.EAGER
 
 
 def _in_one_process(state: StatePart, mode: Mode) -> tuple[Arrays, Arrays]:
-    due = _train_and_save(state, Net(), mode)
-    return _go_on(state, True, mode), due
+    expected = _train_and_save(state, Net(), mode)
+    return _resume(state, True, mode), expected
 
 
 @clause(
@@ -74,21 +74,22 @@ def optimizer_round_trip(state: Remote[StatePart], mode: Mode) -> None:
     bit-identical. As controls, two uninterrupted runs must agree, and dropping the optimizer state must
     change the result. A captured model runs before it is loaded.
     """
-    due = state.call(_train_and_save, Net(), mode)
-    if not same_bits(state.call(_train_and_save, Net(), mode), due):
+    expected = state.call(_train_and_save, Net(), mode)
+    if not same_bits(state.call(_train_and_save, Net(), mode), expected):
         raise NotRun("two uninterrupted runs give different weights, so nothing can be compared bit for bit")
     require(
-        not same_bits(state.call(_go_on, False, mode), due), "optimizer() must give Adam, whose state matters"
+        not same_bits(state.call(_resume, False, mode), expected),
+        "optimizer() must give Adam, but dropping its state changes nothing",
     )
     with scenario("3 steps; a new model and optimizer in a new process; 3 more"):
-        expect_same_bits(state.call(_go_on, True, mode), due, "weights after 6 steps")
+        expect_same_bits(state.call(_resume, True, mode), expected, "weights after 6 steps")
     with scenario("3 steps; a second model and optimizer in the same process; 3 more"):
         expect_same_bits(*state.call(_in_one_process, mode), "weights after 6 steps")
 
 
 def _load_into(state: StatePart, net: Net) -> tuple[str, str]:
-    """What the load and the next steps raise, and what they say."""
-    model = Model(state, net)
+    """Returns the exception text and the output of the load and the next steps."""
+    model = ModelHandle(state, net)
     optimizer, saved = model.optimizer(), state.load(_file(state, "optimizer"))
 
     def load_and_step() -> None:
@@ -115,23 +116,25 @@ def optimizer_mismatch_reported(state: Remote[StatePart]) -> None:
     """
     state.call(_train_and_save, Net())
     with as_control("a state that fits does not load", see="state.optimizer-round-trip"):
-        state.call(_go_on, True)
-        _, usually_said = state.call(_load_into, Net())
+        state.call(_resume, True)
+        _, usual_output = state.call(_load_into, Net())
     with scenario("the saved state lacks the last layer"):
-        raised, said = state.call(_load_into, Net(sizes=(4, 5, 3, 3)))
-        told = raised or news(said, usually_said)
-        expect(told, "the load and the steps after it", "an exception or a warning", "they pass in silence")
+        raised, output = state.call(_load_into, Net(sizes=(4, 5, 3, 3)))
+        reported = raised or news(output, usual_output)
+        expect(
+            reported, "the load and the steps after it", "an exception or a warning", "they pass in silence"
+        )
 
 
-def _two_models(state: StatePart, built: Sequence[str], first_seed: int) -> dict[str, Model]:
-    return {name: Model(state, Net(seed=first_seed + _ORDER.index(name))) for name in built}
+def _two_models(state: StatePart, built: Sequence[str], first_seed: int) -> dict[str, ModelHandle]:
+    return {name: ModelHandle(state, Net(seed=first_seed + _ORDER.index(name))) for name in built}
 
 
-def _joint_optimizer(state: StatePart, models: Mapping[str, Model], listed: Sequence[str]) -> Any:
+def _joint_optimizer(state: StatePart, models: Mapping[str, ModelHandle], listed: Sequence[str]) -> Any:
     return state.joint_optimizer({name: models[name].native for name in listed}, LEARNING_RATE)
 
 
-def _train_both(models: Mapping[str, Model], optimizer: Any, steps: range) -> Arrays:
+def _train_both(models: Mapping[str, ModelHandle], optimizer: Any, steps: range) -> Arrays:
     for step in steps:
         for name in _ORDER:
             models[name].train(optimizer, range(step, step + 1))
@@ -147,10 +150,10 @@ def _train_both_and_save(state: StatePart) -> None:
     state.save(state.get_optimizer_state(optimizer), _file(state, "optimizer"))
 
 
-def _both_go_on(
+def _resume_both(
     state: StatePart, built: Sequence[str], listed: Sequence[str], with_optimizer_state: bool = True
 ) -> Arrays | str:
-    """The weights that they reach, or what the load or the first step raised."""
+    """Returns the final weights, or the exception from the load or the first step."""
     models = _two_models(state, built, 2)
     for name, model in models.items():
         model.load(state.load(_file(state, name)))
@@ -184,21 +187,23 @@ def moments_follow_parameters(state: Remote[StatePart]) -> None:
     """
     state.call(_train_both_and_save)
     with as_control("the state does not load in the same order", see="state.optimizer-round-trip"):
-        due, again = (state.call(_both_go_on, _ORDER, _ORDER) for _ in range(2))
-    if isinstance(due, str):
-        raise NotRun(f"the state does not load in the same order ({due}); see state.optimizer-round-trip")
-    if isinstance(again, str) or not same_bits(again, due):
+        expected, again = (state.call(_resume_both, _ORDER, _ORDER) for _ in range(2))
+    if isinstance(expected, str):
+        raise NotRun(
+            f"the state does not load in the same order ({expected}); see state.optimizer-round-trip"
+        )
+    if isinstance(again, str) or not same_bits(again, expected):
         raise NotRun("two uninterrupted runs give different weights, so nothing can be compared bit for bit")
-    afresh = state.call(_both_go_on, _ORDER, _ORDER, False)
-    if not isinstance(afresh, str) and same_bits(afresh, due):
+    without_state = state.call(_resume_both, _ORDER, _ORDER, False)
+    if not isinstance(without_state, str) and same_bits(without_state, expected):
         raise NotRun("loading the optimizer's state makes no difference; see state.optimizer-round-trip")
     for how, built in [
         ("built in the same order, and listed in the other", _ORDER),
         ("built and listed in the other order", _ORDER[::-1]),
     ]:
         with scenario(f"two models in one optimizer; on resume, {how}"):
-            found = state.call(_both_go_on, built, _ORDER[::-1])
+            found = state.call(_resume_both, built, _ORDER[::-1])
             if isinstance(found, str):
                 note(f"{how}: refused with {found}")
             else:
-                expect_same_bits(found, due, "weights after 6 steps")
+                expect_same_bits(found, expected, "weights after 6 steps")

@@ -9,14 +9,7 @@ import numpy as np
 
 from trainconform.backend import Array, Arrays, Net, StatePart, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.clauses.state.models import (
-    Model,
-    copy_of,
-    loadable_model,
-    tensors_of,
-    through_file,
-    values_of,
-)
+from trainconform.clauses.state.models import ModelHandle, copy_of, loadable_model, tensors_of, values_of
 from trainconform.harness.expect import (
     brief,
     expect,
@@ -24,9 +17,10 @@ from trainconform.harness.expect import (
     expect_same_bits,
     require,
     same_bits,
+    same_values,
 )
 from trainconform.harness.verdict import as_control, note, scenario, under_test
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.both_modes import Mode, in_both_modes
 
 
 def _zeros(values: Arrays) -> Arrays:
@@ -55,7 +49,7 @@ def round_trip(state: StatePart, mode: Mode) -> None:
     model is called before and after each load, and must use the loaded weights. Each of the framework's
     whole-model formats is also saved and loaded into a new model.
     """
-    model = Model(state, Net(), mode)
+    model = ModelHandle(state, Net(), mode)
     before, saved = model.read(), values_of(state, model.state())
     outputs = model.graph_outputs()
     with scenario("two dense layers"), under_test("loading zeros" if mode.graph else ""):
@@ -72,9 +66,9 @@ def round_trip(state: StatePart, mode: Mode) -> None:
             model.saved_and_loaded(model_format)
 
 
-def _working_model_formats(plain: Model) -> Iterator[str]:
+def _working_model_formats(plain: ModelHandle) -> Iterator[str]:
     for model_format in plain.part.model_formats:
-        with as_control(f"a plain model does not come back from {model_format}", see="state.round-trip"):
+        with as_control(f"even a simple model is not restored from {model_format}", see="state.round-trip"):
             plain.saved_and_loaded(model_format)
         yield model_format
 
@@ -102,25 +96,30 @@ def file_round_trip(state: StatePart) -> None:
     tensors = tensors_of(state, values)
     require(same_bits(values_of(state, tensors), values), "array(tensor(x)) must give x for each of `dtypes`")
     tensors |= {"transposed": state.transpose(state.tensor(matrix)), "sliced": state.tensor(matrix)[1:, ::2]}
-    due = values_of(state, tensors)
+    expected = values_of(state, tensors)
     note(f"dtypes: {', '.join(state.dtypes)}")
     for suffix in state.suffixes:
         _loaded_values(state, {"plain": tensors["plain"]}, suffix)
         for kind, tensor in tensors.items():
             with scenario(f"a {kind} tensor in a {suffix} file"), under_test("saving and loading"):
                 found = _loaded_values(state, {kind: tensor}, suffix)
-                expect_same_bits(found, {kind: due[kind]}, "what was loaded")
+                expect_same_bits(found, {kind: expected[kind]}, "what was loaded")
+
+
+def _through_file(state: StatePart, tensors: dict[str, Any], name: str) -> Any:
+    path = str(Path(name).absolute())
+    state.save(tensors, path)
+    return state.load(path)
 
 
 def _loaded_values(state: StatePart, tensors: dict[str, Any], suffix: str) -> Arrays:
-    path = Path(f"{len(list(Path().iterdir()))}{suffix}").absolute()
-    loaded = through_file(state, tensors, str(path))
+    loaded = _through_file(state, tensors, f"{len(list(Path().iterdir()))}{suffix}")
     require(isinstance(loaded, Mapping), f"load() must return the saved mapping; found {brief(loaded)}")
     return values_of(state, loaded)
 
 
 def _extremes(name: str) -> Array:
-    dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    dtype = np.dtype(name)
     if dtype.kind == "b":
         return np.array([True, False, True])
     if dtype.kind in "iu":
@@ -167,8 +166,8 @@ def buffers(state: StatePart, mode: Mode) -> None:
     trains as a graph and is loaded into a third.
     """
     plain = loadable_model(state, mode)
-    model = Model(state, Net(batch_norm=True))
-    for name in _unmoved_by_training(model):
+    model = ModelHandle(state, Net(batch_norm=True))
+    for name in _unchanged_by_training(model):
         require(False, f"step() must move the running {name} that read() reports")
     model.enter(mode)
     with scenario("batch normalization, after 3 steps"):
@@ -176,21 +175,21 @@ def buffers(state: StatePart, mode: Mode) -> None:
     if mode.graph:
         with scenario("batch normalization, after 3 steps, a load and 3 steps of the graph"):
             with under_test("training after the load"):
-                unmoved = _unmoved_by_training(other)
-            expect_equal(unmoved, [], "statistics that the steps left as they were")
+                unchanged = _unchanged_by_training(other)
+            expect_equal(unchanged, [], "statistics that the steps left as they were")
             _loaded_from(other)
     for model_format in _working_model_formats(plain):
         with scenario(f"batch normalization, after 3 steps; the whole model is saved as {model_format}"):
             model.saved_and_loaded(model_format)
 
 
-def _unmoved_by_training(model: Model) -> list[str]:
+def _unchanged_by_training(model: ModelHandle) -> list[str]:
     before = model.read()
     model.train(model.optimizer(), range(3))
-    return [name for name in ("mean", "variance") if np.array_equal(model.read()[name], before[name])]
+    return [name for name in ("mean", "variance") if same_values(model.read()[name], before[name])]
 
 
-def _loaded_from(model: Model) -> Model:
+def _loaded_from(model: ModelHandle) -> ModelHandle:
     other = model.with_other_weights()
     with under_test("loading the state"):
         other.load(model.state())
@@ -213,23 +212,18 @@ def tied_weights(state: StatePart, mode: Mode) -> None:
     format that the adapter lists.
     """
     plain = loadable_model(state, mode)
-    model = Model(state, Net(sizes=(4, 4, 4), tied=True))
+    model = ModelHandle(state, Net(sizes=(4, 4, 4), tied=True))
     model.train(model.optimizer(), range(1))
-    require(
-        not np.array_equal(model.read()["w0"], model.net.weights()["w0"]), "step() must change the weights"
-    )
-    require(np.array_equal(model.read()["w0"], model.read()["w1"]), "build() must tie w1 to w0")
+    require(not same_values(model.read()["w0"], model.net.weights()["w0"]), "step() must change the weights")
+    require(same_values(model.read()["w0"], model.read()["w1"]), "build() must tie w1 to w0")
     model.enter(mode)
     for suffix in ["", *_file_suffixes(state)]:
         other = model.with_other_weights()
-        with scenario(
-            f"two layers share a weight; the state goes {f'through a {suffix} file' if suffix else 'direct'}"
-        ):
+        route = f"through a {suffix} file" if suffix else "direct"
+        with scenario(f"two layers share a weight; the state goes {route}"):
             with under_test("loading the state"):
                 saved = model.state()
-                other.load(
-                    through_file(state, saved, str(Path(f"tied{suffix}").absolute())) if suffix else saved
-                )
+                other.load(_through_file(state, saved, f"tied{suffix}") if suffix else saved)
             other.expect_same_as(model, "weights after the load")
             _expect_still_tied(other)
     for model_format in _working_model_formats(plain):
@@ -237,7 +231,7 @@ def tied_weights(state: StatePart, mode: Mode) -> None:
             _expect_still_tied(model.saved_and_loaded(model_format))
 
 
-def _expect_still_tied(model: Model) -> None:
+def _expect_still_tied(model: ModelHandle) -> None:
     with under_test("an update after the load"):
         model.train(model.optimizer(), range(1))
     after = model.read()

@@ -4,19 +4,10 @@ from itertools import permutations
 
 from trainconform.backend import Net, StatePart
 from trainconform.clause import Level, clause
-from trainconform.clauses.state.models import (
-    Model,
-    loadable_model,
-    state_of,
-    tensors_of,
-    values_of,
-)
-from trainconform.harness.expect import (
-    expect_equal,
-    expect_same_bits,
-)
+from trainconform.clauses.state.models import ModelHandle, loadable_model, state_of, tensors_of, values_of
+from trainconform.harness.expect import expect_equal, expect_same_bits
 from trainconform.harness.verdict import scenario, under_test
-from trainconform.scenarios.mode_axis import Mode, in_both_modes
+from trainconform.scenarios.both_modes import Mode, in_both_modes
 
 
 @clause(
@@ -56,7 +47,7 @@ def wrapper_round_trip(state: StatePart, mode: Mode) -> None:
 @in_both_modes
 def wrapper_keys(state: StatePart, mode: Mode) -> None:
     """A data-parallel wrapper's state dict has the inner layer's keys."""
-    model = Model(state, Net(), mode)
+    model = ModelHandle(state, Net(), mode)
     with scenario("two dense layers in a data-parallel wrapper"):
         expect_equal(
             list(state_of(state, state.wrap(model.native))), list(model.state()), "the wrapper's keys"
@@ -78,7 +69,7 @@ def crosses_modes(state: StatePart) -> None:
     for mode in Mode:
         loadable_model(state, mode)
     for saved_in, loaded_in in permutations([Mode.GRAPH, Mode.EAGER]):
-        source, target = Model(state, Net(), saved_in), Model(state, Net(seed=1), loaded_in)
+        source, target = ModelHandle(state, Net(), saved_in), ModelHandle(state, Net(seed=1), loaded_in)
         with scenario(f"two dense layers; saved in {saved_in} mode, and loaded in {loaded_in} mode"):
             with under_test("loading the state"):
                 target.load(source.state())

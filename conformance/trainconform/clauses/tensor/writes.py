@@ -1,4 +1,4 @@
-"""Writes into a tensor's own memory, and copies of its rows into the host's."""
+"""In-place fills of a tensor, and asynchronous copies of its rows to the host."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from trainconform.arrays import compare, dtype_and_shape
 from trainconform.backend import Array, TensorPart, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import checked_array, expect, expect_same_bits, require, same_bits
+from trainconform.harness.expect import (
+    checked_array,
+    expect,
+    expect_same_bits,
+    require,
+    same_values,
+    to_numpy,
+)
 from trainconform.harness.verdict import attempt, note, scenario, under_test
 
 _SLICES = {
@@ -31,15 +39,11 @@ _BAD_RUNS = {
 _LONG_ROW = 1 << 20
 
 
-def _read(part: TensorPart, tensor: Any) -> Array:
-    return checked_array(part.array(tensor), "what array() returns")
-
-
 def _checked_tensor(part: TensorPart, values: Array) -> Any:
     tensor = part.tensor(values.copy())
     require(
-        same_bits({"": _read(part, tensor)}, {"": values}),
-        f"array(tensor(x)) must give x; it does not for {values.dtype}{list(values.shape)}",
+        not compare(to_numpy(part, tensor), values),
+        f"array(tensor(x)) must give x; it does not for {dtype_and_shape(values)}",
     )
     return tensor
 
@@ -63,7 +67,7 @@ def _expect_filled(part: TensorPart, before: Array, value: bool | int | float) -
     tensor = _checked_tensor(part, before)
     with under_test("the fill"):
         part.fill(tensor, value)
-        found = _read(part, tensor)
+        found = to_numpy(part, tensor)
     expect_same_bits({"tensor": found}, {"tensor": np.full_like(before, value)}, "values after the fill")
 
 
@@ -85,7 +89,7 @@ def fill(tensor: TensorPart) -> None:
     tensor.fill(_checked_tensor(tensor, _table(2, 3)), 1.0)
     note(f"dtypes: {', '.join(tensor.dtypes)}")
     for name in tensor.dtypes:
-        dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        dtype = np.dtype(name)
         before = (_table(3, 5) % 3 * (1 + 1j if dtype.kind == "c" else 1)).astype(dtype)
         for value in _fill_values(dtype):
             with scenario(f"a tensor of {name} is filled with {value}"):
@@ -105,38 +109,40 @@ def fill(tensor: TensorPart) -> None:
 
 def _expect_fills_shared(part: TensorPart, spelling: str, index: tuple[slice, ...], value: float) -> None:
     for filled in ("tensor", "view"):
-        due = _table(4, 5)
-        whole = _checked_tensor(part, due)
+        expected = _table(4, 5)
+        whole = _checked_tensor(part, expected)
         tensors = {"tensor": whole, "view": part.view(whole, index)}
-        require(np.array_equal(_read(part, tensors["view"]), due[index]), "view() must give tensor[index]")
-        due[index if filled == "view" else ...] = value
+        require(
+            same_values(to_numpy(part, tensors["view"]), expected[index]), "view() must give tensor[index]"
+        )
+        expected[index if filled == "view" else ...] = value
         with scenario(f"a 4 by 5 tensor and its view {spelling}; the {filled} is filled with {value}"):
             with under_test("the fill"):
                 part.fill(tensors[filled], value)
-                found = {name: _read(part, each) for name, each in tensors.items()}
-            expect_same_bits(found, {"tensor": due, "view": due[index]}, "values after the fill")
+                found = {name: to_numpy(part, each) for name, each in tensors.items()}
+            expect_same_bits(found, {"tensor": expected, "view": expected[index]}, "values after the fill")
 
 
 class _Buffer:
-    """A host buffer for rows like these. Its own values are negative, and the rows' are not."""
+    """A host buffer for rows like these. It starts with negative values, and the rows have none."""
 
     def __init__(self, part: TensorPart, like: Array) -> None:
         self._part = part
         self._first = -_table(_BUFFER_ROWS, *like.shape[1:], dtype=like.dtype.name)
         self.native = part.host_buffer(self._first.copy())
         self._seen = checked_array(part.peek(self.native), "what peek() returns")
-        require(same_bits({"": self._seen}, {"": self._first}), "peek(host_buffer(x)) must give x")
+        require(not compare(self._seen, self._first), "peek(host_buffer(x)) must give x")
 
     def look(self) -> None:
-        """Call right after the wait. It reads from the end, which a copy that is under way reaches last."""
+        """Call right after the wait. It reads backwards, since an unfinished copy reaches the end last."""
         self._seen[::-1] = self._part.peek(self.native)[::-1]
 
     def expect_rows(self, rows: Array, offsets: Sequence[int], counts: Sequence[int]) -> None:
-        due = self._first.copy()
-        due[[at + row for at, count in zip(offsets, counts, strict=True) for row in range(count)]] = rows
+        expected = self._first.copy()
+        expected[[at + row for at, count in zip(offsets, counts, strict=True) for row in range(count)]] = rows
         for row in range(_BUFFER_ROWS):
             found, name = self._seen[row, ...], f"row {row}"
-            expect_same_bits({name: found}, {name: due[row, ...]}, "the buffer after the wait")
+            expect_same_bits({name: found}, {name: expected[row, ...]}, "the buffer after the wait")
 
 
 @clause(
@@ -160,14 +166,14 @@ def async_copy(tensor: TensorPart) -> None:
     tables += [_table(6, 3, dtype=name) for name in ("float16", "float64", "int64") if name in tensor.dtypes]
     for table in tables:
         for offsets, counts in _RUNS:
-            with scenario(f"{table.dtype}{list(table.shape)}, offsets {offsets}, counts {counts}"):
+            with scenario(f"{dtype_and_shape(table)}, offsets {offsets}, counts {counts}"):
                 _expect_copied(tensor, table, offsets, counts)
     with scenario("two copies into one buffer are begun, and then waited for"):
         _expect_both_copied(tensor, rows)
     with scenario("rows of 4 MB, which are filled just before the copy"):
         _expect_copied(tensor, _table(6, _LONG_ROW), [0, 9], [3, 3], fill_first=True)
-    for flaw, (offsets, counts) in _BAD_RUNS.items():
-        with scenario(f"6 rows into {_BUFFER_ROWS}, offsets {offsets}, counts {counts}: {flaw}"):
+    for problem, (offsets, counts) in _BAD_RUNS.items():
+        with scenario(f"6 rows into {_BUFFER_ROWS}, offsets {offsets}, counts {counts}: {problem}"):
             _expect_refused(tensor, rows, _Buffer(tensor, rows), offsets, counts)
     with scenario("rows of 3 elements into a buffer with rows of 4"):
         _expect_refused(tensor, rows, _Buffer(tensor, _table(6, 4)), [0], [6])
@@ -185,8 +191,8 @@ def _expect_copied(
     with under_test("the copy"):
         part.wait(part.start_copy(source, buffer.native, list(offsets), list(counts)))
         buffer.look()
-    after = _read(part, source)
-    # What a fill does is the matter of tensor.fill.
+    after = to_numpy(part, source)
+    # tensor.fill checks the fill itself.
     if not fill_first:
         expect_same_bits({"source": after}, {"source": rows}, "the source after the copy")
     buffer.expect_rows(after, offsets, counts)

@@ -1,4 +1,4 @@
-"""The text clauses' vocabulary and words, and how a tokenizer's rows are compared with the right ones."""
+"""The text clauses' vocabulary and words, and checks of a tokenizer's output."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainconform.backend import TextPart
-from trainconform.clauses.text.wordpiece import CLS, MASK, PAD, SEP, UNK, Row, WordPiece
+from trainconform.clauses.text.wordpiece import CLS, MASK, PAD, SEP, UNK, Encoding, WordPiece
 from trainconform.harness.expect import brief, expect, expect_equal, require
 from trainconform.harness.verdict import note
 
@@ -40,7 +40,7 @@ _MASK = "attention_mask"
 
 
 class Tokenizer:
-    """The framework's tokenizer for the vocabulary, beside the plain one."""
+    """The framework's tokenizer for the vocabulary, together with the suite's own."""
 
     def __init__(self, part: TextPart, lower_case: bool = True) -> None:
         path = Path("uncased" if lower_case else "cased", "vocab.txt").absolute()
@@ -49,8 +49,8 @@ class Tokenizer:
         self.native = part.build(path, lower_case)
         self._plain = WordPiece(VOCABULARY, lower_case)
 
-    def due(self, text: str | list[str]) -> list[str]:
-        """The right pieces of a text, or of its words."""
+    def expected(self, text: str | list[str]) -> list[str]:
+        """The expected tokens of a text, or of its words."""
         return self._plain.tokenize(text if isinstance(text, str) else " ".join(text))
 
 
@@ -59,7 +59,7 @@ def checked_row(found: Any, method: str) -> dict[str, list[int]]:
 
 
 def checked_rows(found: Any, method: str) -> dict[str, list[list[int]]]:
-    """Their number and lengths are the framework's matter."""
+    """Checks only the types. A wrong number or length of rows is the framework's violation."""
     tables = {}
     for name, rows in _fields(found, method).items():
         source = f"{method}()[{name!r}]"
@@ -89,21 +89,21 @@ def _integers(value: Any, source: str) -> list[int]:
     return [int(item) for item in items]
 
 
-def expect_row(found: Mapping[str, list[int]], right: Iterable[Row], place: str = "") -> None:
-    """Ids are shown as their tokens, which says more."""
+def expect_row(found: Mapping[str, list[int]], expected_rows: Iterable[Encoding], place: str = "") -> None:
+    """Compares tokens instead of ids, for a more readable message."""
     tokens = [VOCABULARY[at] if 0 <= at < len(VOCABULARY) else f"id {at}" for at in found["input_ids"]]
-    rows = list(right)
-    due = next((row for row in rows if row.tokens == tokens), rows[0])
-    expect_equal(tokens, due.tokens, f"{place}the tokens of input_ids")
-    expect_equal(found["token_type_ids"], due.segments, f"{place}token_type_ids")
+    rows = list(expected_rows)
+    expected = next((row for row in rows if row.tokens == tokens), rows[0])
+    expect_equal(tokens, expected.tokens, f"{place}the tokens of input_ids")
+    expect_equal(found["token_type_ids"], expected.segments, f"{place}token_type_ids")
     if _MASK in found:
-        expect_equal(found[_MASK], due.mask, f"{place}{_MASK}")
+        expect_equal(found[_MASK], expected.mask, f"{place}{_MASK}")
     else:
         note("the adapter gives no attention mask")
 
 
-def expect_rows(found: Mapping[str, list[list[int]]], right: list[list[Row]]) -> None:
+def expect_rows(found: Mapping[str, list[list[int]]], expected_rows: list[list[Encoding]]) -> None:
     for name, rows in found.items():
-        expect(len(rows) == len(right), name, f"{len(right)} rows", f"{len(rows)} rows")
-    for index, choices in enumerate(right):
+        expect(len(rows) == len(expected_rows), name, f"{len(expected_rows)} rows", f"{len(rows)} rows")
+    for index, choices in enumerate(expected_rows):
         expect_row({name: rows[index] for name, rows in found.items()}, choices, f"row {index}, ")

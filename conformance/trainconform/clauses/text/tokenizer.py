@@ -4,15 +4,8 @@ from collections.abc import Callable
 
 from trainconform.backend import TextPart, Unsupported
 from trainconform.clause import Level, clause
-from trainconform.clauses.text.texts import (
-    CASED_WORDS,
-    WORDS,
-    Tokenizer,
-    checked_row,
-    checked_rows,
-    expect_row,
-    expect_rows,
-)
+from trainconform.clauses.text import texts
+from trainconform.clauses.text.texts import CASED_WORDS, WORDS, Tokenizer
 from trainconform.clauses.text.wordpiece import layouts
 from trainconform.harness.expect import brief
 from trainconform.harness.verdict import note, scenario, under_test
@@ -27,7 +20,7 @@ _TRUNCATED = {
     "the first text of a pair is long": (_LONG, _SHORT, 11),
     "the second text of a pair is long": (_SHORT, _LONG, 11),
     "both texts of a pair are long": (_LONG, _OTHER_LONG, 11),
-    "both texts of a pair are long, and the room is odd": (_LONG, _OTHER_LONG, 12),
+    "both texts of a pair are long, and an odd number of tokens fits": (_LONG, _OTHER_LONG, 12),
     "a pair just fits": (_LONG, _SHORT, 15),
 }
 # The longest text is neither the first nor the one with the most words.
@@ -50,7 +43,7 @@ def pre_split(text: TextPart) -> None:
     cased tokenizer are tested too, but not special tokens among the words.
     """
     tokenizer = Tokenizer(text)
-    checked_row(text.encode_words(tokenizer.native, ["cat"], None), "encode_words")
+    texts.checked_row(text.encode_words(tokenizer.native, ["cat"], None), "encode_words")
     for kind, words in WORDS.items():
         _expect_words(text, tokenizer, kind, words)
     _expect_words(text, tokenizer, "a pair", ["unaffable", "cat"], ["The", "players", "sat"])
@@ -72,8 +65,8 @@ def _expect_words(
     with scenario(f"{kind}: {_shown(words, pair)}"):
         with under_test("encoding the words"):
             found = part.encode_words(tokenizer.native, words[:], pair and pair[:])
-        right = layouts(tokenizer.due(words), pair and tokenizer.due(pair))
-        expect_row(checked_row(found, "encode_words"), right)
+        expected_rows = layouts(tokenizer.expected(words), pair and tokenizer.expected(pair))
+        texts.expect_row(texts.checked_row(found, "encode_words"), expected_rows)
 
 
 @clause(
@@ -94,8 +87,8 @@ def padding(text: TextPart) -> None:
     text, so that is not tested.
     """
     tokenizer = Tokenizer(text)
-    checked_row(text.encode(tokenizer.native, "cat", None, None), "encode")
-    checked_rows(text.encode_batch(tokenizer.native, ["cat", "mat"], None, None), "encode_batch")
+    texts.checked_row(text.encode(tokenizer.native, "cat", None, None), "encode")
+    texts.checked_rows(text.encode_batch(tokenizer.native, ["cat", "mat"], None, None), "encode_batch")
     for kind, words in WORDS.items():
         _expect_text(text, tokenizer, kind, " ".join(words))
     _expect_text(
@@ -124,22 +117,24 @@ def _expect_text(
     with scenario(f"{kind}: {_shown(text, pair)}"):
         with under_test("encoding the text"):
             found = part.encode(tokenizer.native, text, pair, max_length)
-        right = layouts(tokenizer.due(text), None if pair is None else tokenizer.due(pair), max_length)
-        expect_row(checked_row(found, "encode"), right)
+        expected_rows = layouts(
+            tokenizer.expected(text), None if pair is None else tokenizer.expected(pair), max_length
+        )
+        texts.expect_row(texts.checked_row(found, "encode"), expected_rows)
 
 
 def _expect_batch(part: TextPart, tokenizer: Tokenizer, pairs: list[str] | None, limit: int | None) -> None:
-    right = [
-        list(layouts(tokenizer.due(text), pairs and tokenizer.due(pairs[at]), limit))
+    expected_rows = [
+        list(layouts(tokenizer.expected(text), pairs and tokenizer.expected(pairs[at]), limit))
         for at, text in enumerate(_BATCH)
     ]
-    width = limit or max(len(rows[0].tokens) for rows in right)
+    width = limit or max(len(rows[0].tokens) for rows in expected_rows)
     kind = f"a batch of {'pairs' if pairs else 'texts'}, padded to {limit or 'the longest'}"
     with scenario(f"{kind}: {_shown(_BATCH, pairs)}"):
         with under_test("encoding the batch"):
             found = part.encode_batch(tokenizer.native, _BATCH[:], pairs and pairs[:], limit)
-        padded = [[row.padded(width) for row in rows] for rows in right]
-        expect_rows(checked_rows(found, "encode_batch"), padded)
+        padded = [[row.padded(width) for row in rows] for rows in expected_rows]
+        texts.expect_rows(texts.checked_rows(found, "encode_batch"), padded)
 
 
 def _shown(first: object, second: object) -> str:

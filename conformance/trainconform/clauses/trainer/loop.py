@@ -5,7 +5,8 @@ from trainconform.clause import Level, clause
 from trainconform.harness.expect import brief, expect, expect_equal, require
 from trainconform.harness.verdict import note, scenario
 from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.probe import Cleanup, Firing, Script
+from trainconform.scenarios.training.probe import Cleanup, HookCall, RunOptions
+from trainconform.scenarios.training.runs import expect_hook_calls
 from trainconform.scenarios.training.step_faults import FailStep
 
 
@@ -30,14 +31,16 @@ def stops_at_limit(trainer: Training) -> None:
         ("a limit of 3 epochs of 10 samples in batches of 4", Plan(epochs=3, samples=10), 9),
         ("a limit of 7 steps on an endless iterator", Plan(steps=7, endless=True), 7),
     ]
-    for setting, plan, due in cases:
+    for setting, plan, expected in cases:
         if lacking := trainer.lacks(plan):
             note(f"not tried: {setting} ({lacking})")
             continue
         with scenario(setting):
             run = trainer.run_to_limit(plan)
-            expect(not run.end.runaway, "updates made", str(due), "it went on until the suite stopped it")
-            expect_equal(len(run.updates), due, "updates made")
+            expect(
+                not run.end.runaway, "updates made", str(expected), "it went on until the suite stopped it"
+            )
+            expect_equal(len(run.updates), expected, "updates made")
 
 
 @clause(
@@ -63,14 +66,11 @@ def trigger_interval(trainer: Training) -> None:
         Hook("every iteration"),
     )
     with scenario(f"25 steps, {per_epoch} to an epoch"):
-        firings = trainer.run(Plan(steps=25, hooks=hooks)).all(Firing)
-        require(firings, "no hook ever called probe.fired")
+        calls = trainer.run(Plan(steps=25, hooks=hooks)).all(HookCall)
+        require(calls, "no hook ever called probe.fired")
         for hook in hooks:
             period = hook.period * (per_epoch if hook.unit == "epoch" else 1)
-            steps = [firing.step for firing in firings if firing.label == hook.label]
-            expect_equal(
-                steps, list(range(period, 26, period)), f"steps at which the hook for {hook.label} fired"
-            )
+            expect_hook_calls(calls, hook, list(range(period, 26, period)))
 
 
 @clause(
@@ -92,7 +92,7 @@ def cleans_up_on_error(trainer: Training) -> None:
         "an uninterrupted run never called probe.on_finalize",
     )
     with scenario("the fourth of 6 steps raises a RuntimeError"):
-        run = trainer.run(plan, Script(FailStep(3)))
+        run = trainer.run(plan, RunOptions(FailStep(3)))
         got = run.end.raised or "no exception"
         expect(run.end.raised_the_failure, "what the caller gets", "the step's exception", got)
         called = [cleanup.kind for cleanup in run.all(Cleanup)]
@@ -120,9 +120,9 @@ def extension_order(trainer: Training) -> None:
         Hook("third tie", 2, priority=100, name="log"),
     )
     with scenario("five extensions with priorities -100, 100, 300, 100, 100; three are named `log`"):
-        firings = trainer.run(Plan(steps=2, hooks=hooks)).all(Firing)
-        require(firings, "no hook ever called probe.fired")
+        calls = trainer.run(Plan(steps=2, hooks=hooks)).all(HookCall)
+        require(calls, "no hook ever called probe.fired")
         order = ["high", "first tie", "second tie", "third tie", "low"]
-        expect_equal([firing.label for firing in firings], order, "order of calls")
+        expect_equal([call.label for call in calls], order, "order of calls")
         names = ["validate", "log_1", "draw", "log_2", "log"]
-        expect_equal([firing.name for firing in firings], names, "their names")
+        expect_equal([call.name for call in calls], names, "their names")

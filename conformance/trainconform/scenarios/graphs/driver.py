@@ -1,7 +1,7 @@
-"""Drives a graph part in one mode, names that mode in each violation, and checks that it is the mode in use.
+"""Drives a graph part in one mode, names that mode in each violation, and checks that it is really in use.
 
-A graph is a program that runs without the Python that described it. So the suite watches, with a profiler,
-whether a call still reaches `mark_python`. A counter would not do: compilers replay side effects.
+A graph runs without the Python code that described it, so a profiler checks whether a call still reaches
+`mark_python`. A counter would not work, because compilers replay side effects.
 """
 
 import sys
@@ -12,21 +12,20 @@ from enum import StrEnum
 from types import FrameType
 from typing import Any, TypeVar
 
-from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Net, NotRun, Unsupported, mark_python
+from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, NotRun, Unsupported, mark_python
 from trainconform.backend.part import AdapterError, check_supported
-from trainconform.harness.expect import brief, checked_array, checked_arrays, require, same_bits
-from trainconform.harness.verdict import Violation, as_control, attempt, note, scenario, under_test
-from trainconform.scenarios.graphs.values import batch, expect_close, outputs_of
+from trainconform.harness.expect import brief, checked_array, checked_arrays, require, to_numpy
+from trainconform.harness.verdict import Violation, attempt, note, scenario, under_test
+from trainconform.scenarios import mlp
+from trainconform.scenarios.graphs.values import expect_close
 
 T = TypeVar("T")
 
 COMPILER_SECONDS = 240.0
 """Any call in graph mode may start a compiler."""
 DROPOUT = 0.25
-WIDE = Net(sizes=(4, 5, 64))
-"""Enough outputs that two dropout masks are never alike by chance."""
 # Some compilers run the first few calls eagerly, to profile them.
-_MOST_WARM_UP_CALLS = 10
+_MAX_WARM_UP_CALLS = 10
 
 
 class ModelMode(StrEnum):
@@ -51,80 +50,74 @@ def reaches_python(call: Callable[[], object]) -> bool:
     return reached
 
 
-class Driver:
-    """Calls into the framework in one mode. With `judged` false, an exception is no violation."""
+class GraphDriver:
+    """Calls the framework in one mode. Unless `graded`, an exception is an error, not a violation."""
 
-    def __init__(self, part: GraphPart, mode: ModelMode, judged: bool) -> None:
-        self.part, self.mode, self._judged = part, mode, judged
+    def __init__(self, part: GraphPart, mode: ModelMode, graded: bool) -> None:
+        self.part, self.mode, self._graded = part, mode, graded
 
-    def trying(self, words: str) -> AbstractContextManager[None]:
-        return scenario(f"{self.mode}: {words}")
+    def scenario(self, label: str) -> AbstractContextManager[None]:
+        return scenario(f"{self.mode}: {label}")
 
-    def doing(self, operation: str) -> AbstractContextManager[None]:
+    def under_test(self, operation: str) -> AbstractContextManager[None]:
         seconds = 0.0 if self.mode == ModelMode.EAGER else COMPILER_SECONDS
-        return under_test(f"{operation} in {self.mode}" if self._judged else "", seconds)
-
-    def values_of(self, tensor: Any) -> Array:
-        return checked_array(self.part.array(tensor), "what array() returns")
+        return under_test(f"{operation} in {self.mode}" if self._graded else "", seconds)
 
     def stays_in_python(self, call: Callable[[], object]) -> bool:
         """`call` must have been made before, so that no compiler runs under the profiler."""
-        with self.trying("an earlier call is made again"), self.doing("the repeated call"):
-            return all(reaches_python(call) for _ in range(_MOST_WARM_UP_CALLS))
+        with self.scenario("an earlier call is made again"), self.under_test("the repeated call"):
+            return all(reaches_python(call) for _ in range(_MAX_WARM_UP_CALLS))
 
     def require_mode_of(self, call: Callable[[], object]) -> None:
         if self.mode == ModelMode.EAGER:
-            complaint = "in eager mode each call must run the forward code, which must call mark_python()"
-            require(self.stays_in_python(call), complaint)
+            message = "in eager mode each call must run the forward code, which must call mark_python()"
+            require(self.stays_in_python(call), message)
         elif self.stays_in_python(call):
             raise NotRun(
-                f"graph mode ran the Python code at each of {_MOST_WARM_UP_CALLS} equal calls, so no graph "
+                f"graph mode ran the Python code at each of {_MAX_WARM_UP_CALLS} equal calls, so no graph "
                 "was measured; capture it whole, and turn off the fallback to eager mode"
             )
 
 
-class ModelDriver(Driver):
+class ModelDriver(GraphDriver):
     """A model in one mode."""
 
-    def __init__(self, part: GraphPart, mode: ModelMode, judged: bool, plan: GraphPlan, native: Any) -> None:
-        super().__init__(part, mode, judged)
+    def __init__(self, part: GraphPart, mode: ModelMode, graded: bool, plan: GraphPlan, native: Any) -> None:
+        super().__init__(part, mode, graded)
         self.plan, self.native = plan, native
         self.latest_call: Callable[[], Any] = lambda: None
 
     @classmethod
     def build(
-        cls, part: GraphPart, plan: GraphPlan, mode: ModelMode = ModelMode.EAGER, judged: bool = False
+        cls, part: GraphPart, plan: GraphPlan, mode: ModelMode = ModelMode.EAGER, graded: bool = False
     ) -> "ModelDriver":
         check_supported(part, plan)
-        runner = cls(part, mode, judged, plan, part.build(plan))
-        first = plan.net.weights()
-        built = {name: value for name, value in runner.read().items() if name in first}
-        require(same_bits(built, first), "read() of a new model must give net.weights()")
+        runner = cls(part, mode, graded, plan, part.build(plan))
+        mlp.require_initial_weights(plan.net, runner.read())
         if mode == ModelMode.GRAPH:
-            with runner.trying("a model is captured"), runner.doing("the capture"):
+            with runner.scenario("a model is captured"), runner.under_test("the capture"):
                 runner.native = part.capture(runner.native)
             require(runner.native is not None, "capture() must return the captured model")
         return runner
 
     def require_mode(self) -> None:
-        """It repeats the latest call, which may train the model."""
+        """Checks the mode by repeating the latest call, which may train the model."""
         self.require_mode_of(self.latest_call)
 
     def _call(self, operation: str, call: Callable[[], T]) -> T:
         self.latest_call = call
-        with self.doing(operation):
+        with self.under_test(operation):
             return call()
 
     def read(self) -> Arrays:
-        names = [*self.plan.net.weights(), *(["mean", "variance"] if self.plan.net.batch_norm else [])]
-        return checked_arrays(self.part.read(self.native), names, "what read() returns")
+        return mlp.checked_values(self.plan.net, self.part.read(self.native))
 
     def set_training(self, training: bool) -> None:
-        with self.doing(f"the switch to {'training' if training else 'evaluation'}"):
+        with self.under_test(f"the switch to {'training' if training else 'evaluation'}"):
             self.part.set_training(self.native, training)
 
     def evaluate(self) -> None:
-        """A model that does the same in training needs no evaluation mode."""
+        """Switches to evaluation. A model without dropout or batch normalization need not support that."""
         try:
             self.set_training(False)
         except Unsupported:
@@ -137,12 +130,23 @@ class ModelDriver(Driver):
 
         def call_and_read() -> tuple[Any, Array]:
             tensor = forward(self.native, inputs.copy())
-            return tensor, self.values_of(tensor)
+            return tensor, to_numpy(self.part, tensor)
 
         return self._call("the call under no-grad" if no_grad else "the call", call_and_read)
 
     def forward(self, inputs: Array) -> Array:
         return self.call(inputs)[1]
+
+    def forward_ungraded(self, inputs: Array) -> Array:
+        """For a call that is allowed to raise."""
+        return to_numpy(self.part, self.part.forward(self.native, inputs.copy()))
+
+    def expect_outputs(self, inputs: Array, values: Arrays | None = None, training: bool = True) -> None:
+        """The outputs must be those of these weights, by default the model's own."""
+        actual = self.forward(inputs)
+        expect_close(
+            actual, mlp.outputs(self.plan.net, values or self.read(), inputs, training), "the outputs"
+        )
 
     def gradients(self, inputs: Array, targets: Array) -> tuple[Array, dict[str, Array | None]]:
         returned: object = self._call(
@@ -160,8 +164,8 @@ class ModelDriver(Driver):
         self._call("the update", lambda: self.part.step(self.native, inputs.copy(), targets.copy(), rate))
 
     def backward_reaches_weights(self, tensor: Any, may_refuse: bool) -> bool:
-        """A gradient of zeros is none: some frameworks clear gradients that way."""
-        with self.doing("the backward pass"):
+        """A gradient of zeros does not count, since some frameworks clear gradients that way."""
+        with self.under_test("the backward pass"):
             gradients, error = attempt(lambda: self.part.backward(self.native, tensor))
             if error is not None:
                 if may_refuse:
@@ -174,7 +178,7 @@ class ModelDriver(Driver):
 
 @contextmanager
 def eager_control() -> Iterator[None]:
-    """If eager mode is not as the protocol says, the model is not the one that the suite has in mind."""
+    """Blames the adapter for a violation in eager mode, since its model is then not the specified one."""
     try:
         yield
     except Violation as violation:
@@ -184,48 +188,8 @@ def eager_control() -> Iterator[None]:
         ) from None
 
 
-def run_trial(
-    part: GraphPart, plan: GraphPlan, mode: ModelMode, trial: Callable[[ModelDriver], T], judged: bool = True
-) -> T:
-    runner = ModelDriver.build(part, plan, mode, judged)
-    result = trial(runner)
-    runner.require_mode()
-    return result
-
-
-def run_control(part: GraphPart, plan: GraphPlan, trial: Callable[[ModelDriver], T]) -> T:
-    with eager_control():
-        return run_trial(part, plan, ModelMode.EAGER, trial, judged=False)
-
-
-def plain_call(model: ModelDriver) -> None:
-    inputs, _ = batch(model.plan, 0)
-    with model.trying("a plain call"):
-        expect_close(model.forward(inputs), outputs_of(model.plan, model.read(), inputs), "the outputs")
-
-
-@contextmanager
-def unless_any_graph_fails(
-    part: GraphPart, trial: Callable[[ModelDriver], object] = plain_call
-) -> Iterator[None]:
-    """A violation stands if a plain model's graph works. That costs a capture, so it is tried only then."""
-    try:
-        yield
-    except Violation:
-        with as_control("a plain model fails in graph mode too", see="modes.same-results"):
-            run_trial(part, GraphPlan(), ModelMode.GRAPH, trial)
-        raise
-
-
-def in_both_modes(part: GraphPart, plan: GraphPlan, trial: Callable[[ModelDriver], T]) -> tuple[T, T]:
-    """What the trial gives in eager mode, which is the control, and in graph mode."""
-    eager = run_control(part, plan, trial)
-    with unless_any_graph_fails(part):
-        return eager, run_trial(part, plan, ModelMode.GRAPH, trial)
-
-
 def with_batch_norm(part: GraphPart, plan: GraphPlan) -> GraphPlan:
-    """If the adapter can build that."""
+    """Adds batch normalization to the plan, if the adapter supports it."""
     richer = replace(plan, net=replace(plan.net, batch_norm=True))
     try:
         part.build(richer)
@@ -236,7 +200,7 @@ def with_batch_norm(part: GraphPart, plan: GraphPlan) -> GraphPlan:
 
 
 def with_dropout(part: GraphPart, plan: GraphPlan) -> GraphPlan:
-    """If the adapter can build that."""
+    """Adds dropout to the plan, if the adapter supports it."""
     if "dropout" not in part.supports:
         note("tried without dropout, which the adapter does not support")
         return plan

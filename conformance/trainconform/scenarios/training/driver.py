@@ -1,4 +1,4 @@
-"""The suite's side of training runs: starts them, each after its control, and reads their snapshots."""
+"""The suite's side of training runs: starts each one after its control, and reads its snapshots."""
 
 import pickle
 import tempfile
@@ -6,68 +6,75 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 from trainconform.backend import Arrays, Net, NotRun, Plan, Snapshot, TrainerPart, Unsupported
 from trainconform.backend.part import lacks
 from trainconform.harness.client import ForkServerClient
-from trainconform.harness.expect import (
-    brief,
-    checked_arrays,
-    checked_count,
-    require,
-    same_bits,
-)
+from trainconform.harness.expect import brief, checked_arrays, checked_count, require, same_bits
 from trainconform.harness.remote import Remote, value_of
-from trainconform.harness.verdict import Violation, as_control, under_test
+from trainconform.harness.verdict import Violation, as_control, note, under_test
 from trainconform.scenarios.training import probe
-from trainconform.scenarios.training.probe import End, Script
+from trainconform.scenarios.training.probe import RunEnd, RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed, expect_weights_of_step
-from trainconform.scenarios.training.step_faults import Struck
+from trainconform.scenarios.training.step_faults import FaultReport
 
 T = TypeVar("T")
 
+THREE_EPOCHS = Plan(steps=12, samples=14, save_every=1, keep=2)
+"""Each epoch's last batch is short."""
 _PLAIN = Plan(steps=3)
-_UNDISTURBED = Script()
-# A framework that is slow to start gets this many times its control's time, on top of the patience.
+_NO_FAULTS = RunOptions()
+# A run may take this many times as long as its control, on top of the hang timeout.
 _SLOWDOWN_ALLOWED = 10
 
 
 class Training(Remote[TrainerPart]):
-    """What a trainer's clause takes."""
+    """The argument of a clause that runs a trainer."""
 
     def __init__(self, client: ForkServerClient, folder: Path) -> None:
         super().__init__(client, TrainerPart, folder)  # type: ignore[type-abstract]
 
     def new_directory(self) -> str:
-        """A path for a run's folder, which does not exist yet and has no neighbours."""
+        """A path for a run's folder. It does not exist yet, and its parent is empty."""
         return str(Path(tempfile.mkdtemp(prefix="", dir=self.folder), "run"))
 
     def lacks(self, plan: Plan) -> str:
-        # Each child starts the device anew, which takes a GPU a second.
+        # Cached, because each child starts the device again, which takes a second on a GPU.
         return self.shared(("lacks", replace(plan, directory="")), lambda: self.call(lacks, plan))
 
-    def run(self, plan: Plan, script: Script = _UNDISTURBED, operation: str = "the run") -> Run:
-        """Start the job as an operation under test; in a new folder, if the plan names none."""
-        return self._start(plan, script, operation, self.control(plan))
+    def with_supported(self, plan: Plan, **features: Any) -> Plan:
+        """Adds the features that the adapter supports to the plan, and notes the rest."""
+        self.control(plan)
+        for name, value in features.items():
+            if reason := self.lacks(replace(plan, **{name: value})):
+                note(f"left out: {reason}")
+            else:
+                plan = replace(plan, **{name: value})
+        return plan
+
+    def run(self, plan: Plan, options: RunOptions = _NO_FAULTS, operation: str = "the run") -> Run:
+        """Runs the job as the operation under test, in a new folder unless the plan names one."""
+        return self._start(plan, options, operation, self.control(plan))
 
     def run_to_limit(self, plan: Plan) -> Run:
         """Like `run`, but its control need not have stopped where it should."""
-        return self._start(plan, _UNDISTURBED, "the run", self.shared("plain", self._run_plain))
+        return self._start(plan, _NO_FAULTS, "the run", self.shared("plain", self._run_plain))
 
-    def restart(self, earlier: Run, script: Script = _UNDISTURBED, **changes: Any) -> Run:
-        return self.run(replace(earlier.plan, resume=True, **changes), script, "the restart")
+    def restart(self, earlier: Run, options: RunOptions = _NO_FAULTS, **changes: Any) -> Run:
+        return self.run(replace(earlier.plan, resume=True, **changes), options, "the restart")
 
     def snapshots(self, run: Run) -> list[Snapshot]:
-        """Those now in the run's folder, oldest first."""
+        """The snapshots in the run's folder, oldest first."""
         return self.call(list_snapshots, self.folder / run.plan.directory)
 
     def steps_left(self, run: Run) -> list[int]:
         return sorted({snapshot.step for snapshot in self.snapshots(run)})
 
     def weights(self, snapshot: Snapshot) -> Arrays:
-        """What the framework loads from it, as an operation under test."""
+        """Loads the snapshot's weights through the framework, as the operation under test."""
         control = self.shared("weights", self._read_a_plain_snapshot)
         operation = f"loading the snapshot of step {snapshot.step}"
         return self.call(read_weights, snapshot, operation, _SLOWDOWN_ALLOWED * control.seconds)
@@ -79,7 +86,7 @@ class Training(Remote[TrainerPart]):
             raise Violation(subject, "a step that the run reached", "the run never was at that step")
         expect_weights_of_step(self.weights(snapshot), run, snapshot.step, f"weights in {subject}")
 
-    def whole_steps(self, run: Run) -> list[int]:
+    def valid_steps(self, run: Run) -> list[int]:
         """The steps whose snapshots load, with the weights that the run had there."""
         whole = []
         for snapshot in self.snapshots(run):
@@ -89,9 +96,9 @@ class Training(Remote[TrainerPart]):
         return whole
 
     def control(self, plan: Plan) -> Run:
-        """A short, undisturbed run with the plan's features. It must work before the plan is judged."""
+        """A short run with the plan's features and no faults. It must work before the plan is judged."""
         self.shared("plain", self._run_plain)
-        # With a generous limit, so that a flaw in "no limit" is not taken for the adapter's.
+        # Use a generous limit, so that a bug in "no limit" is not blamed on the adapter.
         limited = plan.keep is not None or (plan.save_every and not self.lacks(replace(plan, keep=5)))
         short = replace(
             plan,
@@ -107,17 +114,17 @@ class Training(Remote[TrainerPart]):
         return self.shared(short, lambda: self._run_control(short))
 
     def require_rotation(self) -> None:
-        """For clauses on the limit itself. The others give one only because most frameworks need it."""
-        if self.shared("one slot", lambda: self.call(has_one_slot)):
+        """For clauses that test the limit. The others set one only because most frameworks need it."""
+        if self.shared("one slot", lambda: self.call(attrgetter("one_slot"))):
             raise Unsupported("the framework keeps one snapshot, and has no limit to set")
 
     def require_loop(self) -> None:
-        """For clauses on what the loop does: it counts, stops, calls hooks and acts on a signal."""
-        if not self.shared("loop", lambda: self.call(has_loop)):
+        """For clauses that test the training loop: its counters, limits, hooks and signal handling."""
+        if not self.shared("loop", lambda: self.call(attrgetter("has_loop"))):
             raise Unsupported("the framework leaves the loop to its user")
 
     def require_resume(self, graph: bool = False) -> None:
-        """No disturbance is blamed for a restart that fails without it."""
+        """Makes the clause `not-run` if a restart fails even without a fault."""
 
         def resume() -> Run:
             first = self.run(Plan(steps=4, save_every=2, keep=5, graph=graph))
@@ -125,11 +132,11 @@ class Training(Remote[TrainerPart]):
             expect_resumed(second, first, 4)
             return second
 
-        with as_control("an undisturbed restart fails", see="snapshot.holds-its-step"):
+        with as_control("a restart fails even without a fault", see="snapshot.holds-its-step"):
             self.shared(("resume", graph), resume)
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
-        """What `make` gave for this key in an earlier clause, if it has worked. Its files are gone by now."""
+        """Caches a successful result of `make` across clauses. An earlier clause's files are gone by now."""
         if key not in self.client.controls:
             self.client.controls[key] = make()
         made: T = self.client.controls[key]
@@ -163,29 +170,21 @@ class Training(Remote[TrainerPart]):
         return run
 
     def _start(
-        self, plan: Plan, script: Script = _UNDISTURBED, operation: str = "", control: Run | None = None
+        self, plan: Plan, options: RunOptions = _NO_FAULTS, operation: str = "", control: Run | None = None
     ) -> Run:
         extra_seconds = _SLOWDOWN_ALLOWED * control.seconds if control else 0.0
         plan = replace(plan, directory=plan.directory or self.new_directory())
         began = time.monotonic()
-        ending = self.watch(probe.train, plan, script, operation, extra_seconds)
+        ending = self.watch(probe.train, plan, options, operation, extra_seconds)
         events = [pickle.loads(event) for event in ending.events]
-        fault = script.fault
-        struck = any(isinstance(event, Struck) for event in events)
-        killed = fault and struck and ending.reply is None and -ending.exit_code in fault.fatal
-        end = End(killed=True) if killed else value_of(ending)
-        if fault and fault.certain:
+        fault = options.fault
+        fired = any(isinstance(event, FaultReport) for event in events)
+        killed = fault and fired and ending.reply is None and -ending.exit_code in fault.fatal_signals
+        end = RunEnd(killed=True) if killed else value_of(ending)
+        if fault and fault.must_fire:
             cause = f"; the run raised {end.raised}" if end.raised else ""
-            require(struck, f"the fault never fired: {type(fault).__name__} after {fault.at} updates{cause}")
+            require(fired, f"the fault never fired: {type(fault).__name__} after {fault.at} updates{cause}")
         return Run(plan, events, end, time.monotonic() - began)
-
-
-def has_loop(part: TrainerPart) -> bool:
-    return part.has_loop
-
-
-def has_one_slot(part: TrainerPart) -> bool:
-    return part.one_slot
 
 
 def list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:

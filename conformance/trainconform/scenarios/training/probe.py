@@ -16,25 +16,25 @@ from trainconform.harness.notices import Notices
 from trainconform.harness.rank import exit_as_python_does
 from trainconform.harness.verdict import attempt, describe, messages_of, under_test
 from trainconform.scenarios.seeding import seed_globals
-from trainconform.scenarios.training.step_faults import FAILURE_MESSAGE, Fault, Trainer
+from trainconform.scenarios.training.step_faults import FAILURE_MESSAGE, RunJob, StepFault
 
 
 @dataclass(frozen=True)
-class Script:
+class RunOptions:
     """What the suite does to a run."""
 
-    fault: Fault | None = None
-    may_refuse: bool = False
-    """An exception is an answer to record, and no failure."""
-    listen: bool = False
-    """Record what the framework tells its user."""
+    fault: StepFault | None = None
+    may_raise: bool = False
+    """An exception from the run is recorded, and is not a violation."""
+    record_notices: bool = False
+    """Record the framework's warnings, logs and printed text."""
     best_step: int = 0
     """Where the score is lowest. It rises on both sides."""
 
 
 @dataclass(frozen=True)
 class Update:
-    """What one batch's step began with."""
+    """The state at the start of one batch's step."""
 
     done: int
     ids: list[int]
@@ -45,7 +45,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Firing:
+class HookCall:
     label: str
     name: str
     step: int
@@ -57,8 +57,8 @@ class Cleanup:
 
 
 @dataclass(frozen=True)
-class End:
-    """How `train` ended: with weights, with an exception, or not by itself."""
+class RunEnd:
+    """How `train` ended: it returned weights, raised, ran past its limit or was killed."""
 
     weights: Arrays | None = None
     raised: str = ""
@@ -69,9 +69,9 @@ class End:
 
 
 class RecordingProbe(Probe):
-    def __init__(self, plan: Plan, script: Script) -> None:
+    def __init__(self, plan: Plan, options: RunOptions) -> None:
         self._plan = plan
-        self._script = script
+        self._script = options
         self._names = list(plan.net.weights())
         self._step = 0
         self._calls_left = 3 * plan.accumulate * (plan.steps + (plan.epochs or 0) * plan.samples) + 20
@@ -105,9 +105,9 @@ class RecordingProbe(Probe):
             raise Runaway
         if self._step != done + 1:
             self._step = done + 1
-            self._befall(done)
+            self._inject_fault(done)
 
-    def _befall(self, done: int) -> None:
+    def _inject_fault(self, done: int) -> None:
         fault = self._script.fault
         if fault is not None and done == fault.at:
             fault.begin()
@@ -120,7 +120,7 @@ class RecordingProbe(Probe):
 
     def fired(self, hook: Hook, name: str = "") -> None:
         require(hook in self._plan.hooks, f"probe.fired takes one of plan.hooks; found {brief(hook)}")
-        link.send(link.MessageKind.EVENT, Firing(hook.label, str(name), self._step))
+        link.send(link.MessageKind.EVENT, HookCall(hook.label, str(name), self._step))
 
     def on_error(self) -> None:
         link.send(link.MessageKind.EVENT, Cleanup("error hook"))
@@ -130,9 +130,13 @@ class RecordingProbe(Probe):
 
 
 def train(
-    make_part: Callable[[], TrainerPart], plan: Plan, script: Script, operation: str, extra_seconds: float
-) -> End:
-    """A whole start of the job. With no `operation`, it is a control."""
+    make_part: Callable[[], TrainerPart],
+    plan: Plan,
+    options: RunOptions,
+    operation: str,
+    extra_seconds: float,
+) -> RunEnd:
+    """Runs the job once. With an empty `operation`, the run is a control."""
 
     def seeded_part() -> TrainerPart:
         part = make_part()
@@ -140,29 +144,29 @@ def train(
         seed_globals(plan.seed)
         return part
 
-    def make_trainer() -> Trainer:
+    def make_trainer() -> RunJob:
         part = seeded_part()
-        return lambda other: part.train(other, RecordingProbe(other, Script()))
+        return lambda other: part.train(other, RecordingProbe(other, RunOptions()))
 
-    fault = script.fault or Fault(at=-1)
+    fault = options.fault or StepFault(at=-1)
     fault.fork(plan, make_trainer)
     part = seeded_part()
     fault.prepare(plan)
-    notices = Notices() if script.listen else None
+    notices = Notices() if options.record_notices else None
     with under_test(operation, extra_seconds):
         try:
-            end = _train(part, plan, RecordingProbe(plan, script), script.may_refuse or fault.may_raise)
+            end = _train(part, plan, RecordingProbe(plan, options), options.may_raise or fault.may_raise)
             exit_as_python_does()
         except Runaway:
-            end = End(runaway=True)
+            end = RunEnd(runaway=True)
         finally:
             fault.finish()
     return replace(end, notices=notices.text() if notices else "")
 
 
-def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> End:
+def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> RunEnd:
     catch = (Exception, SystemExit, KeyboardInterrupt) if may_raise else ()
     weights, error = attempt(lambda: part.train(plan, probe), catch)
     if error is not None:
-        return End(raised=describe(error), raised_the_failure=FAILURE_MESSAGE in messages_of(error))
-    return End(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
+        return RunEnd(raised=describe(error), raised_the_failure=FAILURE_MESSAGE in messages_of(error))
+    return RunEnd(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))

@@ -1,18 +1,14 @@
-"""One start of a job, as the probe saw it, and whether a restart took up where it ended."""
+"""The record of one run of a job, and checks on it."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trainconform.backend import Arrays, Plan
-from trainconform.harness.expect import (
-    expect,
-    expect_same_bits,
-    same_bits,
-)
+from trainconform.backend import Arrays, Hook, Plan
+from trainconform.harness.expect import expect, expect_equal, expect_same_bits, same_bits
 from trainconform.harness.verdict import Violation
-from trainconform.scenarios.training.probe import End, Update
-from trainconform.scenarios.training.step_faults import Struck
+from trainconform.scenarios.training.probe import HookCall, RunEnd, Update
+from trainconform.scenarios.training.step_faults import FaultReport
 
 T = TypeVar("T")
 
@@ -23,7 +19,7 @@ class Run:
 
     plan: Plan
     events: list[Any]
-    end: End
+    end: RunEnd
     seconds: float
 
     def all(self, kind: type[T]) -> list[T]:
@@ -34,9 +30,8 @@ class Run:
         return self.all(Update)
 
     @property
-    def struck(self) -> list[Any]:
-        """What the run's fault reported."""
-        return [event.detail for event in self.all(Struck)]
+    def fault_reports(self) -> list[Any]:
+        return [event.detail for event in self.all(FaultReport)]
 
     @property
     def folder(self) -> Path:
@@ -54,26 +49,26 @@ class Run:
 
 
 def expect_resumed(restart: Run, earlier: Run, *steps: int) -> int:
-    """The restart went on from one of `steps`, with the weights that the earlier run had there."""
-    first = restart.updates[0] if restart.updates else None
-    began = "it made no update" if first is None else f"step {first.done}"
-    expect(
-        first and first.done in steps,
-        "where the restart begins",
-        f"step {' or '.join(map(str, steps))}",
-        began,
-    )
+    """The restart must resume from one of `steps`, with the earlier run's weights at that step."""
+    subject, expected = "where the restart begins", f"step {' or '.join(map(str, steps))}"
+    expect(restart.updates, subject, expected, "it made no update")
     first = restart.updates[0]
+    expect(first.done in steps, subject, expected, f"step {first.done}")
     expect_weights_of_step(first.weights, earlier, first.done, "weights that the restart begins with")
     return first.done
 
 
 def expect_weights_of_step(found: Arrays, run: Run, step: int, subject: str) -> None:
-    due = run.weights_at(step)
+    expected = run.weights_at(step)
     # A run that died in the save never showed us the weights of that step.
-    if due is None or same_bits(found, due):
+    if expected is None or same_bits(found, expected):
         return
     for other in range(len(run.updates) + run.updates[0].done + 1):
         if same_bits(found, run.weights_at(other) or {}):
             raise Violation(subject, f"those of step {step}", f"those of step {other}")
-    expect_same_bits(found, due, subject)
+    expect_same_bits(found, expected, subject)
+
+
+def expect_hook_calls(calls: list[HookCall], hook: Hook, steps: list[int]) -> None:
+    actual = [call.step for call in calls if call.label == hook.label]
+    expect_equal(actual, steps, f"steps at which the hook for {hook.label} fired")

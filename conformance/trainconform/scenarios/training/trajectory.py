@@ -1,23 +1,86 @@
-"""Two runs' sample order and loss, step by step, for the plot beside a resume violation."""
+"""Compares two runs step by step, and records their samples and losses for the report's plot."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import Flag, auto
 
 import numpy as np
 
-from trainconform.backend import Array, Arrays
+from trainconform.backend import Array, NotRun
+from trainconform.harness.expect import expect_equal, expect_same_bits
 from trainconform.harness.verdict import PlotPoint, Violation
+from trainconform.scenarios import mlp
+from trainconform.scenarios.training.probe import Update
 from trainconform.scenarios.training.runs import Run
 
 
+class Aspect(Flag):
+    """What to compare, besides the step counts."""
+
+    NONE = 0
+    SAMPLES = auto()
+    RATE = auto()
+    DRAWS = auto()
+    WEIGHTS = auto()
+    ALL = SAMPLES | RATE | DRAWS | WEIGHTS
+
+
+_INPUTS: list[tuple[Aspect, str, Callable[[Update], object]]] = [
+    (Aspect.SAMPLES, "samples", lambda update: update.ids),
+    (Aspect.RATE, "learning rate", lambda update: update.learning_rate),
+    (Aspect.DRAWS, "the dataset's random draws", lambda update: update.dataset_draws),
+    (Aspect.DRAWS, "dropout's random draws", lambda update: update.dropout_draws),
+]
+
+
+def expect_same_trajectory(restart: Run, uninterrupted: Run, aspects: Aspect = Aspect.ALL) -> None:
+    """Reports the first step that differs, and the first difference in it."""
+    with plotting(restart, uninterrupted):
+        _compare_trajectories(restart, uninterrupted, aspects)
+
+
+def _compare_trajectories(restart: Run, uninterrupted: Run, aspects: Aspect) -> None:
+    begin = restart.updates[0].done if restart.updates else 0
+    remaining = [update for update in uninterrupted.updates if update.done >= begin]
+    for found, expected in zip(restart.updates, remaining, strict=False):
+        if found.done != expected.done:
+            raise Violation(
+                f"step {expected.done + 1}, the count of updates", str(expected.done), str(found.done)
+            )
+        if Aspect.WEIGHTS in aspects:
+            expect_same_bits(found.weights, expected.weights, f"step {found.done}, weights")
+        for aspect, name, value in _INPUTS:
+            if aspect in aspects:
+                expect_equal(value(found), value(expected), f"step {found.done + 1}, {name}")
+    if restart.end.killed or restart.end.raised:
+        return
+    last = uninterrupted.updates[-1].done + 1
+    if len(restart.updates) != len(remaining):
+        ended = f"step {restart.updates[-1].done + 1}" if restart.updates else "no update"
+        raise Violation("the last step", f"step {last}", ended)
+    if Aspect.WEIGHTS in aspects:
+        expect_same_bits(restart.end.weights or {}, uninterrupted.end.weights or {}, f"step {last}, weights")
+
+
 @contextmanager
-def plotting(restart: Run, straight: Run) -> Iterator[None]:
-    """A violation in here carries both runs' trajectories."""
+def requiring_repeatable() -> Iterator[None]:
+    """For a comparison of two uninterrupted runs. If they differ, the clause is `not-run`."""
     try:
         yield
     except Violation as violation:
-        violation.trajectory = {"straight": _trajectory_of(straight), "resumed": _trajectory_of(restart)}
+        raise NotRun(
+            f"two uninterrupted runs disagree ({violation.subject}), so nothing can be compared"
+        ) from None
+
+
+@contextmanager
+def plotting(restart: Run, uninterrupted: Run) -> Iterator[None]:
+    """Attaches both runs' trajectories to any violation."""
+    try:
+        yield
+    except Violation as violation:
+        violation.trajectory = {"straight": _trajectory_of(uninterrupted), "resumed": _trajectory_of(restart)}
         raise
 
 
@@ -26,16 +89,14 @@ def _trajectory_of(run: Run) -> list[PlotPoint]:
     _, inputs, targets = (
         np.stack(column) for column in zip(*map(dataset.__getitem__, range(len(dataset))), strict=True)
     )
+    losses = [_loss(mlp.outputs(run.plan.net, update.weights, inputs), targets) for update in run.updates]
     return [
-        {"step": update.done + 1, "samples": update.ids, "loss": _loss(update.weights, inputs, targets)}
-        for update in run.updates
+        {"step": update.done + 1, "samples": update.ids, "loss": loss}
+        for update, loss in zip(run.updates, losses, strict=True)
     ]
 
 
-def _loss(weights: Arrays, inputs: Array, targets: Array) -> float | None:
-    """On all samples and with no dropout, so that it differs between two runs only if their weights do."""
-    values = inputs @ weights["w0"] + weights["b0"]
-    for layer in range(1, sum(name.startswith("w") for name in weights)):
-        values = np.tanh(values) @ weights[f"w{layer}"] + weights[f"b{layer}"]
-    loss = float(np.mean(np.square(values - targets)))
+def _loss(outputs: Array, targets: Array) -> float | None:
+    """On all samples and without dropout, so that two runs' losses differ only if their weights do."""
+    loss = float(np.mean(np.square(outputs - targets)))
     return float(f"{loss:.6g}") if np.isfinite(loss) else None

@@ -1,4 +1,4 @@
-"""A monitor together with a record of its handler's calls."""
+"""Wraps a monitor, and records its handler's calls."""
 
 import threading
 import time
@@ -13,26 +13,26 @@ from trainconform.harness.expect import brief, expect, require
 from trainconform.harness.verdict import Timeout
 from trainconform.harness.waiting import wait_until
 
-QUICK = 0.05
-"""A period as short as is useful. A framework may round it up."""
+_SHORT_PERIOD = 0.05
+"""In seconds. A framework may round it up."""
 
 
 @dataclass(frozen=True)
 class HandlerCall:
     time: float
     given: Any
-    """The very object that the handler got."""
+    """The object that the handler got, not a copy."""
     values: dict[str, Any]
-    """Its values at that moment."""
+    """A copy of its values at that moment."""
 
 
-class Watch:
+class MonitorProbe:
     def __init__(
         self,
         part: MonitorPart,
         variables: Mapping[str, str | None],
-        period: float = QUICK,
-        in_handler: Callable[["Watch"], None] | None = None,
+        period: float = _SHORT_PERIOD,
+        in_handler: Callable[["MonitorProbe"], None] | None = None,
     ) -> None:
         self.calls: list[HandlerCall] = []
         self._in_handler = in_handler
@@ -50,19 +50,16 @@ class Watch:
         if self._in_handler is not None:
             self._in_handler(self)
 
-    def expect_a_call(self) -> None:
-        self._expect_calls(1)
-
     def expect_more_calls(self, times: int) -> None:
-        self._expect_calls(len(self.calls) + times)
+        self.expect_calls(len(self.calls) + times)
 
-    def _expect_calls(self, total: int) -> None:
+    def expect_calls(self, total: int) -> None:
         for count in range(total):
             came = wait_until(lambda: len(self.calls) > count)  # noqa: B023
             expect(came, "calls of the handler", "they go on", f"they end after {count}")
 
-    def start_as_control(self) -> "Watch":
-        """Start, and wait for the first call, without which nothing can be judged."""
+    def start_as_control(self) -> "MonitorProbe":
+        """Starts the monitor and waits for the first call, without which nothing can be judged."""
         self.monitor.start()
         if not wait_until(lambda: self.calls):
             raise Timeout("the handler was never called (outside the operation under test)")
@@ -71,12 +68,12 @@ class Watch:
         return self
 
     def threads(self) -> list[threading.Thread]:
-        """Python threads that began after this watch did, and still run."""
+        """The running Python threads that started after this probe was created."""
         newer = set(threading.enumerate()) - self._older_threads
-        # Python keeps a stand-in for ever for each native thread that has called into it.
+        # Python keeps a dummy thread forever for each native thread that has called into it.
         return [thread for thread in newer if type(thread).__name__ != "_DummyThread"]
 
 
-def plain_watch(part: MonitorPart, period: float = QUICK, **options: Any) -> Watch:
+def simple_probe(part: MonitorPart, period: float = _SHORT_PERIOD, **options: Any) -> MonitorProbe:
     part.set("weight", np.ones(3, np.float32))
-    return Watch(part, {"weight": "weight"}, period, **options)
+    return MonitorProbe(part, {"weight": "weight"}, period, **options)

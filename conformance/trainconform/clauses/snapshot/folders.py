@@ -1,4 +1,4 @@
-"""Looks at a run's files from outside."""
+"""Reads and changes a run's files, as a user would."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ def entries_under(path: Path) -> Iterator[Path]:
 
 
 def contents(path: Path) -> dict[Path, bytes]:
-    """The bytes of each file. A file that goes while we look is left out."""
+    """The bytes of each file. A file that disappears meanwhile is left out."""
     found = {}
     for entry in entries_under(path):
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):

@@ -1,4 +1,4 @@
-"""Tries a state, snapshot or resume clause in eager mode, and again on a captured graph."""
+"""Runs a state, snapshot or resume clause in eager mode, and again on a captured graph."""
 
 import functools
 import inspect
@@ -24,9 +24,9 @@ class Mode(StrEnum):
 
 
 def in_both_modes(check: Callable[[Any, Mode], None]) -> Callable[[Any], None]:
-    """Goes under `clause`, on a function whose second parameter is the mode.
+    """A decorator that goes under `clause`, on a function whose second parameter is the mode.
 
-    The result always passes through the suite's own process, so that a hang or a death names its mode too.
+    The wrapper always runs in the suite's process, so that a hang or a crash is labelled with its mode too.
     """
     first, _ = inspect.signature(check).parameters.values()
     in_child = first.annotation is StatePart
