@@ -28,9 +28,9 @@ class Glue:
 
     text: str
     touches: Sequence[str] = ()
-    """The clauses on whose path it lies. Their results say so."""
+    """The clauses that use it. Their results say so."""
     does: Sequence[str] = ()
-    """The clauses whose graded job it does itself. They are `unsupported`."""
+    """The clauses that would grade the glue and not the framework. They are `unsupported`."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Backend:
     def start(self) -> None:
         """Start `self.device`. Each child and each rank calls this once, before its part is made.
 
-        Raise `NotRun`, with the cause and the cure, if the device is not there; never go on with another.
+        Raise `NotRun`, with the cause and the fix, if the device is missing; never fall back to another.
         It is tried once before any clause, and a failure then ends the run.
         """
 

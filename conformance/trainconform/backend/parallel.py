@@ -48,7 +48,7 @@ class ReplicaPlan:
     """One rank's model and optimizer. Fields made by `feature` are listed in `ParallelPart.supports`."""
 
     net: Net
-    """Its first weights may differ from rank to rank."""
+    """Its initial weights may differ from rank to rank."""
     optimizer: Literal["sgd", "adam"] = "sgd"
     """SGD without momentum, or Adam with betas 0.9 and 0.999 and epsilon 1e-8."""
     learning_rate: float = 0.05

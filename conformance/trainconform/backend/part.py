@@ -1,4 +1,4 @@
-"""What all parts of an adapter share, and the ways in which one declines a verdict."""
+"""The base class of an adapter's parts, and the exceptions that leave a clause without a verdict."""
 
 from collections.abc import Collection
 from dataclasses import field, fields
@@ -18,7 +18,7 @@ class Unsupported(NoVerdict):
 
 
 class NotRun(NoVerdict):
-    """Something that the clause needs is missing here. The message names it, and the cure."""
+    """Something that the clause needs is missing here. The message names it, and how to get it."""
 
 
 class AdapterError(NoVerdict):
@@ -26,7 +26,7 @@ class AdapterError(NoVerdict):
 
 
 def feature(default: T) -> T:
-    """A plan's field that leaves its default only for adapters that list it in `supports`.
+    """An optional field of a plan. It keeps its default unless the adapter lists it in `supports`.
 
     So a field added later is never silently ignored by an adapter written earlier.
     """
@@ -49,7 +49,7 @@ def lacks(part: Part, plan: Any) -> str:
     for name in part.supports:
         if name not in defaults:
             raise AdapterError(
-                f"{type(part).__name__}.supports lists {name!r}, which is no optional field of "
+                f"{type(part).__name__}.supports lists {name!r}, which is not an optional field of "
                 f"{type(plan).__name__}.{did_you_mean(str(name), defaults)}"
             )
     for name, default in defaults.items():

@@ -62,7 +62,7 @@ class Plan:
     directory: str = ""
     """The run's folder. Give it to the framework as it is spelled: it may be relative."""
     steps: int = 0
-    """Stop when this many updates are done in all, earlier starts included."""
+    """Stop when this many updates are done in total, counting earlier starts."""
     net: Net = field(default_factory=Net)
     samples: int = 24
     batch_size: int = 4
@@ -83,7 +83,7 @@ class Plan:
     keep: int | None = feature(None)
     """How many snapshots to keep; None keeps all."""
     resume: bool = feature(False)
-    """The folder is an earlier start's: go on from it as the framework's docs say."""
+    """The folder is an earlier start's: resume from it as the framework's docs say."""
     keep_best: bool = feature(False)
     """Report `probe.score` at each update, and also keep the snapshot with the lowest."""
     save_on_error: bool = feature(False)
@@ -130,7 +130,7 @@ class Plan:
 
 
 class Probe(ABC):
-    """How a run tells the suite what it does. Its methods may raise: let that pass."""
+    """How a run tells the suite what it does. Its methods may raise: let the exception propagate."""
 
     @abstractmethod
     def update(
@@ -144,7 +144,7 @@ class Probe(ABC):
         """Call from the training step, before it computes anything.
 
         `done` is the framework's own count of finished updates, 0 at a fresh start. With `Plan.dropout`,
-        `draws` is what the model's dropout makes of a row of 32 ones, just now.
+        `draws` is the output of the model's dropout layer for a row of 32 ones, at this moment.
         """
 
     @property
