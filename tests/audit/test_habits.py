@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, needs_strace]
 # The habit, the clause, its outcome, and words of the result.
 VERDICTS = [
     ("keeps-its-file-open", "kill-during-save", "violation", "out/checkpoint is overwritten in place"),
-    ("keeps-its-file-open", "synced", "violation", "was not whole yet"),
+    ("keeps-its-file-open", "synced", "violation", "was not complete yet"),
     ("keeps-its-map", "kill-during-save", "violation", "inside `write out/checkpoint`"),
     ("two-slots", "kill-during-save", "pass", "kill points"),
     ("commits-by-its-header", "kill-during-save", "not-run", "only if the bytes are stored in one order"),

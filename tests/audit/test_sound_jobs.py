@@ -64,3 +64,7 @@ def test_rounding_is_named_and_allowed_by_rtol(tmp_path):
 @pytest.mark.parametrize("flags", [[], ["--background"]])
 def test_the_reference_passes(tmp_path, flags):
     assert other_than("pass", audited(tmp_path, job("trainref", *flags))) == {}
+
+
+def test_a_read_only_folder_waits_for_the_previous_background_save(tmp_path):
+    assert other_than("pass", audited(tmp_path, job("late_saver"), *only("write-error"))) == {}

@@ -22,7 +22,7 @@ SAVES = [
     ("os.mkdir('d'); put('d/new'); sync('d/new'); sync('d'); os.unlink('old')", "d/new", {"d": LOOSE}),
     ("put('draft'); sync('draft'); os.rename('draft', 'old')", "old", {}),
     ("put('draft'); os.rename('draft', 'old'); sync('old')", "old", {"old": NOT_SYNCED}),
-    ("put('old', b'y' * 100, os.O_SYNC)", "old", {"old": "was not whole yet"}),
+    ("put('old', b'y' * 100, os.O_SYNC)", "old", {"old": "was not complete yet"}),
     (f"{NAMELESS}; os.fsync(file); {LINK}", "new", {}),
     (f"{NAMELESS}; {LINK}", "new", {"new": NOT_SYNCED}),
     (f"{MAP}; {FINISH}", "new", {"new": NOT_SYNCED}),

@@ -42,7 +42,7 @@ def obey_permissions() -> None:
 
 
 def deny_overriding_permissions() -> None:
-    """The programs that this process goes on to execute obey permissions, even as root."""
+    """The programs that this process executes obey permissions, even as root."""
     ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(_CAP_DAC_OVERRIDE), 0, 0, 0)
 
 

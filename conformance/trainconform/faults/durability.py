@@ -39,7 +39,7 @@ class Exposure:
 
 
 @dataclass(frozen=True)
-class _File:
+class _CheckpointFile:
     name: str
     node: int
     finished: int
@@ -55,7 +55,7 @@ class Durability:
         self._checkpoints = checkpoints
         self._files = _files_of(history, checkpoints)
         self._volumes = self._linked_folders()
-        self._holders: dict[int, list[tuple[int, _File]]] = defaultdict(list)
+        self._holders: dict[int, list[tuple[int, _CheckpointFile]]] = defaultdict(list)
         for place, files in enumerate(self._files):
             for file in files:
                 self._holders[file.node].append((place, file))
@@ -105,7 +105,7 @@ class Durability:
 
     def _destroyed_by(
         self, index: int, operation: Operation, state: FolderState
-    ) -> Iterator[tuple[str, int, _File]]:
+    ) -> Iterator[tuple[str, int, _CheckpointFile]]:
         """The files of finished checkpoints that the operation deletes, overwrites or replaces."""
         for name, before in operation.replaced.items():
             if operation.kind == Kind.RENAME and name not in state and is_under(name, operation.source):
@@ -120,7 +120,7 @@ class Durability:
             if holders:
                 yield name, *max(holders, key=lambda each: (each[1], each[0]))[1:]
 
-    def _harmless(self, operation: Operation, place: int, old: _File) -> set[int]:
+    def _harmless(self, operation: Operation, place: int, old: _CheckpointFile) -> set[int]:
         """The nodes that a name of the new checkpoint can safely revert to in a power cut."""
         is_rename = operation.kind in (Kind.RENAME, Kind.EXCHANGE)
         kept = [file for files in self._files[place + (not is_rename) :] for file in files]
@@ -128,7 +128,12 @@ class Durability:
         return nodes | {old.node} if operation.kind == Kind.REMOVE else nodes
 
     def _risks(
-        self, files: list[_File], index: int, state: FolderState, unsynced: Unsynced, harmless: set[int]
+        self,
+        files: list[_CheckpointFile],
+        index: int,
+        state: FolderState,
+        unsynced: Unsynced,
+        harmless: set[int],
     ) -> dict[str, str]:
         names = {entry.node: name for name, entry in state.items()}
         risks = {}
@@ -136,7 +141,7 @@ class Durability:
             has_its_name = file.name in state and state[file.name].node == file.node
             name = file.name if has_its_name else names.get(file.node)
             if index < file.finished:
-                risks[file.name] = "was not whole yet" if name else "did not exist yet"
+                risks[file.name] = "was not complete yet" if name else "did not exist yet"
             elif name is None:
                 risks[file.name] = "was gone"
             elif file.node in unsynced.spans:
@@ -179,8 +184,8 @@ class Durability:
 
 
 def _required_files(
-    files: list[_File], index: int, operation: Operation, state: FolderState, name: str
-) -> list[_File]:
+    files: list[_CheckpointFile], index: int, operation: Operation, state: FolderState, name: str
+) -> list[_CheckpointFile]:
     """If a rename puts one of a save's files in the old file's place, the others may be still to come."""
     if operation.kind not in (Kind.RENAME, Kind.EXCHANGE) or name not in state:
         return files
@@ -201,8 +206,8 @@ def _path_and_parents(name: str) -> list[str]:
     return [name, *map(str, PurePosixPath(name).parents[:-1])]
 
 
-def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[_File]]:
-    found: list[list[_File]] = []
+def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[_CheckpointFile]]:
+    found: list[list[_CheckpointFile]] = []
     state, changed, position = dict(history.start), dict.fromkeys(history.start, -1), 0
     for checkpoint in checkpoints:
         for index in range(position, checkpoint.done + 1):
@@ -212,5 +217,5 @@ def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[
         found.append([])
         for name in filter(state.__contains__, checkpoint.names):
             folders = frozenset(state[parent].node for parent in _path_and_parents(name)[1:])
-            found[-1].append(_File(name, state[name].node, changed[name], folders))
+            found[-1].append(_CheckpointFile(name, state[name].node, changed[name], folders))
     return found

@@ -30,6 +30,8 @@ class Trigger:
     """None stands for the start of the recording."""
     earlier: int = 0
     """How many matching operations are still to be skipped."""
+    after: "Trigger | None" = None
+    """Another operation to wait for, which a different thread may make earlier or later."""
 
     @classmethod
     def at(cls, history: History, index: int, pattern: Pattern) -> "Trigger":
@@ -37,10 +39,11 @@ class Trigger:
         return cls(pattern, likes[-1], likes.count(likes[-1]) - 1) if likes else cls(pattern, None)
 
     def is_due(self, operation: Operation) -> bool:
-        if (operation.kind, self.pattern(operation.name)) != self.like:
-            return False
-        self.earlier -= 1
-        return self.earlier == -1
+        """Call it with each operation in turn. It is true once."""
+        waiting = [each for each in (self, self.after) if each and each.earlier >= 0]
+        for each in waiting:
+            each.earlier -= (operation.kind, each.pattern(operation.name)) == each.like
+        return bool(waiting) and all(each.earlier < 0 for each in waiting)
 
 
 AT_ONCE = Trigger(str, None)

@@ -8,7 +8,14 @@ from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import Kind
 from trainconform.faults.kills import inside_writes
 from trainconform.faults.state import FolderState
-from trainconform.faults.write_faults import FullDisk, ReadOnlyUntilRetry, Trigger, WriteFault, can_fail
+from trainconform.faults.write_faults import (
+    FullDisk,
+    ReadOnlyOnce,
+    ReadOnlyUntilRetry,
+    Trigger,
+    WriteFault,
+    can_fail,
+)
 
 _OPENS = (Kind.CREATE, Kind.APPEND, Kind.UPDATE)
 
@@ -33,6 +40,13 @@ def full_disk_after_previous_save(baseline: Baseline, save: Save, fatal: bool = 
         baseline.history, baseline.saves[save.number - 2].last, baseline.layout.names.pattern
     )
     return FullDisk(trigger, save.needed(baseline.layout)[0].size // 2, fatal=fatal)
+
+
+def spare_previous_save(baseline: Baseline, save: Save, fault: WriteFault) -> None:
+    """The trigger may be a log line, which can come while a background thread is still on the save before."""
+    previous = baseline.saves[save.number - 2]
+    if isinstance(fault, ReadOnlyOnce) and previous.last < save.first:
+        fault.trigger.after = Trigger.at(baseline.history, previous.last, baseline.layout.names.pattern)
 
 
 def calls_to_fail(baseline: Baseline, save: Save, thorough: bool) -> list[int]:

@@ -8,6 +8,7 @@ from trainconform.audit.inject.kill_points import saves_to_sweep
 from trainconform.audit.inject.write_errors import (
     calls_to_fail,
     has_stable_ordinal,
+    spare_previous_save,
     state_after_failed_save,
     whole_save_faults,
 )
@@ -82,6 +83,7 @@ class _WriteErrorSweep:
     def inject(self, save: Save, alternatives: Iterable[WriteFault]) -> None:
         """Try the alternatives until one hits its target, and check that run."""
         for alternative in alternatives:
+            spare_previous_save(self._baseline, save, alternative)
             run = self._injector.run_with(alternative)
             if (fault := run.spec.fault) and fault.struck:
                 self.injected += 1
