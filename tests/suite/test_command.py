@@ -98,7 +98,7 @@ def test_list_explain_and_backends(capsys):
     assert main(["list", "--select", "Trainer", "--level", "PADDLE"]) == 0
     assert capsys.readouterr().out.split()[:2] == ["trainer.extension-order", "paddle"]
     assert main(["explain", "snapshot.keeps-newest"]) == 0
-    assert "exactly the N newest snapshots remain" in capsys.readouterr().out
+    assert "exactly the N newest checkpoints remain" in capsys.readouterr().out
     assert main(["backends"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()][:2] == ["reference", "paddle"]
 
