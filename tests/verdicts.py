@@ -28,6 +28,12 @@ UNMEASURED_ON_REFERENCE = UNMEASURED | dict.fromkeys([] if HAS_MPI else PARALLEL
 needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
 
 
+def skip_without_rwf_dsync(program):
+    """A Python that was built against an old C library, as conda's is, lacks it."""
+    if "RWF_DSYNC" in program and not hasattr(os, "RWF_DSYNC"):
+        pytest.skip("this Python has no os.RWF_DSYNC")
+
+
 def judge_all(backend, *clause_ids, **options):
     """The results of these clauses, in this order, from one load of the backend."""
     imported = ["faulty"] if backend.startswith("faulty:") else []

@@ -21,7 +21,7 @@ class ClauseDeviations:
     def __init__(self, clause: str, listed: Sequence[Deviation], backend: BackendInfo) -> None:
         self._entries: list[Deviation] = []
         self._notes: list[str] = []
-        for entry in (each for each in listed if each.clause == clause):
+        for entry in (each for each in listed if each.clause == clause and each.is_for_this_python):
             if entry.applies_to(backend):
                 # An entry for the whole clause stands alone, so the later of the two wins.
                 kept = [each for each in self._entries if each.scenario and entry.scenario]

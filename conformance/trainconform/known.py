@@ -1,5 +1,7 @@
 """Known deviations: violations that are expected, each with its reason. The format: docs/running.md."""
 
+import platform
+import re
 import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -43,6 +45,13 @@ class Deviation:
     """Patterns of the scenarios that it was written for. Empty in format 1, which excuses them all."""
     finding: Patterns = ()
     """Patterns of the violation's message, if it is pinned."""
+    python: Text = _ANY_VERSION
+    """The Python versions on which it happens."""
+
+    @property
+    def is_for_this_python(self) -> bool:
+        this = platform.python_version().rstrip("+")
+        return self.python == _ANY_VERSION or SpecifierSet(self.python).contains(this, prereleases=True)
 
     @property
     def scope(self) -> Scope:
@@ -116,16 +125,23 @@ def _parse_entry(entry: dict[str, Any], version: int) -> Deviation:
         raise UsageError('`scenario` is missing. Copy it from the violation, or write "*" for all scenarios')
     lists = {key: [entry[key]] for key in _PATTERN_KEYS if isinstance(entry.get(key), str)}
     found = msgspec.convert(entry | lists, Deviation)
-    return replace(found, clause=find_clause(found.clause).id, versions=_version_range(found.versions))
+    # As in `python = "3.14"`, which means each 3.14.x.
+    python = f"{found.python}.*" if re.fullmatch(r"\d+\.\d+", found.python) else found.python
+    return replace(
+        found,
+        clause=find_clause(found.clause).id,
+        versions=_version_range("versions", found.versions),
+        python=_version_range("python", python),
+    )
 
 
-def _version_range(text: str) -> str:
+def _version_range(key: str, text: str) -> str:
     versions = f"=={text}" if text[0].isdigit() else text
     try:
         if versions != _ANY_VERSION:
             SpecifierSet(versions)
     except InvalidSpecifier:
-        raise UsageError(f'`versions` must be a range such as ">=2.1,<3", or "*"; found {text!r}') from None
+        raise UsageError(f'`{key}` must be a range such as ">=2.1,<3", or "*"; found {text!r}') from None
     return versions
 
 

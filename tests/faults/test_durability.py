@@ -2,7 +2,7 @@ import pytest
 
 from recorded import record
 from trainconform.faults.durability import Checkpoint, Durability
-from verdicts import needs_strace
+from verdicts import needs_strace, skip_without_rwf_dsync
 
 pytestmark = needs_strace
 START = "sync(put('old') and 'old'); sync('.'); os.mkdir('../saved')\n"
@@ -43,6 +43,7 @@ SAVES = [
 
 @pytest.mark.parametrize(("save", "name", "risks"), SAVES)
 def test_what_a_power_cut_could_lose(tmp_path, save, name, risks):
+    skip_without_rwf_dsync(save)
     history = record(tmp_path, START + save).history
     saved = next(at for at, each in enumerate(history.operations) if each.name == "saved")
     checkpoints = [Checkpoint(saved, ["out/old"]), Checkpoint(len(history.operations) - 1, [f"out/{name}"])]

@@ -1,5 +1,6 @@
 """The states that a history gives are those that the folder really had."""
 
+import os
 import random
 
 import pytest
@@ -37,17 +38,17 @@ ACTIONS = [
     "put({a}, {data}, 0)",
     "put({a}, {data}, os.O_APPEND)",
     "os.pwrite(opened({a}), {data}, {n})",
-    "os.pwritev(opened({a}), [{data}, b'z'], {n}, os.RWF_DSYNC)",
+    "os.pwritev(opened({a}), [{data}, b'z'], {n}, getattr(os, 'RWF_DSYNC', 0))",
     "os.writev(opened({a}), [b'y', {data}])",
     "os.sendfile(opened({a}), opened({b}), 0, {n})",
-    "os.copy_file_range(opened({b}), opened({a}), 9, 0, {n})",
+    *["os.copy_file_range(opened({b}), opened({a}), 9, 0, {n})"] * hasattr(os, "copy_file_range"),
     "os.truncate({a}, {n})",
     "os.posix_fallocate(opened({a}), 0, {n} + 1)",
     "store({a}, {data})",
     "nameless({a}, {data})",
     "from_outside({a}, {data})",
     "os.rename({a}, {b})",
-    "os.rename({a}, os.environ['TMPDIR'] + '/gone')",
+    "os.rename({a}, os.environ['TMPDIR'] + '/gone' + os.urandom(4).hex())",
     "exchange({a}, {b})",
     "os.link({a}, {b})",
     "os.symlink('d', 'link')",

@@ -33,7 +33,7 @@ def test_each_backend_with_known_deviations_is_tested():
 def test_each_known_deviation_is_pinned_to_a_scenario_and_a_finding(backend):
     for entry in deviations(backend):
         assert entry.scenario and entry.finding and "*" not in entry.scenario + entry.finding, entry.clause
-        assert outcomes(backend)[entry.clause] == "known"
+        assert outcomes(backend)[entry.clause] == "known" or entry.python != "*"
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,8 @@ def test_a_whole_run_gives_the_expected_verdicts(backend, tmp_path, monkeypatch)
     assert done.returncode == 0, done.stdout
 
     not_run = dict.fromkeys(unmeasured(backend), "not-run")
-    assert {clause: each["outcome"] for clause, each in results.items()} == outcomes(backend) | not_run
+    here = {entry.clause: "known" for entry in deviations(backend) if entry.is_for_this_python}
+    assert {clause: each["outcome"] for clause, each in results.items()} == outcomes(backend) | here | not_run
     assert {clause: each["passes_with"] for clause, each in results.items() if each["passes_with"]} == {
         entry.clause: [passing_option(entry)] for entry in deviations(backend) if entry.cure
     }

@@ -1,3 +1,4 @@
+import sys
 from contextlib import suppress
 
 import pytest
@@ -132,6 +133,17 @@ def test_it_excuses_nothing_else(backend, outcome, tmp_path):
     clause = "state.wrapper-round-trip"
     (result,) = judge_all(f"broken:{backend}", clause, known=known(tmp_path, clause))
     assert (result.outcome, result.stale) == (outcome, False)
+
+
+@pytest.mark.parametrize(
+    ("python", "outcome"),
+    [(">=3", "known"), ("{}.{}".format(*sys.version_info), "known"), ("<3.11", "violation")],
+)
+def test_a_deviation_may_hold_on_some_pythons_only(python, outcome, tmp_path):
+    path = known(tmp_path, "state.round-trip")
+    path.write_text(f'{path.read_text()}python = "{python}"')
+    (result,) = judge_all("faulty:RoundsToHalf", "state.round-trip", known=path)
+    assert result.outcome == outcome
 
 
 def test_a_known_violation_is_shown_and_passes_the_run(tmp_path):

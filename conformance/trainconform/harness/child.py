@@ -74,7 +74,7 @@ def _set_up(job: Job, channel: socket.socket, log: Path) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    faulthandler.enable()
+    processes.print_stack_on_crash()
     faulthandler.register(DUMP_STACKS)
     # A suite started in the background inherits an ignored SIGINT; a user's job does not.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

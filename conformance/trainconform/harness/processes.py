@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import os
 import signal
 import sys
@@ -65,6 +66,14 @@ def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
+
+
+def print_stack_on_crash() -> None:
+    if sys.version_info >= (3, 14):
+        # The C stack would push the Python one out of the output's tail, which is all that a report keeps.
+        faulthandler.enable(c_stack=False)
+    else:
+        faulthandler.enable()
 
 
 def _prctl(option: int, value: int) -> None:

@@ -85,7 +85,7 @@ def run_script(folder: str, rank: int | None) -> None:
     os.chdir(folder)
     spec: RankSpec = pickle.loads(Path(SPEC_FILE).read_bytes())
     waiting.hang_timeout = spec.hang_timeout
-    faulthandler.enable()
+    processes.print_stack_on_crash()
     faulthandler.register(child.DUMP_STACKS)
     _run(spec, lambda: load_backend(spec.target, spec.device)[0], rank)
 

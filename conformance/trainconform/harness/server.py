@@ -5,7 +5,6 @@ children and scratch files go even if the suite is killed.
 """
 
 import contextlib
-import faulthandler
 import gc
 import importlib
 import os
@@ -39,7 +38,7 @@ class Greeting:
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     control = Connection(descriptor)
-    faulthandler.enable()
+    processes.print_stack_on_crash()
     processes.adopt_orphans()
     greeting: Greeting = control.recv()
     try:

@@ -9,7 +9,7 @@ from audit.generated.checking import by_real_kills, by_the_audit, has_other_file
 from audit.generated.oracle import PASS, VIOLATION, traits_of, verdicts_of
 from audit.generated.recipes import DEFAULT_COUNT, FEATURES, covering_seeds, recipe_of
 from audit.generated.scripts import script_of
-from verdicts import needs_strace
+from verdicts import needs_strace, skip_without_rwf_dsync
 
 SEEDS = covering_seeds(int(os.environ.get("GENERATED_SCRIPTS", DEFAULT_COUNT)), traits_of)
 
@@ -22,6 +22,7 @@ def assert_right(seed, found):
 @needs_strace
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_audit_gives_the_verdicts_known_by_construction(tmp_path, seed):
+    skip_without_rwf_dsync(script_of(recipe_of(seed)))
     found = by_the_audit(recipe_of(seed), tmp_path)
     assert found.keys() == verdicts_of(recipe_of(seed)).keys()
     assert_right(seed, found)
@@ -29,6 +30,7 @@ def test_the_audit_gives_the_verdicts_known_by_construction(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[: max(8, len(SEEDS) // 10)])
 def test_real_kills_confirm_the_oracle(tmp_path, seed):
+    skip_without_rwf_dsync(script_of(recipe_of(seed)))
     if not has_other_filesystem(tmp_path):
         pytest.skip("needs /dev/shm on a filesystem of its own")
     assert_right(seed, by_real_kills(recipe_of(seed), tmp_path))

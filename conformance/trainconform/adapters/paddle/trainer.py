@@ -11,7 +11,7 @@ from trainconform.adapters.paddle.capturing import to_static
 from trainconform.adapters.paddle.speech import Classes
 from trainconform.adapters.paddle_like.model import read_model
 from trainconform.adapters.paddle_like.parallel import spread_over_ranks
-from trainconform.adapters.paddle_like.trainer import BaseTrainer, Job, add_hooks
+from trainconform.adapters.paddle_like.trainer import BaseTrainer, TrainingJob, add_hooks
 from trainconform.backend import Arrays, Plan, Probe
 
 
@@ -35,10 +35,10 @@ class Trainer(BaseTrainer):
         trainer.run()
         return read_model(job.model)
 
-    def _job(self, plan: Plan, probe: Probe) -> Job:
-        return Job(paddle, plan, probe, to_static)
+    def _job(self, plan: Plan, probe: Probe) -> TrainingJob:
+        return TrainingJob(paddle, plan, probe, to_static)
 
-    def _updater(self, job: Job, plan: Plan) -> Any:
+    def _updater(self, job: TrainingJob, plan: Plan) -> Any:
         def update_core(batch: Any) -> None:
             job.backward(updater.state.iteration, batch)
             job.optimizer.step()
@@ -58,5 +58,5 @@ class RankTrainer(Trainer):
 
     supports = RANK_TRAINER_SUPPORTS
 
-    def _job(self, plan: Plan, probe: Probe) -> Job:
+    def _job(self, plan: Plan, probe: Probe) -> TrainingJob:
         return spread_over_ranks(paddle, super()._job(plan, probe), plan)

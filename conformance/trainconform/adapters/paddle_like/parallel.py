@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainconform.adapters.paddle_like.model import build_model, named_tensors, read_model
-from trainconform.adapters.paddle_like.trainer import Job
+from trainconform.adapters.paddle_like.trainer import TrainingJob
 from trainconform.backend import Array, Arrays, Batch, Net, ParallelPart, Plan, ReplicaPlan
 
 
-def spread_over_ranks(api: Any, job: Job, plan: Plan) -> Job:
+def spread_over_ranks(api: Any, job: TrainingJob, plan: Plan) -> TrainingJob:
     dataset = plan.dataset()
     sampler = api.io.DistributedBatchSampler(dataset, plan.batch_size, shuffle=plan.shuffle)
     job.loader = api.io.DataLoader(dataset, batch_sampler=sampler)

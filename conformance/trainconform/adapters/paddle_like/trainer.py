@@ -18,7 +18,7 @@ from trainconform.backend import (
 )
 
 
-class Job:
+class TrainingJob:
     """A plan's model, optimizer, schedule and loader, and the first half of its training step."""
 
     def __init__(self, api: Any, plan: Plan, probe: Probe, capture: Callable[[Any], Any]) -> None:

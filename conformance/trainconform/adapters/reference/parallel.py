@@ -9,7 +9,7 @@ from pathlib import Path
 import trainref
 from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.paddle_like.parallel import BaseParallel, Replica, spread_over_ranks
-from trainconform.adapters.paddle_like.trainer import Job
+from trainconform.adapters.paddle_like.trainer import TrainingJob
 from trainconform.adapters.reference.device import read_on_device
 from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Arrays, Batch, NotRun, Plan, Probe, ReplicaPlan, World
@@ -34,7 +34,7 @@ _NEEDS_MPI = "several ranks need mpi4py and mpiexec; install them with: pip inst
 class RankTrainer(Trainer):
     supports = RANK_TRAINER_SUPPORTS
 
-    def job(self, plan: Plan, probe: Probe) -> Job:
+    def job(self, plan: Plan, probe: Probe) -> TrainingJob:
         return spread_over_ranks(trainref, super().job(plan, probe), plan)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import trainref
-from trainconform.adapters.paddle_like.trainer import BaseTrainer, Job, add_hooks
+from trainconform.adapters.paddle_like.trainer import BaseTrainer, TrainingJob, add_hooks
 from trainconform.adapters.reference.device import read_on_device
 from trainconform.backend import Arrays, LogRow, Plan, Probe
 from trainref import training
@@ -15,7 +15,7 @@ from trainref import training
 class Updater(training.StandardUpdater):
     """With `accumulate`, the updater itself steps the optimizer."""
 
-    def __init__(self, job: Job, plan: Plan, probe: Probe) -> None:
+    def __init__(self, job: TrainingJob, plan: Plan, probe: Probe) -> None:
         super().__init__(job.wrapped, job.optimizer, job.loader, accumulate=plan.accumulate)
         self._job, self._probe = job, probe
 
@@ -45,8 +45,8 @@ class Trainer(BaseTrainer):
         trainer.run()
         return read_on_device(job.model)
 
-    def job(self, plan: Plan, probe: Probe) -> Job:
-        return Job(trainref, plan, probe, trainref.jit.to_static)
+    def job(self, plan: Plan, probe: Probe) -> TrainingJob:
+        return TrainingJob(trainref, plan, probe, trainref.jit.to_static)
 
     def snapshot(self, plan: Plan) -> training.Snapshot:
         return training.Snapshot(
