@@ -73,7 +73,7 @@ class Deviation:
             ) from None
 
 
-class _File(msgspec.Struct):
+class _Document(msgspec.Struct):
     format: Annotated[int, msgspec.Meta(ge=1)] = 1
     deviation: list[dict[str, Any]] | dict[str, Any] = []
 
@@ -97,7 +97,7 @@ def _parse(text: str) -> list[Deviation]:
         if line.count(".") > _MOST_DOTS_IN_A_LINE:
             raise UsageError(f"line {number} has more than the limit of {_MOST_DOTS_IN_A_LINE} dots")
     document = _normalized(tomllib.loads(text))
-    file = msgspec.convert(document, _File)
+    file = msgspec.convert(document, _Document)
     if file.format > FORMAT:
         raise UsageError(
             f"its format is {file.format}, and this trainconform reads up to {FORMAT}; upgrade it"

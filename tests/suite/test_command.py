@@ -43,6 +43,7 @@ def refusal(capsys, *arguments):
         (["run", "reference", "--known", "absent.toml"], "No such file"),
         (["run", "reference", "--json", "absent/report.json"], "its folder does not exist"),
         (["run", "reference", "--junit", "."], "it is a folder"),
+        (["run", "reference", "--json", "r" * 300], "cannot write the report to rrr"),
         (["run", "reference", "--json", "r", "--junit", "./r"], "another argument names that file"),
         (["explain", "loader.cover-epoch"], "Did you mean 'loader.covers-epoch'?"),
     ],

@@ -185,3 +185,13 @@ def test_any_value_in_any_field_gives_a_page_or_a_refusal(tmp_path, field, value
     document["results"][0][field] = value
     (tmp_path / "report.json").write_text(json.dumps(document))
     assert main(["report", str(tmp_path / "report.json"), "--html", str(tmp_path / "page.html")]) in (0, 2)
+
+
+def test_an_interrupted_write_leaves_the_earlier_page_and_nothing_else(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (page := tmp_path / "page.html").write_text("earlier")
+    monkeypatch.setattr(type(page), "replace", interrupt)
+    assert main(["report", str(SAMPLE), "--html", str(page)]) == 130
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

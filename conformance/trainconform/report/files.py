@@ -1,7 +1,8 @@
 """Writes reports. A bad path is found before the run, and a failed write leaves the earlier report whole."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from trainconform.errors import UsageError
@@ -10,29 +11,39 @@ from trainconform.errors import UsageError
 def check_destinations(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
     real = [os.path.realpath(path) for path in (*paths, *inputs)]
     for path, target in zip(paths, map(Path, real), strict=False):
-        problems = {
-            "it is a folder": target.is_dir(),
-            "its folder does not exist": not target.parent.is_dir(),
-            "it is a loop of symbolic links": target.is_symlink(),
-            "it is read-only": path.exists() and not os.access(path, os.W_OK),
-            "its folder is read-only": not (_is_stream(path) or os.access(target.parent, os.W_OK)),
-            "another argument names that file": not _is_stream(path) and real.count(str(target)) > 1,
-        }
+        with _naming(path):
+            problems = {
+                "it is a folder": target.is_dir(),
+                "its folder does not exist": not target.parent.is_dir(),
+                "it is a loop of symbolic links": target.is_symlink(),
+                "it is read-only": path.exists() and not os.access(path, os.W_OK),
+                "its folder is read-only": not (_is_stream(path) or os.access(target.parent, os.W_OK)),
+                "another argument names that file": not _is_stream(path) and real.count(str(target)) > 1,
+            }
         if found := [problem for problem, holds in problems.items() if holds]:
             raise UsageError(f"cannot write the report to {path}: {found[0]}")
 
 
 def write(path: Path, text: str) -> None:
-    temporary = path.resolve().with_name(f".trainconform-{os.urandom(4).hex()}")
-    try:
+    with _naming(path):
         if _is_stream(path):
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(text)
-        else:
+            return
+        target = path.resolve()
+        temporary = target.with_name(f".trainconform-{os.urandom(4).hex()}")
+        try:
             temporary.write_text(text, encoding="utf-8")
-            temporary.replace(path.resolve())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        temporary.unlink(missing_ok=True)
         raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None
 
 
