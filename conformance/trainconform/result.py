@@ -65,6 +65,8 @@ class Result:
     course: Trajectories | None = None
     """The trajectories to plot. The report's format fixes this name."""
     cause: str = ""
+    fix: str = ""
+    """What to change, for this cause and this framework."""
     timeline: str = ""
     incomplete: list[str] = field(default_factory=list)
     partial: str = ""

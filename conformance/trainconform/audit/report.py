@@ -123,7 +123,7 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
         clause.check(injector)
     except AuditViolation as violation:
         result = result.violated(violation, violation.run.output[-4000:] if violation.see_output else "")
-        result = replace(result, cause=violation.cause, timeline=violation.timeline)
+        result = replace(result, cause=violation.cause, fix=violation.fix, timeline=violation.timeline)
         if plan.keep:
             _keep_folders(violation.run, scratch / "kept" / clause.id)
     except NotRun as reason:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 from trainconform.audit.values.comparison import RunFiles
 from trainconform.faults.history import History
@@ -32,6 +33,19 @@ class RunSpec:
     fault: WriteFault | None = None
 
 
+@dataclass(frozen=True)
+class Event:
+    """Something that the agent saw inside one of the command's Python processes."""
+
+    kind: str
+    pid: int
+    data: Any
+    operations: int
+    """How many file operations came before it."""
+    seconds: float
+    """Since the run began."""
+
+
 @dataclass(eq=False)
 class CommandRun:
     spec: RunSpec
@@ -48,6 +62,7 @@ class CommandRun:
     pids: set[int] = field(default_factory=set)
     """The processes that the recorder saw. Empty if it could not see the command at all."""
     results: FolderState = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
 
     @property
     def ending(self) -> str:

@@ -38,7 +38,9 @@ def fields(result: Result) -> list[tuple[str, str]]:
         rows += [("scenario", result.scenario), ("checked", result.subject)]
         rows += [("expected", result.expected), ("actual", result.actual)]
         rows += [("timeline", result.timeline), ("cause", result.cause)]
-        rows += [("cost", clause.cost), ("cure", clause.cure)] if clause else []
+        rows += [("cost", clause.cost)] if clause else []
+        # The clause's general advice may be what the script already does.
+        rows += [("fix", result.fix)] if result.fix or not clause else [("cure", clause.cure)]
     else:
         rows.append(("problem", result.message))
     # A violation that its clause's known deviations do not cover must not look explained.

@@ -136,7 +136,7 @@ def _show_set_up(console: Console, report: Report) -> None:
 def _show_result(console: Console, result: Result, only: Sequence[str] | None = None) -> None:
     console.print(f"\n{detail.heading(result)}", style=_style(detail.label(result)))
     rows = [(name, text) for name, text in detail.fields(result) if only is None or name in only]
-    show_fields(console, rows, verbatim=("output", "rerun", "timeline"))
+    show_fields(console, rows, verbatim=("output", "rerun", "timeline", "fix"))
 
 
 def _matrix(report: Report) -> Table:

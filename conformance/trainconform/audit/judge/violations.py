@@ -16,7 +16,7 @@ class AuditViolation(Violation):
 
     def __init__(self, subject: str, expected: str, actual: str, run: CommandRun, cause: str = "") -> None:
         super().__init__(subject, expected, actual, see_output=run.status != 0)
-        self.run, self.cause, self.timeline = run, cause, ""
+        self.run, self.cause, self.fix, self.timeline = run, cause, "", ""
 
 
 def require_finished(restart: CommandRun) -> None:

@@ -11,7 +11,8 @@ from contextlib import closing
 from pathlib import Path
 
 from trainconform.audit.plan import OUT, AuditPlan
-from trainconform.audit.runs import FOLDER, CommandRun, Placement, RunSpec
+from trainconform.audit.record.events import EventChannel
+from trainconform.audit.runs import FOLDER, CommandRun, Event, Placement, RunSpec
 from trainconform.errors import UsageError
 from trainconform.faults import disk, state
 from trainconform.faults.content import ContentStore
@@ -37,12 +38,14 @@ class CommandRunner:
         self._plan, self._folder, self._worker, self._control = plan, folder, worker, control
         folder.mkdir()
         self._store = ContentStore(folder / "store")
+        self._events = EventChannel(folder)
         other = disk.another_filesystem(folder, *SYSTEM_TEMPORARY)
         self._other_filesystem = (
             Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=other)).resolve() if other else folder
         )
 
     def close(self) -> None:
+        self._events.close()
         state.remove(self._other_filesystem)
 
     def run(self, spec: RunSpec) -> CommandRun:
@@ -65,6 +68,7 @@ class CommandRunner:
                 all_exited = self._watch(child, recorder, output, run)
             finally:
                 processes.end_descendants()
+            self._receive_events(run)
             run.seconds, run.output = time.time() - run.began, output.text()
             recorder.finish(all_exited)
             run.pids = recorder.pids
@@ -84,6 +88,7 @@ class CommandRunner:
         if spec.fault:
             # A .pyc file that the fault truncated would break every later run.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
+        self._events.add_to(environment)
         arguments = recorder.wrap(arguments, environment)
 
         def prepare_child() -> None:
@@ -112,7 +117,7 @@ class CommandRunner:
     ) -> bool:
         """Record until the end. Return whether every process exited in time."""
         deadline = Deadline(run.spec.timeout)
-        sources = [self._control, recorder.fileno(), output.reader]
+        sources = [self._control, recorder.fileno(), output.reader, self._events.fileno()]
         child_exited = False
         while not deadline.expired():
             is_ending = child_exited or run.status is not None
@@ -121,6 +126,8 @@ class CommandRunner:
                 raise EOFError
             if output.reader in ready:
                 output.read()
+            # First, so that an event comes before the file operation that followed it.
+            self._receive_events(run)
             if recorder.fileno() in ready:
                 recorder.handle_events()
             status = child.returncode if child_exited and not ready else recorder.status
@@ -131,6 +138,10 @@ class CommandRunner:
             # Poll before the next select, so that it sees everything the process wrote before it exited.
             child_exited = child_exited or (not ready and child.poll() is not None)
         return False
+
+    def _receive_events(self, run: CommandRun) -> None:
+        operations, seconds = len(run.history.operations), time.time() - run.began
+        run.events += [Event(*each, operations, seconds) for each in self._events.receive()]
 
     def _results(self, end: FolderState, root: Path) -> FolderState:
         results: FolderState = {}
