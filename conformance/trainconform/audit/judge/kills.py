@@ -4,7 +4,7 @@ from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import SaveKillPoints, saves_to_sweep
 from trainconform.audit.inject.write_errors import full_disk_after_previous_save
-from trainconform.audit.judge import causes
+from trainconform.audit.judge import save_causes
 from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck, timeline
 from trainconform.audit.runs import CommandRun
@@ -142,7 +142,7 @@ class _KillSweep:
                 unsafe |= {} if known is None else {index: known}
         unsafe |= {each.index: True for each, failure in self.outcomes.items() if failure}
         violation.timeline = timeline(save, history, unsafe)
-        violation.cause = violation.cause or causes.of_unsafe_point(self._baseline, save, point)
+        violation.cause = violation.cause or save_causes.of_unsafe_point(self._baseline, save, point)
         return violation
 
 
