@@ -26,6 +26,7 @@ def test_each_stage_keeps_the_bytes_that_a_file_would_have(steps, most):
         content.written(0, b"a branch, which no other stage may see")
     for content, data in stages:
         assert (content.read(), content.read(most), content.size) == (data, data[:most], len(data))
+        assert b"".join(content.chunks(most // 2, most)) == data[most // 2 : most]
 
 
 @QUICK
@@ -41,11 +42,13 @@ def test_the_changed_span(before, after, padding):
     before, after = bytes(padding) + before, bytes(padding) + after
     changed = [at for at, byte in enumerate(after) if before[at : at + 1] != bytes([byte])]
     expected = (changed[0], changed[len(changed) // 2], changed[-1] + 1) if changed else None
-    assert changed_span(before, after) == expected
+    in_pieces = Content().written(0, after[:7]).written(len(after[:7]), after[7:])
+    assert changed_span(Content().written(0, before), in_pieces) == expected
 
 
 def test_a_store_keeps_the_same_bytes_once(tmp_path):
     (tmp_path / "file").write_bytes(data := bytes(range(256)) * 100)
     store = ContentStore(tmp_path / "store")
     first, second = store.read_file(tmp_path / "file"), store.read_file(tmp_path / "file")
-    assert first.read() == second.read() == (tmp_path / "store").read_bytes() == data
+    (block,) = (tmp_path / "store").iterdir()
+    assert first.read() == second.read() == block.read_bytes() == data

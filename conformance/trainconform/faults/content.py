@@ -1,5 +1,8 @@
 """A file's bytes as a list of writes, so that each new state of the file costs one write, not a copy."""
 
+import io
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,34 +10,17 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-_BLOCK_BYTES = 16 << 20
+from trainconform.faults.blocks import BLOCK_BYTES, BlockFolder, Stored
+
 _MAX_IN_MEMORY = 1024
-
-
-@dataclass(frozen=True)
-class _Stored:
-    """Bytes in a store's file."""
-
-    path: Path
-    start: int
-    length: int
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, part: slice) -> "_Stored":
-        return _Stored(self.path, self.start + part.start, part.stop - part.start)
-
-    def __bytes__(self) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            return file.read(self.length)
+_Piece = tuple[int, bytes | Stored]
+"""An offset, and the bytes there."""
 
 
 @dataclass(frozen=True)
 class _Write:
     offset: int
-    data: bytes | _Stored
+    data: bytes | Stored
     size: int
     """The file's size after the write."""
 
@@ -48,7 +34,7 @@ class Content:
         self._writes: list[_Write] = []
         self._count = 0
 
-    def written(self, offset: int, data: bytes | _Stored) -> "Content":
+    def written(self, offset: int, data: bytes | Stored) -> "Content":
         return self._then(_Write(offset, data, max(self.size, offset + len(data))))
 
     def resized(self, size: int) -> "Content":
@@ -78,20 +64,41 @@ class Content:
                 content = content.written(begin, write.data[begin - write.offset : end - write.offset])
         return content
 
-    def read(self, limit: int | None = None) -> bytes:
-        limit = self.size if limit is None else min(limit, self.size)
-        data, size = bytearray(limit), 0
+    def _pieces(self) -> list[_Piece]:
+        """What is left of each write, in order. Holes are left out."""
+        pieces: list[_Piece] = []
+        size = 0
         for write in self._writes[: self._count]:
-            if write.size < (end := min(size, limit)):
-                data[write.size : end] = bytes(end - write.size)
-            if (length := min(len(write.data), limit - write.offset)) > 0:
-                data[write.offset : write.offset + length] = bytes(write.data[0:length])
+            if write.size < size:
+                _overwrite(pieces, write.size, size, [])
+            if len(write.data):
+                _overwrite(pieces, write.offset, write.offset + len(write.data), [(write.offset, write.data)])
             size = write.size
-        return bytes(data)
+        return pieces
+
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """The range [start, stop), a little at a time."""
+        stop = self.size if stop is None else min(stop, self.size)
+        for offset, data in [*self._pieces(), (stop, b"")]:
+            while start < (end := min(offset, stop, start + BLOCK_BYTES)):
+                yield bytes(end - start)
+                start = end
+            if start < (end := min(offset + len(data), stop)):
+                yield bytes(data[start - offset : end - offset])
+                start = end
+
+    def read(self, limit: int | None = None) -> bytes:
+        # Unlike `join`, this does not hold the bytes twice.
+        buffer = io.BytesIO()
+        buffer.writelines(self.chunks(0, limit))
+        return buffer.getvalue()
 
     @cached_property
     def digest(self) -> str:
-        return xxhash.xxh3_128_hexdigest(self.read())
+        hasher = xxhash.xxh3_128()
+        for chunk in self.chunks():
+            hasher.update(chunk)
+        return hasher.hexdigest()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Content) or self.size != other.size:
@@ -102,12 +109,23 @@ class Content:
         return hash(self.digest)
 
 
-class ContentStore:
-    """Stores written data, deduplicated in one file since checkpoints are large, or else in memory."""
+def _overwrite(pieces: list[_Piece], start: int, stop: int, new: list[_Piece]) -> None:
+    first = bisect_right(pieces, start, key=lambda piece: piece[0] + len(piece[1]))
+    last = bisect_right(pieces, stop - 1, key=lambda piece: piece[0])
+    if first < last:
+        if (offset := pieces[first][0]) < start:
+            new = [(offset, pieces[first][1][0 : start - offset]), *new]
+        offset, data = pieces[last - 1]
+        if offset + len(data) > stop:
+            new = [*new, (stop, data[stop - offset : len(data)])]
+    pieces[first:last] = new
 
-    def __init__(self, path: Path | None = None) -> None:
-        self._path = path
-        self._kept: dict[bytes, _Stored] = {}
+
+class ContentStore:
+    """Keeps written data in a folder, which several processes may share, or else in memory."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._blocks = BlockFolder(folder) if folder else None
 
     def read_file(self, path: Path | str) -> Content:
         return self.read_into(Content(), path, 0, Path(path).stat().st_size)
@@ -116,43 +134,60 @@ class ContentStore:
         """The content, with the range [start, stop) read from the file."""
         with Path(path).open("rb") as file:
             file.seek(start)
-            while data := file.read(min(stop - start, _BLOCK_BYTES)):
-                content = content.written(start, self._keep(data))
+            while data := file.read(min(stop - start, BLOCK_BYTES)):
+                kept = self._blocks.keep(data) if self._blocks and len(data) > _MAX_IN_MEMORY else data
+                content = content.written(start, kept)
                 start += len(data)
         return content
 
-    def _keep(self, data: bytes) -> bytes | _Stored:
-        if self._path is None or len(data) <= _MAX_IN_MEMORY:
-            return data
-        digest = xxhash.xxh3_128_digest(data)
-        if digest not in self._kept:
-            try:
-                with self._path.open("ab") as file:
-                    stored = _Stored(self._path, file.tell(), len(data))
-                    file.write(data)
-            except OSError as error:
-                raise StoreError(error) from None
-            self._kept[digest] = stored
-        return self._kept[digest]
 
-
-class StoreError(Exception):
-    """The store cannot be written. Not an `OSError`, which recorders take to mean that a file was deleted."""
-
-
-def changed_span(before: bytes, after: bytes) -> tuple[int, int, int] | None:
+def changed_span(before: Content, after: Content | Path) -> tuple[int, int, int] | None:
     """The offsets of the first changed byte, the median one and one past the last. None if there is none."""
-    shared = min(len(before), len(after))
-    unequal = np.frombuffer(before, np.uint8, shared) != np.frombuffer(after, np.uint8, shared)
-    inside, added = int(np.count_nonzero(unequal)), len(after) - shared
-    if not inside:
-        return (shared, shared + added // 2, len(after)) if added else None
-    counts = np.cumsum(np.add.reduceat(unequal, np.arange(0, shared, 4096), dtype=np.int64))
-    half = (inside + added) // 2
-    if half >= inside:
-        median = shared + half - inside
-    else:
-        page = int(np.searchsorted(counts, half, "right"))
-        earlier = int(counts[page - 1]) if page else 0
-        median = page * 4096 + int(np.flatnonzero(unequal[page * 4096 : (page + 1) * 4096])[half - earlier])
-    return int(unequal.argmax()), median, len(after) if added else shared - int(unequal[::-1].argmax())
+    chunks, at = _reader(after), 0
+    changes: list[tuple[int, int, int]] = []  # each changed chunk's offset, size and count of changes
+    first = end = 0
+    for old, new in _side_by_side(before.chunks(), chunks(0, None)):
+        if old != new:
+            unequal = _unequal(old, new)
+            first = first if changes else at + int(unequal.argmax())
+            end = at + len(new) - int(unequal[::-1].argmax())
+            changes.append((at, len(new), int(np.count_nonzero(unequal))))
+        at += len(new)
+    half = sum(count for *_, count in changes) // 2
+    for at, size, count in changes:
+        if half < count:
+            unequal = _unequal(b"".join(before.chunks(at, at + size)), b"".join(chunks(at, at + size)))
+            # A mapped file may have changed again since.
+            return first, at + min(int(np.searchsorted(unequal.cumsum(), half, "right")), size - 1), end
+        half -= count
+    return None
+
+
+def _reader(source: Content | Path) -> Callable[[int, int | None], Iterator[bytes]]:
+    if isinstance(source, Content):
+        return source.chunks
+
+    def chunks(start: int, stop: int | None) -> Iterator[bytes]:
+        with source.open("rb") as file:
+            file.seek(start)
+            while data := file.read(BLOCK_BYTES if stop is None else stop - file.tell()):
+                yield data
+
+    return chunks
+
+
+def _side_by_side(before: Iterator[bytes], after: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each chunk of `after`, with the same range of `before`, as far as that goes."""
+    held = bytearray()
+    for new in after:
+        while len(held) < len(new) and (more := next(before, b"")):
+            held += more
+        yield bytes(held[: len(new)]), new
+        del held[: len(new)]
+
+
+def _unequal(old: bytes, new: bytes) -> "np.ndarray[tuple[int], np.dtype[np.bool_]]":
+    unequal = np.ones(len(new), bool)
+    shared = min(len(old), len(new))
+    unequal[:shared] = np.frombuffer(old, np.uint8, shared) != np.frombuffer(new, np.uint8, shared)
+    return unequal

@@ -9,7 +9,8 @@ def cut(state: FolderState, name: str, size: int) -> FolderState:
 
 def flipped(state: FolderState, name: str, offset: int, mask: int = 1) -> FolderState:
     content = state[name].content
-    return with_content(state, name, content.written(offset, bytes([content.read(offset + 1)[-1] ^ mask])))
+    [(byte,)] = content.chunks(offset, offset + 1)
+    return with_content(state, name, content.written(offset, bytes([byte ^ mask])))
 
 
 def removed(state: FolderState, name: str) -> FolderState:

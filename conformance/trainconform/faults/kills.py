@@ -60,10 +60,7 @@ def after_each_change(history: History, first: int, last: int) -> list[KillPoint
 def inside_writes(history: History, version: Version) -> dict[str, KillPoint]:
     """The points just after the "first" changed byte, in the "middle", and just before the "last"."""
     size = version.content.size
-    if version.base.size:
-        span = changed_span(version.base.read(), version.content.read())
-    else:
-        span = (0, size // 2, size)
+    span = changed_span(version.base, version.content) if version.base.size else (0, size // 2, size)
     if span is None:
         return {}
     points = {}

@@ -127,7 +127,7 @@ def restore(state: FolderState, root: Path) -> None:
             path.hardlink_to(written[entry.node])
         else:
             with path.open("xb") as file:
-                file.write(entry.content.read())
+                file.writelines(entry.content.chunks())
             path.chmod(entry.mode | stat.S_IWUSR)
             written[entry.node] = path
     for name, entry in state.items():

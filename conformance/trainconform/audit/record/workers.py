@@ -16,7 +16,7 @@ from trainconform.audit.record.command import SCRATCH_PREFIX, CommandRunner
 from trainconform.audit.runs import CommandRun, RunSpec
 from trainconform.errors import UsageError
 from trainconform.faults import state
-from trainconform.faults.content import StoreError
+from trainconform.faults.blocks import StoreError
 from trainconform.harness import processes
 
 # Each worker costs an uninterrupted run, and a save has few kill points.

@@ -143,11 +143,11 @@ def _has_another_name(entry: DirEntry, name: str, state: FolderState) -> bool:
 
 
 def _has_grown(old: DirEntry, new: DirEntry) -> bool:
-    return old.size < new.size and new.content.read(old.size) == old.content.read()
+    return old.size < new.size and new.content.resized(old.size) == old.content
 
 
 def _overwrite(name: str, old: DirEntry, new: DirEntry) -> list[Operation]:
-    span = changed_span(old.content.read(), new.content.read())
+    span = changed_span(old.content, new.content)
     if span is None:
         return []
     entry = replace(new, content=old.content.followed_by(new.content, span[0], span[2]))

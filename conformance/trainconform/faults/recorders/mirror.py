@@ -11,7 +11,7 @@ from pathlib import Path
 from trainconform.faults.content import Content, changed_span
 from trainconform.faults.history import ROOT_NODE, Operation
 from trainconform.faults.recorders.history_writer import HistoryWriter
-from trainconform.faults.state import DirEntry, FolderState, is_under, listing, read_entry
+from trainconform.faults.state import DirEntry, FolderState, listing, read_entry
 
 Changes = dict[str, DirEntry | None]
 NAMELESS = "a file with no name"
@@ -63,12 +63,12 @@ class FolderMirror:
 
     def reread(self, node: int, path: str) -> tuple[Changes, tuple[int, int] | None]:
         """Find the changes and their span by reading the file, if a call does not say what it wrote."""
-        content, data = self.entries[node].content, Path(path).read_bytes()
-        span = changed_span(content.read(), data)
-        if span is None and len(data) == content.size:
+        content = self.entries[node].content
+        span, size = changed_span(content, Path(path)), Path(path).stat().st_size
+        if span is None and size >= content.size:
             return {}, None
-        if len(data) < content.size:
-            content = content.resized(len(data))
+        if size < content.size:
+            content = content.resized(size)
         if span:
             content = self._writer.store.read_into(content, path, span[0], span[2])
         return self.set_content(node, content, Path(path).stat()), span and (span[0], span[2])
@@ -77,7 +77,8 @@ class FolderMirror:
         state = self._writer.state
         if name in state and state[name].kind != "folder":
             return {name: state[name]}
-        return {each: entry for each, entry in state.items() if is_under(each, name)}
+        inside = f"{name}/" if name != "." else ""
+        return {each: entry for each, entry in state.items() if each.startswith(inside) or each == name}
 
     def adopt(self, name: str, deep: bool = True) -> Changes:
         """The changes that add this name from the real folder, along with any unknown parent folders."""

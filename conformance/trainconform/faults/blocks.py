@@ -1,0 +1,83 @@
+"""Keeps blocks of bytes on disk, each once, in a file that is named by its digest."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import xxhash
+
+BLOCK_BYTES = 1 << 20
+
+
+class StoreError(Exception):
+    """The store cannot be written. Not an `OSError`, which recorders take to mean that a file was deleted."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A process has one of these for each file that it can still read, even if they came in a pickle."""
+
+    path: str
+    size: int
+
+    def __reduce__(self) -> tuple[Callable[[str, int], "Block"], tuple[str, int]]:
+        return _block, (self.path, self.size)
+
+
+_IN_USE: WeakValueDictionary[str, Block] = WeakValueDictionary()
+
+
+def _block(path: str, size: int) -> Block:
+    return _IN_USE.setdefault(path, Block(path, size))
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A range of a block."""
+
+    block: Block
+    start: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, part: slice) -> "Stored":
+        return Stored(self.block, self.start + part.start, part.stop - part.start)
+
+    def __bytes__(self) -> bytes:
+        descriptor = os.open(self.block.path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, self.length, self.start)
+        finally:
+            os.close(descriptor)
+
+
+class BlockFolder:
+    """Several processes may add to the same folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def keep(self, data: bytes) -> Stored:
+        path = f"{self._folder}/{xxhash.xxh3_128_hexdigest(data)}"
+        if not os.access(path, os.F_OK):
+            try:
+                (draft := self._folder / f"draft-{os.getpid()}").write_bytes(data)
+                draft.replace(path)
+            except OSError as error:
+                raise StoreError(error) from None
+        return Stored(_block(path, len(data)), 0, len(data))
+
+    def bytes_in_use(self) -> int:
+        """The size of the blocks that this process refers to."""
+        return sum(block.size for block in _IN_USE.values() if block.path.startswith(f"{self._folder}/"))
+
+    def sweep(self) -> None:
+        """Delete the blocks that this process does not refer to. No other may be using the folder."""
+        for name in os.listdir(self._folder):  # noqa: PTH208
+            if f"{self._folder}/{name}" not in _IN_USE:
+                (self._folder / name).unlink()
