@@ -6,6 +6,7 @@ from typing import Any
 
 from trainconform.audit.values.comparison import RunFiles
 from trainconform.faults.history import History
+from trainconform.faults.recorders.history_writer import Watcher
 from trainconform.faults.state import FolderState
 from trainconform.faults.write_faults import WriteFault
 from trainconform.harness.processes import describe_exit
@@ -31,6 +32,7 @@ class RunSpec:
     """Whether to add `--resume-args` to the command."""
     watch_mmap: bool = True
     fault: WriteFault | None = None
+    watcher: Watcher | None = None
 
 
 @dataclass(frozen=True)

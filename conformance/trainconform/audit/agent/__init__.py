@@ -16,3 +16,6 @@ def start() -> None:
     """Called before the script's first line."""
     if CHANNEL not in os.environ:
         return
+    from . import stacks
+
+    stacks.install()

@@ -7,9 +7,10 @@ from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.plan import AuditPlan
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.record.workers import WorkerPool
-from trainconform.audit.runs import CommandRun
+from trainconform.audit.runs import CommandRun, RunSpec
 from trainconform.backend import Missing, NotRun
 from trainconform.faults.kills import KillPoint
+from trainconform.faults.recorders.history_writer import Watcher
 from trainconform.faults.state import FolderState, key_of
 from trainconform.faults.write_faults import WriteFault
 
@@ -26,6 +27,10 @@ class Injector:
     def run_with(self, fault: WriteFault) -> CommandRun:
         """Run the command from an empty folder."""
         return self._pool.run({0: replace(self.baseline.spec, fault=fault)})[0]
+
+    def run_watched(self, spec: RunSpec, watcher: Watcher) -> CommandRun:
+        """The run's own spec has the watcher, with what it saw."""
+        return self._pool.run({0: replace(spec, watcher=watcher)})[0]
 
     def restart(self, state: FolderState, resume: bool = True) -> CommandRun:
         key = key_of(state), resume and bool(self.plan.resume_args)

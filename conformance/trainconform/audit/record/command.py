@@ -57,6 +57,7 @@ class CommandRunner:
         state.restore(start, root)
         state.restore({}, temporary)
         writer = HistoryWriter(root, start, self._store, spec.fault, temporary)
+        writer.watcher = spec.watcher
         cross_filesystem = root.stat().st_dev != temporary.stat().st_dev
         run = CommandRun(spec, writer.history, self._worker, time.time(), cross_filesystem)
         with (
@@ -68,6 +69,8 @@ class CommandRunner:
                 all_exited = self._watch(child, recorder, output, run)
             finally:
                 processes.end_descendants()
+                if spec.watcher:
+                    spec.watcher.finish()
             self._receive_events(run)
             run.seconds, run.output = time.time() - run.began, output.text()
             recorder.finish(all_exited)

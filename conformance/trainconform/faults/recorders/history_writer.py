@@ -1,11 +1,22 @@
 """Writes a history, and keeps the folder's state up to date with it."""
 
 from pathlib import Path
+from typing import Protocol
 
 from trainconform.faults.content import ContentStore
 from trainconform.faults.history import TEMPORARY, History, Operation
 from trainconform.faults.state import FolderState, is_under, resolve
 from trainconform.faults.write_faults import WriteFault
+
+
+class Watcher(Protocol):
+    """Is shown each operation and each open for reading, while the caller is paused."""
+
+    def see(self, operation: Operation) -> None: ...
+
+    def see_read(self, name: str, thread: int) -> None: ...
+
+    def finish(self) -> None: ...
 
 
 class HistoryWriter:
@@ -21,6 +32,7 @@ class HistoryWriter:
         self.history = History(root, start)
         self.state = dict(start)
         self.root, self.store, self.fault = root, store, fault
+        self.watcher: Watcher | None = None
         self._temporary = temporary
         self._changed: set[str] = set()
 
@@ -42,6 +54,8 @@ class HistoryWriter:
         self._changed |= operation.changes.keys()
         if self.fault:
             self.fault.see(operation, pid, self.root, self.state)
+        if self.watcher:
+            self.watcher.see(operation)
 
     def add_read(self, name: str) -> None:
         """`name` may lead through links."""

@@ -77,6 +77,8 @@ class CallInterpreter:
         if name is not None and not (call.error or empties or "O_WRONLY" in flags):
             writer.add_read(self._as_spelled(call.paths()[0]) or name)
             writer.add_read(name)
+            if writer.watcher:
+                writer.watcher.see_read(name, call.thread)
         if not writes and (name is None or "O_CREAT" not in flags):
             return
         if shown is None:
