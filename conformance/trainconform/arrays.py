@@ -64,6 +64,13 @@ def is_inexact(array: NDArray[Any]) -> bool:
     return "float" in array.dtype.name or array.dtype.kind == "c"
 
 
+def largest_magnitude(array: NDArray[Any]) -> float:
+    """Of the finite elements."""
+    with np.errstate(all="ignore"):
+        wide = _widened(array)
+        return float(np.abs(wide).max(initial=0, where=np.isfinite(wide)))
+
+
 def dtype_and_shape(array: NDArray[Any]) -> str:
     return f"{array.dtype}{list(array.shape)}"
 

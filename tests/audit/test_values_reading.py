@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import trainref
-from trainconform.audit.values.formats import tree
+from trainconform.audit.values.formats import buffers, tree
 from trainconform.audit.values.formats.tree import RawBytes
 from trainconform.audit.values.reading import read_values
 from value_files import compared, differences, written_by
@@ -40,6 +40,15 @@ WRITERS = {
     "xz": lambda state: lzma.compress(pickle.dumps(state), preset=0),
     "tar": lambda state: tarred(pickle.dumps(state)),
 }
+
+
+@pytest.fixture(autouse=True, params=["in memory", "mapped"])
+def way_of_reading(request, monkeypatch):
+    """Small files take the path of large ones too."""
+    if request.param == "mapped":
+        monkeypatch.setattr(buffers, "MIN_MAPPED_BYTES", 1)
+        monkeypatch.setattr(buffers, "MIN_VIEW_BYTES", 1)
+        monkeypatch.setattr(buffers, "PART_BYTES", 1000)
 
 
 def tarred(data, mtime=0):

@@ -1,7 +1,5 @@
 """Does the command notice a checkpoint that was corrupted after it was saved?"""
 
-from itertools import islice
-
 from trainconform.audit.inject.corruption import bits_to_flip
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge.preconditions import require_resuming
@@ -55,7 +53,7 @@ def _corrupt(injector: Injector, state: FolderState, name: str, control: Command
     size = state[name].size
     how = f"{name} truncated to {size // 2:,} of its {size:,} bytes"
     truncated, flipped = _check_restart(injector, damage.cut(state, name, size // 2), how, control), ""
-    for offset, mask, tensor in islice(bits_to_flip(state[name].content.read()), _MAX_FLIPS):
+    for offset, mask, tensor in bits_to_flip(state[name].content, _MAX_FLIPS):
         how = f"{name} with one bit flipped at byte {offset:,}" + (f", in {tensor}" if tensor else "")
         if not (flipped := _check_restart(injector, damage.flipped(state, name, offset, mask), how, control)):
             break

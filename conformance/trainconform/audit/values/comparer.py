@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from trainconform.arrays import is_inexact
 from trainconform.audit.values.clocks import TIME_PATTERN
 from trainconform.audit.values.comparison import Comparison, RunFiles
 from trainconform.audit.values.differ import Differ, IgnoredKeys
+from trainconform.audit.values.formats.buffers import buffer_of
 from trainconform.audit.values.formats.tree import ABSENT, Label, RawBytes
 from trainconform.audit.values.identifiers import UUID_PATTERN
 from trainconform.audit.values.mismatches import mismatch, unboxed
@@ -22,7 +24,8 @@ from trainconform.faults.content import Content
 
 _Key = TypeVar("_Key", str, KeyPath)
 _Entries = dict[KeyPath, NamedValue]
-_MAX_CACHED_BYTES = 256 << 20
+_MAX_CACHED_VALUES = 100_000
+_MAX_KEPT_ELEMENTS = 256
 
 
 class Comparer:
@@ -33,19 +36,20 @@ class Comparer:
         self._first_names: dict[str, str] = {}
         """For a file whose name changes from run to run, the name that it had first."""
         self._cache: dict[tuple[str, str], _Entries] = {}
-        self._cached_bytes = 0
+        self._cached_values = 0
 
     def learn(self, first: RunFiles, second: RunFiles) -> Comparison:
         """Learn which values are times or identifiers from two uninterrupted runs, and compare the rest."""
-        runs, pairs = (first, second), list(self._pairs(first, second))
+        # Each pass reads the files again, so that only one pair of them is in memory.
+        runs, pairs = (first, second), partial(self._pairs, first, second)
         repeats = any(
             _is_computed(pair.expected) and not mismatch(pair.expected, pair.actual, self._rtol)
-            for pair in pairs
+            for pair in pairs()
         )
         self._volatile.learn(
-            [pair for pair in pairs if mismatch(pair.expected, pair.actual, 0)], runs, repeats
+            (pair for pair in pairs() if mismatch(pair.expected, pair.actual, 0)), runs, repeats
         )
-        found = Differ(runs, self._rtol, self._volatile, self._ignores, ResumeArgs(())).compare(pairs)
+        found = Differ(runs, self._rtol, self._volatile, self._ignores, ResumeArgs(())).compare(pairs())
         if found.differences and all(each.is_scalar and each.name for each in found.differences):
             key = without_indexes(found.differences[0].name)
             if key.strip("*."):
@@ -69,20 +73,42 @@ class Comparer:
                 if file != other:
                     self._first_names.setdefault(other, known)
                     yield ValuePair(known, ("<name>",), "", file, other)
-                ours = theirs = self._entries(expected.files[file], expected.folder, keep=True)
-                if expected.files[file].digest != actual.files[other].digest:
-                    theirs = self._entries(actual.files[other], actual.folder, keep=False)
-                yield from _pairs_in(known, ours, theirs)
+                ours, theirs = expected.files[file], actual.files[other]
+                if ours == theirs:
+                    yield from _pairs_in(known, *2 * [self._outline(ours, expected.folder)])
+                else:
+                    yield from _pairs_in(
+                        known, _entries(ours, expected.folder), _entries(theirs, actual.folder)
+                    )
 
-    def _entries(self, file: Content, folder: str, keep: bool) -> _Entries:
-        """Each restart is compared with the same few files, so those are read once."""
+    def _outline(self, file: Content, folder: str) -> _Entries:
+        """The values of a file that both runs have, without its bulk. Most restarts end on the same files."""
         if (entries := self._cache.get((file.digest, folder))) is None:
-            data = file.read()
-            entries = read_entries(data, folder)
-            if keep and self._cached_bytes + len(data) <= _MAX_CACHED_BYTES:
+            entries = {
+                path: NamedValue(name, _without_bulk(value))
+                for path, (name, value) in _entries(file, folder).items()
+            }
+            if self._cached_values + len(entries) <= _MAX_CACHED_VALUES:
                 self._cache[file.digest, folder] = entries
-                self._cached_bytes += len(data)
+                self._cached_values += len(entries)
         return entries
+
+
+def _entries(file: Content, folder: str) -> _Entries:
+    return read_entries(buffer_of(file), folder)
+
+
+def _without_bulk(value: Any) -> Any:
+    if isinstance(value, RawBytes):
+        return RawBytes(b"")
+    if not isinstance(value, np.ndarray):
+        return value
+    # A view would keep its whole file.
+    return (
+        value.copy()
+        if value.size <= _MAX_KEPT_ELEMENTS
+        else np.broadcast_to(value.flat[:1].copy().reshape(()), value.shape)
+    )
 
 
 def _pairs_in(file: str, ours: _Entries, theirs: _Entries) -> Iterator[ValuePair]:

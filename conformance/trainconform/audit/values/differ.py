@@ -65,10 +65,10 @@ class Differ:
         self._compared = self._letters = 0
 
     def compare(self, pairs: Iterable[ValuePair]) -> Comparison:
-        found = [(pair, difference) for pair in pairs if (difference := self._judge(pair))]
+        found = [(pair.place, difference) for pair in pairs if (difference := self._judge(pair))]
         return Comparison(
             # An empty list of arguments may stop being empty because of --resume-args.
-            [each for pair, each in found if pair.place not in self._extended_lists],
+            [each for place, each in found if place not in self._extended_lists],
             [f"{file}{', ' if name else ''}{name}: {why}" for (file, _, why), name in self._ignored.items()],
             list(self._as_bytes),
             self._compared if self._letters > _FEW_WORDS else 0,

@@ -1,16 +1,20 @@
 """Says how two values differ."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from trainconform import arrays
+from trainconform.audit.values.formats.buffers import PART_ELEMENTS, Buffer, drop_pages, elements_of, parts_of
 from trainconform.audit.values.formats.tree import ABSENT, Label, RawBytes, Timestamp
 from trainconform.harness.expect import brief
 
 Mismatch = tuple[str, float]
 """A description, and the smallest `rtol` that would accept it."""
+
+_EXACT = arrays.Tolerance(equal_nan=True, check_dtype=True)
 
 
 def mismatch(expected: Any, actual: Any, rtol: float) -> Mismatch | None:
@@ -52,18 +56,20 @@ def _shown(value: Any) -> str:
     return brief(value)
 
 
-def _of_bytes(expected: bytes, actual: bytes) -> Mismatch | None:
-    if expected == actual:
+def _of_bytes(expected: Buffer, actual: Buffer) -> Mismatch | None:
+    first = min(len(expected), len(actual))
+    for (at, ours), (_, theirs) in zip(parts_of(expected[:first]), parts_of(actual[:first]), strict=True):
+        if ours != theirs:
+            first = at + int((np.frombuffer(ours, np.uint8) != np.frombuffer(theirs, np.uint8)).argmax())
+            break
+    if first == len(expected) == len(actual):
         return None
-    shared = min(len(expected), len(actual))
-    unequal = np.frombuffer(expected, np.uint8, shared) != np.frombuffer(actual, np.uint8, shared)
-    first = int(unequal.argmax()) if unequal.any() else shared
     return f"the bytes differ from byte {first:,} on (its format is unknown)", math.inf
 
 
 def _of_arrays(expected: Any, actual: Any, rtol: float) -> Mismatch | None:
     # `rtol` is relative to the whole tensor's largest magnitude, not to each element.
-    found = arrays.compare(actual, expected, arrays.Tolerance(equal_nan=True, check_dtype=True))
+    found = _compare_in_parts(expected, actual)
     if found is None or (rtol and found.relative_gap <= rtol):
         return None
     if found.index is None:
@@ -74,3 +80,20 @@ def _of_arrays(expected: Any, actual: Any, rtol: float) -> Mismatch | None:
     if arrays.is_inexact(expected):
         text += f", by up to {found.largest_gap:.3g} ({found.relative_gap:.2g} of its largest)"
     return text, found.relative_gap
+
+
+def _compare_in_parts(expected: Any, actual: Any) -> arrays.Difference | None:
+    """A comparison needs many times the memory of what it compares."""
+    if expected.size <= PART_ELEMENTS or (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
+        drop_pages()
+        return arrays.compare(actual, expected, _EXACT)
+    if expected.flags.f_contiguous and actual.flags.f_contiguous:
+        expected, actual = expected.T, actual.T
+    parts = zip(elements_of(actual), elements_of(expected), strict=True)
+    if not (found := [each for part in parts if (each := arrays.compare(*part, _EXACT))]):
+        return None
+    worst = replace(max(found, key=lambda each: each.largest_gap), count=sum(each.count for each in found))
+    if not arrays.is_inexact(expected):
+        return worst
+    largest = max(map(arrays.largest_magnitude, elements_of(expected)))
+    return replace(worst, relative_gap=worst.largest_gap / largest if largest else math.inf)

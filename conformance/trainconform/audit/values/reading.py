@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainconform.audit.values.formats.buffers import Buffer, find
 from trainconform.audit.values.formats.detection import parse, reader_at
 from trainconform.audit.values.formats.pickles import from_stub
 from trainconform.audit.values.formats.texts import parse_json
@@ -44,7 +45,7 @@ class NamedValue(NamedTuple):
     """An array, a number, a string, None, a timedelta, `Timestamp`, `Label` or `RawBytes`."""
 
 
-def read_values(data: bytes) -> dict[str, Any]:
+def read_values(data: Buffer) -> dict[str, Any]:
     """The file's values by name, without the labels."""
     values: dict[str, Any] = {}
     for name, value in read_entries(data).values():
@@ -53,7 +54,7 @@ def read_values(data: bytes) -> dict[str, Any]:
     return values
 
 
-def read_entries(data: bytes, folder: str = "") -> dict[KeyPath, NamedValue]:
+def read_entries(data: Buffer, folder: str = "") -> dict[KeyPath, NamedValue]:
     """The file's values by path, with any occurrence of `folder` masked."""
     walk = _Walk(Budget(len(data)), folder)
     try:
@@ -68,9 +69,9 @@ class _Walk:
         self._budget, self._folder = budget, folder
         self._inside: dict[int, str] = {}
 
-    def masked(self, data: bytes) -> bytes:
+    def masked(self, data: Buffer) -> Buffer:
         folder = os.fsencode(self._folder)
-        return data.replace(folder, b"/" * len(folder)) if folder else data
+        return bytes(data).replace(folder, b"/" * len(folder)) if folder and find(data, folder) >= 0 else data
 
     def _masked_text(self, text: str) -> str:
         self._budget.spend(len(text))
@@ -112,7 +113,7 @@ class _Walk:
                 return array if array is not None else node or Label("an empty list")
             case SetNode():
                 return DictNode([(MetaKey("set"), sorted(node.elements, key=self._sort_key))])
-            case bytes() if reader_at(node, 0):
+            case bytes() | memoryview() if reader_at(node, 0):
                 return DictNode([(MetaKey("bytes"), ArchiveMember(node))])
             case str() if node.startswith("{"):
                 with suppress(ValueError, RecursionError):
@@ -131,6 +132,7 @@ class _Walk:
             return
         seen: Counter[str] = Counter()
         for index, (key, child) in enumerate(node.pairs):
+            key = bytes(key) if isinstance(key, memoryview) else key
             if isinstance(key, MetaKey):
                 step, word = key.text and f"<{key.text}>", key.text if key.shown else ""
             elif type(key) in _PLAIN or (type(key) is tuple and all(type(each) in _PLAIN for each in key)):
@@ -150,7 +152,7 @@ class _Walk:
         match node:
             case str():
                 return self._masked_text(node)
-            case bytes():
+            case bytes() | memoryview():
                 self._budget.spend(len(node))
                 return np.frombuffer(self.masked(node), np.uint8)
             case RawBytes(data):

@@ -1,6 +1,6 @@
 """Learns from uninterrupted runs which values do not depend on training: times and identifiers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,19 +27,23 @@ class VolatileValues:
         """For an array, the elements that the reason covers."""
         self._columns: set[tuple[str, KeyPath, str]] = set()
 
-    def learn(self, pairs: list[ValuePair], runs: tuple[RunFiles, RunFiles], training_repeats: bool) -> None:
+    def learn(
+        self, pairs: Iterable[ValuePair], runs: tuple[RunFiles, RunFiles], training_repeats: bool
+    ) -> None:
         """`pairs` are the values that differ between two uninterrupted runs.
 
         A hash of unseeded weights looks like a random token, so a token counts only if `training_repeats`.
         """
         spans: list[tuple[float, float]] = []
-        unexplained = [left for pair in pairs for left in self._learn(pair, runs, training_repeats, spans)]
-        for pair in unexplained:
-            values = unboxed(pair.expected), unboxed(pair.actual)
-            if all(type(each) is float for each in values) and any(
-                clocks.is_rate(values, span, pair.key) for span in spans[-_MAX_DURATIONS_TRIED:]
-            ):
-                self._reasons[pair.place] = _RATE
+        unexplained = (left for pair in pairs for left in self._learn(pair, runs, training_repeats, spans))
+        # Only numbers are kept, so that no tensor stays in memory.
+        plain = (
+            (pair.place, pair.key, (unboxed(pair.expected), unboxed(pair.actual))) for pair in unexplained
+        )
+        numbers = [each for each in plain if all(type(value) is float for value in each[2])]
+        for place, key, values in numbers:
+            if any(clocks.is_rate(values, span, key) for span in spans[-_MAX_DURATIONS_TRIED:]):
+                self._reasons[place] = _RATE
 
     def _learn(
         self,

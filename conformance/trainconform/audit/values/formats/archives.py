@@ -1,9 +1,7 @@
 """Reads zip, tar, gzip, bzip2 and xz. It ignores a member's time, owner, mode and compression."""
 
 import bz2
-import io
 import lzma
-import re
 import struct
 import tarfile
 import zipfile
@@ -13,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from trainconform.audit.values.formats import torch_files
+from trainconform.audit.values.formats.buffers import PART_BYTES, Buffer, find, open_buffer, starts_with
 from trainconform.audit.values.formats.tree import ArchiveMember, Budget, DictNode, Label, MetaKey, RawBytes
 
 ZIP_START = b"PK\x03\x04"
@@ -29,11 +28,11 @@ _DOS_FOLDER = 0x10
 _CHUNK = 1 << 16
 
 
-def read_zip(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
+def read_zip(data: Buffer, start: int, budget: Budget) -> tuple[Any, int]:
     directory, end = _extent_of_zip(data, start)
     body = data[start:end]
-    archive = zipfile.ZipFile(io.BytesIO(body))
-    members = [(each.orig_filename, _content(archive, each, budget)) for each in archive.infolist()]
+    archive = zipfile.ZipFile(open_buffer(body))
+    members = [(each.orig_filename, _content(body, archive, each, budget)) for each in archive.infolist()]
     if torch_files.is_archive([name for name, _ in members]):
         tree = torch_files.read_archive(members, budget)
     else:
@@ -45,14 +44,14 @@ def read_zip(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
     return tree, end
 
 
-def _key(name: str, content: bytes) -> str:
-    return name.removesuffix(".npy") if content.startswith(b"\x93NUMPY") else name
+def _key(name: str, content: Buffer) -> str:
+    return name.removesuffix(".npy") if starts_with(content, b"\x93NUMPY") else name
 
 
-def _extent_of_zip(data: bytes, start: int) -> tuple[int, int]:
+def _extent_of_zip(data: Buffer, start: int) -> tuple[int, int]:
     """Where its directory starts and where it ends. `zipfile` would find only a file's last archive."""
-    for found in re.compile(b"PK\x05\x06").finditer(data, start):
-        at = found.start()
+    found = start - 1
+    while (at := (found := find(data, b"PK\x05\x06", found + 1))) >= 0:
         size, offset, comment = _END_RECORD.unpack_from(data, at)
         end = at + _END_RECORD.size + comment
         if at - start >= _ZIP64_RECORDS.size:
@@ -65,17 +64,29 @@ def _extent_of_zip(data: bytes, start: int) -> tuple[int, int]:
     raise ValueError("the archive has no end")
 
 
-def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo, budget: Budget) -> bytes:
+def _content(body: Buffer, archive: zipfile.ZipFile, member: zipfile.ZipInfo, budget: Budget) -> Buffer:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("zipfile cannot bound this compression")
     if member.external_attr & _DOS_FOLDER and member.file_size:
         raise ValueError("PyTorch would skip this member, and NumPy would read it")
     budget.spend(member.file_size, values=1)
     with archive.open(member) as file:
-        return file.read(member.file_size + 1)
+        if isinstance(body, bytes) or member.compress_type != zipfile.ZIP_STORED:
+            return file.read(member.file_size + 1)
+        # Reading it to the end verifies its checksum.
+        size = sum(map(len, iter(partial(file.read, PART_BYTES), b"")))
+    return body[(start := _start_of(body, member)) : start + size]
 
 
-def _gaps(body: bytes, members: list[zipfile.ZipInfo]) -> list[bytes]:
+def _start_of(body: Buffer, member: zipfile.ZipInfo) -> int:
+    return (
+        member.header_offset
+        + _LOCAL_HEADER.size
+        + int(sum(_LOCAL_HEADER.unpack_from(body, member.header_offset)))
+    )
+
+
+def _gaps(body: Buffer, members: list[zipfile.ZipInfo]) -> list[Buffer]:
     """The bytes before the directory that belong to no member."""
     gaps, at, has_descriptor = [], 0, False
     for member in [*sorted(members, key=lambda each: each.header_offset), None]:
@@ -83,16 +94,15 @@ def _gaps(body: bytes, members: list[zipfile.ZipInfo]) -> list[bytes]:
         if gap and not (has_descriptor and len(gap) in _DESCRIPTOR_SIZES):
             gaps.append(gap)
         if member:
-            header = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(body, member.header_offset))
-            at = member.header_offset + header + member.compress_size
+            at = _start_of(body, member) + member.compress_size
             has_descriptor = bool(member.flag_bits & 8)
     return gaps
 
 
-def read_compressed(magic: bytes, data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
+def read_compressed(magic: bytes, data: Buffer, start: int, budget: Budget) -> tuple[Any, int]:
     """Concatenated streams are one file, as they are for `gzip`."""
     parts = []
-    while data.startswith(magic, start):
+    while starts_with(data, magic, start):
         stream = DECOMPRESSORS[magic]()
         while not stream.eof:
             if not (chunk := data[start : start + _CHUNK]):
@@ -104,15 +114,16 @@ def read_compressed(magic: bytes, data: bytes, start: int, budget: Budget) -> tu
     return ArchiveMember(b"".join(parts)), start
 
 
-def read_tar(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
-    file, tree = io.BytesIO(data), DictNode()
-    file.seek(start)
+def read_tar(data: Buffer, start: int, budget: Budget) -> tuple[Any, int]:
+    file, tree = open_buffer(data, start), DictNode()
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
             budget.spend(max(member.size, 0), values=1)
-            content = archive.extractfile(member) if member.isreg() else None
-            tree[member.name] = (
-                ArchiveMember(content.read()) if content else Label(f"{member.type!r} {member.linkname}")
-            )
+            if not (content := archive.extractfile(member) if member.isreg() else None):
+                tree[member.name] = Label(f"{member.type!r} {member.linkname}")
+            elif member.issparse() or not 0 <= member.size <= len(data) - member.offset_data:
+                tree[member.name] = ArchiveMember(content.read())
+            else:
+                tree[member.name] = ArchiveMember(data[member.offset_data : member.offset_data + member.size])
         end = archive.offset
-    return tree, len(data) - len(data[end:].lstrip(b"\0"))
+    return tree, len(data) - len(bytes(data[end:]).lstrip(b"\0"))

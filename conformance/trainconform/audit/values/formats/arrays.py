@@ -1,6 +1,5 @@
 """Reads `.npy` and safetensors."""
 
-import io
 import json
 import math
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import xxhash
 from numpy.lib import format as npy
 
+from trainconform.audit.values.formats.buffers import Buffer, open_buffer
 from trainconform.audit.values.formats.tree import Budget, DictNode, MetaKey, RawBytes, named_dtype
 from trainconform.audit.values.formats.unpickling import unpickle
 
@@ -22,9 +22,8 @@ _NPY_HEADERS = {
 }
 
 
-def read_npy(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
-    file = io.BytesIO(data)
-    file.seek(start)
+def read_npy(data: Buffer, start: int, budget: Budget) -> tuple[Any, int]:
+    file = open_buffer(data, start)
     shape, is_fortran, dtype = _NPY_HEADERS[npy.read_magic(file)](file)
     if dtype.hasobject:
         return unpickle(file, budget), file.tell()
@@ -32,11 +31,11 @@ def read_npy(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
     return flat.reshape(shape, order="F" if is_fortran else "C"), file.tell() + flat.nbytes
 
 
-def read_safetensors(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
+def read_safetensors(data: Buffer, start: int, budget: Budget) -> tuple[Any, int]:
     begin = start + 8 + int.from_bytes(data[start : start + 8], "little")
-    header, body = data[start + 8 : begin], memoryview(data)[begin:]
     if begin > len(data):
         raise ValueError("the header is cut short")
+    header, body = bytes(data[start + 8 : begin]), memoryview(data)[begin:]
     entries = json.loads(header.decode(), object_pairs_hook=_without_duplicates)
     notes = entries.pop("__metadata__", None) or {}
     tree, end = DictNode(), 0
@@ -65,7 +64,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _drop_trainrefs_checksums(notes: dict[str, str], header: bytes, body: memoryview) -> None:
     """A correct checksum adds nothing, and would differ even if the values are within the tolerance."""
     if own := notes.get("trainref.header_checksum"):
-        covered: dict[str, bytes | memoryview] = {
+        covered: dict[str, Buffer] = {
             "header": header.replace(own.encode(), b"0" * 32, 1),
             "data": body,
         }

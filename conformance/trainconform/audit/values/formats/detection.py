@@ -1,6 +1,5 @@
 """Splits a file into the documents that it holds. It detects formats by their first bytes, not by name."""
 
-import io
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -9,15 +8,16 @@ from typing import Any
 import xxhash
 
 from trainconform.audit.values.formats import archives, arrays, torch_files
+from trainconform.audit.values.formats.buffers import Buffer, find, open_buffer, starts_with
 from trainconform.audit.values.formats.texts import read_text
 from trainconform.audit.values.formats.tree import Budget, Label, RawBytes, TooLarge, annotated
 from trainconform.audit.values.formats.unpickling import PICKLE_STARTS, unpickle
 
-Reader = Callable[[bytes, int, Budget], tuple[Any, int]]
+Reader = Callable[[Buffer, int, Budget], tuple[Any, int]]
 """Returns the document that starts at an offset, and where it ends. It raises if there is none."""
 
 
-def parse(data: bytes, budget: Budget) -> Any:
+def parse(data: Buffer, budget: Budget) -> Any:
     """The one document, or a list of them. What no reader accepts becomes `RawBytes`."""
     documents, at = [], 0
     while at < len(data):
@@ -30,22 +30,22 @@ def parse(data: bytes, budget: Budget) -> Any:
     return documents[0] if len(documents) == 1 else documents
 
 
-def reader_at(data: bytes, at: int) -> Reader | None:
-    if data.startswith(b"\0\0\0\0{", at + 4):
+def reader_at(data: Buffer, at: int) -> Reader | None:
+    if starts_with(data, b"\0\0\0\0{", at + 4):
         return arrays.read_safetensors
-    if data.startswith(archives.ZIP_START, at):
+    if starts_with(data, archives.ZIP_START, at):
         return archives.read_zip
-    if data.startswith(b"\x93NUMPY", at):
+    if starts_with(data, b"\x93NUMPY", at):
         return arrays.read_npy
-    if data.startswith(PICKLE_STARTS, at):
+    if starts_with(data, PICKLE_STARTS, at):
         return _read_pickle
     for magic in archives.DECOMPRESSORS:
-        if data.startswith(magic, at):
+        if starts_with(data, magic, at):
             return partial(archives.read_compressed, magic)
-    return archives.read_tar if data.startswith((b"ustar\0", b"ustar  \0"), at + 257) else None
+    return archives.read_tar if starts_with(data, (b"ustar\0", b"ustar  \0"), at + 257) else None
 
 
-def _attempt(reader: Reader, data: bytes, at: int, budget: Budget) -> tuple[Any, int] | None:
+def _attempt(reader: Reader, data: Buffer, at: int, budget: Budget) -> tuple[Any, int] | None:
     try:
         return reader(data, at, budget)
     except TooLarge:
@@ -55,30 +55,31 @@ def _attempt(reader: Reader, data: bytes, at: int, budget: Budget) -> tuple[Any,
         return None
 
 
-def _read_unknown(data: bytes, at: int, budget: Budget) -> tuple[Any, int]:
+def _read_unknown(data: Buffer, at: int, budget: Budget) -> tuple[Any, int]:
     if text := _attempt(lambda *_: (read_text(data[at:], budget), len(data)), data, at, budget):
         return text
     # An archive may have anything in front of it.
-    start = data.find(archives.ZIP_START, at + 1)
+    start = find(data, archives.ZIP_START, at + 1)
     if start > 0 and (found := _attempt(archives.read_zip, data, start, budget)):
         return [RawBytes(data[at:start]), found[0]], found[1]
     return RawBytes(data[at:]), len(data)
 
 
-def _read_pickle(data: bytes, start: int, budget: Budget) -> tuple[Any, int]:
-    file = io.BytesIO(data)
-    file.seek(start)
+def _read_pickle(data: Buffer, start: int, budget: Budget) -> tuple[Any, int]:
+    file = open_buffer(data, start)
     root = unpickle(file, budget)
     if type(root) is int and root == torch_files.LEGACY_MAGIC:
         root, label = torch_files.read_legacy(file, budget)
         return annotated(root, format=label), file.tell()
     end = file.tell()
-    if data.startswith(b"TRAINREF", end + 36) and data.startswith(trailer := _trailer(data[start:end]), end):
+    if starts_with(data, b"TRAINREF", end + 36) and starts_with(
+        data, trailer := _trailer(data[start:end]), end
+    ):
         end += len(trailer)
     return root, end
 
 
-def _trailer(pickled: bytes) -> bytes:
+def _trailer(pickled: Buffer) -> bytes:
     """The trailer that trainref puts after a pickle. A correct one is skipped."""
     fields = struct.pack("<IQ16s", 1, len(pickled), xxhash.xxh3_128_digest(pickled))
     return fields + xxhash.xxh3_64_digest(fields) + b"TRAINREF"

@@ -72,10 +72,10 @@ def _standard_value(package: str, function: str, stub: Stub) -> Any:
         case "datetime", "timedelta", (int(), int(), int()):
             return datetime.timedelta(*stub.arguments)
         case "datetime", "datetime", (packed, *zone):
-            moment = Timestamp(datetime.datetime(as_bytes(packed)), 1)  # type: ignore[call-arg, arg-type]
+            moment = Timestamp(datetime.datetime(bytes(as_bytes(packed))), 1)  # type: ignore[call-arg, arg-type]
             return annotated(moment, zone=zone or None)
         case "datetime", "date", (packed,):
-            day = datetime.date(as_bytes(packed))  # type: ignore[call-arg, arg-type]
+            day = datetime.date(bytes(as_bytes(packed)))  # type: ignore[call-arg, arg-type]
             return Timestamp(datetime.datetime.combine(day, datetime.time()), 86400)
     with suppress(TypeError):
         return as_bytes(stub)
@@ -113,5 +113,5 @@ def _dtype(described: Stub) -> np.dtype[Any]:
         case "numpy.dtype", [(3, order, None, None, None, _, _, _)]:
             return dtype if order == "|" else dtype.newbyteorder(order)
         case "numpy.dtype", [(4, order, None, None, None, _, _, _, (_, (unit, int(count), 1, 1)))]:
-            return np.dtype(f"{order}{code}[{count}{as_bytes(unit).decode()}]")
+            return np.dtype(f"{order}{code}[{count}{bytes(as_bytes(unit)).decode()}]")
     raise ValueError("an unknown dtype")

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from trainconform.audit.values.formats.buffers import Buffer
 from trainconform.audit.values.formats.tree import Budget, DictNode, Label, MetaKey, annotated
 
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
@@ -14,11 +15,11 @@ _MEASUREMENT = re.compile(r"\d[.:]\d|\d{4}")
 _MAX_FLOAT_CHARACTERS = 26
 
 
-def read_text(data: bytes, budget: Budget) -> Any:
+def read_text(data: Buffer, budget: Budget) -> Any:
     """Raises ValueError if it is not text."""
     if _BINARY.search(data):
         raise ValueError("not text")
-    text = data.decode("utf-8-sig")
+    text = str(data, "utf-8-sig")
     with suppress(ValueError):
         return parse_json(text)
     budget.spend(values=text.count("\n") // 2)

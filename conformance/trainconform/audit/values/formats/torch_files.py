@@ -1,6 +1,5 @@
 """Reads PyTorch's two formats, the zip archive and the legacy one, and rebuilds its tensors."""
 
-import io
 import re
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from trainconform.audit.values.formats.buffers import Buffer, BufferFile, open_buffer, take
 from trainconform.audit.values.formats.tree import (
     ArchiveMember,
     Budget,
@@ -50,7 +50,7 @@ class Storage:
     """Its key (which may be an address), its device and any bytes outside its tensors are not compared."""
 
     dtype: np.dtype[Any]
-    data: bytes = b""
+    data: Buffer = b""
 
     def whole(self) -> Any:
         return np.frombuffer(self.data, self.dtype)
@@ -66,7 +66,7 @@ def _load_reference(storages: dict[str, Storage], reference: Any) -> Any:
     raise ValueError("not a storage")
 
 
-def read_legacy(file: io.BytesIO, budget: Budget) -> tuple[Any, Label]:
+def read_legacy(file: BufferFile, budget: Budget) -> tuple[Any, Label]:
     """What follows the magic number: four pickles, then each storage behind its count of elements."""
     storages: dict[str, Storage] = {}
     load = partial(_load_reference, storages)
@@ -75,7 +75,7 @@ def read_legacy(file: io.BytesIO, budget: Budget) -> tuple[Any, Label]:
         raise ValueError("the storages are not those that the pickle names")
     for key in keys:
         size = int.from_bytes(file.read(8), "little") * storages[key].dtype.itemsize
-        storages[key].data = file.read(size)
+        storages[key].data = take(file, size)
         if len(storages[key].data) != size:
             raise ValueError("a storage is cut short")
     is_little = any(pair == ("little_endian", True) for pair in system.pairs)
@@ -88,7 +88,7 @@ def is_archive(names: list[str]) -> bool:
     return f"{folder}/data.pkl" in inside and len(inside) == len(names)
 
 
-def read_archive(members: list[tuple[str, bytes]], budget: Budget) -> DictNode:
+def read_archive(members: list[tuple[str, Buffer]], budget: Budget) -> DictNode:
     """The folder that holds the records is named after the file, so its name is ignored."""
     records = {name.partition("/")[2]: data for name, data in members}
     # TorchScript numbers its classes by how many the process has compiled so far.
@@ -99,7 +99,7 @@ def read_archive(members: list[tuple[str, bytes]], budget: Budget) -> DictNode:
     for stem in ("data", "constants", "traced_inputs"):
         if (name := f"{stem}.pkl") in records:
             storages: dict[str, Storage] = {}
-            file = io.BytesIO(records[name])
+            file = open_buffer(records[name])
             root = unpickle(file, budget, partial(_load_reference, storages), rename)
             tree[MetaKey("" if stem == "data" else stem, shown=True)] = annotated(
                 root, rest=file.read() or None
@@ -113,12 +113,14 @@ def read_archive(members: list[tuple[str, bytes]], budget: Budget) -> DictNode:
     return tree
 
 
-def _other_record(name: str, data: bytes, rename: "partial[str]") -> Any:
+def _other_record(name: str, data: Buffer, rename: "partial[str]") -> Any:
     if name in _FORMAT_RECORDS:
-        return Label(data.decode("latin1"))
+        return Label(str(data, "latin1"))
     if name.startswith("code/"):
         # A class's constants come out of a set, in another order in each process.
-        return _CONSTANTS.sub(lambda run: "".join(sorted(run[0].splitlines(True))), rename(data.decode()))
+        return _CONSTANTS.sub(
+            lambda run: "".join(sorted(run[0].splitlines(True))), rename(str(data, "utf-8"))
+        )
     return ArchiveMember(data)
 
 
@@ -164,16 +166,16 @@ def _storage(arguments: tuple[Any, ...], budget: Budget) -> Any:
     """Outside `torch.save`, a storage is pickled as a whole legacy file."""
     data = as_bytes(*arguments)
     budget.spend(len(data))
-    file = io.BytesIO(data)
+    file = open_buffer(data)
     if unpickle(file, budget) != LEGACY_MAGIC:
         raise ValueError("not a legacy file")
     return read_legacy(file, budget)[0]
 
 
-def as_bytes(value: Any) -> bytes:
+def as_bytes(value: Any) -> Buffer:
     """Protocol 2 has no opcode for bytes, and spells them as a call."""
     match value:
-        case bytes():
+        case bytes() | memoryview():
             return value
         case Stub(name="_codecs.encode", arguments=(str(text), "latin1")):
             return text.encode("latin1")

@@ -8,6 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from trainconform.audit.values.formats.buffers import Buffer
+
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
 _SPARE_BYTES = 512 << 20
@@ -21,7 +23,7 @@ ABSENT = object()
 class RawBytes:
     """Bytes in an unknown format."""
 
-    data: bytes
+    data: Buffer
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Timestamp:
 class ArchiveMember:
     """A file inside a file."""
 
-    data: bytes
+    data: Buffer
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Unpickles with stubs in place of classes and functions, so nothing is ever imported or called."""
 
-import io
 import pickle
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from trainconform.audit.values.formats.buffers import BufferFile, take
 from trainconform.audit.values.formats.tree import Budget, DictNode, SetNode
 
 PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -44,9 +45,9 @@ class _Unpickler(pickle._Unpickler):
     read: Callable[[int], bytes]
     pop_mark: Callable[[], list[Any]]
 
-    def __init__(self, file: io.BytesIO, budget: Budget, rename: Callable[[str], str]) -> None:
+    def __init__(self, file: BufferFile, budget: Budget, rename: Callable[[str], str]) -> None:
         super().__init__(file, encoding="latin1")
-        self._budget, self._rename = budget, rename
+        self._file, self._budget, self._rename = file, budget, rename
 
     def find_class(self, module: str, name: str) -> type[Stub]:
         self._budget.spend(size=4096)
@@ -69,8 +70,11 @@ class _Unpickler(pickle._Unpickler):
         elements = self.pop_mark()
         self.stack.append(SetNode(elements))
 
-    def _bytearray(self) -> None:
-        self.stack.append(self.read(int.from_bytes(self.read(8), "little")))
+    def _bytes(self, width: int) -> None:
+        size = int.from_bytes(self.read(width), "little")
+        frame = self._unframer.current_frame  # type: ignore[attr-defined]
+        is_in_frame = frame and frame.tell() < frame.getbuffer().nbytes
+        self.stack.append(self.read(size) if is_in_frame else take(self._file, size))
 
     def _frame(self) -> None:
         size, unframer = int.from_bytes(self.read(8), "little"), self._unframer  # type: ignore[attr-defined]
@@ -87,14 +91,16 @@ class _Unpickler(pickle._Unpickler):
         pickle.DICT[0]: _dict,
         pickle.EMPTY_SET[0]: _empty_set,
         pickle.FROZENSET[0]: _frozenset,
-        pickle.BYTEARRAY8[0]: _bytearray,
+        pickle.BINBYTES[0]: partial(_bytes, width=4),
+        pickle.BINBYTES8[0]: partial(_bytes, width=8),
+        pickle.BYTEARRAY8[0]: partial(_bytes, width=8),
         pickle.FRAME[0]: _frame,
         pickle.NEWOBJ_EX[0]: _object_with_keywords,
     }
 
 
 def unpickle(
-    file: io.BytesIO,
+    file: BufferFile,
     budget: Budget,
     persistent_load: Callable[[Any], Any] = Stub,
     rename: Callable[[str], str] = str,
