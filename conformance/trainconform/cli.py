@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
 from trainconform.adapters import available_backends
 from trainconform.audit import options as audit_options
+from trainconform.audit.conclusion import conclusion
 from trainconform.audit.judge import AUDIT_CLAUSES
 from trainconform.audit.report import run_audit
 from trainconform.clauses import CLAUSES
@@ -41,8 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if sys.stdout is None:
             raise UsageError("standard output is closed")
-        words = sys.argv[1:] if arguments is None else arguments
-        options = _parser().parse_args(audit_options.with_resume_args_joined(words))
+        words = audit_options.with_resume_args_joined(sys.argv[1:] if arguments is None else arguments)
+        options = _parser().parse_args(words, argparse.Namespace(arguments=words[1:]))
         status: int = options.command(options)
         sys.stdout.flush()
     except UsageError as error:
@@ -110,14 +112,16 @@ def _parser() -> argparse.ArgumentParser:
         help="check that your training script recovers from kills, full disks and corrupt checkpoints",
         usage=audit_options.USAGE,
         allow_abbrev=False,
-        epilog="In COMMAND, {out} is replaced by a temporary folder. Exits with 0 if there is no violation, "
-        "with 1 if there is one, and with 2 on wrong usage or if the command cannot be audited.",
+        epilog="COMMAND runs in a private copy of the current folder, unless it has {out}, which is replaced "
+        "by a temporary folder. Options may also stand in pyproject.toml, under [tool.trainconform.audit]. "
+        "Exits with 0 if there is no violation, with 1 if there is one, and with 2 on wrong usage or if the "
+        "command cannot be audited.",
     )
-    audit.set_defaults(command=_audit)
+    audit.set_defaults(command=partial(_audit, audit))
     audit_options.add_options(audit)
     _add_selection(audit, "audit.*-error")
     audit.add_argument(
-        "-n", type=_worker_count, default=1, metavar="N", help="run N restarts in parallel, or `auto`"
+        "-n", type=_worker_count, metavar="N", help="make N runs in parallel (default: as many as fit)"
     )
     _add_require_all(audit)
     _add_reports(audit)
@@ -218,13 +222,15 @@ def _run(options: argparse.Namespace) -> int:
     return _deliver(Report(judge.backend, results, seconds, options.require_all), outputs)
 
 
-def _audit(options: argparse.Namespace) -> int:
+def _audit(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
+    options = audit_options.with_configured(parser, given)
     plan = audit_options.plan_from(options)
     clauses = select_clauses(options.select, options.level, AUDIT_CLAUSES)
     outputs = _checked_outputs(options, [Path(word) for word in plan.command if os.path.isfile(word)])  # noqa: PTH113
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    report = run_audit(plan, clauses, terminal.LiveProgress)
-    return _deliver(replace(report, require_all=options.require_all), outputs)
+    report, was_interrupted = run_audit(plan, clauses, terminal.LiveProgress)
+    status = _deliver(replace(report, require_all=options.require_all), outputs, conclusion(report))
+    return 128 + signal.SIGINT if was_interrupted else status
 
 
 def _checked_outputs(options: argparse.Namespace, inputs: list[Path]) -> _Outputs:
@@ -238,12 +244,12 @@ def _checked_outputs(options: argparse.Namespace, inputs: list[Path]) -> _Output
     return outputs
 
 
-def _deliver(report: Report, outputs: _Outputs) -> int:
+def _deliver(report: Report, outputs: _Outputs, advice: Sequence[str] = ()) -> int:
     try:
         for path, render in outputs:
             files.write(path, render(report))
     finally:
-        terminal.show_summary(report)
+        terminal.show_summary(report, advice)
     return report.exit_status
 
 

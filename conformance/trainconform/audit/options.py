@@ -3,22 +3,37 @@
 import argparse
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
-from trainconform.audit.plan import DEFAULT_TIMEOUT, OUT, AuditPlan
+from trainconform.audit.config import configured
+from trainconform.audit.plan import DEFAULT_TIMEOUT, LATEST, AuditPlan
 from trainconform.errors import UsageError
 
-USAGE = f"%(prog)s --result GLOB [options] -- COMMAND ... {OUT} ..."
+USAGE = "%(prog)s [options] -- COMMAND ..."
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--result",
         action="append",
-        required=True,
+        default=[],
         metavar="GLOB",
-        help=f"the output files in {OUT} to compare, such as 'final.*'; may be repeated",
+        help="the files to compare, such as 'final.*'; may be repeated (default: the last weights saved)",
     )
-    parser.add_argument("--resume-args", default="", metavar="'ARGS'", help="arguments to add on a restart")
+    parser.add_argument(
+        "--resume-args",
+        default="",
+        metavar="'ARGS'",
+        help=f"arguments to add on a restart; {LATEST} is the newest checkpoint",
+    )
+    parser.add_argument("--saves", type=int, metavar="N", help="end each run after N saves, for a long job")
+    parser.add_argument(
+        "--allow-write",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="a cache or log folder outside the current one that the command may change; may be repeated",
+    )
     parser.add_argument(
         "--rtol",
         type=float,
@@ -54,6 +69,14 @@ def with_resume_args_joined(arguments: Sequence[str]) -> list[str]:
     return words
 
 
+def with_configured(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argparse.Namespace:
+    """The options with those of pyproject.toml added. The command line wins."""
+    flags = given.arguments[: len(given.arguments) - len(given.words)]
+    options, command = configured(parser, flags)
+    has_command = given.words not in ([], ["--"])
+    return parser.parse_args([*options, *flags, *(given.words if has_command else ["--", *command])])
+
+
 def plan_from(options: argparse.Namespace) -> AuditPlan:
     try:
         resume_args = shlex.split(options.resume_args)
@@ -70,4 +93,6 @@ def plan_from(options: argparse.Namespace) -> AuditPlan:
         options.timeout,
         options.n,
         options.ignore,
+        options.saves,
+        [str(Path(each).expanduser()) for each in options.allow_write],
     )

@@ -9,41 +9,63 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from trainconform.errors import UsageError
+from trainconform.faults import strace
 
 OUT = "{out}"
+LATEST = "{latest}"
 DEFAULT_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
 class AuditPlan:
     command: Sequence[str]
-    results: Sequence[str]
-    """Globs, relative to the output folder."""
+    results: Sequence[str] = ()
+    """Globs, relative to `{out}` or else to the current folder. With none, the audit chooses."""
     resume_args: Sequence[str] = ()
     rtol: float = 0.0
     thorough: bool = False
     keep: bool = False
     timeout: float | None = None
-    workers: int = 1
+    workers: int | None = None
+    """None for as many as fit in the machine."""
     ignore: Sequence[str] = ()
+    saves: int | None = None
+    allow_write: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if sys.platform != "linux":
             raise UsageError("the audit can inject faults only on Linux; on Windows, use WSL")
         if not self.command:
-            raise UsageError(
-                f"there is no command; give it after `--`, as in: -- python train.py --out {OUT}"
-            )
+            raise UsageError("there is no command; give it after `--`, as in: -- python train.py")
         if len(self.command) == 1 and " " in self.command[0] and not shutil.which(self.command[0]):
             raise UsageError("the command is one quoted string, but no shell runs it; leave out the quotes")
-        if not any(OUT in word for word in self.command):
-            raise UsageError(f"the command has no {OUT}; put that in place of its checkpoint folder")
+        if any(LATEST in word for word in self.command):
+            raise UsageError(f"{LATEST} belongs in --resume-args, since a first run has no checkpoint")
+        if not self.has_out and any(OUT in word for word in self.resume_args):
+            raise UsageError(
+                f"--resume-args has {OUT}, but the command does not; use a relative path or {LATEST}"
+            )
         if OUT not in self.command[0] and not shutil.which(self.command[0]):
             problem = "is not executable" if Path(self.command[0]).is_file() else "was not found"
             raise UsageError(f"the command cannot start: {self.command[0]!r} {problem}")
+        if not self.has_out and (why := strace.why_unavailable()):
+            raise UsageError(
+                f"the audit needs strace to keep the command away from your files, and {why}. "
+                f"Or put {OUT} in place of the command's checkpoint folder"
+            )
+        if self.saves is not None and self.saves < 2:
+            raise UsageError(f"--saves must be 2 or more, and 4 works best; found {self.saves}")
+        for folder in map(Path, self.allow_write):
+            if Path.cwd().is_relative_to(folder.resolve()):
+                raise UsageError(
+                    f"--allow-write {folder} would expose the current folder; name a narrower one"
+                )
         for glob in map(PurePath, self.globs):
             if glob.is_absolute() or ".." in glob.parts or not glob.parts:
-                raise UsageError(f"--result names files inside {OUT}, such as 'final.*'; found {str(glob)!r}")
+                where = OUT if self.has_out else "the current folder"
+                raise UsageError(
+                    f"--result names files inside {where}, such as 'final.*'; found {str(glob)!r}"
+                )
             if any("**" in part and part != "**" for part in glob.parts):
                 raise UsageError(f"in --result, ** must stand alone between slashes; found {str(glob)!r}")
         if not all(key.strip() for key in self.ignore):
@@ -54,14 +76,40 @@ class AuditPlan:
             raise UsageError(f"--timeout must be a number of seconds above 0; found {self.timeout}")
 
     @property
+    def has_out(self) -> bool:
+        """If not, the command runs in a private copy of the current folder."""
+        return any(OUT in word for word in self.command)
+
+    @property
+    def names_latest(self) -> bool:
+        return any(LATEST in word for word in self.resume_args)
+
+    @property
     def globs(self) -> list[str]:
         return [glob.removeprefix(f"{OUT}/") for glob in self.results]
+
+    def advice_on_resume_args(self) -> str:
+        """For a restart that has read no checkpoint."""
+        if not self.resume_args:
+            return f"It may need a flag to resume: give that in --resume-args, as in '--resume {LATEST}'."
+        advice = "It may need another flag in --resume-args."
+        if any(set(word) & set("*?[$`") for word in self.resume_args):
+            advice += f" No shell expands them, so write {LATEST} for the newest checkpoint, not a glob."
+        script = self.command[self.command.index("-c") + 1 :][:1] if "-c" in self.command else []
+        if script and PurePath(self.command[0]).name.endswith("sh"):
+            advice += (
+                " They are added to the shell's arguments, so its script must pass them on, as in: "
+                """sh -c 'python train.py "$@"' sh"""
+            )
+        return advice
 
     def rerun_command(self, clause_id: str) -> str:
         words = ["trainconform", "audit", "--select", clause_id]
         words += [word for glob in self.results for word in ("--result", glob)]
         words += [f"--resume-args={shlex.join(self.resume_args)}"] if self.resume_args else []
         words += [f"--ignore={key}" for key in self.ignore]
+        words += [f"--allow-write={folder}" for folder in self.allow_write]
+        words += ["--saves", str(self.saves)] if self.saves else []
         words += ["--rtol", repr(self.rtol)] if self.rtol else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout else []
         words += ["--thorough"] if self.thorough else []

@@ -4,7 +4,7 @@ import shlex
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -12,7 +12,8 @@ from typing import Protocol
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import SaveKillPoints
 from trainconform.audit.judge.violations import AuditViolation
-from trainconform.audit.plan import AuditPlan
+from trainconform.audit.plan import LATEST, AuditPlan
+from trainconform.audit.progress import Progress
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.record.usage_errors import short_list
 from trainconform.audit.record.workers import WorkerPool
@@ -25,13 +26,12 @@ from trainconform.harness import verdict
 from trainconform.harness.loading import Graded
 from trainconform.result import Outcome, Report, Result
 
-_TYPICAL_RUNS = {
-    "audit.resumes": 1,
-    "audit.exact-resume": 2,
-    "audit.kill-during-save": 10,
-    "audit.write-error": 8,
-    "audit.damaged-newest": 2,
-}
+# The likeliest faults first, and of the others those that need no further runs.
+_ORDER = (
+    *("audit.repeatable", "audit.resumes", "audit.exact-resume", "audit.keeps-checkpoints"),
+    *("audit.kill-during-save", "audit.synced", "audit.write-error", "audit.damaged-newest"),
+)
+_INTERRUPTED = "the audit was interrupted before this clause had a verdict"
 
 
 class Display(Protocol):
@@ -50,56 +50,70 @@ def run_audit(
     plan: AuditPlan,
     clauses: Sequence[Clause],
     new_display: Callable[[Graded, int], AbstractContextManager[Display]],
-) -> Report:
+) -> tuple[Report, bool]:
+    """The report, and whether Ctrl-C cut the audit short."""
     began = time.monotonic()
     graded = Graded(shlex.join(plan.command), "", "", {}, [], [])
+    results: dict[str, Result] = {}
+    pending = sorted(clauses, key=lambda each: (*_ORDER, each.id).index(each.id))
     with closing(WorkerPool(plan)) as pool, new_display(graded, len(clauses)) as display:
+        progress = Progress(display.remark, bool(plan.saves))
+        pool.on_start, pool.on_wait = progress.starting, progress.waiting
+        injector = Injector(plan, pool, Baseline(plan, pool))
+        with suppress(KeyboardInterrupt):
+            _announce(injector, pending, progress, display)
+            for clause in pending:
+                display.start(clause.id)
+                results[clause.id] = _run_clause(clause, injector, pool.scratch)
+                progress.clause_finished()
+                display.finish(results[clause.id])
+    options = [*_describe_setup(injector), f"{pool.run_count} runs of the command"]
+    found = [
+        results.get(each.id) or Result(each.id, each.level, Outcome.NOT_RUN, _INTERRUPTED) for each in clauses
+    ]
+    report = Report(replace(graded, options=options), found, round(time.monotonic() - began, 3))
+    return report, len(results) < len(clauses)
 
-        def show_time_left(run: int) -> None:
-            total, each = max(expected_runs, run), (time.monotonic() - began) / (run - 1)
-            display.remark(f"run {run} of about {total}, {each * (total - run + 1):.0f} s left")
 
-        pool.on_run = lambda run: display.remark(f"uninterrupted run {run}")
-        baseline = Baseline(plan, pool)
-        expected_runs = pool.run_count + _announce_runs(plan, baseline, clauses, display)
-        pool.on_run = show_time_left
-        injector, results = Injector(plan, pool, baseline), []
-        for clause in clauses:
-            display.start(clause.id)
-            results.append(_run_clause(clause, injector, pool.scratch))
-            display.finish(results[-1])
-    options = [*_describe_setup(plan, baseline), f"{pool.run_count} runs of the command"]
-    return Report(replace(graded, options=options), results, round(time.monotonic() - began, 3))
-
-
-def _announce_runs(plan: AuditPlan, baseline: Baseline, clauses: Sequence[Clause], display: Display) -> int:
-    """Estimate how many more runs the clauses need, and tell the user."""
+def _announce(injector: Injector, clauses: Sequence[Clause], progress: Progress, display: Display) -> None:
+    baseline = injector.baseline
     if not baseline.saves:
-        return 0
-    runs, seconds = sum(_TYPICAL_RUNS.get(clause.id, 0) for clause in clauses), baseline.recorded.seconds
-    if plan.thorough and any(clause.id == "audit.kill-during-save" for clause in clauses):
-        runs += sum(len(SaveKillPoints(save, baseline).all) for save in baseline.saves)
+        return
+    extra = sum(len(SaveKillPoints(save, baseline).all) for save in baseline.saves if injector.plan.thorough)
+    pace = baseline.recorded.seconds / len(baseline.recordings)
+    estimate = progress.expect([each.id for each in clauses], pace, extra)
     saves = "once" if len(baseline.saves) == 1 else f"{len(baseline.saves)} times"
     display.say(
-        f"An uninterrupted run takes {seconds:.1f} s and saves {saves}. "
-        f"The audit needs about {runs} more runs, or {runs * seconds:.0f} s.\n"
+        f"An uninterrupted run takes {baseline.first.seconds:.1f} s and saves {saves}. "
+        f"The audit needs {estimate}.\n"
     )
-    return runs
 
 
-def _describe_setup(plan: AuditPlan, baseline: Baseline) -> list[str]:
-    saves, workers = baseline.saves, len(baseline.recordings)
-    lines = [
-        f"result: {', '.join(baseline.recorded.results)}" + (f", within {plan.rtol:g}" if plan.rtol else "")
-    ]
+def _describe_setup(injector: Injector) -> list[str]:
+    plan, baseline = injector.plan, injector.baseline
+    saves, workers, view = baseline.saves, len(baseline.recordings), baseline.spec.view
+    result = short_list(list(baseline.recorded.results))
+    result += f" (chosen by the audit: {baseline.chosen}; --result names others)" if baseline.chosen else ""
+    lines = [f"result: {result}" + (f", within {plan.rtol:g}" if plan.rtol else "")]
     if saves:
         names = short_list([each.name for each in saves[-1].files], 4)
         lines.append(f"checkpoint: {names}, the last of {len(saves)} saves")
+    if baseline.recorded.is_cut:
+        lines.append(f"each run was ended after save {len(saves)}")
+    if not plan.has_out:
+        hidden = f", without these outputs of earlier runs: {short_list(sorted(view.hidden))}"
+        lines.append(
+            f"the command ran in a private copy of the current folder{hidden if view.hidden else ''}"
+        )
     if saves and baseline.saves_vary:
         lines.append("the number of saves varies between runs, so only starting over counts as lost work")
     if plan.resume_args:
         lines.append(f"restarts add: {shlex.join(plan.resume_args)}")
-    if workers < plan.workers:
+    if injector.latest:
+        lines.append(f"{LATEST} is the newest of {injector.latest.pattern.replace('#', '*')}")
+    if baseline.spec.warm:
+        lines.append("runs were forks of a process that had imported the job's libraries")
+    if plan.workers and workers < plan.workers:
         lines.append(
             f"restarts ran {workers} at a time: parallel runs failed, or wrote their files differently"
         )
@@ -122,6 +136,8 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
     try:
         clause.check(injector)
     except AuditViolation as violation:
+        if not injector.holds_alone(violation.run):
+            return _run_clause(clause, injector, scratch)
         result = result.violated(violation, violation.run.output[-4000:] if violation.see_output else "")
         result = replace(result, cause=violation.cause, fix=violation.fix, timeline=violation.timeline)
         if plan.keep:

@@ -1,7 +1,9 @@
 """One run of the user's command, as plain data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 from trainconform.audit.values.comparison import RunFiles
@@ -11,6 +13,7 @@ from trainconform.faults.state import FolderState
 from trainconform.faults.write_faults import WriteFault
 from trainconform.harness.processes import describe_exit
 
+SCRATCH_PREFIX = "trainconform-audit-"
 FOLDER = "out"
 """The name of `{out}`. Its parent is recorded, so that a sibling such as `{out}.tmp` is seen too."""
 
@@ -24,6 +27,40 @@ class Placement(Enum):
 
 
 @dataclass(frozen=True)
+class View:
+    """How the private copy of the current folder differs from the user's. The names are relative to it."""
+
+    hidden: frozenset[str] = frozenset()
+    """The outputs of earlier runs, which are left out."""
+    opened: frozenset[str] = frozenset()
+    """The folders that the command writes in, and that would otherwise be links."""
+    tracked: frozenset[str] = frozenset()
+    """The files that the command needs and also changes. They are part of each state."""
+
+
+@dataclass
+class InputsUsed:
+    """What a run did to the user's files, in the private copy."""
+
+    present: frozenset[str] = frozenset()
+    read: list[str] = field(default_factory=list)
+    changed: set[str] = field(default_factory=set)
+    updated: list[str] = field(default_factory=list)
+    """Those of `changed` that it did not simply overwrite."""
+    opened: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Imports:
+    """What a warm process has imported."""
+
+    libraries: list[tuple[str, dict[str, str]]]
+    """In order, each with the environment variables that the job had set by then."""
+    origins: dict[str, str]
+    """The file of each of the job's top-level modules."""
+
+
+@dataclass(frozen=True)
 class RunSpec:
     start: FolderState
     timeout: float
@@ -33,6 +70,19 @@ class RunSpec:
     watch_mmap: bool = True
     fault: WriteFault | None = None
     watcher: Watcher | None = None
+    what: str = ""
+    """Names the run in the progress."""
+    latest: str = ""
+    """The name that `{latest}` stands for."""
+    view: View = field(default_factory=View)
+    warm: Imports | None = None
+    """With these, the run is a fork of a process that has already imported them."""
+    report_imports: bool = False
+    parallel: bool = False
+    """Whether other runs went on at the same time."""
+    limit: Callable[["CommandRun"], int | None] | None = None
+    """For `--saves`: how many of the run's operations count, once it has got that far."""
+    results: Callable[[History], FolderState] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +107,10 @@ class CommandRun:
     """As `time.time()` gives it."""
     cross_filesystem: bool
     """Whether `{out}` and TMPDIR were on different filesystems."""
+    folder: Path
+    """The worker's folder, which holds the recorded one."""
+    arguments: list[str]
+    """The command as it ran, without `--resume-args`."""
     status: int | None = None
     """The exit status, or None if it timed out."""
     seconds: float = 0.0
@@ -65,6 +119,18 @@ class CommandRun:
     """The processes that the recorder saw. Empty if it could not see the command at all."""
     results: FolderState = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    inputs: InputsUsed = field(default_factory=InputsUsed)
+    is_cut: bool = False
+    """Whether `--saves` ended it."""
+    memory: int = 0
+    """The most bytes that its processes were seen to hold."""
+    cpu_seconds: float = 0.0
+
+    def cut_after(self, operations: int) -> None:
+        """Make it a run that ended normally after that many file operations."""
+        del self.history.operations[operations:]
+        self.events = [each for each in self.events if each.operations <= operations]
+        self.status, self.is_cut = 0, True
 
     @property
     def ending(self) -> str:
@@ -75,6 +141,4 @@ class CommandRun:
     def for_comparison(self, files: FolderState | None = None) -> RunFiles:
         """The given files, by default the results, with the run's times, pids and folder."""
         contents = {name: entry.content for name, entry in (self.results if files is None else files).items()}
-        return RunFiles(
-            contents, self.began, self.began + self.seconds, self.pids, str(self.history.root.parent)
-        )
+        return RunFiles(contents, self.began, self.began + self.seconds, self.pids, str(self.folder))

@@ -115,12 +115,17 @@ def take(root: Path, store: ContentStore = _IN_MEMORY) -> FolderState:
 def restore(state: FolderState, root: Path) -> None:
     """Make the folder match the state exactly, including hard links and mtimes."""
     remove(root)
-    root.mkdir(parents=True)
+    write_into(state, root)
+
+
+def write_into(state: FolderState, root: Path) -> None:
+    """Add the state's entries to whatever else the folder holds."""
+    root.mkdir(parents=True, exist_ok=True)
     written: dict[int, Path] = {}
     for name in sorted(state):
         entry, path = state[name], root / name
         if entry.kind == "folder":
-            path.mkdir(entry.mode | stat.S_IRWXU)
+            path.mkdir(entry.mode | stat.S_IRWXU, exist_ok=True)
         elif entry.kind == "link":
             path.symlink_to(entry.target)
         elif entry.node in written:

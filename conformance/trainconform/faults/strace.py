@@ -18,10 +18,11 @@ LINKS = ("link", "linkat", "symlink", "symlinkat")
 MKDIRS = ("mkdir", "mkdirat")
 REMOVALS = ("unlink", "unlinkat", "rmdir")
 SYNCS = ("fsync", "fdatasync", "sync", "syncfs", "msync")
+MODE_CHANGES = ("chmod", "fchmodat")
 ASYNC_IO_SETUPS = ("io_uring_setup", "io_setup")
 TRACED = (
     *(*OPENS, *WRITES, *RESIZES, *RENAMES, *LINKS, *MKDIRS, *REMOVALS, *SYNCS, *ASYNC_IO_SETUPS),
-    *("readlink", "readlinkat", "utimensat", "execve"),
+    *(*MODE_CHANGES, "readlink", "readlinkat", "utimensat", "execve"),
 )
 
 # With -xx every byte of a name is in hex, so no argument holds a comma or a quote of the user's.
@@ -95,7 +96,8 @@ class TraceReader:
         """The calls that have begun and not returned. Their effects may show already."""
         begun = [*self._unfinished.items(), *([self._split(partial_line)] if partial_line else [])]
         return [
-            SystemCall(text.partition("(")[0], thread, 0, text.partition("(")[2]) for thread, text in begun
+            SystemCall(text.partition("(")[0], thread, 0, text.partition("(")[2].rstrip(", "))
+            for thread, text in begun
         ]
 
     def _split(self, line: str) -> tuple[int, str]:

@@ -118,6 +118,10 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
+def is_resource_tracker(process: psutil.Process) -> bool:
+    return "multiprocessing.resource_tracker" in " ".join(process.cmdline())
+
+
 def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
     """Kill and reap every descendant but the spared."""
     grace = Deadline(_TRACKER_GRACE_SECONDS)
@@ -129,7 +133,7 @@ def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
         in_grace = not grace.expired()
         for process in doomed:
             with contextlib.suppress(psutil.Error):
-                if not (in_grace and "multiprocessing.resource_tracker" in " ".join(process.cmdline())):
+                if not (in_grace and is_resource_tracker(process)):
                     process.kill()
         return not doomed
 

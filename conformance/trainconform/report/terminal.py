@@ -71,7 +71,11 @@ class LiveProgress:
         self._console.print(printable(text))
 
     def remark(self, text: str) -> None:
-        self._bar.update(self._task, remark=f"({text})")
+        """It goes beside the bar, or where there is none, on a line of its own."""
+        if self._console.is_interactive:
+            self._bar.update(self._task, remark=f"({printable(text)})")
+        else:
+            self._console.print(f"  {printable(text)}", style="dim")
 
     def finish(self, result: Result) -> None:
         self._running = [clause_id for clause_id in self._running if clause_id != result.clause]
@@ -85,7 +89,7 @@ class LiveProgress:
         self._bar.update(self._task, advance=1, description=", ".join(self._running))
 
 
-def show_summary(report: Report) -> None:
+def show_summary(report: Report, advice: Sequence[str] = ()) -> None:
     console = new_console()
     _show_set_up(console, report)
     for first, *others in _grouped_by_cause(result for result in report.results if result.outcome.is_skip):
@@ -108,6 +112,10 @@ def show_summary(report: Report) -> None:
     console.print(_matrix(report), soft_wrap=False)
     for note in report.backend.notes:
         console.print(f"\nNote: {printable(note)}", style="yellow")
+    if advice:
+        console.print(f"\n{printable(advice[0])}", style="bold")
+        for line in advice[1:]:
+            console.print(printable(line))
     colour = "red" if report.exit_status else "yellow" if report.lacking else "green"
     console.print(_closing_line(report), style=f"bold {colour}")
 

@@ -10,12 +10,20 @@ import os
 
 CHANNEL = "TRAINCONFORM_CHANNEL"
 """The environment variable with the address of the audit's socket."""
+FORK_SERVER = "TRAINCONFORM_FORK_SERVER"
+"""The one with a file descriptor, if this process is to serve warm starts."""
 
 
 def start() -> None:
     """Called before the script's first line."""
     if CHANNEL not in os.environ:
         return
-    from . import stacks
+    from . import imports, stacks
 
     stacks.install()
+    imports.report_if_asked()
+    # Last, since it imports the job's libraries, and returns only in its forks.
+    if descriptor := os.environ.pop(FORK_SERVER, ""):
+        from . import fork_server
+
+        fork_server.serve(int(descriptor))

@@ -30,11 +30,12 @@ def send(kind: str, data: Any) -> None:
             pass
 
 
-def _forget_connection() -> None:
+def disconnect() -> None:
+    """The next event opens a new connection."""
     global _connection, _lock
     if _connection is not None:
         _connection.close()
     _connection, _lock = None, _thread.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_connection)
+os.register_at_fork(after_in_child=disconnect)

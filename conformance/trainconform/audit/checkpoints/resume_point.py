@@ -76,6 +76,12 @@ class ResumePointFinder:
         why = (f"it read {loaded[-1]}, and then" if loaded else "it") + " made the first save again"
         return ResumePoint(min(number - 1, max(read, default=self._total)), loaded, why)
 
+    def identify(self, main: SavedFile) -> set[int]:
+        """The saves that a version of the main file may be."""
+        family, content = main.family, main.version.content
+        found = self._by_content(family, content) or self._by_tensors(family, content)
+        return found or self._by_counters(family, content)
+
     def _end_of_rollback(self, history: History) -> int:
         """The operation that deletes a journal that it read. Earlier writes are a rollback, as in SQLite."""
         family, operations = self._layout.names.family, enumerate(history.operations)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from trainconform.audit.checkpoints import latest
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.plan import AuditPlan
 from trainconform.audit.record.baseline import Baseline
@@ -14,56 +15,87 @@ from trainconform.faults.recorders.history_writer import Watcher
 from trainconform.faults.state import FolderState, key_of
 from trainconform.faults.write_faults import WriteFault
 
+_COLD_RESTARTS = 2
+
 
 class Injector:
     """Each clause gets this. Restarts are cached, so clauses that need the same one share it."""
 
     def __init__(self, plan: AuditPlan, pool: WorkerPool, baseline: Baseline) -> None:
         self.plan, self.baseline, self._pool = plan, baseline, pool
-        self._restarts: dict[tuple[Hashable, bool], CommandRun] = {}
+        self.latest: latest.Latest | None = None
+        self._restarts: dict[Hashable, CommandRun] = {}
         self._repeatable: dict[CommandRun, bool] = {}
         self._probe: tuple[Save, CommandRun] | None = None
 
     def run_with(self, fault: WriteFault) -> CommandRun:
         """Run the command from an empty folder."""
-        return self._pool.run({0: replace(self.baseline.spec, fault=fault)})[0]
+        return self._pool.run({0: replace(self.baseline.spec, fault=fault, what="a run with a fault")})[0]
 
     def run_watched(self, spec: RunSpec, watcher: Watcher) -> CommandRun:
         """The run's own spec has the watcher, with what it saw."""
-        return self._pool.run({0: replace(spec, watcher=watcher)})[0]
+        return self._pool.run(
+            {0: replace(spec, watcher=watcher, what="a run that looks for the source line")}
+        )[0]
 
-    def restart(self, state: FolderState, resume: bool = True) -> CommandRun:
-        key = key_of(state), resume and bool(self.plan.resume_args)
-        if key not in self._restarts:
-            [self._restarts[key]] = self._pool.run(
-                {0: replace(self.baseline.spec, start=state, resume=key[1])}
-            )
+    def restart(self, state: FolderState, resume: bool = True, what: str = "a restart") -> CommandRun:
+        """`what` names it in the progress."""
+        spec = self._restart_spec(state, resume, what)
+        if (key := _key(spec)) not in self._restarts:
+            [self._restarts[key]] = self._pool.run({0: spec})
         return self._restarts[key]
+
+    def _restart_spec(self, state: FolderState, resume: bool, what: str) -> RunSpec:
+        newest = self.latest.pick(state) if self.latest else ""
+        # With no checkpoint to name, a user would start the job afresh.
+        resume = resume and bool(self.plan.resume_args) and bool(newest or not self.latest)
+        return replace(self.baseline.spec, start=state, resume=resume, latest=newest, what=what)
 
     def restart_after(self, save: Save) -> CommandRun:
         """The restart after a kill between this save and the next."""
-        return self.restart(self.baseline.history.state_after(save.last))
+        state = self.baseline.history.state_after(save.last)
+        return self.restart(state, what=f"a restart after save {save.number}")
 
     def restart_before(self, save: Save) -> CommandRun:
         baseline = self.baseline
         return self.restart_after(baseline.saves[save.number - 2]) if save.number > 1 else baseline.first
 
     def prefetch(self, points: Sequence[KillPoint]) -> None:
-        """Run the first few restarts in parallel. One that fails is not cached, so it is retried alone."""
-        recordings, resume = self.baseline.recordings, bool(self.plan.resume_args)
-        batch: dict[tuple[Hashable, bool], KillPoint] = {}
-        for point in points[: len(recordings)] if len(recordings) > 1 else ():
-            if (key := (key_of(point.state_in(self.baseline.history)), resume)) not in self._restarts:
+        """Run the next few restarts in parallel. One that fails is not cached, so it is retried alone."""
+        recordings, history = self.baseline.recordings, self.baseline.history
+        batch: dict[Hashable, KillPoint] = {}
+        for point in points if len(recordings) > 1 else ():
+            if (key := _key(self._restart_spec(point.state_in(history), True, ""))) not in self._restarts:
                 batch[key] = point
-            elif not batch:
-                return
+            if not batch or len(batch) == len(recordings):
+                break
         if len(batch) > 1:
             specs = {
-                run.worker: replace(self.baseline.spec, start=point.state_in(run.history), resume=resume)
+                run.worker: self._restart_spec(
+                    point.state_in(run.history), True, f"a restart from a kill {point.where_in(history)}"
+                )
                 for point, run in zip(batch.values(), recordings, strict=False)
             }
             runs = zip(batch, self._pool.run(specs), strict=True)
             self._restarts |= {key: run for key, run in runs if run.status == 0}
+
+    def holds_alone(self, restart: CommandRun) -> bool:
+        """Whether a restart that ran beside others ends the same alone. If not, parallel runs stop."""
+        if not (restart.spec.parallel and restart.spec.start) or restart.spec.fault:
+            return True
+        [again] = self._pool.run({restart.worker: replace(restart.spec, warm=self.baseline.spec.warm)})
+        if self._are_alike(restart, again):
+            return True
+        del self.baseline.recordings[1:]
+        self._restarts = {key: run for key, run in self._restarts.items() if not run.spec.parallel}
+        self._probe = None
+        return False
+
+    def _are_alike(self, one: CommandRun, other: CommandRun) -> bool:
+        pattern = self.baseline.layout.names.pattern
+        reads = [set(map(pattern, run.history.reads)) for run in (one, other)]
+        is_same_way = one.status == other.status and reads[0] == reads[1]
+        return is_same_way and not self.baseline.compare(one, other).differences
 
     def is_repeatable(self, restart: CommandRun) -> bool:
         """Whether it gives the same result twice. A command may set its seed only on a fresh start."""
@@ -85,6 +117,11 @@ class Injector:
         if baseline.history.blind_spots:
             raise NotRun(f"not every write can be seen: {baseline.history.blind_spots[0]}")
         if self._probe is None:
+            if self.plan.names_latest and not self.latest:
+                self._choose_latest()
+            baseline.update_layout(self.restart_after(baseline.saves[-2:][0]).history.reads)
+            if baseline.spec.warm:
+                self._check_warm_restarts()
             read = list(self.restart_after(baseline.saves[-2:][0]).history.reads)
             baseline.update_layout(read)
             self._probe = (save := baseline.saves[-2:][0]), (restart := self.restart_after(save))
@@ -96,6 +133,45 @@ class Injector:
                     self._probe = baseline.saves[-1], last
         return self._probe
 
+    def _choose_latest(self) -> None:
+        """A script may want a file, or the folder that holds it."""
+        candidates = latest.candidates(self.baseline.layout, self.baseline.saves)
+        for self.latest in candidates:
+            restart = self.restart_after(self.baseline.saves[-2:][0])
+            if restart.status == 0 and restart.history.reads:
+                return
+        self.latest = candidates[0]
+
+    def _check_warm_restarts(self) -> None:
+        """Forks share their hash seed, so only a new process shows that a checkpoint depends on it."""
+        baseline, recordings = self.baseline, self.baseline.recordings
+        saves = (baseline.saves[:-1] or baseline.saves)[::-1][: max(_COLD_RESTARTS, len(recordings))]
+        cold: list[CommandRun] = []
+        for at in range(0, len(saves), len(recordings)):
+            specs = {
+                run.worker: self._restart_spec(
+                    run.history.state_after(save.last),
+                    True,
+                    f"a restart after save {save.number}, in a new process",
+                )
+                for save, run in zip(saves[at:], recordings, strict=False)
+            }
+            cold += self._pool.run({worker: replace(spec, warm=None) for worker, spec in specs.items()})
+        self.prefetch([KillPoint(save.last) for save in saves[1:]])
+        if not all(
+            self._are_alike(self.restart_after(save), run) for save, run in zip(saves, cold, strict=True)
+        ):
+            baseline.spec = replace(baseline.spec, warm=None)
+            self._restarts = {
+                _key(self._restart_spec(baseline.history.state_after(save.last), True, "")): run
+                for save, run in zip(saves, cold, strict=True)
+                if run.status == 0
+            }
+
     def resumes(self) -> bool:
         restart = self.probe()[1]
         return restart.status == 0 and self.baseline.resume_point(restart).save > 0
+
+
+def _key(spec: RunSpec) -> Hashable:
+    return key_of(spec.start), spec.resume, spec.resume and spec.latest

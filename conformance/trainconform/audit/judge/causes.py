@@ -22,8 +22,7 @@ _COUNTER = re.compile(r"(step|count|iter|pow)\w*$", re.I)
 def of_no_resume(injector: Injector, restart: CommandRun) -> str:
     if read := injector.baseline.resume_point(restart).loaded:
         return f"it opened {read[-1]}, but did not restore the step from it"
-    hint = "" if injector.plan.resume_args else " If it needs a flag to resume, give that in --resume-args."
-    return f"the audit did not see it open a checkpoint.{hint}"
+    return f"the audit did not see it open a checkpoint. {injector.plan.advice_on_resume_args()}"
 
 
 def of_inexact_resume(baseline: Baseline, save: Save, restart: CommandRun, exact_after: list[int]) -> str:

@@ -8,13 +8,17 @@ from functools import cache
 from pathlib import Path
 
 from trainconform.audit.checkpoints.layout import Layout, learn_layout
+from trainconform.audit.checkpoints.limit import FirstLimit, KnownLimit
+from trainconform.audit.checkpoints.results import ChosenResults, NamedResults, choose_results
 from trainconform.audit.checkpoints.resume_point import ResumePointFinder
 from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.plan import DEFAULT_TIMEOUT, AuditPlan
 from trainconform.audit.record.command import SYSTEM_TEMPORARY
-from trainconform.audit.record.usage_errors import raise_no_checkpoint, require_success
+from trainconform.audit.record.earlier_outputs import first_clean_run
+from trainconform.audit.record.usage_errors import raise_no_checkpoint, require_results, require_success
+from trainconform.audit.record.warm import WarmStartFailed, imports_of
 from trainconform.audit.record.workers import WorkerPool
-from trainconform.audit.runs import CommandRun, Placement, RunSpec
+from trainconform.audit.runs import FOLDER, CommandRun, Imports, Placement, RunSpec
 from trainconform.audit.values.comparer import Comparer
 from trainconform.audit.values.comparison import Comparison
 from trainconform.faults.history import TEMPORARY, Kind
@@ -23,47 +27,72 @@ from trainconform.faults.state import is_under
 _MAX_RUNS = 4
 _MIN_TIMEOUT = 30.0
 _TIMEOUT_FACTOR = 10
+_WARM_TIMEOUT_FACTOR = 3
 
 
 class Baseline:
     """Creating it runs the command twice, and raises `UsageError` if the command cannot be audited."""
 
     def __init__(self, plan: AuditPlan, pool: WorkerPool) -> None:
-        self._pool = pool
-        self.spec = RunSpec({}, plan.timeout or DEFAULT_TIMEOUT, Placement.TEMPORARY)
+        self._plan, self._pool = plan, pool
+        named = NamedResults([f"{FOLDER}/{glob}" if plan.has_out else glob for glob in plan.globs])
+        self.spec = RunSpec(
+            {},
+            plan.timeout or DEFAULT_TIMEOUT,
+            Placement.TEMPORARY,
+            what="uninterrupted run",
+            report_imports=True,
+            limit=FirstLimit(plan.saves) if plan.saves else None,
+            results=named if plan.results else None,
+        )
         """Every later run starts from a copy of this."""
         self.needs_one_filesystem = False
-        self.first = self._run_and_place_folders()
-        require_success(self.first, plan.globs)
-
-        self.recordings = pool.run(dict.fromkeys(range(pool.size), self.spec), count_as=1)
-        """One per worker: a checkpoint may contain its own path, so a worker restarts only from its own."""
-        if pool.size > 1 and any(run.status != 0 for run in self.recordings):
-            self.recordings = [self._run()]  # the command cannot run in parallel with itself
-        self.recorded, self.history = self.recordings[0], self.recordings[0].history
-        require_success(self.recorded, plan.globs)
-        timeout = plan.timeout or max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * self.recorded.seconds)
-        self.spec = replace(self.spec, timeout=timeout, watch_mmap=self.history.uses_mmap)
-
-        self.runs = [self.first, self.recorded]
-        self.comparer = Comparer(plan.rtol, plan.ignore, plan.resume_args)
-        self.between_runs = self.comparer.learn(self.first.for_comparison(), self.recorded.for_comparison())
+        self.chosen: ChosenResults | None = None
+        """The result, if the user named none."""
         self.ignored: dict[str, None] = {}
         """The values that comparisons have ignored, for the current clause's note."""
+        self.first = self._run_and_place_folders()
+        require_success(self.first, plan)
+        require_results(self.first, plan)
+        self.spec = replace(
+            self.spec, report_imports=False, limit=self.spec.limit if self.first.is_cut else None
+        )
+
+        # Each shortcut is kept only if it reproduces the first run, which took none.
+        workers, imports = pool.usable(self.first), imports_of(self.first)
+        attempts = dict.fromkeys([(workers, bool(imports)), (workers, False), (1, False)])
+        for count, is_warm in attempts:
+            if self._record(count, imports if is_warm else None):
+                break
+        require_success(self.recorded, plan)
+        require_results(self.recorded, plan)
+        timeout = plan.timeout or max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * self.first.seconds)
+        self.spec = replace(self.recorded.spec, timeout=timeout, watch_mmap=self.history.uses_mmap)
+        self.spec = replace(self.spec, results=self.chosen or self.spec.results, parallel=False)
+
+        self.runs = [self.first, self.recorded]
         self.saves: list[Save] = []
         if self.recorded.pids and not self.history.blind_spots:
-            self._set_layout(learn_layout(self.recorded, self.first) or raise_no_checkpoint(self.recorded))
+            layout = learn_layout(self.recorded, self.first)
+            self._set_layout(layout or raise_no_checkpoint(self.recorded, plan))
             self.recordings[1:] = filter(self._matches_recorded, self.recordings[1:])
 
     def _run(self) -> CommandRun:
         return self._pool.run({0: self.spec})[0]
+
+    def _first_run(self) -> CommandRun:
+        if self._plan.has_out:
+            return self._run()
+        run = first_clean_run(lambda view: self._pool.run({0: replace(self.spec, view=view)})[0])
+        self.spec = replace(self.spec, view=run.spec.view)
+        return run
 
     def _run_and_place_folders(self) -> CommandRun:
         """Keep `{out}` and the temporary folder on different filesystems, if the command can work that way.
 
         On a cluster, checkpoints are not on the node's own disk, so a move from there is a non-atomic copy.
         """
-        run = self._run()
+        run = self._first_run()
         history = run.history
         uses_tmpdir = history.partial or any(each.name.startswith(TEMPORARY) for each in history.operations)
         if run.status == 0 and run.cross_filesystem and any(map(_is_in_system_temporary, _moved_in(run))):
@@ -74,14 +103,51 @@ class Baseline:
             last = [each.error for each in run.history.operations if each.kind != Kind.REMOVE][-1:]
             self.needs_one_filesystem = last == ["EXDEV"] or os.strerror(errno.EXDEV) in run.output
             self.spec = replace(self.spec, placement=Placement.NEITHER)
-            run = self._run()
+            run = self._first_run()
         return run
+
+    def _record(self, workers: int, warm: Imports | None) -> bool:
+        """Make an uninterrupted run on each worker, and say whether they are like the first."""
+        timeout = min(self.spec.timeout, _WARM_TIMEOUT_FACTOR * self.first.seconds + 10)
+        spec = replace(self.spec, warm=warm, timeout=timeout) if warm else self.spec
+        try:
+            self.recordings = self._pool.run(dict.fromkeys(range(workers), spec))
+            """One per worker: a checkpoint may contain its own path, so a worker restarts from its own."""
+        except WarmStartFailed:
+            return False
+        self.recorded, self.history = self.recordings[0], self.recordings[0].history
+        if any(run.status != 0 for run in self.recordings):
+            return False
+        if not self._plan.results:
+            self._choose_results()
+        self.comparer = Comparer(
+            self._plan.rtol,
+            self._plan.ignore,
+            self._plan.resume_args,
+            self.chosen.decides if self.chosen else None,
+        )
+        self.between_runs = self.comparer.learn(self.first.for_comparison(), self.recorded.for_comparison())
+        if self.chosen and self.between_runs.differences and self.between_runs.as_bytes:
+            # Bytes of an unknown format may differ for any reason, so they make no result.
+            self.between_runs = Comparison()
+        if warm and _kinds_of_change(self.first) != _kinds_of_change(self.recorded):
+            return False
+        return not self.between_runs.differences
+
+    def _choose_results(self) -> None:
+        layout = learn_layout(self.recorded, self.first) or raise_no_checkpoint(self.recorded, self._plan)
+        self.chosen = choose_results(self.history, layout, find_saves(self.history, layout))
+        for run in (self.first, *self.recordings):
+            run.results = self.chosen(run.history)
 
     def _set_layout(self, layout: Layout) -> None:
         self.layout, self.saves = layout, find_saves(self.history, layout)
         self.saves_vary = len(layout.main_files(self.first.history)) != len(self.saves)
         """Whether the runs made different numbers of saves, as when a command saves on a timer."""
-        self.resume_point = cache(ResumePointFinder(layout, self.saves, self.saves_vary).find)
+        finder = ResumePointFinder(layout, self.saves, self.saves_vary or self.recorded.is_cut)
+        self.resume_point = cache(finder.find)
+        if self.recorded.is_cut:
+            self.spec = replace(self.spec, limit=KnownLimit(len(self.saves), layout, finder))
 
     def _matches_recorded(self, other: CommandRun) -> bool:
         """A kill point is an index into the operations, so it must mean the same on every worker."""
@@ -131,6 +197,11 @@ class Baseline:
         return any(
             path.startswith(TEMPORARY) or _is_in_system_temporary(path) for path in _moved_in(self.recorded)
         )
+
+
+def _kinds_of_change(run: CommandRun) -> set[tuple[Kind, int]]:
+    """What it did to its folder and at which depth. The names and the order may vary between any two runs."""
+    return {(each.kind, each.name.count("/")) for each in run.history.operations if each.changes}
 
 
 def _moved_in(run: CommandRun) -> list[str]:

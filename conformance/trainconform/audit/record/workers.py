@@ -5,15 +5,19 @@ import os
 import signal
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+import psutil
+
 from trainconform.audit.plan import AuditPlan
-from trainconform.audit.record.command import SCRATCH_PREFIX, CommandRunner
-from trainconform.audit.runs import CommandRun, RunSpec
+from trainconform.audit.record.command import CommandRunner
+from trainconform.audit.record.warm import WarmStartFailed
+from trainconform.audit.runs import SCRATCH_PREFIX, CommandRun, RunSpec
 from trainconform.errors import UsageError
 from trainconform.faults import state
 from trainconform.faults.blocks import StoreError
@@ -28,9 +32,12 @@ class WorkerPool:
 
     def __init__(self, plan: AuditPlan) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)).resolve()
-        self.size = min(max(plan.workers, 1), _MAX_WORKERS)
+        self._is_automatic = plan.workers is None
+        self._cores = len(os.sched_getaffinity(0))
+        self.size = min(max(self._cores if plan.workers is None else plan.workers, 1), _MAX_WORKERS)
         self.run_count = 0
-        self.on_run: Callable[[int], None] = lambda run_count: None
+        self.on_start: Callable[[Sequence[str]], None] = lambda runs: None
+        self.on_wait: Callable[[], None] = lambda: None
         self._connections: list[Connection] = []
         self._workers = []
         for number in range(self.size):
@@ -39,13 +46,25 @@ class WorkerPool:
             with theirs:
                 self._workers.append(processes.Fork(partial(self._serve, plan, number, theirs)))
 
-    def run(self, specs: dict[int, RunSpec], count_as: int = 0) -> list[CommandRun]:
+    def usable(self, first: CommandRun) -> int:
+        """How many runs like that one fit in the machine at once. `-n` overrides it."""
+        if not self._is_automatic:
+            return self.size
+        by_cores = self._cores // max(1, round(first.cpu_seconds / first.seconds - 0.25))
+        by_memory = psutil.virtual_memory().available // max(1, 2 * first.memory)
+        return max(1, min(self.size, by_cores, by_memory))
+
+    def run(self, specs: dict[int, RunSpec]) -> list[CommandRun]:
         """Run the specs in parallel, each on the worker that its key names."""
-        self.run_count += count_as or len(specs)
-        self.on_run(self.run_count)
+        self.run_count += len(specs)
+        self.on_start([spec.what for spec in specs.values()])
         for worker, spec in specs.items():
-            self._connections[worker].send(spec)
-        answers = [self._connections[worker].recv() for worker in specs]
+            self._connections[worker].send(replace(spec, parallel=len(specs) > 1))
+        answers = []
+        for worker in specs:
+            while not wait([self._connections[worker]], 1):
+                self.on_wait()
+            answers.append(self._connections[worker].recv())
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
@@ -83,5 +102,5 @@ class WorkerPool:
             return runner.run(spec)
         except (OSError, StoreError) as error:
             return UsageError(f"cannot use the scratch folder {self.scratch}: {error}; set TMPDIR")
-        except UsageError as error:
+        except (UsageError, WarmStartFailed) as error:
             return error

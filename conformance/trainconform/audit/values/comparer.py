@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,8 +29,18 @@ _MAX_KEPT_ELEMENTS = 256
 
 
 class Comparer:
-    def __init__(self, rtol: float, ignore: Sequence[str] = (), resume_args: Sequence[str] = ()) -> None:
-        """`resume_args` may contain placeholders such as `{out}`, which stand for a run's own paths."""
+    def __init__(
+        self,
+        rtol: float,
+        ignore: Sequence[str] = (),
+        resume_args: Sequence[str] = (),
+        only: Callable[[Any], bool] | None = None,
+    ) -> None:
+        """`resume_args` may contain placeholders such as `{out}`, which stand for a run's own paths.
+
+        With `only`, just the expected values that it is true of are compared.
+        """
+        self._only = only
         self._rtol, self._ignores, self._resume_args = rtol, IgnoredKeys(ignore), ResumeArgs(resume_args)
         self._volatile = VolatileValues()
         self._first_names: dict[str, str] = {}
@@ -75,11 +85,10 @@ class Comparer:
                     yield ValuePair(known, ("<name>",), "", file, other)
                 ours, theirs = expected.files[file], actual.files[other]
                 if ours == theirs:
-                    yield from _pairs_in(known, *2 * [self._outline(ours, expected.folder)])
+                    pairs = _pairs_in(known, *2 * [self._outline(ours, expected.folder)])
                 else:
-                    yield from _pairs_in(
-                        known, _entries(ours, expected.folder), _entries(theirs, actual.folder)
-                    )
+                    pairs = _pairs_in(known, _entries(ours, expected.folder), _entries(theirs, actual.folder))
+                yield from (each for each in pairs if not self._only or self._only(each.expected))
 
     def _outline(self, file: Content, folder: str) -> _Entries:
         """The values of a file that both runs have, without its bulk. Most restarts end on the same files."""

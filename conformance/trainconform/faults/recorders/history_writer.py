@@ -1,5 +1,6 @@
 """Writes a history, and keeps the folder's state up to date with it."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
 
@@ -27,13 +28,14 @@ class HistoryWriter:
         store: ContentStore,
         fault: WriteFault | None = None,
         temporary: Path | None = None,
+        inputs: Collection[str] = (),
     ) -> None:
-        """`root` has no symbolic link in it, and holds `start`."""
+        """`root` has no symbolic link in it, and holds `start`, and `inputs`, which are not recorded."""
         self.history = History(root, start)
         self.state = dict(start)
         self.root, self.store, self.fault = root, store, fault
         self.watcher: Watcher | None = None
-        self._temporary = temporary
+        self._temporary, self.inputs = temporary, inputs
         self._changed: set[str] = set()
 
     def name_of(self, path: str) -> str | None:

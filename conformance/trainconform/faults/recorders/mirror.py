@@ -143,6 +143,6 @@ class FolderMirror:
                 known = state.get(name)
                 if known and known.node == self.node_of(status) and known.kind == "file":
                     changes |= self.reread(known.node, str(self._root / name))[0]
-                elif not known or known.node != self.node_of(status):
+                elif known.node != self.node_of(status) if known else name not in self._writer.inputs:
                     changes[name] = self.adopt(name, deep=False).get(name)
         return {name: entry for name, entry in changes.items() if entry or name in state}

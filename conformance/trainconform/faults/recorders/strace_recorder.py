@@ -4,8 +4,10 @@ import os
 import re
 import signal
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from trainconform.backend import NotRun
 from trainconform.faults import strace
@@ -21,11 +23,14 @@ class StraceRecorder:
     def __init__(self, writer: HistoryWriter, scratch: Path, watch_mmap: bool) -> None:
         self.status: int | None = None
         """The command's exit status. strace itself runs until all the command's descendants have exited."""
+        self.before_call: Callable[[strace.SystemCall], None] | None = None
+        """Sees each call before the kernel does."""
         self._writer = writer
         self._pipe = TracePipe(scratch / "trace")
         self._reader = strace.TraceReader()
         self._interpreter = CallInterpreter(writer, lambda: self._reader.in_flight(self._pipe.partial_line))
         self._tracer: subprocess.Popen[bytes] | None = None
+        self._messages: IO[bytes] | None = None
         traced = strace.call_set([*strace.TRACED, *(["mmap"] if watch_mmap else [])])
         self._command = ["strace", *strace.FORMAT, "-o", str(self._pipe.path), "-e", f"trace={traced}"]
         if isinstance(fault := writer.fault, FailedCall):
@@ -48,25 +53,38 @@ class StraceRecorder:
         fault, options = self._writer.fault, ["-f"]
         if isinstance(fault, FailedCall):
             options = ["-f", "-P", str(self._writer.root / fault.path)] if fault.path else []
+        self._tracer = self._attach(pid, options)
+        self._interpreter.watch_maps_of(pid)
+
+    def adopt(self, pid: int) -> subprocess.Popen[bytes]:
+        """Trace a process that has yet to begin its work, as `wrap` would. The caller ends the tracer."""
+        return self._attach(pid, ["-f"])
+
+    def _attach(self, pid: int, options: list[str]) -> subprocess.Popen[bytes]:
         self._reader.main_thread = pid
-        self._tracer = subprocess.Popen(
+        tracer = subprocess.Popen(
             [*self._command, *options, "-p", str(pid)], stderr=subprocess.PIPE, preexec_fn=self._pipe.claim
         )
-        assert self._tracer.stderr is not None
-        greeting = self._tracer.stderr.readline().decode(errors="replace").strip()
+        assert tracer.stderr is not None
+        self._messages = tracer.stderr
+        greeting = self._messages.readline().decode(errors="replace").strip()
         if "attached" not in greeting:
             raise NotRun(f"strace could not attach: {greeting}")
-        os.set_blocking(self._tracer.stderr.fileno(), False)
-        self._interpreter.watch_maps_of(pid)
+        os.set_blocking(self._messages.fileno(), False)
+        return tracer
 
     def fileno(self) -> int:
         return self._pipe.descriptor
 
     def handle_events(self) -> None:
-        self._pipe.pass_lines(self._read)
-        if self._tracer and self._tracer.stderr:
+        self._pipe.pass_lines(self._read, self._show_call)
+        if self._messages:
             # It announces each new thread there, and would block on a full pipe.
-            self._tracer.stderr.read()
+            self._messages.read()
+
+    def _show_call(self) -> None:
+        if self.before_call and self._pipe.partial_line:
+            self.before_call(self._reader.in_flight(self._pipe.partial_line)[-1])
 
     def finish(self, all_exited: bool = True) -> None:
         """If not `all_exited`, the run was killed, and strace may not have printed its last calls."""
@@ -85,6 +103,8 @@ class StraceRecorder:
                 with suppress(subprocess.TimeoutExpired):
                     self._tracer.wait(0.002)
                 self._pipe.pass_lines(lambda line: None)
+        if self._messages:
+            self._messages.close()
         self._pipe.close()
         self._interpreter.close()
 

@@ -1,0 +1,79 @@
+"""Where a run's files are: in `{out}`, or else in a private copy of the current folder."""
+
+import re
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from trainconform.audit.plan import OUT, AuditPlan
+from trainconform.audit.record.folder_copy import FolderCopy
+from trainconform.audit.record.guard import WriteGuard
+from trainconform.audit.runs import FOLDER, InputsUsed, RunSpec
+from trainconform.faults import state
+from trainconform.faults.content import ContentStore
+from trainconform.faults.recorders import Recorder
+from trainconform.faults.recorders.strace_recorder import StraceRecorder
+from trainconform.faults.state import DirEntry, FolderState
+
+
+class OutFolder:
+    """The command runs in the user's own folder, and is trusted to save in `{out}`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.cwd = root, Path.cwd()
+        self.variables: dict[str, str] = {}
+        self.inputs: Collection[str] = ()
+
+    def prepare(self, spec: RunSpec, store: ContentStore) -> FolderState:
+        """Put the run's start in place, and return it."""
+        start = spec.start or {FOLDER: DirEntry("folder", node=1, mtime_ns=time.time_ns())}
+        state.restore(start, self.root)
+        return start
+
+    def spelled(self, words: Sequence[str]) -> list[str]:
+        return [word.replace(OUT, str(self.root / FOLDER)) for word in words]
+
+    def guard(self, recorder: Recorder, temporary: Path) -> None:
+        """Writes elsewhere are the command's own business."""
+
+    def inputs_used(self) -> InputsUsed:
+        return InputsUsed()
+
+
+class PrivateFolder:
+    """The command runs in a copy, and is stopped before it changes anything outside."""
+
+    def __init__(self, plan: AuditPlan, base: Path) -> None:
+        self._plan, self._original = plan, Path.cwd()
+        self._copy = FolderCopy(self._original, base, plan.command)
+        self.root = self.cwd = self._copy.root
+        # Bytecode would be recorded as the job's output, or be written into the user's folder.
+        self.variables = {"PWD": str(self.root), "PYTHONDONTWRITEBYTECODE": "1"}
+        self._guard: WriteGuard | None = None
+
+    @property
+    def inputs(self) -> Collection[str]:
+        return self._copy.inputs
+
+    def prepare(self, spec: RunSpec, store: ContentStore) -> FolderState:
+        return self._copy.reset(spec.view, spec.start, store)
+
+    def spelled(self, words: Sequence[str]) -> list[str]:
+        """An absolute path into the current folder leads into the copy."""
+        inside = re.compile(rf"(?<![^\s=,:'\"]){re.escape(str(self._original))}(?![^\s/,:'\"])")
+        return [inside.sub(lambda _: str(self.root), word) for word in words]
+
+    def guard(self, recorder: Recorder, temporary: Path) -> None:
+        assert isinstance(recorder, StraceRecorder)
+        self._guard = WriteGuard(self._copy, [temporary, *map(Path, self._plan.allow_write)])
+        recorder.before_call = self._guard.check
+
+    def inputs_used(self) -> InputsUsed:
+        return self._copy.used()
+
+
+Workspace = OutFolder | PrivateFolder
+
+
+def new_workspace(plan: AuditPlan, folder: Path) -> Workspace:
+    return OutFolder(folder) if plan.has_out else PrivateFolder(plan, folder)
