@@ -1,6 +1,6 @@
 """Finds a link such as `last.ckpt` that is recreated although nothing new was saved."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -39,9 +39,11 @@ def stale_links(history: History, layout: Layout, saves: list[Save]) -> Iterator
 def _link_creations(history: History, layout: Layout) -> dict[str, list[int]]:
     """For each name that a restart reads, the operations that make it a symlink or a hard link."""
     made: dict[str, list[int]] = defaultdict(list)
+    names = Counter(entry.node for entry in history.start.values())
     for index, operation, state in history.replay():
+        names.subtract(entry.node for entry in operation.replaced.values())
+        names.update(entry.node for entry in operation.changes.values() if entry)
         entry = state.get(operation.name)
         if entry and operation.kind in (Kind.LINK, Kind.RENAME) and layout.is_read(operation.name):
-            names = sum(each.node == entry.node for each in state.values())
-            made[operation.name] += [index] if entry.kind == "link" or names > 1 else []
+            made[operation.name] += [index] if entry.kind == "link" or names[entry.node] > 1 else []
     return made

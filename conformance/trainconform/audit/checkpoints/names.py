@@ -25,6 +25,8 @@ class NamePatterns:
     """For each pattern, which of its numbers identify a part of a save (such as a rank), not the save."""
     by_suffix: bool = False
     """Group by suffix alone. This is the last resort, if no two names are alike."""
+    _known: dict[str, tuple[str, str]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Each name's pattern and family. They are asked for at every operation."""
 
     @classmethod
     def shared_by(cls, first: Iterable[str], second: Iterable[str]) -> "NamePatterns":
@@ -51,14 +53,20 @@ class NamePatterns:
         return replace(self, parts=parts)
 
     def pattern(self, name: str) -> str:
+        return (self._known.get(name) or self._learn(name))[0]
+
+    def family(self, name: str) -> str:
+        return (self._known.get(name) or self._learn(name))[1]
+
+    def _pattern(self, name: str) -> str:
         if self.by_suffix:
             return f"{'*/' * name.count('/')}*{PurePath(name).suffix}"
         return _WORD.sub(lambda word: word[0] if word[0] in self.words else "#", _NUMBER.sub("#", name))
 
-    def family(self, name: str) -> str:
-        pattern, numbers = self.pattern(name), self._numbers(name)
+    def _learn(self, name: str) -> tuple[str, str]:
+        pattern, numbers = self._pattern(name), self._numbers(name)
         part = [numbers[at] for at in self.parts.get(pattern, []) if at < len(numbers)]
-        return " ".join([pattern, *part])
+        return self._known.setdefault(name, (pattern, " ".join([pattern, *part])))
 
     def _numbers(self, name: str) -> list[str]:
         """The numbers in the name, except those inside random words."""

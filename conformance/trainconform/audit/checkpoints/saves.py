@@ -39,7 +39,9 @@ def find_saves(history: History, layout: Layout) -> list[Save]:
         families[each.family].append(each)
     mains = families[layout.main]
     together = [files for files in families.values() if len(files) == len(mains) > 1] or [mains]
-    irregular = [files for files in families.values() if not any(files is each for each in together)]
+    irregular = [
+        files for files in families.values() if not len(files) == len(mains) > 1 and files is not mains
+    ]
     # A restart needs these too. Each belongs to the previous save, unless its family precedes every save.
     read = [files for files in irregular if files[0].family in layout.read]
     heads = [each for files in read if _comes_ahead(files, mains) for each in files]

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Hashable
 from itertools import zip_longest
+from pathlib import PurePosixPath
 
+from trainconform.audit.checkpoints.layout import SavedFile
 from trainconform.audit.checkpoints.saves import MAX_POINTER_BYTES, Save
+from trainconform.audit.inject.samples import sample, size_class
 from trainconform.audit.record.baseline import Baseline
 from trainconform.faults import kills
 from trainconform.faults.history import Kind
 from trainconform.faults.kills import KillPoint
-from trainconform.faults.state import is_under
 
 _MAX_SAVES = 3
 _NAME_CHANGES = (Kind.RENAME, Kind.EXCHANGE, Kind.LINK, Kind.REMOVE)
@@ -35,6 +37,7 @@ class SaveKillPoints:
     def __init__(self, save: Save, baseline: Baseline) -> None:
         history, layout = baseline.history, baseline.layout
         self._save, self._operations, self._family = save, history.operations, layout.names.family
+        self._pattern = layout.names.pattern
         self._permanent = layout.permanent - layout.logs
         self._between = kills.after_each_change(history, save.first, save.last)
         self._inside = {each: kills.inside_writes(history, each.version) for each in save.files}
@@ -44,34 +47,57 @@ class SaveKillPoints:
         self.middle = self._inside[save.main].get("middle")
 
     def required(self, read: Collection[str]) -> list[KillPoint]:
-        """The points at which a file of a family in `read` is empty, half written, renamed or deleted."""
-        points: list[KillPoint | None] = []
+        """The points at which a file of a family in `read` is empty, half written, renamed or deleted.
+
+        Of many like files, only a sample is taken.
+        """
         needed = [each.name for each in self._save.files if each.family in read]
+        folders = {str(folder) for name in needed for folder in PurePosixPath(name).parents}
         begun_at = {each.version.first_op: each for each in self._save.files}
-        for point in self._between:
-            file = begun_at.get(point.index)
+        files, changes = {}, []
+        for index in (point.index for point in self._between):
+            file = begun_at.get(index)
             if file and self._changes_any(file.version.first_write, read):
+                files[index] = file
+            elif self._changes_listing(index, read, folders):
+                changes.append(index)
+        chosen = sample([(at, self._pattern(file.name), self._handling(file)) for at, file in files.items()])
+        for kind in {self._operations[at].kind for at in changes}:
+            chosen |= sample([self._change(at) for at in changes if self._operations[at].kind == kind])
+        points: list[KillPoint | None] = []
+        for index in sorted(chosen):
+            if file := files.get(index):
                 cuts = self._inside[file]
                 # A pointer or a marker that lacks only its last byte may still look valid.
-                points += [
-                    cuts.get("middle"),
-                    point,
-                    cuts.get("last") if file.size <= MAX_POINTER_BYTES else None,
-                ]
+                last = cuts.get("last") if file.size <= MAX_POINTER_BYTES else None
+                points += [cuts.get("middle"), KillPoint(index), last]
                 # This file is complete, and the next is not.
                 points += [KillPoint(at) for at in file.version.writes[-1:] if len(needed) > 1]
-            elif self._changes_listing(point.index, read, needed):
-                points.append(point)
+            else:
+                points.append(KillPoint(index))
         valid = set(self.all)
         return [point for point in dict.fromkeys([*points, *self._between[-1:]]) if point and point in valid]
 
-    def _changes_listing(self, index: int, read: Collection[str], needed: list[str]) -> bool:
+    def _handling(self, file: SavedFile) -> Hashable:
+        """Its size, and the steps by which it gets its name, with any other file that they replace."""
+        steps = [(self._operations[at], name) for at, name in file.version.names]
+        return size_class(file.size), tuple(
+            (each.kind, self._pattern(name).rpartition("/")[0], name in each.replaced) for each, name in steps
+        )
+
+    def _change(self, index: int) -> tuple[int, str, Hashable]:
+        operation = self._operations[index]
+        entry = operation.changes.get(operation.name) or operation.replaced.get(operation.name)
+        handling = entry and (entry.kind, size_class(entry.size)), operation.name in operation.replaced
+        return index, self._pattern(operation.name), handling
+
+    def _changes_listing(self, index: int, read: Collection[str], folders: set[str]) -> bool:
         operation = self._operations[index]
         if operation.kind == Kind.CREATE:
             # A restart may check that a marker file exists, and never open it.
             return self._family(operation.name) in self._permanent
         if operation.kind == Kind.MKDIR:
-            return any(is_under(name, operation.name) for name in needed)
+            return operation.name in folders
         return operation.kind in _NAME_CHANGES and self._changes_any(index, read)
 
     def _changes_any(self, index: int, families: Collection[str]) -> bool:
