@@ -11,9 +11,9 @@ FAULTS = [
     ("unseeded", "", "repeatable", "out/final.npz, weights: 300 of 300 elements differ"),
     ("never-resumes", "", "resumes", "did not see it open a checkpoint"),
     ("forgets-step", "", "resumes", "opened out/checkpoint, but did not restore the step"),
-    ("forgets-rng", "", "exact-resume", "the checkpoint has no RNG state"),
-    ("forgets-optimizer", "", "exact-resume", "the checkpoint has no optimizer state"),
-    ("forgets-position", "", "exact-resume", "like the position in the data at the end of an epoch"),
+    ("forgets-rng", "", "exact-resume", "is the first to differ"),
+    ("forgets-optimizer", "", "exact-resume", "is the first to differ"),
+    ("forgets-position", "", "exact-resume", "gives the same result"),
     ("in-place", "", "kill-during-save", "out/checkpoint is written under its final name"),
     ("in-place", "--format h5 --style process", "kill-during-save", "under its final name"),
     ("deletes-first", "", "kill-during-save", "out/checkpoint is deleted before"),
@@ -80,4 +80,4 @@ def test_a_restart_that_waits_for_a_stale_lock_is_a_violation(tmp_path):
 def test_a_generator_outside_the_references_snapshots(tmp_path):
     result = audited(tmp_path, job("trainref", "--own-generator"), *only("exact-resume"))["exact-resume"]
     assert "save 2 is the first to differ" in explanation(result)
-    assert "another RNG is in use" in result["cause"]
+    assert result["cause"] == ""

@@ -15,7 +15,7 @@ IS_PRIVATE = "from trainconform.harness import network; assert network.is_privat
 def test_the_docs_faulty_script(tmp_path):
     results = audited(tmp_path, [sys.executable, EXAMPLES / "before.py", "{out}"])
     assert other_than("violation", results) == {"repeatable": "pass", "resumes": "pass"}
-    assert "the checkpoint has no RNG state" in results["exact-resume"]["cause"]
+    assert "PyTorch's global generator has another state" in results["exact-resume"]["cause"]
     assert "written under its final name" in results["kill-during-save"]["cause"]
 
 
@@ -34,7 +34,7 @@ def test_lightning_copies_its_draft_from_the_temporary_folder(tmp_path):
 @pytest.mark.heavy_audit
 def test_lightning_saves_no_random_state(tmp_path):
     result = audited(tmp_path, job("lightning", "--dropout"), *only("exact-resume"))["exact-resume"]
-    assert "the checkpoint has no RNG state" in result["cause"]
+    assert "PyTorch's global generator has another state" in result["cause"]
 
 
 @pytest.mark.heavy_audit

@@ -18,9 +18,10 @@ def start() -> None:
     """Called before the script's first line."""
     if CHANNEL not in os.environ:
         return
-    from . import imports, stacks
+    from . import imports, stacks, steps
 
     stacks.install()
+    steps.start()
     imports.report_if_asked()
     # Last, since it imports the job's libraries, and returns only in its forks.
     if descriptor := os.environ.pop(FORK_SERVER, ""):

@@ -3,6 +3,7 @@
 from trainconform.audit.checkpoints.links import stale_links
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge import causes
+from trainconform.audit.judge.losses import Losses, note_lost_work
 from trainconform.audit.judge.preconditions import require_resuming
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, require_finished
 from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES
@@ -66,6 +67,7 @@ def resumes(injector: Injector) -> None:
     _require_no_stale_link(injector)
     if len(baseline.saves) == 1:
         raise NotRun(f"the command saves only once. {ADVICE_ON_SAVES}")
+    note_lost_work(baseline, save, restart)
 
 
 def _require_no_stale_link(injector: Injector) -> None:
@@ -97,6 +99,9 @@ def exact_resume(injector: Injector) -> None:
 
     It is killed after an early save and after two consecutive late ones, so that not all of them fall at the
     end of an epoch. With five saves or fewer, it is killed after each.
+
+    In a PyTorch or trainref job, training state must not be lost for good even if the result is the same:
+    averaged weights, buffers, the optimizer's state, a loss scale or a schedule.
     """
     baseline = injector.baseline
     if why := baseline.why_incomparable():
@@ -112,11 +117,22 @@ def exact_resume(injector: Injector) -> None:
             exact.append(save.number)
     if len(saves) < last:
         partial(f"killed after {len(saves)} of {last} saves")
+    losses = Losses(injector, saves, exact)
     for save in saves:
         with scenario(f"killed after save {save.number} of {last}"):
             restart = injector.restart_after(save)
             require_finished(restart)
             if save.number not in exact:
-                cause = causes.of_inexact_resume(baseline, save, restart, [n for n in exact if n < last])
+                causes.note_first_difference(baseline, restart)
+                if others := [str(number) for number in exact if number < last]:
+                    note(f"a restart after save {' or '.join(others)} gives the same result")
                 actual = str(baseline.compare(baseline.recorded, restart))
-                raise AuditViolation("the result", "an uninterrupted run's", actual, restart, cause)
+                raise losses.explain(AuditViolation("the result", "an uninterrupted run's", actual, restart))
+    if lossy := losses.first_lasting():
+        with scenario(f"killed after save {lossy.number} of {last}"):
+            actual = "it is lost for good, though the result is the same; to allow that, give --ignore NAME"
+            restart = injector.restart_after(lossy)
+            raise losses.explain(
+                AuditViolation("the training state", "an uninterrupted run's", actual, restart)
+            )
+    losses.note_the_rest()

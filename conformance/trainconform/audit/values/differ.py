@@ -28,6 +28,10 @@ class IgnoredKeys:
         self._patterns = {key: re.compile("|".join(_spellings(key))) for key in keys}
         self.unused = list(self._patterns)
 
+    def matching(self, *names: str) -> str:
+        """The first key that matches one of the names, or ""."""
+        return next((key for key, each in self._patterns.items() if any(map(each.match, names))), "")
+
     def covering(self, pair: ValuePair) -> str:
         if not self._patterns:
             return ""

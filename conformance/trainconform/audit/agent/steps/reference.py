@@ -1,0 +1,88 @@
+"""Hooks trainref."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from . import digests
+from .framework import Framework
+from .hooks import Hooks
+from .watcher import Watcher
+
+
+class Reference(Framework):
+    def __init__(self, trainref: Any) -> None:
+        self._trainref = trainref
+        optimizers = sys.modules["trainref.optimizer"]
+        self.tensor, self.module = trainref.Tensor, sys.modules["trainref.nn.layer"].Layer
+        self.optimizer, self.schedulers = optimizers.Optimizer, (optimizers.lr.LRScheduler,)
+
+    def fingerprint(self, tensor: Any) -> Any:
+        array = tensor.array
+        return float(array.item()) if array.size == 1 else digests.of_array(array)
+
+    def address(self, tensor: Any) -> int:
+        return id(tensor.array)
+
+    def is_zero(self, tensor: Any) -> bool:
+        return not tensor.array.any()
+
+    def members(self, module: Any) -> Iterator[tuple[str, str, Any]]:
+        for path, layer in module.named_sublayers(include_self=True):
+            for name, value in vars(layer).items():
+                if isinstance(value, self.tensor):
+                    role = "buffer" if name in layer._saved_buffers else "unsaved"
+                    is_parameter = isinstance(value, sys.modules["trainref.tensor.parameter"].Parameter)
+                    yield "parameter" if is_parameter else role, f"{path}.{name}".lstrip("."), value
+
+    def parameters(self, optimizer: Any) -> list[Any]:
+        return list(vars(optimizer).get("_slots", ()))
+
+    def rates(self, optimizer: Any) -> dict[str, Any]:
+        if optimizer._schedule is not None:
+            return {"lr": optimizer._schedule.last_lr}
+        return {"lr": optimizer._given_rate if optimizer._set_rate is None else optimizer._set_rate}
+
+    def slots(self, optimizer: Any, parameter: Any) -> dict[str, Any]:
+        return dict(optimizer._slots[parameter])
+
+    def generators(self) -> dict[str, tuple[str, int | None]]:
+        state = self._trainref.get_rng_state()
+        return {"trainref's global generator": (f"/{state['seed']} {state['draws']}", None)}
+
+    def records_gradients(self) -> bool:
+        return bool(self._trainref.is_grad_enabled())
+
+
+def install() -> None:
+    framework = Reference(sys.modules["trainref"])
+    watcher = Watcher(framework)
+    capturing = sys.modules["trainref.tensor.capturing"]
+    hooks = Hooks(watcher, lambda: capturing.current.recorder is not None, watcher.quietly)
+    optimizer: Any = framework.optimizer
+    step = optimizer.step
+
+    @functools.wraps(step)
+    def watched_step(self: Any) -> None:
+        watcher.quietly(watcher.before_step, self)
+        step(self)
+        watcher.quietly(watcher.after_step, self)
+
+    optimizer.step = watched_step
+    for kind in (optimizer, *framework.schedulers):
+        hooks.constructor(kind)
+    if "trainref.jit" not in sys.modules:
+        hooks.module_call(framework.module)
+    hooks.backward(framework.tensor)
+    hooks.before(optimizer, "state_dict", watcher.saves)
+    hooks.before(framework.module, "state_dict", watcher.may_save)
+    hooks.before(framework.module, "set_state_dict", watcher.loads)
+
+
+def leave_calls_alone() -> None:
+    """to_static guards on all that a call reads, which would include the watcher."""
+    layer = sys.modules["trainref.nn.layer"].Layer
+    layer.__call__ = getattr(layer.__call__, "__wrapped__", layer.__call__)

@@ -1,0 +1,1 @@
+"""What the agent saw at each optimizer step, and what that shows about a restart."""

@@ -1,0 +1,157 @@
+"""Finds the objects whose state already differs before the restart's first step could have changed it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from trainconform.audit.agent.steps.digests import is_digest
+from trainconform.audit.steps.alignment import Alignment, Difference
+from trainconform.audit.steps.findings import Finding, Saved
+from trainconform.audit.steps.saved_values import SavedValues
+from trainconform.audit.steps.trace import Holder, Step
+
+_MAX_SHOWN = 3
+_TENSORS = {"parameter": "weights", "untrained": "weights", "buffer": "buffers", "unsaved": "buffers"}
+
+
+def lost_state(alignment: Alignment, saved: SavedValues) -> Iterator[Finding]:
+    first = alignment.pairs[0]
+    holders = {name: each for name, each in first.expected.holders.items() if name in first.expected.state}
+    lost = {name: _at_restart(alignment, name, holder) for name, holder in holders.items()}
+    has_lost_schedule = any(found and holders[name].kind == "scheduler" for name, found in lost.items())
+    for name, found in lost.items():
+        holder = holders[name]
+        if mode := next((each for each in found if each.role == "mode"), None):
+            modes = ("evaluation", "training")
+            text = (
+                f"is in {modes[mode.actual]} mode; the uninterrupted run's was in {modes[mode.expected]} mode"
+            )
+            yield Finding("mode", text, name, holder, is_cause=first.gradients_differ)
+        # A rate follows from its schedule.
+        found = [x for x in found if x.role != "mode" and not (x.role == "rate" and has_lost_schedule)]
+        found = [each for each in found if each.role != "unsaved"] or found
+        if found:
+            is_cause, is_lasting = _weigh(alignment, name, holder, found)
+            text, where = _describe(found), _where_saved(alignment, name, found, saved)
+            yield Finding(
+                holder.kind, text, name, holder, where, [x.name for x in found], is_lasting, is_cause
+            )
+    if passes := first.passes:
+        expected, again, actual = (first.expected.stepper in each.pending for each in passes)
+        if expected and again and not actual and first.gradients_differ:
+            yield Finding(
+                "gradients", "the parameters have no gradients; the uninterrupted run had some pending"
+            )
+
+
+def _at_restart(alignment: Alignment, name: str, holder: Holder) -> list[Difference]:
+    first = alignment.pairs[0]
+    at_step = alignment.at_step(name, first)
+    before = {(x.role, x.name): x for x in _before_forward(alignment, name)}
+    if holder.kind == "scaler" and first.passes:
+        return list(before.values())  # it may have skipped steps, and changed, before the first that counts
+    seen = first.passes[0].state.get(name, {}) if first.passes else {}
+    found = []
+    for each in at_step:
+        is_buffer = each.role in ("buffer", "unsaved")
+        if (each.role, each.name) in before:
+            found.append(before[each.role, each.name] if is_buffer else each)
+        elif not is_buffer and (f"{each.role}:{each.name}" not in seen or each.role == "rate"):
+            found.append(each)
+    if holder.kind in ("model", "optimizer"):
+        return found
+    # What training does not change cannot have been lost: a loaded checkpoint, or a spare copy of the model.
+    runs = alignment.expected, alignment.actual
+    found = [x for x in found if _varies(runs[0], name, f"{x.role}:{x.name}")]
+    is_idle = holder.kind == "copy" and not any(_varies(runs[1], name, f"{x.role}:{x.name}") for x in found)
+    return [] if is_idle else found
+
+
+def _before_forward(alignment: Alignment, name: str) -> list[Difference]:
+    if not (passes := alignment.pairs[0].passes):
+        return []
+    found = alignment.differences(name, *(each.state for each in passes))
+    # A call that came before the one that trains may have changed a buffer.
+    earliest = {(x.role, x.name) for x in alignment.differences(name, *(each.earliest for each in passes))}
+    return [x for x in found if x.role not in ("buffer", "unsaved") or (x.role, x.name) in earliest]
+
+
+def _varies(steps: list[Step], name: str, key: str) -> bool:
+    return len({repr(each.state[name][key]) for each in steps if key in each.state.get(name, {})}) > 1
+
+
+def _weigh(alignment: Alignment, name: str, holder: Holder, found: list[Difference]) -> tuple[bool, bool]:
+    """Whether training depends on what was lost, and whether the loss is lasting."""
+    last = alignment.pairs[-1]
+    remaining = [each for each in alignment.at_step(name, last) if each.role not in ("mode", "unsaved")]
+    if holder.kind == "scheduler":
+        is_lost = _is_schedule_lost(alignment, name, found)
+        return is_lost, is_lost and bool(remaining)
+    if holder.kind == "scaler":
+        return True, any(each.name == "scale" for each in remaining)
+    if holder.kind == "object":
+        initial = alignment.expected[0].state.get(name, {})
+        return any(initial.get(f"field:{each.name}") == each.actual for each in found), False
+    if all(each.role == "unsaved" for each in found):
+        return False, False
+    if holder.kind == "copy" and not _follows_weights(alignment, name):
+        return False, False
+    return True, any(each.role != "field" for each in remaining) and len(alignment.pairs) > 1
+
+
+def _follows_weights(alignment: Alignment, name: str) -> bool:
+    """An average changes again and again, and forgets nothing. A snapshot is soon the same in both runs."""
+    return all(alignment.at_step(name, each) for each in alignment.pairs)
+
+
+def _is_schedule_lost(alignment: Alignment, name: str, found: list[Difference]) -> bool:
+    """A script may rebuild its schedule from the step or the rate, and so leave its counter behind."""
+    steps = [each for each in alignment.expected if each.state]
+    if "field:num_bad_epochs" in alignment.pairs[0].expected.state[name]:
+        return any(each.name != "last_epoch" for each in found)
+    optimizers = [each for each, holder in steps[0].holders.items() if holder.kind == "optimizer"]
+    if any(
+        x.role == "rate" for pair in alignment.pairs for y in optimizers for x in alignment.at_step(y, pair)
+    ):
+        return True
+    rates = [(each, key) for each in optimizers for key in steps[0].state[each] if key.startswith("rate:")]
+    return not any(_varies(steps, each, key) for each, key in rates)
+
+
+def _describe(found: list[Difference]) -> str:
+    if slots := [each for each in found if each.role == "slot"]:
+        kinds = _listed(list(dict.fromkeys(each.name.partition(".")[2] for each in slots)))
+        if all(each.actual is None for each in slots):
+            return f"has no state; the uninterrupted run had {kinds}"
+        return f"has other values of {kinds} than the uninterrupted run"
+    if tensors := [each for each in found if each.role in _TENSORS]:
+        what = " and ".join(dict.fromkeys(_TENSORS[each.role] for each in tensors))
+        if len(tensors) > 1 or is_digest(tensors[0].expected):
+            names = _listed([each.name for each in tensors if each.name])
+            return f"has other {what} than the uninterrupted run" + (f" ({names})" if names else "")
+    if numbers := [x for x in found if not is_digest(x.expected) and not is_digest(x.actual)][:_MAX_SHOWN]:
+        actual = _listed([f"{each.name} {_number(each.actual, each.expected)}" for each in numbers])
+        expected = _listed([_number(each.expected, each.actual) for each in numbers])
+        return f"has {actual}; the uninterrupted run had {expected}"
+    return f"has other values of {_listed([each.name for each in found])} than the uninterrupted run"
+
+
+def _number(value: Any, other: Any) -> str:
+    is_clear = isinstance(value, float) and (not isinstance(other, float) or f"{value:g}" != f"{other:g}")
+    return f"{value:.{10 if value % 1 == 0 else 6}g}" if is_clear else str(value)
+
+
+def _listed(words: list[str]) -> str:
+    if len(words) > _MAX_SHOWN:
+        words = [*words[: _MAX_SHOWN - 1], f"{len(words) - _MAX_SHOWN + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _where_saved(alignment: Alignment, name: str, found: list[Difference], saved: SavedValues) -> Saved:
+    if not (tensors := [each for each in found if is_digest(each.expected)]):
+        return saved.of_numbers(found)
+    steps = alignment.expected[max(alignment.start - 1, 0) : alignment.start + 1]
+    keys = [f"{each.role}:{each.name}" for each in tensors]
+    earlier = [steps[0].state.get(name, {}).get(key) for key in keys]
+    states = [steps[-1].state, *(each.earliest for each in steps[-1].passes)]
+    others = {x for state in states for holder in state if holder != name for x in state[holder].values()}
+    return saved.of_tensors(tensors, earlier, others)
