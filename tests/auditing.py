@@ -6,6 +6,7 @@ from verdicts import TESTS, trainconform
 
 JOBS = TESTS / "audit" / "jobs"
 EXAMPLES = TESTS.parent / "examples" / "audit"
+NO_LOG = {"keeps-history": "unsupported"}
 
 
 def job(name, *arguments):
@@ -28,7 +29,7 @@ def audited(tmp_path, command, *options, **keywords):
     print(done.stdout, done.stderr)
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     outcomes = {each["outcome"] for each in results}
-    assert done.returncode == (2 if outcomes == {"not-run"} else "violation" in outcomes)
+    assert done.returncode == (2 if outcomes <= {"not-run", "unsupported"} else "violation" in outcomes)
     assert "--keep" in options or not any((tmp_path / "scratch").iterdir())
     return {each["clause"].removeprefix("audit."): each for each in results}
 

@@ -27,6 +27,8 @@ FAULTS = [
     ("no-checksum", "--format json", "damaged-newest", "with one bit flipped"),
     ("no-sync", "", "synced", "out/checkpoint was not synced"),
     ("no-folder-sync", "--style rotating", "synced", "out/step-6 was in a folder that was not synced"),
+    ("forgets-rotation", "--style folders", "keeps-checkpoints", "the restart never does"),
+    ("repeats-rows", "", "keeps-history", "it repeats 3 of 15 rows"),
 ]
 
 
@@ -49,7 +51,11 @@ def test_the_fault_is_caught_and_explained(tmp_path, fault, arguments, clause, w
     ("fault", "violated", "not_run"),
     [
         ("unseeded", "repeatable", "exact-resume kill-during-save"),
-        ("never-resumes", "resumes", "exact-resume kill-during-save write-error damaged-newest"),
+        (
+            "never-resumes",
+            "resumes",
+            "exact-resume kill-during-save write-error damaged-newest keeps-checkpoints keeps-history",
+        ),
         ("forgets-rng", "exact-resume", ""),
     ],
 )

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from auditing import EXAMPLES, JOBS, audited, job, only
+from auditing import EXAMPLES, JOBS, NO_LOG, audited, job, only
 from trainconform.harness import network
 from verdicts import needs_strace, other_than
 
@@ -14,14 +14,16 @@ IS_PRIVATE = "from trainconform.harness import network; assert network.is_privat
 @pytest.mark.torch
 def test_the_docs_faulty_script(tmp_path):
     results = audited(tmp_path, [sys.executable, EXAMPLES / "before.py", "{out}"])
-    assert other_than("violation", results) == {"repeatable": "pass", "resumes": "pass"}
+    assert other_than("violation", results) == NO_LOG | dict.fromkeys(
+        ["repeatable", "resumes", "keeps-checkpoints"], "pass"
+    )
     assert "PyTorch's global generator has another state" in results["exact-resume"]["cause"]
     assert "written under its final name" in results["kill-during-save"]["cause"]
 
 
 @pytest.mark.torch
 def test_the_docs_fixed_script(tmp_path):
-    assert other_than("pass", audited(tmp_path, [sys.executable, EXAMPLES / "after.py", "{out}"])) == {}
+    assert other_than("pass", audited(tmp_path, [sys.executable, EXAMPLES / "after.py", "{out}"])) == NO_LOG
 
 
 @pytest.mark.heavy_audit

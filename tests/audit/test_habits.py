@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from auditing import audited, job, only
+from auditing import NO_LOG, audited, job, only
 from verdicts import needs_strace, other_than
 
 pytestmark = [pytest.mark.slow, needs_strace]
@@ -89,5 +89,5 @@ def test_an_strace_from_before_the_seccomp_filter_will_do(tmp_path):
     (tmp_path / "strace").write_text(f'#!/bin/sh\n{refusal}\nexec {shutil.which("strace")} "$@"\n')
     (tmp_path / "strace").chmod(0o755)
     results = audited(tmp_path, job("habits", "sound"), path=f"{tmp_path}:{os.environ['PATH']}")
-    assert other_than("pass", results) == {}
+    assert other_than("pass", results) == NO_LOG
     assert not any(result["incomplete"] for result in results.values())

@@ -18,7 +18,7 @@ from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.record.usage_errors import short_list
 from trainconform.audit.record.workers import WorkerPool
 from trainconform.audit.runs import CommandRun, Placement
-from trainconform.backend import NotRun
+from trainconform.backend import NotRun, Unsupported
 from trainconform.clause import Clause
 from trainconform.errors import UsageError
 from trainconform.faults.state import restore
@@ -144,6 +144,8 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
             _keep_folders(violation.run, scratch / "kept" / clause.id)
     except NotRun as reason:
         result = result.not_run(reason)
+    except Unsupported as reason:
+        result = replace(result, outcome=Outcome.UNSUPPORTED, message=str(reason))
     except UsageError:
         raise
     except Exception as error:

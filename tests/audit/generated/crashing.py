@@ -88,6 +88,8 @@ def run_here(fault, at):
     run_saver = script["run_saver"]
 
     def noting(step, *rest):
+        if fault == "kill before save" and step == at:
+            die()
         SHARED[SAVING] = step
         is_saved = run_saver(step, *rest)
         if fault == "fail, then kill" and SHARED[STRUCK]:
@@ -183,6 +185,23 @@ def survives_damage(results):
     return True
 
 
+def kept_after(step):
+    """The checkpoints and the logged steps at the end, after a kill that follows that step's save, if any."""
+    restart_after_save(step) if step else run()
+    return sorted(OUT.rglob("step-*")), logged_steps()
+
+
+def logged_steps():
+    log = OUT / "log.txt"
+    return [line.split()[1] for line in log.read_text().splitlines()] if log.exists() else None
+
+
+def keeps_history(rows):
+    run("kill before save", STEPS[-2])
+    restart()
+    return logged_steps() == rows and all(kept_after(step)[1] == rows for step in STEPS[:-1])
+
+
 def judged():
     plain = run()
     assert plain.status == 0, plain.output
@@ -197,6 +216,10 @@ def judged():
         holds["kill-during-save"] = survives_kills(plain, results)
         holds["write-error"] = survives_errors(plain, results)
         holds["damaged-newest"] = survives_damage(results)
+        checkpoints, rows = kept_after(0)
+        holds["keeps-checkpoints"] = all(kept_after(step)[0] == checkpoints for step in STEPS[:-1])
+        if rows:
+            holds["keeps-history"] = keeps_history(rows)
     return {clause: "pass" if is_held else "violation" for clause, is_held in holds.items()}
 
 

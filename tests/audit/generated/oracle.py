@@ -6,6 +6,7 @@ Each is a set of outcomes. It has more than one where the clause's text leaves t
 from dataclasses import asdict
 
 PASS, VIOLATION, NOT_RUN = frozenset({"pass"}), frozenset({"violation"}), frozenset({"not-run"})
+UNSUPPORTED = frozenset({"unsupported"})
 OPEN = PASS | VIOLATION
 
 
@@ -21,6 +22,8 @@ def verdicts_of(recipe):
             "damaged-newest": NOT_RUN,
             # A restart that starts over needs no file.
             "synced": OPEN | NOT_RUN,
+            "keeps-checkpoints": NOT_RUN,
+            "keeps-history": NOT_RUN,
         }
     return {
         "repeatable": PASS,
@@ -30,7 +33,17 @@ def verdicts_of(recipe):
         "write-error": _write_error(recipe),
         "damaged-newest": _damaged_newest(recipe),
         "synced": _synced(recipe),
+        "keeps-checkpoints": _keeps_checkpoints(recipe),
+        "keeps-history": {"none": UNSUPPORTED, "trimmed": PASS}.get(recipe.log, VIOLATION),
     }
+
+
+def _keeps_checkpoints(recipe):
+    """A script that deletes only what it has written leaves the checkpoint that it resumed from."""
+    forgets = recipe.prunes == "own" and recipe.rotate not in ("one_slot", "keep_all")
+    if forgets and (recipe.rotate, recipe.find) == ("delete_first", "hardlink"):
+        return OPEN  # `latest` keeps the data, so the deletion may as well belong to the save before.
+    return VIOLATION if forgets else PASS
 
 
 def _falls_back(recipe):
@@ -147,6 +160,8 @@ def traits_of(recipe):
         "write-error": ("errors", "saver"),
         "damaged-newest": ("unreadable",),
         "synced": ("sync", "write", "home"),
+        "keeps-checkpoints": ("rotate",),
+        "keeps-history": ("log",),
     }
     return set(asdict(recipe).items()) | {
         (clause, verdicts[clause], getattr(recipe, feature))

@@ -15,6 +15,7 @@ import zlib
 OUT = sys.argv[1]
 STEPS, SAVE_EVERY, SIZE, SEED = 8, 2, 640, 1
 WEIGHTS = struct.Struct(f"{SIZE}d")
+FIRST_STEP = []
 
 
 def main():
@@ -22,9 +23,12 @@ def main():
     step, rng, weights = restore() or (0, SEED, WEIGHTS.pack(*[1.0] * SIZE))
     print("start at step", step, flush=True)
     finished = [step] if step else []
+    FIRST_STEP.append(step)
+    open_log(step)
     while step < STEPS:
         rng, weights = train(rng, weights)
         step += 1
+        log(step, weights)
         if step % SAVE_EVERY == 0 and run_saver(step, files_of(step, rng, weights), finished):
             finished.append(step)
     with open(f"{OUT}/final.bin", "wb") as file:
@@ -46,6 +50,35 @@ def save(step, files, finished):
     sync_folder(home())
     announce(path_of(step))
     prune_after([*finished, step])
+
+
+# The log.
+
+
+def open_log(step):
+    pass
+
+
+def open_log__log__trimmed(step):
+    if os.path.exists(f"{OUT}/log.txt"):
+        os.truncate(f"{OUT}/log.txt", step * len(row(0, bytes(8))))
+
+
+def open_log__log__wiped(step):
+    remove(f"{OUT}/log.txt")
+
+
+def row(step, weights):
+    return f"step {step:3} loss {struct.unpack('d', weights[-8:])[0]:9.6f}\n"
+
+
+def log(step, weights):
+    with open(f"{OUT}/log.txt", "a") as file:
+        file.write(row(step, weights))
+
+
+def log__log__none(step, weights):
+    pass
 
 
 # Where the checkpoints are.
@@ -538,10 +571,18 @@ def restore__forgets__everything():
 
 
 def keep(how_many, finished):
-    for path in reversed(numbered()):
+    for path in reversed(prunable()):
         if finished and path <= path_of(finished[-1]) and path not in map(path_of, finished[::-1][:how_many]):
             unmark(path)
             remove(path)
+
+
+def prunable():
+    return numbered()
+
+
+def prunable__prunes__own():
+    return [path for path in numbered() if path > path_of(FIRST_STEP[0])]
 
 
 def unmark(path):

@@ -59,6 +59,11 @@ FEATURES = {
     "unreadable": {"refuse": 1, "fall_back": 1},
     "forgets": {"nothing": 20, "rng": 3, "step": 1, "everything": 1},
 }
+# These are drawn last, so that a seed keeps its other features.
+EXTRAS = {
+    "prunes": {"listed": 4, "own": 1},
+    "log": {"none": 3, "trimmed": 3, "appended": 1, "wiped": 1},
+}
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ class Recipe:
     errors: str
     unreadable: str
     forgets: str
+    prunes: str = "listed"
+    log: str = "none"
 
     def __str__(self):
         return " ".join(f"{feature}={value}" for feature, value in asdict(self).items())
@@ -109,9 +116,12 @@ class Recipe:
 def recipe_of(seed):
     chance = random.Random(seed)
     while True:
-        drawn = {name: chance.choices([*values], [*values.values()])[0] for name, values in FEATURES.items()}
-        if (recipe := Recipe(**drawn)).makes_sense():
-            return recipe
+        if Recipe(**(drawn := _draw(chance, FEATURES))).makes_sense():
+            return Recipe(**drawn, **_draw(chance, EXTRAS))
+
+
+def _draw(chance, features):
+    return {name: chance.choices([*values], [*values.values()])[0] for name, values in features.items()}
 
 
 def covering_seeds(how_many, traits_of):

@@ -7,7 +7,7 @@ import pytest
 
 from audit.generated.checking import by_real_kills, by_the_audit, has_other_filesystem, mismatches
 from audit.generated.oracle import PASS, VIOLATION, traits_of, verdicts_of
-from audit.generated.recipes import DEFAULT_COUNT, FEATURES, covering_seeds, recipe_of
+from audit.generated.recipes import DEFAULT_COUNT, EXTRAS, FEATURES, covering_seeds, recipe_of
 from audit.generated.scripts import script_of
 from verdicts import needs_strace, skip_without_rwf_dsync
 
@@ -38,7 +38,7 @@ def test_real_kills_confirm_the_oracle(tmp_path, seed):
 
 def test_the_default_scripts_have_every_feature_and_every_verdict():
     recipes = [recipe_of(seed) for seed in covering_seeds(DEFAULT_COUNT, traits_of)]
-    for feature, values in FEATURES.items():
+    for feature, values in (FEATURES | EXTRAS).items():
         assert {asdict(recipe)[feature] for recipe in recipes} == set(values)
     for clause in verdicts_of(recipes[0]).keys() - {"repeatable"}:
         assert {verdicts_of(recipe)[clause] for recipe in recipes} >= {PASS, VIOLATION}

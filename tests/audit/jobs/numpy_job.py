@@ -25,7 +25,7 @@ parser.add_argument("--fault", default="")
 parser.add_argument("--resume", action="store_true")
 ARGS = parser.parse_args()
 OUT, STYLE, FAULT = ARGS.out, ARGS.style, ARGS.fault
-STEPS, EVERY, BATCHES = 15, 3, 4
+STEPS, EVERY, BATCHES, ROW_BYTES = 15, 3, 4, 40
 
 
 def digest(state):
@@ -132,7 +132,8 @@ def save(state):
             sync(OUT)
         else:
             publish(state, target)
-        for old in numbered()[: -9 if FAULT == "sorts-as-text" else -1]:
+        ours = [path for path in numbered() if FAULT != "forgets-rotation" or path not in INHERITED]
+        for old in ours[: -9 if FAULT == "sorts-as-text" else -1]:
             shutil.rmtree(old) if old.is_dir() else old.unlink()
     else:
         publish(state, OUT / "checkpoint")
@@ -187,13 +188,15 @@ def train():
         velocity = state.get("optimizer", velocity)
         if "rng" in state:
             rng.bit_generator.state = json.loads(state["rng"].tobytes())
+    if FAULT != "repeats-rows" and (OUT / "train.log").exists():
+        os.truncate(OUT / "train.log", step * ROW_BYTES)
     while step < STEPS:
         batch = data[position % BATCHES]
         velocity = 0.9 * velocity + batch.T @ (batch @ weights - 1 + rng.normal(size=8))
         weights, step, position = weights - 1e-3 * velocity, step + 1, position + 1
         print(f"{time.ctime()} step {step}")
         with (OUT / "train.log").open("a") as log:
-            print(time.time(), "loss", np.abs(velocity).mean(), file=log)
+            print(f"{time.time():.6f} loss {np.abs(velocity).mean():.6e}".ljust(ROW_BYTES - 1), file=log)
         if step % EVERY == 0:
             generator = np.frombuffer(json.dumps(rng.bit_generator.state).ljust(200).encode(), np.uint8)
             state = {"weights": weights, "step": np.array([step]), "optimizer": velocity, "rng": generator}
@@ -208,6 +211,7 @@ def train():
     np.savez(OUT / "final.npz", weights=weights, finished=time.time())
 
 
+INHERITED = numbered()
 if FAULT == "stale-lock":
     while (OUT / "lock").exists():
         time.sleep(0.1)

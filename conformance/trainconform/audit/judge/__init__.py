@@ -4,7 +4,7 @@ import importlib
 
 from trainconform.clause import clauses_of
 
-for _module in ("resume", "kills", "write_errors", "corruption", "durability"):
+for _module in ("resume", "kills", "write_errors", "corruption", "durability", "kept_checkpoints", "history"):
     importlib.import_module(f"{__name__}.{_module}")
 
 AUDIT_CLAUSES = clauses_of(__name__)
