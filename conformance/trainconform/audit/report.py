@@ -67,7 +67,7 @@ def run_audit(
                 results[clause.id] = _run_clause(clause, injector, pool.scratch)
                 progress.clause_finished()
                 display.finish(results[clause.id])
-    options = [*_describe_setup(injector), f"{pool.run_count} runs of the command"]
+    options = [*_describe_setup(injector), *pool.remarks, f"{pool.run_count} runs of the command"]
     found = [
         results.get(each.id) or Result(each.id, each.level, Outcome.NOT_RUN, _INTERRUPTED) for each in clauses
     ]

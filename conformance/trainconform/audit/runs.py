@@ -14,6 +14,8 @@ from trainconform.faults.write_faults import WriteFault
 from trainconform.harness.processes import describe_exit
 
 SCRATCH_PREFIX = "trainconform-audit-"
+STORE = "store"
+"""The folder, in the scratch folder, in which all workers keep what their runs write."""
 FOLDER = "out"
 """The name of `{out}`. Its parent is recorded, so that a sibling such as `{out}.tmp` is seen too."""
 

@@ -14,6 +14,10 @@ BLOCK_BYTES = 1 << 20
 class StoreError(Exception):
     """The store cannot be written. Not an `OSError`, which recorders take to mean that a file was deleted."""
 
+    def __init__(self, errno: int, strerror: str) -> None:
+        super().__init__(strerror)
+        self.errno = errno
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -69,12 +73,13 @@ class BlockFolder:
                 (draft := self._folder / f"draft-{os.getpid()}").write_bytes(data)
                 draft.replace(path)
             except OSError as error:
-                raise StoreError(error) from None
+                raise StoreError(*error.args) from None
         return Stored(_block(path, len(data)), 0, len(data))
 
-    def bytes_in_use(self) -> int:
-        """The size of the blocks that this process refers to."""
-        return sum(block.size for block in _IN_USE.values() if block.path.startswith(f"{self._folder}/"))
+    def in_use(self) -> list[Block]:
+        """The blocks that this process refers to."""
+        prefix = f"{self._folder}/"
+        return [block for block in _IN_USE.values() if block.path.startswith(prefix)]
 
     def sweep(self) -> None:
         """Delete the blocks that this process does not refer to. No other may be using the folder."""

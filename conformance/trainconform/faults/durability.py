@@ -8,7 +8,6 @@ target needs a sync.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from trainconform.faults.content import Content
 from trainconform.faults.history import History, Kind, Operation
@@ -91,6 +90,8 @@ class Durability:
                     required = _required_files(files, index, operation, state, name) if at == begun else files
                     later[at] = self._risks(required, done, state, unsynced, harmless)
                     later[at] |= {file.name: "was gone" for file in gone.intersection(files)}
+                    if not later[at]:
+                        break
                 if later and all(later.values()):
                     left = self._after_power_cut(index, state, unsynced)
                     yield Exposure(index, place + 1, name, later[begun], left)
@@ -162,11 +163,11 @@ class Durability:
     def _after_power_cut(self, index: int, state: FolderState, unsynced: Unsynced) -> FolderState:
         """The state without the unsynced names, and with each unsynced file empty. A file that is being
         overwritten has zeros wherever it is written before its next sync."""
-        lost = [name for name in state if self._may_be_lost(name, state, unsynced, set())]
+        lost = {name for name in state if self._may_be_lost(name, state, unsynced, set())}
         left = {
             name: replace(entry, content=Content()) if entry.node in unsynced.spans else entry
             for name, entry in state.items()
-            if not any(is_under(name, each) for each in lost)
+            if lost.isdisjoint(_path_and_parents(name))
         }
         overwrite = self._history.operations[index]
         if overwrite.kind != Kind.WRITE or overwrite.name not in left:
@@ -203,7 +204,10 @@ def _required_files(
 
 
 def _path_and_parents(name: str) -> list[str]:
-    return [name, *map(str, PurePosixPath(name).parents[:-1])]
+    names = [name]
+    while name := name.rpartition("/")[0]:
+        names.append(name)
+    return names
 
 
 def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[_CheckpointFile]]:

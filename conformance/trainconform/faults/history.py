@@ -90,6 +90,8 @@ class History:
     main_thread: int = 0
     calls: Counter[tuple[int, str]] = field(default_factory=Counter)
     """How often each thread made each system call, on any file."""
+    out_of_space: str = ""
+    """A file that could not be written because its disk really was full."""
     written_elsewhere: list[str] = field(default_factory=list)
 
     @property

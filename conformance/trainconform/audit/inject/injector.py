@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trainconform.audit.checkpoints import latest
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.inject.restart_cache import RestartCache
 from trainconform.audit.plan import AuditPlan
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.record.workers import WorkerPool
@@ -24,8 +25,10 @@ class Injector:
     def __init__(self, plan: AuditPlan, pool: WorkerPool, baseline: Baseline) -> None:
         self.plan, self.baseline, self._pool = plan, baseline, pool
         self.latest: latest.Latest | None = None
-        self._restarts: dict[Hashable, CommandRun] = {}
-        self._repeatable: dict[CommandRun, bool] = {}
+        self._restarts = RestartCache()
+        pool.space.release = self._restarts.release
+        pool.space.keep_present_blocks()
+        self._repeatable: dict[tuple[int, float], bool] = {}
         self._probe: tuple[Save, CommandRun] | None = None
 
     def run_with(self, fault: WriteFault) -> CommandRun:
@@ -77,7 +80,7 @@ class Injector:
                 for point, run in zip(batch.values(), recordings, strict=False)
             }
             runs = zip(batch, self._pool.run(specs), strict=True)
-            self._restarts |= {key: run for key, run in runs if run.status == 0}
+            self._restarts.update((key, run) for key, run in runs if run.status == 0)
 
     def holds_alone(self, restart: CommandRun) -> bool:
         """Whether a restart that ran beside others ends the same alone. If not, parallel runs stop."""
@@ -87,7 +90,9 @@ class Injector:
         if self._are_alike(restart, again):
             return True
         del self.baseline.recordings[1:]
-        self._restarts = {key: run for key, run in self._restarts.items() if not run.spec.parallel}
+        for key in self._restarts:
+            if self._restarts[key].spec.parallel:
+                del self._restarts[key]
         self._probe = None
         return False
 
@@ -104,10 +109,10 @@ class Injector:
             return False
         if not baseline.compare(baseline.recorded, restart).differences:
             return True
-        if restart not in self._repeatable:
+        if (key := (restart.worker, restart.began)) not in self._repeatable:
             [again] = self._pool.run({restart.worker: restart.spec})
-            self._repeatable[restart] = not baseline.compare(restart, again).differences
-        return self._repeatable[restart]
+            self._repeatable[key] = not baseline.compare(restart, again).differences
+        return self._repeatable[key]
 
     def probe(self) -> tuple[Save, CommandRun]:
         """A late save and the restart after it. The files that it reads show which are the checkpoint."""
@@ -162,11 +167,12 @@ class Injector:
             self._are_alike(self.restart_after(save), run) for save, run in zip(saves, cold, strict=True)
         ):
             baseline.spec = replace(baseline.spec, warm=None)
-            self._restarts = {
-                _key(self._restart_spec(baseline.history.state_after(save.last), True, "")): run
+            self._restarts.clear()
+            self._restarts.update(
+                (_key(self._restart_spec(baseline.history.state_after(save.last), True, "")), run)
                 for save, run in zip(saves, cold, strict=True)
                 if run.status == 0
-            }
+            )
 
     def resumes(self) -> bool:
         restart = self.probe()[1]

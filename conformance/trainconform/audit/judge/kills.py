@@ -10,7 +10,7 @@ from trainconform.audit.judge.violations import SOURCE, AuditViolation, Recovery
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
-from trainconform.faults.kills import KillPoint
+from trainconform.faults.kills import KillPoint, in_order
 from trainconform.faults.state import key_of
 from trainconform.harness.verdict import note, partial, scenario
 
@@ -70,7 +70,7 @@ class _KillSweep:
         self.outcomes: dict[KillPoint, AuditViolation | None] = {}
         self.inconclusive = ""
         self._read = set(self._baseline.layout.read) | {self._baseline.layout.main}
-        self._restarts: dict[KillPoint, CommandRun] = {}
+        self._opened: dict[KillPoint, dict[str, int]] = {}
 
     def run(self, min_points: int) -> None:
         """Continue for a while after a violation, to find the whole unsafe window."""
@@ -99,12 +99,12 @@ class _KillSweep:
     def _is_redundant(self, point: KillPoint) -> bool:
         if point in self.outcomes or point == self.points.all[-1] or self._history.partial:
             return False
-        return any(
-            self.points.are_equivalent(point, tried, restart.history.reads)
-            for tried, restart in self._restarts.items()
-        )
+        return any(self.points.are_equivalent(point, tried, opened) for tried, opened in self._opened.items())
 
     def _try(self, point: KillPoint) -> None:
+        # Only the earliest violation is reported, and each keeps its run's files.
+        if failed := in_order(each for each, violation in self.outcomes.items() if violation):
+            self.outcomes |= dict.fromkeys(failed, self.outcomes[failed[0]])
         self.outcomes[point] = violation = self._violation_at(point)
         if (other := point.reversed_in(self._history)) and bool(self._violation_at(other)) != bool(violation):
             self.outcomes[point] = None
@@ -119,7 +119,7 @@ class _KillSweep:
         if save.number == 1 and restart.status != 0 and point != self.points.all[-1]:
             # A user would not pass --resume-args before there is a checkpoint.
             restart = self._injector.restart(state, resume=False)
-        self._restarts[point] = restart
+        self._opened[point] = restart.history.reads
         self._read |= set(map(baseline.layout.names.family, restart.history.reads)) - baseline.layout.logs
         where = point.where_in(self._history)
         try:
@@ -136,9 +136,9 @@ class _KillSweep:
         assert violation is not None
         by_state = {key_of(each.state_in(history)): bool(failure) for each, failure in self.outcomes.items()}
         unsafe = {each.index: False for each in self.outcomes}
-        for index in range(save.first, save.last + 1):
-            if index in unsafe or not history.operations[index].changes:
-                known = by_state.get(key_of(history.state_after(index)))
+        for index, operation, state in history.replay():
+            if save.first <= index <= save.last and (index in unsafe or not operation.changes):
+                known = by_state.get(key_of(state))
                 unsafe |= {} if known is None else {index: known}
         unsafe |= {each.index: True for each, failure in self.outcomes.items() if failure}
         violation.timeline = timeline(save, history, unsafe)

@@ -4,13 +4,12 @@ import errno
 import os
 from collections.abc import Collection, Hashable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from trainconform.audit.checkpoints.layout import Layout, learn_layout
 from trainconform.audit.checkpoints.limit import FirstLimit, KnownLimit
 from trainconform.audit.checkpoints.results import ChosenResults, NamedResults, choose_results
-from trainconform.audit.checkpoints.resume_point import ResumePointFinder
+from trainconform.audit.checkpoints.resume_point import ResumePoint, ResumePointFinder
 from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.plan import DEFAULT_TIMEOUT, AuditPlan
 from trainconform.audit.record.command import SYSTEM_TEMPORARY
@@ -145,9 +144,16 @@ class Baseline:
         self.saves_vary = len(layout.main_files(self.first.history)) != len(self.saves)
         """Whether the runs made different numbers of saves, as when a command saves on a timer."""
         finder = ResumePointFinder(layout, self.saves, self.saves_vary or self.recorded.is_cut)
-        self.resume_point = cache(finder.find)
+        self._finder = finder
+        self._resume_points: dict[tuple[int, float], ResumePoint] = {}
         if self.recorded.is_cut:
             self.spec = replace(self.spec, limit=KnownLimit(len(self.saves), layout, finder))
+
+    def resume_point(self, restart: CommandRun) -> ResumePoint:
+        # As a key, the run itself would stay in memory and on disk.
+        if (key := (restart.worker, restart.began)) not in self._resume_points:
+            self._resume_points[key] = self._finder.find(restart)
+        return self._resume_points[key]
 
     def _matches_recorded(self, other: CommandRun) -> bool:
         """A kill point is an index into the operations, so it must mean the same on every worker."""

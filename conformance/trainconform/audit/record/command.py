@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,7 @@ from trainconform.audit.plan import LATEST, AuditPlan
 from trainconform.audit.record.events import EventChannel
 from trainconform.audit.record.warm import WarmProcess, WarmStartFailed
 from trainconform.audit.record.workspace import Workspace, new_workspace
-from trainconform.audit.runs import SCRATCH_PREFIX, CommandRun, Event, Placement, RunSpec
+from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, Event, Placement, RunSpec
 from trainconform.backend import NotRun
 from trainconform.errors import UsageError
 from trainconform.faults import disk, state
@@ -43,7 +44,7 @@ class CommandRunner:
         """A run is aborted with `EOFError` if the file descriptor `control` becomes readable."""
         self._plan, self._folder, self._worker, self._control = plan, folder, worker, control
         folder.mkdir()
-        self._store = ContentStore(folder / "store")
+        self._store = ContentStore(folder.parent / STORE)
         self._events = EventChannel(folder)
         other = disk.another_filesystem(folder, *SYSTEM_TEMPORARY)
         self._other_filesystem = (
@@ -104,6 +105,9 @@ class CommandRunner:
         if spec.limit and (count := spec.limit(run)) is not None:
             run.cut_after(count)
         run.results = spec.results(run.history) if spec.results else {}
+        # The store has all of it, and this worker may stay idle.
+        workspace.prepare(replace(spec, start={}), self._store)
+        state.restore({}, temporary)
         return run
 
     def _warm_up(self, spec: RunSpec, arguments: list[str], environment: dict[str, str], cwd: Path) -> None:

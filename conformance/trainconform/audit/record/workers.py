@@ -1,7 +1,9 @@
 """The audit's scratch folder, and the worker processes that run the command in it."""
 
+import errno
 import multiprocessing
 import os
+import shutil
 import signal
 import tempfile
 import traceback
@@ -15,11 +17,12 @@ from pathlib import Path
 import psutil
 
 from trainconform.audit.plan import AuditPlan
-from trainconform.audit.record.command import CommandRunner
+from trainconform.audit.record.command import SYSTEM_TEMPORARY, CommandRunner
+from trainconform.audit.record.space import ScratchSpace
 from trainconform.audit.record.warm import WarmStartFailed
-from trainconform.audit.runs import SCRATCH_PREFIX, CommandRun, RunSpec
+from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, RunSpec
 from trainconform.errors import UsageError
-from trainconform.faults import state
+from trainconform.faults import disk, state
 from trainconform.faults.blocks import StoreError
 from trainconform.harness import processes
 
@@ -32,6 +35,8 @@ class WorkerPool:
 
     def __init__(self, plan: AuditPlan) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)).resolve()
+        self.space = ScratchSpace(self.scratch, disk.another_filesystem(self.scratch, *SYSTEM_TEMPORARY))
+        self.remarks: list[str] = []
         self._is_automatic = plan.workers is None
         self._cores = len(os.sched_getaffinity(0))
         self.size = min(max(self._cores if plan.workers is None else plan.workers, 1), _MAX_WORKERS)
@@ -48,14 +53,21 @@ class WorkerPool:
 
     def usable(self, first: CommandRun) -> int:
         """How many runs like that one fit in the machine at once. `-n` overrides it."""
+        self.space.measure(first)
         if not self._is_automatic:
             return self.size
         by_cores = self._cores // max(1, round(first.cpu_seconds / first.seconds - 0.25))
         by_memory = psutil.virtual_memory().available // max(1, 2 * first.memory)
-        return max(1, min(self.size, by_cores, by_memory))
+        count, by_space = max(1, min(self.size, by_cores, by_memory)), self.space.workers_that_fit()
+        if by_space < count:
+            self.remarks = [
+                f"runs went {by_space} at a time to save scratch space; -n {count} would be quicker"
+            ]
+        return min(count, by_space)
 
     def run(self, specs: dict[int, RunSpec]) -> list[CommandRun]:
         """Run the specs in parallel, each on the worker that its key names."""
+        self.space.make_room(len(specs))
         self.run_count += len(specs)
         self.on_start([spec.what for spec in specs.values()])
         for worker, spec in specs.items():
@@ -68,6 +80,7 @@ class WorkerPool:
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
+            self.space.check(answer)
         return answers
 
     def close(self) -> None:
@@ -94,6 +107,8 @@ class WorkerPool:
             traceback.print_exc()
         finally:
             state.remove(folder)
+            if not any(self.scratch.glob("[0-9][0-9]")):
+                shutil.rmtree(self.scratch / STORE, ignore_errors=True)
             with suppress(OSError):
                 self.scratch.rmdir()
 
@@ -101,6 +116,8 @@ class WorkerPool:
         try:
             return runner.run(spec)
         except (OSError, StoreError) as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return self.space.full("the audit stored a run's files")
             return UsageError(f"cannot use the scratch folder {self.scratch}: {error}; set TMPDIR")
         except (UsageError, WarmStartFailed) as error:
             return error

@@ -45,6 +45,8 @@ class CallInterpreter:
     def see(self, call: SystemCall) -> None:
         count, fault = len(self._writer.history.operations), self._writer.fault
         if call.error and not call.injected and call.error not in _RECORDED_ERRORS:
+            if call.error in ("ENOSPC", "EDQUOT"):
+                self._note_full_disk(call)
             return
         # If a file has gone meanwhile and that matters, `check_end` finds it.
         with suppress(OSError):
@@ -61,6 +63,14 @@ class CallInterpreter:
 
     def close(self) -> None:
         self._maps.close()
+
+    def _note_full_disk(self, call: SystemCall) -> None:
+        with suppress(IndexError):
+            is_write = call.name in strace.WRITES + strace.RESIZES + strace.SYNCS
+            if name := self._writer.shown(
+                os.path.realpath(_destination(call) if is_write else call.paths()[-1])
+            ):
+                self._writer.history.out_of_space = name
 
     def _add(self, call: SystemCall, operation: Operation) -> None:
         operation.call, operation.error = call, call.error
