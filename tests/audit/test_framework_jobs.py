@@ -18,7 +18,7 @@ def test_the_docs_faulty_script(tmp_path):
         ["repeatable", "resumes", "keeps-checkpoints"], "pass"
     )
     assert "PyTorch's global generator has another state" in results["exact-resume"]["cause"]
-    assert "written under its final name" in results["kill-during-save"]["cause"]
+    assert "overwrites the file in place" in results["kill-during-save"]["cause"]
 
 
 @pytest.mark.torch

@@ -14,7 +14,12 @@ pytestmark = [pytest.mark.slow, needs_strace]
 
 # The habit, the clause, its outcome, and words of the result.
 VERDICTS = [
-    ("keeps-its-file-open", "kill-during-save", "violation", "out/checkpoint is overwritten in place"),
+    (
+        "keeps-its-file-open",
+        "kill-during-save",
+        "violation",
+        "`write out/checkpoint` overwrites the file in place",
+    ),
     ("keeps-its-file-open", "synced", "violation", "was not complete yet"),
     ("keeps-its-map", "kill-during-save", "violation", "inside `write out/checkpoint`"),
     ("two-slots", "kill-during-save", "pass", "kill points"),

@@ -1,4 +1,4 @@
-"""Chooses which writes of a save to fail, and finds the state that a failed save leaves."""
+"""Chooses which writes of a save to fail, and finds where a failed save ends."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,6 @@ from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import Kind
 from trainconform.faults.kills import inside_writes
-from trainconform.faults.state import FolderState
 from trainconform.faults.write_faults import (
     FullDisk,
     ReadOnlyOnce,
@@ -79,8 +78,8 @@ def has_stable_ordinal(baseline: Baseline, index: int) -> bool:
     return any(ordinal_in(run) == ordinal for run in baseline.runs if run is not baseline.recorded)
 
 
-def state_after_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> FolderState:
-    """If the command continued, this is the state just before its next save, which would hide the damage."""
+def end_of_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> int:
+    """The run's last operation, or the last before its next save, which would hide the damage."""
     history, hit = run.history, run.spec.fault and run.spec.fault.hit
     operations, pattern = history.operations, baseline.layout.names.pattern
     failed = next((at for at, each in enumerate(operations) if each is hit), len(operations))
@@ -88,7 +87,7 @@ def state_after_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> 
     # Saves beyond the expected number are retries of the failed one.
     retries = max(0, len(later) - (len(baseline.saves) - save.number))
     if run.status != 0 or not later[retries:]:
-        return history.end
+        return len(operations) - 1
     # Walk back from the next save's first write, over the operations that precede it in the baseline.
     following = baseline.saves[save.number]
     opening = [
@@ -100,4 +99,4 @@ def state_after_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> 
     for index in range(start, max([failed, *later[:retries]]), -1):
         if opening and (like := (operations[index].kind, pattern(operations[index].name))) in opening:
             start, opening = index, opening[: len(opening) - 1 - opening[::-1].index(like)]
-    return history.state_after(start - 1)
+    return start - 1

@@ -3,6 +3,7 @@
 from trainconform.audit.inject.corruption import bits_to_flip
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge.preconditions import require_resuming
+from trainconform.audit.judge.saving import causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
@@ -52,15 +53,18 @@ def _corrupt(injector: Injector, state: FolderState, name: str, control: Command
     """Truncate the file, then flip a bit in it. Return why that was inconclusive, or "" for a pass."""
     size = state[name].size
     how = f"{name} truncated to {size // 2:,} of its {size:,} bytes"
-    truncated, flipped = _check_restart(injector, damage.cut(state, name, size // 2), how, control), ""
+    truncated, flipped = _check_restart(injector, damage.cut(state, name, size // 2), name, how, control), ""
     for offset, mask, tensor in bits_to_flip(state[name].content, _MAX_FLIPS):
         how = f"{name} with one bit flipped at byte {offset:,}" + (f", in {tensor}" if tensor else "")
-        if not (flipped := _check_restart(injector, damage.flipped(state, name, offset, mask), how, control)):
+        corrupted = damage.flipped(state, name, offset, mask)
+        if not (flipped := _check_restart(injector, corrupted, name, how, control)):
             break
     return truncated or flipped
 
 
-def _check_restart(injector: Injector, corrupted: FolderState, how: str, control: CommandRun) -> str:
+def _check_restart(
+    injector: Injector, corrupted: FolderState, name: str, how: str, control: CommandRun
+) -> str:
     baseline, restart = injector.baseline, injector.restart(corrupted)
     if restart.status is None:
         return f"restarted from {how}, it {restart.ending}"
@@ -84,4 +88,8 @@ def _check_restart(injector: Injector, corrupted: FolderState, how: str, control
         actual = f"it continued with the corrupted values, and gave a different result: {comparison}"
         if restart.status:
             actual = f"it continued, and saved again before it {restart.ending}"
-        raise AuditViolation("the restart", "it stops, or falls back to an earlier save", actual, restart)
+        violation = AuditViolation(
+            "the restart", "it stops, or falls back to an earlier save", actual, restart
+        )
+        causes.explain_unverified(violation, injector, name)
+        raise violation

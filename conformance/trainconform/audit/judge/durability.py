@@ -5,6 +5,7 @@ from itertools import chain
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge.preconditions import require_full_coverage, require_two_saves
+from trainconform.audit.judge.saving import causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, timeline
 from trainconform.audit.record.baseline import Baseline
 from trainconform.backend import Missing, NotRun
@@ -18,8 +19,8 @@ from trainconform.harness.verdict import note, scenario
     Level.STRICT,
     source=SOURCE,
     cost="After a power cut or a kernel crash, the old checkpoint is gone and the new one is empty.",
-    cure="Call fsync on the new file before the rename, and on its folder before the old checkpoint is "
-    "deleted.",
+    cure="Call fsync on the new checkpoint's files and on their folders before the old checkpoint is "
+    "replaced or deleted.",
 )
 def synced(injector: Injector) -> None:
     """The new checkpoint is on disk before the old one is removed.
@@ -40,7 +41,7 @@ def synced(injector: Injector) -> None:
             raise NotRun("the command uses io_uring or Linux AIO, so it may make syncs that cannot be seen")
         if (pattern := baseline.layout.names.pattern(exposure.old)) not in harmless:
             if not (resumes and _survives(injector, exposure)):
-                _raise_violation(baseline, durability, exposure)
+                _raise_violation(injector, durability, exposure)
             note(f"a power cut could lose {exposure.old}, but a restart resumes from the synced files alone")
             harmless.add(pattern)
     if not durability.drops_a_checkpoint():
@@ -78,12 +79,14 @@ def _describe(risks: dict[str, str]) -> str:
     return "; ".join(f"{name} {risk}" for name, risk in sorted(risks.items())[:3])
 
 
-def _raise_violation(baseline: Baseline, durability: Durability, exposure: Exposure) -> None:
+def _raise_violation(injector: Injector, durability: Durability, exposure: Exposure) -> None:
+    baseline = injector.baseline
     history, index = baseline.history, exposure.index
     save = next((each for each in baseline.saves if index <= each.last), baseline.saves[-1])
     subject, actual = f"when the old {exposure.old} is removed", _describe(exposure.risks)
     violation = AuditViolation(subject, "a newer one is on disk", actual, baseline.recorded)
     unsafe = {at: bool(at >= index and risks) for at, risks in durability.risks_to(save.number).items()}
     violation.timeline = timeline(save, history, unsafe | {index: True})
+    causes.explain_exposure(violation, injector, exposure)
     with scenario(f"a power cut in save {save.number}, after `{history.operations[index]}`"):
         raise violation

@@ -1,11 +1,13 @@
 """Does the command survive a kill in the middle of a save?"""
 
+from bisect import bisect_left
+
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import SaveKillPoints, saves_to_sweep
 from trainconform.audit.inject.write_errors import full_disk_after_previous_save
-from trainconform.audit.judge import save_causes
 from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
+from trainconform.audit.judge.saving import causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck, timeline
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
@@ -25,8 +27,8 @@ _REQUIRED_IN_FIRST_SAVE = 3
     source=SOURCE,
     cost="A kill at the wrong moment leaves a job that cannot start, starts over, or resumes from a mix of "
     "old and new state.",
-    cure="Write the whole state to one temporary file or folder that a restart ignores, rename it into "
-    "place, and only then delete the old one.",
+    cure="Let a restart find only complete checkpoints, and delete the old one last. In your own code, "
+    "write to a temporary name in the same folder and rename it. For a framework, see docs/audit-fixes.md.",
 )
 def kill_during_save(injector: Injector) -> None:
     """Killed anywhere in a save, even mid-write, the command restarts with no manual repair, loses no
@@ -82,7 +84,7 @@ class _KillSweep:
             if (is_enough and not self._injector.plan.thorough) or (latest and latest.run.status is None):
                 break
         if failed := [point for point, violation in self.outcomes.items() if violation]:
-            raise self._explained(min(failed, key=lambda point: point.order))
+            raise self._explained(self._narrowed(min(failed, key=lambda point: point.order)))
 
     def _wanted(self, min_points: int) -> list[KillPoint]:
         """The list can grow: if a restart reads a file that the probe did not, its points become required."""
@@ -131,6 +133,20 @@ class _KillSweep:
             return violation
         return None
 
+    def _narrowed(self, unsafe: KillPoint) -> KillPoint:
+        """Bisect back to a point that follows a safe one, since its operation is the cause."""
+        violation, points = self.outcomes[unsafe], self.points.all
+        if violation is None or violation.run.status is None:
+            return unsafe  # each further hang would take the full timeout
+        end = points.index(unsafe)
+        start = max((at + 1 for at in range(end) if points[at] in self.outcomes), default=0)
+
+        def is_unsafe(point: KillPoint) -> bool:
+            self._try(point)
+            return bool(self.outcomes[point])
+
+        return points[bisect_left(points, True, start, end, key=is_unsafe)]
+
     def _explained(self, point: KillPoint) -> AuditViolation:
         violation, save, history = self.outcomes[point], self._save, self._history
         assert violation is not None
@@ -142,8 +158,18 @@ class _KillSweep:
                 unsafe |= {} if known is None else {index: known}
         unsafe |= {each.index: True for each, failure in self.outcomes.items() if failure}
         violation.timeline = timeline(save, history, unsafe)
-        violation.cause = violation.cause or save_causes.of_unsafe_point(self._baseline, save, point)
+        if not violation.cause and (safe := self._safe_before(point)) is not None:
+            causes.explain_kill(violation, self._injector, save, safe, point)
         return violation
+
+    def _safe_before(self, point: KillPoint) -> int | None:
+        """The operation of the point just before, if a restart from there is known to recover."""
+        if self.inconclusive:
+            return None
+        if at := self.points.all.index(point):
+            previous = self.points.all[at - 1]
+            return previous.index if previous in self.outcomes and not self.outcomes[previous] else None
+        return self._save.first - 1 if self._injector.restart_before(self._save).status == 0 else None
 
 
 def _require_resume_from(injector: Injector, save: Save, restart: CommandRun) -> None:
@@ -155,9 +181,10 @@ def _require_resume_from(injector: Injector, save: Save, restart: CommandRun) ->
     before = baseline.resume_point(injector.restart_before(save))
     loaded = [name for name in resumed.loaded if layout.names.family(name) == layout.main]
     if resumed.save <= before.save and loaded != [save.main.name]:
-        cause = f"it chose {', '.join(loaded) or 'nothing'} as the newest checkpoint"
         expected = f"from save {save.number}, which was complete"
-        raise AuditViolation("where the restart resumed", expected, str(resumed), restart, cause)
+        violation = AuditViolation("where the restart resumed", expected, str(resumed), restart)
+        causes.explain_wrong_newest(violation, loaded)
+        raise violation
 
 
 def _kill_native_write(injector: Injector, save: Save, recovery: RecoveryCheck) -> None:

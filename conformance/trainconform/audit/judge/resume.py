@@ -5,6 +5,7 @@ from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge import causes
 from trainconform.audit.judge.losses import Losses, note_lost_work
 from trainconform.audit.judge.preconditions import require_resuming
+from trainconform.audit.judge.saving.causes import explain_stale_link
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, require_finished
 from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES
 from trainconform.backend import NotRun
@@ -83,7 +84,9 @@ def _require_no_stale_link(injector: Injector) -> None:
             require_finished(restart)
             expected = "from the step at which the link was last created"
             actual = f"{baseline.resume_point(restart)}, so the work since then is lost"
-            raise AuditViolation("where the restart resumed", expected, actual, restart, cause)
+            violation = AuditViolation("where the restart resumed", expected, actual, restart, cause)
+            explain_stale_link(violation, injector, link)
+            raise violation
 
 
 @clause(

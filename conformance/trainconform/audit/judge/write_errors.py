@@ -7,13 +7,14 @@ from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
 from trainconform.audit.inject.write_errors import (
     calls_to_fail,
+    end_of_failed_save,
     has_stable_ordinal,
     spare_previous_save,
-    state_after_failed_save,
     whole_save_faults,
 )
 from trainconform.audit.judge.error_output import ErrorOutput
 from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
+from trainconform.audit.judge.saving import causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
@@ -29,8 +30,8 @@ _DEFAULT_CALLS = 12
     Level.CORE,
     source=SOURCE,
     cost="The job looks fine for days while it saves nothing, or a full disk destroys its last checkpoint.",
-    cure="Let an error in a save end the job, or log it, even from a thread or a child process. Write to "
-    "a temporary name, and rename only after the write has succeeded.",
+    cure="A failed save must be reported, and must leave the last checkpoint as the one that a restart "
+    "finds. docs/audit-fixes.md shows how, for each framework.",
 )
 def write_error(injector: Injector) -> None:
     """A failed write is not silent, and a restart recovers.
@@ -88,15 +89,17 @@ class _WriteErrorSweep:
             if (fault := run.spec.fault) and fault.struck:
                 self.injected += 1
                 with scenario(f"{fault}, in save {save.number} of {len(self._baseline.saves)}"):
-                    self._check(save, run, fault)
+                    self._check(save, run, fault, alternative)
                 return
             self._strace_missed |= isinstance(alternative, FailedCall)
         self.missed += 1
 
-    def _check(self, save: Save, run: CommandRun, fault: WriteFault) -> None:
+    def _check(self, save: Save, run: CommandRun, fault: WriteFault, unused: WriteFault) -> None:
+        """`fault` came back from the run, and `unused` is the same fault as it was sent."""
         if run.status is None:
             raise AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
-        restart = self._injector.restart(state_after_failed_save(self._baseline, save, run))
+        last = end_of_failed_save(self._baseline, save, run)
+        restart = self._injector.restart(run.history.state_after(last))
         if run.status == 0 and not self._was_completed(save, restart):
             line = self._output.find(run, (fault.hit and fault.hit.error) or "EFBIG")
             if line is None:
@@ -105,14 +108,17 @@ class _WriteErrorSweep:
                 )
             elif not line:
                 actual = "it exited with status 0, and printed and logged nothing about the error"
-                cause = (
-                    "the error is caught and ignored, or is raised in a thread or process that nothing checks"
-                )
-                raise AuditViolation("the failed save", "an error or a warning", actual, run, cause)
+                violation = AuditViolation("the failed save", "an error or a warning", actual, run)
+                causes.explain_silence(violation, self._injector, fault)
+                raise violation
             elif not self._has_noted:
                 self._has_noted = True
                 note(f"after {fault} it said: {line}")
-        self.recovery.check(save, restart)
+        try:
+            self.recovery.check(save, restart)
+        except AuditViolation as violation:
+            causes.explain_failed_save(violation, self._injector, save, run, last, unused)
+            raise
 
     def _was_completed(self, save: Save, restart: CommandRun) -> bool:
         """The command may have retried, or not have needed the call that failed."""
