@@ -17,7 +17,7 @@ KILL, WRITE = "kill-during-save", "write-error"
 # The flaw, the clause, words of the cause, and words of the fix.
 CAUSES = [
     ("in_place", KILL, "`create out/last` overwrites the file in place", "temporary name"),
-    ("in_place", WRITE, "the error ends the job, but `create out/last` overwrites", "temporary name"),
+    ("in_place", WRITE, "the job stops with an error, but `create out/last`", "temporary name"),
     ("in_place", "synced", "before the new checkpoint is complete", "temporary name"),
     ("in_a_thread", KILL, "`create out/last` overwrites the file in place", "temporary name"),
     ("numbered", KILL, "`create out/step-3` writes the file under its final name", "temporary name"),

@@ -121,7 +121,7 @@ def explain_failed_save(
         # A write that the fault cut short is like a kill inside it.
         point = KillPoint(at, operation.span[1] if operation.span and index == failed else None)
         if found := UnsafeStep(injector.baseline.history, layout, save, point, violation.run).defect():
-            text = f"{'the error ends the job, but ' if run.status else ''}{found.text}"
+            text = f"{'the job stops with an error, but ' if run.status else ''}{found.text}"
             _explain(violation, replace(found, text=text), origins.of_operation(injector, at))
 
 

@@ -101,7 +101,8 @@ class UnsafeStep:
             return self._says(Flaw.LINK_GAP, "leaves no link until the new one is made")
         if self._missing:
             was_needed = any(is_under(each, name) and self._layout.is_read(each) for each in self._before)
-            if was_needed or self._layout.names.family(name) == self._layout.main:
+            # A restart may check that a marker exists, and never open it.
+            if was_needed or self._layout.names.family(name) in {each.family for each in self._save.files}:
                 return self._says(
                     Flaw.DELETED_EARLY, f"{verb} the old checkpoint before the new one is complete"
                 )
