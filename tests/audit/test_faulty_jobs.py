@@ -11,23 +11,13 @@ FAULTS = [
     ("unseeded", "", "repeatable", "out/final.npz, weights: 300 of 300 elements differ"),
     ("never-resumes", "", "resumes", "did not see it open a checkpoint"),
     ("forgets-step", "", "resumes", "opened out/checkpoint, but did not restore the step"),
-<<<<<<< HEAD
     ("forgets-rng", "", "exact-resume", "is the first to differ"),
     ("forgets-optimizer", "", "exact-resume", "is the first to differ"),
     ("forgets-position", "", "exact-resume", "gives the same result"),
-    ("in-place", "", "kill-during-save", "out/checkpoint is written under its final name"),
-    ("in-place", "--format h5 --style process", "kill-during-save", "under its final name"),
-    ("deletes-first", "", "kill-during-save", "out/checkpoint is deleted before"),
-    ("two-files", "", "kill-during-save", "out/model is new, and out/checkpoint is not yet"),
-=======
-    ("forgets-rng", "", "exact-resume", "the checkpoint has no RNG state"),
-    ("forgets-optimizer", "", "exact-resume", "the checkpoint has no optimizer state"),
-    ("forgets-position", "", "exact-resume", "like the position in the data at the end of an epoch"),
     ("in-place", "", "kill-during-save", "`create out/checkpoint` overwrites the file in place"),
     ("in-place", "--format h5 --style process", "kill-during-save", "overwrites the file in place"),
     ("deletes-first", "", "kill-during-save", "`delete out/checkpoint` removes the old checkpoint"),
     ("two-files", "", "kill-during-save", "to out/model` comes before out/checkpoint is complete"),
->>>>>>> 5538169 (Name the operation and the line behind a fault in saving, with a fix that fits)
     ("takes-drafts", "--style folders", "kill-during-save", "the unfinished out/.step-"),
     ("sorts-as-text", "--style rotating", "kill-during-save", "it chose out/step-9 as the newest"),
     ("swallows", "", "write-error", "printed and logged nothing about the error"),
