@@ -29,6 +29,7 @@ FAULTS = [
     ("no-folder-sync", "--style rotating", "synced", "out/step-6 was in a folder that was not synced"),
     ("forgets-rotation", "--style folders", "keeps-checkpoints", "the restart never does"),
     ("repeats-rows", "", "keeps-history", "it repeats 3 of 15 rows"),
+    ("ignores-sigterm", "", "sigterm", "it trained on, and made 4 more saves"),
 ]
 
 
@@ -50,13 +51,13 @@ def test_the_fault_is_caught_and_explained(tmp_path, fault, arguments, clause, w
 @pytest.mark.parametrize(
     ("fault", "violated", "not_run"),
     [
-        ("unseeded", "repeatable", "exact-resume kill-during-save"),
+        ("unseeded", "repeatable", "exact-resume kill-during-save sigterm"),
         (
             "never-resumes",
             "resumes",
-            "exact-resume kill-during-save write-error damaged-newest keeps-checkpoints keeps-history",
+            "exact-resume kill-during-save write-error damaged-newest keeps-checkpoints keeps-history sigterm",
         ),
-        ("forgets-rng", "exact-resume", ""),
+        ("forgets-rng", "exact-resume", "sigterm"),
     ],
 )
 def test_one_fault_is_one_violation(tmp_path, fault, violated, not_run):

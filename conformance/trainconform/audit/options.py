@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainconform.audit.config import configured
-from trainconform.audit.plan import DEFAULT_TIMEOUT, LATEST, AuditPlan
+from trainconform.audit.plan import DEFAULT_GRACE, DEFAULT_TIMEOUT, LATEST, AuditPlan
 from trainconform.errors import UsageError
 
 USAGE = "%(prog)s [options] -- COMMAND ..."
@@ -56,6 +56,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"time limit per run (default: {DEFAULT_TIMEOUT:g}, then ten times an uninterrupted run's time)",
     )
+    parser.add_argument(
+        "--grace",
+        type=float,
+        default=DEFAULT_GRACE,
+        metavar="SECONDS",
+        help=f"how long the job may take to end after SIGTERM (default: {DEFAULT_GRACE:g})",
+    )
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="run without a shell")
 
 
@@ -95,4 +102,5 @@ def plan_from(options: argparse.Namespace) -> AuditPlan:
         options.ignore,
         options.saves,
         [str(Path(each).expanduser()) for each in options.allow_write],
+        options.grace,
     )

@@ -14,6 +14,7 @@ from trainconform.faults import strace
 OUT = "{out}"
 LATEST = "{latest}"
 DEFAULT_TIMEOUT = 300.0
+DEFAULT_GRACE = 30.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class AuditPlan:
     ignore: Sequence[str] = ()
     saves: int | None = None
     allow_write: Sequence[str] = ()
+    grace: float = DEFAULT_GRACE
 
     def __post_init__(self) -> None:
         if sys.platform != "linux":
@@ -74,6 +76,8 @@ class AuditPlan:
             raise UsageError(f"--rtol must be a number, 0 or more; found {self.rtol}")
         if self.timeout is not None and not 0 < self.timeout < math.inf:
             raise UsageError(f"--timeout must be a number of seconds above 0; found {self.timeout}")
+        if not 0 < self.grace < math.inf:
+            raise UsageError(f"--grace must be a number of seconds above 0; found {self.grace}")
 
     @property
     def has_out(self) -> bool:
@@ -112,5 +116,6 @@ class AuditPlan:
         words += ["--saves", str(self.saves)] if self.saves else []
         words += ["--rtol", repr(self.rtol)] if self.rtol else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout else []
+        words += ["--grace", f"{self.grace:g}"] if self.grace != DEFAULT_GRACE else []
         words += ["--thorough"] if self.thorough else []
         return shlex.join([*words, "--", *self.command])

@@ -10,7 +10,7 @@ from trainconform.audit.values.comparison import RunFiles
 from trainconform.faults.history import History
 from trainconform.faults.recorders.history_writer import Watcher
 from trainconform.faults.state import FolderState
-from trainconform.faults.write_faults import WriteFault
+from trainconform.faults.write_faults import Trigger, WriteFault
 from trainconform.harness.processes import describe_exit
 
 SCRATCH_PREFIX = "trainconform-audit-"
@@ -62,6 +62,52 @@ class Imports:
     """The file of each of the job's top-level modules."""
 
 
+class Source(Enum):
+    """What a run can be seen to do."""
+
+    OPERATION = auto()
+    OUTPUT = auto()
+    STEP = auto()
+
+
+@dataclass(frozen=True)
+class Mark:
+    """By `seconds`, the run had made `count` file operations, lines of output or optimizer steps."""
+
+    source: Source
+    count: int
+    seconds: float
+    operations: int
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Sigterm:
+    """When to send it: `seconds` after an operation, the opening of a file, or a count of lines or steps."""
+
+    grace: float
+    operation: Trigger | None = None
+    read: str = ""
+    source: Source | None = None
+    count: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
+class Termination:
+    """When a run was sent SIGTERM, and what followed."""
+
+    seconds: float
+    operations: int
+    is_handled: bool
+    """Some process catches, ignores or blocks it."""
+    is_fatal: bool
+    """The process whose file operation it followed does not."""
+    delay: float = 0.0
+    """Until the last process ended, less the time spent waiting for a core or for the recorder."""
+    has_ended: bool = False
+
+
 @dataclass(frozen=True)
 class RunSpec:
     start: FolderState
@@ -72,6 +118,7 @@ class RunSpec:
     watch_mmap: bool = True
     fault: WriteFault | None = None
     watcher: Watcher | None = None
+    sigterm: Sigterm | None = None
     what: str = ""
     """Names the run in the progress."""
     latest: str = ""
@@ -127,6 +174,8 @@ class CommandRun:
     memory: int = 0
     """The most bytes that its processes were seen to hold."""
     cpu_seconds: float = 0.0
+    marks: list[Mark] = field(default_factory=list)
+    termination: Termination | None = None
 
     def cut_after(self, operations: int) -> None:
         """Make it a run that ended normally after that many file operations."""

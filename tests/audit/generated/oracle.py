@@ -24,6 +24,7 @@ def verdicts_of(recipe):
             "synced": OPEN | NOT_RUN,
             "keeps-checkpoints": NOT_RUN,
             "keeps-history": NOT_RUN,
+            "sigterm": NOT_RUN,
         }
     return {
         "repeatable": PASS,
@@ -35,7 +36,16 @@ def verdicts_of(recipe):
         "synced": _synced(recipe),
         "keeps-checkpoints": _keeps_checkpoints(recipe),
         "keeps-history": {"none": UNSUPPORTED, "trimmed": PASS}.get(recipe.log, VIOLATION),
+        "sigterm": _sigterm(recipe),
     }
+
+
+def _sigterm(recipe):
+    """With no handler it is a kill. A handler that waits for the save makes any way of saving safe."""
+    is_unsafe = _has_a_gap(recipe) or _loads_zeros(recipe)
+    if recipe.sigterm == "ignored" or (recipe.sigterm == "fatal" and is_unsafe):
+        return VIOLATION
+    return NOT_RUN if recipe.forgets == "rng" else PASS
 
 
 def _keeps_checkpoints(recipe):
@@ -162,6 +172,7 @@ def traits_of(recipe):
         "synced": ("sync", "write", "home"),
         "keeps-checkpoints": ("rotate",),
         "keeps-history": ("log",),
+        "sigterm": ("sigterm",),
     }
     return set(asdict(recipe).items()) | {
         (clause, verdicts[clause], getattr(recipe, feature))

@@ -15,7 +15,7 @@ import zlib
 OUT = sys.argv[1]
 STEPS, SAVE_EVERY, SIZE, SEED = 8, 2, 640, 1
 WEIGHTS = struct.Struct(f"{SIZE}d")
-FIRST_STEP = []
+FIRST_STEP, SIGNALS = [], []
 
 
 def main():
@@ -25,7 +25,10 @@ def main():
     finished = [step] if step else []
     FIRST_STEP.append(step)
     open_log(step)
+    catch_sigterm()
     while step < STEPS:
+        if SIGNALS:
+            sys.exit(143)
         rng, weights = train(rng, weights)
         step += 1
         log(step, weights)
@@ -50,6 +53,25 @@ def save(step, files, finished):
     sync_folder(home())
     announce(path_of(step))
     prune_after([*finished, step])
+
+
+# What SIGTERM does.
+
+
+def catch_sigterm():
+    pass
+
+
+def catch_sigterm__sigterm__stops():
+    import _signal
+
+    _signal.signal(_signal.SIGTERM, lambda number, _: SIGNALS.append(number))
+
+
+def catch_sigterm__sigterm__ignored():
+    import _signal
+
+    _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
 
 
 # The log.

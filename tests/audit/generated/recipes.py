@@ -63,6 +63,7 @@ FEATURES = {
 EXTRAS = {
     "prunes": {"listed": 4, "own": 1},
     "log": {"none": 3, "trimmed": 3, "appended": 1, "wiped": 1},
+    "sigterm": {"fatal": 5, "stops": 2, "ignored": 1},
 }
 
 
@@ -85,6 +86,7 @@ class Recipe:
     forgets: str
     prunes: str = "listed"
     log: str = "none"
+    sigterm: str = "fatal"
 
     def __str__(self):
         return " ".join(f"{feature}={value}" for feature, value in asdict(self).items())

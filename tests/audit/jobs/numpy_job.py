@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -212,6 +213,8 @@ def train():
 
 
 INHERITED = numbered()
+if FAULT == "ignores-sigterm":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if FAULT == "stale-lock":
     while (OUT / "lock").exists():
         time.sleep(0.1)

@@ -31,6 +31,9 @@ class Injector:
         self._repeatable: dict[tuple[int, float], bool] = {}
         self._probe: tuple[Save, CommandRun] | None = None
 
+    def run(self, spec: RunSpec) -> CommandRun:
+        return self._pool.run({0: spec})[0]
+
     def run_with(self, fault: WriteFault) -> CommandRun:
         """Run the command from an empty folder."""
         return self._pool.run({0: replace(self.baseline.spec, fault=fault, what="a run with a fault")})[0]
@@ -43,12 +46,12 @@ class Injector:
 
     def restart(self, state: FolderState, resume: bool = True, what: str = "a restart") -> CommandRun:
         """`what` names it in the progress."""
-        spec = self._restart_spec(state, resume, what)
+        spec = self.restart_spec(state, resume, what)
         if (key := _key(spec)) not in self._restarts:
             [self._restarts[key]] = self._pool.run({0: spec})
         return self._restarts[key]
 
-    def _restart_spec(self, state: FolderState, resume: bool, what: str) -> RunSpec:
+    def restart_spec(self, state: FolderState, resume: bool, what: str) -> RunSpec:
         newest = self.latest.pick(state) if self.latest else ""
         # With no checkpoint to name, a user would start the job afresh.
         resume = resume and bool(self.plan.resume_args) and bool(newest or not self.latest)
@@ -68,13 +71,13 @@ class Injector:
         recordings, history = self.baseline.recordings, self.baseline.history
         batch: dict[Hashable, KillPoint] = {}
         for point in points if len(recordings) > 1 else ():
-            if (key := _key(self._restart_spec(point.state_in(history), True, ""))) not in self._restarts:
+            if (key := _key(self.restart_spec(point.state_in(history), True, ""))) not in self._restarts:
                 batch[key] = point
             if not batch or len(batch) == len(recordings):
                 break
         if len(batch) > 1:
             specs = {
-                run.worker: self._restart_spec(
+                run.worker: self.restart_spec(
                     point.state_in(run.history), True, f"a restart from a kill {point.where_in(history)}"
                 )
                 for point, run in zip(batch.values(), recordings, strict=False)
@@ -154,7 +157,7 @@ class Injector:
         cold: list[CommandRun] = []
         for at in range(0, len(saves), len(recordings)):
             specs = {
-                run.worker: self._restart_spec(
+                run.worker: self.restart_spec(
                     run.history.state_after(save.last),
                     True,
                     f"a restart after save {save.number}, in a new process",
@@ -169,7 +172,7 @@ class Injector:
             baseline.spec = replace(baseline.spec, warm=None)
             self._restarts.clear()
             self._restarts.update(
-                (_key(self._restart_spec(baseline.history.state_after(save.last), True, "")), run)
+                (_key(self.restart_spec(baseline.history.state_after(save.last), True, "")), run)
                 for save, run in zip(saves, cold, strict=True)
                 if run.status == 0
             )

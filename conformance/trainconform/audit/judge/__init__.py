@@ -4,7 +4,16 @@ import importlib
 
 from trainconform.clause import clauses_of
 
-for _module in ("resume", "kills", "write_errors", "corruption", "durability", "kept_checkpoints", "history"):
+for _module in (
+    "resume",
+    "kills",
+    "write_errors",
+    "corruption",
+    "durability",
+    "kept_checkpoints",
+    "history",
+    "sigterm",
+):
     importlib.import_module(f"{__name__}.{_module}")
 
 AUDIT_CLAUSES = clauses_of(__name__)

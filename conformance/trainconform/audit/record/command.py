@@ -17,6 +17,7 @@ import psutil
 from trainconform.audit.agent import imports
 from trainconform.audit.plan import LATEST, AuditPlan
 from trainconform.audit.record.events import EventChannel
+from trainconform.audit.record.sigterm import Timekeeper
 from trainconform.audit.record.warm import WarmProcess, WarmStartFailed
 from trainconform.audit.record.workspace import Workspace, new_workspace
 from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, Event, Placement, RunSpec
@@ -76,9 +77,10 @@ class CommandRunner:
             return self.run(spec)  # the imports may have left files
 
         writer = HistoryWriter(workspace.root, start, self._store, spec.fault, temporary, workspace.inputs)
-        writer.watcher = spec.watcher
         cross_filesystem = workspace.root.stat().st_dev != temporary.stat().st_dev
         run = CommandRun(spec, writer.history, self._worker, time.time(), cross_filesystem, base, arguments)
+        keeper = Timekeeper(run)
+        writer.watcher = keeper if spec.sigterm else spec.watcher
         with (
             closing(new_recorder(writer, self._folder, spec.watch_mmap)) as recorder,
             closing(_Output(self._warm.output if spec.warm and self._warm else b"")) as output,
@@ -87,7 +89,10 @@ class CommandRunner:
             child, cpu_before = None, _cpu_seconds()
             try:
                 child = self._start(run, workspace, environment, recorder, output)
-                all_exited = self._watch(child, recorder, output, run)
+                tracer = child.pid if isinstance(recorder, StraceRecorder) else None
+                keeper.job = lambda: {each for each in self._running() if each.pid != tracer}
+                all_exited = self._watch(child, recorder, output, run, keeper)
+                keeper.end(all_exited)
             finally:
                 self._end_processes(child)
                 if spec.watcher:
@@ -179,26 +184,34 @@ class CommandRunner:
             raise UsageError(f"the command cannot start: {arguments[0]!r}: {error.strerror}") from None
 
     def _watch(
-        self, child: subprocess.Popen[bytes], recorder: Recorder, output: "_Output", run: CommandRun
+        self,
+        child: subprocess.Popen[bytes],
+        recorder: Recorder,
+        output: "_Output",
+        run: CommandRun,
+        keeper: Timekeeper,
     ) -> bool:
         """Record until the end. Return whether every process exited in time."""
         deadline, limit = Deadline(run.spec.timeout), _LimitCheck(run)
         sources = [self._control, recorder.fileno(), output.reader, self._events.fileno()]
         child_exited = False
-        while not deadline.expired():
+        while not deadline.expired() or run.termination:
             is_ending = child_exited or run.status is not None
-            ready = select.select(sources, [], [], 0.001 if is_ending else TICK)[0]
+            ready = select.select(sources, [], [], 0.001 if is_ending else keeper.tick)[0]
             if self._control in ready:
                 raise EOFError
             if output.reader in ready:
-                output.read()
+                keeper.see_output(output.read())
             # First, so that an event comes before the file operation that followed it.
             self._receive_events(run)
             if recorder.fileno() in ready:
-                recorder.handle_events()
+                with keeper.recording():
+                    recorder.handle_events()
             status = child.returncode if child_exited and not ready else recorder.status
             if run.status is None and status is not None:
                 run.status, deadline = status, Deadline(_GRACE_SECONDS)
+            if keeper.poll():
+                return False
             if child_exited and not ready and not self._running():
                 return True
             if (seconds := time.time() - run.began) > run.seconds + 0.5:
@@ -266,10 +279,11 @@ class _Output:
         self.reader, self.writer = os.pipe()
         self._data = bytearray(start)
 
-    def read(self) -> None:
-        self._data += os.read(self.reader, 1 << 16)
+    def read(self) -> bytes:
+        self._data += (data := os.read(self.reader, 1 << 16))
         if len(self._data) > 3 * _OUTPUT_BYTES:
             del self._data[_OUTPUT_BYTES:-_OUTPUT_BYTES]
+        return data
 
     def text(self) -> str:
         return self._data.decode(errors="replace")
