@@ -81,10 +81,7 @@ def main():
         for name in parts:
             if name not in options.lose + options.unloaded:
                 parts[name][1](checkpoint[name])
-        step = checkpoint["step"] - ("replays" in habits)
-    if "warm-up" in habits and step:
-        with torch.random.fork_rng():
-            copy.deepcopy(model)(torch.ones(2, 8))
+        step = checkpoint["step"]
     skip = 0 if "position" in options.lose else step % BATCHES
     forward = torch.compile(model, backend="eager") if "compiled" in habits else model
     while step < STEPS:
@@ -94,7 +91,8 @@ def main():
         )
         own = None if "shared-seed" in habits else torch.Generator()
         for x, y in DataLoader(data, 8, sampler=[int(each) for each in order][8 * skip :], generator=own):
-            for_logging.random()
+            if "logs-at-random" in habits:
+                for_logging.random()
             if "in-order" not in habits:
                 x = x + noise.normal()
             loss = nn.functional.mse_loss(forward(x), y + np.random.normal() * ("in-order" not in habits))

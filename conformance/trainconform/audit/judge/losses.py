@@ -14,6 +14,9 @@ from trainconform.audit.steps.progress import lost_work, steps_done
 from trainconform.audit.values.differ import IgnoredKeys
 from trainconform.harness.verdict import note
 
+_LEADS = ("generator", "generators", "extra draws", "batch", "count", "number")
+"""Kinds of difference that sound jobs have too. They are worth a note only for want of a cause."""
+
 
 class Losses:
     """What the restarts after these saves have lost. `exact` numbers those that gave the right result."""
@@ -36,7 +39,7 @@ class Losses:
                     note(f"ignored: {each.finding}: --ignore {key}")
                 elif each.finding.is_lasting if is_exact else each.finding.is_cause:
                     self._faults.append((save, each))
-                elif not is_exact or each.finding.kind not in ("generator", "extra draws", "count"):
+                elif not is_exact or each.finding.kind not in _LEADS:
                     self._others.append(each)
         # State that changed a result comes first.
         self._faults.sort(key=lambda each: each[0].number in exact)
@@ -58,11 +61,9 @@ class Losses:
 
     def note_the_rest(self) -> None:
         faults = {each.finding.name for _, each in self._faults if each.finding.name}
+        is_explained = any(each.finding.kind not in ("count", "batch") for _, each in self._faults)
         for each in _once_each(self._others):
-            # Once there is a cause, a generator or a batch that also differs says nothing more.
-            if each.finding.name not in faults and not (
-                self._faults and each.finding.kind in ("generator", "batch")
-            ):
+            if each.finding.name not in faults and not (is_explained and each.finding.kind in _LEADS):
                 note(f"not shown to matter: {each}")
 
     def _excuse(self, finding: Finding) -> str:

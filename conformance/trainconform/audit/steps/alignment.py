@@ -41,6 +41,10 @@ class Pair:
         return self.expected.gradients == self.again.gradients != self.actual.gradients
 
     @property
+    def has_same_rows(self) -> bool:
+        return bool(self.passes and self.passes[0].rows and self.passes[0].rows == self.passes[2].rows)
+
+    @property
     def batches_differ(self) -> bool:
         expected, again, actual = (each.batch for each in self.passes) if self.passes else (None,) * 3
         return bool(expected and actual) and expected == again != actual and self.gradients_differ

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from trainconform.audit.runs import CommandRun
 from trainconform.audit.steps.alignment import Alignment, align
 from trainconform.audit.steps.findings import Finding, Saved
 from trainconform.audit.steps.lost_draws import lost_draws, marks, steps_around
-from trainconform.audit.steps.lost_state import lost_state
+from trainconform.audit.steps.lost_state import lost_state, reset_numbers
 from trainconform.audit.steps.saved_values import SavedValues
 from trainconform.audit.steps.trace import count, steps_by_rank
 from trainconform.faults.content import Content
+
+_MAX_NUMBERS = 6
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def _on_one_rank(alignment: Alignment, saved: SavedValues, other_ranks: set[str]
         # Lost state, such as an early stopper's, can change the number of steps too.
         text = f"training takes {actual} steps in all; the uninterrupted run took {expected}"
         found.append(Finding("count", text, is_cause=not kinds))
-    return found
+    return [*found, *islice(reset_numbers(alignment), _MAX_NUMBERS)]
 
 
 def _merged(same: list[Finding]) -> Finding:

@@ -19,7 +19,7 @@ class Saved(Enum):
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    """A holder's kind, or: mode, gradients, extra draws, generators, position, batch, replay, count."""
+    """A holder's kind, "number", or one that advice.py has a fixed sentence for."""
     text: str
     """What differs. It follows the holder's name, if there is one."""
     name: str = ""

@@ -4,8 +4,8 @@ Most jobs have generators that differ after a restart and do no harm. So one is 
 before the first step, and the batch or the gradients then differ where it is drawn from.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 
 from trainconform.audit.steps.alignment import Alignment, Pair
 from trainconform.audit.steps.findings import Finding
@@ -44,12 +44,12 @@ def lost_draws(alignment: Alignment, saved: SavedValues, other_ranks: Collection
             text = f"is restored, but then {_extra_draws(first, name)}; and {_USES[uses[name]]}"
             yield Finding("extra draws", text, name, holder)
         else:
-            others = marks(around, set(first.expected.trail) - {name}) | set(other_ranks)
+            others = marks(alignment.expected, set(first.expected.trail) - {name}) | set(other_ranks)
             where = saved.of_generator(own, first.expected.sizes.get(name), others)
             text = f"has another state than in the uninterrupted run, and {_USES[uses[name]]}"
             yield Finding("generator", text, name, holder, where)
-    if not for_data:
-        yield from _lost_position(alignment)
+    if not for_data or _is_periodic([each.passes[0].rows for each in alignment.expected if each.passes]):
+        yield from _lost_position(alignment, is_explained=bool(for_data))
 
 
 def steps_around(alignment: Alignment) -> list[Step]:
@@ -87,21 +87,32 @@ def _for_data(alignment: Alignment, lost: list[str]) -> dict[str, str]:
         return {}
     pairs = alignment.pairs[: at + 1]
     suspects = [name for name in lost if _differs(name, pairs[-1]) and not _is_harmless(alignment, name)]
-    # A batch that the uninterrupted run also had was not augmented at random.
-    is_known = _steps_with_batch(alignment, pairs[-1])
-    for phase in ("data", "script") if is_known else ("data", "script", "seed"):
+    # The seed of a loader's workers decides how its rows are augmented, and not which rows those are.
+    is_seeded = pairs[-1].actual.passes[0].has_workers and (
+        pairs[-1].has_same_rows or not (pairs[-1].actual.passes[0].rows or _steps_like(alignment, pairs[-1]))
+    )
+    for phase in ("seed", "script") if is_seeded else ("data", "script"):
         if found := [name for name in suspects if any(phase in _phases(name, pair) for pair in pairs)]:
             return dict.fromkeys(found, phase)
     return {}
 
 
 def _is_harmless(alignment: Alignment, name: str) -> bool:
-    """Whether two steps got the same batch, although they drew different numbers from this generator."""
-    states = defaultdict(set)
-    for step in alignment.expected + alignment.actual:
-        if step.passes and step.passes[0].batch and {"data", "script"} & set(step.drawn.get(name, ())):
-            states[step.passes[0].batch].add(step.passes[0].random.get(name))
-    return any(len(each) > 1 for each in states.values())
+    """Whether the batches have been the same, more often than by chance, while its draws differed."""
+
+    def draws(step: Step) -> bool:
+        return bool({"data", "script"} & set(step.drawn.get(name, ())))
+
+    steps = [each for each in alignment.expected if each.passes]
+    is_redrawn = len({each.passes[0].random.get(name) for each in steps if draws(each)}) > 1
+    if is_redrawn and _is_periodic([each.passes[0].batch for each in steps]):
+        return True
+    before = takewhile(lambda pair: not pair.batches_differ, alignment.pairs)
+    return sum(draws(pair.actual) and _differs(name, pair) for pair in before) > 1
+
+
+def _is_periodic(items: list[str | None]) -> bool:
+    return all(items) and any(items[gap:] == items[:-gap] for gap in range(1, len(items) - 2))
 
 
 def _was_restored(alignment: Alignment, name: str) -> bool:
@@ -110,8 +121,8 @@ def _was_restored(alignment: Alignment, name: str) -> bool:
     expected, actual = first.expected.trail[name], first.actual.trail[name]
     if first.passes and (before := first.passes[2].random.get(name)) in actual:
         actual = actual[: actual.index(before) + 1]
-    # A generator that is idle until the save has its first state there, restored or not.
-    initial = alignment.expected[0].trail.get(name, [])[:1]
+    # One that starts afresh goes through the first step's states, and may have been idle since.
+    initial = alignment.expected[0].trail.get(name, [])
     return bool(set(actual) & set(expected) - set(initial))
 
 
@@ -124,19 +135,23 @@ def _extra_draws(first: Pair, name: str) -> str:
     return "the two runs draw a different amount from it before the next step"
 
 
-def _steps_with_batch(alignment: Alignment, pair: Pair) -> list[int]:
-    batch = pair.actual.passes[0].batch
-    return [at for at, step in enumerate(alignment.expected) if any(x.batch == batch for x in step.passes)]
+def _steps_like(alignment: Alignment, pair: Pair) -> list[int]:
+    """The uninterrupted run's steps that had the restart's rows, or else its batch."""
+    rows, batch = pair.actual.passes[0].rows, pair.actual.passes[0].batch
+    steps = enumerate(alignment.expected)
+    return [
+        at for at, step in steps if any(x.rows == rows if rows else x.batch == batch for x in step.passes)
+    ]
 
 
-def _lost_position(alignment: Alignment) -> Iterator[Finding]:
+def _lost_position(alignment: Alignment, is_explained: bool) -> Iterator[Finding]:
     expected, first = alignment.expected, alignment.pairs[0]
     at = next((at for at, pair in enumerate(alignment.pairs) if pair.batches_differ), None)
-    if at is None:
+    if at is None or (alignment.pairs[at].has_same_rows and is_explained):
         return
     pair = alignment.pairs[at]
     index = next(index for index, step in enumerate(expected) if step is pair.expected)
-    number, known = count(expected[: index + 1]), _steps_with_batch(alignment, pair)
+    number, known = count(expected[: index + 1]), _steps_like(alignment, pair)
     extra = count(expected[: alignment.start]) + count(alignment.actual) - count(expected)
     shifted = [each for each in known if count(expected[: each + 1]) == number - extra]
     if extra and shifted and pair is first:
@@ -144,7 +159,7 @@ def _lost_position(alignment: Alignment) -> Iterator[Finding]:
         yield Finding(
             "replay", f"step {number - extra} {what}; the uninterrupted run went on with step {number}"
         )
-    elif earlier := [each for each in known if each != index]:
+    elif not pair.has_same_rows and (earlier := [each for each in known if each != index]):
         other = count(expected[: min(earlier) + 1])
         yield Finding(
             "position", f"step {number} gets the batch that the uninterrupted run had at step {other}"

@@ -25,7 +25,8 @@ def lost_state(alignment: Alignment, saved: SavedValues) -> Iterator[Finding]:
             text = (
                 f"is in {modes[mode.actual]} mode; the uninterrupted run's was in {modes[mode.expected]} mode"
             )
-            yield Finding("mode", text, name, holder, is_cause=first.gradients_differ)
+            is_used = holder.kind == "model" or name in first.actual.called
+            yield Finding("mode", text, name, holder, is_cause=is_used and first.gradients_differ)
         # A rate follows from its schedule.
         found = [x for x in found if x.role != "mode" and not (x.role == "rate" and has_lost_schedule)]
         found = [each for each in found if each.role != "unsaved"] or found
@@ -43,6 +44,17 @@ def lost_state(alignment: Alignment, saved: SavedValues) -> Iterator[Finding]:
             )
 
 
+def reset_numbers(alignment: Alignment) -> Iterator[Finding]:
+    """Variables that are back at their first values. That is right for many, such as a running loss."""
+    first, initial = alignment.pairs[0], alignment.expected[0].numbers
+    for name, actual in first.actual.numbers.items():
+        expected = first.expected.numbers.get(name, actual)
+        if initial.get(name) == actual != expected == first.again.numbers.get(name):
+            values = _number(actual, expected), _number(expected, actual)
+            text = "is {}, as at the start; the uninterrupted run had {}".format(*values)
+            yield Finding("number", f"`{name}` {text}", is_cause=False, values=[name])
+
+
 def _at_restart(alignment: Alignment, name: str, holder: Holder) -> list[Difference]:
     first = alignment.pairs[0]
     at_step = alignment.at_step(name, first)
@@ -57,13 +69,10 @@ def _at_restart(alignment: Alignment, name: str, holder: Holder) -> list[Differe
             found.append(before[each.role, each.name] if is_buffer else each)
         elif not is_buffer and (f"{each.role}:{each.name}" not in seen or each.role == "rate"):
             found.append(each)
-    if holder.kind in ("model", "optimizer"):
+    if holder.kind in ("model", "optimizer") or name in first.actual.called:
         return found
-    # What training does not change cannot have been lost: a loaded checkpoint, or a spare copy of the model.
-    runs = alignment.expected, alignment.actual
-    found = [x for x in found if _varies(runs[0], name, f"{x.role}:{x.name}")]
-    is_idle = holder.kind == "copy" and not any(_varies(runs[1], name, f"{x.role}:{x.name}") for x in found)
-    return [] if is_idle else found
+    # What training does not change cannot have been lost, such as a checkpoint that is still in memory.
+    return [each for each in found if _varies(alignment.expected, name, f"{each.role}:{each.name}")]
 
 
 def _before_forward(alignment: Alignment, name: str) -> list[Difference]:
@@ -93,14 +102,32 @@ def _weigh(alignment: Alignment, name: str, holder: Holder, found: list[Differen
         return any(initial.get(f"field:{each.name}") == each.actual for each in found), False
     if all(each.role == "unsaved" for each in found):
         return False, False
-    if holder.kind == "copy" and not _follows_weights(alignment, name):
-        return False, False
-    return True, any(each.role != "field" for each in remaining) and len(alignment.pairs) > 1
+    is_lasting = any(each.role != "field" for each in remaining) and len(alignment.pairs) > 1
+    if holder.kind in ("model", "optimizer") or _is_average(alignment, name, holder, found):
+        return True, is_lasting
+    # It is used before anything puts it right, as a target network or a teacher is.
+    return name in alignment.pairs[0].actual.called and alignment.pairs[0].gradients_differ, False
 
 
-def _follows_weights(alignment: Alignment, name: str) -> bool:
-    """An average changes again and again, and forgets nothing. A snapshot is soon the same in both runs."""
-    return all(alignment.at_step(name, each) for each in alignment.pairs)
+def _is_average(alignment: Alignment, name: str, holder: Holder, found: list[Difference]) -> bool:
+    """An average goes on changing, and forgets nothing. A snapshot has values that the weights have had."""
+    keys = [f"{each.role}:{each.name}" for each in found if each.role != "field"]
+    keys = [each for each in keys if each.startswith("untrained:")] or keys
+    if (holder.kind == "copy" and not holder.is_near_weights) or not all(
+        alignment.at_step(name, each) for each in alignment.pairs
+    ):
+        return False
+    states = [each.state for each in alignment.actual if name in each.state]
+    weights = {
+        value
+        for state in states
+        for values in state.values()
+        for key, value in values.items()
+        if key.startswith("parameter:")
+    }
+    return any(
+        {each[name].get(key) for each in states} - weights - {states[0][name].get(key)} for key in keys
+    )
 
 
 def _is_schedule_lost(alignment: Alignment, name: str, found: list[Difference]) -> bool:

@@ -22,6 +22,7 @@ class Holder:
     weights), average (a copy with a state_dict) or object (anything else with one)."""
     type: str
     place: str
+    is_near_weights: bool = False
     getter: str = ""
     """For a generator, the method or attribute that gives its state."""
 
@@ -36,6 +37,9 @@ class Pass:
     """The optimizers whose parameters already had gradients."""
     batch: str | None = None
     """The digest of the model's input. If it is None, the state is from after the forward pass."""
+    rows: str | None = None
+    """The digest of the indices that a data loader gave last."""
+    has_workers: bool = False
     earliest: State = field(default_factory=dict)
     """The state before any module was called."""
     operations: int = 0
@@ -53,6 +57,10 @@ class Step:
     holders: dict[str, Holder] = field(default_factory=dict)
     stepper: str = ""
     """The optimizer's name among the holders."""
+    numbers: dict[str, int | float] = field(default_factory=dict)
+    """The script's own variables, as the step began."""
+    called: list[str] = field(default_factory=list)
+    """The modules that were called since the previous step."""
     loop: str = ""
     """The library that runs the training loop, if any."""
     gradients: str = ""

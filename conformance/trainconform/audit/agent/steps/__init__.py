@@ -8,6 +8,7 @@ from typing import Any
 
 _HOOKS = {
     "torch": ("pytorch", "install"),
+    "torch._dynamo": ("pytorch", "hide_from_compiler"),
     "trainref.optimizer": ("reference", "install"),
     "trainref.jit": ("reference", "leave_calls_alone"),
 }

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+SAMPLE = 256
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
 
 
@@ -23,6 +24,10 @@ class Framework(ABC):
     @abstractmethod
     def fingerprint(self, tensor: Any) -> Any:
         """A number if it has one element, else a digest. None if it cannot be read."""
+
+    @abstractmethod
+    def sample(self, tensor: Any) -> list[float]:
+        """Some of its elements. Two tensors of one shape give the same ones."""
 
     @abstractmethod
     def address(self, tensor: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from .search import Found
 Values = dict[str, Any]
 _MAX_FIELDS = 64
 _MAX_TENSORS = 4096
+_MIN_COSINE = 0.9
 
 
 class Inventory:
@@ -73,9 +75,13 @@ class Inventory:
         self.work += sum(map(len, state.values()))
         return state
 
+    def numbers(self) -> Values:
+        return search.numbers(self._found)
+
     def _describe(self, found: Found, kind: str) -> None:
         place = self._places.get(id(found.value)) or found.place
-        self.holders[found.name] = {"kind": kind, "type": type(found.value).__name__, "place": place}
+        description = {"kind": kind, "type": type(found.value).__name__, "place": place}
+        self.holders.setdefault(found.name, {}).update(description)
 
     def _read_modules(
         self, state: dict[str, Values], trained: set[int], with_weights: bool
@@ -145,6 +151,7 @@ class Inventory:
             if is_copy and 2 * sum(common.values()) >= max(len(copies), len(trained)):
                 taken.update(map(framework.address, copies.values()))
                 self._describe(found, "copy")
+                self.holders[found.name]["is_near_weights"] = self._is_near(list(copies.values()), trained)
                 state[found.name] = {
                     f"untrained:{name}": framework.fingerprint(x) for name, x in copies.items()
                 }
@@ -153,6 +160,16 @@ class Inventory:
                 self._describe(found, "average" if found.name in state else "object")
                 fields = {f"field:{name}": value for name, value in self._flat(_public(found.value), depth=1)}
                 state[found.name] = state.get(found.name, {}) | fields
+
+    def _is_near(self, copies: list[Any], trained: list[Any]) -> bool:
+        """Whether the largest points the same way as a parameter. An average does; a gradient does not."""
+        largest = max(copies, key=lambda each: math.prod(each.shape))
+        ours = self._framework.sample(largest)
+        for theirs in (self._framework.sample(each) for each in trained if each.shape == largest.shape):
+            product = sum(map(operator.mul, ours, theirs))
+            if product > _MIN_COSINE * math.hypot(*ours) * math.hypot(*theirs):
+                return True
+        return False
 
     def _tensors_in(self, value: Any) -> Iterator[tuple[str, Any]]:
         """In a tensor, a collection of tensors, or an object that has such collections."""

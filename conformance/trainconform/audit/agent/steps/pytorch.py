@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from . import digests, generators
-from .framework import Framework
+from .framework import SAMPLE, Framework
 from .hooks import Hooks
 from .watcher import Watcher
+
+_MAX_AHEAD = 4096
 
 
 class PyTorch(Framework):
@@ -39,6 +45,11 @@ class PyTorch(Framework):
             return data.item()
         sample = data.reshape(-1)[:: digests.stride(data.numel())].contiguous().cpu()
         return digests.of_bytes(ctypes.string_at(sample.data_ptr(), sample.numel() * sample.element_size()))
+
+    def sample(self, tensor: Any) -> list[float]:
+        if (data := self._data(tensor)) is None or data.is_complex():
+            return []
+        return list(data.reshape(-1)[:: data.numel() // SAMPLE + 1].tolist())
 
     def address(self, tensor: Any) -> int:
         data = self._data(tensor)
@@ -119,13 +130,8 @@ def install() -> None:
         with torch._C.DisableTorchFunction():
             return None if framework.is_off_limits() else method(*arguments)
 
-    uncompiled: list[Callable[..., Any]] = []
-
     def run(method: Callable[..., Any], *arguments: Any) -> Any:
-        # Inside a compiled function, Dynamo would compile the watcher too.
-        if not uncompiled and hasattr(dynamo := sys.modules.get("torch._dynamo"), "disable"):
-            uncompiled.append(vars(dynamo)["disable"](watcher.quietly))
-        return (uncompiled[0] if uncompiled else watcher.quietly)(call, method, *arguments)
+        return watcher.quietly(call, method, *arguments)
 
     def step_hook(method: Callable[[Any], None]) -> Callable[..., None]:
         def hook(optimizer: Any, *_: Any) -> None:
@@ -145,11 +151,51 @@ def install() -> None:
     hooks.before(framework.module, "state_dict", watcher.may_save)
     hooks.before(framework.module, "load_state_dict", watcher.loads)
     hooks.before(framework.optimizer, "state_dict", watcher.saves)
+    _watch_rows(loaders, watcher)
     hooks.loader(loaders._BaseDataLoaderIter, "__init__", "seed")
     hooks.loader(loaders._BaseDataLoaderIter, "__next__", "data")
     hooks.loader(loaders._MultiProcessingDataLoaderIter, "_reset", "data")
     if torch.distributed.is_available():
         hooks.before(torch.distributed.ProcessGroup, "barrier", watcher.may_save)
+
+
+def hide_from_compiler() -> None:
+    """Dynamo would compile each wrapper as a function of its own, which changes the job's graphs."""
+    dynamo = sys.modules["torch._dynamo"]
+    wrappers: list[Any] = [each for each in vars(Hooks).values() if isinstance(each, FunctionType)]
+    wrappers += [Watcher.follows, install, _watch_rows, _is_nested]
+    codes = [each.__code__ for each in wrappers]
+    while codes:
+        dynamo.eval_frame.skip_code(code := codes.pop())
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    Watcher.quietly = dynamo.disable(Watcher.quietly)  # type: ignore[method-assign]
+
+
+def _watch_rows(loaders: Any, watcher: Watcher) -> None:
+    """Tell the watcher which rows a loader's latest batch has. Workers are given theirs well ahead."""
+    base, queues = loaders._BaseDataLoaderIter, weakref.WeakKeyDictionary[Any, deque[Any]]()
+    next_index, next_batch, reset = base._next_index, base.__next__, base._reset
+
+    @functools.wraps(next_index)
+    def watched_index(self: Any) -> Any:
+        queues.setdefault(self, deque(maxlen=_MAX_AHEAD)).append(rows := next_index(self))
+        return rows
+
+    @functools.wraps(next_batch)
+    def watched_batch(self: Any) -> Any:
+        batch = next_batch(self)
+        rows = queue.popleft() if (queue := queues.get(self)) else None
+        rows = rows if type(rows) is list else [rows]
+        watcher.rows = rows if all(type(each) is int for each in rows) else None
+        watcher.has_workers = bool(self._num_workers)
+        return batch
+
+    @functools.wraps(reset)
+    def watched_reset(self: Any, *arguments: Any, **keywords: Any) -> None:
+        queues.pop(self, None)
+        reset(self, *arguments, **keywords)
+
+    base._next_index, base.__next__, base._reset = watched_index, watched_batch, watched_reset
 
 
 def _is_nested(step: Any) -> bool:

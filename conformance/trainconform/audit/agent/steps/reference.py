@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import digests
-from .framework import Framework
+from .framework import SAMPLE, Framework
 from .hooks import Hooks
 from .watcher import Watcher
 
@@ -23,6 +23,9 @@ class Reference(Framework):
     def fingerprint(self, tensor: Any) -> Any:
         array = tensor.array
         return float(array.item()) if array.size == 1 else digests.of_array(array)
+
+    def sample(self, tensor: Any) -> list[float]:
+        return list(tensor.array.reshape(-1)[:: tensor.array.size // SAMPLE + 1].tolist())
 
     def address(self, tensor: Any) -> int:
         return id(tensor.array)

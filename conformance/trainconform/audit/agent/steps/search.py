@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 _MAX_DEPTH = 4
 _MAX_OBJECTS = 1500
 _MAX_ITEMS = 16
+_MAX_NUMBERS = 200
 _CO_OPTIMIZED = 1
 _PLAIN = (
     *(str, bytes, int, float, type(None), type),
@@ -107,6 +108,17 @@ def held_by_script(leaves: tuple[type, ...]) -> list[Found]:
         if each.depth < _MAX_DEPTH and not issubclass(kind, leaves) and kind.__module__ != "logging":
             queue.extend(_inside(each))
     return found
+
+
+def numbers(found: list[Found]) -> dict[str, Any]:
+    """The script's variables that are numbers, and those in its small collections and its own objects."""
+    named = [(each.name, each.value) for each in _variables()]
+    for each in found:
+        if each.depth <= 1 and len(entries := items(each.value, _MAX_ITEMS) or ()) < _MAX_ITEMS:
+            named += [(f"{each.name}[{key!r}]", value) for key, value in entries]
+            if is_scripts_class(type(each.value)):
+                named += [(f"{each.name}.{key}", value) for key, value in attributes(each.value).items()]
+    return dict(islice((each for each in named if type(each[1]) in (int, float)), _MAX_NUMBERS))
 
 
 def _inside(owner: Found) -> Iterator[Found]:

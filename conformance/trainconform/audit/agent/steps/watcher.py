@@ -41,7 +41,9 @@ class Watcher:
         self.is_detailed = True
         self.is_busy = False
         """Whether a module, a loader or the watcher is running. Calls inside those are not followed."""
-        self._has_stepped = False
+        self.rows: list[int] | None = None
+        """Those of the latest batch that a data loader gave."""
+        self.has_workers = self._has_stepped = False
         self._work, self._detailed_left = 0, _STEPS_AFTER_A_SAVE
         self._state_reads = self._usual_state_reads = 0
         self._generators: dict[str, Any] | None = None
@@ -51,6 +53,7 @@ class Watcher:
     def _begin_step(self) -> None:
         self._step: dict[str, Any] = {}
         self._holders: dict[str, dict[str, Any]] = {}
+        self._called: set[int] = set()
         self._drawn: dict[str, list[str]] = {}
         self._trail = {name: [state] for name, state in self._random.items()}
         self._phase, self._passes = "script", 0
@@ -144,19 +147,31 @@ class Watcher:
         if next(iter(framework.members(module)), None) is None:
             return None
         self._remember(module, "")
+        self._called.add(id(module))
         reached: list[bool] = []
         is_training, learns = bool(module.training), framework.records_gradients()
         # A call may be a warm-up or an evaluation. Only the backward pass shows which one trains.
         is_candidate = learns and sum(mode == is_training for _, mode, _ in self._calls) < _MAX_CALLS
         if self._passes < _MAX_PASSES and (is_candidate or "earliest" not in self._pass):
-            state = self._read(self._inventory(), with_weights=False)
+            state = self._read(inventory := self._inventory(), with_weights=False)
+            self._step.setdefault("numbers", inventory.numbers())
             self._pass.setdefault("earliest", state)
             self.note_draws()
             if is_candidate:
                 inputs = [framework.fingerprint(each) for each in self._tensors(arguments)][:_MAX_INPUTS]
                 batch = digests.combined(inputs) if inputs else None
+                call = {
+                    "state": state,
+                    "random": self._random,
+                    "batch": batch,
+                    "has_workers": self.has_workers,
+                }
                 self._calls.append(
-                    ({"state": state, "random": self._random, "batch": batch}, is_training, reached)
+                    (
+                        call | {"rows": digests.combined(self.rows) if self.rows else None},
+                        is_training,
+                        reached,
+                    )
                 )
         else:
             self.note_draws()
@@ -208,6 +223,9 @@ class Watcher:
         if self.is_detailed:
             inventory = self._inventory()
             self._step["state"] = self._read(inventory, with_weights=True)
+            self._step.setdefault("numbers", inventory.numbers())
+            modules = inventory.of_class(self._framework.module)
+            self._step["called"] = [each.name for each in modules if id(each.value) in self._called]
             found = inventory.of_class(self._framework.optimizer)
             self._step["stepper"] = next(each.name for each in found if each.value is optimizer)
 
@@ -231,7 +249,7 @@ class Watcher:
             shapes = [tuple(each.shape) for each in framework.parameters(optimizer)[:4]]
             role = f"{type(optimizer).__name__} {place} {shapes}"
             channel.send("step", step | {"rank": framework.rank(), "optimizer": role})
-            self._has_stepped = True
+            self._has_stepped, self.rows = True, None
             self._detailed_left -= 1
             self.is_detailed = self._detailed_left > 0 or self._work < _BUDGET
             self._usual_state_reads, self._state_reads = self._state_reads, 0
