@@ -27,6 +27,7 @@ def test_each_stage_keeps_the_bytes_that_a_file_would_have(steps, most):
     for content, data in stages:
         assert (content.read(), content.read(most), content.size) == (data, data[:most], len(data))
         assert b"".join(content.chunks(most // 2, most)) == data[most // 2 : most]
+        assert stages[-1][0].starts_with(content) == stages[-1][1].startswith(data)
 
 
 @QUICK

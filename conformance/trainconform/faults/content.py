@@ -93,6 +93,11 @@ class Content:
         buffer.writelines(self.chunks(0, limit))
         return buffer.getvalue()
 
+    def starts_with(self, other: "Content") -> bool:
+        if other.size > self.size:
+            return False
+        return all(ours == theirs for ours, theirs in _side_by_side(self.chunks(), other.chunks()))
+
     @cached_property
     def digest(self) -> str:
         hasher = xxhash.xxh3_128()

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-import xxhash
 
 from trainconform.arrays import is_inexact
 from trainconform.audit.checkpoints.layout import Layout, SavedFile, is_text
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.values.formats.buffers import buffer_of, digest_of
 from trainconform.audit.values.reading import read_values
 from trainconform.faults.content import Content
 from trainconform.faults.history import History
@@ -153,7 +153,7 @@ class CheckpointIndex:
 def _tensors_in(content: Content) -> dict[bytes, tuple[int, ...]]:
     """The shape of each floating-point tensor, by its digest."""
     return {
-        xxhash.xxh3_128_digest(value.tobytes()): value.shape
-        for value in read_values(content.read()).values()
+        digest_of(value): value.shape
+        for value in read_values(buffer_of(content)).values()
         if isinstance(value, np.ndarray) and value.size > 1 and is_inexact(value)
     }

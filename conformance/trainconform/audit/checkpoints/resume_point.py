@@ -2,18 +2,17 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from trainconform.audit.checkpoints.layout import Layout, SavedFile
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.runs import CommandRun
-from trainconform.audit.values.formats.buffers import buffer_of, elements_of, parts_of
+from trainconform.audit.values.formats.buffers import buffer_of, digest_of
 from trainconform.audit.values.formats.tree import RawBytes
 from trainconform.audit.values.reading import read_values
 from trainconform.faults.content import Content
@@ -190,18 +189,11 @@ class ResumePointFinder:
         return self._values[content.digest]
 
 
-def _digest(parts: Iterable[bytes]) -> bytes:
-    hasher = xxhash.xxh3_128()
-    for part in parts:
-        hasher.update(part)
-    return hasher.digest()
-
-
 def _fingerprint(value: Any) -> _Fingerprint:
     if isinstance(value, RawBytes):
-        return _Fingerprint(_digest(part for _, part in parts_of(value.data)), 1, None)
+        return _Fingerprint(digest_of(value.data), 1, None)
     if isinstance(value, np.ndarray) and value.size != 1:
-        return _Fingerprint(_digest(part.tobytes() for part in elements_of(value)), value.size, None)
+        return _Fingerprint(digest_of(value), value.size, None)
     value = value.item() if isinstance(value, np.ndarray) else value
     is_whole = type(value) is int or (type(value) is float and value.is_integer())
     return _Fingerprint(repr(value), 1, value if is_whole else None)

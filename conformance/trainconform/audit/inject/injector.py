@@ -26,7 +26,7 @@ class Injector:
         self.plan, self.baseline, self._pool = plan, baseline, pool
         self.latest: latest.Latest | None = None
         self._restarts = RestartCache()
-        pool.space.release = self._restarts.release
+        pool.space.releases = self._restarts.releases
         pool.space.keep_present_blocks()
         self._repeatable: dict[tuple[int, float], bool] = {}
         self._probe: tuple[Save, CommandRun] | None = None

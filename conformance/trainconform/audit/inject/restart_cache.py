@@ -70,12 +70,12 @@ class RestartCache(MutableMapping[Hashable, CommandRun]):
         self._packed[key] = _Packed(self._recent.pop(key))
         return True
 
-    def release(self, is_worth_it: Callable[[set[Block]], bool]) -> bool:
-        """Forget the oldest restart whose blocks are worth it, and say whether there was one."""
+    def releases(self, is_worth_it: Callable[[set[Block]], bool]) -> Iterator[None]:
+        """Each step forgets the oldest restart that is worth it, for the blocks that no recent one shares."""
         while self._pack_oldest():
             pass
-        for key, packed in self._packed.items():
-            if is_worth_it(packed.blocks):
+        shared = {block for run in self._recent.values() for block in _Packed(run).blocks}
+        for key in list(self._packed):
+            if is_worth_it(self._packed[key].blocks - shared):
                 del self._packed[key]
-                return True
-        return False
+                yield

@@ -75,7 +75,7 @@ def _binary_logs(baseline: Baseline) -> list[str]:
         for name, states in growing_files(baseline.history, baseline.layout, baseline.saves).items()
         if not can_read(end[name].content)
         and (first := states[0][name]).node == end[name].node
-        and end[name].content.read(first.size) == first.content.read()
+        and end[name].content.starts_with(first.content)
     ]
 
 
@@ -183,7 +183,7 @@ def _describe(finding: _Finding) -> str:
 def _cause_and_fix(baseline: Baseline, log: Log, finding: _Finding, restart: CommandRun) -> tuple[str, str]:
     pattern, start, end = baseline.layout.names.pattern, restart.history.start, restart.history.end
     names = [name for name in start if pattern(name) == log.pattern and start[name].kind == "file"]
-    cut = [x for x in names if x not in end or end[x].content.read(start[x].size) != start[x].content.read()]
+    cut = [x for x in names if x not in end or not end[x].content.starts_with(start[x].content)]
     trim = _PURGE if is_event_file(baseline.history.end[log.names[0]].content.read(64)) else _TRIM
     if finding.lost and _wiped(finding) and cut:
         operation = next(each for each in restart.history.operations if cut[0] in each.replaced)

@@ -3,7 +3,7 @@
 import gc
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from trainconform.audit.checkpoints.layout import learn_layout
@@ -26,8 +26,8 @@ class ScratchSpace:
         self._checkpoint = self._recorded = 0
         self._per_run: dict[Path, int] = {}
         """The most that a run's own files take, on each filesystem."""
-        self.release: Callable[[Callable[[set[Block]], bool]], bool] = lambda is_worth_it: False
-        """Forgets one run whose blocks are worth it, and says whether there was one."""
+        self.releases: Callable[[Callable[[set[Block]], bool]], Iterable[None]] = lambda is_worth_it: ()
+        """Each step forgets a run whose blocks are worth it."""
         self._baseline: set[str] = set()
 
     def measure(self, first: CommandRun) -> None:
@@ -66,8 +66,9 @@ class ScratchSpace:
         limit = max(room, self._recorded + self._checkpoint // 2)
         if self._checkpoint and self._in_use() > limit:
             gc.collect()  # a caught violation refers to its run in a cycle
-            while self._in_use() > limit and self.release(self._is_worth_releasing):
-                pass
+            for _ in self.releases(self._is_worth_releasing):
+                if self._in_use() <= limit:
+                    break
         self._blocks.sweep()
         self._require(runs)
 

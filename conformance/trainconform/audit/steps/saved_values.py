@@ -8,6 +8,7 @@ import numpy as np
 from trainconform.audit.agent.steps import digests
 from trainconform.audit.steps.alignment import Difference
 from trainconform.audit.steps.findings import Saved
+from trainconform.audit.values.formats.buffers import buffer_of
 from trainconform.audit.values.formats.tree import RawBytes
 from trainconform.audit.values.reading import read_values
 from trainconform.faults.content import Content
@@ -46,7 +47,7 @@ class SavedValues:
     def _index(self) -> _Index:
         index = _Index()
         for file in self._files:
-            for name, value in read_values(file.read()).items():
+            for name, value in read_values(buffer_of(file)).items():
                 index.add(name, value)
         index.is_complete &= bool(index.marks)
         return index

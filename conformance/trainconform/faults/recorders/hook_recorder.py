@@ -143,7 +143,7 @@ def _has_another_name(entry: DirEntry, name: str, state: FolderState) -> bool:
 
 
 def _has_grown(old: DirEntry, new: DirEntry) -> bool:
-    return old.size < new.size and new.content.resized(old.size) == old.content
+    return old.size < new.size and new.content.starts_with(old.content)
 
 
 def _overwrite(name: str, old: DirEntry, new: DirEntry) -> list[Operation]:

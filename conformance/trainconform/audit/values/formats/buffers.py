@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
+import xxhash
 
 from trainconform.faults.content import Content
 
@@ -56,6 +57,18 @@ def elements_of(array: Any) -> Iterator[Any]:
         if is_contiguous:
             drop_pages()
     drop_pages()
+
+
+def digest_of(value: Any) -> bytes:
+    """Of a buffer, or of an array's bytes in C order."""
+    hasher = xxhash.xxh3_128()
+    if isinstance(value, np.ndarray):
+        for elements in elements_of(value):
+            hasher.update(elements.tobytes())
+    else:
+        for _, part in parts_of(value):
+            hasher.update(part)
+    return hasher.digest()
 
 
 def starts_with(data: Buffer, prefixes: bytes | tuple[bytes, ...], at: int = 0) -> bool:
