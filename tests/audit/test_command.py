@@ -23,9 +23,11 @@ def python(code, *arguments):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("--result f -- true", "the command has no {out}"),
+        ("-- true {latest}", "belongs in --resume-args"),
+        ("--resume-args {out}/last -- true", "has {out}, but the command does not"),
+        ("--saves 1 -- true {out}", "--saves must be 2 or more"),
+        ("--allow-write / -- true {out}", "would expose the current folder"),
         ("--result f", "there is no command"),
-        ("-- true {out}", "required: --result"),
         ("--result f -- 'python train.py {out}'", "leave out the quotes"),
         ("--result f -- no-such-program {out}", "'no-such-program' was not found"),
         ("--result ../f -- true {out}", "names files inside {out}"),

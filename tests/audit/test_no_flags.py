@@ -1,0 +1,93 @@
+"""What the audit works out for itself: the result, the newest checkpoint, and where a long job may end."""
+
+import shlex
+import sys
+
+import pytest
+
+from auditing import JOBS, audited, job, only, set_up
+from verdicts import needs_strace, other_than
+
+pytestmark = [pytest.mark.slow, needs_strace]
+RESUME = ["--resume-args", "--resume {latest}"]
+CLAUSES = only("repeatable", "resumes", "exact-resume", "kill-during-save", "write-error")
+
+
+def plain(*arguments):
+    return [sys.executable, JOBS / "plain_job.py", *arguments]
+
+
+@pytest.mark.parametrize(
+    ("style", "latest"),
+    [
+        ("one-file", "last.npz"),
+        ("numbered", "epoch-*.npz"),
+        ("folders", "checkpoint-*"),
+        ("new-run", "runs/version_*/epoch-*.npz"),
+    ],
+)
+def test_a_sound_script_passes_with_its_newest_checkpoint(tmp_path, style, latest):
+    assert (
+        other_than("pass", audited(tmp_path, plain("--style", style), *RESUME, *CLAUSES, result=None)) == {}
+    )
+    assert f"{{latest}} is the newest of {latest}\n" in set_up(tmp_path)
+    assert "chosen by the audit: the tensors in the last checkpoint" in set_up(tmp_path)
+
+
+def test_final_weights_are_the_result_and_a_summary_is_not(tmp_path):
+    results = audited(tmp_path, plain("--final"), *RESUME, *only("exact-resume"), result=None)
+    assert other_than("pass", results) == {}
+    assert "result: model.npz (chosen" in set_up(tmp_path)
+
+
+@pytest.mark.parametrize("file_format", ["json", "safetensors", "pickle", "h5"])
+@pytest.mark.parametrize(("fault", "outcome"), [([], "pass"), (["--fault", "forgets-rng"], "violation")])
+def test_a_result_is_found_in_any_format(tmp_path, file_format, fault, outcome):
+    results = audited(
+        tmp_path, job("numpy", "--format", file_format, *fault), *only("exact-resume"), result=None
+    )
+    assert results["exact-resume"]["outcome"] == outcome
+
+
+@pytest.mark.parametrize("limit", [[], ["--saves", "4"]])
+@pytest.mark.parametrize(
+    ("fault", "violated"),
+    [
+        ("forgets-momentum", {"exact-resume"}),
+        ("in-place", {"kill-during-save", "write-error"}),
+        ("swallows", {"write-error"}),
+    ],
+)
+def test_a_fault_is_caught_in_a_short_job_and_in_an_endless_one(tmp_path, limit, fault, violated):
+    command = plain("--fault", fault, "--epochs", "0" if limit else "4")
+    results = audited(tmp_path, command, *RESUME, *limit, *CLAUSES, result=None)
+    assert other_than("pass", results) == dict.fromkeys(violated, "violation")
+
+
+@pytest.mark.parametrize("arguments", ["--status", "--style numbered", "--style folders", "--epochs 40"])
+def test_a_sound_job_passes_when_it_is_ended_early(tmp_path, arguments):
+    command = plain("--epochs", "0", *arguments.split())
+    assert (
+        other_than("pass", audited(tmp_path, command, *RESUME, "--saves", "3", *CLAUSES, result=None)) == {}
+    )
+    assert "each run was ended after save 3" in set_up(tmp_path)
+
+
+def test_an_endless_job_that_starts_over_fails(tmp_path):
+    results = audited(tmp_path, plain("--epochs", "0"), "--saves", "3", *only("resumes"), result=None)
+    assert results["resumes"]["outcome"] == "violation"
+    assert "may need a flag" in results["resumes"]["cause"]
+
+
+def test_a_glob_in_the_resume_args_is_explained(tmp_path):
+    options = ["--resume-args", "--resume *.npz", *only("resumes")]
+    assert "write {latest}" in audited(tmp_path, plain(), *options, result=None)["resumes"]["cause"]
+
+
+def test_a_shell_that_drops_the_resume_args_is_explained(tmp_path):
+    script, options = shlex.join(map(str, plain())), [*RESUME, *only("resumes")]
+    assert '"$@"' in audited(tmp_path, ["sh", "-c", script], *options, result=None)["resumes"]["cause"]
+    assert (
+        other_than("pass", audited(tmp_path, ["sh", "-c", f'{script} "$@"', "sh"], *options, result=None))
+        == {}
+    )
