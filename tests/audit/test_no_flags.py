@@ -73,6 +73,14 @@ def test_a_sound_job_passes_when_it_is_ended_early(tmp_path, arguments):
     assert "each run was ended after save 3" in set_up(tmp_path)
 
 
+def test_a_backup_is_not_taken_for_the_checkpoint_of_an_endless_job(tmp_path):
+    command, clauses = plain("--epochs", "0", "--style", "backup"), only("resumes", "exact-resume")
+    assert (
+        other_than("pass", audited(tmp_path, command, *RESUME, "--saves", "4", *clauses, result=None)) == {}
+    )
+    assert "checkpoint: last.npz, the last of 4 saves" in set_up(tmp_path)
+
+
 def test_an_endless_job_that_starts_over_fails(tmp_path):
     results = audited(tmp_path, plain("--epochs", "0"), "--saves", "3", *only("resumes"), result=None)
     assert results["resumes"]["outcome"] == "violation"

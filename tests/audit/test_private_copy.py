@@ -152,9 +152,11 @@ def test_caches_streams_and_allowed_folders_may_be_written(tmp_path, project):
     home, logs = tmp_path / "another home", tmp_path / "logs"
     home.mkdir()
     code = (
-        "import multiprocessing, tempfile; multiprocessing.Lock(); tempfile.TemporaryDirectory(dir='/tmp').cleanup()\n"
+        "import multiprocessing, tempfile; multiprocessing.Lock()\n"
+        "tempfile.TemporaryDirectory(dir='/tmp').cleanup()\n"
         "for name in ('/dev/null', '/dev/stdout'): open(name, 'w')\n"
-        f"for name in ('~/.cache/huggingface/hub', {str(logs)!r}): os.makedirs(os.path.expanduser(name))"
+        f"for name in ({str(home / '.cache/huggingface/hub')!r}, {str(logs)!r}):\n"
+        "    os.makedirs(name, exist_ok=True)"
     )
     variables = {"HOME": str(home), "XDG_CACHE_HOME": ""}
     done = untouched(project, run_audit, python(code), "--allow-write", logs, env=variables)

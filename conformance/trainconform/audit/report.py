@@ -92,7 +92,7 @@ def _announce(injector: Injector, clauses: Sequence[Clause], progress: Progress,
 def _describe_setup(injector: Injector) -> list[str]:
     plan, baseline = injector.plan, injector.baseline
     saves, workers, view = baseline.saves, len(baseline.recordings), baseline.spec.view
-    result = short_list(list(baseline.recorded.results))
+    result = short_list(list(baseline.result_of(baseline.recorded)))
     result += f" (chosen by the audit: {baseline.chosen}; --result names others)" if baseline.chosen else ""
     lines = [f"result: {result}" + (f", within {plan.rtol:g}" if plan.rtol else "")]
     if saves:

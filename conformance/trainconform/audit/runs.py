@@ -1,5 +1,6 @@
 """One run of the user's command, as plain data."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -176,6 +177,8 @@ class CommandRun:
     cpu_seconds: float = 0.0
     marks: list[Mark] = field(default_factory=list)
     termination: Termination | None = None
+    pauses: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+    """For each file operation, the seconds that the command spent on other things before it."""
 
     def cut_after(self, operations: int) -> None:
         """Make it a run that ended normally after that many file operations."""

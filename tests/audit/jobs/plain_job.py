@@ -13,7 +13,9 @@ import numpy as np
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--folder", type=Path, default=Path())
-parser.add_argument("--style", default="one-file", choices=["one-file", "numbered", "folders", "new-run"])
+parser.add_argument(
+    "--style", default="one-file", choices=["one-file", "numbered", "folders", "new-run", "backup"]
+)
 parser.add_argument("--resume", type=Path)
 parser.add_argument("--resume-if-any", action="store_true")
 parser.add_argument("--epochs", type=int, default=4, help="0 for no end")
@@ -45,6 +47,11 @@ def save():
         write(folder / "draft" / "state.npz", **state)
         (folder / "draft" / "epoch.json").write_text(json.dumps(epoch))
         (folder / "draft").rename(folder / f"checkpoint-{epoch + 8}")
+    elif options.style == "backup":
+        if (folder / "last.npz").exists():
+            (folder / "last.npz").replace(folder / "previous.npz")
+        np.savez(folder / "last.npz", **state)
+        return
     else:
         write(folder / ("last.npz" if options.style == "one-file" else f"epoch-{epoch + 8}.npz"), **state)
     write(folder / "best.npz", **state | {"padding": np.zeros(99, "int8")})
@@ -69,7 +76,7 @@ for epoch in range(start, options.epochs) if options.epochs else itertools.count
         if options.status:
             (folder / "status.json").write_text(json.dumps({"epoch": epoch, "step": step}))
     losses.append(float(weights.var()))
-    time.sleep(0 if options.epochs else 0.02)
+    time.sleep(0 if options.epochs else 0.05)
     try:
         save()
     except OSError:

@@ -31,10 +31,9 @@ class Latest:
 
 def candidates(layout: Layout, saves: list[Save]) -> list[Latest]:
     """What a user may mean by the checkpoint, likeliest first. Only a restart can tell."""
-    mains = [save.main.name for save in saves]
     lists = [[_name_in(save, each.family) for save in saves] for each in _by_preference(saves)]
-    # The folders around the main file in each save, innermost first.
-    around = zip(*(PurePath(name).parents[:-1] for name in mains), strict=False)
+    # The folders around the likeliest file in each save, innermost first.
+    around = zip(*(PurePath(name).parents[:-1] for name in lists[0]), strict=False)
     folders = [[str(each) for each in level] for level in around]
     numbered = [names for names in folders if len(set(names)) > 1][-1:]
     # A save that makes a folder of several files is that folder.

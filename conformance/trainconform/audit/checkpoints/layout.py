@@ -65,8 +65,13 @@ class Layout:
         return self.names.family(name) in self.read
 
 
-def learn_layout(recorded: CommandRun, other: CommandRun, read: Collection[str] = ()) -> Layout | None:
-    """Learn from two uninterrupted runs and the files that a restart read. None if nothing is saved twice."""
+def learn_layout(
+    recorded: CommandRun, other: CommandRun, read: Collection[str] = (), drafts: Collection[str] = ()
+) -> Layout | None:
+    """Learn from two uninterrupted runs and the files that a restart read. None if nothing is saved twice.
+
+    `drafts` are temporary names, even if the history ends while such a file is there.
+    """
     history = recorded.history
     versions = versions_of(history)
     given = [
@@ -74,7 +79,7 @@ def learn_layout(recorded: CommandRun, other: CommandRun, read: Collection[str] 
     ]
     names = NamePatterns.shared_by(*given).with_parts(given[0], read)
     for naming in (names, replace(names, parts={}, by_suffix=True)):
-        layout = _without_main(history, naming, versions, read)
+        layout = _without_main(history, naming, versions, read, drafts)
         families = defaultdict(list)
         for each in layout.saved_files(history):
             is_once_only = naming.by_suffix and (each.name in recorded.results or not each.size)
@@ -86,16 +91,20 @@ def learn_layout(recorded: CommandRun, other: CommandRun, read: Collection[str] 
             repeated = {family: files for family, files in repeated.items() if _are_alike(files)}
         if repeated:
             return _with_indexes(history, replace(layout, main=_main_family(layout, repeated)))
-    return _of_a_single_save(history, _without_main(history, names, versions, read))
+    return _of_a_single_save(history, _without_main(history, names, versions, read, drafts))
 
 
 def _without_main(
-    history: History, names: NamePatterns, versions: list[Version], read: Collection[str]
+    history: History,
+    names: NamePatterns,
+    versions: list[Version],
+    read: Collection[str],
+    drafts: Collection[str],
 ) -> Layout:
     created = Counter(names.pattern(each.names[0][1]) for each in versions)
     layout = Layout(
         names,
-        frozenset(map(names.family, history.end)),
+        frozenset(map(names.family, history.end)).difference(map(names.family, drafts)),
         frozenset(map(names.family, read)),
         frozenset(pattern for pattern, count in created.items() if count > 1),
     )

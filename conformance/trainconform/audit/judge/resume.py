@@ -61,7 +61,8 @@ def resumes(injector: Injector) -> None:
     baseline = injector.baseline
     save, restart = injector.probe()
     with scenario(f"killed after save {save.number} of {len(baseline.saves)}"):
-        require_finished(restart)
+        is_unread = not (restart.history.reads or restart.history.partial)
+        require_finished(restart, causes.of_no_resume(injector, restart) if is_unread else "")
         if not injector.resumes() and len(baseline.saves) > 1:
             actual, cause = str(baseline.resume_point(restart)), causes.of_no_resume(injector, restart)
             raise AuditViolation("where the restart resumed", "from a save", actual, restart, cause)

@@ -21,7 +21,7 @@ from trainconform.audit.runs import FOLDER, CommandRun, Imports, Placement, RunS
 from trainconform.audit.values.comparer import Comparer
 from trainconform.audit.values.comparison import Comparison
 from trainconform.faults.history import TEMPORARY, Kind
-from trainconform.faults.state import is_under
+from trainconform.faults.state import FolderState, is_under
 
 _MAX_RUNS = 4
 _MIN_TIMEOUT = 30.0
@@ -172,6 +172,14 @@ class Baseline:
     def update_layout(self, read: Collection[str]) -> None:
         """Find the saves again, knowing which files a restart has read."""
         self._set_layout(learn_layout(self.recorded, self.first, read) or self.layout)
+        if self.chosen and self.chosen.is_checkpoint:
+            # A copy that no restart needs, such as the best model, may rightly lag after a kill.
+            needed = {key: name for key, name in self.chosen.families.items() if self.layout.is_read(name)}
+            self.chosen = replace(self.chosen, families=needed or self.chosen.families)
+
+    def result_of(self, run: CommandRun) -> FolderState:
+        names = self.chosen.families.values() if self.chosen else run.results
+        return {name: entry for name, entry in run.results.items() if name in names}
 
     def run_again(self) -> None:
         self.runs.append(run := self._run())
@@ -180,7 +188,10 @@ class Baseline:
 
     def compare(self, expected: CommandRun, actual: CommandRun) -> Comparison:
         """Compare the results of two runs."""
-        files = expected.for_comparison(), actual.for_comparison()
+        files = (
+            expected.for_comparison(self.result_of(expected)),
+            actual.for_comparison(self.result_of(actual)),
+        )
         resumed = expected.spec.resume or actual.spec.resume
         found = self.comparer.compare(*files, resumed)
         only_clocks = found.differences and all(each.may_be_a_clock for each in found.differences)

@@ -197,7 +197,10 @@ class CommandRunner:
         child_exited = False
         while not deadline.expired() or run.termination:
             is_ending = child_exited or run.status is not None
+            began = time.monotonic()
             ready = select.select(sources, [], [], 0.001 if is_ending else keeper.tick)[0]
+            if not recorder.is_in_a_call:
+                run.pauses[len(run.history.operations)] += time.monotonic() - began
             if self._control in ready:
                 raise EOFError
             if output.reader in ready:

@@ -61,9 +61,7 @@ def _like_written(run: CommandRun, names: frozenset[str]) -> frozenset[str]:
     history = run.history
     made = {name for each in history.operations for name, entry in each.changes.items() if entry}
     patterns = {_NUMBER.sub("#", name) for name in made if name not in history.start}
-    return frozenset(name for name in names if _NUMBER.sub("#", name) in patterns) - (
-        made - run.inputs.present
-    )
+    return frozenset(name for name in names if _NUMBER.sub("#", name) in patterns)
 
 
 def _suspects(run: CommandRun) -> list[frozenset[str]]:

@@ -21,6 +21,7 @@ _MAX_MESSAGE = 8192
 
 class HookRecorder:
     status = None
+    is_in_a_call = False
 
     def __init__(self, writer: HistoryWriter, scratch: Path) -> None:
         self.pids: set[int] = set()

@@ -41,6 +41,10 @@ class StraceRecorder:
         """The processes and threads that were seen."""
         return {thread for thread, _ in self._reader.counts}
 
+    @property
+    def is_in_a_call(self) -> bool:
+        return bool(self._pipe.partial_line)
+
     def wrap(self, arguments: list[str], environment: dict[str, str]) -> list[str]:
         """The command that runs those arguments, recorded. Its process must call `prepare_child` first."""
         return [*self._command, "-f", "-q", *strace.filter_options(), "--", *arguments]
