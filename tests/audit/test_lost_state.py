@@ -211,6 +211,20 @@ SOUND = {
         """,
         body=STEP + "meter.seen += 1",
     ),
+    "the optimizer, schedule and head of an earlier phase": loop(
+        """
+        head = nn.Linear(2, 2)
+        early = torch.optim.Adam([*model.parameters(), *head.parameters()])
+        scheduler = lr_scheduler.StepLR(early, 100)
+        """,
+        body="""
+        if step < 5:
+            head(model(inputs[step])).sum().backward()
+            early.step(), scheduler.step()
+        else:
+            train(inputs[step])
+        """,
+    ),
     "generators seeded at each step": loop(DROPOUT, body="torch.manual_seed(step)\n" + STEP),
     "an optimizer that starts anew at each save": loop(
         "saved = ['model']",
@@ -252,6 +266,11 @@ FAULTY = {
         loop(load="start -= 1", body="train(inputs[0])"),
         "count",
         "takes 13 steps in all; the uninterrupted run took 12",
+    ),
+    "a step after the last": (
+        loop(load="train(inputs[0])", steps=5),
+        "finished",
+        "goes on to step 6, although it was finished",
     ),
     "pending gradients": (loop(body=ACCUMULATES), "gradients", "the uninterrupted run had some pending"),
     "a schedule that steps after the save": (

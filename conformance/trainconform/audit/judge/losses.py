@@ -43,6 +43,11 @@ class Losses:
                     self._others.append(each)
         # State that changed a result comes first.
         self._faults.sort(key=lambda each: each[0].number in exact)
+        if len(exact) < len(saves) and all(save.number in exact for save, _ in self._faults):
+            # It does not explain the result that differs.
+            for each in _once_each([each for _, each in self._faults]):
+                note(f"also lost, with no effect on the result: {each}")
+            self._faults = []
 
     def first_lasting(self) -> Save | None:
         """Where all results are right, the first save after which state is lost for good."""
@@ -53,7 +58,7 @@ class Losses:
         faults = _once_each([each for _, each in self._faults])
         violation.cause = "\n".join(map(str, faults))
         findings = [each.finding for each in faults]
-        named = [f"{x.name}: " if x.name and len(faults) > 1 else "" for x in findings]
+        named = [f"{x.short_name}: " if x.name and len(faults) > 1 else "" for x in findings]
         fixes = [name + advice(each) for name, each in zip(named, findings, strict=True)]
         violation.fix = "\n".join(filter(None, dict.fromkeys([*fixes, for_loop(self._loop, findings)])))
         self.note_the_rest()
@@ -61,7 +66,9 @@ class Losses:
 
     def note_the_rest(self) -> None:
         faults = {each.finding.name for _, each in self._faults if each.finding.name}
-        is_explained = any(each.finding.kind not in ("count", "batch") for _, each in self._faults)
+        is_explained = any(
+            each.finding.kind not in ("count", "batch", "finished") for _, each in self._faults
+        )
         for each in _once_each(self._others):
             if each.finding.name not in faults and not (is_explained and each.finding.kind in _LEADS):
                 note(f"not shown to matter: {each}")

@@ -18,6 +18,7 @@ _FIXED = {
     "position": "save the position in the data, and go on from there",
     "batch": "save all that decides the batches: the epoch, the position in it, and the state of the shuffle",
     "replay": "save the number of steps that are done, and go on with the next",
+    "finished": "do not train if the checkpoint is from the last step",
     "count": "save all that decides when training ends, such as the step and an early stopper's count",
 }
 _BY_LOOP = {

@@ -38,7 +38,7 @@ class Pair:
 
     @property
     def gradients_differ(self) -> bool:
-        return self.expected.gradients == self.again.gradients != self.actual.gradients
+        return self.expected.gradients != self.actual.gradients
 
     @property
     def has_same_rows(self) -> bool:

@@ -10,6 +10,7 @@ from trainconform.audit.steps.alignment import Alignment, align
 from trainconform.audit.steps.findings import Finding, Saved
 from trainconform.audit.steps.lost_draws import lost_draws, marks, steps_around
 from trainconform.audit.steps.lost_state import lost_state, reset_numbers
+from trainconform.audit.steps.progress import with_same_weights
 from trainconform.audit.steps.saved_values import SavedValues
 from trainconform.audit.steps.trace import count, steps_by_rank
 from trainconform.faults.content import Content
@@ -51,6 +52,12 @@ def diagnose(
     """`save` has the first and last operation, in the first run, of the save that has these `files`."""
     expected, again, actual = map(steps_by_rank, (*uninterrupted, restart))
     ranks = [rank for rank in expected if rank in again and rank in actual]
+    if ranks and not uninterrupted[0].is_cut and all(x[-1].operations <= save[0] for x in expected.values()):
+        done, more = count(expected[ranks[0]]), count(actual[ranks[0]])
+        # A save in the background may hold an earlier step.
+        if with_same_weights(expected[ranks[0]], actual[ranks[0]][0], near=0) is None:
+            text = f"training goes on to step {done + more}, although it was finished"
+            return Diagnosis([Located(Finding("finished", text), done, [])], is_compared=True)
     aligned = {
         rank: x for rank in ranks if (x := align(expected[rank], again[rank], actual[rank], save, rtol))
     }

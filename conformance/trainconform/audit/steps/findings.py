@@ -38,6 +38,10 @@ class Finding:
         return bool(self.holder and self.holder.type) and not self.name.startswith("<")
 
     @property
+    def short_name(self) -> str:
+        return self.holder.type if self.holder and self.name.startswith("<") else self.name
+
+    @property
     def subject(self) -> str:
         if not self.holder or not self.holder.type:
             return self.name

@@ -48,7 +48,7 @@ def lost_draws(alignment: Alignment, saved: SavedValues, other_ranks: Collection
             where = saved.of_generator(own, first.expected.sizes.get(name), others)
             text = f"has another state than in the uninterrupted run, and {_USES[uses[name]]}"
             yield Finding("generator", text, name, holder, where)
-    if not for_data or _is_periodic([each.passes[0].rows for each in alignment.expected if each.passes]):
+    if not for_data or _is_periodic([each.passes[0].rows for each in _opening(alignment)]):
         yield from _lost_position(alignment, is_explained=bool(for_data))
 
 
@@ -103,12 +103,17 @@ def _is_harmless(alignment: Alignment, name: str) -> bool:
     def draws(step: Step) -> bool:
         return bool({"data", "script"} & set(step.drawn.get(name, ())))
 
-    steps = [each for each in alignment.expected if each.passes]
+    steps = _opening(alignment)
     is_redrawn = len({each.passes[0].random.get(name) for each in steps if draws(each)}) > 1
     if is_redrawn and _is_periodic([each.passes[0].batch for each in steps]):
         return True
     before = takewhile(lambda pair: not pair.batches_differ, alignment.pairs)
     return sum(draws(pair.actual) and _differs(name, pair) for pair in before) > 1
+
+
+def _opening(alignment: Alignment) -> list[Step]:
+    """The uninterrupted run's steps until the first that is not detailed."""
+    return list(takewhile(lambda each: each.passes, alignment.expected))
 
 
 def _is_periodic(items: list[str | None]) -> bool:

@@ -1,6 +1,7 @@
 """Finds the objects whose state already differs before the restart's first step could have changed it."""
 
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import Any
 
 from trainconform.audit.agent.steps.digests import is_digest
@@ -17,7 +18,8 @@ def lost_state(alignment: Alignment, saved: SavedValues) -> Iterator[Finding]:
     first = alignment.pairs[0]
     holders = {name: each for name, each in first.expected.holders.items() if name in first.expected.state}
     lost = {name: _at_restart(alignment, name, holder) for name, holder in holders.items()}
-    has_lost_schedule = any(found and holders[name].kind == "scheduler" for name, found in lost.items())
+    schedules = [name for name, found in lost.items() if found and holders[name].kind == "scheduler"]
+    has_lost_schedule = any(_is_schedule_lost(alignment, name, lost[name]) for name in schedules)
     for name, found in lost.items():
         holder = holders[name]
         if mode := next((each for each in found if each.role == "mode"), None):
@@ -92,9 +94,12 @@ def _weigh(alignment: Alignment, name: str, holder: Holder, found: list[Differen
     """Whether training depends on what was lost, and whether the loss is lasting."""
     last = alignment.pairs[-1]
     remaining = [each for each in alignment.at_step(name, last) if each.role not in ("mode", "unsaved")]
+    is_in_use = _is_in_use(alignment, name)
     if holder.kind == "scheduler":
         is_lost = _is_schedule_lost(alignment, name, found)
-        return is_lost, is_lost and bool(remaining)
+        return is_lost, is_lost and is_in_use and bool(remaining)
+    if not is_in_use:
+        return False, False
     if holder.kind == "scaler":
         return True, any(each.name == "scale" for each in remaining)
     if holder.kind == "object":
@@ -109,25 +114,32 @@ def _weigh(alignment: Alignment, name: str, holder: Holder, found: list[Differen
     return name in alignment.pairs[0].actual.called and alignment.pairs[0].gradients_differ, False
 
 
+def _is_in_use(alignment: Alignment, name: str) -> bool:
+    """An earlier phase of training may have left it behind."""
+    steps = [each for each in alignment.expected[alignment.start :] if name in each.state]
+    changes = len({repr(each.state[name]) for each in steps}) > 1
+    return changes or any(name == each.stepper or name in each.called for each in steps)
+
+
 def _is_average(alignment: Alignment, name: str, holder: Holder, found: list[Difference]) -> bool:
-    """An average goes on changing, and forgets nothing. A snapshot has values that the weights have had."""
+    """An average goes on changing, forgets nothing, and takes values that the weights have not had."""
     keys = [f"{each.role}:{each.name}" for each in found if each.role != "field"]
     keys = [each for each in keys if each.startswith("untrained:")] or keys
-    if (holder.kind == "copy" and not holder.is_near_weights) or not all(
-        alignment.at_step(name, each) for each in alignment.pairs
-    ):
+    if holder.kind == "copy" and not holder.is_near_weights:
         return False
-    states = [each.state for each in alignment.actual if name in each.state]
-    weights = {
-        value
-        for state in states
-        for values in state.values()
-        for key, value in values.items()
-        if key.startswith("parameter:")
-    }
-    return any(
-        {each[name].get(key) for each in states} - weights - {states[0][name].get(key)} for key in keys
+    if not all(alignment.at_step(name, each) for each in alignment.pairs):
+        return False
+    steps = chain(pairwise(alignment.expected), pairwise(alignment.actual))
+    return any(_varies(alignment.actual, name, key) for key in keys) and any(
+        _takes_new_value(name, keys, *each) for each in steps if all(name in x.state for x in each)
     )
+
+
+def _takes_new_value(name: str, keys: list[str], before: Step, after: Step) -> bool:
+    values = [each for step in (before, after) for holder in step.state.values() for each in holder.items()]
+    weights = {value for key, value in values if key.startswith("parameter:")}
+    changed = {after.state[name].get(key) for key in keys} - set(before.state[name].values())
+    return bool(changed - weights)
 
 
 def _is_schedule_lost(alignment: Alignment, name: str, found: list[Difference]) -> bool:
@@ -141,7 +153,7 @@ def _is_schedule_lost(alignment: Alignment, name: str, found: list[Difference]) 
     ):
         return True
     rates = [(each, key) for each in optimizers for key in steps[0].state[each] if key.startswith("rate:")]
-    return not any(_varies(steps, each, key) for each, key in rates)
+    return _is_in_use(alignment, name) and not any(_varies(steps, each, key) for each, key in rates)
 
 
 def _describe(found: list[Difference]) -> str:

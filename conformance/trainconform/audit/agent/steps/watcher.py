@@ -19,8 +19,8 @@ from . import digests, generators, search
 from .framework import Framework
 from .inventory import Inventory
 
-_BUDGET = 30_000
-"""In tensors fingerprinted, each of which takes about 10 microseconds."""
+_BUDGET = 15_000
+"""In values read. It is no time limit, so that the same steps are detailed on a loaded machine."""
 _STEPS_AFTER_A_SAVE = 2
 _MAX_PASSES = 64
 _MAX_CALLS = 3
