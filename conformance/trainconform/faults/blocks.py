@@ -11,6 +11,15 @@ import xxhash
 BLOCK_BYTES = 1 << 20
 
 
+def read_range(path: Path | str, start: int, length: int) -> bytes:
+    """It runs at each of a job's writes, where `Path.open` would take several times as long."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, length, start)
+    finally:
+        os.close(descriptor)
+
+
 class StoreError(Exception):
     """The store cannot be written. Not an `OSError`, which recorders take to mean that a file was deleted."""
 
@@ -52,11 +61,7 @@ class Stored:
         return Stored(self.block, self.start + part.start, part.stop - part.start)
 
     def __bytes__(self) -> bytes:
-        descriptor = os.open(self.block.path, os.O_RDONLY)
-        try:
-            return os.pread(descriptor, self.length, self.start)
-        finally:
-            os.close(descriptor)
+        return read_range(self.block.path, self.start, self.length)
 
 
 class BlockFolder:

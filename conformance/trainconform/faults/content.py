@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from trainconform.faults.blocks import BLOCK_BYTES, BlockFolder, Stored
+from trainconform.faults.blocks import BLOCK_BYTES, BlockFolder, Stored, read_range
 
 _MAX_IN_MEMORY = 1024
 _Piece = tuple[int, bytes | Stored]
@@ -137,12 +137,10 @@ class ContentStore:
 
     def read_into(self, content: Content, path: Path | str, start: int, stop: int) -> Content:
         """The content, with the range [start, stop) read from the file."""
-        with Path(path).open("rb") as file:
-            file.seek(start)
-            while data := file.read(min(stop - start, BLOCK_BYTES)):
-                kept = self._blocks.keep(data) if self._blocks and len(data) > _MAX_IN_MEMORY else data
-                content = content.written(start, kept)
-                start += len(data)
+        while start < stop and (data := read_range(path, start, min(stop - start, BLOCK_BYTES))):
+            kept = self._blocks.keep(data) if self._blocks and len(data) > _MAX_IN_MEMORY else data
+            content = content.written(start, kept)
+            start += len(data)
         return content
 
 

@@ -58,7 +58,8 @@ class FolderMirror:
 
     def set_content(self, node: int, content: Content, status: os.stat_result) -> Changes:
         """Give the file new content, and return the changes."""
-        entry = self.entries[node] = replace(self.entries[node], content=content, mtime_ns=status.st_mtime_ns)
+        old = self.entries[node]
+        entry = self.entries[node] = DirEntry(old.kind, content, old.node, old.mode, status.st_mtime_ns)
         return dict.fromkeys(self.names[node], entry)
 
     def reread(self, node: int, path: str) -> tuple[Changes, tuple[int, int] | None]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainconform.faults import strace
+from trainconform.faults.blocks import read_range
 from trainconform.faults.content import Content
 from trainconform.faults.history import Kind, Operation
 from trainconform.faults.recorders.history_writer import HistoryWriter
@@ -124,7 +125,7 @@ class CallInterpreter:
 
     def _write(self, call: SystemCall) -> None:
         handle, mirror = _destination(call), self._mirror
-        status = Path(handle).stat()
+        status = os.stat(handle)  # noqa: PTH116
         if not stat.S_ISREG(status.st_mode):
             return
         kind, node = Kind.RESIZE if call.name in strace.RESIZES else Kind.WRITE, mirror.node_of(status)
@@ -338,7 +339,7 @@ def _span_written(
     call: SystemCall, handle: str, status: os.stat_result
 ) -> tuple[tuple[int, int] | None, bool]:
     """The range written, or None if the call does not show it, and whether the write was synced."""
-    position, flags = Path(handle.replace("/fd/", "/fdinfo/")).read_text().split()[1:4:2]
+    position, flags = read_range(handle.replace("/fd/", "/fdinfo/"), 0, 256).split()[1:4:2]
     end, arguments = int(position), call.arguments
     synced = bool(int(flags, 8) & os.O_DSYNC or re.search(r"RWF_D?SYNC", call.text))
     if call.name in ("copy_file_range", "splice") and arguments[3] != "NULL":
