@@ -163,6 +163,7 @@ SOUND = {
         """,
         body=SCHEDULED,
     ),
+    "a constant schedule": loop("scheduler = lr_scheduler.LambdaLR(optimizer, lambda _: 1)", body=SCHEDULED),
     "a plateau restored by hand": loop(
         PLATEAU + "extra = lambda: (scheduler.best, scheduler.num_bad_epochs)",
         load="scheduler.best, scheduler.num_bad_epochs = checkpoint['extra']",

@@ -144,3 +144,23 @@ def test_a_step_inside_a_step_counts_once(watched):
     optimizer = Careful(model.parameters())
     """
     assert sum(each.kind == "step" for each in watched.run(loop(wrapper)).events) == 12
+
+
+def test_what_a_signal_handler_raises_inside_the_agent_reaches_the_job(watched):
+    before = """
+    import signal
+    def stop(*_):
+        raise InterruptedError
+    def signal_inside_the_agent(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "before_step":
+            signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, stop)
+    sys.setprofile(signal_inside_the_agent)
+    try:
+        train(inputs[0])
+    except InterruptedError:
+        pass
+    else:
+        sys.exit("the agent swallowed it")
+    """
+    assert sum(each.kind == "step" for each in watched.run(loop(before)).events) == 12

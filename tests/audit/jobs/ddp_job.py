@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
+import torch._dynamo  # once, and not in each rank
 import torch.distributed as dist
 from torch import nn
 

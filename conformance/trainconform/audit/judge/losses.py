@@ -60,6 +60,8 @@ class Losses:
         findings = [each.finding for each in faults]
         named = [f"{x.short_name}: " if x.name and len(faults) > 1 else "" for x in findings]
         fixes = [name + advice(each) for name, each in zip(named, findings, strict=True)]
+        if any(each.ranks and each.finding.kind == "generator" for each in faults):
+            fixes.append("each rank has its own generators, so save and load them for every rank")
         violation.fix = "\n".join(filter(None, dict.fromkeys([*fixes, for_loop(self._loop, findings)])))
         self.note_the_rest()
         return violation

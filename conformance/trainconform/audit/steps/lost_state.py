@@ -16,7 +16,11 @@ _TENSORS = {"parameter": "weights", "untrained": "weights", "buffer": "buffers",
 
 def lost_state(alignment: Alignment, saved: SavedValues) -> Iterator[Finding]:
     first = alignment.pairs[0]
-    holders = {name: each for name, each in first.expected.holders.items() if name in first.expected.state}
+    holders = {
+        name: each
+        for name, each in first.expected.holders.items()
+        if name in first.expected.state and _is_same_object(name, each, first.actual.holders.get(name))
+    }
     lost = {name: _at_restart(alignment, name, holder) for name, holder in holders.items()}
     schedules = [name for name, found in lost.items() if found and holders[name].kind == "scheduler"]
     has_lost_schedule = any(_is_schedule_lost(alignment, name, lost[name]) for name in schedules)
@@ -44,6 +48,13 @@ def lost_state(alignment: Alignment, saved: SavedValues) -> Iterator[Finding]:
             yield Finding(
                 "gradients", "the parameters have no gradients; the uninterrupted run had some pending"
             )
+
+
+def _is_same_object(name: str, ours: Holder, theirs: Holder | None) -> bool:
+    """An object that no variable holds is known only by its order, which may differ in a restart."""
+    if theirs is None or (name.startswith("<") and ours.place != theirs.place):
+        return False
+    return ours.kind == theirs.kind
 
 
 def reset_numbers(alignment: Alignment) -> Iterator[Finding]:

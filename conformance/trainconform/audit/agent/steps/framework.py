@@ -11,7 +11,14 @@ from collections.abc import Iterable
 from typing import Any
 
 SAMPLE = 256
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_RANK_VARIABLES = (
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "PADDLE_TRAINER_ID",
+    "SLURM_PROCID",
+)
 
 
 class Framework(ABC):

@@ -7,6 +7,7 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
 from . import generators, search
@@ -31,7 +32,8 @@ class Inventory:
         named, counts = {id(each.value) for each in self._found}, Counter[str]()
         for value, _ in made:
             if id(value) not in named:
-                counts[kind := type(value).__name__] += 1
+                kind = type(value).__name__
+                counts[kind] += 1
                 self._found.append(Found(f"<{kind} {counts[kind]}>", value, sys.maxsize, None))
         self.work = len(self._found) // 4
         """In units of one tensor's fingerprint."""
@@ -123,7 +125,7 @@ class Inventory:
         schedulers = self.of_class(classes)
         inner = {id(x) for each in schedulers for x in search.attributes(each.value).get("_schedulers", ())}
         for each in schedulers:
-            if id(each.value) not in inner:
+            if id(each.value) not in inner and not _is_constant(each.value):
                 fields = _public(each.value)
                 for index, part in enumerate(search.attributes(each.value).get("_schedulers", ())):
                     fields[f"schedulers.{index}"] = _public(part)
@@ -202,6 +204,14 @@ class Inventory:
 
 def _public(value: Any) -> Values:
     return {name: each for name, each in search.attributes(value).items() if not name.startswith("_")}
+
+
+def _is_constant(scheduler: Any) -> bool:
+    """Whether its rate cannot depend on the step, so that it has nothing to lose."""
+    fields = search.attributes(scheduler)
+    if not (functions := fields.get("lr_lambdas")):
+        return type(fields.get("gamma")) in (int, float) and fields["gamma"] == 1 and "max_lrs" not in fields
+    return all(type(each) is FunctionType and search.ignores_arguments(each.__code__) for each in functions)
 
 
 def _submodules(module: Any, kind: type) -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from . import digests, generators
+from . import digests, generators, search
 from .framework import SAMPLE, Framework
 from .hooks import Hooks
 from .watcher import Watcher
@@ -35,7 +35,9 @@ class PyTorch(Framework):
         try:
             # FSDP frees a parameter's storage, and leaves its shape.
             return tensor.detach() if is_readable and tensor.untyped_storage().data_ptr() else None
-        except (RuntimeError, ValueError):
+        except (RuntimeError, ValueError) as error:
+            if search.is_from_signal_handler(error):
+                raise
             return None
 
     def fingerprint(self, tensor: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import os
 import sys
+import traceback
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
@@ -72,6 +73,17 @@ def loop_owner() -> str:
         packages.add(str(frame.f_globals.get("__name__")).partition(".")[0].removeprefix("pytorch_"))
         frame = frame.f_back
     return next((each for each in ("lightning", "transformers", "accelerate") if each in packages), "")
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """The job's handler can interrupt the agent, and then the job must get what it raises."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # A library's handler is known by its argument: the frame that it interrupted.
+        is_given_caller = frame.f_back and any(each is frame.f_back for each in frame.f_locals.values())
+        file = frame.f_code.co_filename
+        if is_script(file) or (is_given_caller and not file.startswith(_AGENT)):
+            return True
+    return False
 
 
 def place_of(code: CodeType, line: int | None) -> str:
@@ -157,6 +169,10 @@ def _locals(frame: FrameType) -> dict[str, Any]:
     if is_copy:
         variables.clear()  # or it would keep the old values alive
     return found
+
+
+def ignores_arguments(code: CodeType) -> bool:
+    return not code.co_cellvars and not any("LOAD_FAST" in each.opname for each in dis.get_instructions(code))
 
 
 @lru_cache(maxsize=1024)

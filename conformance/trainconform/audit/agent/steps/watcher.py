@@ -11,7 +11,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from .. import channel
@@ -40,7 +39,7 @@ class Watcher:
     def _reset(self) -> None:
         self.is_detailed = True
         self.is_busy = False
-        """Whether a module, a loader or the watcher is running. Calls inside those are not followed."""
+        """Whether a module, a loader or a backward pass is running. Calls inside those are not followed."""
         self.rows: list[int] | None = None
         """Those of the latest batch that a data loader gave."""
         self.has_workers = self._has_stepped = False
@@ -65,13 +64,12 @@ class Watcher:
 
     def quietly(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """A failure leaves a gap in the record, and never reaches the job."""
-        was_busy, self.is_busy = self.is_busy, True
         try:
             return method(*arguments)
-        except Exception:
+        except Exception as error:
+            if search.is_from_signal_handler(error):
+                raise
             return None
-        finally:
-            self.is_busy = was_busy
 
     def follows(self) -> bool:
         return self.is_detailed and not self.is_busy and threading.current_thread() is threading.main_thread()
@@ -107,8 +105,7 @@ class Watcher:
             self._inventory()
         states = self._framework.generators()
         for name, generator in (self._generators or {}).items():
-            with suppress(Exception):
-                states[name] = generators.state_of(generator)
+            states[name] = generators.state_of(generator)
         for name, (state, size) in states.items():
             self._holders.setdefault(name, {"kind": "generator", "type": "", "place": ""})
             self._step.setdefault("sizes", {})[name] = size
