@@ -23,6 +23,7 @@ accelerator.register_for_checkpointing(scheduler)
 if any(out.glob("checkpoints/*")):
     accelerator.load_state()
 step = scheduler.last_epoch
+project.iteration = step // len(loader)
 for _ in range(step // len(loader), 4):
     for x, y in loader:
         optimizer.zero_grad()

@@ -58,7 +58,8 @@ class Model(LightningModule):
 out = Path(sys.argv[1])
 seed_everything(0)
 model, data = Model(), TensorDataset(torch.randn(32, 16), torch.randn(32, 1))
-last = ModelCheckpoint(out / "checkpoints", "last", enable_version_counter=False)
+folder = out / "checkpoints"
+last = ModelCheckpoint(folder, "last", enable_version_counter=False)
 trainer = Trainer(
     default_root_dir=out, max_epochs=4, accelerator="cpu", callbacks=[last], plugins=[SafeCheckpointIO()]
 )

@@ -25,7 +25,8 @@ class Model(LightningModule):
 out = Path(sys.argv[1])
 seed_everything(0)
 model, data = Model(), TensorDataset(torch.randn(32, 16), torch.randn(32, 1))
-last = ModelCheckpoint(out / "checkpoints", save_last="link")
+folder = out / "checkpoints"
+last = ModelCheckpoint(folder, save_last="link")
 trainer = Trainer(default_root_dir=out, max_epochs=4, accelerator="cpu", callbacks=[last])
 trainer.fit(model, DataLoader(data, batch_size=8, shuffle=True), ckpt_path="last")
 torch.save(model.state_dict(), out / "final.pt")

@@ -169,7 +169,10 @@ class _KillSweep:
         if at := self.points.all.index(point):
             previous = self.points.all[at - 1]
             return previous.index if previous in self.outcomes and not self.outcomes[previous] else None
-        return self._save.first - 1 if self._injector.restart_before(self._save).status == 0 else None
+        if self._injector.restart_before(self._save).status == 0:
+            return self._save.first - 1
+        note("a restart from just before this save fails too; see audit.exact-resume")
+        return None
 
 
 def _require_resume_from(injector: Injector, save: Save, restart: CommandRun) -> None:
