@@ -55,7 +55,8 @@ def test_the_fault_is_caught_and_explained(tmp_path, fault, arguments, clause, w
         (
             "never-resumes",
             "resumes",
-            "exact-resume kill-during-save write-error damaged-newest keeps-checkpoints keeps-history sigterm",
+            "exact-resume kill-during-save write-error damaged-newest "
+            "keeps-checkpoints keeps-history sigterm",
         ),
         ("forgets-rng", "exact-resume", "sigterm"),
     ],

@@ -32,6 +32,7 @@ LOGS = [
     ("text trims announces", "pass", "logs checked: out/train.log"),
     ("text trims inexact no-counter", "pass", ""),
     ("text trims buffers flushes", "pass", ""),
+    ("text trims slow-restart", "pass", ""),
     ("csv trims new-log inexact", "pass", ""),
     ("jsonl trims", "pass", ""),
     ("json", "pass", "logs checked: out/history.json"),
@@ -42,6 +43,7 @@ LOGS = [
     ("csv wipes inexact", "violation", "drops the rows that were on disk, with `create out/metrics.csv`"),
     ("text buffers", "violation", "not on disk yet when save 1 was complete"),
     ("jsonl trims logs-last inexact", "violation", "it lacks 1 of 15 rows"),
+    ("csv logs-last syncs", "violation", "it lacks 1 of 15 rows"),
     ("json wipes", "violation", "Keep the rows in the checkpoint"),
     ("events", "violation", "purge_step"),
 ]
@@ -55,3 +57,12 @@ def test_the_verdict(tmp_path, clause, habits, outcome, words):
     result = audited(tmp_path, job("keeping", *habits.split()), *only(clause))[clause]
     assert result["outcome"] == outcome
     assert words in "\n".join([result["message"], result["cause"], result["fix"], *result["notes"]])
+
+
+@pytest.mark.parametrize(
+    ("habits", "outcome"), [("csv trims", "pass"), ("csv wipes", "violation"), ("text buffers", "not-run")]
+)
+def test_a_log_in_runs_that_are_cut_short(tmp_path, habits, outcome):
+    options = ["--saves", "3", "--ignore", "time", "--ignore", "log*", *only("keeps-history")]
+    results = audited(tmp_path, job("keeping", *habits.split()), *options, result="ckpt-")
+    assert results["keeps-history"]["outcome"] == outcome

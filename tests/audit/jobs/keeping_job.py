@@ -94,7 +94,7 @@ class Text(NoLog):
     name = "train.log"
 
     def __init__(self, state):
-        self.state, self.began = state, time.monotonic()
+        self.state, self.first, self.began = state, state["step"] + 1, time.monotonic()
         self.path = (numbered_folder("logs") if "new-log" in WORDS else OUT) / self.name
         if "trims" in WORDS and state["step"]:
             os.truncate(state["log"], state["log_size"])
@@ -109,10 +109,13 @@ class Text(NoLog):
     def row(self, step, loss):
         speed, memory = 1 / (time.monotonic() - self.began), random.SystemRandom().randrange(900)
         where = "" if "no-counter" in WORDS else f"epoch {step // 4} batch {step % 4}"
-        return f"{time.ctime()} {memory} MB {where} loss {loss:.4f} ({speed:.1f} it/s)\n".encode()
+        unit = "s/it" if "slow-restart" in WORDS and step == self.first > 1 else "it/s"
+        return f"{time.ctime()} {memory} MB {where} loss {loss:.4f} ({speed:.1f} {unit})\n".encode()
 
     def write(self, step, loss):
         self.file.write(self.row(step, loss))
+        if "syncs" in WORDS:
+            os.fsync(self.file.fileno())
 
     def before_save(self):
         if "flushes" in WORDS:
@@ -136,10 +139,6 @@ class JsonLines(Csv):
 
     def row(self, step, loss):
         return json.dumps({"since_launch": step - self.first, "step": step, "loss": loss}).encode() + b"\n"
-
-    def write(self, step, loss):
-        self.first = getattr(self, "first", step)
-        super().write(step, loss)
 
 
 class Binary(Csv):

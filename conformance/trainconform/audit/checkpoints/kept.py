@@ -69,7 +69,9 @@ class CheckpointIndex:
         if number := self.save_with(file):
             return f"save {number}"
         number = self.saves_before(file)
-        return f"the weights written after save {number}" if number else "the weights written before save 1"
+        if number == len(self._saves):
+            return "the weights written after the last save"
+        return f"the weights written {f'after save {number} and ' if number else ''}before save {number + 1}"
 
     def _holds_weights(self, family: str) -> bool:
         """Unlike a plot, a table of predictions or a cache of the data."""

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from itertools import pairwise, permutations
 
 from trainconform.audit.checkpoints import tensorboard
@@ -14,6 +15,7 @@ from trainconform.faults.state import FolderState
 
 _Columns = tuple[int, ...]
 _MAX_PAIRED_COLUMNS = 8
+_LEAST_LIKENESS = 0.8
 
 
 @dataclass
@@ -32,6 +34,12 @@ class Series:
             return (ours - theirs).total() + (theirs - ours).total(), len(theirs)
 
         return Series(self.rows, [min(self.counters, key=misfit)])
+
+    def up_to(self, actual: list[Row]) -> "Series":
+        """Without the rows after the last one of `actual`."""
+        keys = _keys(actual, self.counters[0])
+        last = max((at for at, row in enumerate(self.rows) if self.key(row) in keys), default=-1)
+        return Series(self.rows[: last + 1], self.counters)
 
     def compare(self, actual: list[Row]) -> tuple[list[Row], list[Row]]:
         """The rows that are lost, and those that are repeated."""
@@ -70,6 +78,24 @@ class Log:
     """No save saw only some of its rows, so a banner cannot be told from them by when it was written."""
     series: dict[str, Series] = field(default_factory=dict)
     """By shape. Empty if the rows differ between uninterrupted runs."""
+    shapes: frozenset[str] = frozenset()
+    """Those of all its lines."""
+
+    def by_series(self, state: FolderState, names: Iterable[str]) -> dict[str, list[Row]]:
+        """A new shape may be a row in other units, as when a slow first step gives s/it for it/s."""
+
+        def usual(shape: str) -> str:
+            alike = (
+                each
+                for each in self.series
+                if each.count("#") == shape.count("#")
+                and SequenceMatcher(None, each, shape).ratio() > _LEAST_LIKENESS
+            )
+            return shape if shape in self.shapes else next(alike, shape)
+
+        rows = self.rows_in(state, names)
+        shapes = {shape: usual(shape) for shape in {row.shape for row in rows}}
+        return by_shape(Row(shapes[row.shape], row.numbers, row.text) for row in rows)
 
     def rows_in(self, state: FolderState, names: Iterable[str]) -> list[Row]:
         rows: list[Row] = []
@@ -88,9 +114,14 @@ def by_shape(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return found
 
 
+def completed(save: Save) -> int:
+    """The operation that finishes its last file. Rows may follow, and then its rotation and syncs."""
+    return max(each.finished for each in save.files if each is save.main or not each.version.base.size)
+
+
 def growing_files(history: History, layout: Layout, saves: list[Save]) -> dict[str, list[FolderState]]:
     """For each file but the checkpoint that grows from save to save, the folder after each save."""
-    ends = {save.last for save in saves}
+    ends = {completed(save) for save in saves}
     states = [dict(state) for index, _, state in history.replay() if index in ends]
     found = {}
     for name, last in history.end.items():
@@ -117,6 +148,7 @@ def find_logs(history: History, other: History, layout: Layout, saves: list[Save
             by_shape(log.rows_in(state, (name for name in state if pattern(name) == key)))
             for state in (end, other.end)
         )
+        log.shapes = frozenset(ours)
         steady = [shape for shape in shapes if len(ours[shape]) == len(theirs[shape])]
         # Beside rows of measurements, a line such as "saved step 6" is a message.
         measured = [shape for shape in steady if _has_measurements(ours[shape], theirs[shape])]

@@ -84,5 +84,5 @@ def _table(header: str, lines: list[str]) -> list[Row]:
 
 
 def _row(text: str, shown: str = "") -> Row:
-    plain = _FLAG.sub("?", _NOISE.sub("", text))
+    plain = _FLAG.sub("?", _NOISE.sub("", text)).replace("#", "")
     return Row("".join(_NUMBER.sub("#", plain).split()), tuple(_NUMBER.findall(plain)), shown or text.strip())

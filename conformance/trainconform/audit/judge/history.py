@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trainconform.audit.checkpoints.logs import Log, Series, by_shape, find_logs, growing_files
+from trainconform.audit.checkpoints.logs import Log, Series, by_shape, completed, find_logs, growing_files
 from trainconform.audit.checkpoints.rows import Row, can_read
 from trainconform.audit.checkpoints.tensorboard import is_event_file
 from trainconform.audit.inject.between_saves import is_exact, restarts_that_train
@@ -16,7 +16,6 @@ from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun, Unsupported
 from trainconform.clause import Level, clause
 from trainconform.faults.history import Kind
-from trainconform.faults.state import FolderState
 from trainconform.harness.verdict import note, partial, scenario
 
 _REWRITES = (Kind.CREATE, Kind.RENAME)
@@ -50,6 +49,9 @@ def keeps_history(injector: Injector) -> None:
     unsteady = [log.names[0] for log in logs if not log.series]
     reasons = [f"{name} grows like a log, but its format is unknown" for name in unread]
     reasons += [f"the rows of {name} differ between uninterrupted runs" for name in unsteady]
+    reasons += [
+        f"{name} may be a log, but is empty when --saves ends the run" for name in _unflushed(baseline)
+    ]
     if not (logs := [log for log in logs if log.series]):
         raise NotRun(reasons[0]) if reasons else Unsupported("the command writes no log that grows")
     undecided = ""
@@ -65,6 +67,12 @@ def keeps_history(injector: Injector) -> None:
     note(f"logs checked: {short_list([name for log in logs for name in log.names])}")
     for reason in reasons:
         partial(reason)
+
+
+def _unflushed(baseline: Baseline) -> list[str]:
+    early, end = baseline.history.state_after(baseline.saves[0].first - 1), baseline.history.end
+    empty = [name for name in early if name in end and end[name].kind == "file" and not end[name].size]
+    return empty if baseline.recorded.is_cut else []
 
 
 def _binary_logs(baseline: Baseline) -> list[str]:
@@ -83,19 +91,23 @@ def _restarts(injector: Injector, logs: list[Log]) -> Iterator[tuple[str, Comman
     baseline, history = injector.baseline, injector.baseline.history
     saves, names = baseline.saves, {name for log in logs for name in log.names}
     for save, restart in restarts_that_train(injector):
-        yield f"killed after save {save.number} of {len(saves)}", restart
+        where = f"killed after save {save.number} of {len(saves)}"
+        if any(names & x.changes.keys() for x in history.operations[completed(save) + 1 : save.last + 1]):
+            yield where, injector.restart(history.state_after(completed(save)), what=f"a restart, {where}")
+        else:
+            yield where, restart
     covered: set[str] = set()
     # The last save comes last, since no training follows it.
     for save in [*reversed(saves[1:-1]), saves[-1]]:
         begins = min(each.version.first_op for each in save.files if each.name not in names)
-        between = range(saves[save.number - 2].last + 1, begins)
+        between = range(completed(saves[save.number - 2]) + 1, begins)
         written = {name: at for at in between for name in names & history.operations[at].changes.keys()}
         if written.keys() - covered:
             covered |= set() if injector.plan.thorough else written.keys()
             state = history.state_after(max(written.values()))
             yield (
                 f"killed after the last row before save {save.number} of {len(saves)}",
-                injector.restart(state),
+                injector.restart(state, what="a restart with rows that no save covers"),
             )
 
 
@@ -112,9 +124,7 @@ def _check(injector: Injector, log: Log, restart: CommandRun) -> str:
     baseline, start, end = injector.baseline, restart.history.start, restart.history.end
     pattern, usual = baseline.layout.names.pattern, baseline.history.end
 
-    def rows(state: FolderState, names: list[str]) -> dict[str, list[Row]]:
-        return by_shape(log.rows_in(state, names))
-
+    rows = log.by_series
     names = [name for name in end if pattern(name) == log.pattern]
     actual, at_kill = rows(end, names), rows(start, [name for name in start if pattern(name) == log.pattern])
     # A new file may begin with a copy of the history, and the old one may have been moved aside.
@@ -124,6 +134,9 @@ def _check(injector: Injector, log: Log, restart: CommandRun) -> str:
     findings = []
     for shape, usual_series in log.series.items():
         series = usual_series.fitted_to(actual[shape])
+        if restart.is_cut and series.without(actual[shape], at_kill[shape]):
+            # When --saves ended the run, its last rows may still have been in a buffer.
+            series = series.up_to(actual[shape])
         lost, repeated = series.compare(actual[shape])
         lost = series.without(lost, elsewhere[shape])
         is_copied = not any(usual_series.fitted_to(rewritten[shape]).compare(rewritten[shape]))
@@ -202,7 +215,7 @@ def _cause_and_fix(baseline: Baseline, log: Log, finding: _Finding, restart: Com
                 f"Write a step's rows before its save. {trim}",
             )
     if finding.repeated and not finding.lost and resumed:
-        state = baseline.history.state_after(baseline.saves[resumed - 1].last)
+        state = baseline.history.state_after(completed(baseline.saves[resumed - 1]))
         saved = by_shape(log.rows_in(state, [name for name in log.names if name in state]))
         if len(finding.at_kill) - len(saved[finding.repeated[0].shape]) == len(finding.repeated):
             cause = f"the rows written after save {resumed} stay, and the restart writes them again"

@@ -102,8 +102,9 @@ class _Difference:
         self._is_bitwise = self.is_exact and not injector.plan.rtol
         self._actual = index.left_by(run.history, self._is_bitwise)
         # The result may differ only because it includes the file that was overwritten.
-        self.is_exact |= all(index.identify(x, self._written, True) for x in self._written[self._main]) and (
+        self.is_exact = self.is_exact or (
             index.has_telling_tensors(self._main)
+            and all(index.identify(each, self._written, True) for each in self._written[self._main])
         )
         lost, extra = _unmatched(expected, self._actual), _unmatched(self._actual, expected)
         # Two slots may have changed places.
@@ -157,7 +158,8 @@ class _Difference:
         homes = {"/".join(each.name.split("/")[:depth]) for each in self._written[self._main]}
         if not homes or homes & self._run.history.start.keys() or not posixpath.commonpath(names):
             return ""
-        return "file" if len(set(names)) == 1 else "folder"
+        is_beside = posixpath.dirname(min(homes)) in {"", *self._run.history.start}
+        return "file" if len(set(names)) == 1 and is_beside else "folder"
 
     def changes_the_count(self) -> bool:
         """Other weights can change which saves are the best or when to stop, but not how many are kept."""

@@ -1,6 +1,7 @@
 """Is the command repeatable, and does it resume from a checkpoint?"""
 
 from trainconform.audit.checkpoints.links import stale_links
+from trainconform.audit.inject.between_saves import saves_to_kill_after
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge import causes
 from trainconform.audit.judge.losses import Losses, note_lost_work
@@ -111,9 +112,7 @@ def exact_resume(injector: Injector) -> None:
     if why := baseline.why_incomparable():
         raise NotRun(why)
     require_resuming(injector)
-    saves, last = baseline.saves, len(baseline.saves)
-    if last > 5 and not injector.plan.thorough:
-        saves = [saves[number - 1] for number in sorted({last // 3, last - 2, last - 1})]
+    saves, last = saves_to_kill_after(injector), len(baseline.saves)
     exact = []
     for at, save in enumerate(saves):
         injector.prefetch([KillPoint(each.last) for each in saves[at:]])

@@ -58,7 +58,8 @@ def sigterm(injector: Injector) -> None:
             for trial in trials.towards_the_stall():
                 judge.check_delay(trial)
     finally:
-        judge.report()
+        judge.report_delay()
+    judge.report_lost_work()
     if judge.undecided:
         raise NotRun(judge.undecided)
     if trials.missed:
@@ -241,12 +242,14 @@ class _Judge:
         since = _time_of(trial.run, resumed[0]) if resumed else 0
         self._lost_seconds.append(0 if has_saved else max(trial.sent.seconds - since, 0))
 
-    def report(self) -> None:
+    def report_delay(self) -> None:
         done = [each for each in self._trials.done if each not in self._outliers]
         if longest := max(done, key=lambda each: each.sent.delay, default=None):
             delay = f"{'' if longest.sent.has_ended else 'over '}{longest.sent.delay:.2f} s"
             signals = f" of {len(done)}" if len(done) > 1 else ""
             note(f"the longest delay{signals} was {delay}, for SIGTERM {longest.where}")
+
+    def report_lost_work(self) -> None:
         if self._lost_steps and len(self._lost_steps) == len(self._lost_seconds):
             steps = max(self._lost_steps)
             note(f"lost work: up to {steps} step{'s' * (steps > 1)}" if steps else "lost work: no step")
