@@ -1,6 +1,7 @@
 """What the audit works out for itself: the result, the newest checkpoint, and where a long job may end."""
 
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -64,7 +65,9 @@ def test_a_fault_is_caught_in_a_short_job_and_in_an_endless_one(tmp_path, limit,
     assert other_than("pass", results) == dict.fromkeys(violated, "violation")
 
 
-@pytest.mark.parametrize("arguments", ["--status", "--style numbered", "--style folders", "--epochs 40"])
+@pytest.mark.parametrize(
+    "arguments", ["--status", "--style numbered", "--style folders", "--epochs 40", "--saves-at-startup"]
+)
 def test_a_sound_job_passes_when_it_is_ended_early(tmp_path, arguments):
     command = plain("--epochs", "0", *arguments.split())
     assert (
@@ -85,6 +88,14 @@ def test_an_endless_job_that_starts_over_fails(tmp_path):
     results = audited(tmp_path, plain("--epochs", "0"), "--saves", "3", *only("resumes"), result=None)
     assert results["resumes"]["outcome"] == "violation"
     assert "may need a flag" in results["resumes"]["cause"]
+
+
+def test_a_report_has_the_users_paths_and_not_the_copys(tmp_path):
+    shutil.copy(JOBS / "plain_job.py", tmp_path / "train.py")
+    command, clause = [sys.executable, "train.py", "--fault", "in-place"], only("kill-during-save")
+    result = audited(tmp_path, command, *RESUME, *clause, result=None)["kill-during-save"]
+    assert " train.py:" in result["cause"]
+    assert 'File "train.py"' in result["output"]
 
 
 def test_a_glob_in_the_resume_args_is_explained(tmp_path):

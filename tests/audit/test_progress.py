@@ -94,7 +94,7 @@ def concluded(**outcomes):
         (
             {"exact_resume": "violation", "kill_during_save": "violation"},
             "Not safe to launch",
-            "fix audit.kill-during-save\nThen: audit.exact-resume.",
+            "  fix audit.kill-during-save\nThen: audit.exact-resume.",
         ),
     ],
 )

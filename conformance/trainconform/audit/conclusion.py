@@ -30,7 +30,8 @@ def conclusion(report: Report) -> list[str]:
             else "it survives a kill"
         )
         headline = f"Not yet safe to launch: {kills}, and a strict clause fails. {clause.cost}"
-    lines = [headline, f"Change first ({first.clause}): {first.fix or clause.cure}"]
+    lines = [headline, f"Change first, for {first.clause}:"]
+    lines += [f"  {line}" for line in [*first.cause.splitlines(), *(first.fix or clause.cure).splitlines()]]
     return lines + ([f"Then: {', '.join(each.clause for each in others)}."] if others else [])
 
 

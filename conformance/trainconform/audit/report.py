@@ -1,5 +1,6 @@
 """Runs an audit from its plan to its report."""
 
+import re
 import shlex
 import time
 import traceback
@@ -153,7 +154,16 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
         result = replace(result, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
     if ignored:
         verdict.note(f"ignored: {short_list(list(ignored), 20, '; ')}")
-    return replace(result, seconds=round(time.monotonic() - began, 3)).with_remarks(verdict.take_remarks())
+    result = replace(result, seconds=round(time.monotonic() - began, 3)).with_remarks(verdict.take_remarks())
+    return result if plan.has_out else _with_the_users_paths(result, injector.baseline.history.root)
+
+
+def _with_the_users_paths(result: Result, copy: Path) -> Result:
+    """A path in the private copy means nothing to the user, and is gone when the audit ends."""
+    inside = re.compile(re.sub(r"(?<=/)\d\d(?=/run/)", r"\\d\\d", re.escape(f"{copy}/"), count=1))
+    texts = {name: getattr(result, name) for name in ("message", "actual", "cause", "fix", "output")}
+    notes = [inside.sub("", each) for each in result.notes]
+    return replace(result, notes=notes, **{name: inside.sub("", text) for name, text in texts.items()})  # type: ignore[arg-type]
 
 
 def _keep_folders(run: CommandRun, folder: Path) -> None:

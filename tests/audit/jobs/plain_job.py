@@ -19,6 +19,7 @@ parser.add_argument(
 parser.add_argument("--resume", type=Path)
 parser.add_argument("--resume-if-any", action="store_true")
 parser.add_argument("--epochs", type=int, default=4, help="0 for no end")
+parser.add_argument("--saves-at-startup", action="store_true")
 parser.add_argument("--final", action="store_true")
 parser.add_argument("--status", action="store_true")
 parser.add_argument("--read", type=Path, action="append", default=[])
@@ -69,6 +70,9 @@ if options.resume:
     saved = np.load(options.resume / "state.npz" if options.style == "folders" else options.resume)
     weights, start = saved["weights"], int(saved["epoch"])
     momentum = momentum if options.fault == "forgets-momentum" else saved["momentum"]
+if start and options.saves_at_startup:
+    epoch = start - 1
+    save()
 for epoch in range(start, options.epochs) if options.epochs else itertools.count(start):
     for step in range(8):
         momentum = 0.9 * momentum + scale * np.random.default_rng([epoch, step]).normal(size=500)

@@ -49,11 +49,11 @@ class KnownLimit:
         mains = self.layout.main_files(run.history)
         if not mains:
             return None
-        is_last = [self.finder.identify(main) == {self.count} for main in mains]
-        if any(is_last):
-            following = len(mains) - is_last[::-1].index(True)
-        else:
-            following = self.count - self.finder.find(run).save
+        # Count on from the last save that is known, since a restart may first save again what it has loaded.
+        numbers = [self.finder.identify(main) for main in mains]
+        known = [(at, min(found)) for at, found in enumerate(numbers) if len(found) == 1]
+        at, number = known[-1] if known else (-1, self.finder.find(run).save)
+        following = at + 1 + self.count - number
         if following >= len(mains):
             return None
         return _start_of(mains[following], run.history, self.layout) if following else 0

@@ -77,13 +77,18 @@ class Injector:
                 break
         if len(batch) > 1:
             specs = {
-                run.worker: self.restart_spec(
-                    point.state_in(run.history), True, f"a restart from a kill {point.where_in(history)}"
-                )
+                run.worker: self.restart_spec(point.state_in(run.history), True, self.describe(point))
                 for point, run in zip(batch.values(), recordings, strict=False)
             }
             runs = zip(batch, self._pool.run(specs), strict=True)
             self._restarts.update((key, run) for key, run in runs if run.status == 0)
+
+    def describe(self, point: KillPoint) -> str:
+        """Names the restart from that point in the progress."""
+        saves = self.baseline.saves
+        if number := next((save.number for save in saves if point == KillPoint(save.last)), 0):
+            return f"a restart after save {number}"
+        return f"a restart from a kill {point.where_in(self.baseline.history)}"
 
     def holds_alone(self, restart: CommandRun) -> bool:
         """Whether a restart that ran beside others ends the same alone. If not, parallel runs stop."""
