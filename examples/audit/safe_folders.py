@@ -38,6 +38,9 @@ def newest(out):
             if _checksum(folder / name) != checksum:
                 raise ValueError(f"{folder / name} is damaged; delete {folder} to go back to the one before")
         return str(folder)
+    # A kill in the first save leaves one folder. More are an earlier run's, which must not be lost.
+    if len(folders := _folders(out)) > 1:
+        raise ValueError(f"no folder is committed; if {folders[-1]} is finished, call commit() on it once")
     return None
 
 

@@ -44,6 +44,14 @@ def test_an_unfinished_folder_does_not_count_as_one_that_is_kept(tmp_path):
     assert "1" in kept(tmp_path)
 
 
+def test_a_run_from_before_the_helper_is_not_started_over(tmp_path):
+    save(tmp_path, 1)
+    assert newest(tmp_path) is None
+    save(tmp_path, 2)
+    with pytest.raises(ValueError, match="checkpoint-2 is finished, call commit"):
+        newest(tmp_path)
+
+
 def test_a_damaged_folder_stops_the_job(tmp_path):
     save(tmp_path, 1)
     commit(tmp_path, 1)
@@ -52,7 +60,7 @@ def test_a_damaged_folder_stops_the_job(tmp_path):
         newest(tmp_path)
 
 
-def test_a_folder_that_is_a_link_to_another_disk_is_committed(tmp_path):
+def test_the_output_folder_may_be_a_link(tmp_path):
     save(tmp_path / "disk", 1)
     (tmp_path / "out").symlink_to("disk")
     commit(tmp_path / "out", 1)

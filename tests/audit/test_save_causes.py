@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ from trainconform.audit.inject.stacks import Frame, parse
 from trainconform.audit.judge.saving.defects import Flaw
 from trainconform.audit.judge.saving.fixes import fix_for
 from trainconform.audit.judge.saving.origins import Framework, Origin
-from verdicts import needs_strace
+from verdicts import needs_strace, trainconform
 
 KILL, WRITE = "kill-during-save", "write-error"
 # The flaw, the clause, words of the cause, and words of the fix.
@@ -59,6 +61,16 @@ def test_the_cause_the_line_and_the_fix(tmp_path, flaw, clause, cause, fix):
 def test_the_line_is_found_when_the_output_is_redirected(tmp_path):
     command = ["sh", "-c", f"{shlex.join(map(str, job('flawed_saves', 'in_place')))} >/dev/null 2>&1"]
     assert audited(tmp_path, command, *only(KILL))[KILL]["cause"].endswith(guilty_line("in_place"))
+
+
+@pytest.mark.slow
+@needs_strace
+def test_a_line_in_the_private_copy_is_shown_as_the_users_own(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    shutil.copy(JOBS / "flawed_saves_job.py", project)
+    command = [sys.executable, "flawed_saves_job.py", ".", "in_place"]
+    done = trainconform("audit", *only(KILL), "--", *command, cwd=project)
+    assert f" at {guilty_line('in_place')}\n" in done.stdout
 
 
 @pytest.mark.slow
@@ -133,10 +145,22 @@ def test_a_library_that_may_control_the_save_is_named():
     assert "makes this" not in fix_for(Flaw.FINAL_NAME, origin("torch/serialization.py", "./train.py"))
 
 
+def test_lightnings_sharded_strategies_are_not_told_to_use_the_plugin():
+    sharded = origin(
+        "lightning/pytorch/strategies/fsdp.py", "lightning/pytorch/callbacks/model_checkpoint.py"
+    )
+    assert "SafeCheckpointIO" not in fix_for(Flaw.FINAL_NAME, sharded)
+
+
 @pytest.mark.parametrize("flaw", Flaw)
 @pytest.mark.parametrize(
     "place",
-    ["./train.py", "lightning/pytorch/a.py", "transformers/trainer.py", "accelerate/checkpointing.py"],
+    [
+        "./train.py",
+        "lightning/fabric/plugins/io/torch_io.py",
+        "transformers/trainer.py",
+        "accelerate/checkpointing.py",
+    ],
 )
 def test_each_fix_is_short_and_names_only_files_that_exist(flaw, place):
     fix = fix_for(flaw, origin(place, "./train.py"))

@@ -137,13 +137,19 @@ _FOLDER_HABITS = {
 }
 
 
+def _takes_a_plugin(origin: Origin) -> bool:
+    """Lightning's sharded strategies write folders of their own, and do not use a CheckpointIO."""
+    is_link = origin.libraries[0].file.endswith("/model_checkpoint.py")
+    return is_link or any("/plugins/io/" in each.file for each in origin.libraries)
+
+
 def fix_for(flaw: Flaw, origin: Origin) -> str:
     framework, package = origin.framework, origin.package
-    if framework == Framework.LIGHTNING and flaw in _LIGHTNING:
+    if framework == Framework.LIGHTNING and flaw in _LIGHTNING and _takes_a_plugin(origin):
         return f"{_LIGHTNING[flaw]}\nSee {_GUIDE}#lightning"
     if framework in _COMMITS and flaw in _FOLDER_HABITS:
         return _COMMITS[framework].replace("{habit}", _FOLDER_HABITS[flaw])
-    write = "torch.save(state, file)" if package == "torch" else "...  # write the whole state"
+    write = "torch.save(state, file)" if package == "torch" else "...  # write it here"
     fix = _OWN_CODE[flaw].replace("{write}", write)
     if flaw in (Flaw.WRONG_NEWEST, Flaw.SWALLOWED):
         return fix

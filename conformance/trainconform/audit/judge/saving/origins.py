@@ -1,7 +1,7 @@
 """Which line of the script, and of which library, made a file operation."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import takewhile
 from pathlib import Path, PurePath
@@ -102,9 +102,16 @@ def of_read(injector: Injector, spec: RunSpec, name: str) -> Origin:
 
 def _probe(injector: Injector, spec: RunSpec, wanted: list[Occurrence]) -> dict[Occurrence, Origin]:
     baseline = injector.baseline
-    probe = StackProbe(wanted, baseline.layout.names.pattern)
-    if not baseline.history.partial:
-        watcher = injector.run_watched(spec, probe).spec.watcher
-        assert isinstance(watcher, StackProbe)
-        probe = watcher
-    return {each: Origin.of(probe.stacks.get(each, [])) for each in wanted}
+    if baseline.history.partial:
+        return dict.fromkeys(wanted, Origin())
+    run = injector.run_watched(spec, StackProbe(wanted, baseline.layout.names.pattern))
+    probe = run.spec.watcher
+    assert isinstance(probe, StackProbe)
+    # Without {out}, the script runs from a private copy of the current folder.
+    copy = f"{Path.cwd() if injector.plan.has_out else run.history.root}/"
+
+    def in_original(frame: Frame) -> Frame:
+        is_copied = frame.file.startswith(copy)
+        return replace(frame, file=str(Path.cwd() / frame.file.removeprefix(copy))) if is_copied else frame
+
+    return {each: Origin.of(list(map(in_original, probe.stacks.get(each, [])))) for each in wanted}
