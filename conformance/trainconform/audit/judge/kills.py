@@ -37,6 +37,7 @@ def kill_during_save(injector: Injector) -> None:
     It is restarted from the states that a save passes through, with TMPDIR on another filesystem. By default
     that covers one save of each kind, and a few points of the first save. Each file that a restart reads is
     tried empty and half written, and a kill also follows each rename, link or deletion that affects it.
+    Of many like files, only the first, the middle and the last are tried.
     """
     require_resuming(injector)
     baseline, recovery = injector.baseline, RecoveryCheck(injector)
