@@ -28,7 +28,8 @@ class Losses:
         self._loop = ""
         for save in saves:
             restart, is_exact = injector.restart_after(save), save.number in exact
-            if restart.status != 0 or not steps_done(restart):
+            has_nothing_to_compare = injector.baseline.recorded.is_cut and save is injector.baseline.saves[-1]
+            if restart.status != 0 or has_nothing_to_compare or not steps_done(restart):
                 continue
             diagnosis = _diagnose(injector, restart)
             if not diagnosis.is_compared:
