@@ -32,6 +32,7 @@ def python(code, *arguments):
         ("--result f -- no-such-program {out}", "'no-such-program' was not found"),
         ("--result ../f -- true {out}", "names files inside {out}"),
         ("--result f --rtol nan -- true {out}", "--rtol must be a number"),
+        ("--result f --grace -1 -- true {out}", "--grace must be"),
         ("--result f --timeout 0 -- true {out}", "--timeout must be"),
         ('--result f --resume-args "\'" -- true {out}', "cannot split --resume-args"),
         ("--result f --select audit.resume -- true {out}", "Did you mean 'audit.resumes'"),

@@ -24,6 +24,7 @@ VERDICTS = [
     ("evaluates deaf chatty", 1, "violation", "it only begins to save"),
     ("saves-in-handler slow-steps", 30, "violation", "which the command wrote after the signal"),
     ("saves-in-handler installs-first", 30, "violation", "before it has loaded the checkpoint"),
+    ("saves-less", 30, "violation", "which the command wrote after the signal"),
     ("hangs", 0.5, "violation", "but does not exit"),
 ]
 

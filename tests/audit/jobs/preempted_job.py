@@ -56,6 +56,8 @@ while state["step"] < 12:
     if state["step"] == 8 and "evaluates" in WORDS:
         evaluate()
     stops = bool(asked) and "never-checks" not in WORDS
+    if stops and "saves-less" in WORDS:
+        state["weights"][0] = 0.0
     if state["step"] % 3 == 0 or (stops and "no-last-save" not in WORDS):
         save()
     if stops:

@@ -200,14 +200,15 @@ class _Judge:
             if self._compares and (found := baseline.compare(baseline.recorded, restart)).differences:
                 raise AuditViolation("the restart's result", "an uninterrupted run's", str(found), restart)
         except AuditViolation as violation:
-            if read and trial.at is None:
+            starts_over = len(baseline.layout.main_files(restart.history)) >= len(baseline.saves)
+            if read and trial.at is None and starts_over and len(baseline.saves) > 2:
                 violation.cause = f"on SIGTERM it writes {read[0]} before it has loaded the checkpoint"
                 violation.fix = "Install the SIGTERM handler after loading, or let it only set a flag."
             elif read:
                 violation.cause = f"the restart reads {read[0]}, which the command wrote after the signal"
                 violation.fix = (
-                    "Do not save or exit in the SIGTERM handler. Let it set a flag, and act on that between "
-                    "steps, with a checkpoint that holds all the state, the position in the data too."
+                    "Save on SIGTERM only between steps, never in the handler, and save all the state. "
+                    "Inside an epoch, that includes the position in the data."
                 )
             elif not trial.sent.is_fatal and trial.in_save and self.disturbs(trial):
                 violation.cause = "the signal ends the command in the middle of the save"
