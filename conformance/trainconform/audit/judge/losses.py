@@ -105,7 +105,7 @@ def note_lost_work(baseline: Baseline, save: Save, restart: CommandRun) -> None:
     """`restart` followed `save`."""
     run = baseline.recorded
     if lost := lost_work(run, run, restart, operations=save.last):
-        saved = [steps_done(run, each.first) or 0 for each in baseline.saves]
+        saved = [steps_done(run, each.main.version.first_op) or 0 for each in baseline.saves]
         longest = max(later - earlier for earlier, later in pairwise([0, *saved]))
         note(
             f"killed after step {lost.done}, it resumed from step {lost.resumed_from}; "
