@@ -128,6 +128,8 @@ class RunSpec:
     warm: Imports | None = None
     """With these, the run is a fork of a process that has already imported them."""
     report_imports: bool = False
+    worker: int = 0
+    """A state may contain the paths of the worker that made it, so it must be restarted there."""
     parallel: bool = False
     """Whether other runs went on at the same time."""
     limit: Callable[["CommandRun"], int | None] | None = None

@@ -32,23 +32,38 @@ class Injector:
         self._probe: tuple[Save, CommandRun] | None = None
 
     def run(self, spec: RunSpec) -> CommandRun:
-        return self._pool.run({0: spec})[0]
+        return self._pool.run({spec.worker: spec})[0]
 
     def run_with(self, fault: WriteFault) -> CommandRun:
         """Run the command from an empty folder."""
-        return self._pool.run({0: replace(self.baseline.spec, fault=fault, what="a run with a fault")})[0]
+        return self.run_with_each([fault])[0]
+
+    def run_with_each(self, faults: Sequence[WriteFault]) -> list[CommandRun]:
+        """In parallel, so there must be no more faults than workers."""
+        workers = (run.worker for run in self.baseline.recordings)
+        spec = replace(self.baseline.spec, what="a run in which a write fails")
+        return self._pool.run({next(workers): replace(spec, fault=fault) for fault in faults})
+
+    def restart_each(self, states: dict[int, FolderState], what: str) -> list[CommandRun]:
+        """Restart in parallel, each from a state that the worker with that number has made."""
+        specs = {worker: self.restart_spec(state, True, what) for worker, state in states.items()}
+        new = {_key(spec): worker for worker, spec in specs.items() if _key(spec) not in self._restarts}
+        if len(new) > 1:
+            runs = self._pool.run({worker: specs[worker] for worker in new.values()})
+            self._restarts.update(zip(new, runs, strict=True))
+        return [self.restart(state, what=what, worker=worker) for worker, state in states.items()]
 
     def run_watched(self, spec: RunSpec, watcher: Watcher) -> CommandRun:
         """The run's own spec has the watcher, with what it saw."""
-        return self._pool.run(
-            {0: replace(spec, watcher=watcher, what="a run that looks for the source line")}
-        )[0]
+        return self.run(replace(spec, watcher=watcher, what="a run that looks for the source line"))
 
-    def restart(self, state: FolderState, resume: bool = True, what: str = "a restart") -> CommandRun:
+    def restart(
+        self, state: FolderState, resume: bool = True, what: str = "a restart", worker: int = 0
+    ) -> CommandRun:
         """`what` names it in the progress."""
         spec = self.restart_spec(state, resume, what)
         if (key := _key(spec)) not in self._restarts:
-            [self._restarts[key]] = self._pool.run({0: spec})
+            [self._restarts[key]] = self._pool.run({worker: spec})
         return self._restarts[key]
 
     def restart_spec(self, state: FolderState, resume: bool, what: str) -> RunSpec:
@@ -67,7 +82,7 @@ class Injector:
         return self.restart_after(baseline.saves[save.number - 2]) if save.number > 1 else baseline.first
 
     def prefetch(self, points: Sequence[KillPoint]) -> None:
-        """Run the next few restarts in parallel. One that fails is not cached, so it is retried alone."""
+        """Run the next few restarts in parallel. `holds_alone` confirms one that leads to a violation."""
         recordings, history = self.baseline.recordings, self.baseline.history
         batch: dict[Hashable, KillPoint] = {}
         for point in points if len(recordings) > 1 else ():
@@ -80,8 +95,7 @@ class Injector:
                 run.worker: self.restart_spec(point.state_in(run.history), True, self.describe(point))
                 for point, run in zip(batch.values(), recordings, strict=False)
             }
-            runs = zip(batch, self._pool.run(specs), strict=True)
-            self._restarts.update((key, run) for key, run in runs if run.status == 0)
+            self._restarts.update(zip(batch, self._pool.run(specs), strict=True))
 
     def describe(self, point: KillPoint) -> str:
         """Names the restart from that point in the progress."""
@@ -92,7 +106,7 @@ class Injector:
 
     def holds_alone(self, restart: CommandRun) -> bool:
         """Whether a restart that ran beside others ends the same alone. If not, parallel runs stop."""
-        if not (restart.spec.parallel and restart.spec.start) or restart.spec.fault:
+        if not (restart.spec.parallel and restart.spec.start):
             return True
         [again] = self._pool.run({restart.worker: replace(restart.spec, warm=self.baseline.spec.warm)})
         if self._are_alike(restart, again):

@@ -65,7 +65,7 @@ def _corrupt(injector: Injector, state: FolderState, name: str, control: Command
 def _check_restart(
     injector: Injector, corrupted: FolderState, name: str, how: str, control: CommandRun
 ) -> str:
-    baseline, restart = injector.baseline, injector.restart(corrupted)
+    baseline, restart = injector.baseline, injector.restart(corrupted, what=f"a restart from {how}")
     if restart.status is None:
         return f"restarted from {how}, it {restart.ending}"
     written = baseline.layout.saved_files(restart.history)

@@ -66,7 +66,7 @@ def _survives(injector: Injector, exposure: Exposure) -> bool:
     half = baseline.saves[exposure.number - 1].main.size / 2
     if not any(entry.kind == "file" and entry.size > half for entry in exposure.after_power_cut.values()):
         return False
-    restart = injector.restart(exposure.after_power_cut)
+    restart = injector.restart(exposure.after_power_cut, what="a restart from the synced files alone")
     if restart.status != 0 or baseline.resume_point(restart).save < exposure.number:
         return False
     controls = chain(

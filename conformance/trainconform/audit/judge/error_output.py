@@ -15,7 +15,7 @@ class ErrorOutput:
     def __init__(self, baseline: Baseline) -> None:
         self._pattern = baseline.layout.names.pattern
         self._checkpoints = {each for save in baseline.saves for each in save.patterns(baseline.layout)}
-        texts = [self._output_and_logs(run) for run in baseline.runs]
+        texts = [self._output_and_logs(run) for run in [*baseline.runs, *baseline.recordings[1:]]]
         self._usual = "\n".join(texts)
         self._stable_words = set.intersection(*(set(wording(text).split()) for text in texts))
         self._varying_lines = {

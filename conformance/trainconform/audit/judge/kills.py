@@ -118,10 +118,10 @@ class _KillSweep:
 
     def _violation_at(self, point: KillPoint) -> AuditViolation | None:
         baseline, save, state = self._baseline, self._save, point.state_in(self._history)
-        restart = self._injector.restart(state)
+        restart = self._injector.restart(state, what=self._injector.describe(point))
         if save.number == 1 and restart.status != 0 and point != self.points.all[-1]:
             # A user would not pass --resume-args before there is a checkpoint.
-            restart = self._injector.restart(state, resume=False)
+            restart = self._injector.restart(state, resume=False, what="the same, without --resume-args")
         self._opened[point] = restart.history.reads
         self._read |= set(map(baseline.layout.names.family, restart.history.reads)) - baseline.layout.logs
         where = point.where_in(self._history)

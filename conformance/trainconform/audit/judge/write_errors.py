@@ -1,6 +1,7 @@
 """Does the command cope with a write that fails?"""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.inject.injector import Injector
@@ -46,10 +47,8 @@ def write_error(injector: Injector) -> None:
     for save in saves if thorough else saves[:1]:
         faults, calls = list(whole_save_faults(baseline, save)), calls_to_fail(baseline, save, thorough)
         total += len(faults) + sum(map(can_fail, save.operations_in(baseline.history)))
-        for fault in faults:
-            sweep.inject(save, [fault])
-        for index in calls if thorough else calls[:_DEFAULT_CALLS]:
-            sweep.inject(save, sweep.ways_to_fail(index))
+        chosen = calls if thorough else calls[:_DEFAULT_CALLS]
+        sweep.inject(save, [*(iter([fault]) for fault in faults), *map(sweep.ways_to_fail, chosen)])
     if not sweep.injected:
         raise NotRun("no write could be made to fail")
     if sweep.inconclusive:
@@ -81,25 +80,42 @@ class _WriteErrorSweep:
             ):
                 yield fault
 
-    def inject(self, save: Save, alternatives: Iterable[WriteFault]) -> None:
-        """Try the alternatives until one hits its target, and check that run."""
-        for alternative in alternatives:
-            spare_previous_save(self._baseline, save, alternative)
-            run = self._injector.run_with(alternative)
-            if (fault := run.spec.fault) and fault.struck:
-                self.injected += 1
-                with scenario(f"{fault}, in save {save.number} of {len(self._baseline.saves)}"):
-                    self._check(save, run, fault, alternative)
-                return
-            self._strace_missed |= isinstance(alternative, FailedCall)
-        self.missed += 1
+    def inject(self, save: Save, failures: list[Iterator[WriteFault]]) -> None:
+        """Try each failure's alternatives until one hits its target, and check that run."""
+        pending = deque(failures)
+        while pending:
+            batch: list[tuple[WriteFault, Iterator[WriteFault]]] = []
+            while pending and len(batch) < len(self._baseline.recordings):
+                if fault := next(alternatives := pending.popleft(), None):
+                    spare_previous_save(self._baseline, save, fault)
+                    batch.append((fault, alternatives))
+                else:
+                    self.missed += 1
+            runs = self._injector.run_with_each([fault for fault, _ in batch]) if batch else []
+            struck = []
+            for (fault, alternatives), run in zip(batch, runs, strict=True):
+                if run.spec.fault and run.spec.fault.struck:
+                    struck.append((run, fault))
+                else:
+                    self._strace_missed |= isinstance(fault, FailedCall)
+                    pending.appendleft(alternatives)
+            self._check_all(save, struck)
 
-    def _check(self, save: Save, run: CommandRun, fault: WriteFault, unused: WriteFault) -> None:
-        """`fault` came back from the run, and `unused` is the same fault as it was sent."""
+    def _check_all(self, save: Save, struck: list[tuple[CommandRun, WriteFault]]) -> None:
+        ends = {run: end_of_failed_save(self._baseline, save, run) for run, _ in struck}
+        states = {run.worker: run.history.state_after(last) for run, last in ends.items()}
+        restarts = self._injector.restart_each(states, "a restart after a failed write")
+        for (run, unused), restart in zip(struck, restarts, strict=True):
+            self.injected += 1
+            with scenario(f"{run.spec.fault}, in save {save.number} of {len(self._baseline.saves)}"):
+                self._check(save, run, ends[run], restart, unused)
+
+    def _check(self, save: Save, run: CommandRun, last: int, restart: CommandRun, unused: WriteFault) -> None:
+        """`restart` followed the run's operation `last`. `unused` is the run's fault as it was sent."""
+        fault = run.spec.fault
+        assert fault is not None
         if run.status is None:
             raise AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
-        last = end_of_failed_save(self._baseline, save, run)
-        restart = self._injector.restart(run.history.state_after(last))
         if run.status == 0 and not self._was_completed(save, restart):
             line = self._output.find(run, (fault.hit and fault.hit.error) or "EFBIG")
             if line is None:

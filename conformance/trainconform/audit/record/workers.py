@@ -71,7 +71,7 @@ class WorkerPool:
         self.run_count += len(specs)
         self.on_start([spec.what for spec in specs.values()])
         for worker, spec in specs.items():
-            self._connections[worker].send(replace(spec, parallel=len(specs) > 1))
+            self._connections[worker].send(replace(spec, worker=worker, parallel=len(specs) > 1))
         answers = []
         for worker in specs:
             while not wait([self._connections[worker]], 1):

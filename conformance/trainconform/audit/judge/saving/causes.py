@@ -95,7 +95,7 @@ def explain_failed_save(
     """The restart from after `run`'s operation `last` did not recover. `fault` has not been used yet."""
     history, layout = run.history, injector.baseline.layout
     failed = _index_of_hit(history, run.spec.fault)
-    index = _first_unsafe(injector, save, history, last) if violation.run.status is not None else None
+    index = _first_unsafe(injector, save, run, last) if violation.run.status is not None else None
     if failed is None or index is None:
         return
     operation, end = history.operations[index], history.state_after(last)
@@ -125,9 +125,9 @@ def explain_failed_save(
             _explain(violation, replace(found, text=text), origins.of_operation(injector, at))
 
 
-def _first_unsafe(injector: Injector, save: Save, history: History, last: int) -> int | None:
+def _first_unsafe(injector: Injector, save: Save, run: CommandRun, last: int) -> int | None:
     """Bisect for an operation before which a restart recovers, and after which it does not."""
-    baseline = injector.baseline
+    baseline, history = injector.baseline, run.history
     occurrences = occurrences_in(history, baseline.layout.names.pattern)
     earlier = set(occurrences_in(baseline.history, baseline.layout.names.pattern)[: save.first])
     changes = [
@@ -138,7 +138,9 @@ def _first_unsafe(injector: Injector, save: Save, history: History, last: int) -
 
     def is_unsafe(index: int) -> bool:
         try:
-            RecoveryCheck(injector).check(save, injector.restart(history.state_after(index)))
+            what = "a restart that looks for the cause"
+            restart = injector.restart(history.state_after(index), what=what, worker=run.worker)
+            RecoveryCheck(injector).check(save, restart)
         except AuditViolation:
             return True
         return False
