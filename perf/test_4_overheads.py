@@ -85,7 +85,7 @@ def test_audit(race):
     job = "--", sys.executable, SCRIPT, "{out}"
     ours = command("trainconform", "audit", "--result", "final.pt", *job)
     peer = {"ckpt-chaos": command("ckpt-chaos", "run", "--result-file", "{out}/final.pt", *job)}
-    race("Audit of a 12-step script", ours, peer, target=3, rounds=3, warm=False)
+    race("Audit of a 12-step script", ours, peer, target=4, rounds=3, warm=False)
 
 
 @pytest.fixture
