@@ -1,9 +1,11 @@
 """Without {out}, the command runs in a copy of the current folder, and the user's files stay as they are."""
 
+import glob
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -162,6 +164,22 @@ def test_caches_streams_and_allowed_folders_may_be_written(tmp_path, project):
     done = untouched(project, run_audit, python(code), "--allow-write", logs, env=variables)
     assert "no checkpoint" in done.stderr
     assert logs.exists()
+
+
+def test_shared_memory_that_a_library_makes_as_it_is_imported_is_its_own(tmp_path, project):
+    (packages := tmp_path / "site-packages").mkdir()
+    prefix = f"/dev/shm/{os.getpid()}-library-"
+    (packages / "library.py").write_text(f"import os; name = f'{prefix}{{os.getpid()}}'; open(name, 'w')")
+    text = (project / "train.py").read_text()
+    (project / "train.py").write_text(f"import library\nopen(library.name, 'w')\n{text}")
+    variables = {"PYTHONPATH": os.pathsep.join([str(packages), *sys.path])}
+    try:
+        results = untouched(project, audited, [*TRAIN, "--resume-if-any"], *EXACT, env=variables)
+    finally:
+        for name in glob.glob(f"{prefix}*"):  # noqa: PTH207
+            Path(name).unlink()
+    assert other_than("pass", results) == {}
+    assert "forks of a process" in set_up(tmp_path)
 
 
 def test_a_file_that_it_needs_and_rewrites_starts_each_run_as_the_users(project):

@@ -84,8 +84,8 @@ class CommandRunner:
         with (
             closing(new_recorder(writer, self._folder, spec.watch_mmap)) as recorder,
             closing(_Output(self._warm.output if spec.warm and self._warm else b"")) as output,
+            workspace.guard(recorder, temporary),
         ):
-            workspace.guard(recorder, temporary)
             child, cpu_before = None, _cpu_seconds()
             try:
                 child = self._start(run, workspace, environment, recorder, output)

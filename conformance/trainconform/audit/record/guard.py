@@ -12,11 +12,12 @@ from typing import NamedTuple
 from trainconform.audit.plan import OUT
 from trainconform.audit.record.folder_copy import FolderCopy
 from trainconform.errors import UsageError
-from trainconform.faults import strace
+from trainconform.faults import state, strace
 from trainconform.faults.state import is_under
 from trainconform.faults.strace import SystemCall
 
-_SHARED_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+_SHARED_TEMPORARY = ("/tmp", "/var/tmp")
+_SHARED_MEMORY = "/dev/shm"
 _MAX_LINKS = 40
 # Where libraries keep downloads, compiled kernels and settings. Not all of ~/.cache: jobs save there too.
 _CACHES = (
@@ -51,9 +52,18 @@ class WriteGuard:
 
     def __init__(self, copy: FolderCopy, allowed: Sequence[Path]) -> None:
         self._copy, self._root = copy, str(copy.root)
+        self.temporary = self._root
         self._allowed = [os.path.realpath(each) for each in [*allowed, *library_caches()]]
         self._created: list[str] = []
         """What the run made for itself in a shared temporary folder."""
+        self._older_shared_memory = set(Path(_SHARED_MEMORY).glob("*"))
+
+    def clean_up(self) -> None:
+        """A run that was killed could not."""
+        for path in map(Path, self._created):
+            with suppress(OSError):
+                state.remove(path) if path.is_dir() else path.unlink()
+        self._created.clear()
 
     def check(self, call: SystemCall) -> None:
         try:
@@ -114,12 +124,18 @@ class WriteGuard:
         return reached or "/"
 
     def _is_allowed(self, path: str, change: _Change, call: SystemCall) -> bool:
-        if any(is_under(path, each) for each in [self._root, "/proc", *self._allowed, *self._created]):
+        if any(
+            is_under(path, each)
+            for each in [self._root, self.temporary, "/proc", *self._allowed, *self._created]
+        ):
             return True
         try:
             mode = os.lstat(path).st_mode
         except OSError:
             return self._may_create(path, change, call)
+        # A warm process made it as it imported a library, as OpenMP does, or a killed one left it.
+        if path.rpartition("/")[0] == _SHARED_MEMORY and stat.S_ISREG(mode):
+            return Path(path) not in self._older_shared_memory or "/__KMP_REGISTERED_LIB_" in path
         is_stream = not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode))
         return call.name in strace.MKDIRS or (
             call.name in strace.OPENS and (is_stream or "O_EXCL" in call.text)
@@ -135,7 +151,7 @@ class WriteGuard:
             return True
         # As mkstemp and mkdtemp do, and as shared memory and semaphores are made.
         is_private = "O_EXCL" in call.text or (call.name in strace.MKDIRS and ", 0700" in call.text)
-        if folder == "/dev/shm" or (folder in _SHARED_TEMPORARY and is_private):
+        if folder == _SHARED_MEMORY or (folder in _SHARED_TEMPORARY and is_private):
             self._created.append(path)
             return True
         return False

@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from trainconform.audit.plan import OUT, AuditPlan
@@ -33,8 +34,10 @@ class OutFolder:
     def spelled(self, words: Sequence[str]) -> list[str]:
         return [word.replace(OUT, str(self.root / FOLDER)) for word in words]
 
-    def guard(self, recorder: Recorder, temporary: Path) -> None:
+    @contextmanager
+    def guard(self, recorder: Recorder, temporary: Path) -> Iterator[None]:
         """Writes elsewhere are the command's own business."""
+        yield
 
     def inputs_used(self) -> InputsUsed:
         return InputsUsed()
@@ -44,12 +47,12 @@ class PrivateFolder:
     """The command runs in a copy, and is stopped before it changes anything outside."""
 
     def __init__(self, plan: AuditPlan, base: Path) -> None:
-        self._plan, self._original = plan, Path.cwd()
+        self._original = Path.cwd()
         self._copy = FolderCopy(self._original, base, plan.command)
         self.root = self.cwd = self._copy.root
         # Bytecode would be recorded as the job's output, or be written into the user's folder.
         self.variables = {"PWD": str(self.root), "PYTHONDONTWRITEBYTECODE": "1"}
-        self._guard: WriteGuard | None = None
+        self._guard = WriteGuard(self._copy, [*map(Path, plan.allow_write)])
 
     @property
     def inputs(self) -> Collection[str]:
@@ -63,10 +66,14 @@ class PrivateFolder:
         inside = re.compile(rf"(?<![^\s=,:'\"]){re.escape(str(self._original))}(?![^\s/,:'\"])")
         return [inside.sub(lambda _: str(self.root), word) for word in words]
 
-    def guard(self, recorder: Recorder, temporary: Path) -> None:
+    @contextmanager
+    def guard(self, recorder: Recorder, temporary: Path) -> Iterator[None]:
         assert isinstance(recorder, StraceRecorder)
-        self._guard = WriteGuard(self._copy, [temporary, *map(Path, self._plan.allow_write)])
-        recorder.before_call = self._guard.check
+        self._guard.temporary, recorder.before_call = str(temporary), self._guard.check
+        try:
+            yield
+        finally:
+            self._guard.clean_up()
 
     def inputs_used(self) -> InputsUsed:
         return self._copy.used()
