@@ -111,8 +111,8 @@ class TestWithRuns:
             state = baseline.history.state_after(baseline.saves[2].last)
             states = [damage.flipped(state, baseline.saves[2].main.name, 1002 + 4 * at) for at in range(8)]
             digests = [injector.restart(each).results["out/final.npz"].content.digest for each in states]
-            # The uninterrupted run's five files, and two for each of the last four restarts.
-            assert size_of(pool.scratch) < 13.5 * MIB
+            # The uninterrupted run's five files, and two for each of the last five restarts.
+            assert size_of(pool.scratch) < 15.5 * MIB
             count, again = pool.run_count, injector.restart(states[0])
             assert again.results["out/final.npz"].content.digest == digests[0]
             assert (pool.run_count, len(set(digests))) == (count + 1, 8)

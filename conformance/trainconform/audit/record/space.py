@@ -15,6 +15,9 @@ from trainconform.faults.history import TEMPORARY, History
 
 BUDGET_CHECKPOINTS = 8
 MIN_BUDGET = 128 << 20
+# If a resume is inexact, the restarts after three of four saves write this much together with the
+# uninterrupted run. Several clauses compare with them, so forgetting them would only add runs.
+_INEXACT_FACTOR = 2.5
 
 
 class ScratchSpace:
@@ -59,11 +62,11 @@ class ScratchSpace:
 
     def make_room(self, runs: int) -> None:
         """Call it before that many runs start."""
-        folders = runs * self._per_run.get(self._scratch, 0)
-        free = shutil.disk_usage(self._scratch).free
-        # Leave room for a run to save only new data.
-        room = min(self._budget, self._in_use() + free) - folders - runs * self._recorded
-        limit = max(room, self._recorded + self._checkpoint // 2)
+        # A run may save only new data.
+        coming = runs * (self._per_run.get(self._scratch, 0) + self._recorded)
+        available = self._in_use() + shutil.disk_usage(self._scratch).free
+        allowed = min(max(self._budget - coming, int(_INEXACT_FACTOR * self._recorded)), available - coming)
+        limit = max(allowed, self._recorded) + self._checkpoint // 2
         if self._checkpoint and self._in_use() > limit:
             gc.collect()  # a caught violation refers to its run in a cycle
             for _ in self.releases(self._is_worth_releasing):
