@@ -98,6 +98,32 @@ def test_a_report_has_the_users_paths_and_not_the_copys(tmp_path):
     assert 'File "train.py"' in result["output"]
 
 
+def test_a_restart_that_crashes_is_told_its_error(tmp_path):
+    command = plain("--style", "folders")
+    result = audited(
+        tmp_path,
+        command,
+        "--resume-args",
+        "--resume checkpoint-10 --read best.npz --read gone",
+        *only("resumes"),
+        result=None,
+    )["resumes"]
+    assert result["cause"].startswith("the restart raises FileNotFoundError")
+    assert "\nat " in result["cause"]
+    assert "plain_job.py:" in result["cause"]
+
+
+def test_a_last_checkpoint_that_a_timer_decides_is_no_result(tmp_path):
+    script = (
+        "import os, pickle\n"
+        "for step in range(1, 4000):\n"
+        "    if step % 1000 == os.getpid() % 997: pickle.dump((step, [step / 3] * 9), open('last', 'wb'))"
+    )
+    result = audited(tmp_path, [sys.executable, "-c", script], *only("repeatable"), result=None)["repeatable"]
+    assert result["outcome"] == "not-run"
+    assert "on a timer" in result["message"]
+
+
 def test_a_glob_in_the_resume_args_is_explained(tmp_path):
     options = ["--resume-args", "--resume *.npz", *only("resumes")]
     assert "write {latest}" in audited(tmp_path, plain(), *options, result=None)["resumes"]["cause"]

@@ -66,6 +66,12 @@ def test_large_checkpoints_in_a_crowded_folder_are_not_changed(tmp_path, project
     assert results["kill-during-save"]["outcome"] == "violation"
 
 
+def test_a_finished_run_in_a_crowded_folder_is_hidden(tmp_path, project):
+    command = [*TRAIN, "--style", "numbered", "--folder", "out", "--resume-if-any"]
+    subprocess.run([*command, "--epochs", "250"], cwd=project, check=True)
+    assert other_than("pass", untouched(project, audited, command, *EXACT)) == {}
+
+
 def test_data_is_read_where_it_is(project):
     (project / "images").mkdir()
     for number in range(300):

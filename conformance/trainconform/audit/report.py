@@ -60,15 +60,20 @@ def run_audit(
     with closing(WorkerPool(plan)) as pool, new_display(graded, len(clauses)) as display:
         progress = Progress(display.remark, bool(plan.saves))
         pool.on_start, pool.on_wait = progress.starting, progress.waiting
-        injector = Injector(plan, pool, Baseline(plan, pool))
+        injector = None
         with suppress(KeyboardInterrupt):
+            injector = Injector(plan, pool, Baseline(plan, pool))
             _announce(injector, pending, progress, display)
             for clause in pending:
                 display.start(clause.id)
                 results[clause.id] = _run_clause(clause, injector, pool.scratch)
                 progress.clause_finished()
                 display.finish(results[clause.id])
-    options = [*_describe_setup(injector), *pool.remarks, f"{pool.run_count} runs of the command"]
+    options = [
+        *(_describe_setup(injector) if injector else []),
+        *pool.remarks,
+        f"{pool.run_count} runs of the command",
+    ]
     found = [
         results.get(each.id) or Result(each.id, each.level, Outcome.NOT_RUN, _INTERRUPTED) for each in clauses
     ]

@@ -46,7 +46,7 @@ class InputsUsed:
     """What a run did to the user's files, in the private copy."""
 
     present: frozenset[str] = frozenset()
-    read: list[str] = field(default_factory=list)
+    read: dict[str, None] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
     updated: list[str] = field(default_factory=list)
     """Those of `changed` that it did not simply overwrite."""

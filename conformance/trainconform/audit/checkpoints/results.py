@@ -14,12 +14,14 @@ from trainconform.audit.checkpoints.names import NamePatterns
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.values.formats.buffers import buffer_of
 from trainconform.audit.values.formats.tree import RawBytes
+from trainconform.audit.values.mismatches import unboxed
 from trainconform.audit.values.reading import read_values
 from trainconform.faults.content import Content
 from trainconform.faults.history import History
 from trainconform.faults.state import FolderState, files_under, resolve
 
 Shape = tuple[int, ...]
+_MAX_STEP = 10**8
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,20 @@ def choose_results(history: History, layout: Layout, saves: list[Save]) -> Chose
     ]
     finals = left(later)
     return ChosenResults(layout.names, finals or left(last.files), stable, not finals)
+
+
+def end_at_different_steps(layout: Layout, one: History, other: History) -> bool:
+    """Whether a counter differs in their last checkpoints, as when a command saves on a timer."""
+    ours, theirs = layout.main_files(one), layout.main_files(other)
+    if len(ours) != len(theirs) or len(ours) < 2:
+        return len(ours) != len(theirs)
+    before, last, others = (_counters_in(each.version.content) for each in (*ours[-2:], theirs[-1]))
+    return any(before.get(name, count) < count != others.get(name, count) for name, count in last.items())
+
+
+def _counters_in(content: Content) -> dict[str, int]:
+    values = {name: unboxed(value) for name, value in read_values(buffer_of(content)).items()}
+    return {name: value for name, value in values.items() if type(value) is int and value < _MAX_STEP}
 
 
 def holds_tensors(content: Content) -> bool:

@@ -1,11 +1,24 @@
 """What the files show about a restart that went wrong."""
 
+import re
+
 from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.runs import CommandRun
 from trainconform.faults.state import DirEntry, FolderState
 from trainconform.harness.verdict import note
+
+
+def of_crash(restart: CommandRun) -> str:
+    """The last Python traceback's error, and the innermost line of the user's own code in it."""
+    _, found, traceback = restart.output.rpartition("Traceback (most recent call last):\n")
+    error = re.search(r"^\S.*", traceback, re.MULTILINE) if found else None
+    if error is None:
+        return ""
+    frames = re.findall(r'^  File "(/.+)", line (\d+)', traceback[: error.start()], re.MULTILINE)
+    own = [f"\nat {file}:{line}" for file, line in frames if not re.search(r"-packages/|/lib/python3", file)]
+    return f"the restart raises {error[0][:200]}{''.join(own[-1:])}"
 
 
 def of_no_resume(injector: Injector, restart: CommandRun) -> str:

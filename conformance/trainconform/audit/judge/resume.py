@@ -9,6 +9,7 @@ from trainconform.audit.judge.preconditions import require_resuming
 from trainconform.audit.judge.saving.causes import explain_stale_link
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, require_finished
 from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES
+from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
 from trainconform.faults.kills import KillPoint
@@ -42,7 +43,8 @@ def repeatable(injector: Injector) -> None:
         subject, cause = "the second uninterrupted run's result", rounding if gap < 1e-3 else ""
         raise AuditViolation(subject, "the first's", str(comparison), baseline.recorded, cause)
     if not comparison.compared:
-        raise NotRun("the result has no value to compare; give --result a file that depends on training")
+        why = baseline.why_no_result or "the result has no value to compare"
+        raise NotRun(f"{why}; give --result a file that depends on training alone")
 
 
 @clause(
@@ -62,8 +64,7 @@ def resumes(injector: Injector) -> None:
     baseline = injector.baseline
     save, restart = injector.probe()
     with scenario(f"killed after save {save.number} of {len(baseline.saves)}"):
-        is_unread = not (restart.history.reads or restart.history.partial)
-        require_finished(restart, causes.of_no_resume(injector, restart) if is_unread else "")
+        _require_clean_restart(injector, restart)
         if not injector.resumes() and len(baseline.saves) > 1:
             actual, cause = str(baseline.resume_point(restart)), causes.of_no_resume(injector, restart)
             raise AuditViolation("where the restart resumed", "from a save", actual, restart, cause)
@@ -71,6 +72,18 @@ def resumes(injector: Injector) -> None:
     if len(baseline.saves) == 1:
         raise NotRun(f"the command saves only once. {ADVICE_ON_SAVES}")
     note_lost_work(baseline, save, restart)
+
+
+def _require_clean_restart(injector: Injector, restart: CommandRun) -> None:
+    try:
+        require_finished(restart)
+    except AuditViolation as violation:
+        if not (restart.history.reads or restart.history.partial):
+            violation.cause = causes.of_no_resume(injector, restart)
+        elif restart.status is not None:
+            violation.cause = causes.of_crash(restart)
+            violation.fix = "Mend the error in the output. It comes even when the checkpoint is intact."
+        raise
 
 
 def _require_no_stale_link(injector: Injector) -> None:

@@ -19,10 +19,10 @@ class AuditViolation(Violation):
         self.run, self.cause, self.fix, self.timeline = run, cause, "", ""
 
 
-def require_finished(restart: CommandRun, cause: str = "") -> None:
+def require_finished(restart: CommandRun) -> None:
     if restart.status != 0:
         raise AuditViolation(
-            "the restart", "it finishes with no manual repair", f"it {restart.ending}", restart, cause
+            "the restart", "it finishes with no manual repair", f"it {restart.ending}", restart
         )
 
 

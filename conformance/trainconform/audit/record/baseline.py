@@ -8,7 +8,12 @@ from pathlib import Path
 
 from trainconform.audit.checkpoints.layout import Layout, learn_layout
 from trainconform.audit.checkpoints.limit import FirstLimit, KnownLimit
-from trainconform.audit.checkpoints.results import ChosenResults, NamedResults, choose_results
+from trainconform.audit.checkpoints.results import (
+    ChosenResults,
+    NamedResults,
+    choose_results,
+    end_at_different_steps,
+)
 from trainconform.audit.checkpoints.resume_point import ResumePoint, ResumePointFinder
 from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.plan import DEFAULT_TIMEOUT, AuditPlan
@@ -117,8 +122,7 @@ class Baseline:
         self.recorded, self.history = self.recordings[0], self.recordings[0].history
         if any(run.status != 0 for run in self.recordings):
             return False
-        if not self._plan.results:
-            self._choose_results()
+        layout = None if self._plan.results else self._choose_results()
         self.comparer = Comparer(
             self._plan.rtol,
             self._plan.ignore,
@@ -126,18 +130,27 @@ class Baseline:
             self.chosen.decides if self.chosen else None,
         )
         self.between_runs = self.comparer.learn(self.first.for_comparison(), self.recorded.for_comparison())
-        if self.chosen and self.between_runs.differences and self.between_runs.as_bytes:
-            # Bytes of an unknown format may differ for any reason, so they make no result.
+        is_alike = not self.between_runs.differences
+        self.why_no_result = "" if is_alike or not layout else self._why_no_result(layout)
+        """Why the result that the audit chose may differ between correct runs."""
+        if self.why_no_result:
             self.between_runs = Comparison()
-        if warm and _kinds_of_change(self.first) != _kinds_of_change(self.recorded):
-            return False
-        return not self.between_runs.differences
+        return is_alike and not (warm and _kinds_of_change(self.first) != _kinds_of_change(self.recorded))
 
-    def _choose_results(self) -> None:
+    def _why_no_result(self, layout: Layout) -> str:
+        if self.between_runs.as_bytes:
+            return "its weights are in an unknown format, whose bytes differ between runs"
+        is_checkpoint = self.chosen and self.chosen.is_checkpoint
+        if is_checkpoint and end_at_different_steps(layout, self.history, self.first.history):
+            return "its last checkpoint is of a different step in each run, as when saves are on a timer"
+        return ""
+
+    def _choose_results(self) -> Layout:
         layout = learn_layout(self.recorded, self.first) or raise_no_checkpoint(self.recorded, self._plan)
         self.chosen = choose_results(self.history, layout, find_saves(self.history, layout))
         for run in (self.first, *self.recordings):
             run.results = self.chosen(run.history)
+        return layout
 
     def _set_layout(self, layout: Layout) -> None:
         self.layout, self.saves = layout, find_saves(self.history, layout)

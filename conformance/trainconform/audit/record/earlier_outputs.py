@@ -38,7 +38,7 @@ def _settled(run: CommandRun, attempt: Attempt) -> CommandRun:
             break
         view = replace(view, opened=view.opened | used.opened)
         trial = attempt(replace(view, hidden=view.hidden | outputs))
-        needed = frozenset(name for name in used.read + used.updated if _is_among(name, outputs))
+        needed = frozenset(name for name in [*used.read, *used.updated] if _is_among(name, outputs))
         if trial.status != 0 and needed:
             # It cannot do without them, as with settings that it reads and writes back.
             hidden = frozenset(
@@ -66,7 +66,7 @@ def _like_written(run: CommandRun, names: frozenset[str]) -> frozenset[str]:
 
 def _suspects(run: CommandRun) -> list[frozenset[str]]:
     """For each file that it read, newest first: that file or its numbered folder, with their like."""
-    read = [name for name in dict.fromkeys(run.inputs.read) if not name.endswith((".py", ".sh"))]
+    read = [name for name in run.inputs.read if not name.endswith((".py", ".sh"))]
     names, groups = _with_folders(run.inputs.present), {}
     for name in sorted(read, key=lambda name: -Path(name).lstat().st_mtime if Path(name).exists() else 0):
         numbered = (str(each) for each in reversed(PurePath(name).parents) if _NUMBER.search(each.name))

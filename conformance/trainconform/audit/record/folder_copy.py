@@ -69,8 +69,10 @@ class FolderCopy:
         return replace(self._used, present=frozenset(self.inputs))
 
     def note_read(self, name: str) -> None:
-        if name in self.inputs:
-            self._used.read.append(name)
+        """A file in a linked folder counts as that folder."""
+        spellings = (name, *map(str, PurePath(name).parents))
+        if found := next((each for each in spellings if each in self.inputs), None):
+            self._used.read[found] = None
 
     def open_folder(self, name: str) -> None:
         """If it is a link to one of the user's folders, replace it by a folder of copies and links."""

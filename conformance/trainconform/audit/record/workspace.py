@@ -50,8 +50,8 @@ class PrivateFolder:
         self._original = Path.cwd()
         self._copy = FolderCopy(self._original, base, plan.command)
         self.root = self.cwd = self._copy.root
-        # Bytecode would be recorded as the job's output, or be written into the user's folder.
-        self.variables = {"PWD": str(self.root), "PYTHONDONTWRITEBYTECODE": "1"}
+        # Bytecode, and the index that `git status` refreshes, would pass for the job's output.
+        self.variables = {"PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0", "PWD": str(self.root)}
         self._guard = WriteGuard(self._copy, [*map(Path, plan.allow_write)])
 
     @property
