@@ -49,3 +49,12 @@ def test_a_job_behind_a_shell_gets_the_signal_and_its_time(tmp_path):
     result = audited(tmp_path, command, *only("sigterm"))["sigterm"]
     assert result["outcome"] == "pass"
     assert "the command saves before it ends" in explanation(result)
+
+
+def test_a_launchers_handler_does_not_make_an_unsafe_save_safe(tmp_path):
+    python, script, _ = map(str, job("preempted"))
+    launch = f'trap : TERM; {shlex.join([python, script])} "$0" no-handler "$1"; exit $?'
+    for habit, outcome in [("in-place", "violation"), ("renames", "pass")]:
+        result = audited(tmp_path, ["sh", "-c", launch, "{out}", habit], *only("sigterm"))["sigterm"]
+        assert result["outcome"] == outcome
+        assert "the longest delay was" in explanation(result)  # one signal is enough

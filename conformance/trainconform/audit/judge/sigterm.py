@@ -1,7 +1,5 @@
 """Does the command end in time when it is pre-empted, and can it go on from there?"""
 
-import signal
-
 from trainconform.audit.inject.between_saves import is_exact, restarts_that_train
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
@@ -13,6 +11,7 @@ from trainconform.audit.runs import CommandRun, Source
 from trainconform.audit.steps.progress import lost_work
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
+from trainconform.faults.history import Kind
 from trainconform.harness.verdict import note, partial, scenario
 
 _SET_A_FLAG = (
@@ -45,7 +44,7 @@ def sigterm(injector: Injector) -> None:
     try:
         if first.sent.is_fatal:
             _check_as_a_kill(injector, judge, first)
-        if first.sent.is_handled and not (first.sent.is_fatal and first.run.status == -signal.SIGTERM):
+        if first.sent.is_handled and (injector.plan.thorough or not _dies_at_once(first)):
             early = injector.baseline.saves[0]
             judge.check_that_it_stops(trials.after_operation(early.last, early))
             judge.check(first)
@@ -66,6 +65,13 @@ def sigterm(injector: Injector) -> None:
         partial(f"{trials.missed} runs ended before their SIGTERM")
     if trials.resolution > injector.plan.grace:
         partial(f"the moments were up to {trials.resolution:.1f} s apart")
+
+
+def _dies_at_once(trial: Trial) -> bool:
+    """As under torchrun, whose own handler only waits for the ranks that the signal has killed."""
+    later = trial.run.history.operations[trial.sent.operations :]
+    begins_more = any(each.kind == Kind.CREATE and each.changes for each in later)
+    return trial.sent.is_fatal and bool(trial.run.status) and not begins_more
 
 
 def _check_as_a_kill(injector: Injector, judge: "_Judge", first: Trial) -> None:
@@ -214,7 +220,10 @@ class _Judge:
                 violation.cause = "the signal ends the command in the middle of the save"
                 violation.fix = "Let the SIGTERM handler only set a flag, and exit when the save is done."
             raise
-        if trial.at is not None:
+        # A signal that comes as the command exits finds nothing left to save.
+        if trial.at is not None and (
+            read or len(baseline.layout.main_files(run.history)) < len(baseline.saves)
+        ):
             self._count_lost_work(trial, restart, bool(read))
 
     def _require_no_lost_save(self, trial: Trial, restart: CommandRun) -> None:
