@@ -124,6 +124,18 @@ def test_a_last_checkpoint_that_a_timer_decides_is_no_result(tmp_path):
     assert "on a timer" in result["message"]
 
 
+@pytest.mark.parametrize("limit", [[], ["--saves", "3"]])
+def test_saving_a_damaged_checkpoint_again_is_no_fallback(tmp_path, limit):
+    # Like torch.load, it does not verify the archive's checksums.
+    unverified = "import zipfile; zipfile.ZipExtFile._update_crc = lambda *_: None\n"
+    (tmp_path / "train.py").write_text(unverified + (JOBS / "plain_job.py").read_text())
+    command, clause = [sys.executable, "train.py", "--saves-at-startup"], only("damaged-newest")
+    assert (
+        audited(tmp_path, command, *RESUME, *limit, *clause, result=None)["damaged-newest"]["outcome"]
+        == "violation"
+    )
+
+
 def test_a_glob_in_the_resume_args_is_explained(tmp_path):
     options = ["--resume-args", "--resume *.npz", *only("resumes")]
     assert "write {latest}" in audited(tmp_path, plain(), *options, result=None)["resumes"]["cause"]

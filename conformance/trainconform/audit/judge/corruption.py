@@ -73,13 +73,20 @@ def _check_restart(
     if not has_saved and (restart.status != 0 or not any(each.name in restart.results for each in written)):
         return ""  # it refused the checkpoint
     resumed, usual = baseline.resume_point(restart), baseline.resume_point(control)
-    if resumed.save < usual.save:
-        if not resumed.save:
-            note("with a corrupted checkpoint it starts over, and so loses all its work")
+    if not resumed.save and usual.save:
+        note("with a corrupted checkpoint it starts over, and so loses all its work")
         return ""
+    read_another = (
+        resumed.loaded != usual.loaded or restart.history.reads.keys() - control.history.reads.keys()
+    )
+    if resumed.save < usual.save:
+        # One that saves again what it has loaded also looks so. But one file may hold several saves.
+        earlier = baseline.saves[resumed.save - 1]
+        if read_another or not baseline.compare(injector.restart_after(earlier), restart).differences:
+            return ""
     comparison = baseline.compare(control, restart)
     if not comparison.differences:
-        if resumed.loaded != usual.loaded or restart.history.reads.keys() - control.history.reads.keys():
+        if read_another:
             return ""  # it used another copy
         return f"restarted from {how}, it continued, but the result does not show that it used that part"
     if not injector.is_repeatable(control):
