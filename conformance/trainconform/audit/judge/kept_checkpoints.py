@@ -163,13 +163,17 @@ class _Difference:
 
     def changes_the_count(self) -> bool:
         """Other weights can change which saves are the best or when to stop, but not how many are kept."""
-        saves, resumed = len(self._baseline.saves), self._baseline.resume_point(self._run).save
-        expected, actual = (
-            {each.holds for each in files if each.family == self._main}
-            for files in (self._expected, self._actual)
-        )
-        differs = any(each.family == self._main for each in self.lost + self.extra)
-        return differs and len(self._written[self._main]) == saves - resumed and len(expected) != len(actual)
+        saves, family = self._baseline.saves, self._baseline.layout.names.family
+        if len(self._written[self._main]) != len(saves) - self._baseline.resume_point(self._run).save:
+            return False
+        # With hard links, the checkpoint has several names.
+        names = set.intersection(*({family(name) for _, name in save.main.version.names} for save in saves))
+
+        def count(files: list[KeptFile], of: str) -> int:
+            return len({each.holds for each in files if each.family == of})
+
+        differing = names & {each.family for each in self.lost + self.extra}
+        return any(count(self._expected, each) != count(self._actual, each) for each in differing)
 
     def cause_and_fix(self) -> tuple[str, str]:
         start, describe = self._run.history.start, self._index.describe
