@@ -136,6 +136,27 @@ def test_saving_a_damaged_checkpoint_again_is_no_fallback(tmp_path, limit):
     )
 
 
+def test_a_save_on_sigterm_that_shifts_the_later_ones_is_no_violation(tmp_path):
+    script = """
+import os, pickle, signal, sys, time
+asked = []
+signal.signal(signal.SIGTERM, lambda *_: asked.append(1))
+start, weights = pickle.load(open("last", "rb")) if os.path.exists("last") else (0, [1.0] * 9)
+for step in range(start + 1, 22):
+    weights = [0.9 * each + step for each in weights]
+    time.sleep(0.01)
+    if (step - start) % 5 == 0 or asked:
+        with open("draft", "wb") as file:
+            pickle.dump((step, weights), file)
+        os.replace("draft", "last")
+    if asked:
+        sys.exit(143)
+"""
+    result = audited(tmp_path, [sys.executable, "-c", script], *only("sigterm"), result=None)["sigterm"]
+    assert result["outcome"] == "not-run"
+    assert "shifts the later saves" in result["message"]
+
+
 def test_a_glob_in_the_resume_args_is_explained(tmp_path):
     options = ["--resume-args", "--resume *.npz", *only("resumes")]
     assert "write {latest}" in audited(tmp_path, plain(), *options, result=None)["resumes"]["cause"]

@@ -127,8 +127,8 @@ def choose_results(history: History, layout: Layout, saves: list[Save]) -> Chose
 def end_at_different_steps(layout: Layout, one: History, other: History) -> bool:
     """Whether a counter differs in their last checkpoints, as when a command saves on a timer."""
     ours, theirs = layout.main_files(one), layout.main_files(other)
-    if len(ours) != len(theirs) or len(ours) < 2:
-        return len(ours) != len(theirs)
+    if len(ours) < 2 or not theirs:
+        return False
     before, last, others = (_counters_in(each.version.content) for each in (*ours[-2:], theirs[-1]))
     return any(before.get(name, count) < count != others.get(name, count) for name, count in last.items())
 

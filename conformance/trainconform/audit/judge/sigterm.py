@@ -204,7 +204,14 @@ class _Judge:
             require_finished(restart)
             self._require_no_lost_save(trial, restart)
             if self._compares and (found := baseline.compare(baseline.recorded, restart)).differences:
-                raise AuditViolation("the restart's result", "an uninterrupted run's", str(found), restart)
+                if not (read and baseline.ends_elsewhere(restart, baseline.layout)):
+                    raise AuditViolation(
+                        "the restart's result", "an uninterrupted run's", str(found), restart
+                    )
+                self.undecided = (
+                    "its save on SIGTERM shifts the later saves, so the last checkpoints cannot be compared; "
+                    "give --result the final weights of a short run"
+                )
         except AuditViolation as violation:
             starts_over = len(baseline.layout.main_files(restart.history)) >= len(baseline.saves)
             if read and trial.at is None and starts_over and len(baseline.saves) > 2:

@@ -140,10 +140,17 @@ class Baseline:
     def _why_no_result(self, layout: Layout) -> str:
         if self.between_runs.as_bytes:
             return "its weights are in an unknown format, whose bytes differ between runs"
-        is_checkpoint = self.chosen and self.chosen.is_checkpoint
-        if is_checkpoint and end_at_different_steps(layout, self.history, self.first.history):
+        saves_vary = len(layout.main_files(self.history)) != len(layout.main_files(self.first.history))
+        if (saves_vary and self.chosen and self.chosen.is_checkpoint) or self.ends_elsewhere(
+            self.first, layout
+        ):
             return "its last checkpoint is of a different step in each run, as when saves are on a timer"
         return ""
+
+    def ends_elsewhere(self, run: CommandRun, layout: Layout) -> bool:
+        """Whether the result is the last checkpoint, and that run's is of another step."""
+        is_checkpoint = bool(self.chosen and self.chosen.is_checkpoint)
+        return is_checkpoint and end_at_different_steps(layout, self.history, run.history)
 
     def _choose_results(self) -> Layout:
         layout = learn_layout(self.recorded, self.first) or raise_no_checkpoint(self.recorded, self._plan)
