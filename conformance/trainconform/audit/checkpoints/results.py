@@ -124,12 +124,13 @@ def choose_results(history: History, layout: Layout, saves: list[Save]) -> Chose
     return ChosenResults(layout.names, finals or left(last.files), stable, not finals)
 
 
-def end_at_different_steps(layout: Layout, one: History, other: History) -> bool:
-    """Whether a counter differs in their last checkpoints, as when a command saves on a timer."""
-    ours, theirs = layout.main_files(one), layout.main_files(other)
-    if len(ours) < 2 or not theirs:
+def ends_at_another_step(layout: Layout, history: History, results: FolderState) -> bool:
+    """Whether a counter in another run's last checkpoint differs from that in this history's."""
+    ours = layout.main_files(history)[-2:]
+    if len(ours) < 2 or ours[-1].name not in results:
         return False
-    before, last, others = (_counters_in(each.version.content) for each in (*ours[-2:], theirs[-1]))
+    before, last = (_counters_in(each.version.content) for each in ours)
+    others = _counters_in(results[ours[-1].name].content)
     return any(before.get(name, count) < count != others.get(name, count) for name, count in last.items())
 
 

@@ -12,7 +12,7 @@ from trainconform.audit.checkpoints.results import (
     ChosenResults,
     NamedResults,
     choose_results,
-    end_at_different_steps,
+    ends_at_another_step,
 )
 from trainconform.audit.checkpoints.resume_point import ResumePoint, ResumePointFinder
 from trainconform.audit.checkpoints.saves import Save, find_saves
@@ -150,7 +150,7 @@ class Baseline:
     def ends_elsewhere(self, run: CommandRun, layout: Layout) -> bool:
         """Whether the result is the last checkpoint, and that run's is of another step."""
         is_checkpoint = bool(self.chosen and self.chosen.is_checkpoint)
-        return is_checkpoint and end_at_different_steps(layout, self.history, run.history)
+        return is_checkpoint and ends_at_another_step(layout, self.history, run.results)
 
     def _choose_results(self) -> Layout:
         layout = learn_layout(self.recorded, self.first) or raise_no_checkpoint(self.recorded, self._plan)
