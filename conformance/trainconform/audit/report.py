@@ -55,6 +55,8 @@ def run_audit(
     """The report, and whether Ctrl-C cut the audit short."""
     began = time.monotonic()
     graded = Graded(shlex.join(plan.command), "", "", {}, [], [])
+    if [each.id for each in clauses] == ["audit.repeatable"]:
+        plan = replace(plan, workers=1)  # it needs no restarts
     results: dict[str, Result] = {}
     pending = sorted(clauses, key=lambda each: (*_ORDER, each.id).index(each.id))
     with closing(WorkerPool(plan)) as pool, new_display(graded, len(clauses)) as display:

@@ -1,26 +1,23 @@
-"""Runs the command once, then kills all descendants. Use it in a process that has no other children."""
+"""Sets up a run of the command, and starts it. Use it in a process that has no other children."""
 
 import errno
 import os
-import resource
 import select
 import signal
 import subprocess
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-
-import psutil
 
 from trainconform.audit.agent import imports
 from trainconform.audit.plan import LATEST, AuditPlan
 from trainconform.audit.record.events import EventChannel
-from trainconform.audit.record.sigterm import Timekeeper
+from trainconform.audit.record.monitor import OutputPipe, RunMonitor
 from trainconform.audit.record.warm import WarmProcess, WarmStartFailed
 from trainconform.audit.record.workspace import Workspace, new_workspace
-from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, Event, Placement, RunSpec
+from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, Placement, RunSpec
 from trainconform.backend import NotRun
 from trainconform.errors import UsageError
 from trainconform.faults import disk, state
@@ -31,13 +28,8 @@ from trainconform.faults.recorders.history_writer import HistoryWriter
 from trainconform.faults.recorders.strace_recorder import StraceRecorder
 from trainconform.faults.write_faults import FullDisk, ReadOnlyOnce
 from trainconform.harness import processes
-from trainconform.harness.waiting import TICK, Deadline
 
 SYSTEM_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
-
-_OUTPUT_BYTES = 1 << 20
-# A process that outlives the command may be finishing a save, or may be a server that never exits.
-_GRACE_SECONDS = 2.0
 
 
 class CommandRunner:
@@ -79,35 +71,29 @@ class CommandRunner:
         writer = HistoryWriter(workspace.root, start, self._store, spec.fault, temporary, workspace.inputs)
         cross_filesystem = workspace.root.stat().st_dev != temporary.stat().st_dev
         run = CommandRun(spec, writer.history, self._worker, time.time(), cross_filesystem, base, arguments)
-        keeper = Timekeeper(run)
-        writer.watcher = keeper if spec.sigterm else spec.watcher
+        monitor = RunMonitor(run, self._events, self._control, [self._warm.process] if self._warm else [])
+        writer.watcher = monitor.keeper if spec.sigterm else spec.watcher
         with (
             closing(new_recorder(writer, self._folder, spec.watch_mmap)) as recorder,
-            closing(_Output(self._warm.output if spec.warm and self._warm else b"")) as output,
+            closing(OutputPipe(self._warm.output if spec.warm and self._warm else b"")) as output,
             workspace.guard(recorder, temporary),
         ):
-            child, cpu_before = None, _cpu_seconds()
             try:
                 child = self._start(run, workspace, environment, recorder, output)
-                tracer = child.pid if isinstance(recorder, StraceRecorder) else None
-                keeper.job = lambda: {each for each in self._running() if each.pid != tracer}
-                all_exited = self._watch(child, recorder, output, run, keeper)
-                keeper.end(all_exited)
+                all_exited = monitor.follow(child, recorder, output)
             finally:
-                self._end_processes(child)
+                monitor.close()
                 if spec.watcher:
                     spec.watcher.finish()
-            self._receive_events(run)
-            run.cpu_seconds = _cpu_seconds() - cpu_before
-            run.seconds, run.output = time.time() - run.began, output.text()
             recorder.finish(all_exited)
-            run.pids = recorder.pids
+            run.output, run.pids = output.text(), recorder.pids
         is_unseen = isinstance(spec.fault, FullDisk) and run.history.partial and not spec.fault.hit
         if spec.fault and is_unseen and run.status and os.strerror(errno.EFBIG) in run.output:
             # Without strace, this is the only sign of a failed native write whose file was then removed.
             spec.fault.hit = Operation(Kind.WRITE, "the checkpoint")
         run.inputs = workspace.inputs_used()
-        if spec.limit and (count := spec.limit(run)) is not None:
+        count = spec.limit(run) if spec.limit and monitor.limit is None else monitor.limit
+        if count is not None:
             run.cut_after(count)
         run.results = spec.results(run.history) if spec.results else {}
         # The store has all of it, and this worker may stay idle.
@@ -141,7 +127,7 @@ class CommandRunner:
         workspace: Workspace,
         environment: dict[str, str],
         recorder: Recorder,
-        output: "_Output",
+        output: OutputPipe,
     ) -> subprocess.Popen[bytes]:
         """Start it. The process that is returned ends when the command does."""
         spec = run.spec
@@ -182,115 +168,3 @@ class CommandRunner:
             )
         except OSError as error:
             raise UsageError(f"the command cannot start: {arguments[0]!r}: {error.strerror}") from None
-
-    def _watch(
-        self,
-        child: subprocess.Popen[bytes],
-        recorder: Recorder,
-        output: "_Output",
-        run: CommandRun,
-        keeper: Timekeeper,
-    ) -> bool:
-        """Record until the end. Return whether every process exited in time."""
-        deadline, limit = Deadline(run.spec.timeout), _LimitCheck(run)
-        sources = [self._control, recorder.fileno(), output.reader, self._events.fileno()]
-        child_exited = False
-        while not deadline.expired() or run.termination:
-            is_ending = child_exited or run.status is not None
-            began = time.monotonic()
-            ready = select.select(sources, [], [], 0.001 if is_ending else keeper.tick)[0]
-            if not recorder.is_in_a_call:
-                run.pauses[len(run.history.operations)] += time.monotonic() - began
-            if self._control in ready:
-                raise EOFError
-            if output.reader in ready:
-                keeper.see_output(output.read())
-            # First, so that an event comes before the file operation that followed it.
-            self._receive_events(run)
-            if recorder.fileno() in ready:
-                with keeper.recording():
-                    recorder.handle_events()
-            status = child.returncode if child_exited and not ready else recorder.status
-            if run.status is None and status is not None:
-                run.status, deadline = status, Deadline(_GRACE_SECONDS)
-            if keeper.poll():
-                return False
-            if child_exited and not ready and not self._running():
-                return True
-            if (seconds := time.time() - run.began) > run.seconds + 0.5:
-                run.seconds, run.memory = seconds, max(run.memory, _memory_of(self._running()))
-            if limit.is_reached():
-                return False
-            # Poll before the next select, so that it sees everything the process wrote before it exited.
-            child_exited = child_exited or (not ready and child.poll() is not None)
-        return False
-
-    def _running(self) -> set[psutil.Process]:
-        """The run's processes, and its tracer."""
-        return processes.living_descendants() - {self._warm and self._warm.process}
-
-    def _end_processes(self, child: subprocess.Popen[bytes] | None) -> None:
-        """The tracer goes last, or a process could make a write that nothing checks."""
-        killed: set[psutil.Process] = set()
-        while doomed := {each for each in self._running() - killed if not child or each.pid != child.pid}:
-            killed |= doomed
-            for process in doomed:
-                with suppress(psutil.Error):
-                    if not processes.is_resource_tracker(process):
-                        process.kill()
-        if child:
-            child.kill()
-        processes.end_descendants([self._warm.process] if self._warm else [])
-
-    def _receive_events(self, run: CommandRun) -> None:
-        operations, seconds = len(run.history.operations), time.time() - run.began
-        run.events += [Event(*each, operations, seconds) for each in self._events.receive()]
-
-
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def _memory_of(running: set[psutil.Process]) -> int:
-    total = 0
-    for process in running:
-        with suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
-
-
-class _LimitCheck:
-    """Asks now and then whether the run has made its saves. That reads the whole history."""
-
-    def __init__(self, run: CommandRun) -> None:
-        self._run, self._seen, self._due = run, 0, 0.0
-
-    def is_reached(self) -> bool:
-        run, began = self._run, time.monotonic()
-        if not run.spec.limit or began < self._due or self._seen == len(run.history.operations):
-            return False
-        self._seen, is_reached = len(run.history.operations), run.spec.limit(run) is not None
-        self._due = began + TICK + 5 * (time.monotonic() - began)
-        return is_reached
-
-
-class _Output:
-    """A pipe, because RLIMIT_FSIZE would hit a file. It keeps the start and the end of long output."""
-
-    def __init__(self, start: bytes) -> None:
-        self.reader, self.writer = os.pipe()
-        self._data = bytearray(start)
-
-    def read(self) -> bytes:
-        self._data += (data := os.read(self.reader, 1 << 16))
-        if len(self._data) > 3 * _OUTPUT_BYTES:
-            del self._data[_OUTPUT_BYTES:-_OUTPUT_BYTES]
-        return data
-
-    def text(self) -> str:
-        return self._data.decode(errors="replace")
-
-    def close(self) -> None:
-        os.close(self.reader)
-        os.close(self.writer)
