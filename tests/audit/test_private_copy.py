@@ -72,6 +72,18 @@ def test_a_finished_run_in_a_crowded_folder_is_hidden(tmp_path, project):
     assert other_than("pass", untouched(project, audited, command, *EXACT)) == {}
 
 
+def test_an_absolute_path_through_the_shells_link_leads_into_the_copy(tmp_path, project):
+    (link := tmp_path / "link").symlink_to(project)
+    command = [*TRAIN, "--resume-if-any", f"--folder={link}/out"]
+    assert other_than("pass", untouched(project, audited, command, *EXACT, env={"PWD": str(link)})) == {}
+
+
+def test_a_checkpoint_in_shared_memory_is_named_and_removed(project):
+    path = Path(f"/dev/shm/checkpoint-{os.getpid()}")
+    assert f"the command wrote {path}" in untouched(project, run_audit, python(f"open('{path}', 'w')")).stderr
+    assert not path.exists()
+
+
 def test_data_is_read_where_it_is(project):
     (project / "images").mkdir()
     for number in range(300):

@@ -1,5 +1,6 @@
 """Where a run's files are: in `{out}`, or else in a private copy of the current folder."""
 
+import os
 import re
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -63,7 +64,12 @@ class PrivateFolder:
 
     def spelled(self, words: Sequence[str]) -> list[str]:
         """An absolute path into the current folder leads into the copy."""
-        inside = re.compile(rf"(?<![^\s=,:'\"]){re.escape(str(self._original))}(?![^\s/,:'\"])")
+        # The shell's name for it may go through a symlink.
+        names = {str(self._original), os.environ.get("PWD", "")}
+        spellings = "|".join(
+            re.escape(each) for each in names if each and os.path.realpath(each) == str(self._original)
+        )
+        inside = re.compile(rf"(?<![^\s=,:'\"])(?:{spellings})(?![^\s/,:'\"])")
         return [inside.sub(lambda _: str(self.root), word) for word in words]
 
     @contextmanager

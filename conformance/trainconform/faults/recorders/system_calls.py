@@ -18,7 +18,7 @@ from trainconform.faults.strace import SystemCall
 from trainconform.faults.write_faults import FailedCall
 
 _RECORDED_ERRORS = ("EFBIG", "EACCES", "EXDEV")
-_NO_OUTPUT = re.compile(r"^/(dev|proc|sys)/|/__pycache__/|^[^/]")
+_NO_OUTPUT = re.compile(r"^/(dev(?!/shm/)|proc|sys)/|/__pycache__/|^[^/]")
 _MAX_ELSEWHERE = 1000
 _READ_ONLY_CALLS = ("mmap", "readlink", "readlinkat", "execve")
 
