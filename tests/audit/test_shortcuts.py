@@ -34,13 +34,16 @@ np.savez(out / "final.npz", **weights)
 """
 
 
-def audit(tmp_path, *options, library="", before="", setup="", noise="1"):
+def audit(tmp_path, *options, hash_seed="random", library="", before="", setup="", noise="1"):
     (packages := tmp_path / "site-packages").mkdir(exist_ok=True)
     (packages / "library.py").write_text(f"import os\n{library}")
     (tmp_path / "train.py").write_text(SCRIPT.format(before=before, setup=setup, noise=noise))
     command = [sys.executable, "train.py", "{out}"]
     return audited(
-        tmp_path, command, *(options or EXACT), env={"PYTHONPATH": f"{packages}:{':'.join(sys.path)}"}
+        tmp_path,
+        command,
+        *(options or EXACT),
+        env={"PYTHONPATH": f"{packages}:{':'.join(sys.path)}", "PYTHONHASHSEED": hash_seed},
     )
 
 
@@ -58,6 +61,11 @@ def test_a_checkpoint_in_the_order_of_a_set_is_caught(tmp_path):
         "exact-resume": "violation"
     }
     assert WARM not in set_up(tmp_path)
+
+
+def test_a_hash_seed_that_the_user_has_fixed_is_kept_and_reported(tmp_path):
+    assert other_than("pass", audit(tmp_path, hash_seed="7", setup="order = list(set(weights))")) == {}
+    assert "PYTHONHASHSEED=7" in set_up(tmp_path)
 
 
 @pytest.mark.parametrize(

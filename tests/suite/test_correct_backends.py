@@ -1,4 +1,5 @@
 import ast
+import sys
 
 import pytest
 
@@ -63,8 +64,13 @@ def imported_by(*folders):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
+            elif isinstance(node, ast.ImportFrom) and not node.level:
                 yield node.module
+
+
+def test_the_audits_agent_needs_only_the_standard_library():
+    imported = set(imported_by(TESTS.parent / "conformance/trainconform/audit/agent"))
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == set()
 
 
 def test_imports_point_one_way():

@@ -1,5 +1,6 @@
 """Runs an audit from its plan to its report."""
 
+import os
 import re
 import shlex
 import time
@@ -119,6 +120,9 @@ def _describe_setup(injector: Injector) -> list[str]:
         lines.append(f"restarts add: {shlex.join(plan.resume_args)}")
     if injector.latest:
         lines.append(f"{LATEST} is the newest of {injector.latest.pattern.replace('#', '*')}")
+    # tox sets it, and a real job may not have it.
+    if (seed := os.environ.get("PYTHONHASHSEED", "")).isdecimal():
+        lines.append(f"all runs had PYTHONHASHSEED={seed}, so the verdicts hold only where it is fixed")
     if baseline.spec.warm:
         lines.append("runs were forks of a process that had imported the job's libraries")
     if plan.workers and workers < plan.workers:
