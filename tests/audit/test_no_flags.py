@@ -157,6 +157,14 @@ for step in range(start + 1, 22):
     assert "shifts the later saves" in result["message"]
 
 
+def test_an_output_folder_that_the_script_makes_needs_no_sync(tmp_path):
+    result = audited(tmp_path, [sys.executable, JOBS / "numpy_job.py", "out"], *only("synced"), result=None)[
+        "synced"
+    ]
+    assert result["outcome"] == "pass"
+    assert "the output folder out, which the command makes" in result["notes"][0]
+
+
 def test_a_glob_in_the_resume_args_is_explained(tmp_path):
     options = ["--resume-args", "--resume *.npz", *only("resumes")]
     assert "write {latest}" in audited(tmp_path, plain(), *options, result=None)["resumes"]["cause"]

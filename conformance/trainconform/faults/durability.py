@@ -49,11 +49,14 @@ class _CheckpointFile:
 class Durability:
     """Judges one history. `checkpoints` are oldest first."""
 
-    def __init__(self, history: History, checkpoints: Sequence[Checkpoint]) -> None:
+    def __init__(
+        self, history: History, checkpoints: Sequence[Checkpoint], given: Sequence[str] = ()
+    ) -> None:
+        """The folders in `given` are taken to be on disk."""
         self._history = history
         self._checkpoints = checkpoints
         self._files = _files_of(history, checkpoints)
-        self._volumes = self._linked_folders()
+        self._volumes = [*given, *self._linked_folders()]
         self._holders: dict[int, list[tuple[int, _CheckpointFile]]] = defaultdict(list)
         for place, files in enumerate(self._files):
             for file in files:

@@ -14,9 +14,12 @@ from auditing import run_audit
 OTHER_FILESYSTEM = Path("/dev/shm")
 
 
-def by_the_audit(recipe, folder, *options):
+def by_the_audit(recipe, folder, *options, has_flags=True):
     """Each clause's outcome, and what the audit said of it."""
-    done = run_audit(folder, [*command_for(recipe, folder), "{out}"], "--json", "report.json", *options)
+    out, result = ("{out}", "final*") if has_flags else (folder / "out", None)
+    done = run_audit(
+        folder, [*command_for(recipe, folder), out], "--json", "report.json", *options, result=result
+    )
     if not (folder / "report.json").exists():
         return dict.fromkeys(verdicts_of(recipe), (f"status {done.returncode}", done.stderr.strip()))
     results = json.loads((folder / "report.json").read_text())["results"]

@@ -28,6 +28,16 @@ def test_the_audit_gives_the_verdicts_known_by_construction(tmp_path, seed):
     assert_right(seed, found)
 
 
+@needs_strace
+@pytest.mark.parametrize("seed", SEEDS[: max(10, len(SEEDS) // 5)])
+def test_they_are_the_same_in_a_private_copy_with_no_result_named(tmp_path, seed):
+    skip_without_rwf_dsync(script_of(recipe := recipe_of(seed)))
+    found = by_the_audit(recipe, tmp_path, *["--saves", "3"] * (seed % 2), has_flags=False)
+    if recipe.home != "out":
+        del found["synced"]  # its home is then the output folder, which needs no sync
+    assert_right(seed, found)
+
+
 @pytest.mark.parametrize("seed", SEEDS[: max(8, len(SEEDS) // 10)])
 def test_real_kills_confirm_the_oracle(tmp_path, seed):
     skip_without_rwf_dsync(script_of(recipe_of(seed)))

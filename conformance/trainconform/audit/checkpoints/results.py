@@ -22,6 +22,8 @@ from trainconform.faults.state import FolderState, files_under, resolve
 
 Shape = tuple[int, ...]
 _MAX_STEP = 10**8
+_LEAST_PACKED_BYTES = 64
+"""Weights may be stored as a string of bytes, or as integers."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,9 @@ class ChosenResults:
         """Whether training decides that value, so that it is to be compared."""
         if self.shapes:
             return _is_tensor(value) and value.shape in self.shapes
-        return isinstance(value, RawBytes | float) or (isinstance(value, np.ndarray) and is_inexact(value))
+        if isinstance(value, np.ndarray):
+            return is_inexact(value) or value.nbytes >= _LEAST_PACKED_BYTES
+        return isinstance(value, RawBytes | float)
 
     def __str__(self) -> str:
         what = "the tensors" if self.shapes else "the computed values"

@@ -1,6 +1,7 @@
 """Would the command still have a checkpoint after a power cut?"""
 
 from itertools import chain
+from pathlib import PurePath
 
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.inject.injector import Injector
@@ -27,14 +28,19 @@ def synced(injector: Injector) -> None:
 
     The uninterrupted run's system calls are replayed. Whenever a file that a restart needs is deleted,
     replaced or overwritten, a newer checkpoint and its parent folders must already be synced. A folder that
-    is always reached through the same symlink is treated as a mounted volume, which needs no sync.
+    is always reached through the same symlink is treated as a mounted volume, which needs no sync. Nor
+    does the job's output folder: `{out}`, or without that, the folder that holds every save.
     """
     baseline, history = injector.baseline, injector.baseline.history
     if history.partial:
         raise Missing(f"syncs cannot be seen: {history.partial}")
     resumes = injector.resumes()
     require_two_saves(baseline)
-    durability = Durability(history, [_checkpoint_of(baseline, save) for save in baseline.saves])
+    checkpoints = [_checkpoint_of(baseline, save) for save in baseline.saves]
+    given = [] if injector.plan.has_out else _output_folders(baseline)
+    if made := [name for name in given if name not in history.start]:
+        note(f"the output folder {max(made, key=len)}, which the command makes, is taken to be on disk")
+    durability = Durability(history, checkpoints, given)
     harmless: set[str] = set()
     for exposure in durability.exposures():
         if history.uses_async_io:
@@ -49,6 +55,14 @@ def synced(injector: Injector) -> None:
         if risks:
             raise NotRun(f"the command removes no checkpoint; at its end, {_describe(risks)}")
     require_full_coverage(baseline)
+
+
+def _output_folders(baseline: Baseline) -> list[str]:
+    """Those that hold every save. They stand for `{out}`, which the audit makes itself."""
+    saves, history = baseline.saves, baseline.history
+    first, last = (history.state_after(save.last) for save in (saves[0], saves[-1]))
+    shared = set.intersection(*({str(each) for each in PurePath(save.main.name).parents} for save in saves))
+    return [name for name in shared if name in first and name in last and first[name].node == last[name].node]
 
 
 def _checkpoint_of(baseline: Baseline, save: Save) -> Checkpoint:
