@@ -158,9 +158,18 @@ for step in range(start + 1, 22):
 
 
 def test_an_output_folder_that_the_script_makes_needs_no_sync(tmp_path):
-    result = audited(tmp_path, [sys.executable, JOBS / "numpy_job.py", "out"], *only("synced"), result=None)[
-        "synced"
-    ]
+    result = audited(
+        tmp_path,
+        [
+            sys.executable,
+            "-c",
+            'import os, runpy, sys; os.makedirs("out", exist_ok=True); runpy.run_path(sys.argv.pop(1))',
+            JOBS / "numpy_job.py",
+            "out",
+        ],
+        *only("synced"),
+        result=None,
+    )["synced"]
     assert result["outcome"] == "pass"
     assert "the output folder out, which the command makes" in result["notes"][0]
 

@@ -35,7 +35,9 @@ def train(rank, out):
                 (out / "draft").replace(path)
     if rank == 0:
         torch.save(model.state_dict(), out / "final.pt")
-    dist.destroy_process_group()
+    dist.barrier()
+    # Freeing the group can deadlock: it holds the GIL, and joins a gloo thread that needs it.
+    os._exit(0)
 
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
