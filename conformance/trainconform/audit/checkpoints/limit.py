@@ -93,7 +93,15 @@ def _start_of(main: SavedFile, history: History, layout: Layout) -> int:
     start = min(each.version.first_op for each in proper)
     # A pointer that is also written at startup seems to come before each save, but follows the last.
     has_pointer = any(each.finished < start and not _share_a_folder(each, main) for each in save.files)
-    return start if has_pointer else save.first
+    return start if has_pointer else _with_earlier_deletions(history, save.first)
+
+
+def _with_earlier_deletions(history: History, start: int) -> int:
+    """A save that begins by deleting the last one may delete that one's marker before its data."""
+    operations = history.operations
+    while start and operations[start].kind == operations[start - 1].kind == Kind.REMOVE:
+        start -= 1
+    return start
 
 
 def _named_at(file: SavedFile) -> int:
