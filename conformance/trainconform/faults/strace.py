@@ -109,6 +109,12 @@ class TraceReader:
         return int(thread), text.strip()
 
 
+def as_spelled(path: str) -> str:
+    """One of a call's `paths` as an absolute path, with no symlink that the caller named followed."""
+    start = re.match(r"/proc/\d+/(cwd|fd/\d+)", path)
+    return os.path.normpath(f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path)
+
+
 def call_set(names: Iterable[str]) -> str:
     # Not every architecture has every call.
     return ",".join(f"?{name}" for name in names)

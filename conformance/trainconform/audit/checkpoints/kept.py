@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-import numpy as np
-
-from trainconform.arrays import is_inexact
 from trainconform.audit.checkpoints.layout import Layout, SavedFile, is_text
+from trainconform.audit.checkpoints.results import is_tensor
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.values.formats.buffers import buffer_of, digest_of
 from trainconform.audit.values.reading import read_values
@@ -157,5 +155,5 @@ def _tensors_in(content: Content) -> dict[bytes, tuple[int, ...]]:
     return {
         digest_of(value): value.shape
         for value in read_values(buffer_of(content)).values()
-        if isinstance(value, np.ndarray) and value.size > 1 and is_inexact(value)
+        if is_tensor(value)
     }

@@ -83,7 +83,7 @@ class ChosenResults:
     def decides(self, value: Any) -> bool:
         """Whether training decides that value, so that it is to be compared."""
         if self.shapes:
-            return _is_tensor(value) and value.shape in self.shapes
+            return is_tensor(value) and value.shape in self.shapes
         if isinstance(value, np.ndarray):
             return is_inexact(value) or value.nbytes >= _LEAST_PACKED_BYTES
         return isinstance(value, RawBytes | float)
@@ -148,10 +148,10 @@ def holds_tensors(content: Content) -> bool:
 
 
 def _shapes_in(content: Content) -> set[Shape]:
-    return {value.shape for value in read_values(buffer_of(content)).values() if _is_tensor(value)}
+    return {value.shape for value in read_values(buffer_of(content)).values() if is_tensor(value)}
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.size > 1 and is_inexact(value)
 
 

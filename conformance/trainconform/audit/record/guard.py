@@ -86,7 +86,7 @@ class WriteGuard:
                 creates, empties = (call.name == "creat" or flag in flags for flag in ("O_CREAT", "O_TRUNC"))
                 if "O_TMPFILE" not in flags:
                     yield _Change(paths[0], not re.search("O_EXCL|O_NOFOLLOW", flags), creates, empties)
-            elif (name := _spelled_from_cwd(paths[0])).startswith(f"{self._root}/"):
+            elif (name := strace.as_spelled(paths[0])).startswith(f"{self._root}/"):
                 self._copy.note_read(name[len(self._root) + 1 :])
         elif call.name in strace.RENAMES + strace.LINKS and paths:
             # A hard link would let a later write reach its source.
@@ -166,11 +166,6 @@ class WriteGuard:
             f"If it saves there, give it a relative path or {OUT} instead. If that is only a cache or a log, "
             "give --allow-write with its folder"
         )
-
-
-def _spelled_from_cwd(path: str) -> str:
-    start = re.match(r"/proc/\d+/(cwd|fd/\d+)", path)
-    return os.path.normpath(f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path)
 
 
 def _kill(call: SystemCall) -> None:

@@ -119,9 +119,7 @@ class CallInterpreter:
 
     def _as_spelled(self, path: str) -> str | None:
         """Its name in the folder, with no link inside the folder followed."""
-        start = re.match(r"/proc/\d+/(cwd|fd/\d+)", path)
-        absolute = f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path
-        return self._writer.name_of(os.path.normpath(absolute))
+        return self._writer.name_of(strace.as_spelled(path))
 
     def _write(self, call: SystemCall) -> None:
         handle, mirror = _destination(call), self._mirror
