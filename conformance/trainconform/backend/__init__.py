@@ -10,7 +10,7 @@ from trainconform.backend.part import NotRun, Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
 from trainconform.backend.text import TextPart
-from trainconform.backend.trainer import Hook, LogRow, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend.trainer import Hook, LogRow, LossScale, Plan, Probe, Snapshot, TrainerPart
 
 __all__ = [
     "Array",
@@ -26,6 +26,7 @@ __all__ = [
     "LoaderPart",
     "LoaderPlan",
     "LogRow",
+    "LossScale",
     "Missing",
     "Monitor",
     "MonitorPart",

@@ -16,6 +16,7 @@ from trainconform.backend.part import Part, Unsupported, feature
 Sample = tuple[Array, Array, Array]
 
 _FAR_PAST_ANY_LIMIT = 20_000
+_OUTLIER = 1e9
 
 
 class Runaway(BaseException):
@@ -29,9 +30,19 @@ class Hook:
     label: str
     period: int = 1
     unit: Literal["iteration", "epoch"] = "iteration"
+    """If the loop has no epochs, raise `Unsupported` for such a hook. The others are still graded."""
     priority: int = 100
     """Only clauses of level `paddle` vary this and `name`."""
     name: str = "hook"
+
+
+@dataclass(frozen=True)
+class LossScale:
+    """The settings of dynamic loss scaling. Keep the framework's defaults for the others."""
+
+    initial: float = 1024.0
+    growth_interval: int = 3
+    """The scale grows after so many updates in a row without an overflow."""
 
 
 class Samples:
@@ -39,8 +50,11 @@ class Samples:
 
     def __init__(self, plan: "Plan") -> None:
         generator = np.random.default_rng(plan.data_seed)
-        self._inputs = generator.uniform(-1, 1, (plan.samples, plan.net.sizes[0])).astype(np.float32)
-        self._targets = generator.uniform(-1, 1, (plan.samples, plan.net.sizes[-1])).astype(np.float32)
+        distinct = plan.distinct or plan.samples
+        rows = np.arange(plan.samples) % distinct
+        self._inputs = generator.uniform(-1, 1, (distinct, plan.net.sizes[0])).astype(np.float32)[rows]
+        self._targets = generator.uniform(-1, 1, (distinct, plan.net.sizes[-1])).astype(np.float32)[rows]
+        self._targets[list(plan.outliers)] = _OUTLIER
         self._augment = plan.augment
         if plan.bad_target is not None:
             self._targets[plan.bad_target[0]] = float(plan.bad_target[1])
@@ -74,6 +88,10 @@ class Plan:
     """The dataset draws from `random` and `numpy.random`. This and `data_seed` act through `dataset()`."""
     bad_target: tuple[int, str] | None = None
     """A sample's index, and "nan" or "inf" for its targets. It acts through `dataset()` too."""
+    outliers: tuple[int, ...] = ()
+    """Samples whose gradients overflow float16, though their loss is finite. It acts through `dataset()`."""
+    distinct: int | None = None
+    """The samples' values repeat after so many. It acts through `dataset()`."""
 
     epochs: int | None = feature(None)
     """Stop after this many epochs, in place of `steps`."""
@@ -112,6 +130,21 @@ class Plan:
     Call the model once on `example_inputs()` before anything is restored, so that a restart loads into a
     graph that has already run. Calls must not fall back to eager mode.
     """
+    precision: Literal["float16", "bfloat16"] | None = feature(None)
+    """Ask for mixed precision as the docs do, and call `probe.computed` in each step. The loss is float32."""
+    loss_scale: LossScale | None = feature(None)
+    """Use the framework's dynamic loss scaling, with float16. Also give `probe.update` its `loss_scale`."""
+    average: float | None = feature(None)
+    """The decay of the framework's moving average of the weights, which follows every update.
+
+    Also give `probe.update` its `average`.
+    """
+    patience: int | None = feature(None)
+    """Use the framework's early stopping on `probe.score`, checked after every `batches_per_epoch`."""
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return -(-self.samples // self.batch_size)
 
     def example_inputs(self) -> Array:
         return np.ones((self.batch_size, self.net.sizes[0]), np.float32)
@@ -140,17 +173,28 @@ class Probe(ABC):
         learning_rate: float,
         weights: Mapping[str, Array],
         draws: ArrayLike | None = None,
+        *,
+        loss_scale: float | None = None,
+        average: Mapping[str, Array] | None = None,
     ) -> None:
         """Call from the training step, before it computes anything.
 
         `done` is the framework's own count of finished updates, 0 at a fresh start. With `Plan.dropout`,
-        `draws` is the output of the model's dropout layer for a row of 32 ones, at this moment.
+        `draws` is the output of the model's dropout layer for a row of 32 ones, at this moment. With
+        `Plan.loss_scale`, `loss_scale` is the scale that this step will use. With `Plan.average`, `average`
+        is the averaged weights, or None while there are none.
+        """
+
+    def computed(self, output: Array) -> None:  # noqa: B027
+        """With `Plan.precision`: the last dense layer's output in this step, in the dtype that it has.
+
+        Take it from the layer, as with a forward hook, since a wrapper may convert the model's output.
         """
 
     @property
     @abstractmethod
     def score(self) -> float:
-        """The metric of the step under way, for `Plan.keep_best`. Lower is better."""
+        """The metric of the step under way, for `Plan.keep_best` and `Plan.patience`. Lower is better."""
 
     @abstractmethod
     def fired(self, hook: Hook, name: str = "") -> None:

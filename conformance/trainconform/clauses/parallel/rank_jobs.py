@@ -1,14 +1,12 @@
 """Whole training jobs on several ranks, paused to look at their folder."""
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from numpy.typing import ArrayLike
-
-from trainconform.backend import Array, Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
+from trainconform.backend import Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
 from trainconform.backend.part import AdapterError
 from trainconform.backend.trainer import Runaway
 from trainconform.clauses.parallel.idle import wait_until_idle
@@ -51,15 +49,8 @@ class _PausingProbe(RecordingProbe):
         self._rank, self._pids, self._pauses = context.rank, meet(), pauses
         self._folder = Path(plan.directory)
 
-    def update(
-        self,
-        done: int,
-        ids: ArrayLike,
-        learning_rate: float,
-        weights: Mapping[str, Array],
-        draws: ArrayLike | None = None,
-    ) -> None:
-        super().update(done, ids, learning_rate, weights, draws)
+    def update(self, done: int, *arguments: Any, **keywords: Any) -> None:
+        super().update(done, *arguments, **keywords)
         if (pause := Pause(int(done))) in self._pauses:
             meet()
             if self._rank == 0:

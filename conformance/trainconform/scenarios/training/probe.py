@@ -11,7 +11,7 @@ from trainconform.backend import Array, Arrays, Hook, Plan, Probe, TrainerPart
 from trainconform.backend.part import check_supported
 from trainconform.backend.trainer import Runaway
 from trainconform.harness import link
-from trainconform.harness.expect import brief, checked_arrays, checked_count, require
+from trainconform.harness.expect import brief, checked_array, checked_arrays, checked_count, require
 from trainconform.harness.notices import Notices
 from trainconform.harness.rank import exit_as_python_does
 from trainconform.harness.verdict import attempt, describe, messages_of, under_test
@@ -30,6 +30,8 @@ class RunOptions:
     """Record the framework's warnings, logs and printed text."""
     best_step: int = 0
     """Where the score is lowest. It rises on both sides."""
+    restored_step: int = 0
+    """Whose score a restart gets if it evaluates before its first update."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class Update:
     weights: Arrays
     dataset_draws: list[int]
     dropout_draws: str
+    loss_scale: float | None
+    average: Arrays | None
+
+
+@dataclass(frozen=True)
+class LayerOutput:
+    step: int
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,9 @@ class RecordingProbe(Probe):
         learning_rate: float,
         weights: Mapping[str, Array],
         draws: ArrayLike | None = None,
+        *,
+        loss_scale: float | None = None,
+        average: Mapping[str, Array] | None = None,
     ) -> None:
         done = checked_count(done, "probe.update's `done`")
         require(
@@ -93,12 +106,21 @@ class RecordingProbe(Probe):
             f"probe.update's `learning_rate` must be a number; found {brief(learning_rate)}",
         )
         require(draws is not None or not self._plan.dropout, "with Plan.dropout, probe.update needs `draws`")
+        require(
+            isinstance(loss_scale, int | float | np.floating) or not self._plan.loss_scale,
+            f"with Plan.loss_scale, probe.update needs a number as `loss_scale`; found {brief(loss_scale)}",
+        )
+        if average is not None:
+            average = checked_arrays(average, self._names, "probe.update's `average`")
+        scale = None if loss_scale is None else float(loss_scale)
         noise, samples = np.divmod(np.ravel(ids), self._plan.samples)
         mask = "" if draws is None else "".join("1" if kept else "0" for kept in np.ravel(draws))
         copies = checked_arrays(weights, self._names, "probe.update's `weights`")
         link.send(
             link.MessageKind.EVENT,
-            Update(done, samples.tolist(), float(learning_rate), copies, noise.tolist(), mask),
+            Update(
+                done, samples.tolist(), float(learning_rate), copies, noise.tolist(), mask, scale, average
+            ),
         )
         self._calls_left -= 1
         if self._calls_left < 0:
@@ -114,9 +136,13 @@ class RecordingProbe(Probe):
         elif fault is not None and done > fault.at:
             fault.next_step(done)
 
+    def computed(self, output: Array) -> None:
+        dtype = checked_array(output, "probe.computed's `output`").dtype
+        link.send(link.MessageKind.EVENT, LayerOutput(self._step, dtype.name))
+
     @property
     def score(self) -> float:
-        return 1.0 + abs(self._step - self._script.best_step)
+        return 1.0 + abs((self._step or self._script.restored_step) - self._script.best_step)
 
     def fired(self, hook: Hook, name: str = "") -> None:
         require(hook in self._plan.hooks, f"probe.fired takes one of plan.hooks; found {brief(hook)}")
