@@ -33,7 +33,7 @@ class GraphPlan:
     """Each tanh is a user's operator, with `y = tanh(x)` and its own rule `g * (1 - y * y) * this`."""
     dead_branch: bool = feature(False)
     """The forward code also computes `sin(inputs)`, and drops it."""
-    factor: Callable[[], float | Array] | None = feature(None)  # noqa: RUF009
+    factor: Callable[[], float | Array] | None = feature(None)
     """The forward code calls it, and multiplies the outputs by the result: a float as it is, and a float32
     array once it is made a tensor."""
 
