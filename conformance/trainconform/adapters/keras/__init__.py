@@ -26,6 +26,8 @@ class KerasBackend(Backend):
     options: Sequence[str] = (
         "BackupAndRestore has save_freq in batches, and delete_checkpoint=False so that a job can go on.",
         "The best snapshot is kept by ModelCheckpoint(save_best_only=True, save_weights_only=True).",
+        'With EarlyStopping, a save after each epoch is save_freq="epoch". The average is use_ema\'s.',
+        "Mixed precision is the global policy, and the loss scale is LossScaleOptimizer's.",
         "The log is CSVLogger's, which has a row for each epoch.",
         jax_cache.OPTION,
     )

@@ -45,6 +45,13 @@ def read_model(model: Any) -> Arrays:
     return {name: np.array(variable.value) for name, variable in _named_variables(model).items()}
 
 
+def read_average(model: Any) -> Arrays:
+    """The optimizer has an average for each weight, in the weights' order."""
+    averages = [each for each in model.optimizer.variables if each.name.endswith("_average")]
+    by_weight = dict(zip(map(id, model.trainable_variables), averages, strict=True))
+    return {name: np.array(by_weight[id(each)].value) for name, each in _named_variables(model).items()}
+
+
 class Batches(keras.utils.PyDataset):  # type: ignore[misc]
     """Yields inputs, targets and ids. The ids pose as sample weights, and `probing` removes them."""
 

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainconform.adapters.keras.model import read_model
+from trainconform.adapters.keras.model import read_average, read_model
 from trainconform.backend import Plan, Probe
 
 
@@ -23,7 +23,13 @@ def attach(probe: Probe, model: Any, plan: Plan) -> None:
             ones = np.ones((1, 32), np.float32)
             draws = model.get_layer("dropout")(ones, training=True) if plan.dropout else None
             weights = read_model(model)
-        probe.update(done, np.asarray(ids), rate, weights, draws)
+            scale = float(model.optimizer.scale_loss(1.0)) if plan.loss_scale else None
+            average = read_average(model) if plan.average and done else None
+        probe.update(done, np.asarray(ids), rate, weights, draws, loss_scale=scale, average=average)
+        if plan.precision:
+            # Nothing leaves the compiled step, so the layers run once more. Each has its own policy.
+            with keras.StatelessScope(values):
+                probe.computed(np.asarray(model(inputs, training=True)))
         return step(state, iter([(inputs, targets)]))
 
     model.train_function = probed

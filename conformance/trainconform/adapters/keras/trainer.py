@@ -30,6 +30,17 @@ class _StepLimit(keras.callbacks.Callback):  # type: ignore[misc]
             raise _LimitReached
 
 
+def _optimizer(plan: Plan) -> Any:
+    rate = plan.learning_rate
+    if plan.halve_every:
+        rate = keras.optimizers.schedules.ExponentialDecay(rate, plan.halve_every, 0.5, staircase=True)
+    averaging = {"use_ema": True, "ema_momentum": plan.average} if plan.average else {}
+    adam = keras.optimizers.Adam(rate, **averaging)
+    if not plan.loss_scale:
+        return adam
+    return keras.optimizers.LossScaleOptimizer(adam, plan.loss_scale.initial, plan.loss_scale.growth_interval)
+
+
 @dataclass(frozen=True)
 class Setup:
     double_checkpoint: bool = False
@@ -40,7 +51,7 @@ class Setup:
 class Trainer(TrainerPart):
     supports = (
         *("epochs", "endless", "save_every", "resume", "keep_best", "log"),
-        *("shuffle", "dropout", "halve_every"),
+        *("shuffle", "dropout", "halve_every", "precision", "loss_scale", "average", "patience"),
     )
     one_slot = True
 
@@ -49,38 +60,12 @@ class Trainer(TrainerPart):
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         keras.utils.set_random_seed(plan.seed)
-        model, rate = build_model(plan.net, plan.dropout), plan.learning_rate
-        if plan.halve_every:
-            rate = keras.optimizers.schedules.ExponentialDecay(rate, plan.halve_every, 0.5, staircase=True)
-        model.compile(keras.optimizers.Adam(rate), "mse")
+        if plan.precision:
+            keras.mixed_precision.set_global_policy(f"mixed_{plan.precision}")
+        model = build_model(plan.net, plan.dropout)
+        model.compile(_optimizer(plan), "mse")
         probing.attach(probe, model, plan)
-        callbacks = [keras.callbacks.TerminateOnNaN(raise_error=True)] if self._setup.terminate_on_nan else []
-        if plan.save_every:
-            backup = keras.callbacks.BackupAndRestore(
-                str(Path(plan.directory, "backup")),
-                plan.save_every,
-                double_checkpoint=self._setup.double_checkpoint,
-                delete_checkpoint=False,
-            )
-            callbacks += [backup]
-        if plan.log:
-            Path(plan.directory).mkdir(exist_ok=True)
-            callbacks += [
-                keras.callbacks.CSVLogger(f"{plan.directory}/log.csv", append=self._setup.append_to_log)
-            ]
-        if plan.keep_best:
-            score = keras.callbacks.LambdaCallback(
-                on_train_batch_end=lambda _, logs: logs.update(score=probe.score)
-            )
-            best = keras.callbacks.ModelCheckpoint(
-                f"{plan.directory}/best.weights.h5",
-                monitor="score",
-                mode="min",
-                save_best_only=True,
-                save_weights_only=True,
-                save_freq=plan.save_every,
-            )
-            callbacks += [score, best]
+        callbacks = self.callbacks(plan, probe)
         if plan.endless:
             stream = ((inputs, targets, ids) for ids, inputs, targets in plan.endless_batches())
             model.fit(stream, steps_per_epoch=plan.steps, shuffle=False, callbacks=callbacks, verbose=0)
@@ -91,12 +76,49 @@ class Trainer(TrainerPart):
             model.fit(Batches(plan), epochs=epochs, shuffle=plan.shuffle, callbacks=callbacks, verbose=0)
         return read_model(model)
 
+    def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
+        callbacks = [keras.callbacks.TerminateOnNaN(raise_error=True)] if self._setup.terminate_on_nan else []
+
+        def add_score(_: int, logs: dict[str, float]) -> None:
+            logs["score"] = probe.score
+
+        if plan.patience:
+            stopping = keras.callbacks.EarlyStopping("score", patience=plan.patience, mode="min")
+            callbacks += [keras.callbacks.LambdaCallback(on_epoch_end=add_score), stopping]
+        if plan.save_every:
+            # A save after an epoch's last batch comes before early stopping has seen that epoch.
+            by_epochs = plan.patience and plan.save_every == plan.batches_per_epoch
+            backup = keras.callbacks.BackupAndRestore(
+                str(Path(plan.directory, "backup")),
+                "epoch" if by_epochs else plan.save_every,
+                double_checkpoint=self._setup.double_checkpoint,
+                delete_checkpoint=False,
+            )
+            callbacks += [backup]
+        if plan.log:
+            Path(plan.directory).mkdir(exist_ok=True)
+            callbacks += [
+                keras.callbacks.CSVLogger(f"{plan.directory}/log.csv", append=self._setup.append_to_log)
+            ]
+        if plan.keep_best:
+            best = keras.callbacks.ModelCheckpoint(
+                f"{plan.directory}/best.weights.h5",
+                monitor="score",
+                mode="min",
+                save_best_only=True,
+                save_weights_only=True,
+                save_freq=plan.save_every,
+            )
+            callbacks += [keras.callbacks.LambdaCallback(on_train_batch_end=add_score), best]
+        return callbacks
+
     def snapshots(self, directory: Path) -> list[Snapshot]:
         found = []
         for name in ("backup/latest.weights.h5", "backup/latest.weights.h5.bkp", "best.weights.h5"):
-            # The step is the optimizer's first variable. A torn file has none.
+            # The step is Adam's first variable. A torn file has none.
             with suppress(OSError, KeyError, RuntimeError), h5py.File(directory / name) as file:
-                found.append(Snapshot(int(file["optimizer/vars/0"][()]), directory / name))
+                adam = file.get("optimizer/inner_optimizer", file["optimizer"])
+                found.append(Snapshot(int(adam["vars/0"][()]), directory / name))
         return found
 
     def logs(self, directory: Path) -> list[list[LogRow]]:

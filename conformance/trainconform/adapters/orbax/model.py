@@ -12,7 +12,7 @@ State = dict[str, Any]
 
 
 class Model:
-    """Pure functions of a state, which has the weights, Adam's state and dropout's key."""
+    """Pure functions of a state, which has the weights, optax's states and dropout's key."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -22,10 +22,19 @@ class Model:
                 plan.learning_rate, plan.halve_every, 0.5, staircase=True
             )
         self._adam = optax.adam(self._schedule)
+        self._ema = optax.ema(plan.average) if plan.average else None
         self.start, self.step, self.observe = map(jax.jit, (self._start, self._step, self._observe))
 
     def _start(self, weights: Any) -> State:
-        return {"weights": weights, "adam": self._adam.init(weights), "key": jax.random.key(self._plan.seed)}
+        state = {"weights": weights, "adam": self._adam.init(weights), "key": jax.random.key(self._plan.seed)}
+        return state | ({"ema": self._ema.init(weights)} if self._ema else {})
+
+    def average(self, state: State) -> Any:
+        """What `optax.ema` returned at the last update: its state, less the bias of starting from zero."""
+        if not self._ema or not state["ema"].count:
+            return None
+        count, biased = state["ema"]
+        return jax.device_get(optax.tree.bias_correction(biased, self._plan.average, count))
 
     def _drop(self, values: Any, key: Any) -> Any:
         kept = 1 - self._plan.dropout
@@ -44,4 +53,6 @@ class Model:
             return jnp.mean(jnp.square(hidden @ weights["w1"] + weights["b1"] - targets))
 
         updates, adam = self._adam.update(jax.grad(loss)(state["weights"]), state["adam"])
-        return {"weights": optax.apply_updates(state["weights"], updates), "adam": adam, "key": key}
+        weights = optax.apply_updates(state["weights"], updates)
+        averaged = {"ema": self._ema.update(weights, state["ema"])[1]} if self._ema else {}
+        return {"weights": weights, "adam": adam, "key": key, **averaged}

@@ -19,7 +19,7 @@ class Trainer(TrainerPart):
     has_loop = False
     supports = (
         *("save_every", "keep", "resume", "keep_best", "background"),
-        *("shuffle", "dropout", "halve_every"),
+        *("shuffle", "dropout", "halve_every", "average"),
     )
 
     def __init__(self, best_fn: bool = False) -> None:
@@ -52,7 +52,8 @@ class Trainer(TrainerPart):
             for step in range((latest or 0) + 1, plan.steps + 1):
                 ids, inputs, targets = next(batches)
                 done, rate, draws = model.observe(state)
-                probe.update(int(done), ids, float(rate), jax.device_get(state["weights"]), draws)
+                weights = jax.device_get(state["weights"])
+                probe.update(int(done), ids, float(rate), weights, draws, average=model.average(state))
                 state = model.step(state, inputs, targets)
                 data = grain.checkpoint.CheckpointSave(batches)
                 saved = ocp.args.Composite(state=ocp.args.StandardSave(state), data=data)
