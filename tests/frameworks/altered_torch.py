@@ -5,9 +5,9 @@ from dataclasses import replace
 from torch.distributed import checkpoint
 
 from trainconform.adapters.torch import TorchBackend
-from trainconform.adapters.torch.model import named_tensors
 from trainconform.adapters.torch.parallel import Parallel
 from trainconform.backend.part import AdapterError
+from trainconform.pytorch import named_tensors
 
 
 def with_parallel(part):

@@ -75,8 +75,9 @@ def test_the_audits_agent_needs_only_the_standard_library():
 
 def test_imports_point_one_way():
     root = TESTS.parent
-    suite = [path for path in (root / "conformance/trainconform").iterdir() if path.name != "adapters"]
-    frameworks = ("trainref", "paddle", "torch", "trainconform.adapters.")
+    packages = (root / "conformance/trainconform").iterdir()
+    suite = [path for path in packages if path.name not in ("adapters", "pytorch")]
+    frameworks = ("trainref", "paddle", "torch", "trainconform.adapters.", "trainconform.pytorch")
     assert not [name for name in imported_by(*suite, TESTS / "plain") if name.startswith(frameworks)]
     assert not [name for name in imported_by(root / "reference") if name.startswith("trainconform")]
     assert "trainref" in imported_by(root / "conformance/trainconform/adapters")

@@ -1,11 +1,9 @@
 """Helpers that the shipped adapters share."""
 
-import re
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
 
-from trainconform.backend import Backend, Snapshot
+from trainconform.backend import Backend
 
 # The fields of `Plan` that the `parallel.*` clauses ask of a trainer.
 RANK_TRAINER_SUPPORTS = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
@@ -18,13 +16,6 @@ def installed_versions(*packages: str) -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
-
-
-def find_snapshots(directory: Path, pattern: str) -> list[Snapshot]:
-    """The entries whose name matches `pattern`, oldest first. The pattern's first group is the step."""
-    matches = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
-    found = [Snapshot(int(match[1]), path) for match, path in matches if match]
-    return sorted(found, key=lambda snapshot: snapshot.step)
 
 
 class WithOption(Backend):

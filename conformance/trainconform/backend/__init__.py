@@ -1,4 +1,4 @@
-"""The adapter protocol: all that an adapter's author imports."""
+"""The adapter protocol: all that an adapter's author must import."""
 
 from trainconform.backend.base import Backend, Glue, Missing, Option
 from trainconform.backend.graph import GraphPart, GraphPlan, mark_python
@@ -10,7 +10,16 @@ from trainconform.backend.part import NotRun, Unsupported
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
 from trainconform.backend.text import TextPart
-from trainconform.backend.trainer import Hook, LogRow, LossScale, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend.trainer import (
+    Hook,
+    LogRow,
+    LossScale,
+    Plan,
+    Probe,
+    Snapshot,
+    TrainerPart,
+    find_snapshots,
+)
 
 __all__ = [
     "Array",
@@ -46,5 +55,6 @@ __all__ = [
     "TrainerPart",
     "Unsupported",
     "World",
+    "find_snapshots",
     "mark_python",
 ]

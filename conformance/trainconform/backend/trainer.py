@@ -1,6 +1,7 @@
 """The trainer part. Its unit is a whole run, because many frameworks own their loop."""
 
 import random
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -213,6 +214,13 @@ class Snapshot:
     """How many updates were done when it was taken, by its name or its contents."""
     path: Path
     """A file or a folder; of several files, the one with the weights. List a copy such as `last` too."""
+
+
+def find_snapshots(directory: Path, pattern: str) -> list[Snapshot]:
+    """The entries whose name matches `pattern`, oldest first. The pattern's first group is the step."""
+    matches = [(re.fullmatch(pattern, path.name), path) for path in directory.glob("*")]
+    found = [Snapshot(int(match[1]), path) for match, path in matches if match]
+    return sorted(found, key=lambda snapshot: snapshot.step)
 
 
 @dataclass(frozen=True)

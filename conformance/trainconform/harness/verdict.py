@@ -285,7 +285,7 @@ def _is_adapter_bug(error: BaseException) -> bool:
 def is_adapters(error: BaseException) -> bool:
     """Whether an adapter raised it, a shipped one or not, rather than a clause or the harness."""
     origin = traceback.extract_tb(error.__traceback__)[-1].filename
-    return not origin.startswith(_SUITE) or origin.startswith(f"{_SUITE}adapters/")
+    return not origin.startswith(_SUITE) or origin.startswith((f"{_SUITE}adapters/", f"{_SUITE}pytorch/"))
 
 
 def _adapter_files(base: type[Part]) -> set[str | None]:

@@ -12,8 +12,9 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import DataLoaderConfiguration, ProjectConfiguration, set_seed
 
-from trainconform.adapters.torch.model import build_model, read_model, report_step
+from trainconform.adapters.torch.model import report_step
 from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.pytorch import build_model, read_weights
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Trainer(TrainerPart):
             if accelerator.sync_gradients:
                 progress.updates += 1
                 self.after_update(accelerator, progress, plan, probe)
-        return read_model(layers, "cpu")
+        return read_weights(layers, "cpu")
 
     def after_update(self, accelerator: Any, progress: Progress, plan: Plan, probe: Probe) -> None:
         if plan.save_every and progress.updates % plan.save_every == 0:
@@ -101,7 +102,7 @@ class Trainer(TrainerPart):
         accelerator.prepare(model, torch.optim.Adam(model.parameters()))
         accelerator.register_for_checkpointing(Progress())
         accelerator.load_state(str(snapshot.path))
-        return read_model(model, "cpu")
+        return read_weights(model, "cpu")
 
 
 def _loader(plan: Plan, own_generator: bool) -> Any:

@@ -11,9 +11,9 @@ from ignite.engine import DeterministicEngine, Engine, Events, supervised_traini
 from ignite.handlers import Checkpoint, DiskSaver, LRScheduler, TerminateOnNan
 from ignite.utils import manual_seed
 
-from trainconform.adapters.common import find_snapshots
-from trainconform.adapters.torch.model import build_model, read_model, report_step
-from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.adapters.torch.model import report_step
+from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart, find_snapshots
+from trainconform.pytorch import build_model, read_weights
 
 _REGULAR, _BEST = r"checkpoint_(\d+)\.pt", r"best_model_(\d+)_[-.\d]+\.pt"
 
@@ -67,7 +67,7 @@ class Trainer(TrainerPart):
             self._load(objects, saved[-1].path)
         limit = {"max_epochs": plan.epochs} if plan.epochs else {"max_iters": plan.steps * plan.accumulate}
         engine.run(plan.endless_batches() if plan.endless else self.loader(plan, engine), **limit)
-        return read_model(layers, "cpu")
+        return read_weights(layers, "cpu")
 
     def loader(self, plan: Plan, engine: Any) -> Any:
         return torch.utils.data.DataLoader(
@@ -112,4 +112,4 @@ class Trainer(TrainerPart):
     def weights(self, snapshot: Snapshot) -> Arrays:
         model = build_model(Net(), "cpu")
         self._load({"model": model}, snapshot.path)
-        return read_model(model, "cpu")
+        return read_weights(model, "cpu")

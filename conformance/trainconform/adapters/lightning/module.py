@@ -5,8 +5,9 @@ from typing import Any
 import lightning
 import torch
 
-from trainconform.adapters.torch.model import build_model, read_model, report_step
+from trainconform.adapters.torch.model import report_step
 from trainconform.backend import Arrays, Plan, Probe
+from trainconform.pytorch import build_model, read_weights
 
 
 class Module(lightning.LightningModule):  # type: ignore[misc, unused-ignore]
@@ -16,7 +17,7 @@ class Module(lightning.LightningModule):  # type: ignore[misc, unused-ignore]
         self.net = build_model(plan.net, "cpu", plan.dropout)
 
     def weights(self) -> Arrays:
-        return read_model(self.net, "cpu")
+        return read_weights(self.net, "cpu")
 
     def training_step(self, batch: Any, _index: int) -> Any:
         assert self.probe is not None

@@ -14,10 +14,10 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch import distributed
 
 from trainconform.adapters.lightning.trainer import Setup, Trainer
-from trainconform.adapters.torch.device import stay_on_loopback, to_tensor
-from trainconform.adapters.torch.model import build_model
+from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.adapters.torch.parallel import DataParallel, Replica
 from trainconform.backend import Batch, Hook, Plan, Probe, ReplicaPlan, World
+from trainconform.pytorch import build_model, to_tensor
 
 
 def _store_on_loopback(world: World, rank: int) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainconform.adapters.common import find_snapshots
 from trainconform.adapters.paddle_like.model import build_model, read_model
 from trainconform.backend import (
     Arrays,
@@ -15,6 +14,7 @@ from trainconform.backend import (
     Probe,
     Snapshot,
     TrainerPart,
+    find_snapshots,
 )
 
 

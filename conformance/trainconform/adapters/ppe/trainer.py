@@ -11,9 +11,9 @@ import pytorch_pfn_extras as ppe
 import torch
 from pytorch_pfn_extras.training import extensions, make_extension, triggers
 
-from trainconform.adapters.common import find_snapshots
-from trainconform.adapters.torch.model import build_model, read_model, report_step
-from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.adapters.torch.model import report_step
+from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart, find_snapshots
+from trainconform.pytorch import build_model, read_weights
 
 
 class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -78,7 +78,7 @@ class Trainer(TrainerPart):
         if plan.save_every:
             self._add_snapshots(trainer, plan)
         trainer.run(plan.endless_batches() if plan.endless else loader, train_len=len(loader))
-        return read_model(model, "cpu")
+        return read_weights(model, "cpu")
 
     def model_and_loader(self, plan: Plan) -> tuple[Any, Any]:
         torch.manual_seed(plan.seed)
@@ -117,4 +117,4 @@ class Trainer(TrainerPart):
     def weights(self, snapshot: Snapshot) -> Arrays:
         model = _WithLoss(build_model(Net(), "cpu"))
         model.load_state_dict(torch.load(snapshot.path)["models"]["main"])
-        return read_model(model, "cpu")
+        return read_weights(model, "cpu")

@@ -14,10 +14,9 @@ from trainconform.adapters.torch.parallel import CLIPPING, Parallel
 from trainconform.adapters.torch.state import State, StateCompiledInPlace, StateKeyedByName, Tensors
 from trainconform.backend import Backend, Glue, Option
 
-# torch imports these private modules for the first optimizer and the first graph, which takes seconds.
+# torch imports these private modules for the first graph, which takes seconds.
 # Importing them here does that once, before the children are forked.
 with suppress(ImportError):
-    import torch._dynamo
     import torch._functorch._aot_autograd.graph_compile
     import torch._inductor.pattern_matcher
 

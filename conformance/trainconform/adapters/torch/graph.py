@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from trainconform.adapters.torch.capturing import compiled
 from trainconform.adapters.torch.device import OnDevice
-from trainconform.adapters.torch.model import build_model, named_tensors, read_model
 from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Unsupported, mark_python
+from trainconform.pytorch import build_model, named_tensors, read_weights
 
 _TOP_LEVEL = (
     *("maximum", "matmul", "exp", "log", "sqrt", "abs", "tanh", "sin", "clip", "where"),
@@ -67,7 +67,7 @@ class Graph(OnDevice, GraphPart):
         return compiled(model)
 
     def read(self, model: Any) -> Arrays:
-        return read_model(model.net, self._device)
+        return read_weights(model.net, self._device)
 
     def forward(self, model: Any, inputs: Array) -> Any:
         return model(self.tensor(inputs))

@@ -16,9 +16,9 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from trainconform.adapters.torch.device import stay_on_loopback, to_array, to_tensor
-from trainconform.adapters.torch.model import build_model, named_tensors, read_model
+from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.backend import Array, Arrays, Batch, Missing, ParallelPart, ReplicaPlan, World
+from trainconform.pytorch import build_model, named_tensors, read_weights, to_array, to_tensor
 
 CLIPPING = "Clipping is a call of clip_grad_norm_ before the optimizer's step."
 
@@ -96,7 +96,7 @@ class DataParallel(ParallelPart):
         return nn.parallel.DistributedDataParallel(model, find_unused_parameters=plan.unused)
 
     def read(self, replica: Replica) -> Arrays:
-        return read_model(replica.layers, self._device)
+        return read_weights(replica.layers, self._device)
 
     def no_sync(self, replica: Replica) -> Any:
         return replica.model.no_sync()

@@ -10,8 +10,8 @@ from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, se
 
 from trainconform.adapters.torch.capturing import SETTINGS, compiled
 from trainconform.adapters.torch.device import DTYPES, OnDevice, stay_on_loopback
-from trainconform.adapters.torch.model import build_model, read_model
 from trainconform.backend import Array, Arrays, Net, StatePart, TensorPart
+from trainconform.pytorch import build_model, read_weights
 
 
 class _Squares(nn.Module):  # type: ignore[misc, unused-ignore]
@@ -33,7 +33,7 @@ class EagerState(OnDevice, StatePart):
         return build_model(net, self._device)
 
     def read(self, model: Any) -> Arrays:
-        return read_model(model, self._device)
+        return read_weights(model, self._device)
 
     def get_state(self, model: Any) -> Any:
         return model.state_dict()

@@ -10,10 +10,10 @@ import torch
 import transformers
 from transformers.trainer_utils import get_last_checkpoint
 
-from trainconform.adapters.common import find_snapshots
-from trainconform.adapters.torch.model import build_model, read_model, report_step
+from trainconform.adapters.torch.model import report_step
 from trainconform.adapters.transformers.arguments import training_arguments
-from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart
+from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart, find_snapshots
+from trainconform.pytorch import build_model, read_weights
 
 
 class Model(torch.nn.Module):  # type: ignore[misc]
@@ -85,7 +85,7 @@ class Trainer(TrainerPart):
         trainer.probe = probe
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=get_last_checkpoint(plan.directory) if plan.resume else None)
-        return read_model(model, "cpu")
+        return read_weights(model, "cpu")
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
         return find_snapshots(directory, r"checkpoint-(\d+)")
@@ -109,4 +109,4 @@ class Trainer(TrainerPart):
                 callbacks=[_StopOnceLoaded()],
                 optimizers=(adam, None),
             ).train(resume_from_checkpoint=str(snapshot.path))
-        return read_model(model, "cpu")
+        return read_weights(model, "cpu")
