@@ -17,6 +17,7 @@ from faulty import (  # noqa: F401
     resumes,
     states,
     stores,
+    streams,
     tensors,
     texts,
     trainers,

@@ -23,10 +23,11 @@ class Loader:
     tuning: bool
     position: int = 0
     skip: int = 0
+    shards: list | None = None  # of a sharded stream: each one's indices
 
 
 class PlainLoader(LoaderPart):
-    supports = ("workers", "shuffle", "drop_last", "ranks", "batches")
+    supports = ("workers", "shuffle", "drop_last", "ranks", "batches", "buffer_size", "saved_workers")
 
     def __init__(self):
         self.generator = np.random.default_rng(0)
@@ -38,6 +39,15 @@ class PlainLoader(LoaderPart):
         return Loader(dataset, plan, plan.workers, self.tuning)
 
     build_stream = build
+
+    def write_shards(self, shards, folder):
+        np.savez(folder / "shards.npz", *shards)
+
+    def build_sharded(self, shards, folder, plan):
+        with np.load(folder / "shards.npz") as stored:
+            shards = list(stored.values())
+        rows, ends = np.concatenate(shards), np.cumsum([len(shard) for shard in shards])
+        return Loader(rows, plan, plan.workers, False, shards=np.split(np.arange(len(rows)), ends[:-1]))
 
     def generators_in(self, dataset):
         found = []
@@ -89,7 +99,18 @@ class PlainLoader(LoaderPart):
     def order(self, loader, number):
         count = len(loader.dataset)
         shuffler = np.random.default_rng([loader.plan.seed, number])
+        if loader.shards and loader.plan.shuffle:
+            return self.through_buffer(loader, shuffler)
         return shuffler.permutation(count) if loader.plan.shuffle else np.arange(count)
+
+    def through_buffer(self, loader, shuffler):
+        order, buffer = [], []
+        for shard in shuffler.permutation(len(loader.shards)):
+            for index in loader.shards[shard]:
+                buffer.append(index)
+                if len(buffer) == loader.plan.buffer_size:
+                    order.append(buffer.pop(shuffler.integers(len(buffer))))
+        return np.array([*order, *shuffler.permutation(buffer)])
 
     def share(self, order, rank, ranks):
         return np.resize(order, -(-len(order) // ranks) * ranks)[rank::ranks]

@@ -1,8 +1,9 @@
 """The loader part: batches, worker processes, and the tuning of their number."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -45,6 +46,10 @@ class LoaderPlan:
     """Use the distributed sampler, as number `rank` of this many. No other process runs."""
     batches: tuple[tuple[int, ...], ...] | None = feature(None)
     """Use this plain list of index lists as the batch sampler."""
+    buffer_size: int | None = feature(None)
+    """With `shuffle`, the rows in the shuffle buffer of `build_sharded`. Ignore it if there is no buffer."""
+    saved_workers: int | None = feature(None)
+    """`set_state` will get a state that was taken with this many workers. Do not convert or check it."""
 
 
 class LoaderPart(Part, ABC):
@@ -59,6 +64,17 @@ class LoaderPart(Part, ABC):
     def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
         """The loader that `get_state` and `set_state` get, if the framework has another class for that."""
         return self.build(dataset, plan)
+
+    def write_shards(self, shards: Sequence[Array], folder: Path) -> None:
+        """Store the shards in this empty folder, if the framework reads files. Each is a matrix of rows."""
+
+    def build_sharded(self, shards: Sequence[Array], folder: Path, plan: LoaderPlan) -> Any:
+        """A loader with saved state over the framework's own sharded stream.
+
+        Another process has called `write_shards` with the same shards and folder. The framework divides the
+        rows among workers and `plan.ranks`. With `plan.shuffle` it shuffles them, in its own way.
+        """
+        raise Unsupported("the adapter has no sharded stream")
 
     def epoch(self, loader: Any, number: int) -> Iterable[Any]:
         """The batches of an epoch, counted from 0. Call `set_epoch` here if the docs ask for it."""

@@ -13,7 +13,7 @@ _MODULES = {
     "loader": ("samples", "failures"),
     "autotune": ("workers", "config"),
     "monitor": ("fetching", "stopping"),
-    "resume": ("exactness", "signals", "loader", "log"),
+    "resume": ("exactness", "signals", "loader", "streams", "log"),
     "crash": ("kills", "second_writer", "write_errors", "damage"),
     "parallel": ("steps", "jobs", "failures"),
     "modes": ("results", "operators", "state", "python_state"),
