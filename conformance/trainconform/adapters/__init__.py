@@ -20,6 +20,7 @@ _FRAMEWORKS = (
     ("ignite", "ignite", "pytorch-ignite", "PyTorch-Ignite"),
     ("accelerate", "accelerate", "accelerate", "Hugging Face's Accelerate, on PyTorch"),
     ("ppe", "pytorch_pfn_extras", "pytorch-pfn-extras", "pytorch-pfn-extras"),
+    ("mmengine", "mmengine", "mmengine-lite", "MMEngine, the training library of OpenMMLab"),
     ("keras", "keras", "keras", "Keras, on JAX"),
     ("orbax", "orbax", "orbax-checkpoint", "Orbax and Grain, on JAX"),
 )
