@@ -21,6 +21,7 @@ _MODULES = {
     "ignite": ["ignite"],
     "accelerate": ["accelerate"],
     "ppe": ["pytorch_pfn_extras"],
+    "mmengine": ["mmengine"],
     "keras": ["keras"],
     "orbax": ["orbax"],
 }

@@ -34,6 +34,7 @@ jobs:
           - transformers
           - accelerate
           - ppe
+          - mmengine
           - keras
           - orbax
           - audit
