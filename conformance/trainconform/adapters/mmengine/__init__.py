@@ -5,9 +5,12 @@ from pathlib import Path
 
 import mmengine
 
-from trainconform.adapters.common import installed_versions
+from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.mmengine.loader import Loader
+from trainconform.adapters.mmengine.parallel import Parallel
+from trainconform.adapters.mmengine.state import State
 from trainconform.adapters.mmengine.trainer import Trainer
-from trainconform.backend import Backend, Glue
+from trainconform.backend import Backend, Glue, Option
 
 
 class MmengineBackend(Backend):
@@ -21,17 +24,41 @@ class MmengineBackend(Backend):
         "epoch-based loop with DefaultSampler.",
         "The best checkpoint and early stopping take their score from a validation loop over one sample.",
         "The log is LoggerHook's vis_data/scalars.json, with interval=1.",
+        "Ranks meet through a file store, and the model is given in an MMDistributedDataParallel. The "
+        "Runner's own set-up of both needs a GPU.",
+        "loader.* grade torch's DataLoader as Runner.build_dataloader makes it, with DefaultSampler.",
     )
     glue = (
         Glue(
             "MMEngine counts batches, so with accumulation the adapter multiplies each limit and period.",
             touches=("resume.accumulation", "resume.exact"),
         ),
+        Glue(
+            "The loader's sampler is told each epoch, as the Runner's DistSamplerSeedHook does.",
+            touches=("loader.reshuffles",),
+        ),
+    )
+    documented_options = (
+        Option("persistent_workers=True", f"{__name__}:PersistentWorkers", ("loader.worker-randomness",)),
     )
     known_deviations = Path(__file__).with_name("known.toml")
+    persistent_workers = False
 
     def start(self) -> None:
         os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
 
     def trainer(self) -> Trainer:
         return Trainer()
+
+    def state(self) -> State:
+        return State()
+
+    def loader(self) -> Loader:
+        return Loader(self.persistent_workers)
+
+    def parallel(self) -> Parallel:
+        return Parallel()
+
+
+class PersistentWorkers(WithOption, MmengineBackend):
+    persistent_workers = True
