@@ -31,6 +31,7 @@ from trainconform.settings import Settings
 from trainconform.spec import ALL_CLAUSES, find_clause, select_clauses
 
 _USAGE_ERROR = 2
+_CUT_SHORT = "The run was interrupted. The clauses that it had not finished are not-run."
 _Outputs = list[tuple[Path, Callable[[Report], str]]]
 
 
@@ -211,15 +212,23 @@ def _run(options: argparse.Namespace) -> int:
     if options.n > 1 and settings.known and Path(settings.known).is_fifo():
         raise UsageError("with -n, each worker reads the known deviations, so --known cannot be a pipe")
     outputs = _checked_outputs(options, [Path(settings.known)] if settings.known else [])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _end_as_on_ctrl_c()
     began = time.monotonic()
     with (
         closing(Judge(settings)) as judge,
         terminal.LiveProgress(judge.backend, len(settings.clauses)) as progress,
     ):
-        results = run_clauses(judge, options.n, progress.start, progress.finish)
+        results, was_interrupted = run_clauses(judge, options.n, progress.start, progress.finish)
     seconds = round(time.monotonic() - began, 3)
-    return _deliver(Report(judge.backend, results, seconds, options.require_all), outputs)
+    report = Report(judge.backend, results, seconds, options.require_all)
+    status = _deliver(report, outputs, [_CUT_SHORT] if was_interrupted else [])
+    return 128 + signal.SIGINT if was_interrupted else status
+
+
+def _end_as_on_ctrl_c() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def _audit(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
@@ -227,7 +236,7 @@ def _audit(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     plan = audit_options.plan_from(options)
     clauses = select_clauses(options.select, options.level, AUDIT_CLAUSES)
     outputs = _checked_outputs(options, [Path(word) for word in plan.command if os.path.isfile(word)])  # noqa: PTH113
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _end_as_on_ctrl_c()
     report, was_interrupted = run_audit(plan, clauses, terminal.LiveProgress)
     status = _deliver(replace(report, require_all=options.require_all), outputs, conclusion(report))
     return 128 + signal.SIGINT if was_interrupted else status

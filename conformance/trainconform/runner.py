@@ -20,6 +20,7 @@ from trainconform.judge import Judge
 from trainconform.pytest_suite import JUDGES, RESULT_PROPERTY
 from trainconform.result import Outcome, Result
 
+_INTERRUPTED = "the run was interrupted before this clause had a verdict"
 _SEALED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
 
@@ -30,6 +31,7 @@ class _Controller:
         self, judge: Judge, on_start: Callable[[str], None], on_result: Callable[[Result], None]
     ) -> None:
         self.results: dict[str, Result] = {}
+        self._is_interrupted = False
         self._older_children = set(psutil.Process().children())
         self._judge = judge
         self._on_start = on_start
@@ -39,6 +41,7 @@ class _Controller:
         config.stash.setdefault(JUDGES, {})[repr(self._judge.settings)] = self._judge
 
     def pytest_keyboard_interrupt(self) -> None:
+        self._is_interrupted = True
         # If the signal came to us alone, xdist would wait ten seconds for its workers.
         for worker in set(psutil.Process().children()) - self._older_children:
             with contextlib.suppress(psutil.Error):
@@ -56,32 +59,40 @@ class _Controller:
             self.add(_suite_error(clause_id, "the suite's worker failed", report.longreprtext))
 
     def add(self, result: Result) -> None:
-        if result.clause not in self.results:
+        # After a signal, a clause's failure may be the signal's doing.
+        if result.clause not in self.results and not self._is_interrupted:
             self.results[result.clause] = result
             self._on_result(result)
 
 
 def run_clauses(
     judge: Judge, workers: int, on_start: Callable[[str], None], on_result: Callable[[Result], None]
-) -> list[Result]:
-    """One result for each selected clause, in the spec's order."""
+) -> tuple[list[Result], bool]:
+    """One result for each selected clause, in the spec's order, and whether a signal cut the run short.
+
+    If it came before any clause had finished, there is nothing to report: that raises KeyboardInterrupt.
+    """
     clauses = judge.settings.clauses
     workers = min(workers, len(clauses))
     if workers > 1:
         # Each worker loads the backend for itself.
         judge.close()
     controller = _Controller(judge, on_start, on_result)
+    status: int = pytest.ExitCode.INTERRUPTED
     with (
+        contextlib.suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="trainconform-") as scratch,
         mock.patch.dict(os.environ, _SEALED),
         contextlib.redirect_stdout(io.StringIO()) as chatter,
     ):
         status = pytest.main(_arguments(judge, workers, Path(scratch)), plugins=[controller])
     if status == pytest.ExitCode.INTERRUPTED:
-        raise KeyboardInterrupt
+        if not controller.results:
+            raise KeyboardInterrupt
+        return [controller.results.get(clause_id) or _unfinished(clause_id) for clause_id in clauses], True
     for clause_id in clauses:
         controller.add(_suite_error(clause_id, "pytest did not run this clause", chatter.getvalue()[-4000:]))
-    return [controller.results[clause_id] for clause_id in clauses]
+    return [controller.results[clause_id] for clause_id in clauses], False
 
 
 def _arguments(judge: Judge, workers: int, scratch: Path) -> list[str]:
@@ -109,6 +120,10 @@ def _arguments(judge: Judge, workers: int, scratch: Path) -> list[str]:
 
 def _clause_of(nodeid: str) -> str:
     return nodeid.rpartition("[")[2].rstrip("]")
+
+
+def _unfinished(clause_id: str) -> Result:
+    return Result(clause_id, CLAUSES[clause_id].level, Outcome.NOT_RUN, _INTERRUPTED)
 
 
 def _suite_error(clause_id: str, message: str, output: str) -> Result:

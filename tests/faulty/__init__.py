@@ -12,6 +12,7 @@ from faulty import (  # noqa: F401
     monitors,
     optimizers,
     paddle_conventions,
+    precisions,
     rank_jobs,
     replicas,
     resumes,
@@ -20,6 +21,7 @@ from faulty import (  # noqa: F401
     streams,
     tensors,
     texts,
+    trainer_states,
     trainers,
     whole_models,
 )

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from plain.model import Adam, Mlp
+from plain.precision import Scaler, are_finite, rounded
 from trainconform.backend import Snapshot, TrainerPart
 
 
 class PlainRankTrainer(TrainerPart):
-    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout")
+    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout", "precision", "loss_scale")
 
     def __init__(self, peers):
         self.peers = peers
@@ -22,20 +23,36 @@ class PlainRankTrainer(TrainerPart):
         self.adam = Adam(self.model, plan.learning_rate)
         self.done, self.epoch, self.unread = 0, 0, []
         self.generator = np.random.default_rng([plan.seed, self.rank])
+        self.scaler = plan.loss_scale and Scaler(plan.loss_scale)
         if plan.resume and self.snapshots(self.folder):
             self.restore(self.snapshots(self.folder)[-1].path)
         while self.done < plan.steps:
             ids, inputs, targets = self.batch()
             kept = self.generator.random(32) >= plan.dropout
-            probe.update(self.done, ids, plan.learning_rate, self.model.values, kept)
-            every = self.peers.exchange(self.model.gradients(inputs, targets, kept[: targets.shape[1]]))
-            self.adam.step({name: self.average([one[name] for one in every]) for name in every[0]})
+            scale = self.scaler and self.scaler.scale
+            probe.update(self.done, ids, plan.learning_rate, self.model.values, kept, loss_scale=scale)
+            if plan.precision:
+                probe.computed(rounded(self.model.outputs(inputs, training=True), plan.precision))
+            self.step(self.model.gradients(inputs, targets, kept[: targets.shape[1]]))
             self.done += 1
             for hook in plan.hooks:
                 probe.fired(hook)
             if plan.save_every and self.done % plan.save_every == 0:
                 self.save()
         return self.model.values
+
+    def step(self, gradients):
+        every = self.peers.exchange(self.scaler.through_float16(gradients) if self.scaler else gradients)
+        if not (self.scaler and self.overflowed(every)):
+            self.adam.step({name: self.average([one[name] for one in every]) for name in every[0]})
+        if self.scaler:
+            self.update_scale(every)
+
+    def overflowed(self, by_rank):
+        return not all(map(are_finite, by_rank))
+
+    def update_scale(self, by_rank):
+        self.scaler.update(self.overflowed(by_rank))
 
     def average(self, gradients):
         return sum(gradients) / len(gradients)
@@ -64,7 +81,7 @@ class PlainRankTrainer(TrainerPart):
             self.rotate()
 
     def write(self, folder):
-        state = {name: getattr(self, name) for name in ("done", "epoch", "unread", "generator")}
+        state = {name: getattr(self, name) for name in ("done", "epoch", "unread", "generator", "scaler")}
         state |= {"weights": self.model.values, "adam": self.adam.state, "size": self.peers.size}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"rank-{self.rank}").write_bytes(pickle.dumps(state))

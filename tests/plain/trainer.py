@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from plain.model import Adam, Mlp, Traced
+from plain.precision import Scaler, are_finite, rounded
 from trainconform.backend import LogRow, Snapshot, TrainerPart
 
 PARTS = ("weights", "progress", "adam")
@@ -24,8 +25,10 @@ class PlainTrainer(TrainerPart):
         *("epochs", "endless", "hooks", "cleanup", "log"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
         *("shuffle", "dropout", "halve_every", "accumulate", "graph"),
+        *("precision", "loss_scale", "average", "patience"),
     )
     failures = (BaseException,)
+    scaler_class = Scaler
 
     def train(self, plan, probe):
         self.check(plan)
@@ -37,6 +40,9 @@ class PlainTrainer(TrainerPart):
         self.adam = Adam(self.model, plan.learning_rate)
         self.done, self.batches, self.score = 0, 0, np.inf
         self.began = self.batches_at_first = 0
+        self.scaler = plan.loss_scale and self.scaler_class(plan.loss_scale)
+        self.average = plan.net.weights() if plan.average else {}
+        self.best_score, self.waited = np.inf, 0
         self.per_epoch = -(-plan.samples // plan.batch_size)
         self.writer, self.writing, self.told_to_end = ThreadPoolExecutor(1), None, False
         self.folder.mkdir(exist_ok=True)
@@ -98,13 +104,15 @@ class PlainTrainer(TrainerPart):
 
     def loop(self):
         stream = self.plan.endless_batches() if self.plan.endless else None
-        while self.done < self.limit() and not self.told_to_end:
+        while self.done < self.limit() and not self.told_to_end and not self.is_out_of_patience():
             self.adam.rate = self.rate(self.done)
             each = [
                 self.gradients(next(stream) if stream else self.batch()) for _ in range(self.plan.accumulate)
             ]
-            self.adam.step({name: np.mean([gradients[name] for gradients in each], 0) for name in each[0]})
+            self.step(each)
             self.done, self.score = self.done + 1, self.probe.score
+            self.update_average()
+            self.check_patience()
             if self.plan.log:
                 self.log.write(f"{self.done} {self.score}\n")
             self.call_hooks()
@@ -112,6 +120,37 @@ class PlainTrainer(TrainerPart):
                 self.save()
         if self.plan.save_every and self.done % self.plan.save_every and self.done > self.began:
             self.save_at_the_end()
+
+    def step(self, by_batch):
+        mean = {name: np.mean([gradients[name] for gradients in by_batch], 0) for name in by_batch[0]}
+        overflowed = self.scaler and self.overflowed(by_batch)
+        (self.skip if overflowed else self.adam.step)(mean)
+        if self.scaler:
+            self.scaler.update(overflowed)
+
+    def overflowed(self, by_batch):
+        return not all(map(are_finite, by_batch))
+
+    def skip(self, gradients):
+        pass
+
+    def dtype(self):
+        return self.plan.precision
+
+    def decay(self):
+        return self.plan.average
+
+    def update_average(self):
+        for name, value in self.average.items():
+            value += (1 - self.decay()) * (self.model.values[name] - value)
+
+    def check_patience(self):
+        if self.plan.patience and self.done % self.per_epoch == 0:
+            self.waited = 0 if self.score < self.best_score else self.waited + 1
+            self.best_score = min(self.best_score, self.score)
+
+    def is_out_of_patience(self):
+        return self.plan.patience and self.waited >= self.plan.patience
 
     def save_at_the_end(self):
         self.save()
@@ -122,11 +161,15 @@ class PlainTrainer(TrainerPart):
     def gradients(self, batch):
         ids, inputs, targets = batch
         kept = self.dropout_generator(self.batches).random(32) >= self.plan.dropout
-        self.probe.update(self.done, ids, self.adam.rate, self.model.values, kept)
+        extras = {"loss_scale": self.scaler and self.scaler.scale, "average": self.average or None}
+        self.probe.update(self.done, ids, self.adam.rate, self.model.values, kept, **extras)
+        if self.plan.precision:
+            self.probe.computed(rounded(self.model.outputs(inputs, training=True), self.dtype()))
         self.batches += 1
-        return self.model.gradients(
+        gradients = self.model.gradients(
             inputs, targets, kept[: targets.shape[1]] | (np.arange(targets.shape[1]) == 0)
         )
+        return self.scaler.through_float16(gradients) if self.scaler else gradients
 
     def dropout_generator(self, batches):
         return np.random.default_rng([self.plan.seed, batches])
@@ -176,8 +219,13 @@ class PlainTrainer(TrainerPart):
 
     def state(self):
         weights = {name: value.copy() for name, value in self.model.values.items()}
+        return {"weights": weights, "progress": self.progress(), "adam": dict(self.adam.state)}
+
+    def progress(self):
         progress = {"done": self.done, "batches": self.batches, "score": self.score}
-        return {"weights": weights, "progress": progress, "adam": dict(self.adam.state)}
+        progress |= {f"average/{name}": value.copy() for name, value in self.average.items()}
+        progress |= {"best": self.best_score, "waited": self.waited} if self.plan.patience else {}
+        return progress | (self.scaler.state if self.scaler else {})
 
     def refuse_divergence(self):
         if not all(np.isfinite(value).all() for value in self.model.values.values()):
@@ -261,8 +309,15 @@ class PlainTrainer(TrainerPart):
     def restore(self, snapshot):
         self.model.values = self.read(snapshot, "weights")
         self.adam.state = self.read(snapshot, "adam")
-        progress = self.read(snapshot, "progress")
+        self.restore_progress(self.read(snapshot, "progress"))
+
+    def restore_progress(self, progress):
         self.done, self.batches = int(progress["done"]), int(progress["batches"])
+        self.average = {name: progress[f"average/{name}"] for name in self.average}
+        if self.plan.patience:
+            self.best_score, self.waited = progress["best"], progress["waited"]
+        if self.scaler:
+            self.scaler.state = {name: progress[name] for name in self.scaler.state}
 
     def snapshots(self, directory):
         paths = [path for path in directory.glob("*") if re.fullmatch(r"step-\d+", path.name)]

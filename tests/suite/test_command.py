@@ -203,3 +203,32 @@ def test_ending_the_command_ends_all_children(send, number, workers, tmp_path):
     if number != signal.SIGKILL:
         assert (command.returncode, complaints) == (130, "trainconform: interrupted; no report was written\n")
         assert wait_until(lambda: not list(scratch.iterdir()), 60)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGHUP)]
+)
+def test_an_interrupted_run_reports_the_finished_clauses(send, number, workers, tmp_path):
+    pids, finished, hung = tmp_path / "pids", "snapshot.keeps-all", "state.wrapper-round-trip"
+    outputs = {kind: tmp_path / f"report.{kind}" for kind in ("json", "junit", "html")}
+    arguments = ["run", "broken:HangsWithDescendants", "--select", finished, "--select", hung, f"-n{workers}"]
+    with subprocess.Popen(
+        COMMAND + arguments + [f"--{kind}={path}" for kind, path in outputs.items()],
+        cwd=TESTS,
+        env=os.environ | {"PIDS": str(pids), "PYTHONUNBUFFERED": "1"},
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
+    ) as command:
+        assert any(finished in line for line in command.stdout)
+        assert wait_until(pids.exists, 60)
+        send(command.pid, number)
+        printed, _ = command.communicate(timeout=60)
+    assert command.returncode == 130
+    assert "The run was interrupted" in printed
+    results = json.loads(outputs["json"].read_text())["results"]
+    assert {each["clause"]: each["outcome"] for each in results} == {finished: "pass", hung: "not-run"}
+    assert all("interrupted" in path.read_text() for path in outputs.values())
+    assert wait_until(lambda: not still_running(pids), 60)

@@ -9,6 +9,7 @@ from typing import Any
 from trainconform.harness import child, processes
 
 _DATE_WORDS = {*calendar.day_abbr, *calendar.month_abbr}
+_NOT_ABOUT_THE_OPERATION = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning)
 
 
 class Notices:
@@ -26,8 +27,7 @@ class Notices:
         warnings.showwarning = self._hear_warning
 
     def _hear_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        # Python hides these from users, and they are not about the operation.
-        if not issubclass(category, DeprecationWarning | PendingDeprecationWarning | ResourceWarning):
+        if not issubclass(category, _NOT_ABOUT_THE_OPERATION):
             self.warnings.append(str(message))
 
     def _hear_record(self, *arguments: Any, **keywords: Any) -> logging.LogRecord:
@@ -36,10 +36,14 @@ class Notices:
             self._logged.append(record)
         return record
 
+    def warned(self) -> str:
+        """The warnings and log records, without the output."""
+        return "\n".join([*self.warnings, *map(logging.Formatter().format, self._logged)])
+
     def text(self) -> str:
         processes.flush_output()
         printed = child.log_path.read_bytes()[self._start :].decode(errors="replace")
-        return "\n".join([*self.warnings, *map(logging.Formatter().format, self._logged), printed]).strip()
+        return f"{self.warned()}\n{printed}".strip()
 
 
 def wording(text: str) -> str:

@@ -94,10 +94,13 @@ def call_trainer(ranks: Ranks, function: Callable[..., T], *arguments: Any) -> T
 def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
     """Runs a new job as the operation under test."""
     try:
-        job = _start(ranks, size, plan, pauses, "the run")
+        job = start_job(ranks, size, plan, pauses, "the run")
     except Violation:
         with ranks.control_afterwards():
-            control_job(ranks, size, plan)
+            if plan.save_every:
+                control_job(ranks, size, plan)
+            else:
+                start_job(ranks, size, replace(plan, steps=3), (), "")
         raise
     _check_adapter(job)
     missed = [pause for pause in pauses if pause not in job.folders]
@@ -107,7 +110,7 @@ def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
 
 def control_job(ranks: Ranks, size: int, plan: Plan) -> Snapshot:
     """A short run with no faults that deletes nothing. Returns its snapshot."""
-    job = _start(ranks, size, replace(plan, steps=3, keep=5), (), "")
+    job = start_job(ranks, size, replace(plan, steps=3, keep=5), (), "")
     _check_adapter(job)
     found = call_trainer(ranks, list_snapshots, job.runs[0].folder)
     require(found, "snapshots() lists nothing after an uninterrupted run that saves")
@@ -118,10 +121,11 @@ def restart(ranks: Ranks, job: RankRuns, pause: Pause, size: int | None = None) 
     """Restarts the job from the folder that a kill during the pause would have left."""
     first = job.runs[0]
     state.restore(job.folders[pause], first.folder)
-    return _start(ranks, size or len(job.runs), replace(first.plan, resume=True), (), "the restart")
+    return start_job(ranks, size or len(job.runs), replace(first.plan, resume=True), (), "the restart")
 
 
-def _start(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RankRuns:
+def start_job(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RankRuns:
+    """Runs the job with no control and no checks."""
     plan = replace(plan, directory=plan.directory or str(ranks.client.new_folder() / "run"))
     runs = [
         Run(plan, [pickle.loads(event) for event in ending.events], value_of(ending), seconds=0.0)

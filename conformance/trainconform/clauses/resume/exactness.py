@@ -24,7 +24,7 @@ from trainconform.harness.expect import brief, expect_equal, require
 from trainconform.harness.verdict import Violation, note, scenario, sweep
 from trainconform.scenarios.both_modes import Mode, in_both_modes
 from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
-from trainconform.scenarios.training.probe import HookCall, RunOptions
+from trainconform.scenarios.training.probe import HookCall, RunOptions, Update
 from trainconform.scenarios.training.runs import Run, expect_hook_calls, expect_resumed
 from trainconform.scenarios.training.step_faults import Kill
 from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory, plotting
@@ -107,7 +107,8 @@ def learning_rate(trainer: Training, mode: Mode) -> None:
 @in_both_modes
 def optimizer(trainer: Training, mode: Mode) -> None:
     """Without shuffling or dropout, a job resumed at an epoch boundary ends with bit-identical weights."""
-    _sweep_stops(trainer, [_three_epochs(trainer, mode)], EPOCH_ENDS, Aspect.ALL, mode)
+    plan = trainer.with_aligned_epochs(_three_epochs(trainer, mode))
+    _sweep_stops(trainer, [plan], EPOCH_ENDS, Aspect.ALL, mode)
 
 
 @clause(
@@ -120,13 +121,13 @@ def optimizer(trainer: Training, mode: Mode) -> None:
 def triggers_once(trainer: Training) -> None:
     """Across a restart, each scheduled hook call happens exactly once.
 
-    Hooks run every 2 iterations, every 3 and every epoch. SIGKILL after each step of the second epoch. The
-    calls before and after the restart must add up to the uninterrupted run's.
+    Hooks run every 2 iterations, every 3 and every epoch, if the loop has epochs. SIGKILL after each step of
+    the second epoch. The calls before and after the restart must add up to the uninterrupted run's.
     """
     trainer.require_loop()
     trainer.require_resume()
     hooks = (Hook("every 2 iterations", 2), Hook("every 3 iterations", 3), Hook("every epoch", 1, "epoch"))
-    plan = replace(THREE_EPOCHS, hooks=hooks)
+    plan = trainer.with_hooks(THREE_EPOCHS, hooks)
     expected = uninterrupted_run(trainer, plan, Aspect.NONE).all(HookCall)
     require(expected, "no hook ever called probe.fired")
     with sweep(STOP_POINTS[Mode.EAGER]) as point:
@@ -136,7 +137,7 @@ def triggers_once(trainer: Training) -> None:
                 begin = restart.updates[0].done
                 fired = [call for call in killed.all(HookCall) if call.step <= begin]
                 fired += [replace(call, step=max(call.step, begin)) for call in restart.all(HookCall)]
-                for hook in hooks:
+                for hook in plan.hooks:
                     expect_hook_calls(
                         fired, hook, [each.step for each in expected if each.label == hook.label]
                     )
@@ -152,7 +153,7 @@ def triggers_once(trainer: Training) -> None:
 def epoch_order(trainer: Training) -> None:
     """After resuming at an epoch boundary, the sample order matches the uninterrupted run's."""
     trainer.require_resume()
-    plan = replace(THREE_EPOCHS, shuffle=True)
+    plan = trainer.with_aligned_epochs(replace(THREE_EPOCHS, shuffle=True))
     order = [
         sample for update in uninterrupted_run(trainer, plan, Aspect.SAMPLES).updates for sample in update.ids
     ]
@@ -173,26 +174,41 @@ def data_order(trainer: Training) -> None:
     """After resuming mid-epoch, no sample of that epoch is repeated or skipped.
 
     SIGKILL after each step of the second epoch except the last, unshuffled and shuffled. The remaining
-    samples may come in any order.
+    samples may come in any order. A loader may carry an epoch's last rows over into the next batch. If it
+    pads or drops them, the dataset has whole batches.
     """
     trainer.require_resume()
     with sweep(STOP_POINTS[Mode.EAGER]) as point:
-        for plan in dict.fromkeys([THREE_EPOCHS, trainer.with_supported(THREE_EPOCHS, shuffle=True)]):
+        for asked in dict.fromkeys([THREE_EPOCHS, trainer.with_supported(THREE_EPOCHS, shuffle=True)]):
+            plan, uninterrupted = _with_whole_epochs(trainer, asked)
             for stop, name in stop_points(plan, SECOND_EPOCH[:-1]):
                 with point(name):
                     killed, restart = killed_and_resumed(trainer, plan, stop)
-                    with plotting(restart, uninterrupted_run(trainer, plan, Aspect.NONE)):
-                        _expect_whole_epoch(plan, killed, restart)
+                    trained = [each for each in killed.updates if each.done < restart.updates[0].done]
+                    with plotting(restart, uninterrupted):
+                        _expect_whole_epoch(plan, trained + restart.updates)
 
 
-def _expect_whole_epoch(plan: Plan, killed: Run, restart: Run) -> None:
-    trained = [each for each in killed.updates if each.done < restart.updates[0].done]
-    unseen = set(range(plan.samples))
-    for update in (trained + restart.updates)[PER_EPOCH : 2 * PER_EPOCH]:
-        if not unseen.issuperset(update.ids):
+def _with_whole_epochs(trainer: Training, asked: Plan) -> tuple[Plan, Run]:
+    """A plan whose uninterrupted run has each sample once in each epoch, and that run."""
+    for plan in dict.fromkeys([asked, trainer.with_aligned_epochs(asked)]):
+        run = uninterrupted_run(trainer, plan, Aspect.NONE)
+        rows, size = [row for update in run.updates for row in update.ids], plan.samples
+        if all(sorted(rows[start : start + size]) == list(range(size)) for start in (0, size)):
+            return plan, run
+    raise NotRun("the epochs of an uninterrupted run do not have each sample once; see loader.covers-epoch")
+
+
+def _expect_whole_epoch(plan: Plan, updates: list[Update]) -> None:
+    """Checks the second epoch. It is counted in rows, since a batch may hold rows of two epochs."""
+    unseen, position = set(range(plan.samples)), 0
+    for update in updates:
+        rows = update.ids[max(plan.samples - position, 0) : max(2 * plan.samples - position, 0)]
+        position += len(update.ids)
+        if not unseen.issuperset(rows):
             expected = f"some of those still unseen in this epoch, {sorted(unseen)}"
             raise Violation(f"step {update.done + 1}, samples", expected, brief(update.ids))
-        unseen -= set(update.ids)
+        unseen -= set(rows)
     expect_equal(sorted(unseen), [], f"step {2 * PER_EPOCH}, samples that the epoch skipped")
 
 

@@ -64,7 +64,7 @@ def _killed_twice(trainer: Training) -> Run:
         expect_resumed(second, first, 4, 0)
         third = trainer.restart(second)
         expect_resumed(third, second, 8, 4)
-    if (last := third.updates[-1].done + 1) != _PLAN.steps:
+    if (last := third.last_step) != _PLAN.steps:
         raise NotRun(f"the restarted job ends at step {last}; see resume.step-count")
     return third
 

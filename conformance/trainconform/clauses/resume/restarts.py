@@ -1,10 +1,11 @@
 """Plans and runs that the resume clauses share: an uninterrupted run, and one that is killed and resumed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from trainconform.backend import Plan
+from trainconform.backend import NotRun, Plan
 from trainconform.harness.expect import expect
+from trainconform.harness.verdict import Violation, as_control, note, partial, sweep
 from trainconform.scenarios.both_modes import Mode
 from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
 from trainconform.scenarios.training.probe import RunOptions
@@ -17,6 +18,7 @@ PER_EPOCH = 4
 SECOND_EPOCH = range(5, 9)
 EPOCH_ENDS = (4, 8)
 STOP_POINTS = {Mode.EAGER: "stop points", Mode.GRAPH: "stop points in graph mode"}
+_DEFAULT = RunOptions()
 
 
 def with_everything(trainer: Training, save_every: int, mode: Mode) -> Plan:
@@ -24,25 +26,51 @@ def with_everything(trainer: Training, save_every: int, mode: Mode) -> Plan:
     return trainer.with_supported(plan, shuffle=True, dropout=0.5, halve_every=3)
 
 
-def uninterrupted_run(trainer: Training, plan: Plan, aspects: Aspect) -> Run:
+def uninterrupted_run(trainer: Training, plan: Plan, aspects: Aspect, scores: RunOptions = _DEFAULT) -> Run:
     """Runs the plan twice without faults. The runs must agree in the aspects that will be compared."""
-    first, second = (trainer.shared((plan, number), lambda: trainer.run(plan)) for number in (1, 2))
+    first, second = (trainer.shared((plan, scores, n), lambda: trainer.run(plan, scores)) for n in (1, 2))
     with requiring_repeatable():
         expect_same_trajectory(second, first, aspects)
     return first
 
 
-def killed_and_resumed(trainer: Training, plan: Plan, stop: int) -> tuple[Run, Run]:
+def killed_and_resumed(
+    trainer: Training, plan: Plan, stop: int, scores: RunOptions = _DEFAULT
+) -> tuple[Run, Run]:
     def both() -> tuple[Run, Run]:
-        killed = trainer.run(plan, RunOptions(Kill(stop)))
+        killed = trainer.run(plan, replace(scores, fault=Kill(stop)))
         newest = trainer.steps_left(killed)[-1:]
         expect(newest, "snapshots left by the kill", f"step {stop} among them", "none")
-        restart = trainer.restart(killed)
+        restart = trainer.restart(killed, replace(scores, restored_step=newest[0]))
         # A framework that saves in the background may be one save behind.
         expect_resumed(restart, killed, *dict.fromkeys([stop, *newest]))
         return killed, restart
 
-    return trainer.shared((plan, "killed at", stop), both)
+    return trainer.shared((plan, scores, "killed at", stop), both)
+
+
+def sweep_with_control(
+    check: Callable[[Plan, int], None], plan: Plan, control: Plan, stops: Sequence[int], see: str
+) -> None:
+    """Checks the plan at each stop. A failure is left out if the control plan fails there too."""
+    left_out = []
+    with sweep(STOP_POINTS[Mode.GRAPH if plan.graph else Mode.EAGER]) as point:
+        for stop, name in stop_points(plan, stops):
+            try:
+                with point(name):
+                    try:
+                        check(plan, stop)
+                    except Violation:
+                        with as_control(f"a plainer job also goes wrong after step {stop}", see):
+                            check(control, stop)
+                        raise
+            except NotRun as reason:
+                left_out.append(reason)
+    if len(left_out) == len(stops):
+        raise left_out[0]
+    if left_out:
+        note(f"left out: {left_out[0]}")
+        partial(f"{len(stops) - len(left_out)} of {len(stops)} stop points")
 
 
 def stop_points(plan: Plan, stops: Iterable[int]) -> Iterator[tuple[int, str]]:
@@ -61,6 +89,10 @@ def describe_plan(plan: Plan) -> str:
         ("dropout", "dropout"),
         ("augment", "augmentation"),
         ("halve_every", f"the rate halves every {plan.halve_every}"),
+        ("precision", str(plan.precision)),
+        ("outliers", "overflows"),
+        ("average", "a moving average"),
+        ("patience", f"a patience of {plan.patience}"),
         ("workers", f"{plan.workers} workers"),
     ]:
         parts += [word] if getattr(plan, name) else []

@@ -36,7 +36,8 @@ def stops_at_limit(trainer: Training) -> None:
             note(f"not tried: {setting} ({lacking})")
             continue
         with scenario(setting):
-            run = trainer.run_to_limit(plan)
+            plan = trainer.with_aligned_epochs(plan) if plan.epochs else plan
+            run = trainer.run_without_control(plan)
             expect(
                 not run.end.runaway, "updates made", str(expected), "it went on until the suite stopped it"
             )
@@ -55,7 +56,7 @@ def trigger_interval(trainer: Training) -> None:
     """A hook with period p fires after p, 2p, ... iterations or epochs, including for p = 1.
 
     Periods of 5, 3 and 1 iterations, and of 2 and 1 epochs, in a run that ends one step after its fourth
-    epoch.
+    epoch. A loop with no epochs is graded on the rest.
     """
     trainer.require_loop()
     per_epoch = 6
@@ -65,10 +66,11 @@ def trigger_interval(trainer: Training) -> None:
         Hook("every epoch", 1, "epoch"),
         Hook("every iteration"),
     )
+    plan = trainer.with_hooks(Plan(steps=25), hooks)
     with scenario(f"25 steps, {per_epoch} to an epoch"):
-        calls = trainer.run(Plan(steps=25, hooks=hooks)).all(HookCall)
+        calls = trainer.run(plan).all(HookCall)
         require(calls, "no hook ever called probe.fired")
-        for hook in hooks:
+        for hook in plan.hooks:
             period = hook.period * (per_epoch if hook.unit == "epoch" else 1)
             expect_hook_calls(calls, hook, list(range(period, 26, period)))
 

@@ -10,14 +10,14 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trainconform.backend import Arrays, Net, NotRun, Plan, Snapshot, TrainerPart, Unsupported
+from trainconform.backend import Arrays, Hook, Net, NotRun, Plan, Snapshot, TrainerPart, Unsupported
 from trainconform.backend.part import lacks
 from trainconform.harness.client import ForkServerClient
 from trainconform.harness.expect import brief, checked_arrays, checked_count, require, same_bits
 from trainconform.harness.remote import Remote, value_of
 from trainconform.harness.verdict import Violation, as_control, note, under_test
 from trainconform.scenarios.training import probe
-from trainconform.scenarios.training.probe import RunEnd, RunOptions
+from trainconform.scenarios.training.probe import HookCall, RunEnd, RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed, expect_weights_of_step
 from trainconform.scenarios.training.step_faults import FaultReport
 
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 THREE_EPOCHS = Plan(steps=12, samples=14, save_every=1, keep=2)
 """Each epoch's last batch is short."""
+WHOLE_BATCHES = replace(THREE_EPOCHS, samples=16)
+"""An epoch is 4 steps, whatever the loader would do with a short last batch."""
 _PLAIN = Plan(steps=3)
 _NO_FAULTS = RunOptions()
 # A run may take this many times as long as its control, on top of the hang timeout.
@@ -59,9 +61,9 @@ class Training(Remote[TrainerPart]):
         """Runs the job as the operation under test, in a new folder unless the plan names one."""
         return self._start(plan, options, operation, self.control(plan))
 
-    def run_to_limit(self, plan: Plan) -> Run:
-        """Like `run`, but its control need not have stopped where it should."""
-        return self._start(plan, _NO_FAULTS, "the run", self.shared("plain", self._run_plain))
+    def run_without_control(self, plan: Plan, options: RunOptions = _NO_FAULTS) -> Run:
+        """Like `run`, for a clause that judges what the control would require. Only a plain run must work."""
+        return self._start(plan, options, "the run", self.shared("plain", self._run_plain))
 
     def restart(self, earlier: Run, options: RunOptions = _NO_FAULTS, **changes: Any) -> Run:
         return self.run(replace(earlier.plan, resume=True, **changes), options, "the restart")
@@ -108,10 +110,38 @@ class Training(Remote[TrainerPart]):
             endless=False,
             resume=False,
             bad_target=None,
+            outliers=(),
             save_every=None if plan.save_every is None else 2,
             keep=5 if limited else None,
         )
         return self.shared(short, lambda: self._run_control(short))
+
+    def with_aligned_epochs(self, plan: Plan) -> Plan:
+        """The plan, with whole batches if the loader carries over, pads or drops an epoch's last rows."""
+
+        def batch_sizes() -> list[int]:
+            return [len(each.ids) for each in self.run_without_control(Plan(steps=3, samples=6)).updates]
+
+        if self.shared("batch sizes", batch_sizes)[:3] == [4, 2, 4]:
+            return plan
+        note("an epoch does not end with a short batch, so the dataset has whole batches")
+        return replace(plan, samples=plan.batches_per_epoch * plan.batch_size)
+
+    def with_hooks(self, plan: Plan, hooks: tuple[Hook, ...]) -> Plan:
+        """Adds the hooks to the plan. Those that count epochs are left out if the loop has none."""
+        by_steps = replace(plan, hooks=tuple(hook for hook in hooks if hook.unit == "iteration"))
+        self.control(by_steps)
+        if self.shared("epoch hooks", self._has_epoch_hooks):
+            return replace(plan, hooks=hooks)
+        note("the loop has no epochs, so only hooks that count iterations are tried")
+        return by_steps
+
+    def _has_epoch_hooks(self) -> bool:
+        try:
+            run = self._start(Plan(steps=3, samples=4, hooks=(Hook("every epoch", 1, "epoch"),)))
+        except Unsupported:
+            return False
+        return bool(run.all(HookCall)) or not self.lacks(Plan(epochs=1))
 
     def require_rotation(self) -> None:
         """For clauses that test the limit. The others set one only because most frameworks need it."""

@@ -76,6 +76,8 @@ class RunEnd:
     runaway: bool = False
     killed: bool = False
     notices: str = ""
+    warnings: str = ""
+    """Those of the notices that are warnings or log records."""
 
 
 class RecordingProbe(Probe):
@@ -187,7 +189,7 @@ def train(
             end = RunEnd(runaway=True)
         finally:
             fault.finish()
-    return replace(end, notices=notices.text() if notices else "")
+    return replace(end, notices=notices.text(), warnings=notices.warned()) if notices else end
 
 
 def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> RunEnd:

@@ -30,6 +30,11 @@ class Run:
         return self.all(Update)
 
     @property
+    def last_step(self) -> int:
+        """The last step that it began, or 0 if it began none."""
+        return self.updates[-1].done + 1 if self.updates else 0
+
+    @property
     def fault_reports(self) -> list[Any]:
         return [event.detail for event in self.all(FaultReport)]
 

@@ -8,7 +8,7 @@ from enum import Flag, auto
 import numpy as np
 
 from trainconform.backend import Array, NotRun
-from trainconform.harness.expect import expect_equal, expect_same_bits
+from trainconform.harness.expect import expect, expect_equal, expect_same_bits
 from trainconform.harness.verdict import PlotPoint, Violation
 from trainconform.scenarios import mlp
 from trainconform.scenarios.training.probe import Update
@@ -23,12 +23,15 @@ class Aspect(Flag):
     RATE = auto()
     DRAWS = auto()
     WEIGHTS = auto()
-    ALL = SAMPLES | RATE | DRAWS | WEIGHTS
+    SCALE = auto()
+    AVERAGE = auto()
+    ALL = SAMPLES | RATE | DRAWS | WEIGHTS | SCALE | AVERAGE
 
 
 _INPUTS: list[tuple[Aspect, str, Callable[[Update], object]]] = [
     (Aspect.SAMPLES, "samples", lambda update: update.ids),
     (Aspect.RATE, "learning rate", lambda update: update.learning_rate),
+    (Aspect.SCALE, "the loss scale", lambda update: update.loss_scale),
     (Aspect.DRAWS, "the dataset's random draws", lambda update: update.dataset_draws),
     (Aspect.DRAWS, "dropout's random draws", lambda update: update.dropout_draws),
 ]
@@ -50,14 +53,18 @@ def _compare_trajectories(restart: Run, uninterrupted: Run, aspects: Aspect) -> 
             )
         if Aspect.WEIGHTS in aspects:
             expect_same_bits(found.weights, expected.weights, f"step {found.done}, weights")
+        if Aspect.AVERAGE in aspects and expected.average:
+            subject = f"step {found.done}, averaged weights"
+            expect(found.average, subject, "the uninterrupted run's", "there are none")
+            expect_same_bits(found.average or {}, expected.average, subject)
         for aspect, name, value in _INPUTS:
             if aspect in aspects:
                 expect_equal(value(found), value(expected), f"step {found.done + 1}, {name}")
     if restart.end.killed or restart.end.raised:
         return
-    last = uninterrupted.updates[-1].done + 1
+    last = uninterrupted.last_step
     if len(restart.updates) != len(remaining):
-        ended = f"step {restart.updates[-1].done + 1}" if restart.updates else "no update"
+        ended = f"step {restart.last_step}" if restart.updates else "no update"
         raise Violation("the last step", f"step {last}", ended)
     if Aspect.WEIGHTS in aspects:
         expect_same_bits(restart.end.weights or {}, uninterrupted.end.weights or {}, f"step {last}, weights")

@@ -1,0 +1,84 @@
+"""What a restarted job leaves in its folder."""
+
+from dataclasses import replace
+
+from trainconform.backend import NotRun, Plan
+from trainconform.clause import Level, clause
+from trainconform.harness.expect import brief, expect, expect_equal
+from trainconform.harness.verdict import note, partial, sweep
+from trainconform.scenarios.training.driver import WHOLE_BATCHES, Training
+from trainconform.scenarios.training.probe import RunOptions
+from trainconform.scenarios.training.runs import Run
+from trainconform.scenarios.training.step_faults import Kill
+from trainconform.scenarios.training.trajectory import requiring_repeatable
+
+_PLAN = replace(WHOLE_BATCHES, steps=16, save_every=2, keep=2)
+_BEST_AT_10 = RunOptions(best_step=10)
+# The steps after which each job is killed. With none, it finishes and is started again.
+_KILLS = [(6,), (12,), (15,), (3, 8), ()]
+
+
+@clause(
+    "resume.same-snapshots",
+    Level.CORE,
+    source="mmengine, CheckpointHook(save_best)",
+    cost="Each restart leaves files that nothing will delete, or loses one that should have been kept.",
+    cure="Restore, or rebuild from the folder, all that decides what to save and delete: the list of "
+    "checkpoints, the best score and the best one's path.",
+)
+def same_snapshots(trainer: Training) -> None:
+    """After any restart, the job ends with checkpoints of the same steps as an uninterrupted run, the best
+    one included.
+
+    16 steps, a save every 2, keep 2 and the best. The score improves until step 10. SIGKILL after step 6, 12
+    or 15, or after both 3 and 8; and a finished job is started again. One more job keeps every checkpoint.
+    Copies such as `last` count, and names are not compared. A restart that ends at another step is left out.
+    """
+    trainer.require_resume()
+    rotating = trainer.with_supported(_PLAN, keep_best=True)
+    jobs = [(rotating, stops) for stops in _KILLS] + [(replace(rotating, keep=None), (5, 12))]
+    left_out = []
+    with sweep("restarts") as point:
+        for plan, stops in jobs:
+            expected = _left_uninterrupted(trainer, plan)
+            with point(_describe(plan, stops)):
+                run, last = _restarted(trainer, plan, stops)
+                if last != plan.steps:
+                    left_out.append(f"a restarted job ends at step {last}; see resume.step-count")
+                    continue
+                snapshots = trainer.snapshots(run)
+                steps, names = [each.step for each in snapshots], [each.path.name for each in snapshots]
+                expect(
+                    steps == expected, "snapshots left", brief(expected), f"{brief(steps)}: {brief(names)}"
+                )
+    if len(left_out) == len(jobs):
+        raise NotRun(left_out[0])
+    if left_out:
+        note(f"left out: {left_out[0]}")
+        partial(f"{len(jobs) - len(left_out)} of {len(jobs)} restarts")
+
+
+def _left_uninterrupted(trainer: Training, plan: Plan) -> list[int]:
+    def steps_left() -> list[int]:
+        return [snapshot.step for snapshot in trainer.snapshots(trainer.run(plan, _BEST_AT_10))]
+
+    first, second = (trainer.shared((plan, "left", number), steps_left) for number in (1, 2))
+    with requiring_repeatable():
+        expect_equal(second, first, "snapshots left")
+    return first
+
+
+def _restarted(trainer: Training, plan: Plan, stops: tuple[int, ...]) -> tuple[Run, int]:
+    """Returns the job's last start, and the step that it reached."""
+    kills = [Kill(stop) for stop in stops]
+    run = trainer.run(plan, replace(_BEST_AT_10, fault=kills[0] if kills else None))
+    for fault in [*kills[1:], None]:
+        saved = max(trainer.steps_left(run), default=0)
+        run = trainer.restart(run, replace(_BEST_AT_10, fault=fault, restored_step=saved))
+    return run, run.last_step or saved
+
+
+def _describe(plan: Plan, stops: tuple[int, ...]) -> str:
+    kept = f"keep {plan.keep or 'all'}" + (" and the best, at step 10" if plan.keep_best else "")
+    kills = [f"SIGKILL after step {stop} and a restart" for stop in stops]
+    return "; ".join([f"16 steps, a save every 2, {kept}", *(kills or ["it finishes and is started again"])])
