@@ -15,4 +15,4 @@ class NoAugmentation(TransformersBackend):
     known_deviations = None
 
     def trainer(self):
-        return NoAugmentationTrainer(self.jit_checkpoint)
+        return NoAugmentationTrainer()

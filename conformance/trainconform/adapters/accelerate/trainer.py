@@ -12,9 +12,10 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import DataLoaderConfiguration, ProjectConfiguration, set_seed
 
-from trainconform.adapters.torch.model import report_step
 from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
-from trainconform.pytorch import build_model, read_weights
+from trainconform.pytorch import Job, build_model, read_weights
+
+_PRECISIONS = {None: None, "float16": "fp16", "bfloat16": "bf16"}
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Trainer(TrainerPart):
     has_loop = False
     supports: Collection[str] = (
         *("save_every", "keep", "resume"),
-        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate", "precision"),
     )
 
     def __init__(self, setup: Setup) -> None:
@@ -52,6 +53,7 @@ class Trainer(TrainerPart):
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         accelerator = Accelerator(
             cpu=True,
+            mixed_precision=_PRECISIONS[plan.precision],
             project_config=ProjectConfiguration(
                 plan.directory, automatic_checkpoint_naming=True, total_limit=plan.keep
             ),
@@ -59,21 +61,22 @@ class Trainer(TrainerPart):
             dataloader_config=DataLoaderConfiguration(use_seedable_sampler=self._setup.seedable_sampler),
         )
         set_seed(plan.seed)
-        layers, progress = build_model(plan.net, "cpu", plan.dropout), Progress()
-        adam = torch.optim.Adam(layers.parameters(), plan.learning_rate)
-        halving = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every or 1, 0.5 if plan.halve_every else 1)
-        loader = _loader(plan, self._setup.own_generator)
-        model, optimizer, schedule, loader = accelerator.prepare(layers, adam, halving, loader)
+        job, progress = Job(plan, probe), Progress()
+        generator = torch.Generator().manual_seed(plan.seed) if self._setup.own_generator else None
+        # Accelerate then has a scheduler's file in every checkpoint, as in its guide.
+        schedule = job.scheduler or torch.optim.lr_scheduler.StepLR(job.optimizer, 1, 1)
+        model, optimizer, schedule, loader = accelerator.prepare(
+            job.model, job.optimizer, schedule, job.loader(generator=generator)
+        )
         accelerator.register_for_checkpointing(progress)
         if plan.resume and any(Path(plan.directory).glob("checkpoints/*")):
             accelerator.load_state()
             accelerator.project_configuration.iteration = progress.saves
         batches = _batches_from(progress.batches, accelerator, loader)
         while progress.updates < plan.steps:
-            ids, inputs, targets = next(batches)
-            report_step(probe, progress.updates, ids, layers, adam)
+            batch = next(batches)
             with accelerator.accumulate(model):
-                accelerator.backward(torch.nn.functional.mse_loss(model(inputs), targets))
+                accelerator.backward(job.loss(progress.updates, batch, model))
                 optimizer.step()
                 schedule.step()
                 optimizer.zero_grad()
@@ -81,7 +84,7 @@ class Trainer(TrainerPart):
             if accelerator.sync_gradients:
                 progress.updates += 1
                 self.after_update(accelerator, progress, plan, probe)
-        return read_weights(layers, "cpu")
+        return job.weights()
 
     def after_update(self, accelerator: Any, progress: Progress, plan: Plan, probe: Probe) -> None:
         if plan.save_every and progress.updates % plan.save_every == 0:
@@ -98,18 +101,11 @@ class Trainer(TrainerPart):
         return found
 
     def weights(self, snapshot: Snapshot) -> Arrays:
-        accelerator, model = Accelerator(cpu=True), build_model(Net(), "cpu")
+        accelerator, model = Accelerator(cpu=True), build_model(Net())
         accelerator.prepare(model, torch.optim.Adam(model.parameters()))
         accelerator.register_for_checkpointing(Progress())
         accelerator.load_state(str(snapshot.path))
-        return read_weights(model, "cpu")
-
-
-def _loader(plan: Plan, own_generator: bool) -> Any:
-    generator = torch.Generator().manual_seed(plan.seed) if own_generator else None
-    return torch.utils.data.DataLoader(
-        plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers, generator=generator
-    )
+        return read_weights(model)
 
 
 def _batches_from(position: int, accelerator: Any, loader: Any) -> Iterator[Any]:

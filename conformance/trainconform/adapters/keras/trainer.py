@@ -86,7 +86,7 @@ class Trainer(TrainerPart):
             stopping = keras.callbacks.EarlyStopping("score", patience=plan.patience, mode="min")
             callbacks += [keras.callbacks.LambdaCallback(on_epoch_end=add_score), stopping]
         if plan.save_every:
-            # A save after an epoch's last batch comes before early stopping has seen that epoch.
+            # After a save by batches, a restart repeats the epoch, and early stopping's checks shift.
             by_epochs = plan.patience and plan.save_every == plan.batches_per_epoch
             backup = keras.callbacks.BackupAndRestore(
                 str(Path(plan.directory, "backup")),

@@ -26,8 +26,12 @@ class LightningBackend(Backend):
         "Where a clause asks for them, saves on failure are save_on_exception's, and background saves "
         "AsyncCheckpointIO's.",
         "The log is CSVLogger's, with log_every_n_steps=1.",
+        "Mixed precision is Trainer(precision=...). For a loss scale it is the MixedPrecision plugin with "
+        'GradScaler("cpu"), since precision="16-mixed" means bfloat16 on a CPU.',
+        "The average is WeightAveraging's, with torch's get_ema_avg_fn. EarlyStopping watches validation.",
         "LightningEnvironment is given, so that Lightning does not look for SLURM or start MPI.",
         'Ranks have strategy="ddp". They are started outside Lightning, and meet through a file store.',
+        "Unshuffled ranks have their own DistributedSampler, since the one that Lightning adds shuffles.",
         "loader.* grade torch's DataLoader after seed_everything and Fabric.setup_dataloaders.",
     )
     glue = (

@@ -3,32 +3,36 @@
 from typing import Any
 
 import lightning
-import torch
 
-from trainconform.adapters.torch.model import report_step
-from trainconform.backend import Arrays, Plan, Probe
-from trainconform.pytorch import build_model, read_weights
+from trainconform.pytorch import Job
 
 
 class Module(lightning.LightningModule):  # type: ignore[misc, unused-ignore]
-    def __init__(self, plan: Plan, probe: Probe | None = None) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
-        self.plan, self.probe = plan, probe
-        self.net = build_model(plan.net, "cpu", plan.dropout)
-
-    def weights(self) -> Arrays:
-        return read_weights(self.net, "cpu")
+        self.job, self.net = job, job.model
 
     def training_step(self, batch: Any, _index: int) -> Any:
-        assert self.probe is not None
-        ids, inputs, targets = batch
-        report_step(self.probe, self.global_step, ids, self.net, self.trainer.optimizers[0])
-        self.log_dict({"global_step": float(self.global_step), "score": self.probe.score})
-        return torch.nn.functional.mse_loss(self.net(torch.as_tensor(inputs)), torch.as_tensor(targets))
+        scale = self.trainer.precision_plugin.scaler.get_scale() if self.job.plan.loss_scale else None
+        loss = self.job.loss(self.global_step, batch, loss_scale=scale, average=self._average())
+        self.log_dict({"global_step": float(self.global_step), "score": self.job.probe.score})
+        return loss
+
+    def _average(self) -> Any:
+        """The callback has no accessor for its average, but puts it in the checkpoint that it is given."""
+        if not (self.job.plan.average and self.global_step):
+            return None
+        checkpoint: dict[str, Any] = {"state_dict": None}
+        for callback in self.trainer.callbacks:
+            if isinstance(callback, lightning.pytorch.callbacks.WeightAveraging):
+                callback.on_save_checkpoint(self.trainer, self, checkpoint)
+        return checkpoint["state_dict"]
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.Adam(self.parameters(), self.plan.learning_rate)
-        if not self.plan.halve_every:
-            return optimizer
-        schedule = torch.optim.lr_scheduler.StepLR(optimizer, self.plan.halve_every, 0.5)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        schedules = [{"scheduler": self.job.scheduler, "interval": "step"}] if self.job.scheduler else []
+        return [self.job.optimizer], schedules
+
+
+class ValidatedModule(Module):
+    def validation_step(self, _batch: Any, _index: int) -> None:
+        self.log("val_score", self.job.probe.score, batch_size=1)

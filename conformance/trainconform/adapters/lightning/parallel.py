@@ -12,12 +12,13 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.strategies import DDPStrategy
 from lightning.pytorch.callbacks import LambdaCallback
 from torch import distributed
+from torch.utils.data import DistributedSampler
 
 from trainconform.adapters.lightning.trainer import Setup, Trainer
 from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.adapters.torch.parallel import DataParallel, Replica
 from trainconform.backend import Batch, Hook, Plan, Probe, ReplicaPlan, World
-from trainconform.pytorch import build_model, to_tensor
+from trainconform.pytorch import Job, build_model, to_tensor
 
 
 def _store_on_loopback(world: World, rank: int) -> Any:
@@ -35,6 +36,12 @@ class RankTrainer(Trainer):
 
     def placement(self) -> dict[str, Any]:
         return {"accelerator": "cpu", "strategy": "ddp", "devices": distributed.get_world_size()}
+
+    def loader(self, job: Job, **settings: Any) -> Any:
+        """The sampler that Lightning adds always shuffles."""
+        if not job.plan.shuffle:
+            settings["sampler"] = DistributedSampler(job.dataset, shuffle=False)
+        return super().loader(job, **settings)
 
     def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
         """Clauses on ranks ask only for hooks after every step."""

@@ -9,15 +9,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import lightning
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.plugins import AsyncCheckpointIO, TorchCheckpointIO
+from lightning.pytorch.plugins import AsyncCheckpointIO, MixedPrecision, TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch.optim.swa_utils import get_ema_avg_fn
 from torch.utils.data import DataLoader
 
-from trainconform.adapters.lightning.module import Module
+from trainconform.adapters.lightning.module import Module, ValidatedModule
 from trainconform.adapters.torch.loader import stateful_loader_class
-from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart
+from trainconform.adapters.torch.trainer import grad_scaler
+from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart, Unsupported
+from trainconform.pytorch import Job, read_weights
+
+_PRECISIONS: dict[str, Any] = {"float16": "16-mixed", "bfloat16": "bf16-mixed"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Trainer(TrainerPart):
     supports: Collection[str] = (
         *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "background", "log"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate", "save_on_error"),
+        *("precision", "loss_scale", "average", "patience"),
     )
 
     def __init__(self, setup: Setup) -> None:
@@ -40,15 +46,16 @@ class Trainer(TrainerPart):
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         lightning.seed_everything(plan.seed, workers=self._setup.seeds_workers)
-        module = Module(plan, probe)
+        job = Job(plan, probe)
         trainer = lightning.Trainer(
             default_root_dir=plan.directory,
             max_epochs=plan.epochs,
             max_steps=-1 if plan.epochs else plan.steps,
             accumulate_grad_batches=plan.accumulate,
+            precision=_PRECISIONS[plan.precision] if plan.precision and not plan.loss_scale else None,
             callbacks=self.callbacks(plan, probe),
             enable_checkpointing=bool(plan.save_every),
-            plugins=[LightningEnvironment(), *([AsyncCheckpointIO()] if plan.background else [])],
+            plugins=_plugins(plan),
             logger=plan.log and CSVLogger(plan.directory),
             log_every_n_steps=1,
             detect_anomaly=self._setup.detect_anomaly,
@@ -56,19 +63,24 @@ class Trainer(TrainerPart):
             enable_model_summary=False,
             **self.placement(),
         )
-        batches = plan.endless_batches() if plan.endless else self.loader(plan)
-        trainer.fit(module, batches, ckpt_path="last" if plan.resume else None)
-        return module.weights()
+        trainer.fit(
+            ValidatedModule(job) if plan.patience else Module(job),
+            plan.endless_batches() if plan.endless else self.loader(job),
+            DataLoader([0]) if plan.patience else None,
+            ckpt_path="last" if plan.resume else None,
+        )
+        return job.weights()
 
     def placement(self) -> dict[str, Any]:
         return {"accelerator": "cpu"}
 
     def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
-        return self.checkpoints(plan) if plan.save_every else []
+        callbacks = [_early_stopping(plan)] if plan.patience else []
+        callbacks += [_averaging(plan.average)] if plan.average else []
+        return callbacks + (self.checkpoints(plan) if plan.save_every else [])
 
-    def loader(self, plan: Plan) -> Any:
-        kind = stateful_loader_class() if self._setup.stateful_loader else DataLoader
-        return kind(plan.dataset(), plan.batch_size, plan.shuffle, num_workers=plan.workers)
+    def loader(self, job: Job, **settings: Any) -> Any:
+        return job.loader(stateful_loader_class() if self._setup.stateful_loader else DataLoader, **settings)
 
     def by_steps(self, plan: Plan) -> dict[str, Any]:
         return {"dirpath": plan.directory, "every_n_train_steps": plan.save_every}
@@ -98,6 +110,24 @@ class Trainer(TrainerPart):
         return [[LogRow(int(row["step"]), float(row["score"])) for row in log] for log in logs]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
-        module = Module(Plan())
-        module.load_state_dict(TorchCheckpointIO().load_checkpoint(snapshot.path)["state_dict"])
-        return module.weights()
+        return read_weights(TorchCheckpointIO().load_checkpoint(snapshot.path)["state_dict"])
+
+
+def _plugins(plan: Plan) -> list[Any]:
+    plugins: list[Any] = [LightningEnvironment(), *([AsyncCheckpointIO()] if plan.background else [])]
+    if plan.loss_scale:
+        plugins += [MixedPrecision("16-mixed", "cpu", grad_scaler(plan.loss_scale))]
+    return plugins
+
+
+def _early_stopping(plan: Plan) -> Any:
+    # A job that ends within its first epoch has no score, for which strict=True raises an error.
+    validates = bool(plan.epochs) or plan.steps >= plan.batches_per_epoch
+    return EarlyStopping("val_score", patience=plan.patience or 0, strict=validates)
+
+
+def _averaging(decay: float) -> Any:
+    callbacks = lightning.pytorch.callbacks
+    if not hasattr(callbacks, "WeightAveraging"):
+        raise Unsupported(f"Lightning {lightning.__version__} has no WeightAveraging")
+    return callbacks.WeightAveraging(avg_fn=get_ema_avg_fn(decay))

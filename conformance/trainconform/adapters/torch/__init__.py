@@ -1,4 +1,4 @@
-"""The adapter for PyTorch, with torchdata's loader for saved state. Plain torch has no trainer."""
+"""The adapter for PyTorch, with torchdata's loader for saved state."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +12,8 @@ from trainconform.adapters.torch.graph import Graph
 from trainconform.adapters.torch.loader import Loader
 from trainconform.adapters.torch.parallel import CLIPPING, Parallel
 from trainconform.adapters.torch.state import State, StateCompiledInPlace, StateKeyedByName, Tensors
-from trainconform.backend import Backend, Glue, Option
+from trainconform.adapters.torch.trainer import Trainer
+from trainconform.backend import Backend, Glue, Option, Unsupported
 
 # torch imports these private modules for the first graph, which takes seconds.
 # Importing them here does that once, before the children are forked.
@@ -39,6 +40,10 @@ class TorchBackend(Backend):
             "DistributedSampler.set_epoch is called before each epoch, as its docs ask.",
             touches=("loader.ranks-partition",),
         ),
+        Glue(
+            "The adapter has the loop of PyTorch's AMP recipe: autocast, then scale, step and update.",
+            touches=("precision.as-requested", "*.overflow-skips-step"),
+        ),
         Glue(CLIPPING, touches=("parallel.equals-one-process", "parallel.sharded-equals-replicated")),
         Glue(
             "The adapter names what torch.distributed.checkpoint saves: the two dicts of get_state_dict.",
@@ -63,6 +68,11 @@ class TorchBackend(Backend):
     def start(self) -> None:
         if self.device == "cuda":
             start_gpu()
+
+    def trainer(self) -> Trainer:
+        if self.device != "cpu":
+            raise Unsupported("the adapter's training loop runs only on the CPU")
+        return Trainer()
 
     def state(self) -> State:
         return State(self.device)

@@ -17,7 +17,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from trainconform.adapters.torch.device import stay_on_loopback
-from trainconform.backend import Array, Arrays, Batch, Missing, ParallelPart, ReplicaPlan, World
+from trainconform.adapters.torch.trainer import RankTrainer
+from trainconform.backend import Array, Arrays, Batch, Missing, ParallelPart, ReplicaPlan, Unsupported, World
 from trainconform.pytorch import build_model, named_tensors, read_weights, to_array, to_tensor
 
 CLIPPING = "Clipping is a call of clip_grad_norm_ before the optimizer's step."
@@ -135,6 +136,11 @@ class Parallel(DataParallel):
             *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={world.folder}/agent"),
             script,
         ]
+
+    def trainer(self) -> RankTrainer:
+        if self._device != "cpu":
+            raise Unsupported("the adapter's training loop runs only on the CPU")
+        return RankTrainer()
 
     def wrap(self, model: Any, plan: ReplicaPlan) -> Any:
         if not plan.sharded:

@@ -27,6 +27,8 @@ class TransformersBackend(Backend):
     options = (
         "Saves go by steps, and a restart is train(resume_from_checkpoint=...).",
         "The best snapshot is kept by load_best_model_at_end, with an evaluation at each save.",
+        "EarlyStoppingCallback has an evaluation after each epoch's last step, by eval_steps.",
+        "Mixed precision is fp16=True or bf16=True.",
         'Unshuffled plans have train_sampling_strategy="sequential".',
         "Adam and StepLR come through `optimizers`, and max_grad_norm is 0.",
         "Reports and progress bars are off. The log is log_history, with logging_steps=1.",
@@ -40,18 +42,27 @@ class TransformersBackend(Backend):
     )
     documented_options = (
         Option("enable_jit_checkpoint=True", f"{__name__}:JitCheckpoint", ("resume.sigterm",)),
+        Option(
+            "restore_callback_states_from_checkpoint=True",
+            f"{__name__}:RestoresCallbacks",
+            ("resume.early-stopping", "resume.stays-stopped"),
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
-    jit_checkpoint = False
+    switches: tuple[str, ...] = ()
 
     def trainer(self) -> TrainerPart:
         if _MISSING:
             raise Missing(f"the Trainer needs {' and '.join(_MISSING)}: {install_command('transformers')}")
-        return Trainer(self.jit_checkpoint)
+        return Trainer(self.switches)
 
     def text(self) -> Text:
         return Text()
 
 
 class JitCheckpoint(WithOption, TransformersBackend):
-    jit_checkpoint = True
+    switches = ("enable_jit_checkpoint",)
+
+
+class RestoresCallbacks(WithOption, TransformersBackend):
+    switches = ("restore_callback_states_from_checkpoint",)

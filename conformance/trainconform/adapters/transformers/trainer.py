@@ -1,7 +1,7 @@
 """Hugging Face's Trainer, with its own checkpoints and `resume_from_checkpoint`."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,40 +10,30 @@ import torch
 import transformers
 from transformers.trainer_utils import get_last_checkpoint
 
-from trainconform.adapters.torch.model import report_step
 from trainconform.adapters.transformers.arguments import training_arguments
 from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart, find_snapshots
-from trainconform.pytorch import build_model, read_weights
+from trainconform.pytorch import Job, build_model, read_weights
 
 
 class Model(torch.nn.Module):  # type: ignore[misc]
     """Returns its loss first, as the Trainer asks of a model."""
 
-    def __init__(self, net: Net, dropout: float = 0.0) -> None:
+    def __init__(self, layers: Any) -> None:
         super().__init__()
-        self.layers = build_model(net, "cpu", dropout)
+        self.layers = layers
 
     def forward(self, inputs: Any, labels: Any) -> Any:
         outputs = self.layers(inputs)
-        return torch.nn.functional.mse_loss(outputs, labels), outputs
-
-
-class Endless(torch.utils.data.IterableDataset):  # type: ignore[misc]
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def __iter__(self) -> Iterator[Any]:
-        for batch in self._plan.endless_batches():
-            yield from zip(*batch, strict=True)
+        return Job.criterion(outputs, labels), outputs
 
 
 class ProbedTrainer(transformers.Trainer):  # type: ignore[misc]
-    probe: Probe
+    job: Job
 
     def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
         ids = inputs.pop("ids")
         if model.training:
-            report_step(self.probe, self.state.global_step, ids, model, self.optimizer)
+            self.job.report(self.state.global_step, (ids, inputs["inputs"], inputs["labels"]))
         return super().compute_loss(model, inputs, *arguments, **keywords)
 
 
@@ -63,29 +53,28 @@ def collate(samples: list[Any]) -> dict[str, Any]:
 class Trainer(TrainerPart):
     supports = (
         *("epochs", "endless", "save_every", "keep", "resume", "keep_best", "log"),
-        *("shuffle", "workers", "dropout", "halve_every", "accumulate"),
+        *("shuffle", "workers", "dropout", "halve_every", "accumulate", "precision", "patience"),
     )
 
-    def __init__(self, jit_checkpoint: bool) -> None:
-        self._jit_checkpoint = jit_checkpoint
+    def __init__(self, switches: Sequence[str] = ()) -> None:
+        self._switches = switches
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        model = Model(plan.net, plan.dropout)
-        adam = torch.optim.Adam(model.parameters(), plan.learning_rate)
-        schedule = torch.optim.lr_scheduler.StepLR(adam, plan.halve_every, 0.5) if plan.halve_every else None
+        job = Job(plan, probe)
         trainer = ProbedTrainer(
-            model,
-            training_arguments(plan, self._jit_checkpoint),
+            Model(job.model),
+            training_arguments(plan, self._switches),
             data_collator=collate,
-            train_dataset=Endless(plan) if plan.endless else plan.dataset(),
-            eval_dataset=[plan.dataset()[0]] if plan.keep_best else None,
+            train_dataset=job.dataset,
+            eval_dataset=[plan.dataset()[0]] if plan.keep_best or plan.patience else None,
             compute_metrics=lambda _: {"score": probe.score},
-            optimizers=(adam, schedule),
+            callbacks=[transformers.EarlyStoppingCallback(plan.patience)] if plan.patience else None,
+            optimizers=(job.optimizer, job.scheduler),
         )
-        trainer.probe = probe
+        trainer.job = job
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=get_last_checkpoint(plan.directory) if plan.resume else None)
-        return read_weights(model, "cpu")
+        return job.weights()
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
         return find_snapshots(directory, r"checkpoint-(\d+)")
@@ -98,7 +87,7 @@ class Trainer(TrainerPart):
 
     def weights(self, snapshot: Snapshot) -> Arrays:
         """The Trainer's one public way to load a checkpoint is to resume from it."""
-        model = Model(Net())
+        model = Model(build_model(Net()))
         with tempfile.TemporaryDirectory() as folder, suppress(_Loaded):
             plan = Plan(directory=folder, steps=snapshot.step + 1)
             adam = torch.optim.Adam(model.parameters())
@@ -109,4 +98,4 @@ class Trainer(TrainerPart):
                 callbacks=[_StopOnceLoaded()],
                 optimizers=(adam, None),
             ).train(resume_from_checkpoint=str(snapshot.path))
-        return read_weights(model, "cpu")
+        return read_weights(model)
