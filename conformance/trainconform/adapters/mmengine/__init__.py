@@ -1,6 +1,7 @@
 """The adapter for MMEngine, the training library of OpenMMLab."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 
 import mmengine
@@ -11,6 +12,10 @@ from trainconform.adapters.mmengine.parallel import Parallel
 from trainconform.adapters.mmengine.state import State
 from trainconform.adapters.mmengine.trainer import Trainer
 from trainconform.backend import Backend, Glue, Option
+
+# Each Runner imports these. Importing them here does that once, before the children are forked.
+import_module("matplotlib.backends.backend_agg")
+import_module("matplotlib.figure")
 
 
 class MmengineBackend(Backend):
