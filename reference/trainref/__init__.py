@@ -44,7 +44,7 @@ from trainref.tensor.placement import async_write
 from trainref.tensor.reduction import all, any, argmax, argmin, max, mean, min, sum
 
 if TYPE_CHECKING:
-    from trainref import autotune, distributed, io, jit, nn, onnx, optimizer, static, text, training
+    from trainref import amp, autotune, distributed, io, jit, nn, onnx, optimizer, static, text, training
     from trainref.distributed import DataParallel
     from trainref.serialization import load, save
 
@@ -56,6 +56,7 @@ __all__ = [
     "Tensor",
     "abs",
     "all",
+    "amp",
     "any",
     "arange",
     "argmax",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainref.device import Array, is_floating, xp
-from trainref.tensor import Tensor, capturing, is_grad_enabled, no_grad
+from trainref.tensor import Tensor, autocast, capturing, is_grad_enabled, no_grad
 from trainref.tensor.graph import record_joint
 
 __all__ = ["PyLayer", "PyLayerContext", "is_grad_enabled", "no_grad"]
@@ -29,7 +29,8 @@ class PyLayer:
     """Subclass it with two static methods, and call `apply`. Neither method records gradients.
 
     `forward(ctx, *args)` returns a tensor or a tuple of tensors. `backward(ctx, *gradients)` gets one
-    gradient for each of them, and returns one, or None, for each tensor among `args`.
+    gradient for each of them, and returns one, or None, for each tensor among `args`. It runs under the
+    `auto_cast` state that `forward` had.
     """
 
     @staticmethod
@@ -70,6 +71,7 @@ def _record(
     arrays = [output.array for output in outputs]
     floats = [position for position, output in enumerate(outputs) if is_floating(output.dtype)]
     wanted = [not tensor.stop_gradient for tensor in inputs]
+    policy = autocast.current.policy
 
     def backward(gradients: Sequence[Array | None]) -> Iterator[tuple[Tensor, Array]]:
         known = {position: each for position, each in zip(floats, gradients, strict=True) if each is not None}
@@ -81,7 +83,7 @@ def _record(
             )
             for position, array in enumerate(arrays)
         ]
-        with no_grad():
+        with no_grad(), autocast.using(policy):
             returned = layer.backward(context, *given)
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         if len(results) != len(inputs):

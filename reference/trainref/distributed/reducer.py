@@ -8,6 +8,7 @@ import itertools
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +93,9 @@ class Reducer(GradientReducer):
     def after_step(self, changed: Collection[Tensor]) -> None:
         self._replicas.after_step(changed)
 
+    def all_gather(self, operation: str, value: Any) -> list[Any]:
+        return self._group.all_gather_object(operation, value)
+
     def _keep_local(self, gradients: Mapping[Tensor, Array]) -> None:
         self._has_local_gradients = True
         for parameter, gradient in gradients.items():
@@ -109,11 +113,11 @@ class Reducer(GradientReducer):
         is_used = [
             each.reducer is self and (each in gradients or each.grad is not None) for each in self._bucket_of
         ]
-        # A sum of half-precision gradients stays in float32, on all ranks if it is one on any.
+        # Summed or unscaled half-precision gradients stay in float32, on all ranks if they are on any.
         is_sum = any(
             each.grad is not None and (each in gradients or each.grad.dtype != each.dtype)
             for each in self._bucket_of
-        )
+        ) or any(gradient.dtype != each.dtype for each, gradient in gradients.items())
         own = np.packbits(is_used).tobytes(), self._replicas.history(), is_sum
         flags, histories, sums = zip(
             *self._group.all_gather_object(f"the averaging of model {self.serial}'s gradients", own),

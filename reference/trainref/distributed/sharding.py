@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
+from trainref.amp import GradScaler
 from trainref.arguments import check_type
 from trainref.device import Array, to_host
 from trainref.distributed.buckets import Bucket, make_buckets
@@ -18,17 +19,16 @@ _Optimizer = TypeVar("_Optimizer", bound=Optimizer)
 
 
 def group_sharded_parallel(
-    model: Layer, optimizer: _Optimizer, level: str, scaler: None = None
-) -> tuple[DataParallel, _Optimizer, None]:
-    """Return the wrapped model, the same optimizer, now sharded, and None for Paddle's scaler.
+    model: Layer, optimizer: _Optimizer, level: str, scaler: GradScaler | None = None
+) -> tuple[DataParallel, _Optimizer, GradScaler | None]:
+    """Return the wrapped model, the same optimizer, now sharded, and `scaler`, which needs no change.
 
     From then on a parameter's `grad` is this rank's shard, and all ranks must call the optimizer's `step` and
     `state_dict` together. That state is unsharded, and loads on any number of ranks.
     """
     if level != "os_g":
         raise ValueError(f"level is {level!r}; only 'os_g', stage 2, is offered")
-    if scaler is not None:
-        raise ValueError("there is no loss scaling; leave scaler out")
+    check_type("scaler", scaler, GradScaler | None, "an amp.GradScaler")
     check_type("model", model, Layer)
     check_type("optimizer", optimizer, Optimizer, "an Optimizer")
     if optimizer._sharding.is_sharded:
@@ -46,13 +46,13 @@ def group_sharded_parallel(
     ranks = current_group()
     if ranks.size == 1:
         optimizer._shard(Sharding(is_sharded=True))
-        return wrapped, optimizer, None
+        return wrapped, optimizer, scaler
     positions = [position for position, parameter in enumerate(members) if parameter in trained]
     if not ranks.all_equal("the sharding of an optimizer", positions):
         raise ValueError("the ranks' optimizers train different parameters")
     buckets = make_buckets((members[position] for position in positions), ranks, wrapped._bucket_bytes)
     optimizer._shard(_Stage2Sharding(buckets, wrapped._connect(buckets)))
-    return wrapped, optimizer, None
+    return wrapped, optimizer, scaler
 
 
 def _is_sharded_elsewhere(parameter: Tensor) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from operator import is_
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ _MAX_TYPE_CHECKS = 5_000_000
 _MAX_WATCHES = 1000
 _MAX_WATCHED_ENTRIES = 8  # a container with more entries holds rows, which are not watched
 
+_Wanted = TypeVar("_Wanted")
 _Generators = dict[str, GeneratorWrapper]  # by path
 _QueueItem = tuple[str, Any, bool]  # a path, the object there, and whether it is inside a dataset row
 
@@ -154,12 +155,24 @@ class GeneratorFinder(Opaque):
         return paths
 
 
+def find_instances(
+    kind: type[_Wanted], roots: Mapping[str, object], skips: Callable[[object], bool]
+) -> dict[str, _Wanted]:
+    """Search once, as for generators, and return the instances of `kind` by path."""
+    search = _Search(skips, to_seed=False)
+    search.also_wanted = kind
+    search.run(((path, root, False) for path, root in roots.items()), _MAX_OBJECTS)
+    return search.also_found
+
+
 class _Search:
     def __init__(
         self, skips: Callable[[object], bool] | None, to_seed: bool, passing: Iterable[int] = ()
     ) -> None:
         self._skips, self._to_seed = skips, to_seed
         self.found: _Generators = {}
+        self.also_wanted: type | None = None
+        self.also_found: dict[str, Any] = {}
         self.watches: list[_WatchedHolder] = []
         self._seen: dict[int, object] = dict.fromkeys(passing)
         self._queue: deque[_QueueItem] = deque()
@@ -202,6 +215,10 @@ class _Search:
             if id(obj) in self._seen or (self._skips and self._skips(obj)):
                 continue
             self._seen[id(obj)] = obj
+            if self.also_wanted is not None and issubclass(type(obj), self.also_wanted):
+                found = self.also_found
+                found[path if path not in found else f"{path}#{len(found)}"] = obj
+                continue
             if (kind := wrapper_for(type(obj))) is not None:
                 if is_global(obj):
                     continue

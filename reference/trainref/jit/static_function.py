@@ -19,7 +19,7 @@ from trainref.static import InputSpec, Program, Variable
 from trainref.static.program import PY_LAYER
 from trainref.static.pruning import pruned
 from trainref.static.replay import check_fits, replay
-from trainref.tensor import Parameter, Tensor, capturing, is_grad_enabled
+from trainref.tensor import Parameter, Tensor, autocast, capturing, is_grad_enabled
 
 _Layer = TypeVar("_Layer", bound=Layer)
 Specs = Sequence[InputSpec | Tensor]
@@ -51,6 +51,7 @@ class _CacheEntry:
         self._names = [*self.full_program.feed_names, *self._program.state]
         self._tensors = [*dict.fromkeys([*self._state, *captured.tensors])]
         self._kinds = _kinds(self._tensors)
+        self._may_overflow = self._program.has_half_precision()
         calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
         wanted = [not tensor.stop_gradient for tensor in inputs + self._state]
         self._compiled = None if calls_python else CompiledProgram(self._program, self._names, wanted)
@@ -65,6 +66,9 @@ class _CacheEntry:
         tensors = inputs + self._state
         if self._compiled is None:
             outputs = replay(self._program, dict(zip(self._names, tensors, strict=True)))
+        elif self._may_overflow:
+            with autocast.suspended():
+                outputs = self._compiled.run(tensors)
         else:
             outputs = self._compiled.run(tensors)
         remaining = iter(outputs)
@@ -113,7 +117,8 @@ class StaticFunction:
         # A tensor that is passed twice is one feed.
         firsts: dict[Tensor, int] = {}
         repeats = tuple([firsts.setdefault(tensor, position) for position, tensor in enumerate(inputs)])
-        signature = arguments, repeats, _kinds(inputs), current_device(), is_grad_enabled()
+        modes = current_device(), is_grad_enabled(), autocast.current.policy
+        signature = arguments, repeats, _kinds(inputs), modes
         for captured in self._captures.get(signature, ()):
             if captured.is_current():
                 if self._misses:
@@ -230,8 +235,8 @@ def to_static(function: None = None, input_spec: Specs | None = None) -> Callabl
 def to_static(function: Any = None, input_spec: Specs | None = None) -> Any:
     """Make a layer, in place, or a function run as a captured program. It also works as a decorator.
 
-    It captures again when a shape, a dtype, a plain argument or a Python value that the code has read
-    changes. `input_spec` restricts the inputs, and serves `jit.save`.
+    It captures again when a shape, a dtype, the `auto_cast` state, a plain argument or a Python value that
+    the code has read changes. `input_spec` restricts the inputs, and serves `jit.save`.
     """
     if input_spec is not None:
         as_specs(input_spec)

@@ -10,7 +10,7 @@ from trainref.jit.static_function import to_static
 from trainref.nn import Layer, Parameter
 from trainref.static import Program
 from trainref.static.replay import check_fits, replay
-from trainref.tensor import Tensor
+from trainref.tensor import Tensor, autocast
 from trainref.tensor.promotion import as_tensor
 
 
@@ -51,6 +51,7 @@ class TranslatedLayer(Layer):
 
     @to_static
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        autocast.warn_if_on("a loaded layer")
         program = self._modes[self.training].program
         given = dict(zip(program.feed_names, args, strict=False)) | kwargs
         if len(given) != len(args) + len(kwargs) or set(given) != set(program.feed_names):

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from trainref import arguments
 from trainref.device import Array, Device, device_of, is_half, to_device
 from trainref.device.dtypes import float32
@@ -20,9 +22,10 @@ from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.matching import Match, Matcher, state_names
 from trainref.optimizer.sharding import MASTER, Sharding, Slots
 from trainref.optimizer.state_reader import FORMAT, LoadedState, StateReader
-from trainref.tensor import Tensor, capturing, creation
+from trainref.tensor import Tensor, autocast, capturing, creation
 from trainref.tensor.core import GradientReducer
 from trainref.tensor.dispatch import common_device
+from trainref.tensor.grad_mode import mode
 
 _SCHEDULE = "LR_Scheduler"
 
@@ -94,10 +97,13 @@ class Optimizer:
         if self._unconfirmed is not None:
             self._confirm_match()
         base_rate = self.get_lr()
-        reducers = self._reducers()
-        for reducer in reducers:
-            reducer.before_step()
-        self._sharding.before_step()
+        if mode.scaler is None:
+            reducers = self._reduce_gradients()
+        else:
+            with np.errstate(all="ignore"):
+                reducers = self._reduce_gradients()
+            if not mode.scaler._allows_step(self, reducers):
+                return
         gradients = self._clipped_gradients()
         if not gradients:
             return
@@ -132,6 +138,17 @@ class Optimizer:
             loss.backward()
         self.step()
 
+    def _gradients(self) -> list[Tensor]:
+        return [each.grad for each in self._slots if each.grad is not None and not each.stop_gradient]
+
+    def _reduce_gradients(self) -> list[GradientReducer]:
+        """Finish averaging the gradients over the ranks, and return the reducers."""
+        reducers = self._reducers()
+        for reducer in reducers:
+            reducer.before_step()
+        self._sharding.before_step()
+        return reducers
+
     def _reducers(self) -> list[GradientReducer]:
         reducers = {parameter.reducer for parameter in self._slots if not parameter.stop_gradient}
         if None in reducers and len(reducers) > 1:
@@ -139,7 +156,7 @@ class Optimizer:
                 name for name, each in self._parameters.items() if not (each.reducer or each.stop_gradient)
             )
             warnings.warn(
-                f"{name} is outside the DataParallel model, so each rank trains its own", stacklevel=3
+                f"{name} is outside the DataParallel model, so each rank trains its own", stacklevel=4
             )
         return sorted(filter(None, reducers), key=lambda reducer: reducer.serial)
 
@@ -188,7 +205,11 @@ class Optimizer:
                     pairs.append((parameter, parameter.grad))
         gradients: dict[Tensor, Tensor] = {}
         for clip, pairs in by_clip.items():
-            gradients.update(self._sharding.clipped(clip, _widened(pairs)) if clip and pairs else pairs)
+            if clip and pairs:
+                with autocast.using(None):
+                    gradients.update(self._sharding.clipped(clip, _widened(pairs)))
+            else:
+                gradients.update(pairs)
         return gradients
 
     # State

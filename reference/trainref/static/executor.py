@@ -15,7 +15,7 @@ from trainref.static.recorder import Recorder
 from trainref.static.replay import check_fits, replay
 from trainref.static.scope import Publication, Scope, global_scope
 from trainref.static.symbol import Symbol
-from trainref.tensor import Tensor, capturing, no_grad, to_tensor
+from trainref.tensor import Tensor, autocast, capturing, no_grad, to_tensor
 
 
 class Executor:
@@ -41,6 +41,7 @@ class Executor:
         """
         check_type("program", program, Program, "a static.Program")
         capturing.refuse("Executor.run")
+        autocast.warn_if_on("a static program")
         scope = global_scope() if scope is None else scope
         check_type("scope", scope, Scope)
         check_type("fetch_list", fetch_list, list | tuple | None, "a list")

@@ -3,7 +3,7 @@
     "key"       Draws a random key.
     "size"      The size of its input's axis `axis`.
     "require"   Raises unless its input equals `expected`. `place` says which line of the source relied on it.
-    "py_layer"  Calls the PyLayer `layer` with `options`. It may have several outputs.
+    "py_layer"  Calls the PyLayer `layer` with `options`, under `autocast`. It may have several outputs.
 
 A value is a tensor, or a Python integer: a key, a size, or arithmetic on sizes. An input or an attribute that
 is a `Ref`, also within tuples and slices, stands for a value; all else is literal.
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from trainref.arguments import check_name
-from trainref.device import DType, as_dtype
+from trainref.device import DType, as_dtype, is_half
 from trainref.tensor import Tensor
 from trainref.tensor.capturing import CaptureHooks
 
@@ -137,6 +137,9 @@ class Program:
     @property
     def variables(self) -> dict[str, Variable]:
         return self._block.vars
+
+    def has_half_precision(self) -> bool:
+        return any(is_half(variable.dtype) for variable in self.variables.values())
 
     def __str__(self) -> str:
         def declared(role: str, names: Any) -> list[str]:

@@ -26,7 +26,7 @@ from trainref.static.program import (
     mapped,
 )
 from trainref.static.symbol import NoArray, Symbol
-from trainref.tensor import Parameter, Tensor, capturing, dispatch, is_grad_enabled, no_grad
+from trainref.tensor import Parameter, Tensor, autocast, capturing, dispatch, is_grad_enabled, no_grad
 from trainref.tensor.capturing import CaptureError
 from trainref.tensor.sym_int import SymInt
 
@@ -195,7 +195,9 @@ class Recorder:
                 for output in outputs_of(layer, returned)
             ]
         else:
-            attributes = {"layer": layer, "options": self._refs(tuple(options.items()))}
+            attributes: dict[str, Any] = {"layer": layer, "options": self._refs(tuple(options.items()))}
+            if autocast.current.policy is not None:
+                attributes["autocast"] = autocast.current.policy
             step = Step(PY_LAYER, self._refs(args), attributes, (), not is_grad_enabled())
             # Its Python runs again at every run, so it may read the values.
             readable = mapped(

@@ -6,20 +6,23 @@ from typing import Any
 
 from trainref.ops import OPERATORS
 from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Step, Variable
-from trainref.tensor import Tensor, capturing, dispatch, no_grad
+from trainref.tensor import Tensor, autocast, capturing, dispatch, no_grad
 
 
 def replay(program: Program, tensors: Mapping[str, Tensor]) -> list[Tensor]:
     """Return the fetched values, given a tensor for each feed and each name of the state."""
     values: dict[str, Any] = dict(tensors)
     last_reader = {name: step for step in program.steps for name in step.reads()}
-    for step in program.steps:
-        with no_grad() if step.no_grad else nullcontext():
-            result = _run(step, *step.arguments(values), gives_tensor=step.outputs[0] in program.variables)
-        values.update(zip(step.outputs, result if isinstance(result, tuple) else [result], strict=True))
-        for name in step.reads():
-            if last_reader[name] is step and name not in program.fetch_names:
-                values.pop(name, None)
+    # The program has its casts among its steps.
+    with autocast.suspended() if program.has_half_precision() else autocast.using(None):
+        for step in program.steps:
+            gives_tensor = step.outputs[0] in program.variables
+            with no_grad() if step.no_grad else nullcontext():
+                result = _run(step, *step.arguments(values), gives_tensor)
+            values.update(zip(step.outputs, result if isinstance(result, tuple) else [result], strict=True))
+            for name in step.reads():
+                if last_reader[name] is step and name not in program.fetch_names:
+                    values.pop(name, None)
     return [values[name] for name in program.fetch_names]
 
 
@@ -31,7 +34,8 @@ def _run(step: Step, inputs: tuple[Any, ...], attributes: dict[str, Any], gives_
     if step.operator == REQUIRE:
         return _require(inputs[0], **attributes)
     if step.operator == PY_LAYER:
-        return attributes["layer"].apply(*inputs, **dict(attributes["options"]))
+        with autocast.using(attributes.get("autocast")):
+            return attributes["layer"].apply(*inputs, **dict(attributes["options"]))
     operator = OPERATORS[step.operator]
     return dispatch.apply(operator, *inputs, **attributes) if gives_tensor else operator.forward(*inputs)
 

@@ -86,6 +86,7 @@ def sqrt(x: Tensor) -> Tensor:
 
 def square(x: Tensor) -> Tensor:
     """Return each element's square."""
+    x = dispatch.autocast_for("square", x)
     return binary(elementwise.MULTIPLY, x, x)
 
 
@@ -107,6 +108,8 @@ def tanh(x: Tensor) -> Tensor:
 def matmul(x: Operand, y: Operand, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """Return the matrix product over the last two axes. Leading axes broadcast; a vector is as in NumPy."""
     x, y = as_tensor(x, beside=y), as_tensor(y, beside=x)
+    if x.dtype != y.dtype:
+        x, y = dispatch.autocast_for("matmul", x), dispatch.autocast_for("matmul", y)
     if x.dtype != y.dtype:
         raise TypeError(f"matmul needs one dtype, found {x.dtype} and {y.dtype}; convert one with astype()")
     left = x.unsqueeze(0) if x.ndim == 1 else _last_axes_swapped(x) if transpose_x else x

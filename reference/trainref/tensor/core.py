@@ -244,6 +244,10 @@ class GradientReducer(ABC):
     @abstractmethod
     def after_step(self, changed: Collection[Tensor]) -> None: ...
 
+    @abstractmethod
+    def all_gather(self, operation: str, value: Any) -> list[Any]:
+        """Return the small values of all ranks that share the gradients."""
+
 
 class TensorHandle:
     """Paddle's low-level handle on a tensor's memory: `tensor.value().get_tensor()`."""

@@ -14,7 +14,7 @@ from trainref.device.dtypes import float32
 from trainref.ops import Operator
 from trainref.ops.elementwise import CAST
 from trainref.ops.layout import ASSIGN
-from trainref.tensor import capturing
+from trainref.tensor import autocast, capturing
 from trainref.tensor.core import Tensor, tick
 from trainref.tensor.grad_mode import mode
 from trainref.tensor.graph import OperatorNode
@@ -22,6 +22,8 @@ from trainref.tensor.graph import OperatorNode
 
 def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
     """Run `operator` on tensors and scalars, and record the call if an input wants a gradient."""
+    if autocast.current.policy is not None:
+        return _apply_mixed(operator, operands, attributes)
     if (recorder := capturing.current.recorder) is not None:
         halves = (each.dtype for each in operands if isinstance(each, Tensor) and is_half(each.dtype))
         if operator.moves_data or (half := next(halves, None)) is None:
@@ -101,6 +103,32 @@ def _apply_in_float32(
     ]
     result = apply(operator, *widened, **attributes)
     return cast(result, half) if is_floating(result.dtype) else result
+
+
+def _apply_mixed(operator: Operator, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Tensor:
+    policy, autocast.current.policy = autocast.current.policy, None
+    assert policy is not None
+    try:
+        with np.errstate(all="ignore"):  # an overflow is for the loss scaler to find
+            if (dtype := policy.dtype_for(operator.name)) is not None:
+                operands = tuple(_cast_if_eligible(operand, dtype) for operand in operands)
+            return apply(operator, *operands, **attributes)
+    finally:
+        autocast.current.policy = policy
+
+
+def autocast_for(name: str, x: Tensor) -> Tensor:
+    """Return `x` in the type that `auto_cast` has for a function which is made of several operators."""
+    policy = autocast.current.policy
+    if policy is None or (dtype := policy.dtype_for(name)) is None:
+        return x
+    converted: Tensor = _cast_if_eligible(x, dtype)
+    return converted
+
+
+def _cast_if_eligible(operand: Any, dtype: DType) -> Any:
+    is_eligible = isinstance(operand, Tensor) and (operand.dtype == float32 or is_half(operand.dtype))
+    return cast(operand, dtype) if is_eligible else operand
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

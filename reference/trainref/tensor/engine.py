@@ -30,7 +30,26 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
         seed = creation.to_tensor(grad_tensor, x.dtype, device_of(x.array).place).array
         if seed.shape != x.array.shape:
             raise ValueError(f"grad_tensor has the shape {list(seed.shape)}; expected {x.shape}")
-    gradients = _leaf_gradients(x, seed, retain_graph)
+    if mode.scaler is None and not mode.has_scaled_loss:
+        _accumulate(_leaf_gradients(x, seed, retain_graph))
+        return
+    with np.errstate(all="ignore"):  # the scaler finds overflows, and expects some
+        if mode.scaler is None:
+            _accumulate(_leaf_gradients(x, seed, retain_graph))
+            return
+        scale = mode.scaler.get_scale()
+        seed = xp(seed).asarray(_widened(seed) * scale).astype(seed.dtype, copy=False)
+        _accumulate([(leaf, unscaled(each, scale)) for leaf, each in _leaf_gradients(x, seed, retain_graph)])
+
+
+def unscaled(gradient: Array, scale: float) -> Array:
+    """Divide by the loss scale: in place, or into float32 where half precision would underflow."""
+    gradient = _widened(gradient)
+    gradient *= 1 / scale
+    return gradient
+
+
+def _accumulate(gradients: Sequence[tuple[Tensor, Array]]) -> None:
     by_reducer: dict[GradientReducer, dict[Tensor, Array]] = {each: {} for each in mode.expected_reducers}
     mode.expected_reducers.clear()
     for leaf, gradient in gradients:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from trainref.tensor.core import GradientReducer
 
@@ -12,11 +12,22 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+class Scaler(Protocol):
+    """What the backward pass and the optimizers ask of `amp.GradScaler`."""
+
+    def get_scale(self) -> float: ...
+    def _allows_step(self, optimizer: Any, reducers: list[GradientReducer]) -> bool: ...
+
+
 class _GradMode(threading.local):
     def __init__(self) -> None:
         self.no_grad_depth = 0
         # Reducers that the next backward pass calls even if it has no gradient for them.
         self.expected_reducers: set[GradientReducer] = set()
+        # The scaler that an updater has put in charge of this iteration.
+        self.scaler: Scaler | None = None
+        # Whether a script has scaled a loss itself, and has yet to update its scaler.
+        self.has_scaled_loss = False
 
 
 mode = _GradMode()

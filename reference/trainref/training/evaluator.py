@@ -1,7 +1,7 @@
 """The extension that evaluates the model on held-out data, without affecting training."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from trainref.arguments import check_type
@@ -14,6 +14,7 @@ from trainref.tensor import no_grad
 from trainref.training.batch_reader import check_iterable, has_state, stop_workers
 from trainref.training.extension import Extension
 from trainref.training.losses import compute_losses
+from trainref.training.moving_average import ExponentialMovingAverage
 from trainref.training.random_state import restoring_random_state
 from trainref.training.reporter import RunningMeans, collecting, numbers_in, report
 from trainref.training.trainer import PRIORITY_WRITER, Trainer
@@ -25,19 +26,27 @@ class Evaluator(Extension):
     Batches count by their number of rows, so a short last batch does not skew the mean. The model is in
     eval mode and records no gradients. Its mode and the random streams are put back afterwards. With a
     DistributedBatchSampler the means are over all ranks, which must all evaluate, and each row counts once.
+
+    In a trainer it computes in the updater's mixed precision. With `average`, it evaluates those weights.
     """
 
     trigger = (1, "epoch")
     priority = PRIORITY_WRITER
     name = "validation"
+    _average: ExponentialMovingAverage | None = None
+    _casts: AbstractContextManager[None] = nullcontext()
 
-    def __init__(self, model: Layer, dataloader: Iterable[Any]) -> None:
+    def __init__(
+        self, model: Layer, dataloader: Iterable[Any], *, average: ExponentialMovingAverage | None = None
+    ) -> None:
         check_type("model", model, Layer)
+        check_type("average", average, ExponentialMovingAverage | None, "an ExponentialMovingAverage")
         check_iterable(dataloader)
         if isinstance(dataloader, Iterator):
             raise TypeError("an Evaluator rereads its data: pass a list or a DataLoader, not an iterator")
         self.model = model
         self.dataloader: Any = dataloader
+        self._average = average
 
     def evaluate_core(self, batch: Any) -> None:
         """Report this batch's numbers. By default that is the model's loss, as "eval/loss"."""
@@ -46,9 +55,15 @@ class Evaluator(Extension):
 
     def evaluate(self) -> dict[str, float]:
         """Return the means over one pass. This needs no trainer."""
-        with restoring_modes(self.model), restoring_random_state(), no_grad():
+        averaged = nullcontext() if self._average is None else self._average.apply()
+        with averaged, restoring_modes(self.model), restoring_random_state(), no_grad():
             self.model.eval()
             return self._means()
+
+    def _after_restore(self, trainer: Trainer) -> None:
+        self._casts = trainer.updater._precision.casts
+        if self._average is not None and self._average._model is None:
+            raise ValueError("nothing updates the Evaluator's average; add it with trainer.extend(average)")
 
     def __call__(self, trainer: Trainer) -> None:
         for name, mean in self.evaluate().items():
@@ -72,7 +87,7 @@ class Evaluator(Extension):
         with sampler._without_padding() if is_ours else nullcontext(()) as padding_only:
             for number, batch in enumerate(self.dataloader):
                 is_empty = False
-                with collecting() as observation:
+                with collecting() as observation, self._casts:
                     self.evaluate_core(batch)
                 if number not in padding_only:
                     means.add(observation, weight=_rows(batch) or 1)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import CPU, device_of, to_host
+from trainref.device import CPU, device_of, is_half, to_host
+from trainref.device.dtypes import float32
 from trainref.nn import Layer
 from trainref.tensor import Tensor, to_tensor
 from trainref.tensor.creation import zeros_like
@@ -33,7 +34,9 @@ def set_gradient_state(model: Layer, state: Mapping[str, Any]) -> None:
         elif state[name] is None:
             parameter.grad = zeros_like(parameter)
         else:
-            parameter.grad = to_tensor(state[name], parameter.dtype, device_of(parameter.array).place)
+            # A half-precision parameter's gradient is float32 once it is a sum, or unscaled.
+            dtype = float32 if is_half(parameter.dtype) and state[name].dtype == float32 else parameter.dtype
+            parameter.grad = to_tensor(state[name], dtype, device_of(parameter.array).place)
 
 
 def mean_gradient_state(model: Layer, by_rank: Sequence[Mapping[str, Any]]) -> dict[str, Tensor | None]:

@@ -1,12 +1,12 @@
 """State that a run changes but no `state_dict` includes, which a resume would otherwise silently lose.
 
-That is train/eval modes, frozen parameters, and the layers, optimizers and random generators that the updater
-or an extension holds as attributes. A snapshot has it under the key "unlisted".
+That is train/eval modes, frozen parameters, and the layers, optimizers, loss scalers and random generators
+that the updater or an extension holds. A snapshot has it under the key "unlisted".
 """
 
 import logging
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trainref.generators.search import GeneratorFinder
@@ -19,6 +19,7 @@ from trainref.optimizer import Optimizer
 from trainref.tensor import Tensor
 from trainref.tensor.core import tick
 from trainref.training.batch_reader import has_state
+from trainref.training.held_scalers import HeldScalers
 from trainref.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -32,11 +33,13 @@ class ImplicitState:
         self._start = tick()
         self._first_flags: dict[str, bool] = {}
         self._generators: _OwnGenerators | None = None
+        self._scalers: HeldScalers | None = None
 
     def record_start(self) -> None:
         """Call this once the extensions have set the models up."""
         self._first_flags = {name: getattr(*flag) for name, flag in self._flags().items()}
         self._generators = _OwnGenerators(self._trainer)
+        self._scalers = HeldScalers(*_search_space(self._trainer))
 
     def state_dict(self) -> dict[str, Any]:
         flags = {name: getattr(*flag) for name, flag in self._flags().items()}
@@ -46,13 +49,15 @@ class ImplicitState:
             "tensors": {name: tensor for name, tensor in tensors if tensor.last_write[0] > self._start},
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self._optimizers().items()},
             "generators": self._generators and self._generators.state_dict(),
+            "scalers": self._scalers and self._scalers.state_dict(),
         }
         return {kind: part for kind, part in parts.items() if part}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         flags, tensors, optimizers = self._flags(), self._tensors(), self._optimizers()
         generators = self._generators or _OwnGenerators(self._trainer)
-        owners = {*flags, *tensors, *optimizers, *generators.at_start}
+        scalers = self._scalers or HeldScalers(*_search_space(self._trainer))
+        owners = {*flags, *tensors, *optimizers, *generators.at_start, *scalers.at_start}
         if dropped := [name for part in state.values() for name in part if name not in owners]:
             logger.warning("The snapshot holds %s, which this run lacks or names otherwise", dropped)
         layer_state.check(tensors, state.get("tensors", {}), strict=False)
@@ -61,6 +66,7 @@ class ImplicitState:
             optimizers[name].set_state_dict(state["optimizers"][name])
         for name in flags.keys() & state.get("flags", {}):
             setattr(*flags[name], state["flags"][name])
+        scalers.set_state_dict(state.get("scalers", {}))
         generators.set_state_dict(state.get("generators", {}))
         generators.set_from_first_rank(
             state.get("first_ranks_generators", {}), self._trainer.updater.state.iteration
@@ -108,17 +114,7 @@ class _OwnGenerators:
     """The generators of the updater, models and extensions, named by their paths at the start of the run."""
 
     def __init__(self, trainer: Trainer) -> None:
-        updater, entries = trainer.updater, trainer.extensions.items()
-        # A loader's generators are restored with its position, perhaps to the start of the epoch.
-        skipped = set(map(id, (trainer, trainer._snapshot, updater._reader, updater.dataloader)))
-        roots = {
-            **{f"models[{name!r}]": model for name, model in updater.models.items()},
-            "updater": updater,
-            **{f"extensions[{name!r}]": entry.extension for name, entry in entries},
-            **{f"triggers[{name!r}]": entry.trigger for name, entry in entries},
-            "stop_trigger": trainer.stop_trigger,
-        }
-        self._finder = GeneratorFinder(roots, lambda obj: id(obj) in skipped or type(obj) is DataLoader)
+        self._finder = GeneratorFinder(*_search_space(trainer))
         self._finder.update()
         self.at_start = self._finder.found
         self._starts = {name: _checksum(each) for name, each in self.at_start.items()}
@@ -140,6 +136,22 @@ class _OwnGenerators:
                 generator.load(state[name]["state"])
             else:
                 generator.seed(derive_key(generator.dump(), iteration))
+
+
+def _search_space(trainer: Trainer) -> tuple[dict[str, object], Callable[[object], bool]]:
+    """Return the objects to start from, by name, and the test for those to skip."""
+    updater, entries = trainer.updater, trainer.extensions.items()
+    # A loader's generators are restored with its position, perhaps to the start of the epoch.
+    skipped = set(map(id, (trainer, trainer._snapshot, updater._reader, updater.dataloader)))
+    skipped.add(id(updater._precision.scaler))  # the updater saves it
+    roots = {
+        **{f"models[{name!r}]": model for name, model in updater.models.items()},
+        "updater": updater,
+        **{f"extensions[{name!r}]": entry.extension for name, entry in entries},
+        **{f"triggers[{name!r}]": entry.trigger for name, entry in entries},
+        "stop_trigger": trainer.stop_trigger,
+    }
+    return roots, lambda obj: id(obj) in skipped or type(obj) is DataLoader
 
 
 def _checksum(generator: GeneratorWrapper) -> int:

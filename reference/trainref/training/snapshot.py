@@ -47,6 +47,7 @@ class Snapshot(Extension, Checkpointer):
     trigger = (1, "epoch")
     priority = -100
     name = "snapshot"
+    _fires_on_all_ranks = True
 
     def __init__(
         self,
@@ -189,7 +190,7 @@ class Snapshot(Extension, Checkpointer):
         if not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
         own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer, self._implicit) | replaced}
-        self._write(ranks.gather_state(own, trainer.updater), in_background)
+        self._write(ranks.gather_state(own, trainer), in_background)
 
     def _write(self, state: State, in_background: bool) -> None:
         self._wait()

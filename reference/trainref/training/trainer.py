@@ -49,9 +49,12 @@ class ExtensionEntry:
     priority: float
 
     def __post_init__(self) -> None:
-        # Two private hooks of the built-in extensions. `_observe` runs at every step, whatever the trigger
-        # says. `_leaves_updater_alone` saves `snapshot_on_error` another copy of the weights.
+        # Private hooks of the built-in extensions. `_observe` runs at every step, whatever the trigger says,
+        # and `_ends_run` after it, as a further stop trigger. `_leaves_updater_alone` saves
+        # `snapshot_on_error` another copy of the weights. `_fires_on_all_ranks` is for one that communicates.
         self.observe: Hook | None = getattr(self.extension, "_observe", None)
+        self.ends_run: Trigger | None = getattr(self.extension, "_ends_run", None)
+        self.fires_on_all_ranks: bool = getattr(self.extension, "_fires_on_all_ranks", False)
         self.leaves_updater_alone: bool = getattr(self.extension, "_leaves_updater_alone", False)
 
     @property
@@ -112,6 +115,7 @@ class Trainer:
         self._in_update = False
         self._only_epoch_ended = False
         self._pending: list[ExtensionEntry] = []  # the extensions that have yet to run in this step
+        self._further_stops: list[Trigger] = []
         self._snapshot: Checkpointer | None = None  # set by Snapshot.initialize
         for extension in extensions or ():
             self.extend(extension)
@@ -196,6 +200,7 @@ class Trainer:
         unfinished = [] if snapshot is None else snapshot._before_training(self, entries)
         for entry in entries:
             entry.call_hook("_after_restore", self)
+        self._further_stops = [entry.ends_run for entry in entries if entry.ends_run is not None]
         first_iteration = updater.state.iteration
         self._clock_zero = time.monotonic() - self._elapsed
         reporter.target.set(self.observation)
@@ -230,8 +235,11 @@ class Trainer:
         """Return the highest signal number on any rank, else _FINISHED if any is finished, else 0."""
         if self._snapshot is not None:
             self._snapshot._after_step(self)
-        own = signals.received or (_FINISHED if self.stop_trigger(self) else 0)
+        own = signals.received or (_FINISHED if self._is_finished() else 0)
         return max(current_group().all_gather_object("the end of a step", own))
+
+    def _is_finished(self) -> bool:
+        return self.stop_trigger(self) or any(ends_run(self) for ends_run in self._further_stops)
 
     def _run_extensions(self, entries: list[ExtensionEntry]) -> None:
         for done, entry in enumerate(entries, start=1):
@@ -240,9 +248,9 @@ class Trainer:
             if self._only_epoch_ended and not entry.counts_epochs:
                 continue
             fires = entry.trigger(self)
-            if entry.extension is self._snapshot:
+            if entry.fires_on_all_ranks:
                 # A trigger may read a clock or a local loss, which differ between ranks.
-                fires = current_group().any("a snapshot's trigger", fires)
+                fires = current_group().any(f"the trigger of {entry.name!r}", fires)
             if fires:
                 self._pending = entries[done:]
                 entry.extension(self)

@@ -4,18 +4,25 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from trainref.amp import GradScaler, auto_cast
 from trainref.arguments import check_type, integer
+from trainref.device import DTypeLike
 from trainref.distributed.parallel import no_sync_for
 from trainref.nn import Layer
 from trainref.optimizer import Optimizer
 from trainref.serialization import load, save
 from trainref.serialization.errors import check_version
+from trainref.tensor.grad_mode import mode
 from trainref.training.batch_reader import BatchReader, length_of
 from trainref.training.gradients import gradient_state, set_gradient_state
 from trainref.training.losses import compute_losses
+from trainref.training.mixed_precision import MixedPrecision
 from trainref.training.reporter import Observation, RunningMeans, collecting, report
 
 # Covers everything in a snapshot beside Paddle's keys. Raise it when an older reader would resume wrongly.
@@ -37,12 +44,26 @@ class StandardUpdater:
     batches, or what is left of the epoch: `update_core` only calls `backward()`, and then the updater
     averages the gradients, steps the optimizers and clears the gradients.
 
+    `amp` is "float16", "bfloat16" or an `amp.auto_cast(...)`, under which `update_core` then runs. float16
+    gets a default `scaler`. With one, `backward()` scales the loss and unscales the gradients by itself, and
+    an optimizer's `step()` does nothing if they have overflowed. That still counts as an iteration.
+
     The updater never steps a learning-rate schedule. Further models and optimizers are saved if you add
     them to the dicts `models` and `optimizers`.
     """
 
+    scaler: GradScaler | None = None
+    """The enabled scaler that the updater runs, if any."""
+
     def __init__(
-        self, model: Layer, optimizer: Optimizer, dataloader: Iterable[Any], *, accumulate: int | None = None
+        self,
+        model: Layer,
+        optimizer: Optimizer,
+        dataloader: Iterable[Any],
+        *,
+        accumulate: int | None = None,
+        amp: DTypeLike | auto_cast | None = None,
+        scaler: GradScaler | None = None,
     ) -> None:
         check_type("model", model, Layer)
         check_type("optimizer", optimizer, Optimizer, "an Optimizer")
@@ -54,6 +75,9 @@ class StandardUpdater:
         self.is_new_epoch = False  # whether an epoch has ended since the last iteration began
         self._accumulate = None if accumulate is None else integer("accumulate", accumulate)
         self._reader = BatchReader(dataloader)
+        self._precision = MixedPrecision(amp, scaler)
+        if self._precision.scaler is not None:  # a subclass may have another use for the name
+            self.scaler = self._precision.scaler
 
     @property
     def dataloader(self) -> Any:
@@ -72,11 +96,13 @@ class StandardUpdater:
                 model.train()
         while self._end_exhausted_epoch():
             pass
-        if self._accumulate is None:
-            batch, ends_epoch = self._reader.take()
-            self.update_core(batch)
-        else:
-            ends_epoch = self._update_accumulating(self._accumulate)
+        with self._precision.scaling():
+            if self._accumulate is None:
+                batch, ends_epoch = self._reader.take()
+                with self._precision.casts:
+                    self.update_core(batch)
+            else:
+                ends_epoch = self._update_accumulating(self._accumulate)
         self.state.iteration += 1
         self.state.epoch += ends_epoch
         self.is_new_epoch = ends_epoch
@@ -102,8 +128,14 @@ class StandardUpdater:
     def _update_accumulating(self, limit: int) -> bool:
         parameters = [*dict.fromkeys(each for model in self.models.values() for each in model.parameters())]
         writes_before = [parameter.last_write[0] for parameter in parameters]
+        mode.has_scaled_loss = False
         with no_sync_for(parameters) as reducers:
             batches, ends_epoch = self._run_batches(limit)
+        if mode.has_scaled_loss:
+            raise RuntimeError(
+                f"update_core scaled the loss, but with accumulate={limit} the updater steps, and would not "
+                "unscale it. Pass the scaler: StandardUpdater(..., scaler=scaler)"
+            )
 
         gradients = {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
         if batches > 1:
@@ -114,8 +146,9 @@ class StandardUpdater:
                 )
             for parameter, gradient in gradients.items():
                 parameter.grad = gradient / batches
-        for reducer in reducers:
-            reducer.average()
+        with nullcontext() if mode.scaler is None else np.errstate(all="ignore"):
+            for reducer in reducers:
+                reducer.average()
         for optimizer in self.optimizers.values():
             optimizer.step()
         for optimizer in self.optimizers.values():
@@ -132,7 +165,7 @@ class StandardUpdater:
                 ends_epoch = True
                 break
             batch, ends_epoch = self._reader.take()
-            with collecting() as observation:
+            with collecting() as observation, self._precision.casts:
                 self.update_core(batch)
             means.add(observation)
             latest |= observation
@@ -142,7 +175,10 @@ class StandardUpdater:
         return batches, ends_epoch
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the counters, weights, optimizer state, pending gradients and loader position, uncopied."""
+        """Return the counters, weights, optimizer state, pending gradients, loader position and loss scale.
+
+        Tensors are not copied.
+        """
         return {
             "epoch": self.state.epoch,
             "iteration": self.state.iteration,
@@ -152,6 +188,7 @@ class StandardUpdater:
             "is_new_epoch": self.is_new_epoch,
             "gradients": {name: gradient_state(model) for name, model in self.models.items()},
             "loader": self._reader.state_dict(),
+            **self._precision.state_dict(),
         }
 
     def check_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -168,6 +205,7 @@ class StandardUpdater:
                 raise ValueError(f"the state does not fit model {name!r}, which has no {unexpected}")
         for name, optimizer in self.optimizers.items():
             optimizer.check_state_dict(state[f"{name}_optimizer"])
+        self._precision.check_state_dict(state)
         if "loader" in state:
             self._reader.check_state_dict(state["loader"])
 
@@ -184,6 +222,7 @@ class StandardUpdater:
             set_gradient_state(model, state.get("gradients", {}).get(name, {}))
         for name, optimizer in self.optimizers.items():
             optimizer.set_state_dict(state[f"{name}_optimizer"])
+        self._precision.set_state_dict(state)
         self.state.epoch = state["epoch"]
         self.state.iteration = state["iteration"]
         self.is_new_epoch = state.get("is_new_epoch", False)

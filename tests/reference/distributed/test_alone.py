@@ -54,7 +54,7 @@ def test_bad_arguments_change_nothing():
     optimizer = SGD(parameters=model.parameters())
     for arguments, error, words in [
         ((model, optimizer, "p_g_os"), ValueError, "only 'os_g'"),
-        ((model, optimizer, "os_g", object()), ValueError, "no loss scaling"),
+        ((model, optimizer, "os_g", object()), TypeError, "must be an amp.GradScaler"),
         ((optimizer, model, "os_g"), TypeError, "model must be a Layer, found SGD"),
         ((nn.Linear(2, 2), optimizer, "os_g"), ValueError, "2 tensors that are no parameters"),
         ((model, SGD(parameters=model.parameters(), grad_clip=list), "os_g"), TypeError, "clips only with"),

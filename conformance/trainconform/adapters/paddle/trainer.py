@@ -40,7 +40,7 @@ class Trainer(BaseTrainer):
 
     def _updater(self, job: TrainingJob, plan: Plan) -> Any:
         def update_core(batch: Any) -> None:
-            job.backward(updater.state.iteration, batch)
+            job.loss(updater.state.iteration, batch).backward()
             job.optimizer.step()
             job.optimizer.clear_grad()
             if job.schedule:

@@ -1,5 +1,6 @@
 """Builds the suite's `Net` from the framework's layers."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -38,3 +39,9 @@ def named_tensors(model: Any) -> dict[str, Any]:
 
 def read_model(model: Any) -> Arrays:
     return {name: tensor.numpy() for name, tensor in named_tensors(model).items()}
+
+
+def read_state(model: Any, state: Mapping[str, Any]) -> Arrays:
+    """Read a state dict that has the model's keys."""
+    keys = {id(tensor): key for key, tensor in model.state_dict().items()}
+    return {name: state[keys[id(tensor)]].numpy() for name, tensor in named_tensors(model).items()}

@@ -19,11 +19,11 @@ from trainconform.backend import (
 
 
 class TrainingJob:
-    """A plan's model, optimizer, schedule and loader, and the first half of its training step."""
+    """A plan's model, optimizer, schedule and loader, and the forward pass of its training step."""
 
     def __init__(self, api: Any, plan: Plan, probe: Probe, capture: Callable[[Any], Any]) -> None:
         api.seed(plan.seed)
-        self._api, self._probe = api, probe
+        self._api, self._probe, self._is_mixed = api, probe, plan.precision is not None
         self.model = build_model(api, plan.net, plan.dropout)
         self._dropout = api.nn.Sequential(self.model.dropout) if plan.dropout else None
         if plan.graph:
@@ -46,11 +46,15 @@ class TrainingJob:
                 plan.dataset(), batch_size=plan.batch_size, shuffle=plan.shuffle, num_workers=plan.workers
             )
 
-    def backward(self, done: int, batch: Any) -> None:
+    def loss(self, done: int, batch: Any, **told: Any) -> Any:
+        """`told` are further arguments for `Probe.update`."""
         ids, inputs, targets = batch
         draws = None if self._dropout is None else self._dropout(self._api.ones([1, 32])).numpy()
-        self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), read_model(self.model), draws)
-        self._api.nn.functional.mse_loss(self.wrapped(inputs), targets).backward()
+        self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), read_model(self.model), draws, **told)
+        outputs = self.wrapped(inputs)
+        if self._is_mixed:
+            self._probe.computed(outputs.numpy())  # the last layer is a dense one, and no wrapper converts
+        return self._api.nn.functional.mse_loss(outputs, targets)
 
 
 class BaseTrainer(TrainerPart, ABC):

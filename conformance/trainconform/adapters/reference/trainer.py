@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import trainref
+from trainconform.adapters.paddle_like.model import read_state
 from trainconform.adapters.paddle_like.trainer import BaseTrainer, TrainingJob, add_hooks
 from trainconform.adapters.reference.device import read_on_device
 from trainconform.backend import Arrays, LogRow, Plan, Probe
@@ -13,14 +14,29 @@ from trainref import training
 
 
 class Updater(training.StandardUpdater):
-    """With `accumulate`, the updater itself steps the optimizer."""
+    """With `accumulate`, the updater itself steps the optimizer. It also casts, and scales the loss."""
 
     def __init__(self, job: TrainingJob, plan: Plan, probe: Probe) -> None:
-        super().__init__(job.wrapped, job.optimizer, job.loader, accumulate=plan.accumulate)
+        scaler = None
+        if plan.loss_scale:
+            scaler = trainref.amp.GradScaler(
+                init_loss_scaling=plan.loss_scale.initial, incr_every_n_steps=plan.loss_scale.growth_interval
+            )
+        super().__init__(
+            job.wrapped,
+            job.optimizer,
+            job.loader,
+            accumulate=plan.accumulate,
+            amp=plan.precision,
+            scaler=scaler,
+        )
         self._job, self._probe = job, probe
+        self.average = None if plan.average is None else training.ExponentialMovingAverage(plan.average)
 
     def update_core(self, batch: Any) -> None:
-        self._job.backward(self.state.iteration, batch)
+        scale = self.scaler and self.scaler.get_scale()
+        average = self.average and read_state(self._job.model, self.average.averaged_state_dict())
+        self._job.loss(self.state.iteration, batch, loss_scale=scale, average=average).backward()
         training.report("score", self._probe.score)
 
 
@@ -30,14 +46,20 @@ class Trainer(BaseTrainer):
         *("epochs", "endless", "hooks", "cleanup", "log"),
         *("save_every", "keep", "resume", "keep_best", "save_on_error", "background"),
         *("shuffle", "workers", "dropout", "halve_every", "accumulate", "graph"),
+        *("precision", "loss_scale", "average", "patience"),
     )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         job = self.job(plan, probe)
-        trainer = training.Trainer(Updater(job, plan, probe), job.limit, out=plan.directory)
+        updater = Updater(job, plan, probe)
+        trainer = training.Trainer(updater, job.limit, out=plan.directory)
         add_hooks(trainer, plan.hooks, plan.cleanup, probe)
         if job.schedule:
             trainer.extend(lambda _: job.schedule.step(), name="schedule")
+        if updater.average:
+            trainer.extend(updater.average)
+        if plan.patience is not None:
+            trainer.extend(training.EarlyStopping("score", patience=plan.patience))
         if plan.log:
             trainer.extend(training.JsonLog())
         if plan.save_every:

@@ -4,7 +4,7 @@ from trainref import arguments
 from trainref.device.dtypes import int64
 from trainref.ops import network
 from trainref.tensor import Tensor, arithmetic, capturing
-from trainref.tensor.dispatch import apply, cast
+from trainref.tensor.dispatch import apply, autocast_for, cast
 from trainref.tensor.promotion import as_floating, as_tensor
 
 
@@ -15,7 +15,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(shape) != 2 or x.shape[-1:] != shape[:1]:
         raise ValueError(f"an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
     if x.dtype != weight.dtype:
-        raise TypeError(f"the input is {x.dtype} but the weight is {weight.dtype}; convert one with astype()")
+        x, weight = autocast_for("linear", x), autocast_for("linear", weight)
+        if x.dtype != weight.dtype:
+            raise TypeError(
+                f"the input is {x.dtype} but the weight is {weight.dtype}; convert one with astype()"
+            )
     if bias is None:
         return apply(network.LINEAR, x, weight)
     if bias.shape != shape[1:]:

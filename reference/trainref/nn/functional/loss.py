@@ -5,7 +5,7 @@ from trainref.nn.functional.activation import log_softmax
 from trainref.nn.functional.common import as_indices
 from trainref.ops import network
 from trainref.tensor import Tensor, arithmetic
-from trainref.tensor.dispatch import apply, cast, normalize_axis
+from trainref.tensor.dispatch import apply, autocast_for, cast, normalize_axis
 from trainref.tensor.promotion import as_floating, as_tensor
 
 
@@ -24,7 +24,7 @@ def _reduce(losses: Tensor, reduction: str) -> Tensor:
 
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean") -> Tensor:
     """Return the squared error. Shapes must be equal, since broadcasting [n, 1] with [n] trains wrongly."""
-    input, label = as_floating(input), as_tensor(label, beside=input)
+    input, label = autocast_for("mse_loss", as_floating(input)), as_tensor(label, beside=input)
     if input.shape != label.shape:
         raise ValueError(f"the label has the shape {label.shape}; expected the input's, {input.shape}")
     return _reduce((input - label).square(), reduction)
@@ -49,7 +49,7 @@ def cross_entropy(
     """
     check_reduction(reduction)
     smoothing = arguments.number("label_smoothing", label_smoothing, high=1)
-    input = as_floating(input)
+    input = autocast_for("cross_entropy", as_floating(input))
     axis = normalize_axis(axis, input.ndim)
     if weight is not None and (soft_label or smoothing):
         raise ValueError("weight cannot be combined with soft_label or label_smoothing")

@@ -1,12 +1,14 @@
 """Layer and batch normalization."""
 
+import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from trainref.device import is_half
 from trainref.device.dtypes import float32
 from trainref.ops import network
-from trainref.tensor import Tensor, no_grad
-from trainref.tensor.dispatch import apply, cast
+from trainref.tensor import Tensor, arithmetic, autocast, no_grad
+from trainref.tensor.dispatch import apply, autocast_for, cast
 from trainref.tensor.promotion import as_floating
 
 
@@ -18,7 +20,7 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     """Standardize the trailing axes. `weight` and `bias` are flat, with one value for each element there."""
-    x = as_floating(x)
+    x = autocast_for("layer_norm", as_floating(x))
     shape = list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"the input has the shape {x.shape}; expected it to end in {shape}")
@@ -42,7 +44,7 @@ def batch_norm(
 
     Training also sets running = momentum * running + (1 - momentum) * batch, with the biased variance.
     """
-    x = as_floating(x)
+    x = autocast_for("batch_norm", as_floating(x))
     if data_format not in ("NC", "NCL", "NLC", "NCHW", "NHWC"):
         raise ValueError(f"data_format is {data_format!r}; expected NC, NCL, NLC, NCHW or NHWC")
     channel = x.ndim - 1 if data_format.endswith("C") else 1
@@ -59,11 +61,12 @@ def batch_norm(
         raise ValueError(f"an empty batch, of shape {x.shape}, has no statistics")
     standardized = apply(network.STANDARDIZE, x, axes=axes, epsilon=float(epsilon))
     out = _scale_and_shift(standardized, weight, bias, shape)
-    with no_grad():
+    is_mixed = autocast.current.policy is not None
+    with no_grad(), autocast.suspended() if is_mixed else nullcontext():
         x = _widened(x)  # a square overflows float16 from 256 on
         mean = x.mean(axes, keepdim=True)
-        _track(running_mean, mean, momentum)
-        _track(running_var, (x - mean).square().mean(axes), momentum)
+        _track(running_mean, mean, momentum, is_mixed)
+        _track(running_var, (x - mean).square().mean(axes), momentum, is_mixed)
     return out
 
 
@@ -71,8 +74,10 @@ def _widened(x: Tensor) -> Tensor:
     return cast(x, float32) if is_half(x.dtype) else x
 
 
-def _track(running: Tensor, batch: Tensor, momentum: float) -> None:
-    running[...] = _widened(running) * momentum + batch.reshape(running.shape) * (1 - momentum)
+def _track(running: Tensor, batch: Tensor, momentum: float, may_overflow: bool) -> None:
+    tracked = _widened(running) * momentum + batch.reshape(running.shape) * (1 - momentum)
+    # A loss scaler skips the step of a batch that overflows, but the statistics would stay NaN for good.
+    running[...] = arithmetic.where(tracked.abs() < math.inf, tracked, running) if may_overflow else tracked
 
 
 def _scale_and_shift(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: list[int]) -> Tensor:
