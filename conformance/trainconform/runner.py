@@ -70,7 +70,7 @@ def run_clauses(
 ) -> tuple[list[Result], bool]:
     """One result for each selected clause, in the spec's order, and whether a signal cut the run short.
 
-    If it came before any clause had finished, there is nothing to report: that raises KeyboardInterrupt.
+    If it came before any clause had a verdict, there is nothing to report: that raises KeyboardInterrupt.
     """
     clauses = judge.settings.clauses
     workers = min(workers, len(clauses))
@@ -87,7 +87,7 @@ def run_clauses(
     ):
         status = pytest.main(_arguments(judge, workers, Path(scratch)), plugins=[controller])
     if status == pytest.ExitCode.INTERRUPTED:
-        if not controller.results:
+        if all(result.outcome.is_skip for result in controller.results.values()):
             raise KeyboardInterrupt
         return [controller.results.get(clause_id) or _unfinished(clause_id) for clause_id in clauses], True
     for clause_id in clauses:
