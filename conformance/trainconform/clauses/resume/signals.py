@@ -90,7 +90,7 @@ def _signal_and_resume(trainer: Training, fault: type[_Terminate], name: str, mo
         for step in SECOND_EPOCH[:1] if mode.graph else SECOND_EPOCH:
             with point(f"{describe_plan(plan)}; {name} in step {step}; a restart"):
                 run = trainer.run(plan, RunOptions(fault(step - 1)))
-                last = run.updates[-1].done + 1
+                last = run.last_step
                 expect(last <= step + 2, "the last step", f"step {step}, or up to two later", f"step {last}")
                 saved = [each for each in trainer.steps_left(run) if each >= step - 1]
                 expect(saved, "snapshots left", f"one of step {step}", brief(trainer.steps_left(run)))

@@ -33,7 +33,7 @@ def saves_at_end(trainer: Training) -> None:
         limit = f"{plan.epochs} epochs of 6 steps" if plan.epochs else f"{plan.steps} steps"
         with scenario(f"{limit}, a save every 5"):
             run = trainer.run(plan)
-            last = run.updates[-1].done + 1
+            last = run.last_step
             found = [snapshot for snapshot in trainer.snapshots(run) if snapshot.step == last]
             expect(found, "snapshots left", f"step {last} among them", brief(trainer.steps_left(run)))
             trainer.expect_holds_its_step(run, found[0])
