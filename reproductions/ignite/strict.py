@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 from ignite.engine import Engine, Events
-from ignite.handlers import Checkpoint, DiskSaver
+from ignite.handlers import Checkpoint, DiskSaver, EarlyStopping
 
 FORK = multiprocessing.get_context("fork")
 
@@ -99,6 +99,20 @@ def interrupt():
     with contextlib.suppress(KeyboardInterrupt):
         train(8, every=2, after_step=lambda step: step == 3 and signal.raise_signal(signal.SIGINT))
     return list(Path().iterdir()) == [Path("checkpoint_2.pt")]
+
+
+def stays_stopped():
+    def last_step(resume=None):
+        engine = Engine(lambda engine, batch: None)
+        stopping = EarlyStopping(2, lambda engine: -engine.state.iteration, engine)
+        objects = {"trainer": engine, "stopping": stopping}
+        for handler in (stopping, Checkpoint(objects, DiskSaver(".", require_empty=False))):
+            engine.add_event_handler(Events.ITERATION_COMPLETED, handler)
+        if resume:
+            Checkpoint.load_objects(objects, f"checkpoint_{resume}.pt")
+        return engine.run(range(9)).iteration
+
+    return last_step() == 3 and last_step(resume=3) == 4
 
 
 def saves_at_end():

@@ -112,6 +112,21 @@ def interrupt():
     return files_left() == ["snapshot_iter_2"]
 
 
+def stays_stopped():
+    def last_epoch():
+        stop = ppe.training.triggers.EarlyStoppingTrigger(monitor="loss", patience=2)
+        manager = ppe.training.ExtensionsManager(
+            torch.nn.Linear(1, 1), {}, 0, iters_per_epoch=1, out_dir="run", stop_trigger=stop
+        )
+        manager.extend(ppe.training.extensions.snapshot(autoload=True))
+        while not manager.stop_trigger:
+            with manager.run_iteration():
+                ppe.reporting.report({"loss": manager.epoch})
+        return manager.epoch
+
+    return last_epoch() == 3 and last_epoch() == 6
+
+
 def saves_at_end():
     train(3, every=2)
     return files_left() == ["snapshot_iter_2"]

@@ -23,6 +23,7 @@ class IgniteBackend(Backend):
     options = (
         "DiskSaver(require_empty=False), without which no job starts in a used folder.",
         "The best model has a Checkpoint of its own, whose state the regular one saves.",
+        'Mixed precision is the training step of amp_mode="amp".',
         "Ranks meet through a file store. auto_model has find_unused_parameters where a layer may go unused.",
     )
     glue = (
@@ -39,6 +40,16 @@ class IgniteBackend(Backend):
             touches=("resume.accumulation", "resume.exact"),
         ),
         Glue(
+            "Ignite's autocast is CUDA's. To grade its use of a scaler, the adapter gives it a GradScaler "
+            "for the CPU, and a model_fn that computes in float16.",
+            touches=("*.overflow-skips-step", "resume.loss-scale"),
+        ),
+        Glue(
+            "The adapter names what Checkpoint saves, including the scaler, EMAHandler's model and "
+            "EarlyStopping. It attaches those handlers to the Checkpoint's event, and before it.",
+            touches=("resume.loss-scale", "resume.weight-average", "resume.early-stopping"),
+        ),
+        Glue(
             "Each rank adds its number to the seed, and calls DistributedSampler.set_epoch at each epoch.",
             touches=("parallel.resume-*",),
         ),
@@ -47,7 +58,12 @@ class IgniteBackend(Backend):
         Option(
             "Checkpoint(include_self=True)",
             f"{__name__}:IncludeSelf",
-            ("snapshot.keeps-best", "snapshot.rotates-after-restart", "snapshot.limit-lowered"),
+            (
+                "snapshot.keeps-best",
+                "snapshot.rotates-after-restart",
+                "snapshot.limit-lowered",
+                "resume.same-snapshots",
+            ),
         ),
         Option("a save on Events.COMPLETED", f"{__name__}:SavesOnCompleted", ("snapshot.saves-at-end",)),
         Option("TerminateOnNan", f"{__name__}:StopsOnNan", ("snapshot.keeps-last-good",)),

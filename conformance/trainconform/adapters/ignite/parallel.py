@@ -11,16 +11,17 @@ from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.ignite.trainer import Setup, Trainer
 from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.adapters.torch.parallel import DataParallel, Replica
-from trainconform.backend import Plan, ReplicaPlan, World
+from trainconform.backend import ReplicaPlan, World
+from trainconform.pytorch import Job
 
 
 class RankTrainer(Trainer):
-    supports = RANK_TRAINER_SUPPORTS
+    supports = (*RANK_TRAINER_SUPPORTS, "accumulate", "precision", "loss_scale")
 
-    def loader(self, plan: Plan, engine: Any) -> Any:
+    def loader(self, job: Job, engine: Any) -> Any:
         # auto_dataloader divides the batch among the ranks.
-        batch_size = plan.batch_size * distributed.get_world_size()
-        loader = distributed.auto_dataloader(plan.dataset(), batch_size=batch_size, shuffle=plan.shuffle)
+        batch_size = job.plan.batch_size * distributed.get_world_size()
+        loader = distributed.auto_dataloader(job.dataset, batch_size=batch_size, shuffle=job.plan.shuffle)
         engine.add_event_handler(
             Events.EPOCH_STARTED, lambda: loader.sampler.set_epoch(engine.state.epoch - 1)
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from mmengine.runner import Runner, set_random_seed
+from mmengine.utils.dl_utils import set_multi_processing
 
 from trainconform.backend import LoaderPart, LoaderPlan, Rows
 
@@ -15,6 +16,7 @@ class Loader(LoaderPart):
         self._persistent_workers = persistent_workers
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
+        set_multi_processing()  # as the Runner does first: workers are forks
         settings = {
             "dataset": dataset,
             "sampler": {"type": "DefaultSampler", "shuffle": plan.shuffle},

@@ -19,6 +19,7 @@ class PpeBackend(Backend):
     options = (
         "snapshot(autoload=True) resumes. Background saves use ProcessWriter, as its docs show.",
         "The best model has a snapshot extension of its own, under a MinValueTrigger.",
+        "Mixed precision is Logic's autocast option, for the CPU. Its grad_scaler option needs a GPU.",
         "The log is LogReport's, at every iteration.",
         "Ranks meet through a file store, and use ppe's DistributedDataParallel and snapshot(saver_rank=0).",
     )

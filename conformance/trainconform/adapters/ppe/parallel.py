@@ -1,6 +1,5 @@
 """ppe's own DistributedDataParallel on gloo, and its trainer on each rank."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,20 +8,22 @@ from pytorch_pfn_extras.nn.parallel import DistributedDataParallel
 from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.ppe.trainer import Setup, Trainer
 from trainconform.adapters.torch.parallel import DataParallel
-from trainconform.backend import Plan, ReplicaPlan
+from trainconform.backend import ReplicaPlan
+from trainconform.pytorch import Job
 
 
 class RankTrainer(Trainer):
     supports = RANK_TRAINER_SUPPORTS
     saver_rank = 0
 
-    def model_and_loader(self, plan: Plan) -> tuple[Any, Any]:
-        model, _ = super().model_and_loader(replace(plan, seed=plan.seed + torch.distributed.get_rank()))
-        dataset = plan.dataset()
+    def model_and_loader(self, job: Job) -> tuple[Any, Any]:
+        model, _ = super().model_and_loader(job)
+        torch.manual_seed(job.plan.seed + torch.distributed.get_rank())
         # The trainer calls set_epoch.
-        sampler = torch.utils.data.DistributedSampler(dataset, shuffle=plan.shuffle, seed=plan.seed)
-        loader = torch.utils.data.DataLoader(dataset, plan.batch_size, sampler=sampler)
-        return DistributedDataParallel(model), loader
+        sampler = torch.utils.data.DistributedSampler(
+            job.dataset, shuffle=job.plan.shuffle, seed=job.plan.seed
+        )
+        return DistributedDataParallel(model), job.loader(sampler=sampler)
 
 
 class Parallel(DataParallel):

@@ -11,9 +11,8 @@ import pytorch_pfn_extras as ppe
 import torch
 from pytorch_pfn_extras.training import extensions, make_extension, triggers
 
-from trainconform.adapters.torch.model import report_step
-from trainconform.backend import Arrays, LogRow, Net, Plan, Probe, Snapshot, TrainerPart, find_snapshots
-from trainconform.pytorch import build_model, read_weights
+from trainconform.backend import Arrays, LogRow, Plan, Probe, Snapshot, TrainerPart, find_snapshots
+from trainconform.pytorch import Job, read_weights
 
 
 class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -24,7 +23,7 @@ class _WithLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         self.layers = layers
 
     def forward(self, inputs: Any, targets: Any) -> Any:
-        return torch.nn.functional.mse_loss(self.layers(inputs), targets)
+        return Job.criterion(self.layers(inputs), targets)
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,18 @@ class Setup:
 
 class Trainer(TrainerPart):
     supports: Collection[str] = (
-        *("epochs", "endless", "hooks", "cleanup", "shuffle", "workers", "dropout", "halve_every"),
-        *("save_every", "keep", "resume", "keep_best", "save_on_error", "background", "log"),
+        *(
+            "epochs",
+            "endless",
+            "hooks",
+            "cleanup",
+            "shuffle",
+            "workers",
+            "dropout",
+            "halve_every",
+            "precision",
+        ),
+        *("save_every", "keep", "resume", "keep_best", "save_on_error", "background", "log", "patience"),
     )
     saver_rank: int | None = None
 
@@ -47,23 +56,47 @@ class Trainer(TrainerPart):
         self._setup = setup
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
-        model, loader = self.model_and_loader(plan)
-        optimizer = torch.optim.Adam(model.parameters(), plan.learning_rate)
+        job = Job(plan, probe)
+        model, loader = self.model_and_loader(job)
 
         class Logic(ppe.handler.Logic):  # type: ignore[misc, unused-ignore]
             def train_step(self, models: Any, optimizers: Any, index: int, batch: Any) -> Any:
-                ids, *pair = map(torch.as_tensor, batch)
-                report_step(probe, trainer.iteration, ids, model, optimizer)
+                pair = job.report(trainer.iteration, batch)
                 ppe.reporting.report({"score": probe.score})
                 return super().train_step(models, optimizers, index, pair)
 
-        limit = (plan.epochs, "epoch") if plan.epochs else (plan.steps, "iteration")
+        limit: Any = (plan.epochs, "epoch") if plan.epochs else (plan.steps, "iteration")
+        if plan.patience:
+            limit = triggers.EarlyStoppingTrigger(monitor="score", patience=plan.patience, max_trigger=limit)
+        options = {}
+        if plan.precision:
+            options["autocast"] = {"device_type": "cpu", "dtype": getattr(torch, plan.precision)}
         trainer: Any = ppe.engine.create_trainer(
-            ppe.to(model, "cpu"), optimizer, 0, stop_trigger=limit, out_dir=plan.directory, logic=Logic()
+            ppe.to(model, "cpu"),
+            job.optimizer,
+            0,
+            stop_trigger=limit,
+            out_dir=plan.directory,
+            logic=Logic(),
+            options=options,
         )
-        if plan.halve_every:
-            halving = torch.optim.lr_scheduler.StepLR(optimizer, plan.halve_every, 0.5)
-            trainer.extend(extensions.LRScheduler(halving, trigger=(1, "iteration")))
+        self._add_extensions(trainer, job)
+        if plan.save_every:
+            self._add_snapshots(trainer, plan)
+        trainer.run(loader, train_len=plan.batches_per_epoch if plan.endless else None)
+        return job.weights()
+
+    def model_and_loader(self, job: Job) -> tuple[Any, Any]:
+        plan, order = job.plan, {}
+        torch.manual_seed(plan.seed)
+        if self._setup.distributed_sampler and not plan.endless:
+            order["sampler"] = torch.utils.data.DistributedSampler(job.dataset, 1, 0, plan.shuffle, plan.seed)
+        return _WithLoss(job.model), job.loader(**order)
+
+    def _add_extensions(self, trainer: Any, job: Job) -> None:
+        plan, probe = job.plan, job.probe
+        if job.scheduler:
+            trainer.extend(extensions.LRScheduler(job.scheduler, trigger=(1, "iteration")))
         for hook in plan.hooks:
             trainer.extend(lambda _, each=hook: probe.fired(each), hook.name, (hook.period, hook.unit))
         if plan.cleanup:
@@ -75,19 +108,6 @@ class Trainer(TrainerPart):
             trainer.extend(extensions.FailOnNonNumber())
         if plan.log:
             trainer.extend(extensions.LogReport(trigger=(1, "iteration")))
-        if plan.save_every:
-            self._add_snapshots(trainer, plan)
-        trainer.run(plan.endless_batches() if plan.endless else loader, train_len=len(loader))
-        return read_weights(model, "cpu")
-
-    def model_and_loader(self, plan: Plan) -> tuple[Any, Any]:
-        torch.manual_seed(plan.seed)
-        dataset = plan.dataset()
-        order: dict[str, Any] = {"shuffle": plan.shuffle}
-        if self._setup.distributed_sampler:
-            order = {"sampler": torch.utils.data.DistributedSampler(dataset, 1, 0, plan.shuffle, plan.seed)}
-        loader = torch.utils.data.DataLoader(dataset, plan.batch_size, num_workers=plan.workers, **order)
-        return _WithLoss(build_model(plan.net, "cpu", plan.dropout)), loader
 
     def _add_snapshots(self, trainer: Any, plan: Plan) -> None:
         due = (plan.save_every, "iteration")
@@ -115,6 +135,4 @@ class Trainer(TrainerPart):
         return [[LogRow(row["iteration"], row["score"]) for row in log] for log in logs]
 
     def weights(self, snapshot: Snapshot) -> Arrays:
-        model = _WithLoss(build_model(Net(), "cpu"))
-        model.load_state_dict(torch.load(snapshot.path)["models"]["main"])
-        return read_weights(model, "cpu")
+        return read_weights(torch.load(snapshot.path)["models"]["main"])
