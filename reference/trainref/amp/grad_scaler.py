@@ -82,6 +82,8 @@ class GradScaler:
             return var
         capturing.refuse("GradScaler.scale()")
         mode.has_scaled_loss = True
+        if not self._overflows:
+            self._unscaled.clear()
         with autocast.suspended():
             return (cast(var, float32) if is_half(var.dtype) else var) * self._schedule.scale
 
@@ -118,8 +120,11 @@ class GradScaler:
         self._stepped.add(optimizer)
         if not self._overflows[optimizer]:
             optimizer.step()
-        if not self._schedule.use_dynamic_loss_scaling:  # as in Paddle, a fixed scale needs no update()
+        # As in Paddle, a fixed scale needs no update(). Another optimizer may yet step on these gradients.
+        if not self._schedule.use_dynamic_loss_scaling and self._stepped == self._overflows.keys():
+            done = self._unscaled
             self._end_step()
+            self._unscaled = done
 
     def update(self) -> None:
         """Adjust the scale. Call it once, after all optimizers' steps."""

@@ -39,7 +39,10 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
             return
         scale = mode.scaler.get_scale()
         seed = xp(seed).asarray(_widened(seed) * scale).astype(seed.dtype, copy=False)
-        _accumulate([(leaf, unscaled(each, scale)) for leaf, each in _leaf_gradients(x, seed, retain_graph)])
+        gradients = [(leaf, unscaled(each, scale)) for leaf, each in _leaf_gradients(x, seed, retain_graph)]
+        for _, gradient in gradients:
+            gradient += gradient * 0  # infinity becomes NaN, which no clipping before the step can hide
+        _accumulate(gradients)
 
 
 def unscaled(gradient: Array, scale: float) -> Array:

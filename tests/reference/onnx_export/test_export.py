@@ -186,3 +186,13 @@ def test_without_the_library_it_imports_and_says_what_to_install(tmp_path):
     code = "import sys; sys.modules['onnx'] = None; import trainref.onnx; trainref.onnx.export(None, 'model')"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr.endswith('run: pip install ".[onnx]"\n')
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_an_export_under_auto_cast_has_the_casts(tmp_path, dtype):
+    model = mlp().eval()
+    mixed = trainref.amp.auto_cast(dtype=dtype)(lambda x: model(x).astype("float32"))
+    with trainref.amp.auto_cast(dtype=dtype):
+        session = exported(lambda x: model(x).astype("float32"), tmp_path, [InputSpec([None, 5])])
+    assert_agrees(session, mixed, floats(7, 5))
+    assert not np.allclose(run(session, floats(7, 5))[0], model(floats(7, 5)), 1e-5, 1e-5)

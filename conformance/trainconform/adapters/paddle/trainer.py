@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any
 
 import paddle
@@ -16,10 +17,14 @@ from trainconform.backend import Arrays, Plan, Probe
 
 
 class Trainer(BaseTrainer):
+    """Paddle disables its GradScaler on a CPU. Its weight average is for static programs, and its early
+    stopping for `Model.fit`, so this trainer has neither.
+    """
+
     api = paddle
     supports: Collection[str] = (
         *("epochs", "endless", "hooks", "cleanup", "save_every", "keep", "resume", "save_on_error"),
-        *("shuffle", "workers", "dropout", "halve_every", "graph"),
+        *("shuffle", "workers", "dropout", "halve_every", "graph", "precision"),
     )
 
     def __init__(self, classes: Classes) -> None:
@@ -40,7 +45,9 @@ class Trainer(BaseTrainer):
 
     def _updater(self, job: TrainingJob, plan: Plan) -> Any:
         def update_core(batch: Any) -> None:
-            job.loss(updater.state.iteration, batch).backward()
+            with paddle.amp.auto_cast(dtype=plan.precision) if plan.precision else nullcontext():
+                loss = job.loss(updater.state.iteration, batch)
+            loss.backward()
             job.optimizer.step()
             job.optimizer.clear_grad()
             if job.schedule:
