@@ -34,7 +34,8 @@ def _unshared(own: State, trainer: Trainer) -> State:
             del part[f"{name}_optimizer"]
     extensions, shared = dict(own["trainer"]["extensions"]), {}
     for name, entry in trainer.extensions.items():
-        if keys := getattr(entry.extension, "_keys_equal_on_all_ranks", list)():
+        keys: list[str] = getattr(entry.extension, "_keys_equal_on_all_ranks", list)()
+        if keys:
             extensions[name] = {key: value for key, value in extensions[name].items() if key not in keys}
             shared[name] = keys
     if shared:

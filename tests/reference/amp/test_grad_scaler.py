@@ -47,8 +47,13 @@ def test_the_defaults_are_paddles():
     state = GradScaler().state_dict()
     assert state.pop("scale").tolist() == [65536]
     assert state == {
-        "incr_ratio": 2, "decr_ratio": 0.5, "incr_every_n_steps": 2000, "decr_every_n_nan_or_inf": 1,
-        "incr_count": 0, "decr_count": 0, "use_dynamic_loss_scaling": True,
+        "incr_ratio": 2,
+        "decr_ratio": 0.5,
+        "incr_every_n_steps": 2000,
+        "decr_every_n_nan_or_inf": 1,
+        "incr_count": 0,
+        "decr_count": 0,
+        "use_dynamic_loss_scaling": True,
     }
 
 
