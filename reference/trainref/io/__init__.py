@@ -3,6 +3,7 @@
 from trainref.io.dataset import Dataset, IterableDataset, Subset, TensorDataset
 from trainref.io.loader import DataLoader
 from trainref.io.sampler import BatchSampler, DistributedBatchSampler
+from trainref.io.sharded_stream import ShardedStream
 from trainref.io.worker_info import get_worker_info
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Dataset",
     "DistributedBatchSampler",
     "IterableDataset",
+    "ShardedStream",
     "Subset",
     "TensorDataset",
     "get_worker_info",

@@ -9,9 +9,9 @@ from trainref.generators.references import Opaque
 from trainref.io.collate import to_tensor_batch
 from trainref.io.fetch import Fetched
 from trainref.io.pool import Pool, WorkerOptions
-from trainref.io.prefetch import MapPrefetcher, StreamPrefetcher
+from trainref.io.prefetch import MapPrefetcher, ShardedPrefetcher, StreamPrefetcher
 from trainref.io.progress import EpochProgress
-from trainref.io.source import MapSource, StreamSource
+from trainref.io.source import Source
 from trainref.io.tuner import Timing, WorkerTuner
 
 
@@ -20,7 +20,7 @@ class Epochs(Opaque):
 
     def __init__(
         self,
-        source: MapSource | StreamSource,
+        source: Source,
         options: WorkerOptions,
         workers: int,
         key: int,
@@ -73,7 +73,7 @@ class EpochIterator(Opaque):
         self.progress: EpochProgress | None = None  # the first `next` begins an epoch
         self._epochs = epochs
         self._pool: Pool | None = None
-        self._prefetcher: MapPrefetcher | StreamPrefetcher | None = None
+        self._prefetcher: MapPrefetcher | ShardedPrefetcher | StreamPrefetcher | None = None
         self._finished = False
         self._handed_out_at: float | None = None
         epochs.iterators.add(self)
@@ -116,6 +116,8 @@ class EpochIterator(Opaque):
             progress.checksum = prefetcher.take_checksum()
             forking = pool.forking_seconds - forking_before
             self._tune(fetched, prefetcher.worker_count, pool, asked_at, forking)
+        elif isinstance(prefetcher, ShardedPrefetcher):
+            progress.stream = prefetcher.take_position()
         if prefetcher.ended:
             self._finish(progress, pool)
         else:

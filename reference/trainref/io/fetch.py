@@ -29,7 +29,11 @@ class Fetcher:
         self.dataset = dataset
         self._collate_fn = collate_fn
         self._batched = batched
-        self.generators = GeneratorFinder({"dataset": dataset, "collate_fn": collate_fn}, to_seed=True)
+        self.generators = GeneratorFinder(self._callees(), to_seed=True)
+
+    def _callees(self) -> dict[str, object]:
+        """The user's objects that a fetch calls, and whose generators it seeds."""
+        return {"dataset": self.dataset, "collate_fn": self._collate_fn}
 
     def _collate(self, samples: list[Any]) -> Any:
         if self._collate_fn is None and self._batched:
@@ -76,6 +80,16 @@ class MapFetcher(Fetcher):
                 # A StopIteration would look like the end of the epoch.
                 raise RuntimeError(f"the dataset raised StopIteration at index {index}") from error
         return samples
+
+
+class RowFetcher(MapFetcher):
+    """For a ShardedStream. A task has the rows themselves in place of indices."""
+
+    def _callees(self) -> dict[str, object]:
+        return {"transform": self.dataset.transform, "collate_fn": self._collate_fn}
+
+    def _samples(self, indices: list[Any]) -> list[Any]:
+        return [self.dataset._sample(row) for row in indices]
 
 
 class StreamFetcher(Fetcher):

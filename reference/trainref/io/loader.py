@@ -13,12 +13,13 @@ from trainref.device import Place, device_at
 from trainref.io.channel import MAX_IN_FLIGHT
 from trainref.io.dataset import IterableDataset
 from trainref.io.epochs import EpochIterator, Epochs
-from trainref.io.fetch import Collate, MapFetcher, StreamFetcher
+from trainref.io.fetch import Collate, MapFetcher, RowFetcher, StreamFetcher
 from trainref.io.pool import WorkerOptions
 from trainref.io.progress import EpochProgress, check_config, from_state, to_state
 from trainref.io.rank_change import batches_left, is_from_other_ranks, resharded
 from trainref.io.sampler import BatchSampler, is_builtin_sampler
-from trainref.io.source import MapSource, StreamSource, platform_has_workers
+from trainref.io.sharded_stream import ShardedStream
+from trainref.io.source import MapSource, ShardedSource, Source, StreamSource, platform_has_workers
 from trainref.io.tuner import WorkerTuner
 
 
@@ -70,12 +71,11 @@ class DataLoader:
             flag("persistent_workers", persistent_workers),
         )
 
-        source: MapSource | StreamSource
+        source: Source
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
                 raise ValueError("a stream sets its own order: leave out shuffle and batch_sampler")
-            fetcher = StreamFetcher(dataset, collate_fn, batch_size, drop_last)
-            source = StreamSource(fetcher, batch_size, drop_last)
+            source = _stream_source(dataset, collate_fn, batch_size, drop_last)
         else:
             sampler = _choose_sampler(dataset, batch_sampler, batch_size, shuffle, drop_last)
             batched = batch_sampler is not None or batch_size is not None
@@ -151,7 +151,10 @@ class DataLoader:
 
     def _checked_progress(self, state: Mapping[str, Any]) -> EpochProgress:
         progress, config = from_state(state), self._epochs.source.config()
-        if is_from_other_ranks(state, config):
+        if "sharded" in (state.get("dataset_kind"), config["dataset_kind"]):
+            check_config(state, config, ["dataset_kind"])
+            check_config(state, config)
+        elif is_from_other_ranks(state, config):
             progress = resharded(progress, state, config, self.batch_sampler)
         else:
             check_config(state, config)
@@ -172,6 +175,16 @@ class DataLoader:
             warnings.warn("DataLoader has no workers on macOS and Windows; num_workers is 0", stacklevel=3)
             return 0
         return workers
+
+
+def _stream_source(
+    stream: Any, collate_fn: Collate | None, batch_size: int | None, drop_last: bool
+) -> Source:
+    if not isinstance(stream, ShardedStream):
+        return StreamSource(StreamFetcher(stream, collate_fn, batch_size, drop_last), batch_size, drop_last)
+    if type(stream).__iter__ is not ShardedStream.__iter__:
+        raise TypeError("a DataLoader never calls a ShardedStream's __iter__: pass `read` or `transform`")
+    return ShardedSource(RowFetcher(stream, collate_fn, batch_size is not None), batch_size, drop_last)
 
 
 def _choose_sampler(

@@ -11,35 +11,24 @@ import numpy as np
 
 from trainref.distributed import get_world_size
 from trainref.generators.seeding import derive_key, seeded
-from trainref.io.fetch import Fetched, MapFetcher, StreamFetcher
+from trainref.io.fetch import Fetched, MapFetcher, RowFetcher, StreamFetcher
 from trainref.io.pool import Pool
 from trainref.io.progress import EpochProgress
 from trainref.io.rank_change import rest_of_epoch
 from trainref.io.sampler import BatchSampler, DistributedBatchSampler, is_builtin_sampler
+from trainref.io.sharded_stream import Row
+from trainref.io.shuffle_buffer import StreamPosition
 from trainref.io.stream_generators import ShardSeeds, StreamPass
 
 
-class MapPrefetcher:
-    """For a map-style dataset. The worker count may change between batches, and no sample is read twice."""
+class TaskPrefetcher:
+    """Any worker can do any task, so their number may change between batches, and no sample is read twice."""
 
-    def __init__(
-        self, fetcher: MapFetcher, sampler: Any, pool: Pool, progress: EpochProgress, rank: int
-    ) -> None:
+    def __init__(self, fetcher: MapFetcher, tasks: Iterator[Any], pool: Pool, worker_seed: int) -> None:
         self._fetcher = fetcher
+        self._tasks = tasks
         self._pool = pool
-        self._worker_seed = progress.worker_seed()
-        draws_key = derive_key(progress.epoch_key("draws"), rank)
-        if progress.earlier is None:
-            first, batches = 0, _index_lists(sampler, progress.epoch_key("order"))
-        else:
-            first, batches = progress.earlier.batches, rest_of_epoch(sampler, progress.earlier)
-        self._checksums: deque[int] | None = None if is_builtin_sampler(sampler) else deque()
-        if self._checksums is not None:
-            batches = _verified_order(batches, progress, self._checksums)
-        self._tasks = (
-            (derive_key(draws_key, position), indices)
-            for position, indices in islice(enumerate(batches, first), progress.position - first, None)
-        )
+        self._worker_seed = worker_seed
         self._upcoming = next(self._tasks, None)
         self._worker_counts: deque[int] = deque()
         self.worker_count = 0  # when the last batch was requested
@@ -49,7 +38,7 @@ class MapPrefetcher:
         return self._upcoming is None and not self._worker_counts
 
     def next(self, workers: int) -> Fetched | None:
-        if self.ended:
+        if self._upcoming is None and not self._worker_counts:
             return None
         self._prefetch(workers)
         if not self._worker_counts:
@@ -60,10 +49,6 @@ class MapPrefetcher:
         self._prefetch(workers)
         return fetched
 
-    def take_checksum(self) -> int | None:
-        """Return the checksum of the indices up to the next batch, if the sampler is a custom one."""
-        return self._checksums.popleft() if self._checksums else None
-
     def _pop_task(self) -> Any:
         task, self._upcoming = self._upcoming, next(self._tasks, None)
         return task
@@ -72,6 +57,62 @@ class MapPrefetcher:
         while self._upcoming is not None and (number := self._pool.free_worker(workers)) is not None:
             self._pool.submit(self._pop_task(), number, workers, self._worker_seed)
             self._worker_counts.append(workers)
+
+
+class MapPrefetcher(TaskPrefetcher):
+    """For a map-style dataset."""
+
+    def __init__(
+        self, fetcher: MapFetcher, sampler: Any, pool: Pool, progress: EpochProgress, rank: int
+    ) -> None:
+        draws_key = derive_key(progress.epoch_key("draws"), rank)
+        if progress.earlier is None:
+            first, batches = 0, _index_lists(sampler, progress.epoch_key("order"))
+        else:
+            first, batches = progress.earlier.batches, rest_of_epoch(sampler, progress.earlier)
+        self._checksums: deque[int] | None = None if is_builtin_sampler(sampler) else deque()
+        if self._checksums is not None:
+            batches = _verified_order(batches, progress, self._checksums)
+        tasks = (
+            (derive_key(draws_key, position), indices)
+            for position, indices in islice(enumerate(batches, first), progress.position - first, None)
+        )
+        super().__init__(fetcher, tasks, pool, progress.worker_seed())
+
+    def take_checksum(self) -> int | None:
+        """Return the checksum of the indices up to the next batch, if the sampler is a custom one."""
+        return self._checksums.popleft() if self._checksums else None
+
+
+class ShardedPrefetcher(TaskPrefetcher):
+    """For a ShardedStream. The rows are read here, and the workers turn them into batches."""
+
+    def __init__(
+        self,
+        fetcher: RowFetcher,
+        batches: Iterator[tuple[list[Row], StreamPosition]],
+        pool: Pool,
+        progress: EpochProgress,
+    ) -> None:
+        draws_key = derive_key(progress.epoch_key("draws"), fetcher.dataset.local_rank)
+        # No reference to `self` in the generator: a cycle would keep the workers after a `break`.
+        positions = self._positions = deque[StreamPosition]()
+
+        def tasks(first: int) -> Iterator[tuple[int, list[Row]]]:
+            for number, (rows, position) in enumerate(batches, first):
+                positions.append(position)
+                yield derive_key(draws_key, number), rows
+
+        super().__init__(fetcher, tasks(progress.position), pool, progress.worker_seed())
+
+    @property
+    def ended(self) -> bool:
+        """As with any loader that has no length, the epoch ends at the read after its last batch."""
+        return False
+
+    def take_position(self) -> StreamPosition:
+        """Return the position after the batch that `next` has returned. The reading is further ahead."""
+        return self._positions.popleft()
 
 
 class StreamPrefetcher:

@@ -1,4 +1,4 @@
-"""What a loader reads: a map-style dataset with its sampler, or a stream."""
+"""What a loader reads: a map-style dataset with its sampler, a stream, or a sharded stream."""
 
 import contextlib
 import sys
@@ -8,11 +8,12 @@ from typing import Any
 
 from trainref.distributed import get_rank, get_world_size
 from trainref.generators.search import GeneratorFinder
-from trainref.io.fetch import MapFetcher, StreamFetcher
+from trainref.io.fetch import MapFetcher, RowFetcher, StreamFetcher
 from trainref.io.pool import Pool
-from trainref.io.prefetch import MapPrefetcher, StreamPrefetcher
+from trainref.io.prefetch import MapPrefetcher, ShardedPrefetcher, StreamPrefetcher
 from trainref.io.progress import EpochProgress
 from trainref.io.sampler import BatchSampler, DistributedBatchSampler, is_builtin_sampler
+from trainref.io.shuffle_buffer import batches_of_rank
 
 
 def platform_has_workers() -> bool:
@@ -113,3 +114,33 @@ class StreamSource:
         progress.opened = True
         in_workers = workers > 0 or progress.shards > 1
         return StreamPrefetcher(self.fetcher, pool if in_workers else None, progress, get_rank())
+
+
+class ShardedSource:
+    def __init__(self, fetcher: RowFetcher, batch_size: int | None, drop_last: bool) -> None:
+        self.fetcher = fetcher
+        self._batch_size = batch_size or 1
+        self._drop_last = drop_last
+
+    def batch_count(self) -> None:
+        return None
+
+    def config(self) -> dict[str, object]:
+        """The position counts rows, so it holds for any batch size and any number of ranks."""
+        return {"dataset_kind": "sharded", **self.fetcher.dataset._settings()}
+
+    def at_epoch_start(self, progress: EpochProgress) -> EpochProgress:
+        return progress
+
+    def restore(self, progress: EpochProgress) -> None:
+        pass
+
+    def open(self, progress: EpochProgress, pool: Pool, workers: int) -> ShardedPrefetcher:
+        self.fetcher.generators.update()
+        progress.opened = True
+        stream = self.fetcher.dataset
+        batches = batches_of_rank(stream, progress.epoch, progress.stream, self._batch_size, self._drop_last)
+        return ShardedPrefetcher(self.fetcher, batches, pool, progress)
+
+
+Source = MapSource | StreamSource | ShardedSource

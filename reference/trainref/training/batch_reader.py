@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from trainref.distributed.environment import current_group
 from trainref.generators.search import GeneratorFinder
-from trainref.io import DataLoader
+from trainref.io import DataLoader, ShardedStream
+from trainref.io.progress import difference
 from trainref.training.random_state import get_random_state, restoring_random_state, set_random_state
 
 _NOTHING: Any = object()
@@ -38,6 +40,26 @@ def stop_workers(loader: object) -> None:
 def check_iterable(loader: object) -> None:
     if not isinstance(loader, Iterable) and not hasattr(loader, "__getitem__"):
         raise TypeError(f"dataloader must be iterable, found {type(loader).__name__}")
+
+
+def _check_ranks_agree(loader: object) -> None:
+    """Ranks that share a stream must all put it in the same order, and cut it into the same batches."""
+    if not isinstance(loader, DataLoader) or not isinstance(stream := loader.dataset, ShardedStream):
+        return
+    group, operation = current_group(), "the start of an epoch"
+    if stream.nranks == group.size > 1:
+        own = stream._settings() | {"batch_size": loader.batch_size}
+        first = group.broadcast_object(operation, own)
+        found = [
+            difference(name, first[name], value, "on rank 0", f"on rank {group.rank}")
+            for name, value in own.items()
+            if first[name] != value
+        ]
+        for text in filter(None, group.all_gather_object(operation, "; ".join(found))):
+            raise ValueError(
+                f"all ranks need the same ShardedStream, which divides the rows among them: {text}. "
+                "If each rank has shards of its own, pass num_replicas=1"
+            )
 
 
 class BatchReader:
@@ -137,6 +159,7 @@ class BatchReader:
     def _start_epoch(self) -> Iterator[Any]:
         if not self._has_state and not self._is_fixed:
             self._random_at_start, self._generators_at_start = get_random_state(), self._finder.dump()
+        _check_ranks_agree(self.loader)
         self._length = self._length_of_this_epoch()
         iterator: Iterator[Any] = iter(self.loader)
         self._iterator = iterator

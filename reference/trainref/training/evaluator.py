@@ -6,7 +6,7 @@ from typing import Any
 
 from trainref.arguments import check_type
 from trainref.distributed.environment import current_group
-from trainref.io import DistributedBatchSampler
+from trainref.io import DistributedBatchSampler, ShardedStream
 from trainref.io.sampler import is_builtin_sampler
 from trainref.nn import Layer
 from trainref.nn.layer import restoring_modes
@@ -93,7 +93,8 @@ class Evaluator(Extension):
                     means.add(observation, weight=_rows(batch) or 1)
         if is_empty:
             raise ValueError("the evaluator's dataloader is empty")
-        if getattr(sampler, "nranks", 1) > 1:
+        stream = getattr(self.dataloader, "dataset", None)
+        if getattr(stream if isinstance(stream, ShardedStream) else sampler, "nranks", 1) > 1:
             own = numbers_in(means.sums), means.weights
             means = RunningMeans()
             for sums, weights in current_group().all_gather_object("the end of an evaluation", own):

@@ -1,6 +1,6 @@
 """`io.DataLoader`, its samplers and its autotuning."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from trainconform.backend import Array, LoaderPart, LoaderPlan, Rows, Stream
 
 class BaseLoader(LoaderPart):
     api: Any
-    supports = ("workers", "shuffle", "drop_last", "ranks", "batches")
+    supports: Collection[str] = ("workers", "shuffle", "drop_last", "ranks", "batches")
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
         self.api.seed(plan.seed)

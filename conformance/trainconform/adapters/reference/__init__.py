@@ -1,14 +1,14 @@
 """The adapter for trainref, the reference runtime."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from importlib import metadata
 from typing import Any
 
 import trainref
-from trainconform.adapters.paddle_like.loader import BaseLoader
 from trainconform.adapters.paddle_like.state import BaseState
 from trainconform.adapters.reference.device import load_cupy, on_device, read_on_device, start_gpu
 from trainconform.adapters.reference.graph import Graph
+from trainconform.adapters.reference.loader import Loader
 from trainconform.adapters.reference.monitor import Monitor
 from trainconform.adapters.reference.parallel import Parallel
 from trainconform.adapters.reference.tensor import DTYPES, Tensors
@@ -33,22 +33,6 @@ class State(BaseState):
 
     def capture(self, model: Any) -> Any:
         return trainref.jit.to_static(model)
-
-
-class Loader(BaseLoader):
-    api = trainref
-
-    def array(self, batch: Any) -> Array:
-        return super().array(on_device(batch))
-
-    def get_state(self, loader: Any) -> Any:
-        return loader.state_dict()
-
-    def set_state(self, loader: Any, state: Any) -> None:
-        loader.set_state_dict(state)
-
-    def set_config(self, config: Mapping[str, Any] | str) -> None:
-        trainref.autotune.set_config(config if isinstance(config, str) else dict(config))
 
 
 class ReferenceBackend(Backend):

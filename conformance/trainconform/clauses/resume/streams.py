@@ -82,7 +82,7 @@ def _try_cut(loader: Remote[LoaderPart], point: Point, setup: Setup, saved: list
 @clause(
     "resume.shuffled-stream",
     Level.STRICT,
-    source="https://huggingface.co/docs/datasets/stream#save-a-dataset-checkpoint-and-resume-iteration",
+    source="Hugging Face datasets, IterableDataset.state_dict",
     cost="Each restart skips rows or trains on them twice, and nothing says so.",
     cure="Save the shuffle buffer, or what rebuilds it, with each shard's position as of the last batch that "
     "was handed out.",
