@@ -148,5 +148,12 @@ class ForgetsTheMomentsAndHasAnAverage(PlainTrainer):
 
 
 @backend
+class CannotKeepTheBest(PlainTrainer):
+    def best(self, snapshots):
+        if len(snapshots) > 2:
+            raise ValueError("no score")
+
+
+@backend
 class FromTheLastRelease(PlainTrainer):
     supports = PlainTrainer.supports[: PlainTrainer.supports.index("precision")]

@@ -37,6 +37,7 @@ def importable(monkeypatch, request):
         ("PrintsAndStaysInFloat32", AS_REQUESTED, "not-run", "it prints 'mixed precision: on"),
         ("LeavesSkippedStepsUncounted", ON_SCALING, "pass", ""),
         ("ChecksPatienceBeforeTheNextStep", ON_STOPPING, "pass", ""),
+        ("CannotKeepTheBest", ("resume.same-snapshots",), "pass", "see snapshot.keeps-best"),
         ("ForgetsTheMomentsAndHasAnAverage", ("resume.weight-average",), "not-run", "see resume.optimizer"),
         (
             "FromTheLastRelease",

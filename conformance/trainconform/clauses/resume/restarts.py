@@ -50,33 +50,45 @@ def killed_and_resumed(
 
 
 def sweep_with_control(
-    check: Callable[[Plan, int], None], plan: Plan, control: Plan, stops: Sequence[int], see: str
+    check: Callable[[Plan, int], None],
+    stops: Sequence[tuple[Plan, int]],
+    control_of: Callable[[Plan], Plan],
+    see: str,
 ) -> None:
-    """Checks the plan at each stop. A failure is left out if the control plan fails there too."""
+    """Checks each plan at its stop. A failure is left out if the plan's control fails there too."""
     left_out = []
-    with sweep(STOP_POINTS[Mode.GRAPH if plan.graph else Mode.EAGER]) as point:
-        for stop, name in stop_points(plan, stops):
+    with sweep(STOP_POINTS[Mode.GRAPH if stops[0][0].graph else Mode.EAGER]) as point:
+        for plan, stop in stops:
             try:
-                with point(name):
+                with point(_describe_stop(plan, stop)):
                     try:
                         check(plan, stop)
                     except Violation:
                         with as_control(f"a plainer job also goes wrong after step {stop}", see):
-                            check(control, stop)
+                            check(control_of(plan), stop)
                         raise
             except NotRun as reason:
                 left_out.append(reason)
-    if len(left_out) == len(stops):
+    account_for(left_out, len(stops), "stop points")
+
+
+def account_for(left_out: Sequence[NotRun], total: int, what: str) -> None:
+    """The verdict is partial if some cases were left out, and there is none if all were."""
+    if len(left_out) == total:
         raise left_out[0]
     if left_out:
         note(f"left out: {left_out[0]}")
-        partial(f"{len(stops) - len(left_out)} of {len(stops)} stop points")
+        partial(f"{total - len(left_out)} of {total} {what}")
 
 
 def stop_points(plan: Plan, stops: Iterable[int]) -> Iterator[tuple[int, str]]:
     """Each stop, with its scenario's name."""
     for stop in stops:
-        yield stop, f"{describe_plan(plan)}; SIGKILL after step {stop}, which was saved; a restart"
+        yield stop, _describe_stop(plan, stop)
+
+
+def _describe_stop(plan: Plan, stop: int) -> str:
+    return f"{describe_plan(plan)}; SIGKILL after step {stop}, which was saved; a restart"
 
 
 def describe_plan(plan: Plan) -> str:

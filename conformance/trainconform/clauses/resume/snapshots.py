@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
+from trainconform.clauses.resume.restarts import account_for
 from trainconform.harness.expect import brief, expect, expect_equal
-from trainconform.harness.verdict import note, partial, sweep
+from trainconform.harness.verdict import as_control, note, partial, sweep
 from trainconform.scenarios.training.driver import WHOLE_BATCHES, Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run
@@ -35,7 +36,7 @@ def same_snapshots(trainer: Training) -> None:
     Copies such as `last` count, and names are not compared. A restart that ends at another step is left out.
     """
     trainer.require_resume()
-    rotating = trainer.with_supported(_PLAN, keep_best=True)
+    rotating = _with_the_best(trainer)
     jobs = [(rotating, stops) for stops in _KILLS] + [(replace(rotating, keep=None), (5, 12))]
     left_out = []
     with sweep("restarts") as point:
@@ -44,25 +45,35 @@ def same_snapshots(trainer: Training) -> None:
             with point(_describe(plan, stops)):
                 run, last = _restarted(trainer, plan, stops)
                 if last != plan.steps:
-                    left_out.append(f"a restarted job ends at step {last}; see resume.step-count")
+                    left_out.append(NotRun(f"a restarted job ends at step {last}; see resume.step-count"))
                     continue
                 snapshots = trainer.snapshots(run)
                 steps, names = [each.step for each in snapshots], [each.path.name for each in snapshots]
                 expect(
                     steps == expected, "snapshots left", brief(expected), f"{brief(steps)}: {brief(names)}"
                 )
-    if len(left_out) == len(jobs):
-        raise NotRun(left_out[0])
-    if left_out:
-        note(f"left out: {left_out[0]}")
-        partial(f"{len(jobs) - len(left_out)} of {len(jobs)} restarts")
+    account_for(left_out, len(jobs), "restarts")
+
+
+def _with_the_best(trainer: Training) -> Plan:
+    plan = trainer.with_supported(_PLAN, keep_best=True)
+    try:
+        _left_uninterrupted(trainer, plan)
+    except NotRun as reason:
+        if not plan.keep_best:
+            raise
+        note(f"left out: {reason}")
+        partial("jobs that keep no best checkpoint")
+        return _PLAN
+    return plan
 
 
 def _left_uninterrupted(trainer: Training, plan: Plan) -> list[int]:
     def steps_left() -> list[int]:
         return [snapshot.step for snapshot in trainer.snapshots(trainer.run(plan, _BEST_AT_10))]
 
-    first, second = (trainer.shared((plan, "left", number), steps_left) for number in (1, 2))
+    with as_control("an uninterrupted run fails", "snapshot.keeps-best" if plan.keep_best else "snapshot.*"):
+        first, second = (trainer.shared((plan, "left", number), steps_left) for number in (1, 2))
     with requiring_repeatable():
         expect_equal(second, first, "snapshots left")
     return first

@@ -21,7 +21,7 @@ from trainconform.scenarios.training.probe import RunOptions, Update
 from trainconform.scenarios.training.runs import Run
 from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory, plotting
 
-_PATIENT = replace(WHOLE_BATCHES, steps=40, save_every=2, patience=3)
+_PATIENT = replace(WHOLE_BATCHES, steps=40, save_every=4, patience=3)
 _BEST_AT_8 = RunOptions(best_step=8)
 
 
@@ -89,8 +89,8 @@ def weight_average(trainer: Training, mode: Mode) -> None:
     compared at every step. All batches have the same values, so their order does not matter. A stop at which
     the job resumes inexactly even without an average is left out.
     """
-    plain = replace(WHOLE_BATCHES, distinct=WHOLE_BATCHES.batch_size, graph=mode.graph)
-    averaged, aspects = replace(plain, average=0.9), Aspect.WEIGHTS | Aspect.AVERAGE
+    averaged = replace(WHOLE_BATCHES, distinct=WHOLE_BATCHES.batch_size, average=0.9, graph=mode.graph)
+    aspects = Aspect.WEIGHTS | Aspect.AVERAGE
     last = uninterrupted_run(trainer, averaged, aspects).updates[-1]
     require(
         last.average and not same_bits(last.average, last.weights),
@@ -102,8 +102,8 @@ def weight_average(trainer: Training, mode: Mode) -> None:
         uninterrupted = uninterrupted_run(trainer, plan, aspects)
         expect_same_trajectory(killed_and_resumed(trainer, plan, stop)[1], uninterrupted, aspects)
 
-    stops = (4,) if mode.graph else (4, 6, 9)
-    sweep_with_control(expect_exact, averaged, plain, stops, see="resume.optimizer")
+    stops = [(averaged, stop) for stop in ((4,) if mode.graph else (4, 6, 9))]
+    sweep_with_control(expect_exact, stops, lambda plan: replace(plan, average=None), see="resume.optimizer")
 
 
 @clause(
@@ -118,8 +118,8 @@ def early_stopping(trainer: Training) -> None:
     """After a restart, early stopping ends the job at the same step as in the uninterrupted run.
 
     The score is checked after each epoch of 4 steps, is best after the second and then worsens. The patience
-    is 3, with a save every 2 steps. SIGKILL after steps 14, 12, 10 and 8. A stop after which the job's epochs
-    shift even without early stopping is left out.
+    is 3. SIGKILL after steps 14 and 10 with a save every 2, and after 12 and 8 with a save every 4. A stop
+    after which the job's epochs shift even without early stopping is left out.
     """
     _stopped_early(trainer)
     trainer.require_resume()
@@ -130,10 +130,13 @@ def early_stopping(trainer: Training) -> None:
         with plotting(restart, uninterrupted):
             expect_equal(restart.last_step, uninterrupted.last_step, "the last step")
 
-    never_stops = replace(_PATIENT, steps=20, patience=100)
-    if not trainer.lacks(by_epochs := replace(never_stops, epochs=5)):
-        never_stops = by_epochs
-    sweep_with_control(expect_same_end, _PATIENT, never_stops, (14, 12, 10, 8), see="resume.step-count")
+    def never_stopping(plan: Plan) -> Plan:
+        by_steps = replace(plan, steps=20, patience=100)
+        by_epochs = replace(by_steps, epochs=5)
+        return by_steps if trainer.lacks(by_epochs) else by_epochs
+
+    stops = [(replace(_PATIENT, save_every=2 if stop % 4 else 4), stop) for stop in (14, 12, 10, 8)]
+    sweep_with_control(expect_same_end, stops, never_stopping, see="resume.step-count")
 
 
 @clause(
