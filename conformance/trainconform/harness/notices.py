@@ -9,7 +9,6 @@ from typing import Any
 from trainconform.harness import child, processes
 
 _DATE_WORDS = {*calendar.day_abbr, *calendar.month_abbr}
-_NOT_ABOUT_THE_OPERATION = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning)
 
 
 class Notices:
@@ -17,6 +16,7 @@ class Notices:
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
+        self._about_the_future: set[str] = set()
         self._logged: list[logging.LogRecord] = []
         processes.flush_output()
         self._start = child.log_path.stat().st_size
@@ -27,8 +27,11 @@ class Notices:
         warnings.showwarning = self._hear_warning
 
     def _hear_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if not issubclass(category, _NOT_ABOUT_THE_OPERATION):
+        # Python hides these from users, and they are not about the operation.
+        if not issubclass(category, DeprecationWarning | PendingDeprecationWarning | ResourceWarning):
             self.warnings.append(str(message))
+        if issubclass(category, FutureWarning):
+            self._about_the_future.add(str(message))
 
     def _hear_record(self, *arguments: Any, **keywords: Any) -> logging.LogRecord:
         record = self._make_record(*arguments, **keywords)
@@ -37,13 +40,14 @@ class Notices:
         return record
 
     def warned(self) -> str:
-        """The warnings and log records, without the output."""
-        return "\n".join([*self.warnings, *map(logging.Formatter().format, self._logged)])
+        """The warnings and log records, without the output and what announces a later release."""
+        present = [each for each in self.warnings if each not in self._about_the_future]
+        return "\n".join([*present, *map(logging.Formatter().format, self._logged)])
 
     def text(self) -> str:
         processes.flush_output()
         printed = child.log_path.read_bytes()[self._start :].decode(errors="replace")
-        return f"{self.warned()}\n{printed}".strip()
+        return "\n".join([*self.warnings, *map(logging.Formatter().format, self._logged), printed]).strip()
 
 
 def wording(text: str) -> str:
