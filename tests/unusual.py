@@ -7,6 +7,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +169,12 @@ class _SlowToDropAFailedIterator(PlainLoader):
             raise
 
 
+class _NamesALogByTheSecond(PlainTrainer):
+    def lock(self):
+        super().lock()
+        (self.folder / time.strftime("%H%M%S.log")).touch()
+
+
 WaitsForHelperThreads = having("trainer", _WaitsForHelperThreads)
 SlowToDropAFailedIterator = having("loader", _SlowToDropAFailedIterator)
 DelaysItsNotice = having("trainer", _DelaysItsNotice)
@@ -179,3 +186,4 @@ OwnLogger = having("state", _OwnLogger)
 LoadReport = having("state", _LoadReport)
 CacheFromImport = having("trainer", _CacheFromImport)
 OneSlot = having("trainer", _OneSlot)
+NamesALogByTheSecond = having("trainer", _NamesALogByTheSecond)

@@ -41,6 +41,7 @@ def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
         ("LoadReport", "state.mismatch-reported"),
         ("CacheFromImport", "snapshot.holds-its-step"),
         ("NeverRotatesOlderStarts", "crash.no-litter"),
+        pytest.param("NamesALogByTheSecond", "crash.no-litter", marks=pytest.mark.slow),
         ("SlowToDropAFailedIterator", "loader.worker-error"),
         ("OneSlot", "crash.never-zero-snapshots"),
         ("LeavesSlowGarbage", "loader.no-short-epoch"),

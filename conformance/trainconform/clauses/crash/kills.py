@@ -1,5 +1,6 @@
 """A job that is killed in the middle of a save. The fault model is stated in `trainconform.faults`."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -109,7 +110,9 @@ def no_litter(trainer: Training) -> None:
     counts = _entries_after_kills(trainer, mid_write=True)
     with scenario("keep 2; four starts, each killed in the middle of a write"):
         if counts[-1] > counts[1]:
-            usual = _entries_after_kills(trainer, mid_write=False)
+            # A log may be named after the second of its start, and quick starts share a second at random.
+            counts = _entries_after_kills(trainer, mid_write=True, seconds_apart=True)
+            usual = _entries_after_kills(trainer, mid_write=False, seconds_apart=True)
             piles_up = counts[-1] - counts[1] > usual[-1] - usual[1]
             expect(
                 not piles_up, "entries beside whole snapshots, after each kill", "no growth", brief(counts)
@@ -137,10 +140,12 @@ def _cut_temporary_files_after_kills(trainer: Training) -> list[int]:
     return counts
 
 
-def _entries_after_kills(trainer: Training, mid_write: bool) -> list[int]:
+def _entries_after_kills(trainer: Training, mid_write: bool, seconds_apart: bool = False) -> list[int]:
     run = trainer.run(Plan(steps=4, save_every=EVERY, keep=2))
     counts = []
     for step in (8, 12, 16, 20):
+        if seconds_apart:
+            time.sleep(1 - time.time() % 1)
         with as_control("a restart after a kill fails", see="crash.kill-during-save"):
             run, states = kill_points(trainer, replace(run.plan, resume=True, steps=step + 1), step)
         cuts = [state for state in states if state.mid_write] or states
