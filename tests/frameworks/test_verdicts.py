@@ -83,6 +83,13 @@ def test_a_whole_run_gives_the_expected_verdicts(backend, tmp_path, monkeypatch)
             "weights in the snapshot of step 5",
             "thread_writer.py",
         ),
+        on(
+            "mmengine",
+            "frameworks.altered_mmengine:LoadsWeightsOnly",
+            ("resume.step-count",),
+            "UnpicklingError",
+            "weights_only.py",
+        ),
     ],
 )
 def test_an_option_breaks_other_clauses_also_without_the_suite(backend, variant, clauses, words, script):
