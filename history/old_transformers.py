@@ -1,4 +1,4 @@
-"""Makes the adapter's trainer work on transformers 4.31 and 4.32."""
+"""Makes the adapter's trainer work on transformers 4.31 to 4.45."""
 
 from trainconform.adapters.transformers import TransformersBackend, arguments  # noqa: F401
 

@@ -67,7 +67,7 @@ def history():
             pins[0].partition("==")[2] for pins in (bug["buggy"], bug.get("fixed") or bug["earlier"])
         )
         fixed = good if "fixed" in bug else f"Not yet; {good} predates it"
-        rows.append([f"[{bug['title']}]({bug['link']})", buggy, fixed, ids([bug["expected"]])])
+        rows.append([f"[{bug['title']}]({bug['link']})", buggy, fixed, ids([bug["clause"]])])
     return table(["Bug", "Buggy", "Fixed", "Caught by"], *rows)
 
 
