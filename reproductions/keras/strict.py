@@ -162,6 +162,20 @@ def missing_part():
     return len(read) == int(model.optimizer.iterations) == 4
 
 
+def stays_stopped():
+    def last_step():
+        model = build()
+        callbacks = [
+            keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(error=epoch)),
+            keras.callbacks.EarlyStopping("error", patience=2, mode="min"),
+            keras.callbacks.BackupAndRestore("backup", delete_checkpoint=False),
+        ]
+        model.fit(Batches(), epochs=10, callbacks=callbacks, verbose=0)
+        return int(model.optimizer.iterations)
+
+    return [last_step(), last_step()] == [12, 24]
+
+
 def train():
     return fit(2)
 

@@ -16,7 +16,7 @@ from unittest import mock
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.utils.data import DataLoader, DistributedSampler
@@ -230,6 +230,24 @@ def draws_ignore_workers():
 
 def no_short_epoch():
     return epoch_of(lambda index: next(iter([])) if index == 2 else index) == [0, 1]
+
+
+def stays_stopped():
+    def last_step():
+        trainer = lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=10,
+            # This metric only gets worse.
+            callbacks=[EarlyStopping("global_step", patience=2), ModelCheckpoint("run", save_last=True)],
+            plugins=[LightningEnvironment()],
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(Model(lambda _: None), DataLoader(SAMPLES), ckpt_path="last")
+        return trainer.global_step
+
+    return [last_step(), last_step()] == [24, 32]
 
 
 def shows(clause):

@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import PrinterCallback, Trainer, TrainingArguments
+from transformers import EarlyStoppingCallback, PrinterCallback, Trainer, TrainingArguments
 
 
 class Model(torch.nn.Linear):
@@ -168,6 +168,32 @@ def missing_part():
             return differs_in_silence(lambda checkpoint: (checkpoint / name).unlink())
 
     return all(map(matters, ("optimizer.pt", "scheduler.pt", "rng_state.pth")))
+
+
+def stays_stopped():
+    class Constant(torch.nn.Linear):
+        def forward(self, x, labels):
+            return {"loss": 0 * super().forward(x).sum()}
+
+    def last_step(folder, resume, **options):
+        options |= {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True}
+        options |= {"use_cpu": True, "report_to": "none", "disable_tqdm": True}
+        rows = [{"x": torch.ones(2), "labels": 0}] * 32
+        trainer = Trainer(
+            Constant(2, 1),
+            TrainingArguments(folder, max_steps=40, **options),
+            train_dataset=rows,
+            eval_dataset=rows[:1],
+            callbacks=[EarlyStoppingCallback(2)],
+        )
+        trainer.remove_callback(PrinterCallback)
+        return trainer.train(resume_from_checkpoint=resume).global_step
+
+    by_default = [last_step("default", resume) for resume in (False, True)]
+    restored = [
+        last_step("run", resume, restore_callback_states_from_checkpoint=True) for resume in (False, True)
+    ]
+    return (by_default, restored) == ([12, 20], [12, 16])
 
 
 def shows(clause):

@@ -20,6 +20,7 @@ SHARED_BY_CORE_CLAUSES = {
     ("keras", "crash.kill-during-save"): ("crash_in_place.py", "kill"),
     ("keras", "crash.never-zero-snapshots"): ("crash_in_place.py", "kill"),
     ("keras", "crash.write-error-keeps-previous"): ("crash_in_place.py", "full-disk"),
+    ("orbax", "resume.same-snapshots"): ("snapshot_keeps_best.py",),
 }
 PADDLE_AREAS = {"autotune": "loader", "parallel": "resume"}
 

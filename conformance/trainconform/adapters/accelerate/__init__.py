@@ -33,6 +33,7 @@ class AccelerateBackend(Backend):
                 "crash",
                 "resume.learning-rate",
                 "resume.optimizer",
+                "resume.same-snapshots",
                 *_ORDER,
                 "parallel.one-snapshot-per-step",
             ),
@@ -40,7 +41,7 @@ class AccelerateBackend(Backend):
         Glue(
             "The adapter saves the number of saves, and restores it to ProjectConfiguration.iteration. "
             "load_state leaves that at 0, and a restart then fails at its first save.",
-            touches=("snapshot", "crash"),
+            touches=("snapshot", "crash", "resume.same-snapshots"),
             does=("snapshot.holds-its-step",),
         ),
         Glue(

@@ -37,7 +37,7 @@ class LightningBackend(Backend):
     glue = (
         Glue(
             "The training step logs global_step, so that ModelCheckpoint can rank snapshots by it.",
-            touches=("snapshot", "parallel.one-snapshot-per-step"),
+            touches=("snapshot", "resume.same-snapshots", "parallel.one-snapshot-per-step"),
         ),
     )
     documented_options = (
@@ -51,6 +51,11 @@ class LightningBackend(Backend):
         ),
         Option("detect_anomaly=True", f"{__name__}:DetectAnomaly", ("snapshot.keeps-last-good",)),
         Option('save_last="link"', f"{__name__}:LinkedLast", ("crash.kill-during-save",)),
+        Option(
+            "save_on_train_epoch_end=False and check_on_train_epoch_end=False",
+            f"{__name__}:SavesAfterValidation",
+            ("resume.early-stopping", "resume.stays-stopped"),
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
@@ -79,3 +84,7 @@ class DetectAnomaly(WithOption, LightningBackend):
 
 class LinkedLast(WithOption, LightningBackend):
     setup = Setup(save_last="link")
+
+
+class SavesAfterValidation(WithOption, LightningBackend):
+    setup = Setup(saves_after_validation=True)

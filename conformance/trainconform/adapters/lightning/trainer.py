@@ -32,6 +32,7 @@ class Setup:
     save_last: Literal[True, "link"] = True
     seeds_workers: bool = False
     detect_anomaly: bool = False
+    saves_after_validation: bool = False
 
 
 class Trainer(TrainerPart):
@@ -75,9 +76,16 @@ class Trainer(TrainerPart):
         return {"accelerator": "cpu"}
 
     def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
-        callbacks = [_early_stopping(plan)] if plan.patience else []
+        callbacks = [self.early_stopping(plan)] if plan.patience else []
         callbacks += [_averaging(plan.average)] if plan.average else []
         return callbacks + (self.checkpoints(plan) if plan.save_every else [])
+
+    def early_stopping(self, plan: Plan) -> Any:
+        options: dict[str, Any] = {"patience": plan.patience}
+        # A job that ends within its first epoch has no score, for which strict=True raises an error.
+        options |= {} if plan.epochs or plan.steps >= plan.batches_per_epoch else {"strict": False}
+        options |= {"check_on_train_epoch_end": False} if self._setup.saves_after_validation else {}
+        return EarlyStopping("val_score", **options)
 
     def loader(self, job: Job, **settings: Any) -> Any:
         return job.loader(stateful_loader_class() if self._setup.stateful_loader else DataLoader, **settings)
@@ -87,6 +95,7 @@ class Trainer(TrainerPart):
 
     def checkpoints(self, plan: Plan) -> list[Any]:
         options = self.by_steps(plan)
+        options |= {"save_on_train_epoch_end": False} if self._setup.saves_after_validation else {}
         best = [ModelCheckpoint(filename="best-{step}", monitor="score", **options)] if plan.keep_best else []
         options |= {"save_on_exception": True} if plan.save_on_error or self._setup.save_on_exception else {}
         keep = -1 if plan.keep is None else plan.keep
@@ -118,12 +127,6 @@ def _plugins(plan: Plan) -> list[Any]:
     if plan.loss_scale:
         plugins += [MixedPrecision("16-mixed", "cpu", grad_scaler(plan.loss_scale))]
     return plugins
-
-
-def _early_stopping(plan: Plan) -> Any:
-    # A job that ends within its first epoch has no score, for which strict=True raises an error.
-    validates = bool(plan.epochs) or plan.steps >= plan.batches_per_epoch
-    return EarlyStopping("val_score", patience=plan.patience or 0, strict=validates)
 
 
 def _averaging(decay: float) -> Any:

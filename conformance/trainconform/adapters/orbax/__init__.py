@@ -14,7 +14,10 @@ from trainconform.adapters.orbax.loader import Loader
 from trainconform.adapters.orbax.trainer import Trainer
 from trainconform.backend import Backend, Glue, Option
 
-_RESTORED = ("resume.learning-rate", "resume.optimizer", "resume.*-order", "resume.exact-mid-epoch")
+_RESTORED = (
+    *("resume.learning-rate", "resume.optimizer", "resume.weight-average"),
+    *("resume.*-order", "resume.exact-mid-epoch"),
+)
 
 
 class OrbaxBackend(Backend):
@@ -24,13 +27,14 @@ class OrbaxBackend(Backend):
     options: Sequence[str] = (
         "CheckpointManager has enable_async_checkpointing=False where a plan saves in the foreground.",
         "Its policies are FixedIntervalPolicy and LatestN, with BestN where the best snapshot is kept.",
+        "The average is optax.ema, which is given the weights after each update.",
         "In the trainer, Grain has ReadOptions(num_threads=0), as its docs advise for data in memory.",
         jax_cache.OPTION,
     )
     glue = (
         Glue(
             "The adapter has the training loop. It numbers the steps, and restores latest_step().",
-            touches=("snapshot", "crash", *_RESTORED),
+            touches=("snapshot", "crash", "resume.same-snapshots", *_RESTORED),
         ),
         Glue(
             "The folder's path is made absolute. Orbax refuses a relative one, and says so.",
@@ -48,7 +52,11 @@ class OrbaxBackend(Backend):
         ),
     )
     documented_options = (
-        Option("CheckpointManagerOptions(best_fn=...)", f"{__name__}:WithBestFn", ("snapshot.keeps-best",)),
+        Option(
+            "CheckpointManagerOptions(best_fn=...)",
+            f"{__name__}:WithBestFn",
+            ("snapshot.keeps-best", "resume.same-snapshots"),
+        ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
 
