@@ -26,6 +26,12 @@ def test_one_audit_names_all_that_a_trainref_job_loses(tmp_path, flags):
     assert "optimizer: it is not in the checkpoint: save optimizer.state_dict()" in result["fix"]
 
 
+def test_a_lost_trainref_scaler_is_named(tmp_path):
+    result = exact_resume(tmp_path, job("trainref_loop", "scaler", "--scaled"))
+    assert subjects(result) == ["`scaler`"]
+    assert "has scale 65536 and incr_count 0; the uninterrupted run had 131072 and 1" in result["cause"]
+
+
 def test_state_that_reaches_no_result_is_a_violation_unless_it_is_ignored(tmp_path):
     command = job("trainref_loop", "average")
     result = exact_resume(tmp_path, command)

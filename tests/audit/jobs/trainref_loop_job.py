@@ -16,6 +16,7 @@ average = copy.deepcopy(model)
 optimizer = Adam(schedule := lr.StepDecay(0.01, 2), parameters=model.parameters())
 forward = trainref.jit.to_static(lambda x: model(x)) if "--static" in lost else model
 objects, start = {"model": model, "optimizer": optimizer, "average": average}, 0
+scaler = objects["scaler"] = trainref.amp.GradScaler("--scaled" in lost, incr_every_n_steps=2)
 if (out / "checkpoint").exists():
     state = trainref.load(out / "checkpoint")
     start = state["step"]
@@ -25,8 +26,9 @@ if (out / "checkpoint").exists():
     if "random" not in lost:
         trainref.set_rng_state(state["random"])
 for step in range(start, 6):
-    (forward(inputs[step]) ** 2).mean().backward()
-    optimizer.step()
+    scaler.scale((forward(inputs[step]) ** 2).mean()).backward()
+    scaler.step(optimizer)
+    scaler.update()
     optimizer.clear_grad()
     schedule.step()
     for mean, weight in zip(average.parameters(), model.parameters(), strict=True):

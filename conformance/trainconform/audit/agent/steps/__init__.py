@@ -10,6 +10,7 @@ _HOOKS = {
     "torch": ("pytorch", "install"),
     "torch._dynamo": ("pytorch", "hide_from_compiler"),
     "trainref.optimizer": ("reference", "install"),
+    "trainref.amp": ("reference", "watch_scalers"),
     "trainref.jit": ("reference", "leave_calls_alone"),
 }
 

@@ -51,6 +51,10 @@ class Framework(ABC):
     def parameters(self, optimizer: Any) -> list[Any]: ...
 
     @abstractmethod
+    def scaler_fields(self, scaler: Any) -> dict[str, Any]:
+        """Its "scale" and its counters. Nothing if it is disabled."""
+
+    @abstractmethod
     def rates(self, optimizer: Any) -> dict[str, Any]:
         """The learning rates and other settings."""
 

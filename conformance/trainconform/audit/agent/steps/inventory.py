@@ -65,13 +65,9 @@ class Inventory:
             state[each.name] = self._optimizer(each.value, tensors, with_weights)
         self._read_schedulers(state)
         for each in self.of_class(framework.scalers):
-            if (fields := search.attributes(each.value)).get("_enabled"):
+            if fields := framework.scaler_fields(each.value):
                 self._describe(each, "scaler")
-                # These tensors are made on first use.
-                state[each.name] = {
-                    f"field:{name}": self._value(fields[f"_init_{name}" if fields[key] is None else key])
-                    for name, key in (("scale", "_scale"), ("growth_tracker", "_growth_tracker"))
-                }
+                state[each.name] = {f"field:{name}": self._value(value) for name, value in fields.items()}
         if with_weights:
             self._read_others(state, trained, tensors)
         self.work += sum(map(len, state.values()))

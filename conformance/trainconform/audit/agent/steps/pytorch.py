@@ -78,6 +78,15 @@ class PyTorch(Framework):
     def parameters(self, optimizer: Any) -> list[Any]:
         return [each for group in vars(optimizer).get("param_groups", ()) for each in group["params"]]
 
+    def scaler_fields(self, scaler: Any) -> dict[str, Any]:
+        if not (fields := search.attributes(scaler)).get("_enabled"):
+            return {}
+        # These tensors are made on first use.
+        return {
+            name: fields[f"_init_{name}" if fields[f"_{name}"] is None else f"_{name}"]
+            for name in ("scale", "growth_tracker")
+        }
+
     def rates(self, optimizer: Any) -> dict[str, Any]:
         groups, defaults = vars(optimizer).get("param_groups", ()), vars(optimizer).get("defaults", ())
         return {

@@ -44,6 +44,10 @@ class Reference(Framework):
     def parameters(self, optimizer: Any) -> list[Any]:
         return list(vars(optimizer).get("_slots", ()))
 
+    def scaler_fields(self, scaler: Any) -> dict[str, Any]:
+        names = ("scale", "incr_count", "decr_count") if scaler.is_enable() else ()
+        return {name: getattr(scaler._schedule, name) for name in names}
+
     def rates(self, optimizer: Any) -> dict[str, Any]:
         if optimizer._schedule is not None:
             return {"lr": optimizer._schedule.last_lr}
@@ -83,6 +87,11 @@ def install() -> None:
     hooks.before(optimizer, "state_dict", watcher.saves)
     hooks.before(framework.module, "state_dict", watcher.may_save)
     hooks.before(framework.module, "set_state_dict", watcher.loads)
+
+
+def watch_scalers() -> None:
+    """`trainref.amp` finishes loading after the optimizers, which it imports."""
+    Reference.scalers = (sys.modules["trainref.amp"].GradScaler,)
 
 
 def leave_calls_alone() -> None:
