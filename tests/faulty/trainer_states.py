@@ -107,3 +107,9 @@ class MissesTheFirstSaveAfterARestart(PlainTrainer):
     def write(self, step, state):
         if not (self.began and step == self.began + 2 and step < 8):
             super().write(step, state)
+
+
+@fails("resume.same-snapshots", "SIGTERM after step 4")
+class CountsItsPeriodFromTheLastSave(PlainTrainer):
+    def is_save_due(self):
+        return (self.done - self.began) % self.plan.save_every == 0

@@ -116,10 +116,13 @@ class PlainTrainer(TrainerPart):
             if self.plan.log:
                 self.log.write(f"{self.done} {self.score}\n")
             self.call_hooks()
-            if self.plan.save_every and (self.done % self.plan.save_every == 0 or self.told_to_end):
+            if self.plan.save_every and (self.is_save_due() or self.told_to_end):
                 self.save()
         if self.plan.save_every and self.done % self.plan.save_every and self.done > self.began:
             self.save_at_the_end()
+
+    def is_save_due(self):
+        return self.done % self.plan.save_every == 0
 
     def step(self, by_batch):
         mean = {name: np.mean([gradients[name] for gradients in by_batch], 0) for name in by_batch[0]}

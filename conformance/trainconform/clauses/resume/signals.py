@@ -1,8 +1,5 @@
 """On SIGTERM or SIGINT, a job must save before it exits."""
 
-import signal
-import threading
-
 from trainconform.clause import Level, clause
 from trainconform.clauses.resume.restarts import (
     SECOND_EPOCH,
@@ -13,38 +10,12 @@ from trainconform.clauses.resume.restarts import (
 )
 from trainconform.harness.expect import brief, expect
 from trainconform.harness.verdict import sweep
-from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.both_modes import Mode, in_both_modes
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import expect_resumed
-from trainconform.scenarios.training.step_faults import Kill
+from trainconform.scenarios.training.step_faults import Interrupt, Terminate
 from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory
-
-_MAX_TIMER_SECONDS = 5.0
-"""A longer timer is taken for a watchdog that kills an unresponsive job."""
-
-
-class _Terminate(Kill):
-    fatal_signals = (signal.SIGTERM,)
-    may_raise = True
-
-    def begin(self) -> None:
-        earlier = threading.enumerate()
-        super().begin()
-        # A handler may delay its reaction by some seconds, in which our tiny job would finish.
-        timers = [
-            thread
-            for thread in threading.enumerate()
-            if isinstance(thread, threading.Timer) and thread not in earlier
-        ]
-        wait_until(
-            lambda: not any(timer.is_alive() and timer.interval <= _MAX_TIMER_SECONDS for timer in timers)
-        )
-
-
-class _Interrupt(_Terminate):
-    fatal_signals = (signal.SIGINT,)
 
 
 @clause(
@@ -62,7 +33,7 @@ def sigterm(trainer: Training, mode: Mode) -> None:
     before a regular save. The job may take up to two more steps, and may exit in any way. If its handler
     starts a timer of up to 5 seconds, the step waits for it.
     """
-    _signal_and_resume(trainer, _Terminate, "SIGTERM", mode)
+    _signal_and_resume(trainer, Terminate, "SIGTERM", mode)
 
 
 @clause(
@@ -78,10 +49,10 @@ def interrupt(trainer: Training) -> None:
     One SIGINT is sent to the job's process, with the timing and rules of resume.sigterm. The job may finish
     or drop the current step.
     """
-    _signal_and_resume(trainer, _Interrupt, "SIGINT", Mode.EAGER)
+    _signal_and_resume(trainer, Interrupt, "SIGINT", Mode.EAGER)
 
 
-def _signal_and_resume(trainer: Training, fault: type[_Terminate], name: str, mode: Mode) -> None:
+def _signal_and_resume(trainer: Training, fault: type[Terminate], name: str, mode: Mode) -> None:
     trainer.require_loop()
     trainer.require_resume(mode.graph)
     plan = with_everything(trainer, 100, mode)

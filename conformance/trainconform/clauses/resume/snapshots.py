@@ -1,8 +1,9 @@
 """What a restarted job leaves in its folder."""
 
+import signal
 from dataclasses import replace
 
-from trainconform.backend import NotRun, Plan
+from trainconform.backend import NotRun, Plan, Snapshot
 from trainconform.clause import Level, clause
 from trainconform.clauses.resume.restarts import account_for
 from trainconform.harness.expect import brief, expect, expect_equal
@@ -10,13 +11,13 @@ from trainconform.harness.verdict import as_control, note, partial, sweep
 from trainconform.scenarios.training.driver import WHOLE_BATCHES, Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run
-from trainconform.scenarios.training.step_faults import Kill
+from trainconform.scenarios.training.step_faults import Kill, Terminate
 from trainconform.scenarios.training.trajectory import requiring_repeatable
 
 _PLAN = replace(WHOLE_BATCHES, steps=16, save_every=2, keep=2)
 _BEST_AT_10 = RunOptions(best_step=10)
-# The steps after which each job is killed. With none, it finishes and is started again.
-_KILLS = [(6,), (12,), (15,), (3, 8), ()]
+# How each job's starts end. With no signal, it finishes and is started again.
+_ENDINGS = [(Kill(6),), (Kill(12),), (Kill(15),), (Kill(3), Kill(8)), (Terminate(4),), ()]
 
 
 @clause(
@@ -32,27 +33,31 @@ def same_snapshots(trainer: Training) -> None:
     one included.
 
     16 steps, a save every 2, keep 2 and the best. The score improves until step 10. SIGKILL after step 6, 12
-    or 15, or after both 3 and 8; and a finished job is started again. One more job keeps every checkpoint.
-    Copies such as `last` count, and names are not compared. A restart that ends at another step is left out.
+    or 15, or after both 3 and 8; SIGTERM after step 4, whose own checkpoint may stay; and a finished job is
+    started again. One more job keeps every checkpoint. Copies such as `last` count, and names are not
+    compared. A restart that ends at another step is left out.
     """
     trainer.require_resume()
     rotating = _with_the_best(trainer)
-    jobs = [(rotating, stops) for stops in _KILLS] + [(replace(rotating, keep=None), (5, 12))]
+    jobs = [(rotating, kills) for kills in _ENDINGS] + [(replace(rotating, keep=None), (Kill(5), Kill(12)))]
     left_out = []
     with sweep("restarts") as point:
-        for plan, stops in jobs:
+        for plan, kills in jobs:
             expected = _left_uninterrupted(trainer, plan)
-            with point(_describe(plan, stops)):
-                run, last = _restarted(trainer, plan, stops)
-                if last != plan.steps:
+            with point(_describe(plan, kills)):
+                run, saved = _restarted(trainer, plan, kills)
+                if (last := run.last_step or saved) != plan.steps:
                     left_out.append(NotRun(f"a restarted job ends at step {last}; see resume.step-count"))
                     continue
-                snapshots = trainer.snapshots(run)
-                steps, names = [each.step for each in snapshots], [each.path.name for each in snapshots]
-                expect(
-                    steps == expected, "snapshots left", brief(expected), f"{brief(steps)}: {brief(names)}"
-                )
+                on_signal = saved if kills and isinstance(kills[-1], Terminate) else None
+                _expect_left(trainer.snapshots(run), expected, on_signal)
     account_for(left_out, len(jobs), "restarts")
+
+
+def _expect_left(snapshots: list[Snapshot], expected: list[int], optional: int | None) -> None:
+    steps, names = [each.step for each in snapshots], [each.path.name for each in snapshots]
+    are_same = expected in (steps, [step for step in steps if step != optional])
+    expect(are_same, "snapshots left", brief(expected), f"{brief(steps)}: {brief(names)}")
 
 
 def _with_the_best(trainer: Training) -> Plan:
@@ -79,17 +84,18 @@ def _left_uninterrupted(trainer: Training, plan: Plan) -> list[int]:
     return first
 
 
-def _restarted(trainer: Training, plan: Plan, stops: tuple[int, ...]) -> tuple[Run, int]:
-    """Returns the job's last start, and the step that it reached."""
-    kills = [Kill(stop) for stop in stops]
+def _restarted(trainer: Training, plan: Plan, kills: tuple[Kill, ...]) -> tuple[Run, int]:
+    """Returns the job's last start, and the newest step that was saved before it."""
     run = trainer.run(plan, replace(_BEST_AT_10, fault=kills[0] if kills else None))
     for fault in [*kills[1:], None]:
         saved = max(trainer.steps_left(run), default=0)
         run = trainer.restart(run, replace(_BEST_AT_10, fault=fault, restored_step=saved))
-    return run, run.last_step or saved
+    return run, saved
 
 
-def _describe(plan: Plan, stops: tuple[int, ...]) -> str:
+def _describe(plan: Plan, kills: tuple[Kill, ...]) -> str:
     kept = f"keep {plan.keep or 'all'}" + (" and the best, at step 10" if plan.keep_best else "")
-    kills = [f"SIGKILL after step {stop} and a restart" for stop in stops]
-    return "; ".join([f"16 steps, a save every 2, {kept}", *(kills or ["it finishes and is started again"])])
+    ends = [
+        f"{signal.Signals(kill.fatal_signals[0]).name} after step {kill.at} and a restart" for kill in kills
+    ]
+    return "; ".join([f"16 steps, a save every 2, {kept}", *(ends or ["it finishes and is started again"])])

@@ -2,14 +2,18 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 from trainconform.backend import Plan
 from trainconform.harness import link
+from trainconform.harness.waiting import wait_until
 
 FAILURE_MESSAGE = "the suite made this step fail"
+_MAX_TIMER_SECONDS = 5.0
+"""A longer timer is taken for a watchdog that kills an unresponsive job."""
 
 RunJob = Callable[[Plan], object]
 """Runs a whole job, with a probe of its own."""
@@ -69,3 +73,25 @@ class Kill(StepFault):
     def begin(self) -> None:
         report()
         os.kill(os.getpid(), self.fatal_signals[0])
+
+
+class Terminate(Kill):
+    fatal_signals = (signal.SIGTERM,)
+    may_raise = True
+
+    def begin(self) -> None:
+        earlier = threading.enumerate()
+        super().begin()
+        # A handler may delay its reaction by some seconds, in which our tiny job would finish.
+        timers = [
+            thread
+            for thread in threading.enumerate()
+            if isinstance(thread, threading.Timer) and thread not in earlier
+        ]
+        wait_until(
+            lambda: not any(timer.is_alive() and timer.interval <= _MAX_TIMER_SECONDS for timer in timers)
+        )
+
+
+class Interrupt(Terminate):
+    fatal_signals = (signal.SIGINT,)
