@@ -131,9 +131,7 @@ def early_stopping(trainer: Training) -> None:
             expect_equal(restart.last_step, uninterrupted.last_step, "the last step")
 
     def never_stopping(plan: Plan) -> Plan:
-        by_steps = replace(plan, steps=20, patience=100)
-        by_epochs = replace(by_steps, epochs=5)
-        return by_steps if trainer.lacks(by_epochs) else by_epochs
+        return replace(plan, steps=20, patience=100, epochs=5 if trainer.has_epochs() else None)
 
     stops = [(replace(_PATIENT, save_every=2 if stop % 4 else 4), stop) for stop in (14, 12, 10, 8)]
     sweep_with_control(expect_same_end, stops, never_stopping, see="resume.step-count")

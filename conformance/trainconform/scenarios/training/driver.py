@@ -28,6 +28,7 @@ THREE_EPOCHS = Plan(steps=12, samples=14, save_every=1, keep=2)
 WHOLE_BATCHES = replace(THREE_EPOCHS, samples=16)
 """An epoch is 4 steps, whatever the loader would do with a short last batch."""
 _PLAIN = Plan(steps=3)
+_EPOCH_HOOK = Plan(steps=3, samples=4, hooks=(Hook("every epoch", 1, "epoch"),))
 _NO_FAULTS = RunOptions()
 # A run may take this many times as long as its control, on top of the hang timeout.
 _SLOWDOWN_ALLOWED = 10
@@ -136,9 +137,15 @@ class Training(Remote[TrainerPart]):
         note("the loop has no epochs, so only hooks that count iterations are tried")
         return by_steps
 
+    def has_epochs(self) -> bool:
+        """Whether a limit in epochs runs the same loop as one in steps, as far as its hooks show."""
+        if self.lacks(Plan(epochs=1)):
+            return False
+        return bool(self.lacks(_EPOCH_HOOK)) or self.shared("epoch hooks", self._has_epoch_hooks)
+
     def _has_epoch_hooks(self) -> bool:
         try:
-            run = self._start(Plan(steps=3, samples=4, hooks=(Hook("every epoch", 1, "epoch"),)))
+            run = self._start(_EPOCH_HOOK)
         except Unsupported:
             return False
         return bool(run.all(HookCall)) or not self.lacks(Plan(epochs=1))
