@@ -22,6 +22,8 @@ _MODULES = {
     "accelerate": ["accelerate"],
     "ppe": ["pytorch_pfn_extras"],
     "mmengine": ["mmengine"],
+    "datasets": ["datasets", "torchdata"],
+    "litdata": ["litdata"],
     "keras": ["keras"],
     "orbax": ["orbax"],
 }

@@ -35,6 +35,8 @@ jobs:
           - accelerate
           - ppe
           - mmengine
+          - datasets
+          - litdata
           - keras
           - orbax
           - audit

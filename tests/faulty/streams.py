@@ -3,7 +3,7 @@ from dataclasses import replace
 from faulty.registry import fails
 from plain import PlainLoader
 
-STREAM, WORKERS = "resume.shuffled-stream", "resume.other-worker-count"
+STREAM, TWICE, WORKERS = "resume.shuffled-stream", "resume.stream-twice", "resume.other-worker-count"
 
 
 @fails(
@@ -61,7 +61,19 @@ class ResumesInTheFirstEpochsOrder(PlainLoader):
         return super().batches(loader, 0 if loader.position else number)
 
 
-@fails(STREAM, "rows of the twice resumed epoch")
+@fails(TWICE, "of epoch 2, and again one batch after the resume")
+class SavesTheFirstEpochOnceRestored(PlainLoader):
+    def get_state(self, loader):
+        return loader.position, hasattr(loader, "is_confused")
+
+    def set_state(self, loader, state):
+        loader.skip, loader.is_confused = state
+
+    def batches(self, loader, number):
+        return super().batches(loader, 0 if loader.position and loader.is_confused else number)
+
+
+@fails(TWICE, "rows of the twice resumed epoch")
 class CountsRowsFromItsRestore(PlainLoader):
     def set_state(self, loader, state):
         loader.skip = loader.restored = state
@@ -111,7 +123,7 @@ class LooksUpAMissingWorker(KnowsItsWorkers):
         return {}[f"worker_{loader.workers}"]
 
 
-@fails(WORKERS, "30 map-style samples, shuffle, batches of 4, 2 workers")
+@fails(WORKERS, "30 map-style samples, batches of 4, 2 workers")
 class StartsOverWithOtherWorkers(KnowsItsWorkers):
     def change(self, loader, saved):
         loader.skip = 0

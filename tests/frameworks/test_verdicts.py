@@ -22,7 +22,8 @@ def unmeasured(backend):
     """The clauses that this machine cannot run on the backend."""
     has_no_ranks = backend == "paddle" and not has_private_network()
     skipped = [*UNMEASURED, *(PARALLEL if has_no_ranks else [])]
-    return [] if backend == "torch" else skipped  # its loop saves nothing, so crash.* are unsupported
+    # These save no snapshots, so crash.* are unsupported.
+    return [] if backend in ("torch", "datasets", "litdata") else skipped
 
 
 def test_each_backend_with_known_deviations_is_tested():

@@ -19,8 +19,11 @@ def test_the_extras_take_each_tested_version_and_pin_none():
         if tested := adapters.TESTED_VERSIONS.get(requirement.name):
             assert tested in requirement.specifier
             assert "==" not in str(requirement.specifier)
-    # It is installed apart, with --no-deps.
-    assert adapters.TESTED_VERSIONS.keys() - {each.name for each in requirements} == {"paddlespeech"}
+    # These are installed apart, with --no-deps.
+    assert adapters.TESTED_VERSIONS.keys() - {each.name for each in requirements} == {
+        "paddlespeech",
+        "litdata",
+    }
 
 
 @pytest.mark.parametrize("backend", EXPECTED)

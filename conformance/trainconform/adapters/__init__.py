@@ -21,6 +21,8 @@ _FRAMEWORKS = (
     ("accelerate", "accelerate", "accelerate", "Hugging Face's Accelerate, on PyTorch"),
     ("ppe", "pytorch_pfn_extras", "pytorch-pfn-extras", "pytorch-pfn-extras"),
     ("mmengine", "mmengine", "mmengine-lite", "MMEngine, the training library of OpenMMLab"),
+    ("datasets", "datasets", "datasets", "Hugging Face's datasets, with torchdata's StatefulDataLoader"),
+    ("litdata", "litdata", "litdata", "LitData's streaming loader, on PyTorch"),
     ("keras", "keras", "keras", "Keras, on JAX"),
     ("orbax", "orbax", "orbax-checkpoint", "Orbax and Grain, on JAX"),
 )
@@ -39,7 +41,9 @@ class Listing:
 
 
 def install_command(extra: str) -> str:
-    return f'pip install ".[{extra}]" in a clone of trainconform'
+    command = f'pip install ".[{extra}]" in a clone of trainconform'
+    # litdata requires torchvision, which it does not use here, and which may replace the user's torch.
+    return f"{command}, and then: pip install --no-deps litdata" if extra == "litdata" else command
 
 
 def _listing(name: str, module: str, distribution: str, description: str) -> Listing:

@@ -53,6 +53,9 @@ class LoaderPlan:
 
 
 class LoaderPart(Part, ABC):
+    streams_only: bool = False
+    """The framework has no map-style loader, so `build` puts the dataset behind a stream of indices."""
+
     @abstractmethod
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:
         """Seed the framework as its docs say, and make a loader. Keep no reference to it."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from trainconform.arrays import dtype_and_shape
-from trainconform.backend import Array, LoaderPart, LoaderPlan, Rows
+from trainconform.backend import Array, LoaderPart, LoaderPlan, Rows, Unsupported
 from trainconform.backend.part import check_supported, lacks
 from trainconform.harness import link
 from trainconform.harness.expect import expect_equal, require, to_numpy
@@ -115,6 +115,12 @@ def control(part: LoaderPart, plan: LoaderPlan) -> Epoch:
     (epoch,) = epochs(part, IndexDataset(12), plan, 1)
     require(epoch, "a simple loader yields no batch")
     return epoch
+
+
+def require_map_style(part: LoaderPart) -> None:
+    """For a promise that a stream does not make, since its workers and ranks each batch their own share."""
+    if part.streams_only:
+        raise Unsupported("the framework has no map-style loader")
 
 
 def supported_plans(part: LoaderPart, plans: Iterable[LoaderPlan]) -> Iterator[LoaderPlan]:

@@ -20,7 +20,7 @@ class AccelerateBackend(Backend):
     packages = installed_versions("torch", "torchdata")
     options = (
         "ProjectConfiguration(automatic_checkpoint_naming=True), without which nothing is rotated.",
-        "resume.loader-state grades use_stateful_dataloader=True, without which a loader has no state.",
+        "A loader's own state is graded with use_stateful_dataloader=True, without which it has none.",
         "Mixed precision is Accelerator(mixed_precision=...). On a CPU it makes no loss scaler.",
         "Ranks meet through a file store, and have find_unused_parameters where a layer may go unused.",
     )

@@ -29,6 +29,7 @@ class OrbaxBackend(Backend):
         "Its policies are FixedIntervalPolicy and LatestN, with BestN where the best snapshot is kept.",
         "The average is optax.ema, which is given the weights after each update.",
         "In the trainer, Grain has ReadOptions(num_threads=0), as its docs advise for data in memory.",
+        "A sharded stream is InterleaveIterDataset, with WindowShuffleIterDataset as its buffer.",
         jax_cache.OPTION,
     )
     glue = (
@@ -48,7 +49,12 @@ class OrbaxBackend(Backend):
         ),
         Glue(
             "Grain gives one stream for all epochs. The adapter ends an epoch by the batch's index.",
-            touches=("loader", "resume.loader-state"),
+            touches=("loader", "resume.loader-state", "resume.other-worker-count"),
+        ),
+        Glue(
+            "For a sharded stream the adapter builds each epoch's pipeline, with the epoch in its seed. "
+            "After the loop it saves no iterator.",
+            touches=("resume.*stream*", "resume.other-worker-count"),
         ),
     )
     documented_options = (

@@ -1,12 +1,13 @@
 """Grain's Dataset API, with mp_prefetch for worker processes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import grain
 
-from trainconform.backend import LoaderPart, LoaderPlan, Rows
+from trainconform.backend import Array, LoaderPart, LoaderPlan, Rows
 
 
 @dataclass
@@ -17,8 +18,33 @@ class _Epochs:
     """Yields pairs of `is_last` in its epoch, and the batch."""
 
 
+@dataclass
+class _Stream:
+    """A stream's length is unknown, so each epoch has a pipeline and an iterator of its own."""
+
+    shards: Sequence[Array]
+    plan: LoaderPlan
+    iterator: Any = None
+    state: Any = None
+    """For the next iterator."""
+
+    def start(self, epoch: int) -> Any:
+        plan, seed = self.plan, self.plan.seed + epoch
+        shards = grain.MapDataset.source(self.shards)
+        shards = shards.shuffle(seed) if plan.shuffle else shards
+        rows = grain.experimental.InterleaveIterDataset(shards.map(grain.MapDataset.source), cycle_length=2)
+        if plan.shuffle:
+            rows = grain.experimental.WindowShuffleIterDataset(rows, window_size=plan.buffer_size, seed=seed)
+        workers = grain.MultiprocessingOptions(num_workers=plan.workers)
+        iterator = iter(rows.batch(plan.batch_size).mp_prefetch(workers))
+        if self.state is not None:
+            iterator.set_state(self.state)
+        self.iterator, self.state = iterator, None
+        return iterator
+
+
 class Loader(LoaderPart):
-    supports = ("workers", "shuffle", "drop_last")
+    supports = ("workers", "shuffle", "drop_last", "buffer_size", "saved_workers")
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> _Epochs:
         samples = grain.MapDataset.source(dataset).seed(plan.seed)
@@ -29,14 +55,24 @@ class Loader(LoaderPart):
         workers = grain.MultiprocessingOptions(num_workers=plan.workers)
         return _Epochs(iter(marked.to_iter_dataset().mp_prefetch(workers)))
 
-    def epoch(self, loader: _Epochs, number: int) -> Iterator[Any]:
+    def build_sharded(self, shards: Sequence[Array], folder: Path, plan: LoaderPlan) -> _Stream:
+        return _Stream(shards, plan)
+
+    def epoch(self, loader: _Epochs | _Stream, number: int) -> Iterator[Any]:
+        if isinstance(loader, _Stream):
+            yield from loader.start(number)
+            loader.iterator = None
+            return
         for is_last, batch in loader.iterator:
             yield batch
             if is_last:
                 return
 
-    def get_state(self, loader: _Epochs) -> Any:
-        return loader.iterator.get_state()
+    def get_state(self, loader: _Epochs | _Stream) -> Any:
+        return None if loader.iterator is None else loader.iterator.get_state()
 
-    def set_state(self, loader: _Epochs, state: Any) -> None:
-        loader.iterator.set_state(state)
+    def set_state(self, loader: _Epochs | _Stream, state: Any) -> None:
+        if isinstance(loader, _Stream):
+            loader.state = state
+        else:
+            loader.iterator.set_state(state)

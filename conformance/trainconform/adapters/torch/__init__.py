@@ -30,7 +30,7 @@ class TorchBackend(Backend):
     packages = installed_versions("torchdata")
     devices = ("cpu", "cuda")
     options: Sequence[str] = (
-        "resume.loader-state grades torchdata's StatefulDataLoader; loader.* grade torch's own DataLoader.",
+        "resume.* grade torchdata's StatefulDataLoader; loader.* grade torch's own DataLoader.",
         "Ranks and torchrun meet through file stores, and listen on loopback alone.",
         "DistributedDataParallel has find_unused_parameters where a layer may go unused.",
         'Graph mode is torch.compile(backend="aot_eager", fullgraph=True): no fallback, and no Inductor.',

@@ -1,6 +1,6 @@
 """torch's DataLoader and DistributedSampler, and torchdata's StatefulDataLoader for saved state."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -32,7 +32,7 @@ class _Stream(data.IterableDataset):  # type: ignore[misc]
 class Loader(LoaderPart):
     """torch's loaders leave batches on the host. For a GPU they pin them, as its docs advise."""
 
-    supports = ("workers", "shuffle", "drop_last", "ranks", "batches")
+    supports: Collection[str] = ("workers", "shuffle", "drop_last", "ranks", "batches", "saved_workers")
 
     def __init__(self, device: str) -> None:
         self._pinned = device == "cuda"

@@ -110,6 +110,7 @@ def _read_with_killed_worker(loader: LoaderPart, bad: int) -> None:
 )
 def no_short_epoch(loader: LoaderPart) -> None:
     """A stray `StopIteration` in a map-style dataset raises an error instead of ending the epoch."""
+    loading.require_map_style(loader)
     for plan in loading.supported_plans(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
         loading.control(loader, plan)
         for bad in _BAD_SAMPLES:

@@ -82,6 +82,7 @@ def order_ignores_workers(loader: LoaderPart) -> None:
     Two shuffled epochs for each of two seeds, with a slow first batch. As a control, two loaders without
     workers must agree.
     """
+    loading.require_map_style(loader)
     loading.control(loader, LoaderPlan(shuffle=True, workers=1))
     for plan in (LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, seed=1)):
         expected = _orders(loader, plan)
@@ -210,6 +211,7 @@ def draws_ignore_workers(loader: LoaderPart) -> None:
 
     Two unshuffled epochs, with 0, 1 and 3 workers.
     """
+    loading.require_map_style(loader)
     loading.control(loader, LoaderPlan(workers=1))
     dataset, sources = _random_dataset(loader, 8)
     expected = loading.epochs(loader, dataset, LoaderPlan(batch_size=2))
@@ -242,6 +244,7 @@ def ranks_partition(loader: LoaderPart) -> None:
 
     12, 10 and 2 samples on 3 ranks, shuffled and not. Padding may fill up the last batch of each rank.
     """
+    loading.require_map_style(loader)
     plan = LoaderPlan(batch_size=2, ranks=3)
     loading.control(loader, plan)
     for count in (12, 10, 2):

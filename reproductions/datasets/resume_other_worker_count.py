@@ -1,0 +1,31 @@
+"""datasets 5.2.0, torchdata 0.11.0: another worker count is refused with a bare AssertionError."""
+
+import sys
+
+from datasets import Dataset
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+
+def loader(workers):
+    stream = Dataset.from_dict({"id": range(32)}).to_iterable_dataset(num_shards=4)
+    return StatefulDataLoader(stream, batch_size=4, num_workers=workers)
+
+
+def resume(state, workers):
+    resumed = loader(workers)
+    resumed.load_state_dict(state)
+    try:
+        return f"{len(list(resumed))} batches"
+    except AssertionError as error:
+        return repr(error)
+
+
+if __name__ == "__main__":
+    first = loader(2)
+    batches = iter(first)
+    next(batches)
+    same, other = (resume(first.state_dict(), workers) for workers in (2, 1))
+    print(f"resumed with 2 workers: {same}; with 1: {other}")
+    shown = (same, other) == ("7 batches", "AssertionError()")
+    print("reproduced" if shown else "not reproduced")
+    sys.exit(not shown)
