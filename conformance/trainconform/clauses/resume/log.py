@@ -30,10 +30,10 @@ def log_history(trainer: Training) -> None:
 
     A save every 4 steps, and SIGKILL after steps 6 and 8. One log, or all the folder's logs together, must
     have the steps or epochs of an uninterrupted run; values are not compared. Then a short run without
-    checkpoints starts in a finished job's folder. It may be rejected, but each of the job's rows must still
-    be in some log.
+    checkpoints starts in a finished job's folder, the relative `./run`. It may be rejected, but each of the
+    job's rows must still be in some log.
     """
-    finished = trainer.run(_PLAN)
+    finished = trainer.run(replace(_PLAN, directory="./run"))
     rows = max(_logs(trainer, finished), key=len, default=[])
     require(rows, "logs() gives no row after an uninterrupted run with Plan.log")
     expected = [row.position for row in rows]
@@ -70,7 +70,7 @@ def _killed_twice(trainer: Training) -> Run:
 
 
 def _logs(trainer: Training, run: Run) -> list[list[LogRow]]:
-    return trainer.call(read_logs, run.folder)
+    return trainer.call(read_logs, trainer.folder / run.folder)
 
 
 def read_logs(part: TrainerPart, directory: Path) -> list[list[LogRow]]:
