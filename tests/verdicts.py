@@ -24,6 +24,8 @@ UNMEASURED = {"crash.synced-before-delete": "not-run"} if strace.why_unavailable
 HAS_MPI = not needs.missing_for("mpi")
 REQUIRE_ALL = ["--require-all"] if needs.under_ci() else []
 PARALLEL = [clause.id for clause in CLAUSES.values() if clause.area == "parallel"]
+# That one is unsupported before any rank would start.
+PADDLE_ON_RANKS = [clause for clause in PARALLEL if clause != "parallel.overflow-skips-step"]
 UNMEASURED_ON_REFERENCE = UNMEASURED | dict.fromkeys([] if HAS_MPI else PARALLEL, "not-run")
 needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
 

@@ -1,6 +1,6 @@
 import pytest
 
-from verdicts import PARALLEL, judge_all, run_report
+from verdicts import PADDLE_ON_RANKS, judge_all, run_report
 
 pytestmark = pytest.mark.paddle
 
@@ -37,7 +37,7 @@ def test_without_a_private_network_no_rank_starts(tmp_path, monkeypatch):
         "Parallel.join = Parallel.launch_command = None\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    for result in judge_all("open_machine:PaddleBackend", *PARALLEL):
+    for result in judge_all("open_machine:PaddleBackend", *PADDLE_ON_RANKS):
         assert result.outcome == "not-run"
         assert "private network" in result.message
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from frameworks.expected import ADAPTERS, EXPECTED, deviations, listed, outcomes, passing_option
-from verdicts import PARALLEL, TESTS, UNMEASURED, judge_all, needs_strace, run_report
+from verdicts import PADDLE_ON_RANKS, TESTS, UNMEASURED, judge_all, needs_strace, run_report
 
 
 def on(backend, *values, strace=False):
@@ -21,7 +21,7 @@ def has_private_network():
 def unmeasured(backend):
     """The clauses that this machine cannot run on the backend."""
     has_no_ranks = backend == "paddle" and not has_private_network()
-    skipped = [*UNMEASURED, *(PARALLEL if has_no_ranks else [])]
+    skipped = [*UNMEASURED, *(PADDLE_ON_RANKS if has_no_ranks else [])]
     # These save no snapshots, so crash.* are unsupported.
     return [] if backend in ("torch", "datasets", "litdata") else skipped
 
