@@ -5,9 +5,11 @@ step, or one that has exited, therefore cause an error that says where each rank
 mix-up of unrelated data.
 """
 
-from typing import TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
 from trainref.device import Array
+from trainref.device.base import HostArray
 
 T = TypeVar("T")
 
@@ -30,9 +32,20 @@ class ProcessGroup:
         """Whether `vote` is true on any rank, so that all ranks take the same branch."""
         return any(self.all_gather_object(operation, bool(vote)))
 
-    def gather_object(self, operation: str, value: T) -> list[T]:
-        """Return all ranks' values on rank 0, and an empty list on the others. Arrays must be on the host."""
-        return [value]
+    def send_object(self, operation: str, value: object, rank: int) -> None:
+        """Send to one rank, which an earlier collective has told to call `receive_object`."""
+        raise NotImplementedError
+
+    def receive_object(self, operation: str, rank: int) -> Any:
+        raise NotImplementedError
+
+    def for_background(self) -> "ProcessGroup | None":
+        """Return the ranks for one other thread, which can only pass objects, or None if MPI forbids it."""
+        return self
+
+    def waiting(self, operation: str) -> AbstractContextManager[None]:
+        """Inside, this rank waits for others in some other way, under the job's timeout."""
+        return nullcontext()
 
     def broadcast_object(self, operation: str, value: T) -> T:
         """Return rank 0's value. Arrays must be on the host."""
@@ -51,6 +64,9 @@ class ProcessGroup:
 
     def broadcast(self, array: Array) -> None:
         """Overwrite the array with rank 0's."""
+
+    def share(self, array: HostArray, root: int) -> None:
+        """Overwrite an array on the host with that of rank `root`."""
 
     def sum_rows(self, rows: Array) -> Array:
         """Add the rows in rank order. The order of MPI's own sums depends on the size and the call."""

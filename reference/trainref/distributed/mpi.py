@@ -25,6 +25,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trainref.device import CPU, Array, device_of, to_host
+from trainref.device.base import HostArray
 from trainref.distributed.group import ProcessGroup, T
 from trainref.distributed.nccl import Nccl, connect_gpus
 from trainref.distributed.status import StatusExchange
@@ -39,21 +40,13 @@ _OUTPUT_FLUSH_SECONDS = 0.2
 _SECONDS_AFTER_THE_WATCHDOG = 5
 
 
-class MpiGroup(ProcessGroup):
-    def __init__(self, mpi: Any, watchdog: Watchdog) -> None:
-        self._world, self._watchdog = mpi.COMM_WORLD, watchdog
-        self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
-        # Communicators of our own, so that the user's MPI calls cannot interfere.
-        self._transport = Transport(self._world.Dup(), watchdog)
-        self._status_exchange = StatusExchange(mpi, self._world.Dup())
-        if mpi.Query_thread() == mpi.THREAD_MULTIPLE:
-            watchdog.status_exchange, watchdog.abort = self._status_exchange, self.abort
-        self._pid = os.getpid()
-        self._is_broken = self._has_left = False
-        self._earlier_hook, sys.excepthook = sys.excepthook, self._end_job_on_error
-        atexit.register(self.leave)
-        # This is how MPI tells a library that the script itself is calling Finalize.
-        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._before_finalize()), None)
+class _ObjectChannel(ProcessGroup):
+    """Passes objects on a communicator of its own, for one thread at a time."""
+
+    def __init__(self, world: Any, watchdog: Watchdog, in_background: bool = False) -> None:
+        self.rank, self.size, self._watchdog = world.Get_rank(), world.Get_size(), watchdog
+        self._transport = Transport(world.Dup(), watchdog, in_background)
+        self._pid, self._is_broken = os.getpid(), False
 
     def all_gather_object(self, operation: str, value: T) -> list[T]:
         payload = pickle.dumps(value)
@@ -67,17 +60,6 @@ class MpiGroup(ProcessGroup):
                 payloads = tuple(transport.all_gather(np.frombuffer(payload.ljust(max(lengths)), np.uint8)))
         return [pickle.loads(each) for each in payloads]
 
-    def gather_object(self, operation: str, value: T) -> list[T]:
-        own = pickled(value) if self.rank else []
-        lengths = self.all_gather_object(operation, [part.size for part in own])
-        with self._communicating() as transport:
-            if self.rank:
-                transport.exchange([(0, part) for part in own], [])
-                return []
-            received = [empty_buffers(each) for each in lengths]
-            transport.exchange([], [(rank, part) for rank, parts in enumerate(received) for part in parts])
-        return [value, *map(unpickled, received[1:])]
-
     def broadcast_object(self, operation: str, value: T) -> T:
         own = [] if self.rank else pickled(value)
         lengths = self.all_gather_object(operation, [part.size for part in own])[0]
@@ -87,6 +69,61 @@ class MpiGroup(ProcessGroup):
                 transport.broadcast(part)
         first: T = unpickled(parts) if self.rank else value
         return first
+
+    def send_object(self, operation: str, value: object, rank: int) -> None:
+        payload = np.frombuffer(pickle.dumps(value), np.uint8)
+        with self._communicating() as transport:
+            transport.operation = operation
+            transport.exchange([(rank, np.array([payload.size], np.int64)), (rank, payload)], [])
+
+    def receive_object(self, operation: str, rank: int) -> Any:
+        with self._communicating() as transport:
+            transport.operation = operation
+            transport.exchange([], [(rank, length := np.empty(1, np.int64))])
+            transport.exchange([], [(rank, payload := np.empty(length[0], np.uint8))])
+        return pickle.loads(payload.data)
+
+    @contextlib.contextmanager
+    def _communicating(self) -> Iterator[Transport]:
+        """After an error in this block, this rank no longer knows where the others are."""
+        if os.getpid() != self._pid:
+            raise RuntimeError("a fork of a rank, such as a DataLoader worker, cannot talk to other ranks")
+        if self._is_broken:
+            raise RuntimeError("the ranks are out of step after an earlier error; start the job again")
+        self._is_broken, self._watchdog.thread = True, threading.get_ident()
+        yield self._transport
+        self._is_broken = False
+
+
+class MpiGroup(_ObjectChannel):
+    def __init__(self, mpi: Any, watchdog: Watchdog) -> None:
+        # Communicators of our own, so that the user's MPI calls cannot interfere.
+        super().__init__(mpi.COMM_WORLD, watchdog)
+        self._world, self._has_left = mpi.COMM_WORLD, False
+        self._status_exchange = StatusExchange(mpi, self._world.Dup())
+        self._background: ProcessGroup | None = None
+        allows_threads = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        if allows_threads:
+            watchdog.status_exchange, watchdog.abort = self._status_exchange, self.abort
+        # This watchdog never runs. The real one times the training thread, when that waits for the other.
+        background = _ObjectChannel(self._world, Watchdog(self.rank, self.size, watchdog.timeouts), True)
+        if all(self._world.allgather(allows_threads)):
+            self._background = background
+        self._earlier_hook, sys.excepthook = sys.excepthook, self._end_job_on_error
+        atexit.register(self.leave)
+        # This is how MPI tells a library that the script itself is calling Finalize.
+        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._before_finalize()), None)
+
+    def for_background(self) -> ProcessGroup | None:
+        return self._background
+
+    def waiting(self, operation: str) -> contextlib.AbstractContextManager[None]:
+        self._transport.operation = operation
+        return self._blocking()
+
+    def share(self, array: HostArray, root: int) -> None:
+        with self._communicating() as transport:
+            transport.broadcast(array, root)
 
     def all_to_all(self, rows: Array) -> Array:
         if nccl := self._nccl_for(rows):
@@ -140,17 +177,6 @@ class MpiGroup(ProcessGroup):
             yield
         finally:
             self._watchdog.wait = None
-
-    @contextlib.contextmanager
-    def _communicating(self) -> Iterator[Transport]:
-        """After an error in this block, this rank no longer knows where the others are."""
-        if os.getpid() != self._pid:
-            raise RuntimeError("a fork of a rank, such as a DataLoader worker, cannot talk to other ranks")
-        if self._is_broken:
-            raise RuntimeError("the ranks are out of step after an earlier error; start the job again")
-        self._is_broken, self._watchdog.thread = True, threading.get_ident()
-        yield self._transport
-        self._is_broken = False
 
     def _end_job_on_error(
         self, kind: type[BaseException], error: BaseException, tb: TracebackType | None

@@ -71,6 +71,9 @@ class _Stage2Sharding(Sharding):
         shard = self._shards[parameter]
         return full.reshape(-1)[shard.in_parameter].reshape(shard.shape)
 
+    def local_span(self, parameter: Tensor) -> slice:
+        return self._shards[parameter].in_parameter
+
     def before_step(self) -> None:
         if any(parameter.reducer is not self._reducer for parameter in self._shards):
             raise RuntimeError("the model was wrapped again after this optimizer was sharded")

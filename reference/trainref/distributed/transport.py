@@ -18,15 +18,20 @@ _LARGE_ARRAY_BYTES = 2**16
 # MPI's own waits spin, which starves the other ranks where they share cores, and hold back Ctrl-C.
 _YIELD_SECONDS = 0.05
 _SLEEP_SECONDS = 0.0002
+# Each test takes the GIL from the thread that trains.
+_BACKGROUND_YIELD_SECONDS = 0.001
+_BACKGROUND_SLEEP_SECONDS = 0.002
 
 # A request refers to its buffers, which MPI may still write.
-_unfinished: list[Any] = []
+_unfinished: dict[int, Any] = {}
 
 
 class Transport:
     """Arrays are contiguous and on the host."""
 
-    def __init__(self, comm: Any, watchdog: Watchdog) -> None:
+    def __init__(self, comm: Any, watchdog: Watchdog, in_background: bool = False) -> None:
+        self._yield_seconds = _BACKGROUND_YIELD_SECONDS if in_background else _YIELD_SECONDS
+        self._sleep_seconds = _BACKGROUND_SLEEP_SECONDS if in_background else _SLEEP_SECONDS
         self._comm, self._watchdog = comm, watchdog
         self._ranks = range(comm.Get_size())
         self.operation = ""  # the current collective, for the watchdog
@@ -53,9 +58,9 @@ class Transport:
             self.exchange(self._by_rank(rows), self._by_rank(received))
         return received
 
-    def broadcast(self, array: HostArray) -> None:
+    def broadcast(self, array: HostArray, root: int = 0) -> None:
         for piece in _pieces(array):
-            self._wait(self._comm.Ibcast(piece))
+            self._wait(self._comm.Ibcast(piece, root))
 
     def exchange(
         self, sends: Iterable[tuple[int, HostArray]], receives: Iterable[tuple[int, HostArray]]
@@ -63,10 +68,10 @@ class Transport:
         """Each array goes to its rank, or comes from it. Between two ranks they keep their order."""
         requests = [self._comm.Irecv(piece, rank) for rank, array in receives for piece in _pieces(array)]
         requests += [self._comm.Isend(piece, rank) for rank, array in sends for piece in _pieces(array)]
-        _unfinished.append(requests)
+        _unfinished[id(requests)] = requests
         for request in requests:
             self._wait(request)
-        _unfinished.pop()
+        del _unfinished[id(requests)]
 
     def _by_rank(self, rows: HostArray) -> Iterable[tuple[int, HostArray]]:
         return enumerate(rows.reshape(len(self._ranks), -1))
@@ -78,12 +83,12 @@ class Transport:
         try:
             self._watchdog.wait = PendingWait(self.operation)
             while not request.Test():
-                if time.monotonic() - started < _YIELD_SECONDS:
+                if time.monotonic() - started < self._yield_seconds:
                     os.sched_yield()
                 else:
-                    time.sleep(_SLEEP_SECONDS)
+                    time.sleep(self._sleep_seconds)
         except BaseException:
-            _unfinished.append(request)
+            _unfinished[id(request)] = request
             raise
         finally:
             self._watchdog.wait = None

@@ -4,9 +4,10 @@ A half-precision parameter is trained through a float32 master weight; `AdamUpda
 in state_reader.py, with "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called.
 """
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from trainref.optimizer.fingerprints import Fingerprinter, repacked
 from trainref.optimizer.groups import Parameters, ParamGroup, make_groups
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.matching import Match, Matcher, state_names
-from trainref.optimizer.sharding import MASTER, Sharding, Slots
+from trainref.optimizer.sharding import MASTER, LocalShard, Sharding, Slots
 from trainref.optimizer.state_reader import FORMAT, LoadedState, StateReader
 from trainref.tensor import Tensor, autocast, capturing, creation
 from trainref.tensor.core import GradientReducer
@@ -68,6 +69,7 @@ class Optimizer:
         self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
         self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
         self._sharding = Sharding()
+        self._gives_local_shards = False
         # A loaded state whose match the weights have yet to confirm.
         self._unconfirmed: tuple[Matcher, Match] | None = None
         keep_freed_memory()
@@ -217,7 +219,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
         self._match_again()
-        slots = self._full_slots()
+        slots = self._local_slots() if self._gives_local_shards else self._full_slots()
         entries = {name: {"shape": each.shape, **slots[each]} for name, each in self._parameters.items()}
         masters = {name: entry.pop(MASTER) for name, entry in entries.items() if MASTER in entry}
         state: dict[str, Any] = {"format": FORMAT, "optimizer": self._kind, "parameters": entries}
@@ -309,6 +311,26 @@ class Optimizer:
     def _full_slots(self) -> Mapping[Tensor, Slots]:
         return self._sharding.full_slots(self._slots, (*self._tensor_slots, MASTER))
 
+    def _local_slots(self) -> Mapping[Tensor, Slots]:
+        return {
+            parameter: {
+                name: value
+                if name in self._number_slots
+                else LocalShard(parameter.shape, self._sharding.local_span(parameter).start, value.array)
+                for name, value in slots.items()
+            }
+            for parameter, slots in self._slots.items()
+        }
+
+    @contextlib.contextmanager
+    def _giving_local_shards(self) -> Iterator[None]:
+        """Inside, a sharded optimizer's `state_dict` gathers nothing: each slot is a `LocalShard`."""
+        self._gives_local_shards = self._sharding.is_sharded
+        try:
+            yield
+        finally:
+            self._gives_local_shards = False
+
     def _shard(self, sharding: Sharding) -> None:
         """Keep only this rank's part of the state from here on."""
         self._match_again()  # the ranks have had equal weights only since the wrapping
@@ -317,6 +339,11 @@ class Optimizer:
 
     def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
         def own_copy(full: Any) -> Tensor:
+            if isinstance(full, LocalShard):  # it was read for this optimizer, so it needs no copy
+                if self._sharding.local_span(parameter) != slice(full.start, full.start + full.values.size):
+                    raise ValueError(f"the state holds another part of {parameter.name} than this rank's")
+                values = full.values.reshape((1,) * parameter.ndim + (full.values.size,))
+                return Tensor(to_device(values, device_of(parameter.array)))
             part = self._sharding.local_shard(parameter, array_of(full))
             return creation.to_tensor(part, place=device_of(parameter.array).place)
 

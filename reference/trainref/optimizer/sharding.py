@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from trainref.device import Array
 from trainref.tensor import Tensor
 
@@ -14,6 +16,19 @@ MASTER = "master_weight"
 Pairs: TypeAlias = Sequence[tuple[Tensor, Tensor]]
 
 
+class LocalShard(Tensor):
+    """Stands in a state for a whole slot, of which this rank has `values`: the flat elements from `start` on.
+
+    `array` has only the whole slot's shape and dtype, and takes no memory.
+    """
+
+    __slots__ = ("start", "values")
+
+    def __init__(self, shape: Sequence[int], start: int, values: Array) -> None:
+        super().__init__(np.broadcast_to(np.zeros((), values.dtype), tuple(shape)))
+        self.start, self.values = start, values
+
+
 class Sharding:
     def __init__(self, is_sharded: bool = False) -> None:
         self.is_sharded = is_sharded
@@ -21,6 +36,10 @@ class Sharding:
     def local_shard(self, parameter: Tensor, full: Array) -> Array:
         """Return a view of this rank's part of an array that has the parameter's shape."""
         return full
+
+    def local_span(self, parameter: Tensor) -> slice:
+        """Return which of the parameter's flat elements are this rank's."""
+        return slice(0, parameter.size)
 
     def before_step(self) -> None:
         """Reduce each gradient to this rank's part."""

@@ -8,6 +8,7 @@ import ctypes
 import errno
 import fcntl
 import fnmatch
+import io
 import os
 import re
 import stat
@@ -59,7 +60,8 @@ def start_writeback(file: BinaryIO) -> None:
     """On Linux, let the disk begin on what is written so far. Only the sync promises anything, or fails."""
     if _sync_file_range is not None:
         whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
-        _sync_file_range(file.fileno(), *whole_file, _SYNC_FILE_RANGE_WRITE)
+        with suppress(io.UnsupportedOperation):  # a file in memory
+            _sync_file_range(file.fileno(), *whole_file, _SYNC_FILE_RANGE_WRITE)
 
 
 def sync_folder(path: str | os.PathLike[str]) -> None:

@@ -5,6 +5,10 @@ class DamagedFileError(ValueError):
     """The file is cut, altered, past a limit, or not in the format that its name says."""
 
 
+class DamagedShardError(DamagedFileError):
+    """A manifest is whole, but a shard that it names is missing, cut, altered or from another save."""
+
+
 class NewerFormatError(ValueError):
     """A later trainref wrote the file. This is not damage: do not discard it."""
 

@@ -8,6 +8,8 @@ from typing import Any
 from trainref.serialization import pickle_file, safetensors_file
 from trainref.serialization.atomic import atomic_write
 from trainref.serialization.errors import DamagedFileError, NewerFormatError
+from trainref.serialization.manifest import manifest_in
+from trainref.serialization.shard_reader import read_whole
 from trainref.serialization.values import check_savable
 
 
@@ -35,17 +37,21 @@ def load(path: str | os.PathLike[str], return_numpy: bool = False) -> Any:
     """Read a file from `save`, from `paddle.save` or in the safetensors format. No code in it is run.
 
     Tensors come back as tensors, or as NumPy arrays with `return_numpy`. A file that is cut, altered or
-    foreign is a `DamagedFileError`, and one from a later trainref a `NewerFormatError`.
+    foreign is a `DamagedFileError`, and one from a later trainref a `NewerFormatError`. The manifest of a
+    sharded snapshot gives the whole state, joined from the folder of shards beside it.
     """
     name = as_file_name(path)
     read = safetensors_file.read if _is_safetensors(name) else pickle_file.read
     try:
         with io.FileIO(name) as file:
-            return read(file, os.fstat(file.fileno()).st_size, return_numpy=return_numpy)
+            size = os.fstat(file.fileno()).st_size
+            if not _is_safetensors(name) and (manifest := manifest_in(file, size)):
+                return read_whole(manifest, Path(name), return_numpy=return_numpy)
+            return read(file, size, return_numpy=return_numpy)
     except (DamagedFileError, NewerFormatError) as error:
         raise type(error)(f"cannot load {name}: {error}") from error.__cause__
     except OSError as error:
-        error.filename = name  # a failed read does not carry it
+        error.filename = error.filename or name  # a failed read does not carry it
         raise
 
 

@@ -8,6 +8,7 @@ its own checksum, so that a reader can tell a newer file from a damaged one.
 import io
 import pickle
 import struct
+from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
@@ -22,6 +23,7 @@ from trainref.serialization.pickle_writer import note, write_pickled
 from trainref.serialization.streams import HashingReader, HashingWriter
 
 VERSION = 1
+MANIFEST_VERSION = 2  # the same layout, but the state is in other files
 
 _OPENING = pickle.PROTO + b"\x05" + note("trainref:sealed")
 _FIELDS = struct.Struct("<IQ16s")  # version, the pickle's length, the pickle's checksum
@@ -29,12 +31,12 @@ _MAGIC = b"TRAINREF"
 _TRAILER_BYTES = _FIELDS.size + 8 + len(_MAGIC)
 
 
-def write(obj: object, file: BinaryIO) -> None:
+def write(obj: object, file: BinaryIO, version: int | None = None) -> None:
     out = HashingWriter(file)
     out.write(_OPENING)
     write_pickled(obj, out)
     checksum = out.finish()
-    file.write(_trailer(_FIELDS.pack(VERSION, out.byte_count, checksum)))
+    file.write(_trailer(_FIELDS.pack(version or VERSION, out.byte_count, checksum)))
 
 
 def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
@@ -53,12 +55,30 @@ def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
     return StateBuilder(size, budget, return_numpy=return_numpy).rebuild(root)
 
 
+def sealed_version(file: io.FileIO, size: int) -> int | None:
+    """The version in the file's trailer, or None if it has no trailer that is whole."""
+    file.seek(max(0, size - _TRAILER_BYTES))
+    trailer = file.read(_TRAILER_BYTES)
+    file.seek(0)
+    fields = trailer[: _FIELDS.size]
+    return _FIELDS.unpack(fields)[0] if len(fields) == _FIELDS.size and trailer == _trailer(fields) else None
+
+
+def is_whole_file(path: Path) -> bool:
+    """Whether the trailer says that the file holds its state itself."""
+    try:
+        with io.FileIO(path) as file:
+            return sealed_version(file, file.seek(0, io.SEEK_END)) == VERSION
+    except OSError:
+        return False
+
+
 def _read_sealed(file: io.FileIO, size: int, trailer: bytes, budget: CopyBudget) -> object:
     fields = trailer[: _FIELDS.size]
     if trailer != _trailer(fields):
         raise DamagedFileError("it is cut short or damaged: its checksum trailer is missing or altered")
     version, length, checksum = _FIELDS.unpack(fields)
-    check_version(version, VERSION)
+    check_version(version, MANIFEST_VERSION)
     if size != length + _TRAILER_BYTES:
         raise DamagedFileError(f"it is damaged: it has {size} bytes, expected {length + _TRAILER_BYTES}")
     source = HashingReader(file, length)

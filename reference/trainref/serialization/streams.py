@@ -14,7 +14,7 @@ from trainref.serialization.errors import DamagedFileError
 
 _BLOCK_BYTES = 512 * 1024
 _BUFFER_BYTES = 64 * 1024
-_WRITEBACK_BYTES = 16 * 1024 * 1024
+WRITEBACK_BYTES = 16 * 1024 * 1024
 
 
 class HashingWriter:
@@ -24,7 +24,7 @@ class HashingWriter:
         self._file = file
         self._hash = xxhash.xxh3_128()
         self._pending = bytearray()  # small pieces share one system call
-        self._next_writeback = _WRITEBACK_BYTES
+        self._next_writeback = WRITEBACK_BYTES
         self.byte_count = 0
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
@@ -60,7 +60,7 @@ class HashingWriter:
         self._file.write(data)
         if self.byte_count >= self._next_writeback:
             start_writeback(self._file)  # so that the disk works while we hash and copy
-            self._next_writeback = self.byte_count + _WRITEBACK_BYTES
+            self._next_writeback = self.byte_count + WRITEBACK_BYTES
 
 
 def blocks_of(array: Any) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from trainref.device import Array, device_of, is_gpu_array, to_host
 from trainref.device.dtypes import is_floating
+from trainref.optimizer.sharding import LocalShard
 from trainref.serialization.streams import blocks_of
 from trainref.serialization.values import is_array
 from trainref.tensor import Tensor
@@ -25,6 +26,9 @@ class NonFiniteCounts(NamedTuple):
     @classmethod
     def read(cls, counts: Array | None) -> NonFiniteCounts:
         return cls() if counts is None else cls(*to_host(counts).tolist())
+
+
+Counts = dict[KeyPath, NonFiniteCounts]
 
 
 class DivergenceCheck:
@@ -52,16 +56,25 @@ class DivergenceCheck:
         return ""
 
     def check(self, state: Mapping[str, Any]) -> None:
-        """Raise FloatingPointError if the snapshot's state has diverged, on any rank."""
-        for rank, part in enumerate([state, *state.get("ranks", [])]):
-            for path, tensor in _tensors({key: part.get(key) for key in self._keys}):
-                if self._has_diverged(path, counts := _count(tensor)):
-                    of_rank = f" of rank {rank}" if rank else ""
-                    raise FloatingPointError(
-                        f"training has diverged: after step {state['iteration']}, {_name(path)}{of_rank} "
-                        f"holds {sum(counts)} values that are NaN or infinite. This state is not saved, and "
-                        "earlier snapshots are kept."
-                    )
+        """Raise FloatingPointError if the snapshot's state has diverged."""
+        self.check_counts(
+            state["iteration"], self.count(dict(_tensors({key: state.get(key) for key in self._keys})))
+        )
+
+    def count(self, tensors: Mapping[KeyPath, Any]) -> Counts:
+        """Return the counts of those weights and moments, or parts of them, that are not all finite."""
+        checked = ((path, tensor) for path, tensor in tensors.items() if path[0] in self._keys)
+        return {path: counts for path, tensor in checked if any(counts := _count(tensor))}
+
+    def check_counts(self, iteration: int, found: Counts, rank: int = 0) -> None:
+        for path, counts in found.items():
+            if self._has_diverged(path, counts):
+                of_rank = f" of rank {rank}" if rank else ""
+                raise FloatingPointError(
+                    f"training has diverged: after step {iteration}, {_name(path)}{of_rank} "
+                    f"holds {sum(counts)} values that are NaN or infinite. This state is not saved, and "
+                    "earlier snapshots are kept."
+                )
 
     def check_after_bad_loss(self, loss: object) -> None:
         """Fail at the step itself, not at the next save. A loss on a GPU is not read: the host would wait."""
@@ -73,8 +86,6 @@ class DivergenceCheck:
         return {f"{name}_params": model.state_dict() for name, model in self._updater.models.items()}
 
     def _has_diverged(self, path: KeyPath, found: NonFiniteCounts) -> bool:
-        if not any(found):
-            return False
         allowed = NonFiniteCounts.read(self._at_start.get(path))
         if path in self._trained:
             allowed = allowed._replace(nan=0)
@@ -97,6 +108,8 @@ def _count(tensor: Any) -> NonFiniteCounts:
 
 def _count_on_device(tensor: Any) -> Array | None:
     """Return the counts on the tensor's device, so that the host does not wait. None means all zero."""
+    if isinstance(tensor, LocalShard):
+        tensor = tensor.values
     array: Array = tensor.array if isinstance(tensor, Tensor) else tensor
     if not (is_floating(array.dtype) or array.dtype.kind == "c"):
         return None

@@ -8,6 +8,7 @@ fires after the step was saved, the step is saved again, so that it does not fir
 from __future__ import annotations
 
 import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 
 from trainref.arguments import flag
 from trainref.device.transfer import HostBuffers
+from trainref.distributed.agreement import failing_together
 from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
 from trainref.training import ranks
@@ -24,6 +26,7 @@ from trainref.training.divergence import DivergenceCheck
 from trainref.training.extension import Extension
 from trainref.training.implicit_state import ImplicitState
 from trainref.training.retention import Retention
+from trainref.training.sharded_save import ShardedSave, with_local_shards
 from trainref.training.snapshot_folder import SnapshotFolder, State
 from trainref.training.trainer import Checkpointer, ExtensionEntry, Trainer
 from trainref.training.trainer_state import frozen_stop_state, restore_extensions, trainer_state
@@ -42,6 +45,8 @@ class Snapshot(Extension, Checkpointer):
         mode="max", is kept as well. A value that only some steps report is saved at each new best.
     background: copy the state, and write it in a thread while training goes on. The copy's memory is
         kept for the next save.
+
+    On several ranks each writes its own shard, and the snapshot's file is a manifest that names them.
     """
 
     trigger = (1, "epoch")
@@ -73,7 +78,9 @@ class Snapshot(Extension, Checkpointer):
     @property
     def best_path(self) -> Path | None:
         """The best snapshot by `keep_best`, during a run or after it, or None. Only rank 0 knows it."""
-        self._wait()
+        if current_group().size == 1:
+            self._wait()
+        self._join()  # one rank may ask alone, so an error is left for all ranks to raise together
         return None if self._folder is None else self._folder.best_path()
 
     def initialize(self, trainer: Trainer) -> None:
@@ -84,12 +91,18 @@ class Snapshot(Extension, Checkpointer):
             raise ValueError("snapshot_on_error needs one rank, because a failed rank cannot join a save")
         self._implicit = ImplicitState(trainer)
         self._divergence = DivergenceCheck(trainer.updater)
-        path = trainer.out / "checkpoints"
+        path = self._path = trainer.out / "checkpoints"
+        if self._in_background and group.for_background() is None and group.rank == 0:
+            warnings.warn(
+                "MPI was started with less than MPI_THREAD_MULTIPLE, so training waits for each save",
+                stacklevel=2,
+            )
         folder = None
-        if group.rank == 0:
-            folder = SnapshotFolder(path, self._retention, self._divergence.nan_weights)
         try:
-            state = ranks.resume(trainer, folder)
+            with failing_together(group, "the locking of the snapshots"):
+                if group.rank == 0:
+                    folder = SnapshotFolder(path, self._retention, self._divergence.nan_weights)
+            state = ranks.resume(trainer, path, folder)
         except BaseException:
             if folder is not None:
                 folder.close()
@@ -135,7 +148,9 @@ class Snapshot(Extension, Checkpointer):
     def _after_update(self, trainer: Trainer) -> None:
         if self._saves_on_error:
             self._last_consistent = self._copy_state(trainer)
-        if self._in_flight is not None and self._in_flight.is_done():
+        if self._in_flight is not None and current_group().any(
+            "a background save", self._in_flight.is_done()
+        ):
             self._wait()
 
     def _after_extension(self, trainer: Trainer, entry: ExtensionEntry) -> None:
@@ -167,7 +182,7 @@ class Snapshot(Extension, Checkpointer):
         self._has_score = has_score or iteration == 0
         if not has_score or self._had_score or self._folder is None:
             return False
-        self._wait()
+        self._join()
         return self._folder.would_be_best(trainer.observation)
 
     def _save_if_stale(self, trainer: Trainer) -> None:
@@ -189,8 +204,28 @@ class Snapshot(Extension, Checkpointer):
     def _save(self, trainer: Trainer, in_background: bool, **replaced: Any) -> None:
         if not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
-        own = {**trainer.updater.state_dict(), "trainer": trainer_state(trainer, self._implicit) | replaced}
-        self._write(ranks.gather_state(own, trainer), in_background)
+
+        def own_state() -> State:
+            return {
+                **trainer.updater.state_dict(),
+                "trainer": trainer_state(trainer, self._implicit) | replaced,
+            }
+
+        if current_group().size == 1:
+            self._write(own_state(), in_background)
+        else:
+            self._write_shards(with_local_shards(trainer, own_state), trainer, in_background)
+
+    def _write_shards(self, state: State, trainer: Trainer, in_background: bool) -> None:
+        self._wait()
+        background = current_group().for_background() if in_background else None
+        save = ShardedSave(state, trainer, None if background is None else self._buffers)
+        arguments = self._path, self._folder, self._divergence
+        if background is None:
+            save.run(current_group(), *arguments)
+        else:
+            self._in_flight = BackgroundCall(lambda: save.run(background, *arguments))
+        self._saved_iteration, self._is_stale = state["iteration"], False
 
     def _write(self, state: State, in_background: bool) -> None:
         self._wait()
@@ -206,11 +241,15 @@ class Snapshot(Extension, Checkpointer):
         self._divergence.check(state)
         folder.add(state)
 
+    def _join(self) -> BaseException | None:
+        if self._in_flight is None:
+            return None
+        with current_group().waiting("the end of a background save"):
+            return self._in_flight.wait()
+
     def _wait(self) -> None:
         """Wait for the background save, if there is one, and raise its error here."""
-        if self._in_flight is None:
-            return
-        error = self._in_flight.wait()
+        error = self._join()
         self._in_flight = None
         if error is not None:
             self._saved_iteration = None

@@ -4,7 +4,8 @@ Fault model: the process may die, or a write fail, at any point; what was not sy
 may be damaged or removed later; the folder may be moved or copied, with any file times.
 
 So only the file names say which snapshots exist, a new snapshot is on disk under its final name before an
-old one is deleted, and files with other names are never touched.
+old one is deleted, and files with other names are never touched. On several ranks a snapshot's file is a
+manifest, which is written after its shards and deleted before them.
 """
 
 import itertools
@@ -19,9 +20,13 @@ from typing import Any
 from trainref.device.current import staying_on_host
 from trainref.serialization import DamagedFileError, load, save
 from trainref.serialization.atomic import make_folders, remove_partials, sync_folder
+from trainref.serialization.errors import DamagedShardError
+from trainref.serialization.manifest import FOLDER_NAME, Manifest, read_manifest, write_manifest
+from trainref.serialization.shard_reader import ShardFiles
 from trainref.training import records
 from trainref.training.path_lock import PathLock
 from trainref.training.retention import Retention
+from trainref.training.shard_folders import ShardFolders
 
 State = dict[str, Any]
 
@@ -42,43 +47,48 @@ class SnapshotFolder:
         self._why_unusable = why_unusable
         self._listed: dict[str, int | None] = {}  # each name in the folder, with its iteration
         self._scores: dict[int, float | None] = {}
-        self._has_added = False
+        self._has_added = self._has_shards = False
+        self._shard_folders = ShardFolders(path)
         self._records = records.Records(path, self._file)
         self._lock = PathLock(path)
         # Ctrl-C can make the training thread lose track of a background save that is still going on.
         self._writing = threading.Lock()
 
-    def resume(self, restore: Callable[[State], None]) -> State | None:
-        """Hand the newest good snapshot to `restore` and return it, or None in a folder that never had one.
+    def resume(self, restore: Callable[[State | Manifest], None]) -> list[str]:
+        """Hand the newest good snapshot, if the folder ever had one, to `restore`. Return what was warned of.
 
-        The folder is tidied only after `restore` has accepted the state, so a refusal changes nothing.
+        If `restore` raises DamagedShardError it gets the next. The folder is tidied only after it has
+        accepted one, so a refusal changes nothing.
         """
         self._records.read()
-        state, damaged = self._load_newest_good()
-        if state is None:
+        resumed, damaged = self._restore_newest_good(restore)
+        if resumed is None:
             self._refuse_to_start_over(damaged)
-        else:
-            try:
-                restore(state)
-            except Exception as error:
-                error.add_note(f"While resuming from {self._file(state['iteration'])}.")
-                raise
-            self._clean_up(state, damaged)
+        warned = [] if resumed is None else self._clean_up(resumed, damaged)
         remove_partials(self._path, "snapshot_iter_[0-9]*.pdz")
         remove_partials(self._path, records.FILE_NAME)
-        return state
+        self._sweep()
+        return warned
 
-    def add(self, state: State) -> None:
-        """Write, sync, rename, sync the folder, and only then rotate."""
-        iteration = state["iteration"]
+    def add(self, snapshot: State | Manifest) -> None:
+        """Write, sync, rename, sync the folder, and only then rotate. A manifest's shards are synced."""
+        iteration = _iteration_of(snapshot)
+        file = self._file(iteration)
         with self._writing:
-            save(state, self._file(iteration))
+            replaces = iteration in self._records.times
+            self._shard_folders.forget(file.name)
+            if isinstance(snapshot, Manifest):
+                write_manifest(snapshot, file)
+            else:
+                save(snapshot, file)
             self._has_added = True
-            self._scores[iteration] = self._retention.score(state)
+            self._scores[iteration] = self._score(snapshot)
             if not self._retention.keeps_all:
                 self._rotate()
-            elif iteration not in self._records.times:
+            elif not replaces:
                 self._records.append(iteration)
+            elif self._has_shards or isinstance(snapshot, Manifest):
+                self._sweep()
 
     def best_path(self) -> Path | None:
         best = self._best(self._iterations())
@@ -107,31 +117,56 @@ class SnapshotFolder:
         for name in self._listed.keys() - names:
             del self._listed[name]
         for name in names - self._listed.keys():
+            self._has_shards |= bool(FOLDER_NAME.fullmatch(name))
             match = _SNAPSHOT_NAME.fullmatch(name)
             self._listed[name] = int(match[1]) if match and (self._path / name).is_file() else None
         return sorted(each for each in self._listed.values() if each is not None)
 
-    def _load(self, iteration: int) -> State:
+    def _load(self, iteration: int) -> State | Manifest:
+        """Of a manifest's shards, this checks only that they are there, with their sizes."""
         path = self._file(iteration)
         with staying_on_host():
-            state = load(path)
-        found = state.get("iteration") if isinstance(state, dict) else None
+            snapshot = read_manifest(path) or load(path)
+        found = _iteration_of(snapshot) if isinstance(snapshot, dict | Manifest) else None
         if not isinstance(found, int) or found != iteration:
             raise DamagedFileError(f"{path} should hold iteration {iteration}, found {found!r}")
-        return dict(state)
+        if not isinstance(snapshot, Manifest):
+            return dict(snapshot)
+        try:
+            ShardFiles(snapshot, self._path).check_sizes()
+        except DamagedShardError as error:
+            raise DamagedShardError(f"cannot load {path}: {error}") from None
+        return snapshot
 
-    def _load_newest_good(self) -> tuple[State | None, dict[int, str]]:
-        """Return the newest good state, and what is wrong with each newer snapshot."""
+    def _score(self, snapshot: State | Manifest) -> float | None:
+        if isinstance(snapshot, Manifest):
+            return self._retention.score_of(snapshot.observation)
+        return self._retention.score(snapshot)
+
+    def _restore_newest_good(
+        self, restore: Callable[[State | Manifest], None]
+    ) -> tuple[State | Manifest | None, dict[int, str]]:
+        """Return the snapshot that was restored, and what is wrong with each newer one."""
         damaged: dict[int, str] = {}
         for iteration in reversed(self._iterations()):
+            path = self._file(iteration)
             try:
-                state = self._load(iteration)
+                snapshot = self._load(iteration)
             except DamagedFileError as error:
                 damaged[iteration] = str(error)
                 continue
-            if not (reason := self._why_unusable(state)):
-                return state, damaged
-            damaged[iteration] = f"in {self._file(iteration)}, {reason}"
+            if not isinstance(snapshot, Manifest) and (reason := self._why_unusable(snapshot)):
+                damaged[iteration] = f"in {path}, {reason}"
+                continue
+            try:
+                restore(snapshot)
+            except DamagedShardError as error:
+                damaged[iteration] = f"cannot load {path}: {error}"
+            except Exception as error:
+                error.add_note(f"While resuming from {path}.")
+                raise
+            else:
+                return snapshot, damaged
         return None, damaged
 
     def _refuse_to_start_over(self, damaged: dict[int, str]) -> None:
@@ -153,22 +188,26 @@ class SnapshotFolder:
                 + "Put a good one back, or remove the folder to train from the start."
             )
 
-    def _clean_up(self, resumed: State, damaged: dict[int, str]) -> None:
-        iteration = resumed["iteration"]
-        instead = f"Resuming from {self._file(iteration).name}."
+    def _clean_up(self, resumed: State | Manifest, damaged: dict[int, str]) -> list[str]:
+        iteration = _iteration_of(resumed)
+        instead, warned = f"Resuming from {self._file(iteration).name}.", []
         for each, problem in damaged.items():
             target = self._path_for_damaged(each)
             # The warning comes first: dying between the two must not make the step back a silent one.
-            warnings.warn(f"{problem}. It is set aside as {target.name}. {instead}", stacklevel=2)
+            warned.append(f"{problem}. It is set aside as {target.name}. {instead}")
+            warnings.warn(warned[-1], stacklevel=2)
+            self._shard_folders.set_aside(self._file(each).name, each, self._listed)
             self._file(each).rename(target)
         for each in self._records.times:
             if each > iteration and each not in damaged:
-                warnings.warn(f"{self._file(each)} was saved, but is gone. {instead}", stacklevel=2)
+                warned.append(f"{self._file(each)} was saved, but is gone. {instead}")
+                warnings.warn(warned[-1], stacklevel=2)
 
-        self._scores[iteration] = self._retention.score(resumed)
+        self._scores[iteration] = self._score(resumed)
         # The last job may have died after its rename, with the folder neither synced nor rotated.
         sync_folder(self._path)
         self._rotate()
+        return warned
 
     def _best(self, iterations: list[int]) -> int | None:
         """Return the earliest iteration with the best score. An earlier job's snapshots are read once."""
@@ -182,7 +221,7 @@ class SnapshotFolder:
 
     def _read_score(self, iteration: int) -> float | None:
         try:
-            return self._retention.score(self._load(iteration))
+            return self._score(self._load(iteration))
         except DamagedFileError as error:
             warnings.warn(f"{error}. It no longer counts for keep_best.", stacklevel=2)
             return None
@@ -200,3 +239,13 @@ class SnapshotFolder:
             self._file(iteration).unlink(missing_ok=True)
             self._scores.pop(iteration, None)
         self._records.rewrite(set(iterations).difference(expired))
+        if self._has_shards:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        self._iterations()
+        self._shard_folders.sweep(self._listed)
+
+
+def _iteration_of(snapshot: State | Manifest) -> Any:
+    return snapshot.iteration if isinstance(snapshot, Manifest) else snapshot.get("iteration")

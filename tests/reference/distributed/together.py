@@ -263,7 +263,10 @@ def what_mpi_cannot_count_travels_in_pieces(folder):
         dist.all_reduce(total)
         assert total.tolist() == (np.arange(999) * sum(range(SIZE + 1))).tolist()
         np.testing.assert_equal(group.all_gather_object("a check", values[RANK]), values)
-        np.testing.assert_equal(group.gather_object("a check", values[RANK]), [] if RANK else values)
+        if RANK == 1:
+            group.send_object("a check", values[1], 0)
+        elif RANK == 0:
+            np.testing.assert_equal(group.receive_object("a check", 1), values[1])
         np.testing.assert_equal(group.broadcast_object("a check", values[RANK]), values[0])
 
 

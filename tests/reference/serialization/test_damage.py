@@ -92,9 +92,9 @@ def test_edited_bytes_never_raise_anything_else(tmp_path_factory, name, edits):
 @pytest.mark.parametrize(("name", "module"), [("s.pdz", pickle_file), ("s.safetensors", safetensors_header)])
 def test_a_newer_format_is_not_damage(tmp_path, monkeypatch, name, module):
     with monkeypatch.context() as patch:
-        patch.setattr(module, "VERSION", 2)
+        patch.setattr(module, "VERSION", 3)
         trainref.save(flat_sample(), tmp_path / name)
-    with pytest.raises(NewerFormatError, match=rf"{name}.*version 2.*up to version 1") as caught:
+    with pytest.raises(NewerFormatError, match=rf"{name}.*version 3.*up to version [12]") as caught:
         trainref.load(tmp_path / name)
     assert not isinstance(caught.value, DamagedFileError)
 

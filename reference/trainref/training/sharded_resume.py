@@ -1,0 +1,167 @@
+"""Reads one rank's state from a sharded snapshot of any number of ranks. All ranks do so together.
+
+A rank reads its own state, the part of the moments that it will keep, and an even part of what is replicated,
+which the ranks then exchange. So on as many ranks as saved it, each reads little but its own shard.
+"""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainref.device.base import HostArray
+from trainref.distributed.agreement import failing_together
+from trainref.distributed.environment import current_group
+from trainref.optimizer import Optimizer
+from trainref.optimizer.sharding import LocalShard
+from trainref.serialization import DamagedFileError
+from trainref.serialization.manifest import Manifest
+from trainref.serialization.shard_reader import ShardFiles, ShardReader, Unread, UnreadLeaf
+from trainref.serialization.shard_writer import leaves, mapped
+from trainref.training import shard_relay
+from trainref.training.shard_plan import even_spans
+from trainref.training.snapshot_folder import State
+from trainref.training.trainer import Trainer
+
+_READING = "the reading of a snapshot"
+
+
+class ShardedResume:
+    """Damage that any rank finds is a `DamagedShardError` on all."""
+
+    def __init__(self, manifest: Manifest, path: Path, trainer: Trainer) -> None:
+        self._group, self._updater = current_group(), trainer.updater
+        self._files = ShardFiles(manifest, path)
+        self._saved_ranks = len(manifest.shards)
+        nearest = self._group.rank * self._saved_ranks // self._group.size
+        self._reader = ShardReader(manifest, self._files.fetch, nearest)
+        self._is_relayed = False
+        self._sharded = {
+            f"{name}_optimizer": optimizer
+            for name, optimizer in trainer.updater.optimizers.items()
+            if optimizer._sharding.is_sharded and self._group.size > 1
+        }
+        self._arrays: dict[Unread, HostArray] = {}
+        self._moments: dict[LocalShard, Unread] = {}  # those that are still to be read
+
+    def read(self, own_part: Callable[[State, State], State]) -> tuple[State, list[State]]:
+        """Return this rank's state, with `read_moments` still to come, and what a rank change needs of all.
+
+        `own_part` makes this rank's state from rank 0's and its own.
+        """
+        rank, reader = self._group.rank, self._reader
+        own: State = {}
+        saved: list[State] = []
+
+        def read_own() -> None:
+            first = reader.state(0)
+            own.update(own_part(first, reader.state(rank) if 0 < rank < self._saved_ranks else {}))
+            if self._saved_ranks != self._group.size:
+                saved[:] = [_for_rank_change(reader.state(each)) for each in range(self._saved_ranks)]
+            for array, span in zip(self._replicated, self._spans(rank), strict=True):
+                self._arrays[array] = np.empty(array.shape, array.dtype)
+                reader.read_into(array, span.start, self._arrays[array].reshape(-1)[span.start : span.stop])
+            for array in _arrays_in([self._without_moments(own), saved]):
+                if array not in self._arrays:
+                    self._arrays[array] = reader.read(array)
+
+        self._on_each_rank(read_own)
+        for root in range(self._group.size):
+            for array, span in zip(self._replicated, self._spans(root), strict=True):
+                if span:
+                    self._group.share(self._arrays[array].reshape(-1)[span.start : span.stop], root)
+        filled = functools.cache(self._filled)  # what was tied stays tied
+        own, saved = mapped((own, saved), lambda _, leaf: filled(leaf) if type(leaf) is UnreadLeaf else leaf)
+        self._arrays.clear()
+        return own, saved
+
+    def read_moments(self, own: State) -> None:
+        """Read this rank's shards into `own`. It first loads the weights, by which moments are matched."""
+        if not self._sharded:
+            return
+        wanted: list[tuple[LocalShard, slice]] = []
+        with failing_together(self._group, "the check of a snapshot"):
+            self._updater.check_state_dict(own)
+        with failing_together(self._group, "the loading of the weights"):
+            for name, model in self._updater.models.items():
+                model.set_state_dict(own[f"{name}_params"])
+                own[f"{name}_params"] = model.state_dict()
+            for key, optimizer in self._sharded.items():
+                wanted += _wanted_shards(optimizer, own[key])
+
+        def read_shards() -> None:
+            for shard, span in wanted:
+                shard.start, shard.values = span.start, np.empty(span.stop - span.start, shard.dtype)
+                self._reader.read_into(self._moments[shard], shard.start, shard.values)
+
+        self._on_each_rank(read_shards)
+
+    @functools.cached_property
+    def _replicated(self) -> list[Unread]:
+        return [
+            each for each in _arrays_in(self._without_moments(self._reader.state(0))) if each.rank is None
+        ]
+
+    def _spans(self, rank: int) -> list[range]:
+        sizes = [(array.size, array.dtype.itemsize) for array in self._replicated]
+        return even_spans(sizes, rank, self._group.size)
+
+    def _without_moments(self, state: State) -> State:
+        """Leave out what the sharded optimizers divide among the ranks."""
+        divided = {"parameters": None, "master_weights": None}
+        return state | {key: state[key] | divided for key in self._sharded if key in state}
+
+    def _filled(self, leaf: UnreadLeaf) -> Any:
+        if leaf.array in self._arrays:
+            return leaf.holding(self._arrays[leaf.array])
+        shard = LocalShard(leaf.array.shape, 0, np.empty(0, leaf.array.dtype))
+        self._moments[shard] = leaf.array
+        return shard
+
+    def _on_each_rank(self, read: Callable[[], None]) -> None:
+        """Only rank 0's view of the files counts: a rank that fails to read them tries again through it.
+
+        That covers a rank with no such folder, with an old copy of it, or with stale answers from NFS.
+        """
+        group = self._group
+        with failing_together(group, _READING):
+            try:
+                if not self._is_relayed:
+                    read()
+            except (DamagedFileError, OSError):
+                if group.rank == 0:
+                    raise
+                self._is_relayed = True
+                self._reader.fetch = functools.partial(shard_relay.fetch_through_first, group)
+        relayed = group.all_gather_object("the sharing of a folder", self._is_relayed)
+        with failing_together(group, _READING):
+            if self._is_relayed:
+                try:
+                    read()
+                finally:
+                    shard_relay.stop_fetching(group)
+            for rank in range(group.size):
+                if group.rank == 0 and relayed[rank]:
+                    shard_relay.read_for(group, rank, self._files)
+
+
+def _arrays_in(state: object) -> list[Unread]:
+    return [*dict.fromkeys(leaf.array for _, leaf in leaves(state) if isinstance(leaf, UnreadLeaf))]
+
+
+def _for_rank_change(state: State) -> State:
+    """A rank's pending gradients, and the names of the weights that are its own."""
+    weights = {key: dict.fromkeys(value) for key, value in state.items() if str(key).endswith("_params")}
+    return {**weights, "gradients": state["gradients"]}
+
+
+def _wanted_shards(optimizer: Optimizer, state: State) -> list[tuple[LocalShard, slice]]:
+    slots, _, match = optimizer._checked(state)
+    return [
+        (value, optimizer._sharding.local_span(parameter))
+        for parameter, name in match.names.items()
+        for value in slots[name].values()
+        if isinstance(value, LocalShard)
+    ]

@@ -1,0 +1,114 @@
+"""A save on several ranks: each writes its shard, and then rank 0 commits them with the manifest.
+
+Each phase ends on all ranks together, with the error of any. The folder of shards is new for each save, so a
+save never writes to a file that a manifest names.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from trainref.device import Array
+from trainref.device.transfer import HostBuffers
+from trainref.distributed.agreement import failing_together
+from trainref.distributed.environment import current_group
+from trainref.distributed.group import ProcessGroup
+from trainref.serialization import frozen_copy
+from trainref.serialization.atomic import make_folders, sync_folder
+from trainref.serialization.manifest import Manifest, folder_name, new_save_id, shard_name
+from trainref.serialization.shard_writer import ShardEncoder, shard_entries, write_shard
+from trainref.serialization.values import check_savable
+from trainref.training import shard_relay
+from trainref.training.divergence import Counts, DivergenceCheck, NonFiniteCounts
+from trainref.training.reporter import numbers_in
+from trainref.training.shard_folders import remove_shards
+from trainref.training.shard_plan import plan_shard
+from trainref.training.snapshot_folder import SnapshotFolder, State
+from trainref.training.trainer import Trainer
+
+
+def with_local_shards(trainer: Trainer, get_state: Callable[[], State]) -> State:
+    """Call `get_state` while the updater's sharded optimizers give their shards, and gather nothing."""
+    with ExitStack() as stack:
+        for optimizer in trainer.updater.optimizers.values():
+            stack.enter_context(optimizer._giving_local_shards())
+        return get_state()
+
+
+class ShardedSave:
+    """All ranks make one, in the training thread. With `buffers` it is a copy, for any thread to `run`."""
+
+    def __init__(self, own: State, trainer: Trainer, buffers: HostBuffers | None) -> None:
+        group = current_group()
+        plan = plan_shard(own, trainer, group)
+        self._iteration, self._replicated = own["iteration"], plan.replicated
+        with failing_together(group, "the copying of a snapshot"):
+            check_savable(own)
+            arrays, self._names = shard_entries(plan.state, plan.shared)
+            contents = arrays, own["trainer"]["observation"]
+            self._contents = (lambda: contents) if buffers is None else frozen_copy(contents, buffers)
+
+    def run(
+        self, group: ProcessGroup, path: Path, folder: SnapshotFolder | None, divergence: DivergenceCheck
+    ) -> None:
+        """`path` is the folder of snapshots as this rank names it. Only rank 0 has `folder`."""
+        with failing_together(group, "the check of a snapshot"):
+            arrays, observation = self._contents()
+            counts = divergence.count({key: arrays[name] for key, name in self._names.items()})
+        save_id, all_counts = self._exchange(group, counts)
+        shards = path / folder_name(self._iteration, save_id)
+        try:
+            with failing_together(group, "the start of a save"):
+                divergence.check_counts(self._iteration, all_counts, group.rank)
+                if folder is not None:
+                    make_folders(shards)
+            encoder = self._write(group, shards, arrays)
+            records = tuple(group.all_gather_object("the checksums of the shards", encoder.record))
+            with failing_together(group, "the syncing of the shards' folder"):
+                if folder is not None:
+                    for rank in range(group.size):
+                        (shards / shard_name(rank)).stat()  # never commit what only another host can see
+                    sync_folder(shards)
+        except Exception:
+            if folder is not None:
+                remove_shards(shards, ignore_errors=True)
+            raise
+        # After an error from here on the manifest may be in place, so the shards are left to the next start.
+        with failing_together(group, "the commit of a snapshot"):
+            if folder is not None:
+                folder.add(Manifest(self._iteration, save_id, records, dict(numbers_in(observation))))
+
+    def _exchange(self, group: ProcessGroup, counts: Counts) -> tuple[str, Counts]:
+        """Return rank 0's id for the save, and the counts with the other ranks' parts of replicas added."""
+        own = new_save_id(), {key: each for key, each in counts.items() if key in self._replicated}
+        save_ids, by_rank = zip(*group.all_gather_object("the id of a save", own), strict=True)
+        totals = dict(counts)
+        for key in {key for each in by_rank for key in each}:
+            totals[key] = NonFiniteCounts(
+                *map(sum, zip(*(each[key] for each in by_rank if key in each), strict=True))
+            )
+        return save_ids[0], totals
+
+    def _write(self, group: ProcessGroup, shards: Path, arrays: dict[str, Array]) -> ShardEncoder:
+        # The folder is the evidence of a shared filesystem. Its name is random and no rank has looked it up
+        # before, so no cache has an answer; and a wrong "no" would only cost time.
+        has_access = group.all_gather_object("the sharing of a folder", os.access(shards, os.W_OK | os.X_OK))
+        encoder, errors = ShardEncoder(arrays), []
+        with failing_together(group, "the writing of the shards"):
+            if group.rank and not has_access[group.rank]:
+                shard_relay.send_writes(group, encoder)
+                return encoder
+            try:
+                write_shard(shards / shard_name(group.rank), encoder)
+            except Exception as error:
+                errors.append(error)
+            for rank in range(1, group.size):
+                try:
+                    if group.rank == 0 and not has_access[rank]:
+                        shard_relay.write_for(group, rank, shards / shard_name(rank))
+                except Exception as error:
+                    errors.append(error)
+            if errors:
+                raise errors[0]
+        return encoder
