@@ -99,7 +99,7 @@ def make_trainer(out, steps, sharded=True, updater=StandardUpdater, accumulate=N
     )
     trainer.extend(Evaluator(model, make_loader(12)), trigger=(4, "iteration"))
     trainer.extend(JsonLog())
-    trainer.extend(Snapshot(max_size=2, **options), trigger=(1, "iteration"))
+    trainer.extend(Snapshot(**{"max_size": 2} | options), trigger=(1, "iteration"))
     return trainer
 
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 TESTS = Path(__file__).parents[2]
 
 
@@ -28,3 +30,9 @@ def launch(ranks, *arguments, timeout=300, **more_environment):
         text=True,
         timeout=timeout,
     )
+
+
+def shared_memory_of(pid):
+    """MPICH's files that a rank has mapped, which a killed job leaves behind."""
+    maps = getattr(psutil.Process(pid), "memory_maps", list)()
+    return {Path(each.path) for each in maps if each.path.startswith("/dev/shm/mpich_")}
