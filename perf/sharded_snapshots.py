@@ -98,7 +98,7 @@ def reference_round(folder, layers):
 
     def save_in_background(trainer):
         snapshot = trainer.get_extension("snapshot")
-        # The first save allocates the copy, and later ones reuse it. Each is of a new step, to delete nothing.
+        # The first save allocates the copy, and later ones reuse it. Each is of a new step: none deletes.
         work = "first " * (trainer.updater.state.iteration == 1) + "background save"
         in_background(work, OURS, lambda: snapshot(trainer), lambda _: snapshot.best_path)
 
@@ -145,11 +145,15 @@ def torch_state(mesh, layers, sharded_keys, seed):
         return DTensor.from_local(local, mesh, [Shard(0)]) if is_sharded else local
 
     torch.manual_seed(seed)
-    return {f"{key}.{layer}": tensor(key) for key in ("weight", "moment1", "moment2") for layer in range(layers)}
+    return {
+        f"{key}.{layer}": tensor(key) for key in ("weight", "moment1", "moment2") for layer in range(layers)
+    }
 
 
 def torch_checksum(state):
-    return checksum((each.to_local() if isinstance(each, DTensor) else each).numpy() for each in state.values())
+    return checksum(
+        (each.to_local() if isinstance(each, DTensor) else each).numpy() for each in state.values()
+    )
 
 
 def torch_round(folder, layers, side, sharded_keys, mesh, group):
@@ -200,12 +204,16 @@ def main(mib=1024):
     logging.getLogger("trainref").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as own:
         shared = Path(WORLD.bcast(own))
-        torch.distributed.init_process_group("gloo", f"file://{shared}/store", rank=WORLD.rank, world_size=WORLD.size)
+        torch.distributed.init_process_group(
+            "gloo", f"file://{shared}/store", rank=WORLD.rank, world_size=WORLD.size
+        )
         groups = init_device_mesh("cpu", (WORLD.size,)), torch.distributed.new_group(backend="gloo")
         for _ in range(ROUNDS):
             reference_round(shared / "out", layers)
             torch_round(shared / "out", layers, "DCP, same layout", ("moment1", "moment2"), *groups)
-            torch_round(shared / "out", layers, "DCP, FSDP's layout", ("weight", "moment1", "moment2"), *groups)
+            torch_round(
+                shared / "out", layers, "DCP, FSDP's layout", ("weight", "moment1", "moment2"), *groups
+            )
             floor_round(shared / "out", layers)
         torch.distributed.destroy_process_group()
         WORLD.Barrier()

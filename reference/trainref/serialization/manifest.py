@@ -38,6 +38,7 @@ class Manifest:
     save_id: str
     shards: tuple[ShardRecord, ...]  # in rank order
     observation: dict[str, Any]  # rank 0's reported values, so that keep_best reads no shard
+    is_finite: bool  # whether all weights and moments are, on all ranks
 
     @property
     def folder_name(self) -> str:
@@ -84,8 +85,9 @@ def manifest_in(file: io.FileIO, size: int) -> Manifest | None:
             "save_id": str(save_id),
             "shards": list(shards),
             "observation": dict(observation),
+            "is_finite": bool(is_finite),
         } if 0 <= iteration < 2**63 and _SAVE_ID.fullmatch(save_id) and shards:
-            return Manifest(int(iteration), save_id, tuple(map(_record, shards)), observation)
+            return Manifest(int(iteration), save_id, tuple(map(_record, shards)), observation, is_finite)
     raise DamagedFileError("it is damaged: it is a manifest without a valid iteration, id or list of shards")
 
 

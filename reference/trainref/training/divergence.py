@@ -12,6 +12,7 @@ from trainref.optimizer.sharding import LocalShard
 from trainref.serialization.streams import blocks_of
 from trainref.serialization.values import is_array
 from trainref.tensor import Tensor
+from trainref.tensor.core import tick
 from trainref.training.reporter import as_number
 from trainref.training.updater import StandardUpdater
 
@@ -42,11 +43,21 @@ class DivergenceCheck:
         self._keys = [*self._weights(), *(f"{name}_optimizer" for name in updater.optimizers)]
         self._trained = {path for path, tensor in _tensors(self._weights()) if not tensor.stop_gradient}
         self._at_start: dict[KeyPath, Array | None] = {}
+        self._finite_at: int | None = None
+
+    def trust_resumed(self) -> None:
+        """The state just loaded is known to be finite, which spares `record_start` a pass over it."""
+        self._finite_at = tick()
 
     def record_start(self, resumed: Mapping[str, Any]) -> None:
         """Count the non-finite values in the live weights and in the resumed optimizer state."""
-        state = {key: resumed.get(key) for key in self._keys} | self._weights()
-        self._at_start = {path: _count_on_device(each) for path, each in _tensors(state)}
+        if self._finite_at is None:
+            tensors = dict(_tensors({key: resumed.get(key) for key in self._keys} | self._weights()))
+        else:
+            tensors = {
+                path: each for path, each in _tensors(self._weights()) if each.last_write[0] > self._finite_at
+            }
+        self._at_start = {path: _count_on_device(each) for path, each in tensors.items()}
 
     def nan_weights(self, state: Mapping[str, Any]) -> str:
         """Say which weight of a stored snapshot holds NaN, or return an empty string."""

@@ -7,6 +7,7 @@ ranks together. One that is a single file is read by rank 0, and sent whole.
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from trainref.device import current_device
 from trainref.distributed.agreement import sendable
@@ -22,12 +23,19 @@ from trainref.training.trainer import Trainer
 _OFFER = "the resuming of a snapshot"
 
 
-def resume(trainer: Trainer, path: Path, folder: SnapshotFolder | None) -> State | None:
+class Resumed(NamedTuple):
+    state: State
+    """This rank's."""
+    is_finite: bool
+    """Whether the save found all weights and moments finite. False if that is not known."""
+
+
+def resume(trainer: Trainer, path: Path, folder: SnapshotFolder | None) -> Resumed | None:
     """Give each rank's updater its part of the newest good snapshot, if any, and return that part."""
     if folder is None:
         return _follow(trainer, path)
     group = current_group()
-    own: State | None = None
+    own: Resumed | None = None
     others_await_offer = True
 
     def restore(snapshot: State | Manifest) -> None:
@@ -50,7 +58,7 @@ def resume(trainer: Trainer, path: Path, folder: SnapshotFolder | None) -> State
     return own
 
 
-def _follow(trainer: Trainer, path: Path) -> State | None:
+def _follow(trainer: Trainer, path: Path) -> Resumed | None:
     """Try what rank 0 offers, until it sends its error or its list of warnings."""
     own, nothing = None, object()
     while not isinstance(offer := current_group().broadcast_object(_OFFER, nothing), list):
@@ -64,7 +72,7 @@ def _follow(trainer: Trainer, path: Path) -> State | None:
     return own
 
 
-def _restore(snapshot: State | Manifest, trainer: Trainer, path: Path) -> State:
+def _restore(snapshot: State | Manifest, trainer: Trainer, path: Path) -> Resumed:
     group, updater = current_group(), trainer.updater
     if isinstance(snapshot, Manifest):
         sharded = ShardedResume(snapshot, path, trainer)
@@ -77,7 +85,7 @@ def _restore(snapshot: State | Manifest, trainer: Trainer, path: Path) -> State:
     if saved_ranks != group.size and "trainer" in own:
         own |= for_other_ranks(own, saved, trainer)
     if sharded is not None:
-        sharded.read_moments(own)
+        sharded.finish(own)
     # Weights and moments are copied into place, so a GPU need not hold them twice.
     copied = {f"{name}_params" for name in updater.models} | {
         f"{name}_optimizer" for name in updater.optimizers
@@ -88,7 +96,7 @@ def _restore(snapshot: State | Manifest, trainer: Trainer, path: Path) -> State:
     }
     updater.set_state_dict(own)
     group.barrier("the end of a resume")  # the folder is tidied only if every rank has accepted
-    return own
+    return Resumed(own, isinstance(snapshot, Manifest) and snapshot.is_finite)
 
 
 def _own_part(first: State, part: State, trainer: Trainer) -> State:

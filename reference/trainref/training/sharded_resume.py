@@ -5,7 +5,8 @@ which the ranks then exchange. So on as many ranks as saved it, each reads littl
 """
 
 import functools
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ _READING = "the reading of a snapshot"
 
 
 class ShardedResume:
-    """Damage that any rank finds is a `DamagedShardError` on all."""
+    """Damage that any rank finds is a `DamagedShardError` on all. The weights may have changed by then."""
 
     def __init__(self, manifest: Manifest, path: Path, trainer: Trainer) -> None:
         self._group, self._updater = current_group(), trainer.updater
@@ -43,13 +44,15 @@ class ShardedResume:
             for name, optimizer in trainer.updater.optimizers.items()
             if optimizer._sharding.is_sharded and self._group.size > 1
         }
+        self._unread: State = {}
         self._arrays: dict[Unread, HostArray] = {}
         self._moments: dict[LocalShard, Unread] = {}  # those that are still to be read
 
     def read(self, own_part: Callable[[State, State], State]) -> tuple[State, list[State]]:
-        """Return this rank's state, with `read_moments` still to come, and what a rank change needs of all.
+        """Return this rank's state, and what a rank change needs of all. Nothing changes yet.
 
-        `own_part` makes this rank's state from rank 0's and its own.
+        `own_part` makes this rank's state from rank 0's and its own. The values of replicated weights and of
+        sharded moments are left to `finish`.
         """
         rank, reader = self._group.rank, self._reader
         own: State = {}
@@ -60,30 +63,30 @@ class ShardedResume:
             own.update(own_part(first, reader.state(rank) if 0 < rank < self._saved_ranks else {}))
             if self._saved_ranks != self._group.size:
                 saved[:] = [_for_rank_change(reader.state(each)) for each in range(self._saved_ranks)]
-            for array, span in zip(self._replicated, self._spans(rank), strict=True):
-                self._arrays[array] = np.empty(array.shape, array.dtype)
-                reader.read_into(array, span.start, self._arrays[array].reshape(-1)[span.start : span.stop])
+            self._arrays = {array: np.empty(array.shape, array.dtype) for array in self._replicated}
             for array in _arrays_in([self._without_moments(own), saved]):
                 if array not in self._arrays:
                     self._arrays[array] = reader.read(array)
 
         self._on_each_rank(read_own)
-        for root in range(self._group.size):
-            for array, span in zip(self._replicated, self._spans(root), strict=True):
-                if span:
-                    self._group.share(self._arrays[array].reshape(-1)[span.start : span.stop], root)
+        self._read_replicated(set(self._replicated) - self._weights)
+        self._unread = own
         filled = functools.cache(self._filled)  # what was tied stays tied
-        own, saved = mapped((own, saved), lambda _, leaf: filled(leaf) if type(leaf) is UnreadLeaf else leaf)
-        self._arrays.clear()
-        return own, saved
+        state, saved = mapped(
+            (own, saved), lambda _, leaf: filled(leaf) if type(leaf) is UnreadLeaf else leaf
+        )
+        return state, saved
 
-    def read_moments(self, own: State) -> None:
-        """Read this rank's shards into `own`. It first loads the weights, by which moments are matched."""
-        if not self._sharded:
+    def finish(self, own: State) -> None:
+        """If `own` fits, load the weights. Then read this rank's moments, which the weights match up."""
+        if self._group.size == 1:
             return
-        wanted: list[tuple[LocalShard, slice]] = []
         with failing_together(self._group, "the check of a snapshot"):
             self._updater.check_state_dict(own)
+            self._aim_at_models(own)
+        self._read_replicated(self._weights)
+        self._arrays.clear()
+        wanted: list[tuple[LocalShard, slice]] = []
         with failing_together(self._group, "the loading of the weights"):
             for name, model in self._updater.models.items():
                 model.set_state_dict(own[f"{name}_params"])
@@ -98,15 +101,54 @@ class ShardedResume:
 
         self._on_each_rank(read_shards)
 
+    def _aim_at_models(self, own: State) -> None:
+        """Have weights on the CPU read straight into their parameters, which spares memory and a copy."""
+        places = [
+            (f"{name}_params", key, target)
+            for name, model in self._updater.models.items()
+            for key, target in model.state_dict().items()
+        ]
+        arrays = [getattr(self._unread[part][key], "array", None) for part, key, _ in places]
+        uses = Counter([*arrays, *(id(target) for _, _, target in places)])  # what is tied is read aside
+        for (part, key, target), array in zip(places, arrays, strict=True):
+            is_plain = type(target.array) is np.ndarray and target.array.flags.c_contiguous
+            if array in self._weights and is_plain and uses[array] == uses[id(target)] == 1:
+                self._arrays[array] = target.array
+                own[part][key] = self._unread[part][key].holding(target.array)
+
+    def _read_replicated(self, arrays: Set[Unread]) -> None:
+        """Each rank reads the part that it would write, and passes it to the others."""
+
+        def parts_of(rank: int) -> Iterator[tuple[Unread, int, HostArray]]:
+            sizes = [(array.size, array.dtype.itemsize) for array in self._replicated]
+            for array, span in zip(self._replicated, even_spans(sizes, rank, self._group.size), strict=True):
+                if span and array in arrays:
+                    yield array, span.start, self._arrays[array].reshape(-1)[span.start : span.stop]
+
+        def read_own() -> None:
+            for part in parts_of(self._group.rank):
+                self._reader.read_into(*part)
+
+        self._on_each_rank(read_own)
+        for root in range(self._group.size):
+            for _, _, values in parts_of(root):
+                self._group.share(values, root)
+
+    @functools.cached_property
+    def _weights(self) -> set[Unread]:
+        """The replicated arrays that only one model's state holds. One process reads them with the rest."""
+        if self._group.size == 1:
+            return set()
+        first, keys = self._reader.state(0), [f"{name}_params" for name in self._updater.models]
+        holders = Counter(array for value in first.values() for array in _arrays_in(value))
+        weights = _arrays_in([first.get(key) for key in keys])
+        return {array for array in weights if array.rank is None and holders[array] == 1}
+
     @functools.cached_property
     def _replicated(self) -> list[Unread]:
         return [
             each for each in _arrays_in(self._without_moments(self._reader.state(0))) if each.rank is None
         ]
-
-    def _spans(self, rank: int) -> list[range]:
-        sizes = [(array.size, array.dtype.itemsize) for array in self._replicated]
-        return even_spans(sizes, rank, self._group.size)
 
     def _without_moments(self, state: State) -> State:
         """Leave out what the sharded optimizers divide among the ranks."""

@@ -5,7 +5,7 @@ save never writes to a file that a manifest names.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -56,7 +56,10 @@ class ShardedSave:
         with failing_together(group, "the check of a snapshot"):
             arrays, observation = self._contents()
             counts = divergence.count({key: arrays[name] for key, name in self._names.items()})
-        save_id, all_counts = self._exchange(group, counts)
+        save_ids, by_rank = zip(
+            *group.all_gather_object("the id of a save", (new_save_id(), counts)), strict=True
+        )
+        save_id, all_counts = save_ids[0], self._with_replicas_whole(by_rank, group.rank)
         shards = path / folder_name(self._iteration, save_id)
         try:
             with failing_together(group, "the start of a save"):
@@ -77,18 +80,16 @@ class ShardedSave:
         # After an error from here on the manifest may be in place, so the shards are left to the next start.
         with failing_together(group, "the commit of a snapshot"):
             if folder is not None:
-                folder.add(Manifest(self._iteration, save_id, records, dict(numbers_in(observation))))
+                reported = dict(numbers_in(observation))
+                folder.add(Manifest(self._iteration, save_id, records, reported, not any(by_rank)))
 
-    def _exchange(self, group: ProcessGroup, counts: Counts) -> tuple[str, Counts]:
-        """Return rank 0's id for the save, and the counts with the other ranks' parts of replicas added."""
-        own = new_save_id(), {key: each for key, each in counts.items() if key in self._replicated}
-        save_ids, by_rank = zip(*group.all_gather_object("the id of a save", own), strict=True)
-        totals = dict(counts)
-        for key in {key for each in by_rank for key in each}:
-            totals[key] = NonFiniteCounts(
-                *map(sum, zip(*(each[key] for each in by_rank if key in each), strict=True))
-            )
-        return save_ids[0], totals
+    def _with_replicas_whole(self, by_rank: Sequence[Counts], rank: int) -> Counts:
+        """Return a rank's counts, with the other ranks' parts of replicated tensors added."""
+        totals = dict(by_rank[rank])
+        for key in self._replicated.intersection(key for each in by_rank for key in each):
+            parts = [each[key] for each in by_rank if key in each]
+            totals[key] = NonFiniteCounts(*map(sum, zip(*parts, strict=True)))
+        return totals
 
     def _write(self, group: ProcessGroup, shards: Path, arrays: dict[str, Array]) -> ShardEncoder:
         # The folder is the evidence of a shared filesystem. Its name is random and no rank has looked it up

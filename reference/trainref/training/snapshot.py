@@ -102,12 +102,15 @@ class Snapshot(Extension, Checkpointer):
             with failing_together(group, "the locking of the snapshots"):
                 if group.rank == 0:
                     folder = SnapshotFolder(path, self._retention, self._divergence.nan_weights)
-            state = ranks.resume(trainer, path, folder)
+            resumed = ranks.resume(trainer, path, folder)
         except BaseException:
             if folder is not None:
                 folder.close()
             raise
         self._folder, self._is_running = folder, True
+        state = None if resumed is None else resumed.state
+        if resumed is not None and resumed.is_finite:
+            self._divergence.trust_resumed()
         self._saved_iteration = None if state is None else state["iteration"]
         trainer._snapshot = self
         self._resumed = state or {}

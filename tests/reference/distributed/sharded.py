@@ -18,7 +18,7 @@ import trainref
 import trainref.distributed as dist
 from reference.distributed.jobs import RANK, SIZE, bits, is_same_everywhere, make_trainer, run
 from trainref import nn
-from trainref.optimizer import Adam
+from trainref.optimizer import SGD, Adam
 from trainref.serialization import DamagedFileError
 from trainref.serialization.manifest import read_manifest
 from trainref.serialization.shard_reader import ShardFiles
@@ -83,7 +83,9 @@ def wide_trainer(out, steps, sharded=True, width=512, order=1, **options):
     trainref.seed(0)
     model = nn.Sequential(*(nn.Linear(width, width) for _ in range(5)))
     optimizer = Adam(parameters=model.parameters()[::order])
-    model = dist.group_sharded_parallel(model, optimizer, "os_g")[0] if sharded else trainref.DataParallel(model)
+    model = (
+        dist.group_sharded_parallel(model, optimizer, "os_g")[0] if sharded else trainref.DataParallel(model)
+    )
     updater = StandardUpdater(model, optimizer, [trainref.ones([2, width]) * (RANK + 1)] * 50)
 
     def update_core(batch):
@@ -350,6 +352,63 @@ def a_value_that_is_not_finite_on_one_rank_is_refused_on_all(folder):
 
 
 @check
+def a_mask_of_infinities_is_saved_in_pieces_and_resumed(folder):
+    def masked(steps):
+        model = nn.Linear(2, 2)
+        model.mask = nn.Parameter(np.full(999, np.inf, "f4"))
+        model.mask.stop_gradient = True
+        updater = StandardUpdater(trainref.DataParallel(model), Adam(parameters=model.parameters()), range(9))
+        updater.update_core = lambda _: None
+        Trainer(updater, (steps, "iteration"), folder, [Snapshot()]).run()
+
+    masked(1), masked(2)
+    assert np.isinf(trainref.load(manifest(folder, 2), True)["main_params"]["mask"]).all()
+
+
+@check
+def a_model_that_does_not_fit_is_refused_with_nothing_changed(folder):
+    wide_run(folder, 1, width=8)
+    trainer = wide_trainer(folder, 2, width=8, sharded=False)
+    trainer.updater.optimizers["main"] = SGD(parameters=trainer.updater.model.parameters())
+    before = bits(trainer.updater.model)
+    with pytest.raises(ValueError, match="is from Adam"):
+        trainer.run()
+    assert (bits(trainer.updater.model), contents(folder)) == (before, [[1], [1]])
+
+
+@check
+def tied_weights_and_odd_arrays_come_back(folder):
+    odd = {
+        "a/b[0:1]": np.arange(3, dtype=">i4") + RANK,
+        1: np.array([1j]),
+        "1": (np.zeros((0, 2)), np.array(True), np.arange(6.0).reshape(2, 3).T, np.float16(2), b"x"),
+        "\udc80": trainref.ones([3], "bfloat16"),
+    }
+
+    def start(seed, state):
+        trainref.seed(seed)
+        model = nn.Sequential(nn.Linear(9, 9), nn.Linear(9, 9))
+        model[1].weight = model[0].weight
+        updater = StandardUpdater(trainref.DataParallel(model), Adam(parameters=model.parameters()), range(9))
+        updater.update_core = lambda _: None
+        extension = type("Odd", (), {"__call__": id, "state_dict": lambda _: state})()
+        extension.set_state_dict = state.update
+        trainer = Trainer(updater, (1, "iteration"), folder, [Snapshot()])
+        trainer.extend(extension, trigger=lambda _: False)
+        trainer.run()
+        return bits(model)
+
+    def described(state):
+        trainref.save(state, path := folder / f"odd{RANK}.pdz")
+        return repr(trainref.load(path, True))
+
+    assert start(0, odd) == start(1, loaded := {})
+    assert described(loaded) == described(odd)
+    weights = trainref.load(manifest(folder, 1))["main_params"]
+    assert weights["0.weight"] is weights["1.weight"]
+
+
+@check
 def replicas_that_differ_are_saved_as_rank_0_has_them(folder):
     def change(trainer):
         for parameter in trainer.updater.model.parameters():
@@ -440,8 +499,8 @@ def a_save_and_a_load_hold_only_the_ranks_share(folder):
         kept, loading = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert saving < 0.1 * 3 * weights / SIZE, (name, saving)
-        assert kept == pytest.approx(2 * weights / SIZE, rel=0.05), name
-        # The weights are read aside, and are in the model before the moments are read.
+        assert 0 < kept - 2 * weights / SIZE < 2**20, (name, kept)
+        # Room for the weights is reserved, though never touched, and freed before the moments are read.
         assert loading < max(weights, 2 * weights / SIZE) + 5 * 2**20, (name, loading)
 
 

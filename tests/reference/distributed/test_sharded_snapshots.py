@@ -45,7 +45,7 @@ KILLED = """
     seen = []
 
     def kill_there(name, arguments):
-        if name == event and RANK == int(rank) and any(Path(str(each)).match(pattern) for each in arguments[:2]):
+        if (name, RANK) == (event, int(rank)) and any(Path(str(one)).match(pattern) for one in arguments[:2]):
             seen.append(name)
             if len(seen) == int(times):
                 for path in shared_memory_of(os.getpid()):
@@ -123,7 +123,7 @@ def test_a_stored_snapshot_resumes_and_is_rotated_out(tmp_path, sample):
         loaded = trainref.load(out / f"{RANK}.pdz", True)
         own = {**stored["main_params"], **(stored["ranks"][0]["main_params"] if RANK else {})}
         np.testing.assert_equal(dict(loaded["main_params"]), own)
-        np.testing.assert_equal(loaded["main_optimizer"]["parameters"], stored["main_optimizer"]["parameters"])
+        np.testing.assert_equal(*(each["main_optimizer"]["parameters"] for each in (loaded, stored)))
 
         straight = run(out / "straight", 8)
         for found, expected in zip(run(out, 8), straight, strict=True):  # another CPU may round otherwise
@@ -138,7 +138,7 @@ def test_a_stored_snapshot_resumes_and_is_rotated_out(tmp_path, sample):
 def test_a_snapshot_that_was_joined_into_one_file_resumes_exactly(tmp_path):
     run(2, """
         run(out / "first", 3)
-        on_first_rank(lambda: trainref.save(trainref.load(manifest(out / "first", 3)), manifest(out / "joined", 3)))
+        on_first_rank(trainref.save, trainref.load(manifest(out / "first", 3)), manifest(out / "joined", 3))
         trainer = make_trainer(out / "joined", 6)
         assert (resumed_at(trainer), bits(trainer.updater.model)) == (3, run(out / "first", 6))
     """, tmp_path)  # fmt: skip
@@ -148,7 +148,7 @@ def test_where_mpi_allows_one_thread_a_background_save_is_a_plain_one(tmp_path):
     done = run(2, """
         trainer = make_trainer(out, 3, background=True)
         trainer.stop_trigger = lambda _: manifest(out, 2).exists()
-        trainer.extend(lambda _: [each.name for each in threading.enumerate()].count("trainref-snapshot") and 1 / 0)
+        threading.Thread = None
         trainer.run()
         assert trainer.updater.state.iteration == 2
     """, tmp_path, MPI4PY_RC_THREAD_LEVEL="funneled")  # fmt: skip

@@ -1,4 +1,4 @@
-"""A job on several ranks, one of which is killed at a random moment, again and again. `tox -e soak`: 500 times."""
+"""A random rank of one job is killed again and again. `tox -e soak` makes it 500 kills."""
 
 import json
 import os
