@@ -69,7 +69,7 @@ class Optimizer:
         self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
         self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
         self._sharding = Sharding()
-        self._gives_local_shards = False
+        self._given_shards: list[LocalShard] | None = None
         # A loaded state whose match the weights have yet to confirm.
         self._unconfirmed: tuple[Matcher, Match] | None = None
         keep_freed_memory()
@@ -219,7 +219,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
         self._match_again()
-        slots = self._local_slots() if self._gives_local_shards else self._full_slots()
+        slots = self._full_slots() if self._given_shards is None else self._local_slots(self._given_shards)
         entries = {name: {"shape": each.shape, **slots[each]} for name, each in self._parameters.items()}
         masters = {name: entry.pop(MASTER) for name, entry in entries.items() if MASTER in entry}
         state: dict[str, Any] = {"format": FORMAT, "optimizer": self._kind, "parameters": entries}
@@ -311,25 +311,23 @@ class Optimizer:
     def _full_slots(self) -> Mapping[Tensor, Slots]:
         return self._sharding.full_slots(self._slots, (*self._tensor_slots, MASTER))
 
-    def _local_slots(self) -> Mapping[Tensor, Slots]:
-        return {
-            parameter: {
-                name: value
-                if name in self._number_slots
-                else LocalShard(parameter.shape, self._sharding.local_span(parameter).start, value.array)
-                for name, value in slots.items()
-            }
-            for parameter, slots in self._slots.items()
-        }
+    def _local_slots(self, given: list[LocalShard]) -> Mapping[Tensor, Slots]:
+        local = {parameter: dict(slots) for parameter, slots in self._slots.items()}
+        for parameter, slots in local.items():
+            start = self._sharding.local_span(parameter).start
+            for name in slots.keys() - self._number_slots:
+                slots[name] = LocalShard(parameter.shape, start, slots[name].array)
+                given.append(slots[name])
+        return local
 
     @contextlib.contextmanager
-    def _giving_local_shards(self) -> Iterator[None]:
-        """Inside, a sharded optimizer's `state_dict` gathers nothing: each slot is a `LocalShard`."""
-        self._gives_local_shards = self._sharding.is_sharded
+    def _giving_local_shards(self, given: list[LocalShard]) -> Iterator[None]:
+        """Inside, a sharded `state_dict` gathers nothing: each slot is a `LocalShard`, noted in `given`."""
+        self._given_shards = given if self._sharding.is_sharded else None
         try:
             yield
         finally:
-            self._gives_local_shards = False
+            self._given_shards = None
 
     def _shard(self, sharding: Sharding) -> None:
         """Keep only this rank's part of the state from here on."""

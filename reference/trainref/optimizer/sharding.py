@@ -19,14 +19,18 @@ Pairs: TypeAlias = Sequence[tuple[Tensor, Tensor]]
 class LocalShard(Tensor):
     """Stands in a state for a whole slot, of which this rank has `values`: the flat elements from `start` on.
 
-    `array` has only the whole slot's shape and dtype, and takes no memory.
+    `array` has only the whole slot's shape and dtype, and takes no memory. It is NaN, so that it cannot be
+    mistaken for the values silently.
     """
 
     __slots__ = ("start", "values")
 
     def __init__(self, shape: Sequence[int], start: int, values: Array) -> None:
-        super().__init__(np.broadcast_to(np.zeros((), values.dtype), tuple(shape)))
+        super().__init__(np.broadcast_to(np.full((), np.nan, values.dtype), tuple(shape)))
         self.start, self.values = start, values
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LocalShard":
+        return LocalShard(self.shape, self.start, self.values.copy())
 
 
 class Sharding:

@@ -21,10 +21,12 @@ from trainref.serialization import DamagedFileError
 from trainref.serialization.manifest import Manifest
 from trainref.serialization.shard_reader import ShardFiles, ShardReader, Unread, UnreadLeaf
 from trainref.serialization.shard_writer import leaves, mapped
+from trainref.tensor import Tensor
 from trainref.training import shard_relay
 from trainref.training.shard_plan import even_spans
 from trainref.training.snapshot_folder import State
 from trainref.training.trainer import Trainer
+from trainref.training.updater import StandardUpdater
 
 _READING = "the reading of a snapshot"
 
@@ -81,9 +83,15 @@ class ShardedResume:
         """If `own` fits, load the weights. Then read this rank's moments, which the weights match up."""
         if self._group.size == 1:
             return
-        with failing_together(self._group, "the check of a snapshot"):
-            self._updater.check_state_dict(own)
-            self._aim_at_models(own)
+        try:
+            with failing_together(self._group, "the check of a snapshot"):
+                self._updater.check_state_dict(own)
+        except ValueError:
+            if type(self._updater).set_state_dict is StandardUpdater.set_state_dict:
+                raise
+            self._read_whole(own)  # the subclass may make it fit
+            return
+        self._aim_at_models(own)
         self._read_replicated(self._weights)
         self._arrays.clear()
         wanted: list[tuple[LocalShard, slice]] = []
@@ -100,6 +108,16 @@ class ShardedResume:
                 self._reader.read_into(self._moments[shard], shard.start, shard.values)
 
         self._on_each_rank(read_shards)
+
+    def _read_whole(self, own: State) -> None:
+        self._read_replicated(self._weights)
+        whole: dict[LocalShard, Tensor] = {}
+        self._on_each_rank(
+            lambda: whole.update(
+                {key: Tensor(self._reader.read(each)) for key, each in self._moments.items()}
+            )
+        )
+        own.update(mapped(own, lambda _, leaf: whole[leaf] if isinstance(leaf, LocalShard) else leaf))
 
     def _aim_at_models(self, own: State) -> None:
         """Have weights on the CPU read straight into their parameters, which spares memory and a copy."""

@@ -14,10 +14,11 @@ from trainref.device.transfer import HostBuffers
 from trainref.distributed.agreement import failing_together
 from trainref.distributed.environment import current_group
 from trainref.distributed.group import ProcessGroup
+from trainref.optimizer.sharding import LocalShard
 from trainref.serialization import frozen_copy
 from trainref.serialization.atomic import make_folders, sync_folder
 from trainref.serialization.manifest import Manifest, folder_name, new_save_id, shard_name
-from trainref.serialization.shard_writer import ShardEncoder, shard_entries, write_shard
+from trainref.serialization.shard_writer import ShardEncoder, leaves, shard_entries, write_shard
 from trainref.serialization.values import check_savable
 from trainref.training import shard_relay
 from trainref.training.divergence import Counts, DivergenceCheck, NonFiniteCounts
@@ -30,10 +31,14 @@ from trainref.training.trainer import Trainer
 
 def with_local_shards(trainer: Trainer, get_state: Callable[[], State]) -> State:
     """Call `get_state` while the updater's sharded optimizers give their shards, and gather nothing."""
+    given: list[LocalShard] = []
     with ExitStack() as stack:
         for optimizer in trainer.updater.optimizers.values():
-            stack.enter_context(optimizer._giving_local_shards())
-        return get_state()
+            stack.enter_context(optimizer._giving_local_shards(given))
+        state = get_state()
+    # A subclass's state_dict that converts the moments needs their values, so they are gathered after all.
+    is_converted = not {id(leaf) for _, leaf in leaves(state)}.issuperset(map(id, given))
+    return get_state() if current_group().any("the state of a snapshot", is_converted) else state
 
 
 class ShardedSave:

@@ -1,5 +1,6 @@
 """Checks of sharded snapshots that every rank runs, in one launch: sharded.py FOLDER [DEVICE]."""
 
+import copy
 import errno
 import itertools
 import os
@@ -406,6 +407,33 @@ def tied_weights_and_odd_arrays_come_back(folder):
     assert described(loaded) == described(odd)
     weights = trainref.load(manifest(folder, 1))["main_params"]
     assert weights["0.weight"] is weights["1.weight"]
+
+
+@check
+def an_updater_may_convert_its_state(folder):
+    class Copying(StandardUpdater):
+        def state_dict(self):
+            state = super().state_dict()
+            for slots in state["main_optimizer"]["parameters"].values():
+                slots["moment1"] = slots["moment1"].clone()
+            return state
+
+        def set_state_dict(self, state):
+            super().set_state_dict(copy.deepcopy(state))
+
+    class Renaming(StandardUpdater):
+        def state_dict(self):
+            state = super().state_dict()
+            state["main_params"]["scale"] = state["main_params"].pop("layers.3.bias")
+            return state
+
+        def set_state_dict(self, state):
+            state["main_params"]["layers.3.bias"] = state["main_params"].pop("scale")
+            super().set_state_dict(state)
+
+    straight = run(folder / "straight", 4)
+    for updater in (Copying, Renaming):
+        assert [run(folder / updater.__name__, steps, updater=updater) for steps in (2, 4)][1] == straight
 
 
 @check
