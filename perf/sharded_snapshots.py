@@ -35,9 +35,9 @@ from trainref import nn
 from trainref.optimizer import Adam
 from trainref.training import Snapshot, StandardUpdater, Trainer
 
-ROUNDS, WIDTH = 7, 1024
+ROUNDS, WIDTH = 5, 1024
 WORLD = MPI.COMM_WORLD
-OURS = "reference"
+OURS, INTO_NEW_MEMORY = "reference", "load, moments not yet allocated"
 SECONDS, MEMORY = defaultdict(list), defaultdict(list)
 
 
@@ -51,6 +51,7 @@ def measure(work, side, action):
         action()
         seconds.append(time.perf_counter() - started)
 
+    np.ones(1024 * MIB, np.uint8)  # a virtual machine must get free memory back from its host
     ctypes.CDLL(None).malloc_trim(0)  # or memory that the last side has freed would hide this one's
     MEMORY[work, side].append(max(WORLD.allgather(peak_growth(timed))))
     SECONDS[work, side].append(max(WORLD.allgather(seconds[0])))
@@ -162,6 +163,9 @@ def torch_round(folder, layers, side, sharded_keys, mesh, group):
     saved, state = torch_checksum(state), torch_state(mesh, layers, sharded_keys, 1)
     measure("load", side, lambda: dcp.load(state, checkpoint_id=folder))
     assert torch_checksum(state) == saved
+    # The reference's load allocates the moments, as a restart must.
+    state = {key: each if "weight" in key else torch.empty_like(each) for key, each in state.items()}
+    measure(INTO_NEW_MEMORY, side, lambda: dcp.load(state, checkpoint_id=folder))
     remove(folder)
     for work in ("first background save", "background save"):
         in_background(
@@ -191,6 +195,7 @@ def floor_round(folder, layers):
 
 def report(share):
     print(f"{WORLD.size} ranks, {share / MIB:.0f} MiB each. Median of {ROUNDS}; memory is of a rank's share.")
+    SECONDS[INTO_NEW_MEMORY, OURS] = SECONDS["load", OURS]
     for work, side in sorted(SECONDS, key=lambda key: key[0]):
         seconds = SECONDS[work, side]
         median = statistics.median(seconds)

@@ -5,6 +5,7 @@ which the ranks then exchange. So on as many ranks as saved it, each reads littl
 """
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from pathlib import Path
@@ -29,6 +30,7 @@ from trainref.training.trainer import Trainer
 from trainref.training.updater import StandardUpdater
 
 _READING = "the reading of a snapshot"
+_ALIGNMENT = 64
 
 
 class ShardedResume:
@@ -103,10 +105,10 @@ class ShardedResume:
                 wanted += _wanted_shards(optimizer, own[key])
 
         def read_shards() -> None:
-            for shard, span in wanted:
-                shard.start, shard.values = span.start, np.empty(span.stop - span.start, shard.dtype)
+            for shard, _ in wanted:
                 self._reader.read_into(self._moments[shard], shard.start, shard.values)
 
+        _allocate(wanted)
         self._on_each_rank(read_shards)
 
     def _read_whole(self, own: State) -> None:
@@ -215,6 +217,15 @@ def _for_rank_change(state: State) -> State:
     """A rank's pending gradients, and the names of the weights that are its own."""
     weights = {key: dict.fromkeys(value) for key, value in state.items() if str(key).endswith("_params")}
     return {**weights, "gradients": state["gradients"]}
+
+
+def _allocate(shards: list[tuple[LocalShard, slice]]) -> None:
+    """One block for all gets huge pages. Many small ones take longer to fault in than to read."""
+    sizes = [(span.stop - span.start) * shard.dtype.itemsize for shard, span in shards]
+    *starts, total = itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+    memory = np.empty(total, np.uint8)
+    for (shard, span), start, size in zip(shards, starts, sizes, strict=True):
+        shard.start, shard.values = span.start, memory[start : start + size].view(shard.dtype)
 
 
 def _wanted_shards(optimizer: Optimizer, state: State) -> list[tuple[LocalShard, slice]]:
