@@ -241,8 +241,11 @@ class TrainerPart(Part, ABC):
     one_slot: bool = False
     """True if each save replaces the one snapshot. `Plan.keep` is then to be ignored, and is not graded."""
 
+    keeps_all: bool = False
+    """True if the framework never deletes a snapshot. `Plan.keep` is then to be ignored, and not graded."""
+
     def _accepts(self, name: str) -> bool:
-        return super()._accepts(name) or (self.one_slot and name == "keep")
+        return super()._accepts(name) or (name == "keep" and (self.one_slot or self.keeps_all))
 
     @abstractmethod
     def train(self, plan: Plan, probe: Probe) -> Mapping[str, Array]:

@@ -78,6 +78,7 @@ def never_zero_snapshots(trainer: Training) -> None:
     After a kill at each file operation and mid-write, some checkpoint must load and have its step's weights.
     """
     require_linux()
+    trainer.require_deletion()
     save = SaveCase(4, keep=1)
     run, states = kill_points(trainer, save.plan, save.step)
     with sweep(_POINTS) as point:
@@ -174,6 +175,7 @@ def synced_before_delete(trainer: Training) -> None:
     that the job created on the checkpoint's path must be synced too. No real power failure is involved.
     """
     require_linux()
+    trainer.require_deletion()
     save = SaveCase(4, keep=1)
     earlier = trainer.run(replace(save.plan, steps=save.previous))
     old = trainer.snapshots(earlier)

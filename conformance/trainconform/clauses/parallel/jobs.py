@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import chain
 
-from trainconform.backend import Hook, NotRun, Plan
+from trainconform.backend import Hook, NotRun, Plan, TrainerPart
 from trainconform.backend.part import check_supported, lacks
 from trainconform.clause import Level, clause
 from trainconform.clauses.parallel.rank_jobs import (
@@ -28,11 +28,16 @@ _RESUME = "parallel.resume-per-rank"
 _STOPS = {2: (8,), 3: (8, 6)}
 
 
+def _steps_to_keep(trainer: TrainerPart) -> list[int]:
+    return [12] if trainer.one_slot else [2, 4, 6, 8, 10, 12] if trainer.keeps_all else [10, 12]
+
+
 def _expect_snapshots_hold_their_steps(ranks: Ranks, job: RankRuns) -> None:
     run, extra_seconds = job.runs[0], ranks.client.hang_timeout
     snapshots = call_trainer(ranks, list_snapshots, run.folder)
     try:
-        expect_equal(sorted({snapshot.step for snapshot in snapshots}), [10, 12], "snapshots left")
+        left = sorted({snapshot.step for snapshot in snapshots})
+        expect_equal(left, call_trainer(ranks, _steps_to_keep), "snapshots left")
         for snapshot in snapshots:
             name = f"the snapshot of step {snapshot.step}"
             weights = call_trainer(ranks, read_weights, snapshot, f"loading {name}", extra_seconds)

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from trainconform.backend import Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
 from trainconform.backend.part import AdapterError
 from trainconform.backend.trainer import Runaway
-from trainconform.clauses.parallel.idle import wait_until_idle
 from trainconform.clauses.parallel.one_process import Trajectory, expect_close_trajectories
 from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.faults import state
+from trainconform.faults.idle import wait_until_idle
 from trainconform.harness import waiting
 from trainconform.harness.expect import brief, checked_arrays, require, same_bits
 from trainconform.harness.rank import RankContext, Task, meet

@@ -154,6 +154,12 @@ class Training(Remote[TrainerPart]):
         """For clauses that test the limit. The others set one only because most frameworks need it."""
         if self.shared("one slot", lambda: self.call(attrgetter("one_slot"))):
             raise Unsupported("the framework keeps one snapshot, and has no limit to set")
+        self.require_deletion()
+
+    def require_deletion(self) -> None:
+        """For clauses that test how an old snapshot gives way to a new one."""
+        if self.shared("keeps all", lambda: self.call(attrgetter("keeps_all"))):
+            raise Unsupported("the framework keeps every snapshot, and has no limit to set")
 
     def require_loop(self) -> None:
         """For clauses that test the training loop: its counters, limits, hooks and signal handling."""
