@@ -41,6 +41,8 @@ class Operation:
     """The bytes that are written, or those of a memory map that are synced."""
     call: SystemCall | None = None
     """None if the operation was inferred from the files. The order of a write's bytes is then not known."""
+    rank: int | None = None
+    """The rank that made it, in a job that has several."""
     error: str = ""
     """Such as ENOSPC."""
     synced: bool = False

@@ -90,9 +90,9 @@ def die_with_parent(enable: bool = True) -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if enable else 0)
 
 
-def allow_tracing() -> None:
-    """Let our own descendants attach to us, which Yama forbids by default."""
-    _prctl(_PR_SET_PTRACER, os.getpid())
+def allow_tracing(tracer: int) -> None:
+    """Let that process and its descendants attach to us, which Yama forbids by default."""
+    _prctl(_PR_SET_PTRACER, tracer)
 
 
 def living_descendants() -> set[psutil.Process]:

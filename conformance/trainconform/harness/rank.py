@@ -52,6 +52,8 @@ class Launch:
     """For `ParallelPart.set_timeout`. The finale then does without a launcher, if there is none."""
     hung_rank: int | None = None
     """The one that the finale hangs. Only a launcher can end it."""
+    settle: float = 0.0
+    """Once a rank has failed or died, the others go on until they have made no progress for so long."""
 
 
 @dataclass(frozen=True)

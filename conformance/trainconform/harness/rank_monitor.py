@@ -13,6 +13,7 @@ import psutil
 
 from trainconform.backend.part import AdapterError
 from trainconform.harness import child, link, waiting
+from trainconform.harness.idle import IdleClock
 from trainconform.harness.rank import Launch
 from trainconform.harness.supervisor import SET_UP_FACTOR, Ending, allowed_silence
 from trainconform.harness.waiting import TICK, Deadline
@@ -28,6 +29,8 @@ class LaunchResult:
     """For each task that all ranks finished, its endings by rank."""
     failure: Ending | None = None
     """What stopped the task after those."""
+    unfinished: list[Ending] = field(default_factory=list)
+    """How far each rank got in that task."""
     status: int | None = None
     """The launcher's exit status. None if it did not end in time."""
     survivors: list[int] = field(default_factory=list)
@@ -77,6 +80,8 @@ class RankMonitor:
         on_joined()
         for number in range(len(launch.tasks) + len(launch.spare_tasks)):
             if (endings := self._await_task(is_spare=number >= len(launch.tasks))) is None:
+                self._let_settle()
+                result.unfinished = [rank.ending for rank in self._ranks]
                 return result
             result.done.append(endings)
         self._await_exit()
@@ -117,6 +122,20 @@ class RankMonitor:
             # While one rank is at work on a task, no other starts the next.
             if not replied:
                 self._let_meet()
+
+    def _let_settle(self) -> None:
+        if not self._launch.settle:
+            return
+        clocks = [(rank, IdleClock(rank.process.pid)) for rank in self._ranks if rank.process]
+        deadline = Deadline(waiting.hang_timeout + self._launch.settle)
+        while not deadline.expired():
+            idle = [clock.advance() for rank, clock in clocks if rank.ending.reply is None]
+            is_settled = all(seconds >= self._launch.settle for seconds in idle)
+            if self._listen(0 if is_settled else TICK / 5):
+                for _, clock in clocks:
+                    clock.seconds = 0.0
+            elif is_settled:
+                return
 
     def _furthest(self) -> Ending:
         """The ending of a rank that is still at work; of one under test, if there is any."""

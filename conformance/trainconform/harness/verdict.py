@@ -18,6 +18,7 @@ from typing import Annotated, Generic, TypedDict, TypeVar
 import msgspec
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
+from trainconform.backend.trainer import Runaway
 from trainconform.harness import link
 from trainconform.harness.excuses import Excuses, matches
 
@@ -216,8 +217,8 @@ def under_test(operation: str, extra_seconds: float = 0.0) -> Iterator[None]:
     try:
         with _entering(replace(_stage, operation=operation, extra_seconds=extra_seconds)):
             yield
-    except (Exception, SystemExit) as error:
-        if not operation:
+    except BaseException as error:  # torch.distributed.checkpoint's error is no Exception
+        if not operation or isinstance(error, KeyboardInterrupt | GeneratorExit):
             raise
         _reraise_unless_frameworks(error)
         traceback.print_exception(error)
@@ -246,7 +247,7 @@ def attempt(
 
 
 def _reraise_unless_frameworks(error: BaseException) -> None:
-    if isinstance(error, Violation | NoVerdict):
+    if isinstance(error, Violation | NoVerdict | Runaway):
         raise error
     if _is_adapter_bug(error):
         traceback.print_exception(error)

@@ -41,7 +41,7 @@ class Recording:
         self._answers = self._socket.makefile("rb")
 
     def begin(self) -> None:
-        processes.allow_tracing()
+        processes.allow_tracing(os.getpid())
         if hook_address := self._ask(b"b"):
             sitecustomize.install(hook_address, str(self._root))
 

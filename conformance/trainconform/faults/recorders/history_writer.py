@@ -35,6 +35,8 @@ class HistoryWriter:
         self.state = dict(start)
         self.root, self.store, self.fault = root, store, fault
         self.watcher: Watcher | None = None
+        self.rank: int | None = None
+        """Whose calls are being read, if each rank has a tracer of its own."""
         self._temporary, self.inputs = temporary, inputs
         self._changed: set[str] = set()
 
@@ -51,6 +53,8 @@ class HistoryWriter:
 
     def add(self, operation: Operation, pid: int) -> None:
         operation.replaced = {name: self.state[name] for name in operation.changes if name in self.state}
+        if self.rank is not None:
+            operation.rank = self.rank
         operation.apply_to(self.state)
         self.history.operations.append(operation)
         self._changed |= operation.changes.keys()

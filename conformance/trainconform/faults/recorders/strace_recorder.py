@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -20,7 +20,10 @@ _EXIT = re.compile(r"(\d+)\s+\+\+\+ (?:exited with (\d+)|killed by (SIG\w+))")
 
 
 class StraceRecorder:
-    def __init__(self, writer: HistoryWriter, scratch: Path, watch_mmap: bool) -> None:
+    def __init__(
+        self, writer: HistoryWriter, scratch: Path, watch_mmap: bool, shared: CallInterpreter | None = None
+    ) -> None:
+        """Recorders that write one history have a `shared` interpreter."""
         self.status: int | None = None
         """The command's exit status. strace itself runs until all the command's descendants have exited."""
         self.before_call: Callable[[strace.SystemCall], None] | None = None
@@ -28,7 +31,7 @@ class StraceRecorder:
         self._writer = writer
         self._pipe = TracePipe(scratch / "trace")
         self._reader = strace.TraceReader()
-        self._interpreter = CallInterpreter(writer, lambda: self._reader.in_flight(self._pipe.partial_line))
+        self._interpreter = shared or CallInterpreter(writer, self.in_flight)
         self._tracer: subprocess.Popen[bytes] | None = None
         self._messages: IO[bytes] | None = None
         traced = strace.call_set([*strace.TRACED, *(["mmap"] if watch_mmap else [])])
@@ -45,6 +48,14 @@ class StraceRecorder:
     def is_in_a_call(self) -> bool:
         return bool(self._pipe.partial_line)
 
+    @property
+    def next_call(self) -> strace.SystemCall | None:
+        """While strace is stopped: the call that it is about to let the kernel see."""
+        return self.in_flight()[-1] if self.is_in_a_call else None
+
+    def in_flight(self) -> list[strace.SystemCall]:
+        return self._reader.in_flight(self._pipe.partial_line)
+
     def wrap(self, arguments: list[str], environment: dict[str, str]) -> list[str]:
         """The command that runs those arguments, recorded. Its process must call `prepare_child` first."""
         return [*self._command, "-f", "-q", *strace.filter_options(), "--", *arguments]
@@ -52,22 +63,27 @@ class StraceRecorder:
     def prepare_child(self) -> None:
         self._pipe.claim()
 
-    def attach(self, pid: int) -> None:
-        """Trace a running process. With a `FailedCall`, trace only its thread or its path."""
+    def attach(self, pid: int, children: Sequence[int] = ()) -> int:
+        """Trace a running process, and return strace's id.
+
+        With a `FailedCall`, trace only its thread or its path.
+        """
         fault, options = self._writer.fault, ["-f"]
         if isinstance(fault, FailedCall):
             options = ["-f", "-P", str(self._writer.root / fault.path)] if fault.path else []
-        self._tracer = self._attach(pid, options)
+        self._tracer = self._attach(pid, options, children)
         self._interpreter.watch_maps_of(pid)
+        return self._tracer.pid
 
     def adopt(self, pid: int) -> subprocess.Popen[bytes]:
         """Trace a process that has yet to begin its work, as `wrap` would. The caller ends the tracer."""
         return self._attach(pid, ["-f"])
 
-    def _attach(self, pid: int, options: list[str]) -> subprocess.Popen[bytes]:
+    def _attach(self, pid: int, options: list[str], children: Sequence[int] = ()) -> subprocess.Popen[bytes]:
         self._reader.main_thread = pid
+        pids = ",".join(map(str, [pid, *children]))
         tracer = subprocess.Popen(
-            [*self._command, *options, "-p", str(pid)], stderr=subprocess.PIPE, preexec_fn=self._pipe.claim
+            [*self._command, *options, "-p", pids], stderr=subprocess.PIPE, preexec_fn=self._pipe.claim
         )
         assert tracer.stderr is not None
         self._messages = tracer.stderr
@@ -81,19 +97,29 @@ class StraceRecorder:
         return self._pipe.descriptor
 
     def handle_events(self) -> None:
-        self._pipe.pass_lines(self._read, self._show_call)
+        self.read_events()
+        if self.before_call and (call := self.next_call):
+            self.before_call(call)
+        self.resume()
+
+    def read_events(self) -> None:
+        """strace, and with it all that it traces, stays stopped until `resume`."""
+        self._pipe.pass_lines(self._read)
         if self._messages:
             # It announces each new thread there, and would block on a full pipe.
             self._messages.read()
 
-    def _show_call(self) -> None:
-        if self.before_call and self._pipe.partial_line:
-            self.before_call(self._reader.in_flight(self._pipe.partial_line)[-1])
+    def resume(self) -> None:
+        self._pipe.resume()
+
+    def stop(self) -> None:
+        """Read the last calls of an attached process, and keep it paused."""
+        if self._tracer:
+            self._pipe.hold(self._read)
 
     def finish(self, all_exited: bool = True) -> None:
         """If not `all_exited`, the run was killed, and strace may not have printed its last calls."""
-        if self._tracer:
-            self._pipe.hold(self._read)
+        self.stop()
         self._interpreter.check_end(all_exited)
         history = self._writer.history
         history.main_thread, history.calls = self._reader.main_thread, self._reader.counts

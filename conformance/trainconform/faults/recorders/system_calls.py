@@ -21,6 +21,13 @@ _RECORDED_ERRORS = ("EFBIG", "EACCES", "EXDEV")
 _NO_OUTPUT = re.compile(r"^/(dev(?!/shm/)|proc|sys)/|/__pycache__/|^[^/]")
 _MAX_ELSEWHERE = 1000
 _READ_ONLY_CALLS = ("mmap", "readlink", "readlinkat", "execve")
+_CHANGES_A_NAME = {
+    **dict.fromkeys(strace.OPENS, Kind.CREATE),
+    **dict.fromkeys(strace.RENAMES, Kind.RENAME),
+    **dict.fromkeys(strace.LINKS, Kind.LINK),
+    **dict.fromkeys(strace.MKDIRS, Kind.MKDIR),
+    **dict.fromkeys(strace.REMOVALS, Kind.REMOVE),
+}
 
 
 class CallInterpreter:
@@ -62,6 +69,20 @@ class CallInterpreter:
         if call.injected and isinstance(fault, FailedCall):
             fault.see_injection(next(iter(self._writer.history.operations[count:]), None))
 
+    def preview(self, call: SystemCall) -> Operation | None:
+        """What a call that has not returned is about to do to the folder, if anything."""
+        with suppress(OSError, IndexError, ValueError):
+            if call.name in strace.WRITES:
+                node = self._mirror.node_of(Path(_destination(call)).stat())
+                return None if node is None else Operation(Kind.WRITE, self._mirror.name_of(node), node=node)
+            kind = _CHANGES_A_NAME.get(call.name)
+            if kind is None or (kind == Kind.CREATE and not _opens_to_write(call)):
+                return None
+            name = self._writer.name_of(_with_real_folder(call.paths()[-1]))
+            is_there = name == "." or name in self._writer.state
+            return None if name is None or (kind == Kind.MKDIR and is_there) else Operation(kind, name)
+        return None
+
     def close(self) -> None:
         self._maps.close()
 
@@ -79,7 +100,7 @@ class CallInterpreter:
 
     def _open(self, call: SystemCall) -> None:
         writer, mirror, flags = self._writer, self._mirror, call.text
-        writes = call.name == "creat" or "O_WRONLY" in flags or "O_RDWR" in flags
+        writes = _opens_to_write(call)
         empties = writes and (call.name == "creat" or "O_TRUNC" in flags)
         kind = Kind.CREATE if empties else Kind.APPEND if "O_APPEND" in flags else Kind.UPDATE
         handle = call.handle(call.result)
@@ -319,6 +340,10 @@ class CallInterpreter:
         if self._writer.history.uses_async_io:
             how = "through io_uring or Linux AIO"
         self._writer.history.blind_spots.append(f"{name} changed with no system call that shows it, {how}")
+
+
+def _opens_to_write(call: SystemCall) -> bool:
+    return call.name == "creat" or "O_WRONLY" in call.text or "O_RDWR" in call.text
 
 
 def _with_real_folder(path: str) -> str:

@@ -29,12 +29,12 @@ class TracePipe:
         fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGSTOP)
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 
-    def pass_lines(self, on_line: Callable[[str], None], then: Callable[[], None] = lambda: None) -> None:
-        """Call it when the pipe is readable. `then` is called while strace is still stopped."""
-        tracer = fcntl.fcntl(self.descriptor, fcntl.F_GETOWN)
-        self._drain(tracer, on_line)
-        then()
-        _signal(tracer, signal.SIGCONT)
+    def pass_lines(self, on_line: Callable[[str], None]) -> None:
+        """Call it when the pipe is readable. strace stays stopped until `resume`."""
+        self._drain(fcntl.fcntl(self.descriptor, fcntl.F_GETOWN), on_line)
+
+    def resume(self) -> None:
+        _signal(fcntl.fcntl(self.descriptor, fcntl.F_GETOWN), signal.SIGCONT)
 
     def hold(self, on_line: Callable[[str], None]) -> None:
         """Pass the last lines, and keep strace stopped."""

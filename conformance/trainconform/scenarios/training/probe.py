@@ -193,7 +193,7 @@ def train(
 
 
 def _train(part: TrainerPart, plan: Plan, probe: Probe, may_raise: bool) -> RunEnd:
-    catch = (Exception, SystemExit, KeyboardInterrupt) if may_raise else ()
+    catch = (BaseException,) if may_raise else ()
     weights, error = attempt(lambda: part.train(plan, probe), catch)
     if error is not None:
         return RunEnd(raised=describe(error), raised_the_failure=FAILURE_MESSAGE in messages_of(error))
