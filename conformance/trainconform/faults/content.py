@@ -13,6 +13,7 @@ import xxhash
 from trainconform.faults.blocks import BLOCK_BYTES, BlockFolder, Stored, read_range
 
 _MAX_IN_MEMORY = 1024
+_ZEROS = bytes(BLOCK_BYTES)
 _Piece = tuple[int, bytes | Stored]
 """An offset, and the bytes there."""
 
@@ -55,6 +56,15 @@ class Content:
     def followed_by(self, other: "Content", start: int, stop: int) -> "Content":
         """This content, with the range [start, stop) taken from an unrelated content."""
         return self._with(other._writes[: other._count], start, stop)
+
+    def patched(self, other: "Content", spans: list[tuple[int, int]]) -> "Content":
+        """This content, with those ranges as they are in the other, holes included."""
+        content, writes = self, [_Write(offset, data, 0) for offset, data in other._pieces()]
+        for start, stop in spans:
+            for at in range(start, stop, len(_ZEROS)):
+                content = content.written(at, _ZEROS[: stop - at])
+            content = content._with(writes, start, stop)
+        return content
 
     def _with(self, writes: list[_Write], start: int, stop: int) -> "Content":
         content = self

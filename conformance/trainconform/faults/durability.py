@@ -1,8 +1,7 @@
 """Replays a history to find where an old checkpoint is removed before a newer one is on disk.
 
-A rename is atomic: until its folder is synced, the name has either file. A folder that every checkpoint
-reaches through the same symbolic link is treated as a mounted volume: neither the link nor the path to its
-target needs a sync.
+The filesystem model is that of `power_cuts`. A folder that every checkpoint reaches through the same symbolic
+link is treated as a mounted volume: neither the link nor the path to its target needs a sync.
 """
 
 from collections import defaultdict
@@ -11,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from trainconform.faults.content import Content
 from trainconform.faults.history import History, Kind, Operation
+from trainconform.faults.power_cuts import with_deletions_only
 from trainconform.faults.state import FolderState, is_under, resolve, with_content
-from trainconform.faults.unsynced import Unsynced, slot_of
+from trainconform.faults.unsynced import Unsynced, path_and_parents
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,8 @@ class Durability:
         return any(place < len(self._files) - 1 for _, place, _ in destroyed)
 
     def exposures(self) -> Iterator[Exposure]:
-        unsynced, gone = Unsynced(), set()
-        for index, operation, state in self._history.replay():
-            unsynced.apply(operation, state)
+        unsynced, gone = Unsynced(self._history, self._volumes), set()
+        for index, operation, state in unsynced.replay():
             for name, place, old in self._destroyed_by(index, operation, state):
                 gone.add(old)
                 harmless = self._harmless(operation, place, old)
@@ -96,15 +95,14 @@ class Durability:
                     if not later[at]:
                         break
                 if later and all(later.values()):
-                    left = self._after_power_cut(index, state, unsynced)
-                    yield Exposure(index, place + 1, name, later[begun], left)
+                    yield Exposure(index, place + 1, name, later[begun], self._at_worst(index, unsynced))
 
     def risks_to(self, number: int) -> dict[int, dict[str, str]]:
         """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
-        unsynced, risks = Unsynced(), {}
-        for index, operation, state in self._history.replay():
-            unsynced.apply(operation, state)
-            risks[index] = self._risks(self._files[number - 1], index, state, unsynced, set())
+        unsynced, risks = Unsynced(self._history, self._volumes), {}
+        for index, operation, state in unsynced.replay():
+            if not operation.error:
+                risks[index] = self._risks(self._files[number - 1], index, state, unsynced, set())
         return risks
 
     def _destroyed_by(
@@ -148,43 +146,41 @@ class Durability:
                 risks[file.name] = "was not complete yet" if name else "did not exist yet"
             elif name is None:
                 risks[file.name] = "was gone"
-            elif file.node in unsynced.spans:
+            elif file.node in unsynced.files:
                 risks[file.name] = "was not synced"
             elif step := next(
-                (at for at in _path_and_parents(name) if self._may_be_lost(at, state, unsynced, harmless)), ""
+                (at for at in path_and_parents(name) if _may_be_lost(unsynced.held_by(at, state), harmless)),
+                "",
             ):
                 risks[step] = "was in a folder that was not synced"
         return risks
 
-    def _may_be_lost(self, name: str, state: FolderState, unsynced: Unsynced, harmless: set[int]) -> bool:
-        held = unsynced.slots.get(slot_of(name, state))
-        if not held or any(is_under(volume, name) for volume in self._volumes):
-            return False
-        first = next((at for at, node in enumerate(held[:-1]) if node in harmless), None)
-        return first is None or None in held[first:]
+    def _at_worst(self, index: int, unsynced: Unsynced) -> FolderState:
+        """What a power cut leaves if only the deletions reach the disk.
 
-    def _after_power_cut(self, index: int, state: FolderState, unsynced: Unsynced) -> FolderState:
-        """The state without the unsynced names, and with each unsynced file empty. A file that is being
-        overwritten has zeros wherever it is written before its next sync."""
-        lost = {name for name in state if self._may_be_lost(name, state, unsynced, set())}
-        left = {
-            name: replace(entry, content=Content()) if entry.node in unsynced.spans else entry
-            for name, entry in state.items()
-            if lost.isdisjoint(_path_and_parents(name))
-        }
-        overwrite = self._history.operations[index]
-        if overwrite.kind != Kind.WRITE or overwrite.name not in left:
+        If the operation begins an overwrite, zeros stand for every way in which that can be torn: they are
+        wherever the file is written before its next sync.
+        """
+        left, overwrite = with_deletions_only(unsynced), self._history.operations[index]
+        name = next((name for name, entry in left.items() if entry.node == overwrite.node), None)
+        if overwrite.kind != Kind.WRITE or name is None:
             return left
-        content, spans = state[overwrite.name].content, list(unsynced.spans.get(overwrite.node or 0, []))
+        file = unsynced.files.get(left[name].node)
+        spans = list(file.spans) if file else []
         for operation in self._history.operations[index:]:
             if operation.kind == Kind.SYNC and operation.node in (None, overwrite.node):
                 break
             spans += [operation.span] if operation.node == overwrite.node and operation.span else []
             if operation.synced:
                 break
-        for start, stop in spans:
-            content = content.written(start, bytes(max(min(stop, content.size) - start, 0)))
-        return with_content(left, overwrite.name, content)
+        content = left[name].content
+        spans = [(start, min(stop, content.size)) for start, stop in spans]
+        return with_content(left, name, content.patched(Content(), spans))
+
+
+def _may_be_lost(held: list[int | None], harmless: set[int]) -> bool:
+    first = next((at for at, node in enumerate(held[:-1]) if node in harmless), None)
+    return bool(held) and (first is None or None in held[first:])
 
 
 def _required_files(
@@ -206,13 +202,6 @@ def _required_files(
     return [file for file in files if file.finished <= index or file.name == name]
 
 
-def _path_and_parents(name: str) -> list[str]:
-    names = [name]
-    while name := name.rpartition("/")[0]:
-        names.append(name)
-    return names
-
-
 def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[_CheckpointFile]]:
     found: list[list[_CheckpointFile]] = []
     state, changed, position = dict(history.start), dict.fromkeys(history.start, -1), 0
@@ -223,6 +212,6 @@ def _files_of(history: History, checkpoints: Sequence[Checkpoint]) -> list[list[
         position = max(position, checkpoint.done + 1)
         found.append([])
         for name in filter(state.__contains__, checkpoint.names):
-            folders = frozenset(state[parent].node for parent in _path_and_parents(name)[1:])
+            folders = frozenset(state[parent].node for parent in path_and_parents(name)[1:])
             found[-1].append(_CheckpointFile(name, state[name].node, changed[name], folders))
     return found

@@ -18,6 +18,7 @@ _ERRORS = {
     **dict.fromkeys([Kind.WRITE, Kind.RESIZE], "ENOSPC"),
     **dict.fromkeys([Kind.CREATE, Kind.APPEND, Kind.UPDATE, Kind.MKDIR], "EACCES"),
     **dict.fromkeys([Kind.RENAME, Kind.EXCHANGE, Kind.LINK], "EACCES"),
+    Kind.SYNC: "EIO",
 }
 
 
@@ -205,14 +206,22 @@ class ReadOnlyUntilRetry(ReadOnlyOnce):
 
 
 def can_fail(operation: Operation) -> bool:
-    return operation.kind in _ERRORS and operation.call is not None and not operation.error
+    """Whether a full disk or a read-only folder can fail it. For syncs, see `can_fail_to_sync`."""
+    is_write = operation.kind in _ERRORS and operation.kind != Kind.SYNC
+    return is_write and operation.call is not None and not operation.error
+
+
+def can_fail_to_sync(operation: Operation) -> bool:
+    """Whether it is an `fsync`, `fdatasync`, `msync` or `syncfs`. Only `sync` has no error to return."""
+    call = operation.call
+    return operation.kind == Kind.SYNC and call is not None and call.name != "sync" and not operation.error
 
 
 def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) -> Iterator[WriteFault]:
     """Faults that can fail that call, best first. Try each until one hits it.
 
-    Only strace can inject a real ENOSPC, and it counts calls per thread. So either it traces one thread or
-    one path `alone`, which records no history, or no other thread may make that many such calls.
+    Only strace can inject a real ENOSPC or EIO, and it counts calls per thread. So either it traces one
+    thread or one path `alone`, which records no history, or no other thread may make that many such calls.
     """
     operation = history.operations[index]
     call, error, trigger = operation.call, _ERRORS[operation.kind], Trigger.at(history, index, pattern)
@@ -229,5 +238,5 @@ def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) ->
         earlier = [at for at in range(index) if history.operations[at].node == operation.node]
         size = operation.span[0] if operation.span else 0
         yield FullDisk(Trigger.at(history, earlier[-1] if earlier else index - 1, pattern), size)
-    elif is_inside:
+    elif error == "EACCES" and is_inside:
         yield ReadOnlyOnce(Trigger.at(history, index - 1, pattern), frozenset([pattern(operation.name)]))

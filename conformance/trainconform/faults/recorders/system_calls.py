@@ -242,12 +242,13 @@ class CallInterpreter:
             return
         status = None if call.name == "sync" else Path(call.handle(call.arguments[0])).stat()
         if status is None or (call.name == "syncfs" and status.st_dev == self._mirror.device):
-            self._unsynced_outside.clear()
+            if not call.error:
+                self._unsynced_outside.clear()
             self._add(call, Operation(Kind.SYNC, "everything"))
         elif (node := self._mirror.node_of(status)) is not None and call.name != "syncfs":
             self._check_file(node, call.handle(call.arguments[0]), call.thread)
             self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node))
-        elif status.st_dev == self._mirror.device:
+        elif status.st_dev == self._mirror.device and not call.error:
             self._unsynced_outside.discard(status.st_ino)
 
     def _sync_map(self, call: SystemCall) -> None:
