@@ -15,6 +15,7 @@ TESTED_VERSIONS = dict(line.split("==") for line in _CONSTRAINTS if not line.sta
 _FRAMEWORKS = (
     ("paddle", "paddle", "paddlepaddle", "PaddlePaddle, with PaddleSpeech's trainer"),
     ("torch", "torch", "torch", "PyTorch, with torchdata's StatefulDataLoader"),
+    ("fsdp", "torch", "torch", "PyTorch's FSDP2, with torch.distributed.checkpoint"),
     ("transformers", "transformers", "transformers", "Hugging Face's Trainer and BERT tokenizer"),
     ("lightning", "lightning", "lightning", "Lightning's Trainer, on PyTorch"),
     ("ignite", "ignite", "pytorch-ignite", "PyTorch-Ignite"),

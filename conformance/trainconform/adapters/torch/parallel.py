@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
@@ -122,25 +122,11 @@ class DataParallel(ParallelPart):
         replica.optimizer.zero_grad()
 
 
-class Parallel(DataParallel):
-    """Adds torchrun and sharding, which are graded only on torch itself."""
+class Sharded(DataParallel):
+    """Adds sharded replicas, and their files."""
 
     supports = ("sharded", *DataParallel.supports)
-    sharding = "stage 2, by FSDP's fully_shard(reshard_after_forward=False)"
-
-    def launch_command(self, world: World, script: str) -> list[str]:
-        """torchrun, without its two TCP stores, which would listen on every interface."""
-        return [
-            *("env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", sys.executable, "-m", "torch.distributed.run"),
-            *("--nnodes=1", f"--nproc-per-node={world.size}", "--local-addr=127.0.0.1"),
-            *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={world.folder}/agent"),
-            script,
-        ]
-
-    def trainer(self) -> RankTrainer:
-        if self._device != "cpu":
-            raise Unsupported("the adapter's training loop runs only on the CPU")
-        return RankTrainer()
+    fsdp_settings: Mapping[str, Any] = {}
 
     def wrap(self, model: Any, plan: ReplicaPlan) -> Any:
         if not plan.sharded:
@@ -151,16 +137,13 @@ class Parallel(DataParallel):
         # A layer that is sharded separately has its own collectives, so no rank may skip it.
         layers = [] if plan.unused else [each for each in model.modules() if isinstance(each, nn.Linear)]
         for module in [*layers, model]:
-            fully_shard(module, mesh=mesh, reshard_after_forward=False)
+            fully_shard(module, mesh=mesh, **self.fsdp_settings)
         if plan.unused:
             model.set_reduce_scatter_unused_params(True)
         return model
 
     def read(self, replica: Replica) -> Arrays:
-        if not replica.plan.sharded:
-            return super().read(replica)
-        tensors = named_tensors(replica.layers)
-        return {name: to_array(each.full_tensor(), self._device).T for name, each in tensors.items()}
+        return gather_weights(replica.layers, self._device) if replica.plan.sharded else super().read(replica)
 
     def no_sync(self, replica: Replica) -> Any:
         return _no_fsdp_sync(replica.model) if replica.plan.sharded else super().no_sync(replica)
@@ -177,6 +160,32 @@ class Parallel(DataParallel):
             model_state_dict=state["model"],
             optim_state_dict=state["optimizer"],
         )
+
+
+class Parallel(Sharded):
+    """Adds torchrun, which is graded only on torch itself."""
+
+    sharding = "stage 2, by FSDP's fully_shard(reshard_after_forward=False)"
+    fsdp_settings: Mapping[str, Any] = {"reshard_after_forward": False}
+
+    def launch_command(self, world: World, script: str) -> list[str]:
+        """torchrun, without its two TCP stores, which would listen on every interface."""
+        return [
+            *("env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", sys.executable, "-m", "torch.distributed.run"),
+            *("--nnodes=1", f"--nproc-per-node={world.size}", "--local-addr=127.0.0.1"),
+            *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={world.folder}/agent"),
+            script,
+        ]
+
+    def trainer(self) -> RankTrainer:
+        if self._device != "cpu":
+            raise Unsupported("the adapter's training loop runs only on the CPU")
+        return RankTrainer()
+
+
+def gather_weights(layers: Any, device: str = "cpu") -> Arrays:
+    """The whole weights of a sharded model. Every rank must call this."""
+    return {name: to_array(each.full_tensor(), device).T for name, each in named_tensors(layers).items()}
 
 
 def _state_of(replica: Replica) -> dict[str, Any]:

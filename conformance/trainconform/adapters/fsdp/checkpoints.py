@@ -1,0 +1,106 @@
+"""The folders and calls of DCP's recipes. A run's directory stays a string, since DCP also takes a URL."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fsspec.core import url_to_fs
+from torch import distributed
+from torch.distributed import checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+
+from trainconform.backend import Plan
+from trainconform.pytorch import Job
+
+_NAME = re.compile(r"checkpoint(?:_step(\d+))?")
+
+
+class CheckpointError(RuntimeError):
+    """A `CheckpointException`, which is no `Exception`, and has each rank's whole traceback as its text."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except dcp.CheckpointException as error:
+        rank, (cause, _) = min(error.failures.items())
+        raise CheckpointError(f"on rank {rank}, {type(cause).__name__}: {cause}") from error
+
+
+class AppState:
+    """The recipes' wrapper. DCP calls these two methods itself."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.step = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        model, optimizer = get_state_dict(self._job.model, self._job.optimizer)
+        schedule = {"scheduler": self._job.scheduler.state_dict()} if self._job.scheduler else {}
+        return {"model": model, "optimizer": optimizer, "step": self.step, **schedule}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        job, self.step = self._job, state["step"]
+        set_state_dict(
+            job.model, job.optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        )
+        if job.scheduler:
+            job.scheduler.load_state_dict(state["scheduler"])
+
+
+class Checkpoints:
+    """One rank's saves and loads, in one start of a job."""
+
+    def __init__(self, plan: Plan, app: AppState, folder_per_step: bool) -> None:
+        self._plan, self._app = plan, app
+        self._folder_per_step = folder_per_step or plan.background
+        # In the group of the training, the writer's collectives would interleave with FSDP's.
+        self._writers = distributed.new_group(backend="gloo") if plan.background else None
+        self._pending: Any = None
+
+    def load_newest(self) -> None:
+        if folders := committed_folders(self._plan.directory):
+            dcp.load({"app": self._app}, checkpoint_id=max(folders, key=lambda each: folders[each] or 0))
+
+    def save(self) -> None:
+        suffix = f"_step{self._app.step}" if self._folder_per_step else ""
+        state, folder = {"app": self._app}, posixpath.join(self._plan.directory, f"checkpoint{suffix}")
+        if self._plan.background:
+            self._wait()
+            self._pending = dcp.async_save(state, checkpoint_id=folder, process_group=self._writers)
+        else:
+            dcp.save(state, checkpoint_id=folder)
+
+    def finish(self) -> None:
+        self._wait()
+        if self._writers is not None:
+            distributed.destroy_process_group(self._writers)
+
+    def _wait(self) -> None:
+        if self._pending is not None:
+            self._pending.result()
+
+
+def committed_folders(directory: str) -> dict[str, int | None]:
+    """Each folder that has `.metadata`, which DCP writes last, and the step in its name."""
+    filesystem, root = url_to_fs(directory)
+    try:
+        names = [posixpath.basename(path) for path in filesystem.ls(root, detail=False)]
+    except FileNotFoundError:
+        return {}
+    return {
+        posixpath.join(directory, name): int(match[1]) if match[1] else None
+        for name in names
+        if (match := _NAME.fullmatch(name)) and filesystem.exists(f"{root}/{name}/.metadata")
+    }
+
+
+def read_entry(folder: str, key: str, template: Any) -> Any:
+    """One entry of a saved `AppState`, loaded without any other rank."""
+    state = {"app": {key: template}}
+    with plain_errors():
+        dcp.load(state, checkpoint_id=folder, no_dist=True)
+    return state["app"][key]
