@@ -16,6 +16,7 @@ _MODULES = {
     "mpi": ["mpi4py"],
     "paddle": ["paddle", "paddlespeech"],
     "torch": ["torch", "torchdata"],
+    "fsdp": ["torch", "torchdata"],
     "transformers": ["transformers", "accelerate"],
     "lightning": ["lightning"],
     "ignite": ["ignite"],

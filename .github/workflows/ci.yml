@@ -29,6 +29,7 @@ jobs:
           - mpi
           - paddle
           - torch
+          - fsdp
           - lightning
           - ignite
           - transformers

@@ -18,7 +18,7 @@ _NAME = re.compile(r"checkpoint(?:_step(\d+))?")
 
 
 class CheckpointError(RuntimeError):
-    """A `CheckpointException`, which is no `Exception`, and has each rank's whole traceback as its text."""
+    """The cause of a `CheckpointException`, whose own text begins with each rank's whole traceback."""
 
 
 @contextmanager
