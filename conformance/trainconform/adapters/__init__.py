@@ -22,6 +22,7 @@ _FRAMEWORKS = (
     ("accelerate", "accelerate", "accelerate", "Hugging Face's Accelerate, on PyTorch"),
     ("ppe", "pytorch_pfn_extras", "pytorch-pfn-extras", "pytorch-pfn-extras"),
     ("mmengine", "mmengine", "mmengine-lite", "MMEngine, the training library of OpenMMLab"),
+    ("deepspeed", "deepspeed", "deepspeed", "DeepSpeed's ZeRO, on PyTorch"),
     ("datasets", "datasets", "datasets", "Hugging Face's datasets, with torchdata's StatefulDataLoader"),
     ("litdata", "litdata", "litdata", "LitData's streaming loader, on PyTorch"),
     ("keras", "keras", "keras", "Keras, on JAX"),
