@@ -15,7 +15,7 @@ _MODULES = {
     "monitor": ("fetching", "stopping"),
     "resume": ("exactness", "trainer_state", "snapshots", "signals", "loader", "streams", "log"),
     "crash": ("kills", "second_writer", "write_errors", "damage"),
-    "parallel": ("steps", "jobs", "overflow", "failures"),
+    "parallel": ("steps", "jobs", "saves", "mixtures", "background", "damage", "overflow", "failures"),
     "modes": ("results", "operators", "state", "python_state"),
     "graph": ("export",),
     "tensor": ("writes",),

@@ -52,7 +52,9 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         part.set_timeout(launch.timeout)
     world = World(launch.size, Path("world").absolute(), network.free_ports(launch.size + 1))
     world.folder.mkdir()
-    spec = RankSpec(launch, world, target, info.device, waiting.hang_timeout, shared_memory.ledger)
+    spec = RankSpec(
+        launch, world, target, info.device, waiting.hang_timeout, shared_memory.ledger, child.log_path
+    )
     Path(rank.SPEC_FILE).write_bytes(pickle.dumps(spec))
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(rank.SOCKET)

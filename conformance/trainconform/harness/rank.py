@@ -66,6 +66,7 @@ class RankSpec:
     device: str
     hang_timeout: float
     shared_memory_ledger: Path
+    log: Path
 
 
 _monitor: socket.socket
@@ -86,7 +87,7 @@ def run_script(folder: str, rank: int | None) -> None:
     """The whole of a rank's script. `folder` is the launch's."""
     os.chdir(folder)
     spec: RankSpec = pickle.loads(Path(SPEC_FILE).read_bytes())
-    waiting.hang_timeout = spec.hang_timeout
+    waiting.hang_timeout, child.log_path = spec.hang_timeout, spec.log
     processes.print_stack_on_crash()
     faulthandler.register(child.DUMP_STACKS)
     _run(spec, lambda: load_backend(spec.target, spec.device)[0], rank)

@@ -32,7 +32,7 @@ _NEEDS_MPI = "several ranks need mpi4py and mpiexec; install them with: pip inst
 
 
 class RankTrainer(Trainer):
-    supports = (*RANK_TRAINER_SUPPORTS, "precision", "loss_scale")
+    supports = (*RANK_TRAINER_SUPPORTS, "background", "precision", "loss_scale")
 
     def job(self, plan: Plan, probe: Probe) -> TrainingJob:
         return spread_over_ranks(trainref, super().job(plan, probe), plan)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain
 
 from trainconform.backend import Hook, NotRun, Plan, TrainerPart
-from trainconform.backend.part import check_supported, lacks
+from trainconform.backend.part import check_supported
 from trainconform.clause import Level, clause
 from trainconform.clauses.parallel.rank_jobs import (
     Pause,
@@ -14,10 +14,11 @@ from trainconform.clauses.parallel.rank_jobs import (
     expect_continued,
     restart,
     run_job,
+    with_supported,
 )
 from trainconform.clauses.parallel.ranks import SIZES, Ranks
 from trainconform.harness.expect import expect, expect_equal
-from trainconform.harness.verdict import Violation, as_control, note, scenario
+from trainconform.harness.verdict import Violation, as_control, scenario
 from trainconform.scenarios.training.driver import list_snapshots, read_weights
 from trainconform.scenarios.training.runs import expect_resumed, expect_weights_of_step
 from trainconform.scenarios.training.trajectory import requiring_repeatable
@@ -118,10 +119,7 @@ def resume_per_rank(ranks: Ranks) -> None:
     """
     plan = replace(_PLAN, shuffle=True)
     call_trainer(ranks, check_supported, replace(plan, resume=True))
-    if reason := call_trainer(ranks, lacks, replace(plan, dropout=0.5)):
-        note(f"left out: {reason}")
-    else:
-        plan = replace(plan, dropout=0.5)
+    plan = with_supported(ranks, plan, dropout=0.5)
     for size, stops in _STOPS.items():
         with as_control("an uninterrupted run fails", see="parallel.one-snapshot-per-step"):
             job = run_job(ranks, size, plan, *map(Pause, stops))

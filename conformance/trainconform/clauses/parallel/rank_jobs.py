@@ -1,13 +1,14 @@
 """Whole training jobs on several ranks, paused to look at their folder."""
 
 import pickle
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from trainconform.backend import Hook, NotRun, ParallelPart, Plan, Snapshot, TrainerPart
-from trainconform.backend.part import AdapterError
+from trainconform.backend.part import AdapterError, lacks
 from trainconform.backend.trainer import Runaway
 from trainconform.clauses.parallel.one_process import Trajectory, expect_close_trajectories
 from trainconform.clauses.parallel.ranks import Ranks
@@ -15,9 +16,12 @@ from trainconform.faults import state
 from trainconform.faults.idle import wait_until_idle
 from trainconform.harness import waiting
 from trainconform.harness.expect import brief, checked_arrays, require, same_bits
+from trainconform.harness.notices import Notices
 from trainconform.harness.rank import RankContext, Task, meet
+from trainconform.harness.rank_monitor import LaunchResult
 from trainconform.harness.remote import value_of
-from trainconform.harness.verdict import Violation, under_test
+from trainconform.harness.supervisor import Ending
+from trainconform.harness.verdict import Violation, note, under_test
 from trainconform.scenarios.seeding import seed_globals
 from trainconform.scenarios.training import step_faults
 from trainconform.scenarios.training.driver import list_snapshots
@@ -39,13 +43,19 @@ class Pause:
 class RankRuns:
     runs: list[Run]
     """By rank."""
-    folders: dict[Pause, state.FolderState]
+    folders: dict[Pause, state.FolderState] = field(default_factory=dict)
     """The folder that killing all ranks would have left at each pause."""
+    failure: Violation | None = None
+    """The first exception, hang or death, in a job that was allowed to fail."""
+    output: str = ""
+    """The end of what the launch printed, if it ran this job alone."""
 
 
 class _PausingProbe(RecordingProbe):
-    def __init__(self, context: RankContext, plan: Plan, pauses: tuple[Pause, ...]) -> None:
-        super().__init__(plan, RunOptions())
+    def __init__(
+        self, context: RankContext, plan: Plan, pauses: tuple[Pause, ...], options: RunOptions
+    ) -> None:
+        super().__init__(plan, options)
         self._rank, self._pids, self._pauses = context.rank, meet(), pauses
         self._folder = Path(plan.directory)
 
@@ -70,16 +80,23 @@ def _trainer_of(part: ParallelPart) -> TrainerPart:
     return trainer
 
 
-def _train(context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RunEnd:
+def train(
+    context: RankContext, plan: Plan, pauses: tuple[Pause, ...], operation: str, options: RunOptions
+) -> RunEnd:
+    """One rank's task. Of the options, it heeds the fault and `record_notices`."""
     trainer = _trainer_of(context.part)
     seed_globals(plan.seed)
-    probe = _PausingProbe(context, plan, pauses)
+    probe = _PausingProbe(context, plan, pauses, options)
+    if options.fault:
+        options.fault.prepare(plan)
+    notices = Notices() if options.record_notices else None
     with under_test(operation, extra_seconds=waiting.hang_timeout):
         try:
             weights = trainer.train(plan, probe)
         except Runaway:
             raise NotRun("a run does not stop at its limit; see trainer.stops-at-limit") from None
-    return RunEnd(checked_arrays(weights, list(plan.net.weights()), "what train() returns"))
+    weights = checked_arrays(weights, list(plan.net.weights()), "what train() returns")
+    return RunEnd(weights, warnings=notices.warned() if notices else "")
 
 
 def _on_trainer(part: ParallelPart, function: Callable[..., T], *arguments: Any) -> T:
@@ -89,6 +106,16 @@ def _on_trainer(part: ParallelPart, function: Callable[..., T], *arguments: Any)
 def call_trainer(ranks: Ranks, function: Callable[..., T], *arguments: Any) -> T:
     """Like `ranks.call`, for a function that takes the part's trainer."""
     return ranks.call(_on_trainer, function, *arguments)
+
+
+def with_supported(ranks: Ranks, plan: Plan, **features: Any) -> Plan:
+    """Adds the features that the adapter supports to the plan, and notes the rest."""
+    for name, value in features.items():
+        if reason := call_trainer(ranks, lacks, replace(plan, **{name: value})):
+            note(f"left out: {reason}")
+        else:
+            plan = replace(plan, **{name: value})
+    return plan
 
 
 def run_job(ranks: Ranks, size: int, plan: Plan, *pauses: Pause) -> RankRuns:
@@ -127,11 +154,30 @@ def restart(ranks: Ranks, job: RankRuns, pause: Pause, size: int | None = None) 
 def start_job(ranks: Ranks, size: int, plan: Plan, pauses: tuple[Pause, ...], operation: str) -> RankRuns:
     """Runs the job with no control and no checks."""
     plan = replace(plan, directory=plan.directory or str(ranks.client.new_folder() / "run"))
-    runs = [
-        Run(plan, [pickle.loads(event) for event in ending.events], value_of(ending), seconds=0.0)
-        for ending in ranks.endings(size, Task(_train, (plan, pauses, operation)))
-    ]
+    task = Task(train, (plan, pauses, operation, RunOptions()))
+    runs = [run_of(plan, ending) for ending in ranks.endings(size, task)]
     return RankRuns(runs, dict(report for run in runs for report in run.fault_reports))
+
+
+def run_of(plan: Plan, ending: Ending) -> Run:
+    """A rank that gave no reply counts as killed: it died, or was left waiting for another."""
+    try:
+        end = RunEnd(killed=True) if ending.reply is None else value_of(ending)
+    except Violation as violation:
+        end = RunEnd(raised=violation.actual.removeprefix("it raised "))
+    return Run(plan, [pickle.loads(event) for event in ending.events], end, seconds=0.0)
+
+
+def jobs_of(ranks: Ranks, plan: Plan, result: LaunchResult) -> list[RankRuns]:
+    """The jobs of a launch whose tasks all run this plan. The last may have failed."""
+    jobs = [RankRuns([run_of(plan, ending) for ending in endings]) for endings in result.done]
+    if result.failure is not None:
+        result.failure.output = ranks.client.last_output
+        try:
+            value_of(result.failure)
+        except Violation as violation:
+            jobs.append(RankRuns([run_of(plan, ending) for ending in result.unfinished], failure=violation))
+    return jobs
 
 
 def _check_adapter(job: RankRuns) -> None:
@@ -149,17 +195,32 @@ def _check_adapter(job: RankRuns) -> None:
     require(first.updates[0].ids != second.updates[0].ids, "the ranks must load different samples")
 
 
+@contextmanager
+def on_rank(rank: int) -> Iterator[None]:
+    """Names the rank in any violation."""
+    try:
+        yield
+    except Violation as wrong:
+        raise Violation(f"rank {rank}, {wrong.subject}", wrong.expected, wrong.actual) from None
+
+
+def expect_each_rank_resumed(resumed: RankRuns, earlier: RankRuns, *steps: int) -> int:
+    """All must begin at the same one of `steps`, with the earlier job's weights there."""
+    for rank, run in enumerate(resumed.runs):
+        with on_rank(rank):
+            steps = (expect_resumed(run, earlier.runs[rank], *steps),)
+    return steps[0]
+
+
 def expect_continued(resumed: RankRuns, earlier: RankRuns, *steps: int) -> None:
     """Every rank must resume from one of `steps`, and then repeat the earlier job's steps."""
+    step = expect_each_rank_resumed(resumed, earlier, *steps)
     for rank, (run, expected) in enumerate(zip(resumed.runs, earlier.runs, strict=True)):
-        try:
-            steps = (expect_resumed(run, expected, *steps),)
+        with on_rank(rank):
             expect_same_trajectory(run, expected, Aspect.SAMPLES | Aspect.RATE | Aspect.DRAWS)
-        except Violation as wrong:
-            raise Violation(f"rank {rank}, {wrong.subject}", wrong.expected, wrong.actual) from None
     # Not bit for bit: a new process may sum the ranks' gradients in another order.
-    found = [_trajectory_from(steps[0], run) for run in resumed.runs]
-    expect_close_trajectories(found, _trajectory_from(steps[0], earlier.runs[0]), "adam", steps[0] + 1)
+    found = [_trajectory_from(step, run) for run in resumed.runs]
+    expect_close_trajectories(found, _trajectory_from(step, earlier.runs[0]), "adam", step + 1)
 
 
 def _trajectory_from(step: int, run: Run) -> Trajectory:

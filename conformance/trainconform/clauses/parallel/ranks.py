@@ -59,11 +59,14 @@ class Ranks(Remote[ParallelPart]):
 
     def launch(self, launch: Launch) -> LaunchResult:
         """Raises the violation or error of the first task that fails."""
-        client = self.client
-        arguments = (launch, client.target, client.info)
-        job = Job(launch_ranks, arguments, client.new_folder(), client.hang_timeout)
-        result: LaunchResult = value_of(client.run(job))
+        result: LaunchResult = self.launch_through(launch_ranks, launch)
         if result.failure is not None and len(result.done) < len(launch.tasks):
-            result.failure.output = client.last_output
+            result.failure.output = self.client.last_output
             value_of(result.failure)
         return result
+
+    def launch_through(self, launcher: Callable[..., Any], launch: Launch, *extra: Any) -> Any:
+        """What `launch_ranks`, or a function that wraps it and takes `extra` arguments, returns."""
+        client = self.client
+        arguments = (launch, client.target, client.info, *extra)
+        return value_of(client.run(Job(launcher, arguments, client.new_folder(), client.hang_timeout)))

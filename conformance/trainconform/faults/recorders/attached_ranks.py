@@ -44,7 +44,9 @@ class RankRecording:
 
     def end(self, all_exited: bool) -> RankHistory | None:
         """None if the ranks never got as far as `arm`."""
-        self._control.send(all_exited)
+        # A watcher that failed has answered and gone.
+        with suppress(ConnectionError):
+            self._control.send(all_exited)
         answer: RankHistory | Exception | None = self._control.recv()
         if isinstance(answer, Exception):
             raise answer

@@ -44,9 +44,11 @@ class RankRecorder:
     def record_until_readable(self, descriptors: list[int]) -> int:
         """Returns the one that is."""
         while True:
-            ready = select.select([*descriptors, *self._recorders], [], [], TICK / 2)[0]
+            ready = select.select(
+                [*descriptors, *(each.fileno() for each in self._recorders)], [], [], TICK / 2
+            )[0]
             for rank, recorder in enumerate(self._recorders):
-                if recorder in ready:
+                if recorder.fileno() in ready:
                     self._handle(rank)
             if self._held is not None and min(each.advance() for each in self._others) >= _IDLE_SECONDS:
                 self._recorders[self._held].resume()
