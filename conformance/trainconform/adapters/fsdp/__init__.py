@@ -41,7 +41,7 @@ class FsdpBackend(Backend):
         ),
         Glue(
             "DCP does not look for a checkpoint. The adapter loads the newest folder that has .metadata, as "
-            "torchtitan does.",
+            "torchtitan does, and warns of a newer one that has none.",
             touches=_SAVES,
             does=(
                 *("snapshot.ignores-mtime", "resume.same-snapshots"),

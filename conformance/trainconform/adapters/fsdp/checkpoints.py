@@ -2,9 +2,10 @@
 
 import posixpath
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsspec.core import url_to_fs
 from torch import distributed
@@ -15,6 +16,14 @@ from trainconform.backend import Plan
 from trainconform.pytorch import Job
 
 _NAME = re.compile(r"checkpoint(?:_step(\d+))?")
+
+
+class Folder(NamedTuple):
+    step: int
+    """0 if its name has none."""
+    path: str
+    has_metadata: bool
+    """DCP writes that file last."""
 
 
 class CheckpointError(RuntimeError):
@@ -62,8 +71,12 @@ class Checkpoints:
         self._pending: Any = None
 
     def load_newest(self) -> None:
-        if folders := committed_folders(self._plan.directory):
-            dcp.load({"app": self._app}, checkpoint_id=max(folders, key=lambda each: folders[each] or 0))
+        for folder in reversed(find_folders(self._plan.directory)):
+            if folder.has_metadata:
+                dcp.load({"app": self._app}, checkpoint_id=folder.path)
+                return
+            # dcp.load would raise here, so silence would be the adapter's fault.
+            warnings.warn(f"skipping {folder.path}, which has no .metadata", stacklevel=1)
 
     def save(self) -> None:
         suffix = f"_step{self._app.step}" if self._folder_per_step else ""
@@ -84,18 +97,21 @@ class Checkpoints:
             self._pending.result()
 
 
-def committed_folders(directory: str) -> dict[str, int | None]:
-    """Each folder that has `.metadata`, which DCP writes last, and the step in its name."""
+def find_folders(directory: str) -> list[Folder]:
+    """Oldest first."""
     filesystem, root = url_to_fs(directory)
     try:
         names = [posixpath.basename(path) for path in filesystem.ls(root, detail=False)]
     except FileNotFoundError:
-        return {}
-    return {
-        posixpath.join(directory, name): int(match[1]) if match[1] else None
+        return []
+    found = [
+        Folder(
+            int(match[1] or 0), posixpath.join(directory, name), filesystem.exists(f"{root}/{name}/.metadata")
+        )
         for name in names
-        if (match := _NAME.fullmatch(name)) and filesystem.exists(f"{root}/{name}/.metadata")
-    }
+        if (match := _NAME.fullmatch(name))
+    ]
+    return sorted(found)
 
 
 def read_entry(folder: str, key: str, template: Any) -> Any:

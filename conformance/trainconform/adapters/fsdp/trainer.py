@@ -16,7 +16,7 @@ from trainconform.adapters.fsdp.checkpoints import (
     AppState,
     CheckpointError,
     Checkpoints,
-    committed_folders,
+    find_folders,
     plain_errors,
     read_entry,
 )
@@ -80,9 +80,10 @@ class Trainer(TrainerPart):
 
     def snapshots(self, directory: Path) -> list[Snapshot]:
         found = []
-        for folder, step in committed_folders(str(directory)).items():
-            with suppress(CheckpointError):
-                found.append(Snapshot(step or read_entry(folder, "step", 0), Path(folder)))
+        for step, path, has_metadata in find_folders(str(directory)):
+            if has_metadata:
+                with suppress(CheckpointError):
+                    found.append(Snapshot(step or read_entry(path, "step", 0), Path(path)))
         return found
 
     def weights(self, snapshot: Snapshot) -> Arrays:
