@@ -18,6 +18,7 @@ _MODULES = {
     "torch": ["torch", "torchdata"],
     "fsdp": ["torch", "torchdata"],
     "transformers": ["transformers", "accelerate"],
+    "deepspeed": ["deepspeed", "torchdata"],
     "lightning": ["lightning"],
     "ignite": ["ignite"],
     "accelerate": ["accelerate"],

@@ -30,6 +30,7 @@ jobs:
           - paddle
           - torch
           - fsdp
+          - deepspeed
           - lightning
           - ignite
           - transformers

@@ -25,7 +25,11 @@ MODEL_FILE = Path("run/global_step2/mp_rank_00_model_states.pt")
 
 def start(size, function, seconds=600):
     """Forks the ranks. Each puts its number and its result, or its exception as text, in the queue."""
-    store, results, ready = Path(tempfile.mkdtemp(dir="."), "store").absolute(), FORK.Queue(), FORK.Barrier(size)
+    store, results, ready = (
+        Path(tempfile.mkdtemp(dir="."), "store").absolute(),
+        FORK.Queue(),
+        FORK.Barrier(size),
+    )
 
     def run(rank):
         os.environ.update(LOCAL_RANK=str(rank), LOCAL_SIZE=str(size))

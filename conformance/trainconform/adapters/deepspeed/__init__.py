@@ -15,11 +15,11 @@ from trainconform.adapters.deepspeed.trainer import OneRankTrainer
 from trainconform.adapters.torch_loop import POSITION
 from trainconform.backend import Backend, Glue
 
-# The first engine imports these, which takes longer than a short run. Here that happens once, before the forks.
+# The first engine would import these in each fork, which takes longer than a short run.
 with suppress(ImportError):
     import deepspeed.module_inject.auto_ep_layer
-    import deepspeed.runtime.zero.muon.muon_optimizer
     import deepspeed.runtime.quantization.config
+    import deepspeed.runtime.zero.muon.muon_optimizer
     import torch.utils.serialization.config  # noqa: F401
 
 
