@@ -25,6 +25,9 @@ def save(step):
         file.flush()
         os.fsync(file.fileno())
     temporary.replace(checkpoint)
+    folder = os.open(out, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
 
 
 def load():

@@ -27,6 +27,8 @@ FAULTS = [
     ("no-checksum", "--format json", "damaged-newest", "with one bit flipped"),
     ("no-sync", "", "synced", "out/checkpoint was not synced"),
     ("no-folder-sync", "--style rotating", "synced", "out/step-6 was in a folder that was not synced"),
+    ("no-folder-sync", "", "power-cut", "can be undone, since its folder is not synced"),
+    ("swallows", "--style process", "sync-error", "`sync out/draft` failed, and the error is ignored"),
     ("forgets-rotation", "--style folders", "keeps-checkpoints", "the restart never does"),
     ("repeats-rows", "", "keeps-history", "it repeats 3 of 15 rows"),
     ("ignores-sigterm", "", "sigterm", "it trained on, and made 4 more saves"),
@@ -51,11 +53,11 @@ def test_the_fault_is_caught_and_explained(tmp_path, fault, arguments, clause, w
 @pytest.mark.parametrize(
     ("fault", "violated", "not_run"),
     [
-        ("unseeded", "repeatable", "exact-resume kill-during-save sigterm"),
+        ("unseeded", "repeatable", "exact-resume kill-during-save power-cut sigterm"),
         (
             "never-resumes",
             "resumes",
-            "exact-resume kill-during-save write-error damaged-newest "
+            "exact-resume kill-during-save write-error damaged-newest power-cut sync-error "
             "keeps-checkpoints keeps-history sigterm",
         ),
         ("forgets-rng", "exact-resume", "sigterm"),

@@ -49,9 +49,8 @@ def assert_applied(result, name):
 @pytest.mark.torch
 def test_the_typical_pytorch_script(tmp_path):
     results = audited(tmp_path, example("before.py"))
-    assert other_than("violation", results) == NO_LOG | dict.fromkeys(
-        ["repeatable", "resumes", "keeps-checkpoints"], "pass"
-    )
+    passes = dict.fromkeys(["repeatable", "resumes", "keeps-checkpoints"], "pass")
+    assert other_than("violation", results) == NO_LOG | passes | {"sync-error": "unsupported"}
     assert "PyTorch's global generator has another state" in results["exact-resume"]["cause"]
     for clause in (KILL, WRITE):
         assert_blames(results[clause], "in place", "torch/serialization.py", "before.py", "torch.save(")
@@ -79,7 +78,7 @@ def test_the_typical_lightning_script(tmp_path):
     assert "on_save_checkpoint" in results["exact-resume"]["fix"]
     words = "last.ckpt points to a file that was just deleted"
     assert_blames(results[KILL], words, "lightning/fabric", name, "trainer.fit(")
-    for clause in (KILL, WRITE, DAMAGED, "synced"):
+    for clause in (KILL, WRITE, DAMAGED, "synced", "power-cut"):
         assert_applied(results[clause], "lightning_after.py")
 
 
@@ -124,7 +123,7 @@ def test_a_typical_script_that_saves_folders(tmp_path, stack, library, call):
     results = audited(tmp_path, example(name := f"{stack}_before.py"))
     assert results["exact-resume"]["outcome"] == "pass"
     assert_blames(results[KILL], "its final name while it is empty", library, name, call)
-    for clause in (KILL, WRITE, DAMAGED, "synced"):
+    for clause in (KILL, WRITE, DAMAGED, "synced", "power-cut"):
         assert_applied(results[clause], f"{stack}_after.py")
 
 

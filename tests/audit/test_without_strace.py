@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(("style", "file_format"), [("one-file", "npz"), ("folders", "safetensors")])
 def test_a_sound_job_passes_and_the_report_says_what_was_not_reached(tmp_path, style, file_format):
     results = audited(tmp_path, job("numpy", "--style", style, "--format", file_format), path=tmp_path)
-    assert other_than("pass", results) == {"synced": "not-run"}
+    assert other_than("pass", results) == dict.fromkeys(["synced", "power-cut", "sync-error"], "not-run")
     options = json.loads((tmp_path / "report.json").read_text())["backend"]["options"]
     assert any(each.startswith("partial coverage: strace is not installed") for each in options)
 

@@ -11,6 +11,8 @@ _TYPICAL_RUNS = {
     "audit.kill-during-save": 10,
     "audit.write-error": 10,
     "audit.damaged-newest": 2,
+    "audit.power-cut": 4,
+    "audit.sync-error": 4,
     "audit.keeps-history": 2,
     "audit.sigterm": 2,
 }

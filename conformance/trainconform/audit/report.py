@@ -32,6 +32,7 @@ from trainconform.result import Outcome, Report, Result
 _ORDER = (
     *("audit.repeatable", "audit.resumes", "audit.exact-resume", "audit.keeps-checkpoints"),
     *("audit.kill-during-save", "audit.synced", "audit.write-error", "audit.damaged-newest"),
+    *("audit.power-cut", "audit.sync-error"),
 )
 _INTERRUPTED = "the audit was interrupted before this clause had a verdict"
 
@@ -66,6 +67,7 @@ def run_audit(
         injector = None
         with suppress(KeyboardInterrupt):
             injector = Injector(plan, pool, Baseline(plan, pool))
+            injector.results = results
             _announce(injector, pending, progress, display)
             for clause in pending:
                 display.start(clause.id)

@@ -56,7 +56,7 @@ class Durability:
         self._history = history
         self._checkpoints = checkpoints
         self._files = _files_of(history, checkpoints)
-        self._volumes = [*given, *self._linked_folders()]
+        self.volumes = [*given, *self._linked_folders()]
         self._holders: dict[int, list[tuple[int, _CheckpointFile]]] = defaultdict(list)
         for place, files in enumerate(self._files):
             for file in files:
@@ -78,7 +78,7 @@ class Durability:
         return any(place < len(self._files) - 1 for _, place, _ in destroyed)
 
     def exposures(self) -> Iterator[Exposure]:
-        unsynced, gone = Unsynced(self._history, self._volumes), set()
+        unsynced, gone = Unsynced(self._history, self.volumes), set()
         for index, operation, state in unsynced.replay():
             for name, place, old in self._destroyed_by(index, operation, state):
                 gone.add(old)
@@ -99,7 +99,7 @@ class Durability:
 
     def risks_to(self, number: int) -> dict[int, dict[str, str]]:
         """After each operation, what a power cut could do to the checkpoint of that number, from 1."""
-        unsynced, risks = Unsynced(self._history, self._volumes), {}
+        unsynced, risks = Unsynced(self._history, self.volumes), {}
         for index, operation, state in unsynced.replay():
             if not operation.error:
                 risks[index] = self._risks(self._files[number - 1], index, state, unsynced, set())

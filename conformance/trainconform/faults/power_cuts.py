@@ -86,6 +86,27 @@ def with_deletions_only(unsynced: Unsynced) -> FolderState:
     return _state(unsynced, kept, _lose_all(unsynced, _truncated))
 
 
+def without_failed_syncs(history: History, last: int) -> FolderState:
+    """The state after that operation, less only what failed syncs should have brought to the disk."""
+    unsynced, owed = Unsynced(history), set[NameChange]()
+    for index, operation, _ in unsynced.replay():
+        if operation.kind == Kind.SYNC and operation.error:
+            owed |= {x for x in unsynced.names if any(operation.node in (None, at) for at, _ in x.slots)}
+        if index == last:
+            break
+    names, entries = unsynced.names, unsynced.entries
+    lost = {each for change in owed.intersection(names) for each in _with_dependents(change, names)}
+    dropped = {node: file for node, file in unsynced.files.items() if file.dropped and node in entries}
+    contents = {node: _after_failed_sync(file, entries[node].content) for node, file in dropped.items()}
+    return _state(unsynced, names.keys() - lost, contents)
+
+
+def _after_failed_sync(file: DirtyFile, content: Content) -> Content:
+    """Some sectors may have been written. That is the worse case where they overwrite old data."""
+    torn = _torn(replace(file, spans=file.dropped, dropped=[]), content) if file.truncated.size else content
+    return file.without_writes(content, ()) if torn == content else torn
+
+
 def _losses(unsynced: Unsynced, index: int, singles: int) -> Iterator[tuple[str, FolderState]]:
     names = unsynced.names
     yield "everything unsynced is lost", with_everything_lost(unsynced)

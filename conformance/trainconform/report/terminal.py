@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from rich import box
@@ -101,8 +102,9 @@ def show_summary(report: Report, advice: Sequence[str] = ()) -> None:
         if result.outcome == Outcome.KNOWN and not result.stale:
             # Whoever reruns one clause wants all of it.
             _show_result(console, result, _KNOWN_IN_BRIEF if len(report.results) > 1 else None)
+    said: dict[tuple[str, str], str] = {}
     for first, *others in _grouped_by_cause(result for result in report.results if result.is_unexpected):
-        _show_result(console, first)
+        _show_result(console, _without_repeats(first, said))
         show_fields(console, [("also", ", ".join(result.clause for result in others))] if others else [])
         # An audit, which has no device, takes no known deviations.
         if first.outcome == Outcome.VIOLATION and len(report.results) == 1 and report.backend.device:
@@ -127,6 +129,15 @@ def _grouped_by_cause(results: Iterable[Result]) -> list[list[Result]]:
         is_verdict = result.outcome in (Outcome.PASS, Outcome.VIOLATION, Outcome.KNOWN)
         groups[result.outcome, result.clause if is_verdict else result.message].append(result)
     return list(groups.values())
+
+
+def _without_repeats(result: Result, said: dict[tuple[str, str], str]) -> Result:
+    """One fault can violate several clauses. `said` has the clause that first showed each explanation."""
+    texts = {name: text for name in ("timeline", "cause", "fix") if (text := getattr(result, name))}
+    for name, text in texts.items():
+        if (first := said.setdefault((name, text), result.clause)) != result.clause:
+            texts[name] = f"as for {first}"
+    return replace(result, **texts)
 
 
 def _show_set_up(console: Console, report: Report) -> None:

@@ -10,6 +10,7 @@ from audit.generated.checking import by_real_kills, by_the_audit, mismatches
 from audit.generated.oracle import traits_of, verdicts_of
 from audit.generated.recipes import DEFAULT_COUNT, covering_seeds, recipe_of
 from audit.generated.scripts import script_of
+from auditing import only
 
 
 def seeds_in(text):
@@ -28,12 +29,14 @@ def main():
     parser.add_argument("seeds", nargs="*", type=seeds_in, help="such as 7 or 0-99; by default those of CI")
     parser.add_argument("--show", action="store_true", help="print each script and its right verdicts")
     parser.add_argument("--kills", action="store_true", help="check the oracle by real kills, not the audit")
-    parser.add_argument("--select", metavar="CLAUSE", help="audit this clause alone, such as synced")
+    parser.add_argument(
+        "--select", action="append", default=[], metavar="CLAUSE", help="only this one, such as synced"
+    )
     parser.add_argument("--where", nargs="+", default=[], metavar="FEATURE=VALUE", help="only such recipes")
     options = parser.parse_args()
     seeds = [seed for each in options.seeds for seed in each] or covering_seeds(DEFAULT_COUNT, traits_of)
     seeds = [seed for seed in seeds if set(options.where) <= set(str(recipe_of(seed)).split())]
-    selection = ["--select", f"audit.{options.select}"] if options.select else []
+    selection = only(*options.select)
     wrong = Counter()
     for seed in seeds:
         recipe = recipe_of(seed)

@@ -2,7 +2,7 @@
 
 The script runs in a fork in which the calls that change files are counted. At the nth, before it or half way
 through it, the script's processes get a real SIGKILL, or the call fails. Every n is tried. A power cut cannot
-be had in this way, so `synced` is not judged.
+be had in this way, so the clauses on syncs are not judged.
 """
 
 import _pickle  # noqa: F401 (loaded once, for the forks)

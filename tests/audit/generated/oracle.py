@@ -22,6 +22,8 @@ def verdicts_of(recipe):
             "damaged-newest": NOT_RUN,
             # A restart that starts over needs no file.
             "synced": OPEN | NOT_RUN,
+            "power-cut": NOT_RUN,
+            "sync-error": NOT_RUN,
             "keeps-checkpoints": NOT_RUN,
             "keeps-history": NOT_RUN,
             "sigterm": NOT_RUN,
@@ -34,6 +36,8 @@ def verdicts_of(recipe):
         "write-error": _write_error(recipe),
         "damaged-newest": _damaged_newest(recipe),
         "synced": _synced(recipe),
+        "power-cut": _power_cut(recipe),
+        "sync-error": _sync_error(recipe),
         "keeps-checkpoints": _keeps_checkpoints(recipe),
         "keeps-history": {"none": UNSUPPORTED, "trimmed": PASS}.get(recipe.log, VIOLATION),
         "sigterm": _sigterm(recipe),
@@ -160,6 +164,60 @@ def _synced_in_one_slot(recipe):
     return VIOLATION if has_unsynced_names_inside else OPEN
 
 
+def _power_cut(recipe):
+    """A finished save must be on disk, whatever else a restart could fall back on."""
+    if _has_a_gap(recipe) or _loads_zeros(recipe) or not (_syncs_data(recipe) and _syncs_folders(recipe)):
+        return VIOLATION
+    if _trusts_a_torn_file(recipe):
+        # Can the power fail inside a write that is on disk once it returns?
+        return OPEN if _writes_through(recipe) else VIOLATION
+    return PASS
+
+
+def _writes_through(recipe):
+    return recipe.write in ("o_sync", "rwf_dsync") and not recipe.is_copied
+
+
+def _fills_under_its_name(recipe):
+    return recipe.is_copied or (recipe.publish in ("direct", "in_place") and recipe.write != "tmpfile")
+
+
+def _trusts_a_torn_file(recipe):
+    """A file of the right size, with zeros among its weights, is taken for the newest checkpoint."""
+    return _fills_under_its_name(recipe) and recipe.find == "name" and recipe.checksum == "none"
+
+
+def _calls_sync_on_data(recipe):
+    """On a file of the checkpoint, in the job's folder."""
+    if recipe.write == "mmap_msync" and recipe.publish != "move_from_tmp":
+        return True
+    return recipe.sync not in ("none", "syncfs_elsewhere", "folders")
+
+
+def _calls_sync(recipe):
+    return recipe.sync == "folders" or _calls_sync_on_data(recipe)
+
+
+def _sync_error(recipe):
+    """No script goes on with a save after an error. So it leaves what a kill would, less what was to sync."""
+    if not _calls_sync(recipe):
+        return UNSUPPORTED
+    # The first calls of a thread or a child have the same numbers as those that `make_home` has made.
+    may_be_left_out = recipe.saver != "main"
+    # With `copyfile`, an msync is on the draft.
+    is_on_the_draft = recipe.is_copied and recipe.sync in ("none", "syncfs_elsewhere", "folders")
+    loses_new_data = _calls_sync_on_data(recipe) and not (_writes_through(recipe) or is_on_the_draft)
+    overwrites = recipe.has_one_slot and _fills_under_its_name(recipe)
+    if loses_new_data and not may_be_left_out and (overwrites or _deletes_its_only_copy(recipe)):
+        return VIOLATION
+    if recipe.errors == "swallowed":
+        # Where no name changes, a save is on disk without the sync of its folder.
+        verdict = OPEN if overwrites else VIOLATION
+    else:
+        verdict = OPEN if _has_a_gap(recipe) or _trusts_a_torn_file(recipe) else PASS
+    return verdict | NOT_RUN if may_be_left_out else verdict
+
+
 def traits_of(recipe):
     """What a sample should cover: each feature's values, and each verdict with what may earn it."""
     verdicts = verdicts_of(recipe)
@@ -170,6 +228,8 @@ def traits_of(recipe):
         "write-error": ("errors", "saver"),
         "damaged-newest": ("unreadable",),
         "synced": ("sync", "write", "home"),
+        "power-cut": ("sync",),
+        "sync-error": ("errors",),
         "keeps-checkpoints": ("rotate",),
         "keeps-history": ("log",),
         "sigterm": ("sigterm",),

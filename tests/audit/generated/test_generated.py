@@ -35,7 +35,7 @@ def test_they_are_the_same_in_a_private_copy_with_no_result_named(tmp_path, seed
     skip_without_rwf_dsync(script_of(recipe := recipe_of(seed)))
     found = by_the_audit(recipe, tmp_path, *["--saves", "3"] * (seed % 2), has_flags=False)
     if recipe.home != "out":
-        del found["synced"]  # its home is then the output folder, which needs no sync
+        del found["synced"], found["power-cut"]  # its home is then the output folder, which needs no sync
     assert_right(seed, found)
 
 

@@ -15,6 +15,7 @@ from trainconform.faults.kills import KillPoint
 from trainconform.faults.recorders.history_writer import Watcher
 from trainconform.faults.state import FolderState, key_of
 from trainconform.faults.write_faults import WriteFault
+from trainconform.result import Result
 
 _COLD_RESTARTS = 2
 
@@ -25,6 +26,8 @@ class Injector:
     def __init__(self, plan: AuditPlan, pool: WorkerPool, baseline: Baseline) -> None:
         self.plan, self.baseline, self._pool = plan, baseline, pool
         self.latest: latest.Latest | None = None
+        self.results: dict[str, Result] = {}
+        """Of the clauses that have run."""
         self._restarts = RestartCache()
         pool.space.releases = self._restarts.releases
         pool.space.keep_present_blocks()

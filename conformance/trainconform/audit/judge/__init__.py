@@ -10,6 +10,8 @@ for _module in (
     "write_errors",
     "corruption",
     "durability",
+    "power_cuts",
+    "sync_errors",
     "kept_checkpoints",
     "history",
     "sigterm",

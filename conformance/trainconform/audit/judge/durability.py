@@ -31,20 +31,13 @@ def synced(injector: Injector) -> None:
     is always reached through the same symlink is treated as a mounted volume, which needs no sync. Nor
     does the job's output folder: `{out}`, or without that, the folder that holds every save.
     """
-    baseline, history = injector.baseline, injector.baseline.history
-    if history.partial:
-        raise Missing(f"syncs cannot be seen: {history.partial}")
-    resumes = injector.resumes()
+    require_seen_syncs(injector)
+    baseline, resumes = injector.baseline, injector.resumes()
     require_two_saves(baseline)
-    checkpoints = [_checkpoint_of(baseline, save) for save in baseline.saves]
-    given = [] if injector.plan.has_out else _output_folders(baseline)
-    if made := [name for name in given if name not in history.start]:
-        note(f"the output folder {max(made, key=len)}, which the command makes, is taken to be on disk")
-    durability = Durability(history, checkpoints, given)
+    durability = durability_of(injector)
     harmless: set[str] = set()
     for exposure in durability.exposures():
-        if history.uses_async_io:
-            raise NotRun("the command uses io_uring or Linux AIO, so it may make syncs that cannot be seen")
+        require_no_async_io(baseline)
         if (pattern := baseline.layout.names.pattern(exposure.old)) not in harmless:
             if not (resumes and _survives(injector, exposure)):
                 _raise_violation(injector, durability, exposure)
@@ -55,6 +48,25 @@ def synced(injector: Injector) -> None:
         if risks:
             raise NotRun(f"the command removes no checkpoint; at its end, {_describe(risks)}")
     require_full_coverage(baseline)
+
+
+def require_seen_syncs(injector: Injector) -> None:
+    if why := injector.baseline.history.partial:
+        raise Missing(f"syncs cannot be seen: {why}")
+
+
+def require_no_async_io(baseline: Baseline) -> None:
+    """Call it before a verdict that rests on a missing sync."""
+    if baseline.history.uses_async_io:
+        raise NotRun("the command uses io_uring or Linux AIO, so it may make syncs that cannot be seen")
+
+
+def durability_of(injector: Injector) -> Durability:
+    baseline = injector.baseline
+    given = [] if injector.plan.has_out else _output_folders(baseline)
+    if made := [name for name in given if name not in baseline.history.start]:
+        note(f"the output folder {max(made, key=len)}, which the command makes, is taken to be on disk")
+    return Durability(baseline.history, [_checkpoint_of(baseline, save) for save in baseline.saves], given)
 
 
 def _output_folders(baseline: Baseline) -> list[str]:

@@ -12,11 +12,12 @@ _MAX_LOG_BYTES = 4 << 20
 
 
 class ErrorOutput:
-    def __init__(self, baseline: Baseline) -> None:
+    def __init__(self, baseline: Baseline, *restarts: CommandRun) -> None:
+        """What the `restarts` say is usual too."""
         self._pattern = baseline.layout.names.pattern
         self._checkpoints = {each for save in baseline.saves for each in save.patterns(baseline.layout)}
         texts = [self._output_and_logs(run) for run in [*baseline.runs, *baseline.recordings[1:]]]
-        self._usual = "\n".join(texts)
+        self._usual = "\n".join([*texts, *map(self._output_and_logs, restarts)])
         self._stable_words = set.intersection(*(set(wording(text).split()) for text in texts))
         self._varying_lines = {
             self._shape(line) for text in texts for other in texts for line in news(text, other).splitlines()

@@ -19,7 +19,7 @@ from trainconform.faults.kills import KillPoint
 from trainconform.faults.write_faults import WriteFault
 
 
-def _explain(violation: AuditViolation, defect: Defect, origin: Origin) -> None:
+def explain(violation: AuditViolation, defect: Defect, origin: Origin) -> None:
     violation.cause = defect.text + (f"\nat {origin}" if str(origin) else "")
     violation.fix = fix_for(defect.flaw, origin)
 
@@ -34,18 +34,16 @@ def explain_kill(
     if len({each.name for each in between if each.changes}) > 1:
         return
     if defect := UnsafeStep(baseline.history, baseline.layout, save, point, violation.run).defect():
-        _explain(violation, defect, origins.of_operation(injector, point.index))
+        explain(violation, defect, origins.of_operation(injector, point.index))
 
 
 def explain_wrong_newest(violation: AuditViolation, loaded: list[str]) -> None:
     if loaded:
-        _explain(
-            violation, Defect(Flaw.WRONG_NEWEST, f"it chose {', '.join(loaded)} as the newest"), Origin()
-        )
+        explain(violation, Defect(Flaw.WRONG_NEWEST, f"it chose {', '.join(loaded)} as the newest"), Origin())
 
 
 def explain_stale_link(violation: AuditViolation, injector: Injector, link: StaleLink) -> None:
-    _explain(violation, Defect(Flaw.STALE_LINK, violation.cause), origins.of_operation(injector, link.index))
+    explain(violation, Defect(Flaw.STALE_LINK, violation.cause), origins.of_operation(injector, link.index))
 
 
 def explain_exposure(violation: AuditViolation, injector: Injector, exposure: Exposure) -> None:
@@ -58,7 +56,7 @@ def explain_exposure(violation: AuditViolation, injector: Injector, exposure: Ex
         is_in_place = operation.kind in (Kind.CREATE, Kind.WRITE, Kind.RESIZE)
         flaw, lack = Flaw.FINAL_NAME if is_in_place else Flaw.DELETED_EARLY, "the new checkpoint is complete"
     defect = Defect(flaw, f"`{operation}` destroys the old {exposure.old} before {lack}")
-    _explain(violation, defect, origins.of_operation(injector, exposure.index))
+    explain(violation, defect, origins.of_operation(injector, exposure.index))
 
 
 def explain_unverified(violation: AuditViolation, injector: Injector, name: str) -> None:
@@ -70,7 +68,7 @@ def explain_unverified(violation: AuditViolation, injector: Injector, name: str)
     # torch.save's older format has no checksums.
     is_zip = is_torch_load and restart.history.start[name].content.read(4) == b"PK\3\4"
     flaw = Flaw.UNVERIFIED_ZIP if is_zip and not origin.framework else Flaw.UNVERIFIED
-    _explain(violation, Defect(flaw, f"the restart reads the damaged {name}, and no check stops it"), origin)
+    explain(violation, Defect(flaw, f"the restart reads the damaged {name}, and no check stops it"), origin)
 
 
 def explain_silence(violation: AuditViolation, injector: Injector, fault: WriteFault) -> None:
@@ -83,7 +81,7 @@ def explain_silence(violation: AuditViolation, injector: Injector, fault: WriteF
         text += ", or stays in the thread or process that saves"
     index = _in_baseline(injector, history, failed)
     origin = Origin() if index is None else origins.of_operation(injector, index)
-    _explain(violation, Defect(Flaw.SWALLOWED, text), origin)
+    explain(violation, Defect(Flaw.SWALLOWED, text), origin)
     # Lightning drops a PermissionError and no other, so any other was dropped by the script.
     if hit.error != "EACCES":
         violation.fix = fix_for(Flaw.SWALLOWED, Origin(origin.script))
@@ -116,13 +114,13 @@ def explain_failed_save(
                 Flaw.COPIED, f"when `{hit}` fails, the file is copied instead, which is not atomic"
             )
         occurrence = occurrences_in(history, layout.names.pattern)[index]
-        _explain(violation, defect, origins.in_run(injector, replace(run.spec, fault=fault), occurrence))
+        explain(violation, defect, origins.in_run(injector, replace(run.spec, fault=fault), occurrence))
     elif (at := _in_baseline(injector, history, index)) is not None:
         # A write that the fault cut short is like a kill inside it.
         point = KillPoint(at, operation.span[1] if operation.span and index == failed else None)
         if found := UnsafeStep(injector.baseline.history, layout, save, point, violation.run).defect():
             text = f"{'the job stops with an error, but ' if run.status else ''}{found.text}"
-            _explain(violation, replace(found, text=text), origins.of_operation(injector, at))
+            explain(violation, replace(found, text=text), origins.of_operation(injector, at))
 
 
 def _first_unsafe(injector: Injector, save: Save, run: CommandRun, last: int) -> int | None:

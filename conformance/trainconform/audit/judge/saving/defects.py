@@ -30,6 +30,10 @@ class Flaw(Enum):
     GOES_ON = auto()
     FILE_UNSYNCED = auto()
     FOLDER_UNSYNCED = auto()
+    SIDE_FILE_UNSYNCED = auto()
+    SYNC_SWALLOWED = auto()
+    SYNC_RETRIED = auto()
+    SYNCED_LATE = auto()
     UNVERIFIED = auto()
     UNVERIFIED_ZIP = auto()
 

@@ -12,7 +12,10 @@ _ATOMIC_WRITE = """
         {write}
         file.flush()
         os.fsync(file.fileno())
-    os.replace(temporary, path)"""
+    os.replace(temporary, path)
+    folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)"""
 
 _OWN_CODE = {
     Flaw.FINAL_NAME: f"""\
@@ -58,13 +61,26 @@ delete only after success, not in a `finally` or after an `except`.""",
 Sync each new file, before any rename:
     file.flush()
     os.fsync(file.fileno())
-If the old checkpoint has another name, also fsync the new one's folder before
-deleting it.""",
+Then fsync the folder that holds the new name, before deleting an old
+checkpoint or training on.""",
     Flaw.FOLDER_UNSYNCED: """\
-Before deleting the old checkpoint, sync the folder that holds the new name:
+Before deleting an old checkpoint or training on, sync the folder that holds
+the new name:
     descriptor = os.open(folder, os.O_RDONLY)
     os.fsync(descriptor)
     os.close(descriptor)""",
+    Flaw.SIDE_FILE_UNSYNCED: """\
+Sync that file and its folder before each save. Or let a restart cope if the
+file is missing, cut short or full of zeros.""",
+    Flaw.SYNC_SWALLOWED: """\
+Let the error end the job, or log it and skip the rest of the save. Ignore only
+EINVAL, from a filesystem that cannot sync a folder.""",
+    Flaw.SYNC_RETRIED: """\
+Linux drops the data when fsync fails, and a second call then succeeds. Write
+the file again from the start, or give up that save and report it.""",
+    Flaw.SYNCED_LATE: f"""\
+Sync the new checkpoint under a temporary name, so that a failure leaves the
+old one in place:{_ATOMIC_WRITE}""",
     Flaw.UNVERIFIED: """\
 Save a checksum with the checkpoint, and verify it before loading. On a
 mismatch, stop or load an earlier checkpoint: a warning is not enough.""",
@@ -151,7 +167,7 @@ def fix_for(flaw: Flaw, origin: Origin) -> str:
         return _COMMITS[framework].replace("{habit}", _FOLDER_HABITS[flaw])
     write = "torch.save(state, file)" if package == "torch" else "...  # write it here"
     fix = _OWN_CODE[flaw].replace("{write}", write)
-    if flaw in (Flaw.WRONG_NEWEST, Flaw.SWALLOWED):
+    if flaw in (Flaw.WRONG_NEWEST, Flaw.SWALLOWED, Flaw.SYNC_SWALLOWED):
         return fix
     if package and package not in _SERIALIZERS:
         return f"{fix}\n{package} makes this operation, so you may need a callback or a subclass."

@@ -1,0 +1,143 @@
+"""Does the command cope with an fsync that fails?"""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.inject.injector import Injector
+from trainconform.audit.inject.kill_points import saves_to_sweep
+from trainconform.audit.inject.sync_errors import FailedSync, SyncFailures, sync_failures, syncs_in
+from trainconform.audit.inject.write_errors import end_of_failed_save
+from trainconform.audit.judge.durability import require_no_async_io, require_seen_syncs
+from trainconform.audit.judge.error_output import ErrorOutput
+from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
+from trainconform.audit.judge.saving import power
+from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck
+from trainconform.audit.runs import CommandRun
+from trainconform.backend import NotRun, Unsupported
+from trainconform.clause import Level, clause
+from trainconform.faults.power_cuts import without_failed_syncs
+from trainconform.harness.verdict import note, partial, scenario
+
+_DEFAULT_CALLS = 6
+
+
+@clause(
+    "audit.sync-error",
+    Level.STRICT,
+    source=SOURCE,
+    cost="A failing disk loses the new checkpoint, while the job says nothing and deletes the old one.",
+    cure="Treat a failed fsync as a failed save: report it, and leave the old checkpoint in place. Do not "
+    "call fsync again and go on, since the data is lost by then.",
+)
+def sync_error(injector: Injector) -> None:
+    """A failed fsync in a save is not silent, and the older checkpoint stays.
+
+    In one save, each fsync, fdatasync, msync and syncfs in the job's folder fails in turn with EIO (by
+    default up to 6). The command must not hang. It must fail, print or log a new line, or still get that save
+    to the disk. It is then restarted with what the call should have synced lost, or torn if that overwrote
+    old data. A second call does not bring a file's data back. The nth call fails in every thread and rank
+    alike, so one that another thread's nth precedes is left out. The clause does not apply if the saves make
+    no such call.
+    """
+    require_seen_syncs(injector)
+    require_resuming(injector)
+    baseline, thorough = injector.baseline, injector.plan.thorough
+    syncs = syncs_in(baseline.history, baseline.layout, baseline.saves)
+    syncing = [save for save in baseline.saves[1:] if syncs[save.number - 1]]
+    if not syncing:
+        require_no_async_io(baseline)
+        raise Unsupported("the command calls no fsync on its checkpoints, so there is none to fail")
+    sweep = _SyncErrorSweep(injector)
+    chosen = [save for save in saves_to_sweep(baseline) if syncs[save.number - 1]] or syncing[-1:]
+    for save in chosen if thorough else chosen[:1]:
+        if failures := sync_failures(injector, save):
+            sweep.run(failures)
+    if not sweep.injected:
+        raise NotRun("no fsync of a save could be made to fail without failing an earlier one")
+    if sweep.inconclusive:
+        raise NotRun(sweep.inconclusive)
+    require_full_coverage(baseline)
+    if sweep.injected < sweep.total:
+        partial(f"{sweep.injected} of {sweep.total} failures")
+    if sweep.recovery.why_not_compared:
+        partial("the restarts' results were not compared")
+        note(sweep.recovery.why_not_compared)
+
+
+class _SyncErrorSweep:
+    def __init__(self, injector: Injector) -> None:
+        self._injector, self._baseline, self.recovery = injector, injector.baseline, RecoveryCheck(injector)
+        self.injected, self.total, self.inconclusive = 0, 0, ""
+
+    def run(self, chosen: SyncFailures) -> None:
+        injector, save, pattern = self._injector, chosen.save, self._baseline.layout.names.pattern
+        self.total += chosen.total
+        for failure in chosen.failures if injector.plan.thorough else chosen.failures[:_DEFAULT_CALLS]:
+            what = "a run in which an fsync fails"
+            run = injector.run(replace(chosen.control.spec, fault=failure.fault, what=what))
+            fault = run.spec.fault
+            assert isinstance(fault, FailedSync)
+            if fault.hit and fault.struck and pattern(fault.hit.name) in failure.patterns:
+                with scenario(f"{fault}, in save {save.number} of {len(self._baseline.saves)}"):
+                    self._check(save, chosen.control, run, fault)
+                # The report of a later failure may hide that this one was ignored.
+                if all(pattern(each.name) in failure.patterns for each in fault.also):
+                    self.injected += len(failure.patterns)
+
+    def _check(self, save: Save, control: CommandRun, run: CommandRun, fault: FailedSync) -> None:
+        if run.status is None:
+            raise AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
+        history, last = run.history, end_of_failed_save(self._baseline, save, run)
+        failed = next(at for at, each in enumerate(history.operations) if each is fault.hit)
+        try:
+            if run.status == 0 and not self._is_on_disk(save, run, last):
+                self._require_report(control, run, fault)
+        except AuditViolation as silence:
+            power.explain_failed_sync(silence, self._injector, control, run, failed)
+            raise
+        if violation := self._violation_after(save, run, last):
+            if violation.run.status is not None:
+                steps = [
+                    failed,
+                    *(at for at in range(failed + 1, last + 1) if history.operations[at].changes),
+                ]
+                unsafe = bisect_left(
+                    steps, True, 0, len(steps) - 1, key=lambda at: bool(self._violation_after(save, run, at))
+                )
+                power.explain_failed_sync(violation, self._injector, control, run, failed, steps[unsafe])
+            raise violation
+
+    def _restart(self, run: CommandRun, last: int) -> CommandRun:
+        state = without_failed_syncs(run.history, last)
+        return self._injector.restart(state, what="a restart after a failed fsync", worker=run.worker)
+
+    def _violation_after(self, save: Save, run: CommandRun, last: int) -> AuditViolation | None:
+        try:
+            self.recovery.check(save, self._restart(run, last))
+        except AuditViolation as violation:
+            return violation
+        return None
+
+    def _is_on_disk(self, save: Save, run: CommandRun, last: int) -> bool:
+        """The command may have written the file again, or have synced the folder later."""
+        baseline, left = self._baseline, without_failed_syncs(run.history, last)
+        for name, entry in run.history.state_after(last).items():
+            if left.get(name) != entry and baseline.layout.names.family(name) not in baseline.layout.logs:
+                return False
+        restart, control = self._restart(run, last), self._injector.restart_before(save)
+        return (
+            restart.status == 0 and baseline.resume_point(restart).save > baseline.resume_point(control).save
+        )
+
+    def _require_report(self, control: CommandRun, run: CommandRun, fault: FailedSync) -> None:
+        line = ErrorOutput(self._baseline, control).find(run, "EIO")
+        if line is None:
+            self.inconclusive = (
+                f"after {fault} it continued, and its output varies too much to tell if it reported that"
+            )
+        elif not line:
+            actual = "it exited with status 0, and printed and logged nothing about the error"
+            raise AuditViolation("the failed save", "an error or a warning", actual, run)
+        elif not self.injected:
+            note(f"after {fault} it said: {line}")

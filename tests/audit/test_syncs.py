@@ -1,0 +1,114 @@
+"""audit.power-cut and audit.sync-error."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from auditing import JOBS, audited, job, only, run_audit, set_up
+from verdicts import needs_strace, other_than
+
+pytestmark = [pytest.mark.slow, needs_strace]
+CUT, ERROR = "power-cut", "sync-error"
+
+# The way to sync, the clause that it violates, and words of the finding, of the cause and of the fix.
+FAULTS = [
+    ("never-syncs", CUT, "exited with status 1", "out/checkpoint, whose data is not synced", "file.flush()"),
+    ("skips-the-folder", CUT, "which the job had finished", "to out/checkpoint` can be undone", "os.open("),
+    ("syncs-the-folder-first", CUT, "actual: from save 2", "to out/checkpoint` can be undone", "os.open("),
+    ("syncs-after-the-rename", CUT, "exited with status 1", "whose data is not synced", "before any rename"),
+    ("falls-back-on-unsynced", CUT, "actual: from save 2", "out/step-3, whose data", "file.flush()"),
+    ("syncs-only-at-the-end", CUT, "which the job had finished", "whose data is not synced", "file.flush()"),
+    ("overlaps-and-skips-the-folder", CUT, "which the job had finished", "can be undone", "os.open("),
+    ("reads-its-log", CUT, "exited with status 1", "log.jsonl, which the saves do not sync", "cope"),
+    ("overwrites", CUT, "exited with status 1", "overwrites the file in place", "temporary name"),
+    ("ignores-a-files-error", ERROR, "logged nothing", "`sync out/draft` failed, and the error is", "EINVAL"),
+    ("ignores-a-folders-error", ERROR, "logged nothing", "`sync out` failed, and the error is", "EINVAL"),
+    ("syncs-again", ERROR, "logged nothing", "is called again on the same data", "Write\nthe file again"),
+    ("warns-and-goes-on", ERROR, "exited with status 1", "to out/checkpoint` still runs after", "skip the"),
+    ("updates-in-place", ERROR, "exited with status 1", "no longer finds the old", "temporary name"),
+    ("syncs-after-the-rename", ERROR, "exited with status 1", "no longer finds the old", "temporary name"),
+]
+
+
+@pytest.mark.parametrize(("way", "clause", "finding", "cause", "fix"), FAULTS)
+def test_the_fault_is_caught_and_explained(tmp_path, way, clause, finding, cause, fix):
+    result = audited(tmp_path, job("syncs", way), *only(clause))[clause]
+    assert result["outcome"] == "violation"
+    assert finding in result["message"]
+    assert cause in result["cause"]
+    assert fix in result["fix"]
+
+
+@pytest.mark.parametrize(
+    "way", ["sound", "writes-again", "numbered", "two-slots", "journal", "in-a-pool", "overlaps"]
+)
+def test_a_sound_design_passes(tmp_path, way):
+    results = audited(tmp_path, job("syncs", way), *only(CUT, ERROR))
+    assert other_than("pass", results) == {}
+    assert results[ERROR]["partial"] == ""
+
+
+def test_a_sound_job_needs_few_runs_beyond_the_kills(tmp_path):
+    def runs(*clauses):
+        results = audited(tmp_path, job("syncs", "sound"), "-n", "1", *only("kill-during-save", *clauses))
+        return results, int(set_up(tmp_path).splitlines()[-1].split()[0])
+
+    results, count = runs(CUT, ERROR)
+    assert count - runs()[1] <= 9
+    assert " of at least " in results[CUT]["partial"]
+
+
+def test_thorough_tries_every_state(tmp_path):
+    result = audited(tmp_path, job("syncs", "sound"), "--thorough", *only(CUT))[CUT]
+    assert (result["outcome"], result["partial"]) == ("pass", "")
+    assert int(result["notes"][0].removeprefix("power cuts tried: ")) >= 16
+
+
+def test_a_job_that_never_syncs_is_told_once_what_to_do(tmp_path):
+    options = ["--json", "report.json", "--require-all", *only("synced", CUT, ERROR)]
+    said = run_audit(tmp_path, job("syncs", "never-syncs"), *options).stdout
+    synced, cut, error = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert cut["fix"] == synced["fix"] != ""
+    assert said.partition("Change first")[0].count("file.flush()") == 1
+    assert "as for audit.synced" in said
+    assert (error["outcome"], error["incomplete"]) == ("unsupported", [])
+    assert "calls no fsync" in error["message"]
+
+
+@pytest.mark.parametrize(("way", "outcome"), [("overlaps", "pass"), ("skips-the-folder", "violation")])
+def test_a_run_that_is_cut_short_in_a_private_copy(tmp_path, way, outcome):
+    (tmp_path / "out").mkdir()
+    command = [sys.executable, JOBS / "syncs_job.py", "out", way]
+    assert audited(tmp_path, command, "--saves", "3", *only(CUT), result=None)[CUT]["outcome"] == outcome
+
+
+def on_two_ranks(tmp_path, *fault):
+    launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    python, *arguments = job("mpi_syncs", *fault)
+    # With -m mpi4py, an exception on one rank ends them all.
+    return audited(tmp_path, [launcher, "-n", "2", python, "-m", "mpi4py", *arguments], *only(CUT, ERROR))
+
+
+@pytest.mark.mpi
+def test_ranks_that_each_sync_their_shard_pass(tmp_path):
+    results = on_two_ranks(tmp_path)
+    assert other_than("pass", results) == {}
+    assert results[ERROR]["partial"] == ""
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("fault", "clause", "cause"),
+    [
+        ("one-forgets", CUT, "out/step-3/rank1.npy, whose data is not synced"),
+        ("ignores-errors", ERROR, ".npy` failed, and the error is ignored"),
+    ],
+)
+def test_a_fault_on_several_ranks(tmp_path, fault, clause, cause):
+    results = on_two_ranks(tmp_path, fault)
+    assert other_than("pass", results) == {clause: "violation"}
+    assert cause in results[clause]["cause"]
