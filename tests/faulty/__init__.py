@@ -14,6 +14,7 @@ from faulty import (  # noqa: F401
     paddle_conventions,
     precisions,
     rank_jobs,
+    rank_saves,
     replicas,
     resumes,
     states,

@@ -13,18 +13,27 @@ from plain.rank_trainer import PlainRankTrainer
 from trainconform.backend import ParallelPart
 
 
-def trainer_fails(clause, evidence):
+def trainer_fails(clause, evidence, needs_strace=False):
     def register(trainer):
-        fails(clause, evidence)(type(trainer.__name__, (PlainParallel,), {"trainer_class": trainer}))
+        fails(clause, evidence, needs_strace)(
+            type(trainer.__name__, (PlainParallel,), {"trainer_class": trainer})
+        )
         return trainer
 
     return register
 
 
+class Trusting(PlainRankTrainer):
+    """Loads the newest snapshot without checking it."""
+
+    def is_sound(self, snapshot):
+        return True
+
+
 @trainer_fails(
     "parallel.one-snapshot-per-step", "is late for save 8; a restart the restart: expected it succ"
 )
-class CommitsBeforeAllHaveWritten(PlainRankTrainer):
+class CommitsBeforeAllHaveWritten(Trusting):
     def save(self):
         self.write(self.folder / f"step-{self.done}")
         self.peers.exchange()
@@ -35,7 +44,7 @@ class CommitsBeforeAllHaveWritten(PlainRankTrainer):
 @trainer_fails(
     "parallel.one-snapshot-per-step", "rank 1 is late for save 8; a restart rank 1, step 9, samples"
 )
-class FillsInForALateRank(PlainRankTrainer):
+class FillsInForALateRank(Trusting):
     def save(self):
         for writes in (self.rank == 0, self.rank > 0):
             if writes:

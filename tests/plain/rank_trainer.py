@@ -1,7 +1,10 @@
 """A loop for several ranks. Each writes its own file of a snapshot, and rank 0 commits them together."""
 
+import copy
+import hashlib
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,10 @@ from trainconform.backend import Snapshot, TrainerPart
 
 
 class PlainRankTrainer(TrainerPart):
-    supports = ("hooks", "save_every", "keep", "resume", "shuffle", "dropout", "precision", "loss_scale")
+    supports = (
+        *("hooks", "save_every", "keep", "resume", "background"),
+        *("shuffle", "dropout", "precision", "loss_scale"),
+    )
 
     def __init__(self, peers):
         self.peers = peers
@@ -24,8 +30,9 @@ class PlainRankTrainer(TrainerPart):
         self.done, self.epoch, self.unread = 0, 0, []
         self.generator = np.random.default_rng([plan.seed, self.rank])
         self.scaler = plan.loss_scale and Scaler(plan.loss_scale)
+        self.writer, self.writing = ThreadPoolExecutor(1), None
         if plan.resume and self.snapshots(self.folder):
-            self.restore(self.snapshots(self.folder)[-1].path)
+            self.resume()
         while self.done < plan.steps:
             ids, inputs, targets = self.batch()
             kept = self.generator.random(32) >= plan.dropout
@@ -39,6 +46,7 @@ class PlainRankTrainer(TrainerPart):
                 probe.fired(hook)
             if plan.save_every and self.done % plan.save_every == 0:
                 self.save()
+        self.finish_save()
         return self.model.values
 
     def step(self, gradients):
@@ -73,24 +81,85 @@ class PlainRankTrainer(TrainerPart):
     # Saving
 
     def save(self):
-        draft = self.folder / f"draft-{self.done}"
-        self.write(draft)
+        """A background save is committed by the next save, or at the end."""
+        self.finish_save()
+        draft, state = self.draft_for(self.done), self.state()
+        if self.plan.background:
+            self.writing = self.done, self.writer.submit(self.write, draft, state)
+        else:
+            self.write(draft, state)
+            self.commit(self.done)
+
+    def finish_save(self):
+        if self.writing:
+            (step, written), self.writing = self.writing, None
+            self.wait_for(written)
+            self.commit(step)
+
+    def wait_for(self, written):
+        written.result()
+
+    def draft_for(self, step):
+        return self.folder / f"draft-{step}"
+
+    def commit(self, step):
         self.peers.exchange()
         if self.rank == 0:
-            draft.rename(self.folder / f"step-{self.done}")
+            self.publish(self.draft_for(step), self.folder / f"step-{step}")
             self.rotate()
 
-    def write(self, folder):
+    def publish(self, draft, path):
+        if path.exists():
+            self.discard(path)
+        draft.rename(path)
+
+    def discard(self, path):
+        shutil.rmtree(self.folder / "old", ignore_errors=True)
+        shutil.rmtree(path.rename(self.folder / "old"))
+
+    def live_state(self):
         state = {name: getattr(self, name) for name in ("done", "epoch", "unread", "generator", "scaler")}
-        state |= {"weights": self.model.values, "adam": self.adam.state, "size": self.peers.size}
+        return state | {"weights": self.model.values, "adam": self.adam.state, "size": self.peers.size}
+
+    def state(self):
+        return copy.deepcopy(self.live_state())
+
+    def write(self, folder, state=None):
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"rank-{self.rank}").write_bytes(pickle.dumps(state))
+        data = pickle.dumps(state or self.state())
+        (folder / f"rank-{self.rank}").write_bytes(data + hashlib.md5(data).digest())
 
     def rotate(self):
         for snapshot in self.snapshots(self.folder)[: -self.plan.keep] if self.plan.keep else []:
-            shutil.rmtree(snapshot.path)
+            self.discard(snapshot.path)
 
     # Resuming
+
+    def resume(self):
+        for snapshot in self.snapshots(self.folder)[::-1]:
+            if self.agree(self.is_sound(snapshot)):
+                return self.restore(snapshot.path)
+        raise ValueError("every snapshot is damaged")
+
+    def agree(self, is_sound):
+        return all(self.peers.exchange(is_sound))
+
+    def is_sound(self, snapshot):
+        try:
+            size = self.read(snapshot.path, 0)["size"]
+            return all(self.is_shard_sound(snapshot, rank) for rank in range(size))
+        except Exception:
+            return False
+
+    def is_shard_sound(self, snapshot, rank):
+        return self.has_its_checksum(snapshot.path / f"rank-{rank}") and self.is_of_its_step(snapshot, rank)
+
+    def has_its_checksum(self, path):
+        data = path.read_bytes()
+        return hashlib.md5(data[:-16]).digest() == data[-16:]
+
+    def is_of_its_step(self, snapshot, rank):
+        return self.read(snapshot.path, rank)["done"] == snapshot.step
 
     def read(self, path, rank):
         return pickle.loads((path / f"rank-{rank}").read_bytes())

@@ -76,7 +76,8 @@ class _Checkpoint:
         return restart
 
     def damages(self) -> Iterator[tuple[str, FolderState]]:
-        intact, writers = self.save.history.end, self.save.writers
+        intact = self.save.history.end
+        writers = shards.without_indexes(self.save.writers, intact)
         if self.size > SIZES[0]:
             name = max(writers, key=lambda name: (writers[name], intact[name].size))
             writers = {name: writers[name]}
@@ -144,8 +145,8 @@ def _expect_ranks_alike(restart: RankRuns) -> None:
 def damaged_shard(ranks: Ranks) -> None:
     """A truncated, corrupt, missing or stale shard is noticed, and all ranks act alike.
 
-    Each file of a save on 2 ranks, and the last rank's on 3, is cut in half, removed, swapped for that of the
-    save before, and has a bit flipped. All ranks may raise, warn, or resume from the previous checkpoint.
+    Each shard of a save on 2 ranks, and the last rank's on 3, is cut in half, removed, swapped for that of
+    the save before, and has a bit flipped. All ranks may raise, warn, or resume from the previous checkpoint.
     Otherwise two more steps must match an undamaged restart, since some damage shows only after a step. The
     job uses shuffling and dropout if supported.
     """

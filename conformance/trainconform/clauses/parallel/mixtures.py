@@ -1,15 +1,16 @@
 """Restarts that could join the shards of different saves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from trainconform.backend import Plan
 from trainconform.clause import Level, clause
-from trainconform.clauses.crash.saves import EVERY, CrashState
+from trainconform.clauses.crash.saves import EVERY
 from trainconform.clauses.parallel.baseline import Baseline, Save
 from trainconform.clauses.parallel.rank_jobs import RankRuns
 from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.clauses.parallel.recordings import (
+    RankCrashState,
     RecordedSave,
     attempt_save,
     record_save,
@@ -54,12 +55,12 @@ _Restarts = Iterator[tuple[str, RankRuns, list[Save]]]
 
 def _restarts_after_kills(baseline: Baseline) -> _Restarts:
     ranks, plan = baseline.ranks, baseline.plan
-    leftovers = {}
+    leftovers, tried = {}, set[Hashable]()
     for slow in range(_SIZE):
         save = record_save(ranks, _SIZE, replace(plan, steps=4), 4, SlowRank(slow))
         require_sharded(save)
         baseline.require_repeated_by(save.job)
-        for state, restart in _sweep(baseline, save, plan, baseline.saves):
+        for state, restart in _sweep(baseline, save, plan, baseline.saves, tried):
             yield f"in the save at step 4, rank {slow} is slow; killed {state.point}", restart, baseline.saves
         leftovers[slow] = _before_its_first_file(save, slow)
     other = replace(plan, data_seed=_OTHER_DATA)
@@ -89,14 +90,15 @@ def _saving_over(
     for each in range(job.runs[0].updates[0].done + EVERY, step + 1, EVERY):
         weights, left = job.runs[0].weights_at(each) or {}, save.history.end if each == step else save.before
         saves.append(Save(f"the second job's step {each}", each, weights, left))
-    for state, restart in _sweep(baseline, save, plan, saves):
+    for state, restart in _sweep(baseline, save, plan, saves, set()):
         yield f"{label}, and rank {slow} is slow; killed {state.point}", restart, saves
 
 
 def _sweep(
-    baseline: Baseline, save: RecordedSave, plan: Plan, saves: Sequence[Save]
-) -> Iterator[tuple[CrashState, RankRuns]]:
-    states = list(save.crash_states())
+    baseline: Baseline, save: RecordedSave, plan: Plan, saves: Sequence[Save], tried: set[Hashable]
+) -> Iterator[tuple[RankCrashState, RankRuns]]:
+    states = [each for each in save.crash_states() if each.progress not in tried]
+    tried |= {each.progress for each in states}
     files = [each.files for each in states]
     jobs = restarts(baseline.ranks, _SIZE, plan, files, lambda _, job: baseline.expect_one_save(job, saves))
     return zip(states, jobs, strict=True)

@@ -1,12 +1,13 @@
 """Records one save of a job on several ranks, and derives the folder states that a kill can leave."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainconform.backend import Missing, NotRun, Plan, Unsupported
-from trainconform.clauses.crash.saves import CrashState, require_all_writes_seen, require_linux
+from trainconform.clauses.crash.saves import require_all_writes_seen, require_linux
 from trainconform.clauses.parallel.rank_jobs import RankRuns, jobs_of, train
 from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.faults import kills, shards, state, strace
@@ -63,6 +64,15 @@ def _launch_recorded(
 
 
 @dataclass(frozen=True)
+class RankCrashState:
+    point: str
+    """Where the kill landed, such as "after `delete step-2` on rank 0"."""
+    files: FolderState
+    progress: Hashable
+    """How far each rank had got. Unlike the files, it is the same in two runs whose names are random."""
+
+
+@dataclass(frozen=True)
 class RecordedSave:
     job: RankRuns
     has_failed: bool
@@ -83,7 +93,7 @@ class RecordedSave:
     def operations_of(self, rank: int) -> list[Operation]:
         return [each for each in self.history.operations[self.mark + 1 :] if each.rank == rank]
 
-    def crash_states(self, first: int | None = None) -> Iterator[CrashState]:
+    def crash_states(self, first: int | None = None) -> Iterator[RankCrashState]:
         """From the save's start, or from that operation on. A file's writes give its middle and its end."""
         history = self.history
         first, last = self.mark if first is None else first, len(history.operations) - 1
@@ -99,7 +109,10 @@ class RecordedSave:
             where = "before the save" if point.index == self.mark else point.where_in(history)
             rank = history.operations[point.index].rank if point.index > self.mark else None
             where += "" if rank is None else f" on rank {rank}"
-            yield CrashState(where, point.state_in(history), point.cut is not None)
+            done = history.operations[self.mark + 1 : point.index + 1]
+            counts = Counter((each.rank, each.kind) for each in done)
+            progress = frozenset(counts.items()), point.cut and rank
+            yield RankCrashState(where, point.state_in(history), progress)
 
 
 def require_sharded(save: RecordedSave) -> None:

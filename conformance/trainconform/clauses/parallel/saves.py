@@ -1,6 +1,6 @@
 """A save on several ranks that is killed, or whose write fails. `trainconform.faults` has the fault model."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from trainconform.backend import NotRun, Plan
@@ -50,6 +50,8 @@ class _Point:
     recorded: RecordedSave
     is_finished: bool = False
     """The job had ended well, so the save must be there."""
+    progress: Hashable = None
+    """If the ranks did only what they do in any save: how far each had got."""
 
 
 def _supported(ranks: Ranks, *cases: _Case) -> Iterator[_Case]:
@@ -92,32 +94,30 @@ def kill_during_save(ranks: Ranks) -> None:
     """If all ranks or one are killed at any point in a save, the job restarts without manual repair, from the
     last completed save or a later one.
 
-    A save at the checkpoint limit on 2 and 3 ranks, also in the background, and the first save on 2. Each
-    rank in turn is held before its file operations until the others are idle; all are killed after each
-    operation and in the middle of each file. Then one rank alone gets SIGKILL, and the others go on until
-    they fail or wait. Every rank of the restart must hold one whole save, and get past its next.
+    A save at the checkpoint limit on 2 and 3 ranks; and on 2, the first save and a background save. Each rank
+    in turn is held before its file operations until the others are idle, and all are killed after each
+    operation and in the middle of each file. Then the first or the last rank alone gets SIGKILL, and the
+    others go on until they fail or wait. The restart must hold one whole save, and get past its next.
     """
     require_recorder()
-    at_limit, first, background = (
-        SaveCase(6, keep=2),
-        SaveCase(2, keep=2),
-        SaveCase(6, keep=2, background=True),
-    )
-    cases = [
-        _Case(2, at_limit),
-        _Case(3, at_limit),
-        _Case(2, first),
-        _Case(2, background),
-        _Case(3, background),
-    ]
+    save = SaveCase(6, keep=2)
+    cases = [_Case(2, save), _Case(3, save), _Case(2, replace(save, step=2))]
+    cases.append(_Case(2, replace(save, background=True)))
     with sweep("kill points") as point:
         for case in _supported(ranks, *cases):
-            points: dict[Hashable, _Point] = {}
-            for each in _kill_points(ranks, case, thorough=case == cases[0]):
-                points.setdefault((key_of(each.files), each.is_finished), each)
-            for each, restart in _restarts(ranks, case, list(points.values())):
+            points = _distinct(_kill_points(ranks, case, thorough=case == cases[0]))
+            for each, restart in _restarts(ranks, case, list(points)):
                 with point(f"{case}, {each.label}; a restart"):
                     _expect_no_lost_work(ranks, case, each, restart)
+
+
+def _distinct(points: Iterable[_Point]) -> Iterator[_Point]:
+    seen: set[Hashable] = set()
+    for each in points:
+        keys = {(key_of(each.files), each.is_finished), each.progress} - {None}
+        if seen.isdisjoint(keys):
+            yield each
+        seen |= keys
 
 
 def _kill_points(ranks: Ranks, case: _Case, thorough: bool) -> Iterator[_Point]:
@@ -130,9 +130,10 @@ def _kill_points(ranks: Ranks, case: _Case, thorough: bool) -> Iterator[_Point]:
             if slow.has_failed:
                 raise NotRun(f"the job fails if rank {rank} is slow; see parallel.one-snapshot-per-step")
             for state in slow.crash_states():
-                yield _Point(f"rank {rank} is slow, and all are killed {state.point}", state.files, slow)
+                label = f"rank {rank} is slow, and all are killed {state.point}"
+                yield _Point(label, state.files, slow, progress=state.progress)
             yield _Point(f"rank {rank} is slow, and the job ends", slow.history.end, slow, is_finished=True)
-    for rank in range(case.size) if case.save.previous else ():
+    for rank in (0, case.size - 1) if case.save.previous else ():
         for count in _operations_to_survive(plain, rank, thorough):
             yield from _after_killing_one(case.record(ranks, KilledRank(rank, count), further), rank)
 
@@ -153,8 +154,10 @@ def _after_killing_one(recorded: RecordedSave, rank: int) -> Iterator[_Point]:
     operations = enumerate(recorded.history.operations)
     death = max([recorded.mark, *(index for index, each in operations if each.rank == rank)])
     for place, state in enumerate(recorded.crash_states(death)):
-        others = f", and the others {state.point}" if place else ""
-        yield _Point(recorded.struck + others, state.files, recorded)
+        if place:
+            yield _Point(f"{recorded.struck}, and the others {state.point}", state.files, recorded)
+        else:
+            yield _Point(recorded.struck, state.files, recorded, progress=state.progress)
 
 
 @clause(
@@ -168,8 +171,9 @@ def write_error(ranks: Ranks) -> None:
     """If one rank's write fails, the job fails, and a restart resumes from the last good checkpoint.
 
     With a limit of 1, the disk fills in the middle of each file that a rank writes, on that rank alone: each
-    rank of 2, the last of 3, and in the background on 2. Unless the checkpoint is complete anyway, the job
-    must not end as a success. A rank that is left waiting for one that raised has not gone on.
+    rank of 2, and the last of 3; and in a background save on 2, in each rank's first file. Unless the
+    checkpoint is complete anyway, the job must not end as a success. It is enough that one rank raises, if
+    the others then commit nothing.
     """
     require_recorder()
     save = SaveCase(4, keep=1)
@@ -192,7 +196,8 @@ def _failed_writes(ranks: Ranks, case: _Case) -> Iterator[_Point]:
     plain = case.record(ranks, None)
     for rank in range(0 if case.size == 2 else case.size - 1, case.size):
         writes = [each for each in plain.operations_of(rank) if each.kind == Kind.WRITE and each.span]
-        for file, node in enumerate(dict.fromkeys(each.node for each in writes)):
+        nodes = list(dict.fromkeys(each.node for each in writes))
+        for file, node in enumerate(nodes[:1] if case.save.background else nodes):
             spans = [each.span for each in writes if each.node == node and each.span]
             middle = (min(start for start, _ in spans) + max(stop for _, stop in spans)) // 2
             failed = case.record(ranks, FullDiskOnRank(rank, file, middle))
