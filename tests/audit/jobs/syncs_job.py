@@ -136,11 +136,8 @@ class WritesAgain(Sound):
 class ReadsItsLog(Sound):
     def load(self):
         if LOG.exists():
-            list(map(json.loads, LOG.read_text().split("\n")[:-1]))
-        state = super().load()
-        if state and not LOG.exists():
-            raise FileNotFoundError(LOG)
-        return state
+            list(map(json.loads, LOG.read_text().splitlines()))
+        return super().load()
 
     def save(self, state):
         for split in ("train", "test"):
