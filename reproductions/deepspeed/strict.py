@@ -1,6 +1,7 @@
 """DeepSpeed 0.20.4's strict deviations, by clause: `python strict.py crash.bit-flip [CLAUSE ...]`.
 
-It exits with 0 if each shows. Ranks are forks, on the CPU, with ZeRO stage 2.
+It exits with 0 if each shows. Each core deviation has a script of its own.
+Ranks are forks, on the CPU, with ZeRO stage 2.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ import torch
 deepspeed.ops.__compatible_ops__ = {}
 FORK = multiprocessing.get_context("fork")
 MODEL_FILE = Path("run/global_step2/mp_rank_00_model_states.pt")
+SHARD = Path("run/global_step2/zero_pp_rank_1_mp_rank_00_optim_states.pt")
 
 
 def start(size, function, seconds=600):
@@ -89,10 +91,15 @@ def load(engine):
     return weights(engine)
 
 
-def flip_a_bit(path, values):
-    data = bytearray(path.read_bytes())
-    data[data.index(torch.tensor(values).numpy().tobytes())] ^= 1
-    path.write_bytes(data)
+def load_and_step(engine):
+    return load(engine), step(engine)
+
+
+def flipped(data, values, byte=0):
+    """With one bit changed in the first of these weights."""
+    data = bytearray(data)
+    data[data.index(torch.tensor(values).numpy().tobytes()) + byte] ^= 1
+    return data
 
 
 def truncated_newest():
@@ -105,10 +112,39 @@ def truncated_newest():
 
 def bit_flip():
     (saved,) = on_ranks(1, save_twice)
-    flip_a_bit(MODEL_FILE, saved[:4])
+    MODEL_FILE.write_bytes(flipped(MODEL_FILE.read_bytes(), saved[:4]))
     (loaded,) = on_ranks(1, load)
     print(f"saved {saved[0]}, loaded {loaded[0]}")
     return isinstance(loaded, list) and loaded != saved
+
+
+def damaged_shard():
+    """Each kind of damage must show."""
+    saved, _ = on_ranks(2, save_twice)
+    _, stepped = on_ranks(2, load_and_step)[0]
+    whole = SHARD.read_bytes()
+
+    SHARD.write_bytes(whole[: len(whole) // 2])
+    first, second = on_ranks(2, load)
+    print(f"rank 1's shard is cut: it {second}, and rank 0 loads the saved weights: {first == saved}")
+    shown = [first == saved and isinstance(second, str)]
+
+    for name, data in [
+        ("rank 1's shard is stale", Path(str(SHARD).replace("step2", "step1")).read_bytes()),
+        ("a bit of rank 1's shard is flipped", flipped(whole, saved[-4:], byte=2)),
+    ]:
+        SHARD.write_bytes(data)
+        loaded, later = on_ranks(2, load_and_step)[0]
+        print(f"{name}: right after the load: {loaded == saved}; after a step: {later == stepped}")
+        shown.append(loaded == saved and later != stepped)
+
+    SHARD.write_bytes(whole)
+    MODEL_FILE.write_bytes(Path(str(MODEL_FILE).replace("step2", "step1")).read_bytes())
+    loaded, later = on_ranks(2, load_and_step)[0]
+    print(
+        f"the model's file is stale: it loads, and a step is as from either save: {later in (saved, stepped)}"
+    )
+    return all(shown) and loaded != saved and later not in (saved, stepped)
 
 
 def hang_ends_job():

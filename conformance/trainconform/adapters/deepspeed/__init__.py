@@ -39,7 +39,8 @@ class DeepspeedBackend(Backend):
             "The adapter has the training loop. It calls save_checkpoint and load_checkpoint with no tag.",
             touches=(
                 *("snapshot", "crash", "resume.learning-rate", "resume.optimizer", "resume.same-snapshots"),
-                "parallel.one-snapshot-per-step",
+                *("parallel.one-snapshot-per-step", "parallel.kill-during-save", "parallel.no-mixed-steps"),
+                *("parallel.write-error", "parallel.damaged-shard"),
             ),
         ),
         POSITION,
