@@ -20,7 +20,8 @@ from trainconform.settings import Settings
 
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "trainconform"]
-UNMEASURED = {"crash.synced-before-delete": "not-run"} if strace.why_unavailable() else {}
+ON_SYNCS = ("crash.synced-before-delete", "crash.power-cut", "crash.sync-error")
+UNMEASURED = dict.fromkeys(ON_SYNCS if strace.why_unavailable() else (), "not-run")
 HAS_MPI = not needs.missing_for("mpi")
 REQUIRE_ALL = ["--require-all"] if needs.under_ci() else []
 PARALLEL = [clause.id for clause in CLAUSES.values() if clause.area == "parallel"]

@@ -4,6 +4,7 @@
 """
 
 from faulty import (  # noqa: F401
+    background_saves,
     crashes,
     endings,
     graphs,
@@ -20,6 +21,7 @@ from faulty import (  # noqa: F401
     states,
     stores,
     streams,
+    syncs,
     tensors,
     texts,
     trainer_states,

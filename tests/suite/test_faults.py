@@ -3,17 +3,18 @@ import subprocess
 import pytest
 
 from trainconform.faults import strace
-from verdicts import judge_all, other_than, run_report
+from verdicts import ON_SYNCS, judge_all, other_than, run_report
 
 
 @pytest.mark.slow
 def test_without_strace_the_sweep_says_that_it_is_partial(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     done, results = run_report("reference", tmp_path, "--select", "crash.*")
-    assert other_than("pass", results) == {"crash.synced-before-delete": "not-run"}, done.stdout
-    assert "strace is not installed" in results["crash.synced-before-delete"]["message"]
+    assert other_than("pass", results) == dict.fromkeys(ON_SYNCS, "not-run"), done.stdout
+    assert all("strace is not installed" in results[clause]["message"] for clause in ON_SYNCS)
     for clause in (
         "kill-during-save",
+        "kill-during-background-save",
         "never-zero-snapshots",
         "write-error-reported",
         "write-error-keeps-previous",
@@ -30,6 +31,7 @@ def test_without_strace_the_sweep_says_that_it_is_partial(tmp_path, monkeypatch)
     [
         ("TakesAnyBytesForAFile", "crash.kill-during-save"),
         ("WritesInPlaceInNativeCode", "crash.kill-during-save"),
+        ("RotatesAsItHandsOver", "crash.kill-during-background-save"),
         ("DeletesBeforeWriting", "crash.never-zero-snapshots"),
         ("SwallowsARefusal", "crash.write-error-reported"),
         ("RewritesItsIndex", "crash.write-error-keeps-previous"),

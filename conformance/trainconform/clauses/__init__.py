@@ -14,7 +14,7 @@ _MODULES = {
     "autotune": ("workers", "config"),
     "monitor": ("fetching", "stopping"),
     "resume": ("exactness", "trainer_state", "snapshots", "signals", "loader", "streams", "log"),
-    "crash": ("kills", "second_writer", "write_errors", "damage"),
+    "crash": ("kills", "background", "power_cuts", "second_writer", "write_errors", "sync_errors", "damage"),
     "parallel": ("steps", "jobs", "saves", "mixtures", "background", "damage", "overflow", "failures"),
     "modes": ("results", "operators", "state", "python_state"),
     "graph": ("export",),

@@ -76,6 +76,28 @@ def power_cuts(
     return list(found.values())
 
 
+def after_failed_syncs(history: History, given: Sequence[str] = ()) -> list[PowerCut]:
+    """The states at the history's end in which only what failed syncs have left off the disk is lost.
+
+    There are none if all of that has been written and synced since.
+    """
+    unsynced = Unsynced(history, given)
+    for _ in unsynced.replay():
+        pass
+    kept = set(unsynced.names) - _with_dependents((each for each in unsynced.names if each.failed), unsynced)
+    failed = {
+        node: file for node, file in unsynced.files.items() if file.dropped and node in unsynced.entries
+    }
+    zeros = {node: file.without_writes(unsynced.entries[node].content, ()) for node, file in failed.items()}
+    old = {node: _as_synced(file, unsynced.entries[node].content) for node, file in failed.items()}
+    found: dict[Hashable, PowerCut] = {}
+    for words, contents in (("", zeros), (", and so is the file's new size", old)):
+        state, loss = _state(unsynced, kept, contents), f"what that sync should have written is lost{words}"
+        found.setdefault(key_of(state), PowerCut(len(history.operations) - 1, loss, state))
+    found.pop(key_of(history.end), None)
+    return list(found.values())
+
+
 def with_everything_lost(unsynced: Unsynced) -> FolderState:
     return _state(unsynced, (), _lose_all(unsynced, _as_synced))
 
@@ -119,7 +141,7 @@ def _losses(unsynced: Unsynced, index: int, singles: int) -> Iterator[tuple[str,
     earlier = {node: old for node, old in losses[_OLD].items() if unsynced.files[node].index < index}
     yield "only that operation reaches the disk", _state(unsynced, last, earlier)
     for change in list(reversed(names))[:singles]:
-        kept = set(names) - _with_dependents(change, names)
+        kept = set(names) - _with_dependents([change], unsynced)
         yield f"the unsynced `{change.label}` is undone", _state(unsynced, kept, {})
     paths = {entry.node: name for name, entry in reversed(_state(unsynced, names, {}).items())}
     files = sorted(paths.keys() & unsynced.files, key=lambda node: (-unsynced.files[node].index, paths[node]))
@@ -128,9 +150,9 @@ def _losses(unsynced: Unsynced, index: int, singles: int) -> Iterator[tuple[str,
             yield f"the unsynced {paths[node]} {words}", _state(unsynced, names, {node: contents[node]})
 
 
-def _with_dependents(change: NameChange, names: Iterable[NameChange]) -> set[NameChange]:
-    lost = {change}
-    for each in names:
+def _with_dependents(changes: Iterable[NameChange], unsynced: Unsynced) -> set[NameChange]:
+    lost = set(changes)
+    for each in unsynced.names:
         if not lost.isdisjoint(each.needs):
             lost.add(each)
     return lost

@@ -111,6 +111,23 @@ class FailedCall(WriteFault):
 
 
 @dataclass
+class FailedInEachThread(FailedCall):
+    """strace fails the call that has this number in any thread, whichever operation of the folder it is.
+
+    This records a whole history, and reaches a pool of threads, but may fail several calls in one run.
+    """
+
+    hits: int = field(default=0, init=False)
+
+    def see_injection(self, operation: Operation | None) -> None:
+        self.hit, self.hits = self.hit or operation, self.hits + 1
+        self.missed |= operation is None
+
+    def __str__(self) -> str:
+        return super().__str__() + (", and so do calls in other threads" if self.hits > 1 else "")
+
+
+@dataclass
 class FullDisk(WriteFault):
     """No file can grow past `size`, until the run leaves the file that failed.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from trainconform.backend import Plan
 from trainconform.clauses.crash.save_faults import (
     MISSED,
     FillDisk,
@@ -56,19 +57,27 @@ def failed_saves(trainer: Training, save: SaveCase) -> Iterator[FailedSave]:
     # This also fills any kernel cache, whose writes the faults would otherwise hit first.
     plain, recorded = record(trainer, save.plan, RecordSave(save.step - 1))
     for each in _failed_saves(trainer, save, plain, recorded.history):
-        if isinstance(run := each.outcome, Run) and run.end.raised and run.repeats(plain):
-            # The snapshot may be complete anyway, and only the control run saw the weights that it must hold.
-            each = replace(each, outcome=replace(run, events=plain.events))
-        yield each
+        yield (
+            replace(each, outcome=with_weights_of(plain, run))
+            if isinstance(run := each.outcome, Run)
+            else each
+        )
+
+
+def with_weights_of(plain: Run, run: Run) -> Run:
+    """The snapshot may be complete anyway, and only the control run saw the weights that it must hold."""
+    if not (run.end.raised and run.repeats(plain)):
+        return run
+    return replace(run, events=plain.events, end=replace(run.end, weights=plain.end.weights))
 
 
 def _failed_saves(trainer: Training, save: SaveCase, plain: Run, first: History) -> Iterator[FailedSave]:
     at = save.step - 1
     written = files_under(take(plain.folder), trainer.snapshots(plain)[-1].path.relative_to(plain.folder))
-    yield FailedSave("the folder becomes read-only (EACCES)", _outcome(trainer, save, LockFolder(at)))
+    yield FailedSave("the folder becomes read-only (EACCES)", _outcome(trainer, save.plan, LockFolder(at)))
     for size in [0, *sizes_to_cut_at({}, written)]:
         yield FailedSave(
-            f"the disk is full at byte {size} of a file", _outcome(trainer, save, FillDisk(at, size))
+            f"the disk is full at byte {size} of a file", _outcome(trainer, save.plan, FillDisk(at, size))
         )
     history = record(trainer, save.plan, RecordSave(at))[1].history
     require_all_writes_seen(history)
@@ -76,11 +85,11 @@ def _failed_saves(trainer: Training, save: SaveCase, plain: Run, first: History)
     # A file size limit alone cannot fail a small file that is written after a larger one.
     for index in [index for index, each in enumerate(operations) if each.kind in _OPENS][1:]:
         fault = FullDisk(Trigger.at(history, index, pattern), 0, lasting=True)
-        if outcome := _first_to_fire(trainer, save, [fault]):
+        if outcome := first_to_fire(trainer, save.plan, save.step, [fault]):
             yield FailedSave(f"the disk is full after `{operations[index]}`", outcome)
     for index in (index for index, each in enumerate(operations) if can_fail(each)):
         ways = list(ways_to_fail(history, index, pattern, alone=True)) * _TRIES_TO_HIT
-        if outcome := _first_to_fire(trainer, save, ways):
+        if outcome := first_to_fire(trainer, save.plan, save.step, ways):
             hit = (
                 outcome.fault_reports[0].fault if isinstance(outcome, Run) else f"`{operations[index]}` fails"
             )
@@ -89,19 +98,21 @@ def _failed_saves(trainer: Training, save: SaveCase, plain: Run, first: History)
             partial("some calls differ from run to run, and could not be made to fail one at a time")
 
 
-def _outcome(trainer: Training, save: SaveCase, fault: StepFault) -> Run | Violation:
+def _outcome(trainer: Training, plan: Plan, fault: StepFault) -> Run | Violation:
     try:
-        return trainer.run(save.plan, RunOptions(fault))
+        return trainer.run(plan, RunOptions(fault))
     except Violation as violation:
         return violation
 
 
-def _first_to_fire(trainer: Training, save: SaveCase, faults: Iterable[WriteFault]) -> Run | Violation | None:
+def first_to_fire(
+    trainer: Training, plan: Plan, step: int, faults: Iterable[WriteFault]
+) -> Run | Violation | None:
     """Skips faults that miss, as when they hit a GPU driver's calls on its own files."""
     missed = trainer.folder / MISSED
     for fault in faults:
         missed.unlink(missing_ok=True)
-        outcome = _outcome(trainer, save, RecordFailedSave(save.step - 1, fault))
+        outcome = _outcome(trainer, plan, RecordFailedSave(step - 1, fault))
         if isinstance(outcome, Violation):
             if not missed.exists():
                 return outcome

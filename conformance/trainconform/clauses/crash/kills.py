@@ -15,6 +15,7 @@ from trainconform.clauses.crash.saves import (
     record,
     require_all_writes_seen,
     require_linux,
+    unless_syncs_are_hidden,
 )
 from trainconform.faults import disk
 from trainconform.faults.durability import Checkpoint, Durability
@@ -172,7 +173,7 @@ def synced_before_delete(trainer: Training) -> None:
     """The new checkpoint and its folders are fsynced before the old one is deleted.
 
     This checks the system calls of a job with a limit of 1, so it needs strace. The parent of each folder
-    that the job created on the checkpoint's path must be synced too. No real power failure is involved.
+    that the job created on the checkpoint's path must be synced too.
     """
     require_linux()
     trainer.require_deletion()
@@ -198,9 +199,7 @@ def synced_before_delete(trainer: Training) -> None:
     if not (new and durability.drops_a_checkpoint()):
         raise NotRun("the save did not replace the old snapshot; see snapshot.keeps-newest")
     if exposure := next(durability.exposures(), None):
-        if history.uses_async_io:
-            raise NotRun("the job uses io_uring or Linux AIO, whose syncs the suite cannot see")
-        with scenario(f"{save}, as {exposure.old} goes"):
+        with unless_syncs_are_hidden(history), scenario(f"{save}, as {exposure.old} goes"):
             problems = "; ".join(f"{name} {risk}" for name, risk in sorted(exposure.risks.items()))
             raise Violation("the new snapshot", "on disk, with the folder entries that lead to it", problems)
 

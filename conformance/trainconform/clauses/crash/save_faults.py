@@ -14,6 +14,7 @@ from trainconform.faults.recorders.attached import Recording
 from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyOnce, ReadOnlyUntilRetry, WriteFault
 from trainconform.harness import shared_memory
 from trainconform.scenarios.training.step_faults import RunJob, StepFault, report
+from trainconform.scenarios.training.writers import WriterGate
 
 MISSED = Path("missed")
 """A marker file for a fault that hit something else. A file survives a run that hangs or dies."""
@@ -32,6 +33,8 @@ class SaveRecording:
     fault: WriteFault | None
     was_full: bool
     """A write went past the limit on file size."""
+    step_marks: dict[int, int]
+    """By the updates done, the last operation before each later step."""
 
 
 @dataclass
@@ -49,6 +52,7 @@ class RecordSave(StepFault):
     def prepare(self, plan: Plan) -> None:
         self._mark: int | None = None
         self._was_full = False
+        self._step_marks: dict[int, int] = {}
         if self.other_filesystem:
             # The server removes shared memory that is named after one of its children.
             _use_as_temporary_folder(shared_memory.FOLDER / f"trainconform-{os.getpid()}")
@@ -69,16 +73,48 @@ class RecordSave(StepFault):
     def next_step(self, done: int) -> None:
         if self.one_step:
             self.finish()
+        else:
+            self._step_marks[done] = self._recording.mark()
 
     def finish(self) -> None:
         if self._mark is not None:
             mark, self._mark = self._mark, None
             history, fault = self._recording.end()
-            report(SaveRecording(history, mark, fault, self._was_full))
+            report(SaveRecording(history, mark, fault, self._was_full, self._step_marks))
 
 
 class RecordFailedSave(RecordSave):
     may_raise = True
+
+
+@dataclass
+class RecordHeldSave(RecordSave):
+    """Holds the save's writer until training waits for it, and lets later writers pass.
+
+    Before the recording, it reports at each later step whether the writer is held.
+    """
+
+    at_rename: bool = False
+
+    def prepare(self, plan: Plan) -> None:
+        self._gate = WriterGate(self.at_rename)
+        super().prepare(plan)
+
+    def begin(self) -> None:
+        super().begin()
+        self._gate.begin()
+
+    def next_step(self, done: int) -> None:
+        self._gate.progress()
+        if done == self.at + 1:
+            self._gate.has_blocked_one()
+            self._gate.admit_others()
+        report(self._gate.is_blocking)
+        super().next_step(done)
+
+    def finish(self) -> None:
+        self._gate.end()
+        super().finish()
 
 
 @dataclass

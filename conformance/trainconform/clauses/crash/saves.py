@@ -1,24 +1,27 @@
 """Records one save of an adapter's job, and derives the folder states that a kill can leave."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainconform.backend import NotRun, Plan
+from trainconform.backend import Missing, NotRun, Plan
 from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave, SaveRecording
-from trainconform.faults import kills
+from trainconform.faults import kills, strace
 from trainconform.faults.history import History
 from trainconform.faults.kills import KillPoint
 from trainconform.faults.state import FolderState, files_under, key_of, restore, take
 from trainconform.faults.versions import versions_of
 from trainconform.harness.expect import require
-from trainconform.harness.verdict import incomplete, note, partial
+from trainconform.harness.verdict import Violation, as_control, incomplete, note, partial
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import RunOptions
-from trainconform.scenarios.training.runs import Run
+from trainconform.scenarios.training.runs import Run, expect_resumed
 
 EVERY = 2
+Point = Callable[[str], AbstractContextManager[None]]
+"""What a `sweep` gives."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,31 @@ class CrashState:
     mid_write: bool = False
     finished: bool = False
     """The save had completed."""
+    index: int = -1
+    """The last operation that has begun."""
 
 
 def require_linux() -> None:
     if sys.platform != "linux":
         raise NotRun("faults are injected only on Linux")
+
+
+def require_strace() -> None:
+    """For clauses about syncs, which nothing else can see."""
+    require_linux()
+    if reason := strace.why_unavailable():
+        raise Missing(reason)
+
+
+@contextmanager
+def unless_syncs_are_hidden(history: History) -> Iterator[None]:
+    """A violation in here rests on a sync that was not seen."""
+    try:
+        yield
+    except Violation:
+        if history.uses_async_io:
+            raise NotRun("the job uses io_uring or Linux AIO, whose syncs the suite cannot see") from None
+        raise
 
 
 def require_all_writes_seen(history: History) -> None:
@@ -64,11 +87,26 @@ def require_all_writes_seen(history: History) -> None:
 
 def record(trainer: Training, plan: Plan, fault: RecordSave) -> tuple[Run, SaveRecording]:
     run = trainer.run(plan, RunOptions(fault))
-    recorded: SaveRecording = run.fault_reports[0]
+    recorded: SaveRecording = run.fault_reports[-1]
     if recorded.history.partial:
         partial("most file operations of native code were not reached")
         incomplete(recorded.history.partial)
     return run, recorded
+
+
+def resumed_plan(trainer: Training, save: SaveCase, steps: int) -> tuple[Run, Plan]:
+    """A finished run that ends with the save before that one, and the plan that goes on from it.
+
+    In a background job, that is the one way to know that the earlier save is over.
+    """
+    with as_control("a run fails even without a fault", see="snapshot.holds-its-step"):
+        earlier = trainer.run(replace(save.plan, steps=save.previous))
+    return earlier, replace(earlier.plan, resume=True, steps=steps)
+
+
+def require_continued(earlier: Run, run: Run) -> None:
+    with as_control("a restart fails even without a fault", see="snapshot.holds-its-step"):
+        expect_resumed(run, earlier, earlier.plan.steps)
 
 
 def kill_points(
@@ -81,7 +119,7 @@ def kill_points(
     run, recorded = record(trainer, plan, fault)
     history = recorded.history
     require_all_writes_seen(history)
-    states = _crash_states(history)
+    states = crash_states(history)
     require(
         states[1:],
         f"the fault never fired: no file changed between the starts of steps {step} and {step + 1}",
@@ -92,20 +130,21 @@ def kill_points(
     return run, states
 
 
-def _crash_states(history: History) -> list[CrashState]:
-    """After each operation, and at the first, a middle and the last byte of each written file."""
-    points = [KillPoint(-1), *kills.after_each_change(history, 0, len(history.operations) - 1)]
+def crash_states(history: History, mark: int = -1) -> list[CrashState]:
+    """After each operation from `mark` on, and at the first, a middle and the last byte of each file."""
+    points = [KillPoint(mark), *kills.after_each_change(history, mark + 1, len(history.operations) - 1)]
     points += [
         point for each in versions_of(history) for point in kills.inside_writes(history, each).values()
     ]
-    points = kills.in_order(points)
+    points = kills.in_order(point for point in points if point.order >= KillPoint(mark).order)
     if any(point.reversed_in(history) for point in points) and not history.partial:
         note("a memory map is assumed to be written from start to end")
     states: dict[object, CrashState] = {}
     for point in points:
         files = point.state_in(history)
+        where = f"killed {point.where_in(history)}"
         key = "last" if point is points[-1] else key_of(files)
-        states.setdefault(key, CrashState(f"killed {point.where_in(history)}", files, point.cut is not None))
+        states.setdefault(key, CrashState(where, files, point.cut is not None, index=point.index))
     return list(states.values())
 
 

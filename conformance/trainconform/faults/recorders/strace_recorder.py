@@ -14,7 +14,7 @@ from trainconform.faults import strace
 from trainconform.faults.recorders.history_writer import HistoryWriter
 from trainconform.faults.recorders.system_calls import CallInterpreter
 from trainconform.faults.recorders.trace_pipe import TracePipe
-from trainconform.faults.write_faults import FailedCall
+from trainconform.faults.write_faults import FailedCall, FailedInEachThread
 
 _EXIT = re.compile(r"(\d+)\s+\+\+\+ (?:exited with (\d+)|killed by (SIG\w+))")
 
@@ -69,7 +69,7 @@ class StraceRecorder:
         With a `FailedCall`, trace only its thread or its path.
         """
         fault, options = self._writer.fault, ["-f"]
-        if isinstance(fault, FailedCall):
+        if isinstance(fault, FailedCall) and not isinstance(fault, FailedInEachThread):
             options = ["-f", "-P", str(self._writer.root / fault.path)] if fault.path else []
         self._tracer = self._attach(pid, options, children)
         self._interpreter.watch_maps_of(pid)
