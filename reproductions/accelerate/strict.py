@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
 from accelerate import Accelerator
@@ -128,6 +129,15 @@ def resume_per_rank():
     for rank in ranks:
         rank.join()
     return all(shown)
+
+
+def power_cut():
+    """Python makes no sync, so a power cut may leave the finished save empty."""
+    accelerator, _ = start(keep=1)
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        accelerator.save_state()
+    os.truncate("checkpoints/checkpoint_0/model.safetensors", 0)
+    return not any(sync.called for sync in syncs.values()) and error_of(accelerator.load_state)
 
 
 def synced_before_delete():

@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
 from ignite.engine import Engine, Events
@@ -125,6 +126,14 @@ def keeps_last_good():
     return [bool(torch.load(path)["model"]["weight"].isnan().all()) for path in Path().iterdir()] == [
         True
     ] * 2
+
+
+def power_cut():
+    """Python makes no sync, so a power cut may leave the finished save empty."""
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        train(2, keep=1)
+    os.truncate("checkpoint_2.pt", 0)
+    return not any(sync.called for sync in syncs.values()) and error_of(lambda: train(3, resume=2))
 
 
 def synced_before_delete():

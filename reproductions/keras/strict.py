@@ -180,6 +180,20 @@ def train():
     return fit(2)
 
 
+def power_cut():
+    """Nothing is synced, so a power cut may leave the finished backup empty."""
+    calls = "trace=fsync,fdatasync,sync,syncfs"
+    subprocess.run(
+        ["strace", "-fo", "trace", "-e", calls, sys.executable, __file__, "just.train"], check=True
+    )
+    train()
+    os.truncate(WEIGHTS, 0)
+    try:
+        fit(3)
+    except OSError:
+        return "sync" not in Path("trace").read_text()
+
+
 def synced_before_delete():
     calls = "trace=fsync,fdatasync,sync,syncfs,openat"
     subprocess.run(

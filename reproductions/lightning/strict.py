@@ -181,6 +181,17 @@ def bit_flip():
     return (fit(2).layer.weight != saved).sum() == 1
 
 
+def power_cut():
+    """Python makes no sync, so a power cut may leave the finished save empty."""
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        fit(2, keep=1)
+    os.truncate("run/last.ckpt", 0)
+    try:
+        fit(4)
+    except EOFError:
+        return not any(sync.called for sync in syncs.values())
+
+
 def synced_before_delete():
     """Lightning serializes to memory and writes from Python, so a sync would be one of these."""
     with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:

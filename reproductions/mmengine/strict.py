@@ -210,6 +210,14 @@ def log_history():
     ]
 
 
+def power_cut():
+    """Python makes no sync, so a power cut may leave the finished save empty."""
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        train(2, keep=1)
+    os.truncate("run/iter_2.pth", 0)
+    return not any(sync.called for sync in syncs.values()) and error_of(lambda: train(3))
+
+
 def synced_before_delete():
     with mock.patch("os.fsync") as fsync, mock.patch("os.fdatasync") as fdatasync:
         train(2, keep=1)

@@ -77,6 +77,17 @@ def replace_one():
     return save_twice(keep=1)
 
 
+def power_cut():
+    """Neither the rename that commits a step nor its metadata is synced, so a power cut may undo both."""
+    command = ["strace", "-fyo", "trace", "-e", "trace=fsync,fdatasync,sync,syncfs"]
+    subprocess.run([*command, sys.executable, __file__, "just.replace-one"], check=True)
+    syncs = Path("trace").read_text()
+    replace_one()
+    Path("run/2").rename("run/2.orbax-checkpoint-tmp")
+    with manager() as restart:
+        return "/run>" not in syncs and "_METADATA" not in syncs and restart.latest_step() is None
+
+
 def synced_before_delete():
     calls = "trace=fsync,fdatasync,sync,syncfs,unlink,unlinkat,rmdir"
     command = ["strace", "-fyo", "trace", "-e", calls, sys.executable, __file__, "just.replace-one"]

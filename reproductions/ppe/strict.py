@@ -150,6 +150,14 @@ def log_history():
     return rows_after(4) == [1, 2, 3, 4] and rows_after(1) == [1] and files_left() == ["log"]
 
 
+def power_cut():
+    """Python makes no sync, so a power cut may leave the finished save empty."""
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        train(2, n_retains=1)
+    os.truncate("run/snapshot_iter_2", 0)
+    return not any(sync.called for sync in syncs.values()) and error_of(lambda: train(3))
+
+
 def synced_before_delete():
     with mock.patch("os.fsync") as fsync, mock.patch("os.fdatasync") as fdatasync:
         train(2, n_retains=1)

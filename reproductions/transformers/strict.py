@@ -123,6 +123,18 @@ def keeps_last_good():
     return [bool(each.isnan().any()) for each in weights] == [True] * 2
 
 
+def power_cut():
+    """Python makes no sync, so a power cut may leave the finished save empty."""
+    with mock.patch.multiple(os, fsync=mock.DEFAULT, fdatasync=mock.DEFAULT, sync=mock.DEFAULT) as syncs:
+        train(2)
+    os.truncate("run/checkpoint-2/model.safetensors", 0)
+    try:
+        train(4, resume=True)
+    except SafetensorError:
+        return not any(sync.called for sync in syncs.values())
+    return False
+
+
 def synced_before_delete():
     """Shows only that Python syncs nothing. `strace -f -e fsync,fdatasync` on this script shows the rest."""
     synced = []

@@ -1,6 +1,6 @@
 import pytest
 
-from verdicts import PADDLE_ON_RANKS, judge_all, run_report
+from verdicts import ON_SYNCS, PADDLE_ON_RANKS, judge_all, run_report
 
 pytestmark = pytest.mark.paddle
 
@@ -15,9 +15,7 @@ def test_without_strace_its_crash_verdicts_are_the_same(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     done, results = run_report("paddle", tmp_path, "--select", "crash.*")
     assert done.returncode == 0, done.stdout
-    assert [clause for clause in results if results[clause]["outcome"] == "not-run"] == [
-        "crash.synced-before-delete"
-    ]
+    assert {clause for clause in results if results[clause]["outcome"] == "not-run"} == set(ON_SYNCS)
 
 
 def test_the_tuners_verdicts_do_not_depend_on_the_core_count(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 
 from frameworks.expected import EXPECTED, deviations
 from trainconform.clauses import CLAUSES
-from verdicts import TESTS, needs_strace
+from verdicts import ON_SYNCS, TESTS, needs_strace
 
 REPRODUCTIONS = TESTS.parent / "reproductions"
 KNOWN = {backend: [entry.clause for entry in deviations(backend)] for backend in EXPECTED}
@@ -43,9 +43,7 @@ def known(backend, alone):
 def cases(backends, alone):
     for backend in backends:
         for clause in known(backend, alone):
-            traced = clause == "crash.synced-before-delete" or (
-                (backend, clause) == ("keras", "crash.write-error-reported")
-            )
+            traced = clause in ON_SYNCS or ((backend, clause) == ("keras", "crash.write-error-reported"))
             yield pytest.param(
                 backend, clause, marks=[getattr(pytest.mark, backend), *[needs_strace] * traced]
             )

@@ -19,6 +19,14 @@ def job_in_new_process(call):
     ]
 
 
+def power_cut():
+    """Nothing is synced, so a power cut may leave the finished snapshot empty."""
+    calls = "trace=fsync,fdatasync,sync,syncfs"
+    subprocess.run(["strace", "-fo", "trace", "-e", calls, *job_in_new_process("train(4)")], check=True)
+    NEWEST.write_bytes(b"")
+    return "sync" not in Path("trace").read_text() and error_of(lambda: train(8))
+
+
 def synced_before_delete():
     calls = "trace=?unlink,unlinkat,fsync,fdatasync,sync,syncfs"
     subprocess.run(

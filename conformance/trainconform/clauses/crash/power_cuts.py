@@ -84,20 +84,20 @@ def _try_power_cuts(restarts: _Restarts, case: str, history: History, marks: dic
     for step, mark in list(marks.items())[1:]:
         with as_control(f"a restart after the save at step {step} fails", see="crash.kill-during-save"):
             restarts.expect_resumed(history.state_after(mark), step)
-    cuts = power_cuts(history, {*moments(history), *marks.values()})
+
+    def try_each(cuts: list[PowerCut]) -> None:
+        for cut in cuts:
+            done = max(step for step, mark in marks.items() if mark <= cut.index)
+            promise = f"the save at step {done} is done" if done else "no save is done yet"
+            where = f"{case}; {promise}; a power cut {cut.where_in(history)}; a restart"
+            with unless_syncs_are_hidden(history), scenario(where):
+                restarts.expect_resumed(cut.state, done)
+
     # The loss of a finished save is the plainest finding, so it comes first.
-    cuts = [*power_cuts(history, list(marks.values())[1:2], singles=0), *_some_of(cuts)]
-    for cut in cuts:
-        done = max(step for step, mark in marks.items() if mark <= cut.index)
-        promise = f"the save at step {done} is done" if done else "no save is done yet"
-        where = f"{case}; {promise}; a power cut {cut.where_in(history)}; a restart"
-        with unless_syncs_are_hidden(history), scenario(where):
-            restarts.expect_resumed(cut.state, done)
+    try_each(power_cuts(history, list(marks.values())[1:2], singles=0))
+    cuts = power_cuts(history, {*moments(history), *marks.values()})
+    count = min(len(cuts), _MOST_STATES)
+    try_each([cuts[(number + 1) * len(cuts) // count - 1] for number in range(count)])
+    if count < len(cuts):
+        partial(f"{count} of {len(cuts)} states")
     note(f"{case}; states tried: {len(restarts.made)}")
-
-
-def _some_of(cuts: list[PowerCut]) -> list[PowerCut]:
-    if len(cuts) <= _MOST_STATES:
-        return cuts
-    partial(f"{_MOST_STATES} of {len(cuts)} states")
-    return [cuts[number * (len(cuts) - 1) // (_MOST_STATES - 1)] for number in range(_MOST_STATES)]
