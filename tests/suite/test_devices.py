@@ -128,6 +128,7 @@ def test_asking_whether_cuda_has_started_loads_no_driver(tmp_path):
         ("LikeAGpu", "crash.never-zero-snapshots"),
         ("LikeAGpu", "crash.write-error-reported"),
         pytest.param("LikeAGpu", "crash.synced-before-delete", marks=needs_strace),
+        pytest.param("LikeAGpu", "crash.sync-error", marks=needs_strace),
         pytest.param("Unsteady", "crash.write-error-reported", marks=needs_strace),
     ],
 )

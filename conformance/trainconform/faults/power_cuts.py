@@ -76,28 +76,6 @@ def power_cuts(
     return list(found.values())
 
 
-def after_failed_syncs(history: History, given: Sequence[str] = ()) -> list[PowerCut]:
-    """The states at the history's end in which only what failed syncs have left off the disk is lost.
-
-    There are none if all of that has been written and synced since.
-    """
-    unsynced = Unsynced(history, given)
-    for _ in unsynced.replay():
-        pass
-    kept = set(unsynced.names) - _with_dependents((each for each in unsynced.names if each.failed), unsynced)
-    failed = {
-        node: file for node, file in unsynced.files.items() if file.dropped and node in unsynced.entries
-    }
-    zeros = {node: file.without_writes(unsynced.entries[node].content, ()) for node, file in failed.items()}
-    old = {node: _as_synced(file, unsynced.entries[node].content) for node, file in failed.items()}
-    found: dict[Hashable, PowerCut] = {}
-    for words, contents in (("", zeros), (", and so is the file's new size", old)):
-        state, loss = _state(unsynced, kept, contents), f"what that sync should have written is lost{words}"
-        found.setdefault(key_of(state), PowerCut(len(history.operations) - 1, loss, state))
-    found.pop(key_of(history.end), None)
-    return list(found.values())
-
-
 def with_everything_lost(unsynced: Unsynced) -> FolderState:
     return _state(unsynced, (), _lose_all(unsynced, _as_synced))
 
@@ -117,7 +95,7 @@ def without_failed_syncs(history: History, last: int) -> FolderState:
         if index == last:
             break
     names, entries = unsynced.names, unsynced.entries
-    lost = {each for change in owed.intersection(names) for each in _with_dependents(change, names)}
+    lost = _with_dependents(owed.intersection(names), unsynced)
     dropped = {node: file for node, file in unsynced.files.items() if file.dropped and node in entries}
     contents = {node: _after_failed_sync(file, entries[node].content) for node, file in dropped.items()}
     return _state(unsynced, names.keys() - lost, contents)

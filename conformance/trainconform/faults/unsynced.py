@@ -24,8 +24,6 @@ class NameChange:
     """The node that each name pointed to before and after."""
     needs: list["NameChange"]
     """Earlier changes that are on disk if this one is."""
-    failed: bool = False
-    """A sync of its folder has failed."""
 
     @property
     def deletes(self) -> bool:
@@ -179,12 +177,12 @@ class Unsynced:
                 file.spans = _outside(file.spans, span)
             else:
                 self._sync_data(each, span)
-        by_name = [list(self.names)] if node is None else self._by_folder.get(node, {}).values()
-        changes = [change for each in by_name for change in each]
-        if not operation.error:
-            self._sync_names(changes)
-        for change in changes:
-            change.failed |= bool(operation.error)
+        if operation.error:
+            return
+        if node is None:
+            self._sync_names(list(self.names))
+        else:
+            self._sync_names([changes[-1] for changes in self._by_folder.get(node, {}).values()])
 
     def _sync_data(self, node: int, span: Span) -> None:
         """Any sync of a file covers its size."""

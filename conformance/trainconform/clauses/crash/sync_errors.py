@@ -17,7 +17,7 @@ from trainconform.clauses.crash.saves import (
     resumed_plan,
     unless_syncs_are_hidden,
 )
-from trainconform.faults.power_cuts import after_failed_syncs
+from trainconform.faults.power_cuts import without_failed_syncs
 from trainconform.faults.state import restore, take
 from trainconform.faults.write_faults import AT_ONCE, FailedInEachThread, can_fail_to_sync
 from trainconform.harness.verdict import Violation, note, partial, sweep
@@ -40,7 +40,7 @@ def sync_error(trainer: Training) -> None:
 
     Each sync of a save at a limit of 1 fails in turn with `EIO`, also in a background save. The restart is
     tried with and without what that sync should have written; data stays lost after a retry, unless it is
-    written again. The run need not raise if every such restart resumes from the new checkpoint. This needs
+    written again. The run need not raise if both restarts resume from the new checkpoint. This needs
     strace. The result is `not-run` if the save makes no sync: see crash.power-cut.
     """
     require_strace()
@@ -89,7 +89,8 @@ def _expect_reported_and_resumable(
     history = recorded.history
     require_all_writes_seen(history)
     states = {"a restart": history.end}
-    states |= {f"{cut.loss}; a restart": cut.state for cut in after_failed_syncs(history)}
+    if (left := without_failed_syncs(history, len(history.operations) - 1)) != history.end:
+        states["what that sync should have written is lost; a restart"] = left
     ending = "the run raises" if run.end.raised else "the run returns as if it had saved"
     steps = [save.previous, save.step] if run.end.raised else [save.step]
     for restart, state in states.items():
