@@ -4,14 +4,18 @@ It exits with 0 if each shows. Each core deviation has a script of its own.
 """
 
 import contextlib
+import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
 
 import torch
+import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.fsdp import fully_shard
 
 SHARD = Path("checkpoint/__0_0.distcp")
 
@@ -47,12 +51,42 @@ def synced_before_delete():
     return is_there[:2] == [True, False]
 
 
-def bit_flip():
-    save(weight := torch.rand(4096))
+def flip_sign(saved):
+    """Of the first element of this tensor in rank 0's shard."""
     data = bytearray(SHARD.read_bytes())
-    data[data.index(weight.numpy().tobytes())] ^= 1
+    data[data.index(saved.numpy().tobytes()) + 3] ^= 0x80
     SHARD.write_bytes(data)
+
+
+def bit_flip():
+    save(weight := torch.rand(4096) + 1)
+    flip_sign(weight)
     return (load(weight) != weight).sum() == 1
+
+
+def save_twice_on_rank(rank):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", store=dist.FileStore("store", 2), rank=rank, world_size=2)
+    model = fully_shard(torch.nn.Linear(1, 4, bias=False), mesh=dist.init_device_mesh("cpu", (2,)))
+    for value, folder in [(1, "earlier"), (2, "checkpoint")]:
+        torch.nn.init.constant_(model.weight, value)
+        dcp.save(model.state_dict(), checkpoint_id=folder)
+    dist.destroy_process_group()
+
+
+def damaged_shard():
+    """Rank 1's shard is swapped for an earlier one, and then a bit of rank 0's is flipped."""
+    ranks = [multiprocessing.get_context("fork").Process(target=save_twice_on_rank, args=[n]) for n in (0, 1)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join()
+    loads = [load(weight := torch.zeros(4, 1))]
+    shutil.copy("earlier/__1_0.distcp", "checkpoint")
+    loads.append(load(weight))
+    flip_sign(torch.tensor([2.0, 2.0]))
+    loads.append(load(weight))
+    return [each.flatten().tolist() for each in loads] == [[2, 2, 2, 2], [2, 2, 1, 1], [-2, 2, 1, 1]]
 
 
 def shows(clause):

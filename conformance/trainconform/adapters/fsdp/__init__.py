@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from trainconform.adapters.common import WithOption
+from trainconform.adapters.fsdp.checkpoints import Setup
 from trainconform.adapters.fsdp.parallel import Parallel
 from trainconform.adapters.fsdp.trainer import OneRankTrainer
 from trainconform.adapters.torch.parallel import CLIPPING
@@ -20,7 +21,11 @@ with suppress(ImportError):
     import torch.profiler._cupti_monitor
     import torch.utils.serialization.config
 
-_SAVES = ("snapshot", "crash", "resume.learning-rate", "resume.optimizer", "parallel.one-snapshot-per-step")
+_SAVES = (
+    *("snapshot", "crash", "resume.learning-rate", "resume.optimizer"),
+    *("parallel.one-snapshot-per-step", "parallel.kill-during-save", "parallel.no-mixed-steps"),
+    *("parallel.write-error", "parallel.async-isolated", "parallel.damaged-shard"),
+)
 
 
 class FsdpBackend(Backend):
@@ -50,6 +55,7 @@ class FsdpBackend(Backend):
         ),
         Glue(
             "DCP's docs save no data position or RNG state. The adapter derives both from the step.",
+            touches=("parallel.async-isolated", "parallel.damaged-shard"),
             does=(
                 *("resume.epoch-order", "resume.data-order", "resume.random-state", "resume.accumulation"),
                 *("resume.exact*", "parallel.resume-*"),
@@ -61,18 +67,27 @@ class FsdpBackend(Backend):
         Option(
             "a folder per step",
             f"{__name__}:FolderPerStep",
-            ("snapshot.keeps-last-good", "crash.kill-during-save", "crash.write-error-keeps-previous"),
+            ("snapshot.keeps-last-good", "*.kill-during-save", "crash.write-error-*", "parallel.write-error"),
+        ),
+        Option(
+            "a folder per step and FileSystemWriter(overwrite=False)",
+            f"{__name__}:NeverOverwrites",
+            ("parallel.no-mixed-steps",),
         ),
     )
     known_deviations = Path(__file__).with_name("known.toml")
-    folder_per_step = False
+    setup = Setup()
 
     def trainer(self) -> OneRankTrainer:
-        return OneRankTrainer(self.folder_per_step)
+        return OneRankTrainer(self.setup)
 
     def parallel(self) -> Parallel:
-        return Parallel(self.folder_per_step)
+        return Parallel(self.setup)
 
 
 class FolderPerStep(WithOption, FsdpBackend):
-    folder_per_step = True
+    setup = Setup(folder_per_step=True)
+
+
+class NeverOverwrites(WithOption, FsdpBackend):
+    setup = Setup(folder_per_step=True, overwrite=False)

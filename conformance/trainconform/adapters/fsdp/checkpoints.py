@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fsspec.core import url_to_fs
@@ -16,6 +17,13 @@ from trainconform.backend import Plan
 from trainconform.pytorch import Job
 
 _NAME = re.compile(r"checkpoint(?:_step(\d+))?")
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder_per_step: bool = False
+    """For plain saves too."""
+    overwrite: bool = True
 
 
 class Folder(NamedTuple):
@@ -63,9 +71,8 @@ class AppState:
 class Checkpoints:
     """One rank's saves and loads, in one start of a job."""
 
-    def __init__(self, plan: Plan, app: AppState, folder_per_step: bool) -> None:
-        self._plan, self._app = plan, app
-        self._folder_per_step = folder_per_step or plan.background
+    def __init__(self, plan: Plan, app: AppState, setup: Setup) -> None:
+        self._plan, self._app, self._setup = plan, app, setup
         # In the group of the training, the writer's collectives would interleave with FSDP's.
         self._writers = distributed.new_group(backend="gloo") if plan.background else None
         self._pending: Any = None
@@ -79,13 +86,16 @@ class Checkpoints:
             warnings.warn(f"skipping {folder.path}, which has no .metadata", stacklevel=1)
 
     def save(self) -> None:
-        suffix = f"_step{self._app.step}" if self._folder_per_step else ""
+        suffix = f"_step{self._app.step}" if self._setup.folder_per_step or self._plan.background else ""
         state, folder = {"app": self._app}, posixpath.join(self._plan.directory, f"checkpoint{suffix}")
+        writer = None if self._setup.overwrite else dcp.FileSystemWriter(folder, overwrite=False)
         if self._plan.background:
             self._wait()
-            self._pending = dcp.async_save(state, checkpoint_id=folder, process_group=self._writers)
+            self._pending = dcp.async_save(
+                state, checkpoint_id=folder, storage_writer=writer, process_group=self._writers
+            )
         else:
-            dcp.save(state, checkpoint_id=folder)
+            dcp.save(state, checkpoint_id=folder, storage_writer=writer)
 
     def finish(self) -> None:
         self._wait()

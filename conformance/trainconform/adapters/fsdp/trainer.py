@@ -16,6 +16,7 @@ from trainconform.adapters.fsdp.checkpoints import (
     AppState,
     CheckpointError,
     Checkpoints,
+    Setup,
     find_folders,
     plain_errors,
     read_entry,
@@ -56,13 +57,14 @@ class Trainer(TrainerPart):
         *("hooks", "shuffle", "dropout", "halve_every"),
     )
 
-    def __init__(self, folder_per_step: bool) -> None:
-        self.one_slot, self.keeps_all = not folder_per_step, folder_per_step
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.one_slot, self.keeps_all = not setup.folder_per_step, setup.folder_per_step
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         job = _ShardedJob(plan, probe)
         app = AppState(job)
-        checkpoints = Checkpoints(plan, app, folder_per_step=self.keeps_all)
+        checkpoints = Checkpoints(plan, app, self._setup)
         with plain_errors():
             if plan.resume:
                 checkpoints.load_newest()
