@@ -25,8 +25,9 @@ UNMEASURED = dict.fromkeys(ON_SYNCS if strace.why_unavailable() else (), "not-ru
 HAS_MPI = not needs.missing_for("mpi")
 REQUIRE_ALL = ["--require-all"] if needs.under_ci() else []
 PARALLEL = [clause.id for clause in CLAUSES.values() if clause.area == "parallel"]
-# That one is unsupported before any rank would start.
-PADDLE_ON_RANKS = [clause for clause in PARALLEL if clause != "parallel.overflow-skips-step"]
+# These are unsupported before any rank would start.
+_UNSUPPORTED_ON_PADDLE = ("parallel.overflow-skips-step", "parallel.async-isolated")
+PADDLE_ON_RANKS = [clause for clause in PARALLEL if clause not in _UNSUPPORTED_ON_PADDLE]
 UNMEASURED_ON_REFERENCE = UNMEASURED | dict.fromkeys([] if HAS_MPI else PARALLEL, "not-run")
 needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
 

@@ -185,13 +185,15 @@ class ChecksItsOwnShard(PlainRankTrainer):
         vars(self).update(state)
 
 
-@damage_fails("rank 0 goes on from step 2; rank 1 goes on from step 4")
+@damage_fails(
+    "what the ranks do: expected the same on all; actual: rank 0 resumes from step 2; rank 1 resumes"
+)
 class FallsBackAlone(ChecksItsOwnShard):
     def agree(self, is_sound):
         return is_sound
 
 
-@damage_fails("rank 0 raises ValueError: the shard is damaged; rank 1 goes on from step 4")
+@damage_fails("rank 0 raises ValueError: the shard is damaged; rank 1 resumes from step 4")
 class RaisesAlone(ChecksItsOwnShard):
     def agree(self, is_sound):
         if not is_sound:

@@ -7,7 +7,7 @@ from verdicts import judge_all
 
 # These wait out the patience, so theirs is short.
 WAITS = ("it hung", "it comes", "they end after", "actual: processes", "actual: threads", "shared-memory")
-WAITS += ("it still runs", "expected the handler's exception")
+WAITS += ("it still runs", "expected the handler's exception", "what the ranks do", "; rank 1 is at step")
 
 
 def test_every_clause_has_a_faulty_backend():

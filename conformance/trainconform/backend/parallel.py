@@ -81,6 +81,8 @@ class ParallelPart(Part, ABC):
     """For the report: the stage and the class that `ReplicaPlan.sharded` stands for."""
     needs_launcher: bool = False
     """Ranks can start only through `launch_command`. Otherwise most are forks, which is quicker."""
+    forks_under_launcher: bool = False
+    """Importing the framework reads none of the launcher's variables. So a fork can take a rank's place."""
     loopback_only: bool = False
     """No rank or launcher listens beyond loopback. If False, they run only in a private network."""
 

@@ -42,7 +42,12 @@ class KilledRank(RankFault):
     """SIGKILL, for this rank alone."""
 
     survives: int
-    """How many of its operations it finishes. With 0, it dies as any rank begins the save."""
+    """How many of its `counted` operations it finishes. With 0, it dies as any rank begins the save."""
+
+    @staticmethod
+    def counted(operation: Operation) -> bool:
+        """Ranks may race to make a folder."""
+        return operation.kind != Kind.MKDIR
 
     def before(self, coming: Operation, pids: list[int], thread: int) -> bool:
         if not self.survives:
@@ -50,7 +55,7 @@ class KilledRank(RankFault):
         return False
 
     def after(self, operation: Operation, pids: list[int]) -> None:
-        if operation.rank == self.rank:
+        if operation.rank == self.rank and self.counted(operation):
             self.survives -= 1
             if not self.survives:
                 self._kill(pids, f"after `{operation}`")

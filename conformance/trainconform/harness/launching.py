@@ -14,7 +14,7 @@ from pathlib import Path
 
 from trainconform.backend import Missing, ParallelPart, Unsupported, World
 from trainconform.backend.part import AdapterError
-from trainconform.harness import child, network, processes, rank, shared_memory, waiting
+from trainconform.harness import child, network, placeholders, processes, rank, shared_memory, waiting
 from trainconform.harness.loading import BackendInfo, Target
 from trainconform.harness.rank import Launch, RankSpec
 from trainconform.harness.rank_monitor import LaunchResult, RankMonitor
@@ -60,33 +60,37 @@ def launch_ranks(start: child.Start, launch: Launch, target: Target, info: Backe
         listener.bind(rank.SOCKET)
         listener.listen()
         spared = None
-        if command := _launch_command(part, world, launch):
+        can_fork = info.fork_safe and not launch.finale  # a fork does not end quite as a script does
+        takes_places = can_fork and part.forks_under_launcher and sys.platform == "linux"
+        if command := _launch_command(part, world, launch, placeholders.SCRIPT if takes_places else _SCRIPT):
+            if takes_places:
+                placeholders.start_forks(launch.size, partial(rank.run_fork, spec, backend, None))
             polls = [_spawn_launcher(command, launch.size)]
-        elif info.fork_safe and not launch.finale:  # a fork does not end as a script does
+        elif can_fork:
             runs = [partial(rank.run_fork, spec, backend, index) for index in range(launch.size)]
             polls = [processes.Fork(run).poll for run in runs]
         else:
-            polls = [_spawn([sys.executable, _write_script(index)]) for index in range(launch.size)]
+            polls = [_spawn([sys.executable, _write_script(_SCRIPT, index)]) for index in range(launch.size)]
             spared = launch.hung_rank
         awaited = [poll for index, poll in enumerate(polls) if index != spared]
         monitor = RankMonitor(launch, listener, lambda: _status(awaited), spared)
         return replace(monitor.watch(lambda: _check_claim(part)), has_launcher=bool(command))
 
 
-def _write_script(index: int | None) -> str:
+def _write_script(template: str, index: int | None) -> str:
     path = Path("script.py" if index is None else f"script{index}.py").absolute()
     started = str(_STARTED.absolute())
-    script = _SCRIPT.format(started=started, import_path=sys.path, folder=str(path.parent), rank=index)
+    script = template.format(started=started, import_path=sys.path, folder=str(path.parent), rank=index)
     path.write_text(script, "utf-8")
     return str(path)
 
 
-def _launch_command(part: ParallelPart, world: World, launch: Launch) -> Sequence[str]:
+def _launch_command(part: ParallelPart, world: World, launch: Launch, template: str) -> Sequence[str]:
     """Empty if the suite is to start the ranks itself."""
     if not (part.needs_launcher or launch.finale):
         return ()
     try:
-        command = part.launch_command(world, _write_script(None))
+        command = part.launch_command(world, _write_script(template, None))
     except Unsupported:
         if launch.timeout and not part.needs_launcher:
             return ()

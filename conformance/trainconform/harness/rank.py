@@ -93,7 +93,7 @@ def run_script(folder: str, rank: int | None) -> None:
     _run(spec, lambda: load_backend(spec.target, spec.device)[0], rank)
 
 
-def run_fork(spec: RankSpec, backend: Backend, rank: int) -> int:
+def run_fork(spec: RankSpec, backend: Backend, rank: int | None) -> int:
     try:
         _run(spec, lambda: backend, rank)
         exit_as_python_does()

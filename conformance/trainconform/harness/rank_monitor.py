@@ -7,7 +7,7 @@ import select
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import psutil
 
@@ -80,7 +80,8 @@ class RankMonitor:
         on_joined()
         for number in range(len(launch.tasks) + len(launch.spare_tasks)):
             if (endings := self._await_task(is_spare=number >= len(launch.tasks))) is None:
-                self._let_settle()
+                if number < len(launch.tasks):
+                    self._let_settle()
                 result.unfinished = [rank.ending for rank in self._ranks]
                 return result
             result.done.append(endings)
@@ -124,8 +125,10 @@ class RankMonitor:
                 self._let_meet()
 
     def _let_settle(self) -> None:
-        if not self._launch.settle:
+        if not (self._launch.settle and self._result.failure):
             return
+        # It may be the ending of a rank that goes on.
+        self._result.failure = replace(self._result.failure)
         clocks = [(rank, IdleClock(rank.process.pid)) for rank in self._ranks if rank.process]
         deadline = Deadline(waiting.hang_timeout + self._launch.settle)
         while not deadline.expired():

@@ -40,7 +40,7 @@ class RankTrainer(Trainer):
 
 class Parallel(BaseParallel):
     api = trainref
-    needs_launcher = True
+    needs_launcher = forks_under_launcher = True
     _timeout: int | None = None
 
     def __init__(self) -> None:

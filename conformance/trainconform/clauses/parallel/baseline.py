@@ -13,7 +13,7 @@ from trainconform.clauses.parallel.rank_jobs import Pause, RankRuns, call_traine
 from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.clauses.parallel.restarts import restart_alone
 from trainconform.faults.state import FolderState
-from trainconform.harness.expect import expect, same_bits
+from trainconform.harness.expect import expect, expect_same_bits, same_bits
 from trainconform.harness.verdict import Violation, as_control
 from trainconform.scenarios.training.probe import Update
 from trainconform.scenarios.training.trajectory import expect_same_trajectory, requiring_repeatable
@@ -74,7 +74,11 @@ class Baseline:
             with self.ranks.control_afterwards(), as_control("a restart fails even without a fault", see):
                 job = restart_alone(self.ranks, self.size, plan, save.files)
                 expect_finished(job)
-                _save_that_began(job, [save])
+                save_that_began(job, [save])
+                for run in job.runs[1:]:
+                    expect_same_bits(
+                        run.end.weights or {}, job.runs[0].end.weights or {}, "the ranks' weights"
+                    )
             self._controls[save, plan] = job
         return self._controls[save, plan]
 
@@ -82,11 +86,7 @@ class Baseline:
         """The restart must work, from the whole save of one of these steps. The first is the control's."""
         try:
             expect_finished(restart)
-            for rank, run in enumerate(restart.runs):
-                expected = f"step {' or '.join(map(str, sorted(steps)))}"
-                begin = f"step {run.updates[0].done}" if run.updates else "it made no update"
-                is_allowed = run.updates and run.updates[0].done in steps
-                expect(is_allowed, f"rank {rank}, where the restart begins", expected, begin)
+            expect_begins_at(restart, *steps)
         except Violation:
             self.control(next(each for each in self.saves if each.step == steps[0]), self.plan)
             raise
@@ -95,7 +95,7 @@ class Baseline:
     def expect_one_save(self, restart: RankRuns, saves: Sequence[Save]) -> None:
         """All ranks begin with one save's weights, and go on as from that save, which shows its moments."""
         try:
-            save = _save_that_began(restart, saves)
+            save = save_that_began(restart, saves)
         except Violation:
             self.control(self.saves[1], self.plan)
             raise
@@ -109,8 +109,7 @@ class Baseline:
             expect_continued(restart, control, save.step)
         except Violation as wrong:
             self._require_repeatable(save, plan)
-            actual = f"{wrong.subject}: {wrong.actual}, not {wrong.expected}"
-            raise Violation(f"the steps after {save.name}", "as from that save intact", actual) from None
+            raise as_later_steps(wrong, save.name) from None
 
     def _require_repeatable(self, save: Save, plan: Plan) -> None:
         def repeat() -> None:
@@ -122,12 +121,26 @@ class Baseline:
         self.ranks.shared(("repeatable", save, plan), repeat)
 
 
+def as_later_steps(wrong: Violation, save: str) -> Violation:
+    """For a restart that began with the right weights."""
+    actual = f"{wrong.subject}: {wrong.actual}, not {wrong.expected}"
+    return Violation(f"the steps after {save}", "as from that save intact", actual)
+
+
 def expect_finished(job: RankRuns) -> None:
     if job.failure:
         raise job.failure
 
 
-def _save_that_began(restart: RankRuns, saves: Sequence[Save]) -> Save:
+def expect_begins_at(restart: RankRuns, *steps: int) -> None:
+    expected = f"step {' or '.join(map(str, sorted(steps)))}"
+    for rank, run in enumerate(restart.runs):
+        subject = f"rank {rank}, where the restart begins"
+        expect(run.updates, subject, expected, "it made no update")
+        expect(run.updates[0].done in steps, subject, expected, f"step {run.updates[0].done}")
+
+
+def save_that_began(restart: RankRuns, saves: Sequence[Save]) -> Save:
     subject, expected = "what the restart begins with", "one save, on all ranks"
     expect(all(run.updates for run in restart.runs), subject, expected, "a rank made no update")
     firsts = [run.updates[0] for run in restart.runs]

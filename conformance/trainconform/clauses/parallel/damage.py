@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from trainconform.backend import Net, NotRun, Plan
 from trainconform.backend.part import check_supported
 from trainconform.clause import Level, clause
-from trainconform.clauses.parallel.baseline import expect_finished
+from trainconform.clauses.parallel.baseline import (
+    Save,
+    as_later_steps,
+    expect_begins_at,
+    expect_finished,
+    save_that_began,
+)
 from trainconform.clauses.parallel.rank_jobs import (
     RankRuns,
     call_trainer,
@@ -87,8 +93,14 @@ class _Checkpoint:
 
     def expect_exact(self, restart: RankRuns) -> int:
         """It repeats an undamaged restart from either save, bit for bit. Returns that save's step."""
-        step = expect_each_rank_resumed(restart, self.save.job, _PREVIOUS, _NEWEST)
-        _expect_same(restart, self.control(step))
+        steps, run = (_PREVIOUS, _NEWEST), self.save.job.runs[0]
+        expect_begins_at(restart, *steps)
+        saves = [Save(f"step {step}", step, run.weights_at(step) or {}, {}) for step in steps]
+        step = save_that_began(restart, saves).step
+        try:
+            _expect_same(restart, self.control(step))
+        except Violation as wrong:
+            raise as_later_steps(wrong, f"step {step}") from None
         return step
 
     def is_noticed(self, restart: RankRuns) -> bool:
@@ -125,7 +137,7 @@ def _expect_ranks_alike(restart: RankRuns) -> None:
 
     def action(run: Run) -> str:
         if run.updates:
-            return f"goes on from step {run.updates[0].done}"
+            return f"resumes from step {run.updates[0].done}"
         return f"raises {run.end.raised}" if run.end.raised else "does not train"
 
     begins = {run.updates[0].done if run.updates else None for run in restart.runs}

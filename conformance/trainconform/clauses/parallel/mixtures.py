@@ -84,13 +84,13 @@ def _saving_over(
 ) -> _Restarts:
     job, save = attempt_save(baseline.ranks, _SIZE, replace(plan, steps=step), step, SlowRank(slow), files)
     if save is None or job.failure or not save.writers:
-        note(f"the framework does not let it happen that {label}")
+        note(f"not tried, since the job fails or makes no such save: {label}, and rank {slow} is slow")
         return
     saves = list(baseline.saves)
     for each in range(job.runs[0].updates[0].done + EVERY, step + 1, EVERY):
         weights, left = job.runs[0].weights_at(each) or {}, save.history.end if each == step else save.before
         saves.append(Save(f"the second job's step {each}", each, weights, left))
-    for state, restart in _sweep(baseline, save, plan, saves, set()):
+    for state, restart in _sweep(baseline, save, plan, saves, {next(save.crash_states()).progress}):
         yield f"{label}, and rank {slow} is slow; killed {state.point}", restart, saves
 
 

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainconform.backend import Missing, NotRun, Plan, Unsupported
@@ -116,7 +116,8 @@ class RecordedSave:
 
 
 def require_sharded(save: RecordedSave) -> None:
-    if len(set(save.writers.values())) < 2:
+    operations = save.history.operations[save.mark + 1 :]
+    if len({each.rank for each in operations if each.kind == Kind.WRITE}) < 2:
         raise Unsupported("one rank writes the whole checkpoint")
 
 
@@ -138,6 +139,9 @@ def attempt_save(
     options = RunOptions(_RecordRanks(0 if plan.background else step - 1, armed_at=step - 1))
     launch = Launch(size, (Task(train, (plan, (), "the run", options)),), settle=_SETTLE_SECONDS)
     result, recorded = ranks.launch_through(_launch_recorded, launch, folder, fault)
+    if recorded and recorded.struck and result.failure:
+        # The fault may have hit a background writer just after `train` returned.
+        result.failure.stage = replace(result.failure.stage, operation="the run")
     (job,) = jobs_of(ranks, plan, result)
     if recorded is None:
         return job, None

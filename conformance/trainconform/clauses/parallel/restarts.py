@@ -47,7 +47,8 @@ def _launch(
     ranks: Ranks, size: int, plan: Plan, states: Sequence[FolderState], settle: float
 ) -> list[RankRuns]:
     plan = replace(plan, resume=True)
-    launch = Launch(size, tuple(Task(_restart, (plan, files)) for files in states), settle=settle)
+    first, *others = (Task(_restart, (plan, files)) for files in states)
+    launch = Launch(size, (first,), spare_tasks=tuple(others), settle=settle)
     result = ranks.launch_through(launch_ranks, launch)
     try:
         return jobs_of(ranks, plan, result)
@@ -84,7 +85,7 @@ def restarts(
         for place, job in enumerate(_launch(ranks, size, plan, states[index:], settle)):
             if not (is_right(index, job) or (place == 0 and job.failure)):
                 job = restart_alone(ranks, size, plan, states[index], settle)
-                if is_right(index, job):
+                if place and is_right(index, job):
                     _sharing(ranks).works = False
             yield job
             index += 1

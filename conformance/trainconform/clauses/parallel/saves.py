@@ -140,7 +140,7 @@ def _kill_points(ranks: Ranks, case: _Case, thorough: bool) -> Iterator[_Point]:
 
 def _operations_to_survive(plain: RecordedSave, rank: int, thorough: bool) -> list[int]:
     """As far as its first write. If `thorough`, also none, all before its first rename, and all."""
-    kinds = [each.kind for each in plain.operations_of(rank)]
+    kinds = [each.kind for each in plain.operations_of(rank) if KilledRank.counted(each)]
     counts = {kinds.index(Kind.WRITE) + 1 if Kind.WRITE in kinds else 0}
     if thorough:
         counts |= {0, kinds.index(Kind.RENAME) if Kind.RENAME in kinds else 0, len(kinds)}

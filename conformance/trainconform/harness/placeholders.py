@@ -1,0 +1,66 @@
+"""Lets a fork, which has imported the framework already, be a rank that a launcher has started (Linux).
+
+The launcher starts a small script in each rank's place. That hands its environment and its open files to a
+fork, and then ends as the fork does. If either is killed, so is the other.
+"""
+
+import ctypes
+import fcntl
+import marshal
+import os
+import signal
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from trainconform.harness import processes
+
+_SOCKET = "forks"
+_MAX_MESSAGE_BYTES, _MAX_DESCRIPTORS = 1 << 20, 250
+
+SCRIPT = f"""\
+import marshal, os, socket
+
+open({{started!r}}, "a").close()
+os.chdir({{folder!r}})
+numbers = [int(name) for name in os.listdir("/proc/self/fd") if os.path.exists("/proc/self/fd/" + name)]
+fork = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+fork.connect({_SOCKET!r})
+socket.send_fds(fork, [marshal.dumps((numbers, dict(os.environ)))], numbers)
+status = fork.recv(16)
+fork.recv(1)
+os._exit(int(status)) if status else os.kill(os.getpid(), {signal.SIGKILL:d})
+"""
+
+
+def start_forks(count: int, run: Callable[[], int]) -> None:
+    """Each waits for one placeholder, and then calls `run` for its exit status."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(_SOCKET)
+        listener.listen()
+        for _ in range(count):
+            processes.Fork(partial(_take_a_place, listener, run))
+
+
+def _take_a_place(listener: socket.socket, run: Callable[[], int]) -> None:
+    with listener, listener.accept()[0] as connection:
+        message, received, *_ = socket.recv_fds(connection, _MAX_MESSAGE_BYTES, _MAX_DESCRIPTORS)
+        numbers, environment = marshal.loads(message)
+        # A launcher names descriptors by number, so ours move out of the way first.
+        ours = [connection.fileno(), *received]
+        placeholder, *moved = (fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(numbers) + 1) for each in ours)
+    for each in received:
+        os.close(each)
+    for source, number in zip(moved, numbers, strict=True):
+        os.dup2(source, number)
+        os.close(source)
+    os.environ.clear()
+    os.environ.update(environment)
+    # The placeholder sends nothing more, so its socket turns readable only when it dies.
+    fcntl.fcntl(placeholder, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(placeholder, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(placeholder, fcntl.F_SETFL, os.O_ASYNC)
+    status = run()
+    os.write(placeholder, str(status).encode())
+    # Unlike `os._exit`, this runs the exit handlers of native code, such as MPI_Finalize.
+    ctypes.pythonapi.Py_Exit(status)
