@@ -111,10 +111,7 @@ class _PowerCutSweep:
                 if resumed.save < self._earliest(trial.finished):
                     expected = f"no earlier than save {trial.finished}, which the job had finished"
                     raise AuditViolation("where the restart resumed", expected, str(resumed), restart)
-                # Saves may overlap, so the one under way need not be the next.
-                self.recovery.check(
-                    saves[min(max(trial.finished + 1, resumed.save), len(saves)) - 1], restart
-                )
+                self.recovery.check_from(saves[min(trial.finished, len(saves) - 1)], restart)
         except AuditViolation as violation:
             return violation
         return None

@@ -114,7 +114,7 @@ class _SyncErrorSweep:
 
     def _violation_after(self, save: Save, run: CommandRun, last: int) -> AuditViolation | None:
         try:
-            self.recovery.check(save, self._restart(run, last))
+            self.recovery.check_from(save, self._restart(run, last))
         except AuditViolation as violation:
             return violation
         return None

@@ -33,6 +33,12 @@ class RecoveryCheck:
         self._injector = injector
         self.why_not_compared = injector.baseline.why_incomparable()
 
+    def check_from(self, save: Save, restart: CommandRun) -> None:
+        """For a fault in that save or in a later one, as when saves overlap."""
+        require_finished(restart)
+        baseline = self._injector.baseline
+        self.check(baseline.saves[max(save.number, baseline.resume_point(restart).save) - 1], restart)
+
     def check(self, save: Save, restart: CommandRun) -> None:
         injector, baseline = self._injector, self._injector.baseline
         require_finished(restart)
