@@ -118,6 +118,28 @@ def bit_flip():
     return isinstance(loaded, list) and loaded != saved
 
 
+def power_cut():
+    """Only the pointer is synced. A power cut may lose its name, or empty the files that it names."""
+
+    def list_syncs(engine):
+        synced = []
+        os.fsync = os.fdatasync = lambda file: synced.append(Path(f"/proc/self/fd/{file}").resolve().name)
+        save_twice(engine)
+        return synced
+
+    def step_after_load(engine):
+        load(engine)
+        return engine.global_steps
+
+    (synced,) = on_ranks(1, list_syncs)
+    os.truncate(MODEL_FILE, 0)
+    (emptied,) = on_ranks(1, step_after_load)
+    Path("run/latest").unlink()
+    (lost,) = on_ranks(1, step_after_load)
+    print(f"synced: {synced}; with an empty file, a load {emptied}; without latest, it is at step {lost}")
+    return all(name.startswith("latest.tmp") for name in synced) and isinstance(emptied, str) and lost == 0
+
+
 def damaged_shard():
     """Each kind of damage must show."""
     saved, _ = on_ranks(2, save_twice)
