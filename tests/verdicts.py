@@ -21,7 +21,10 @@ from trainconform.settings import Settings
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "trainconform"]
 ON_SYNCS = ("crash.synced-before-delete", "crash.power-cut", "crash.sync-error")
-UNMEASURED = dict.fromkeys(ON_SYNCS if strace.why_unavailable() else (), "not-run")
+ON_RANKS_SAVES = [
+    f"parallel.{name}" for name in ("kill-during-save", "write-error", "no-mixed-steps", "damaged-shard")
+]
+UNMEASURED = dict.fromkeys([*ON_SYNCS, *ON_RANKS_SAVES] if strace.why_unavailable() else (), "not-run")
 HAS_MPI = not needs.missing_for("mpi")
 REQUIRE_ALL = ["--require-all"] if needs.under_ci() else []
 PARALLEL = [clause.id for clause in CLAUSES.values() if clause.area == "parallel"]

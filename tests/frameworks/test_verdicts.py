@@ -22,8 +22,7 @@ def unmeasured(backend):
     """The clauses that this machine cannot run on the backend."""
     has_no_ranks = backend == "paddle" and not has_private_network()
     skipped = [*UNMEASURED, *(PADDLE_ON_RANKS if has_no_ranks else [])]
-    # These save no snapshots, so crash.* are unsupported.
-    return [] if backend in ("torch", "datasets", "litdata") else skipped
+    return [clause for clause in skipped if outcomes(backend)[clause] != "unsupported"]
 
 
 def test_each_backend_with_known_deviations_is_tested():

@@ -25,7 +25,6 @@ from trainconform.clauses.parallel.ranks import SIZES, Ranks
 from trainconform.clauses.parallel.recordings import (
     RecordedSave,
     record_save,
-    require_recorder,
     require_sharded,
 )
 from trainconform.clauses.parallel.restarts import restart_alone, restarts
@@ -162,7 +161,6 @@ def damaged_shard(ranks: Ranks) -> None:
     Otherwise two more steps must match an undamaged restart, since some damage shows only after a step. The
     job uses shuffling and dropout if supported.
     """
-    require_recorder()
     call_trainer(ranks, check_supported, replace(_PLAN, resume=True))
     plan = with_supported(ranks, _PLAN, shuffle=True, dropout=0.5)
     flips_noticed = 0

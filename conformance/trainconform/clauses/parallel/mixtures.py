@@ -14,7 +14,6 @@ from trainconform.clauses.parallel.recordings import (
     RecordedSave,
     attempt_save,
     record_save,
-    require_recorder,
     require_sharded,
 )
 from trainconform.clauses.parallel.restarts import restarts
@@ -41,7 +40,6 @@ def no_mixed_steps(ranks: Ranks) -> None:
     already holds that step. A restart may fail, or lose work. If it trains, all ranks must begin with one
     save's weights, and take the same steps as from that save intact.
     """
-    require_recorder()
     baseline = Baseline.of(ranks, _SIZE)
     with sweep("kill points") as point:
         for label, restart, saves in _restarts_after_kills(baseline):

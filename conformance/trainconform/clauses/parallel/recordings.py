@@ -121,16 +121,13 @@ def require_sharded(save: RecordedSave) -> None:
         raise Unsupported("one rank writes the whole checkpoint")
 
 
-def require_recorder() -> None:
-    require_linux()
-    if reason := strace.why_unavailable():
-        raise Missing(reason)
-
-
 def attempt_save(
     ranks: Ranks, size: int, plan: Plan, step: int, fault: RankFault | None, start: FolderState
 ) -> tuple[RankRuns, RecordedSave | None]:
     """Runs the plan in a folder that holds `start`. There is no recording if it never reached that save."""
+    require_linux()
+    if reason := strace.why_unavailable():
+        raise Missing(reason)
     folder = Path(plan.directory)
     state.remove(folder)
     if start:

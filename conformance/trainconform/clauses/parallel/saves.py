@@ -10,7 +10,7 @@ from trainconform.clauses.crash.saves import EVERY, SaveCase
 from trainconform.clauses.parallel.baseline import Baseline
 from trainconform.clauses.parallel.rank_jobs import RankRuns, call_trainer
 from trainconform.clauses.parallel.ranks import Ranks
-from trainconform.clauses.parallel.recordings import RecordedSave, record_save, require_recorder
+from trainconform.clauses.parallel.recordings import RecordedSave, record_save
 from trainconform.clauses.parallel.restarts import restart_alone, restarts
 from trainconform.faults.history import Kind
 from trainconform.faults.rank_faults import FullDiskOnRank, KilledRank, RankFault, SlowRank
@@ -99,7 +99,6 @@ def kill_during_save(ranks: Ranks) -> None:
     operation and in the middle of each file. Then the first or the last rank alone gets SIGKILL, and the
     others go on until they fail or wait. The restart must hold one whole save, and get past its next.
     """
-    require_recorder()
     save = SaveCase(6, keep=2)
     cases = [_Case(2, save), _Case(3, save), _Case(2, replace(save, step=2))]
     cases.append(_Case(2, replace(save, background=True)))
@@ -175,7 +174,6 @@ def write_error(ranks: Ranks) -> None:
     checkpoint is complete anyway, the job must not end as a success. It is enough that one rank raises, if
     the others then commit nothing.
     """
-    require_recorder()
     save = SaveCase(4, keep=1)
     cases = [_Case(2, save), _Case(3, save), _Case(2, replace(save, background=True))]
     with sweep("failure points") as point:
