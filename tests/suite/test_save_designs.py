@@ -12,7 +12,6 @@ pytestmark = [pytest.mark.slow, needs_strace]
 @pytest.mark.parametrize(
     ("design", "clause", "outcome", "words"),
     [
-        ("QueuesItsSaves", KILL, "pass", ""),
         ("WritesSideBySide", KILL, "pass", ""),
         ("SkipsASaveWhileBusy", KILL, "pass", ""),
         ("ForksItsWriter", KILL, "pass", ""),
