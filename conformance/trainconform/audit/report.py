@@ -75,7 +75,7 @@ def run_audit(
                 progress.clause_finished()
                 display.finish(results[clause.id])
     options = [
-        *(_describe_setup(injector) if injector else []),
+        *(_describe_setup(injector, pool) if injector else []),
         *pool.remarks,
         f"{pool.run_count} runs of the command",
     ]
@@ -100,7 +100,7 @@ def _announce(injector: Injector, clauses: Sequence[Clause], progress: Progress,
     )
 
 
-def _describe_setup(injector: Injector) -> list[str]:
+def _describe_setup(injector: Injector, pool: WorkerPool) -> list[str]:
     plan, baseline = injector.plan, injector.baseline
     saves, workers, view = baseline.saves, len(baseline.recordings), baseline.spec.view
     result = short_list(list(baseline.result_of(baseline.recorded)))
@@ -125,8 +125,13 @@ def _describe_setup(injector: Injector) -> list[str]:
     # tox sets it, and a real job may not have it.
     if (seed := os.environ.get("PYTHONHASHSEED", "")).isdecimal():
         lines.append(f"all runs had PYTHONHASHSEED={seed}, so the verdicts hold only where it is fixed")
-    if baseline.spec.warm:
-        lines.append("runs were forks of a process that had imported the job's libraries")
+    if baseline.ranks:
+        why = "the command needs it" if baseline.needs_network else "the system allows no private one"
+        network = "a private network" if pool.has_private_network else f"the machine's network, since {why}"
+        lines.append(f"ranks {short_list(list(map(str, baseline.ranks)))} ran on {network}")
+    if warm := baseline.spec.warm:
+        who = "ranks" if warm.ranks else "runs"
+        lines.append(f"{who} were forks of a process that had imported the job's libraries")
     if plan.workers and workers < plan.workers:
         lines.append(
             f"restarts ran {workers} at a time: parallel runs failed, or wrote their files differently"

@@ -63,6 +63,49 @@ class Imports:
     """The file of each of the job's top-level modules."""
 
 
+@dataclass(frozen=True)
+class WarmRank:
+    """How the launcher started a rank in the first run, and what that imported."""
+
+    command: list[str]
+    variables: dict[str, str]
+    imports: Imports
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """What runs are forked from."""
+
+    command: Imports | None
+    """None if the command itself is started anew, as mpiexec is."""
+    ranks: dict[int, WarmRank]
+    root: Path
+    """The recorded folder in the ranks' commands and variables."""
+
+
+@dataclass(frozen=True)
+class SlowRank:
+    """During one save, that rank waits at its file operations until the job is idle."""
+
+    rank: int
+    begin: Trigger
+    end: Trigger
+    patterns: frozenset[str]
+    """Of the names that the save changes."""
+    victim: int | None = None
+    """The rank to kill, once the slow one has waited after opening a file with the pattern `kill_at`."""
+    kill_at: str = ""
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A wait of the slow rank."""
+
+    where: str
+    operations: int
+    """How many file operations came before it ended."""
+
+
 class Source(Enum):
     """What a run can be seen to do."""
 
@@ -125,8 +168,8 @@ class RunSpec:
     latest: str = ""
     """The name that `{latest}` stands for."""
     view: View = field(default_factory=View)
-    warm: Imports | None = None
-    """With these, the run is a fork of a process that has already imported them."""
+    warm: WarmStart | None = None
+    slow: SlowRank | None = None
     report_imports: bool = False
     worker: int = 0
     """A state may contain the paths of the worker that made it, so it must be restarted there."""
@@ -177,6 +220,9 @@ class CommandRun:
     memory: int = 0
     """The most bytes that its processes were seen to hold."""
     cpu_seconds: float = 0.0
+    holds: list[Hold] = field(default_factory=list)
+    rank_was_killed: bool = False
+    """If so, that was at the end of the last hold."""
     marks: list[Mark] = field(default_factory=list)
     termination: Termination | None = None
     pauses: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
@@ -187,6 +233,17 @@ class CommandRun:
         del self.history.operations[operations:]
         self.events = [each for each in self.events if each.operations <= operations]
         self.status, self.is_cut = 0, True
+
+    @property
+    def ranks(self) -> list[int]:
+        """Those that changed a file, and in the first run all that run Python. Empty for one process."""
+        started = {each.data[0] for each in self.events if each.kind == "rank"}
+        return sorted(started | {each.rank for each in self.history.operations if each.rank is not None})
+
+    @property
+    def proxies(self) -> set[int]:
+        """The processes that only connect a warm rank to its launcher."""
+        return {each.pid for each in self.events if each.kind == "proxy"}
 
     @property
     def ending(self) -> str:

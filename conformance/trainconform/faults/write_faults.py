@@ -33,17 +33,24 @@ class Trigger:
     """How many matching operations are still to be skipped."""
     after: "Trigger | None" = None
     """Another operation to wait for, which a different thread may make earlier or later."""
+    rank: int | None = None
+    """Only this rank's operations count, since ranks overtake each other."""
 
     @classmethod
     def at(cls, history: History, index: int, pattern: Pattern) -> "Trigger":
-        likes = [(each.kind, pattern(each.name)) for each in history.operations[: index + 1]]
-        return cls(pattern, likes[-1], likes.count(likes[-1]) - 1) if likes else cls(pattern, None)
+        if not (operations := history.operations[: index + 1]):
+            return cls(pattern, None)
+        # Ranks race to make a folder, and to delete one.
+        rank = None if operations[-1].kind in (Kind.MKDIR, Kind.REMOVE) else operations[-1].rank
+        likes = [(each.kind, pattern(each.name)) for each in operations if rank in (None, each.rank)]
+        return cls(pattern, likes[-1], likes.count(likes[-1]) - 1, rank=rank)
 
     def is_due(self, operation: Operation) -> bool:
         """Call it with each operation in turn. It is true once."""
         waiting = [each for each in (self, self.after) if each and each.earlier >= 0]
         for each in waiting:
-            each.earlier -= (operation.kind, each.pattern(operation.name)) == each.like
+            if each.rank in (None, operation.rank):
+                each.earlier -= (operation.kind, each.pattern(operation.name)) == each.like
         return bool(waiting) and all(each.earlier < 0 for each in waiting)
 
 

@@ -16,15 +16,20 @@ import psutil
 
 from trainconform.harness.processes import Fork
 
+_CLONE_NEWUTS = 0x04000000
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
 
 
-def go_private() -> None:
-    """Move this process, which must have one thread, to a network of loopback alone, if that is allowed."""
-    for flags in (_CLONE_NEWNET, _CLONE_NEWUSER | _CLONE_NEWNET):
+def go_private(as_localhost: bool = False) -> None:
+    """Move this process, which must have one thread, to a network of loopback alone, if that is allowed.
+
+    `as_localhost` also gives it that host name, since the machine's own may not resolve there.
+    """
+    wanted = _CLONE_NEWNET | (_CLONE_NEWUTS if as_localhost else 0)
+    for flags in (wanted, _CLONE_NEWUSER | wanted):
         # Some systems grant the namespace and then refuse to bring loopback up, and there is no way back.
         if sys.platform == "linux" and Fork(partial(_enter, flags)).wait() == 0:
             _enter(flags)
@@ -46,6 +51,8 @@ def _enter(flags: int) -> None:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    if flags & _CLONE_NEWUTS:
+        socket.sethostname("localhost")
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 

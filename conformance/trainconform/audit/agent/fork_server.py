@@ -16,16 +16,31 @@ import socket
 import stat
 import sys
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .channel import disconnect
 from .imports import origin_of
 
+if TYPE_CHECKING:
+    from .warm_rank import RankServer
+
 _PR_SET_PTRACER = 0x59616D61
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, rank_server: RankServer | None) -> None:
     """Returns only in a child."""
+    descriptors = _fork_on_request(descriptor)
+    if rank_server:
+        rank_server.take_over(descriptors[0])
+    # As in a new process. Python's own generator does this at every fork.
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        generator.seed()
+
+
+def _fork_on_request(descriptor: int) -> list[int]:
+    """In a child, it returns the request's descriptors after the first, which is for the output."""
     with socket.socket(fileno=descriptor) as control:
         with open(control.recv(4096), encoding="utf-8") as file:  # noqa: PTH123
             imports = json.load(file)
@@ -38,7 +53,7 @@ def serve(descriptor: int) -> None:
         gc.collect()
         gc.freeze()
         while True:
-            message, descriptors, _, _ = socket.recv_fds(control, 1 << 20, 1)
+            message, descriptors, _, _ = socket.recv_fds(control, 1 << 20, 2)
             if not message:
                 os._exit(0)
             if (pid := os.fork()) == 0:
@@ -46,8 +61,9 @@ def serve(descriptor: int) -> None:
                 control.send(str(os.getpid()).encode())
                 if not control.recv(16):  # until the recorder has attached
                     os._exit(1)
-                return
-            os.close(descriptors[0])
+                return descriptors[1:]
+            for each in descriptors:
+                os.close(each)
             os.waitpid(pid, 0)
 
 
@@ -96,8 +112,3 @@ def _become_a_run(request: dict[str, Any], output: int) -> None:
     sys.argv += request["arguments"]
     sys.orig_argv += request["arguments"]
     ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(request["tracer"]), 0, 0, 0)
-    # As in a new process. Python's own generator does this at every fork.
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
-    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
-        generator.seed()

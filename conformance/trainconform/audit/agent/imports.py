@@ -6,8 +6,10 @@ import os
 import sys
 
 from .channel import send
+from .ranks import rank_in
 
 REPORT = "TRAINCONFORM_REPORT_IMPORTS"
+_RANKS_ONLY = "ranks"
 
 
 class _ImportWatcher:
@@ -45,6 +47,15 @@ def origin_of(name: str) -> str:
 
 
 def report_if_asked() -> None:
-    if os.environ.pop(REPORT, None):
-        send("python", getattr(sys, "orig_argv", []))
-        sys.meta_path.insert(0, _ImportWatcher())
+    """The command's first Python reports, and so does each that a launcher starts as a rank."""
+    if not (asked := os.environ.pop(REPORT, None)):
+        return
+    command = getattr(sys, "orig_argv", [])
+    if (rank := rank_in()) is not None:
+        send("rank", [rank, command and [sys.executable, *command[1:]], dict(os.environ)])
+    else:
+        os.environ[REPORT] = _RANKS_ONLY
+        if asked == _RANKS_ONLY:
+            return
+        send("python", command)
+    sys.meta_path.insert(0, _ImportWatcher())

@@ -175,7 +175,8 @@ class Injector:
     def _check_warm_restarts(self) -> None:
         """Forks share their hash seed, so only a new process shows that a checkpoint depends on it."""
         baseline, recordings = self.baseline, self.baseline.recordings
-        saves = (baseline.saves[:-1] or baseline.saves)[::-1][: max(_COLD_RESTARTS, len(recordings))]
+        wanted = 1 if len(baseline.ranks) > 1 else _COLD_RESTARTS  # each rank has a seed of its own
+        saves = (baseline.saves[:-1] or baseline.saves)[::-1][: max(wanted, len(recordings))]
         cold: list[CommandRun] = []
         for at in range(0, len(saves), len(recordings)):
             specs = {

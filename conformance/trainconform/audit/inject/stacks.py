@@ -1,6 +1,5 @@
 """Finds the Python stack behind a file operation, by signalling the thread while the recorder holds it."""
 
-import ctypes
 import os
 import re
 from collections import Counter
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainconform.audit.agent import stacks as agent
+from trainconform.audit.record.threads import signal_thread, status_of
 from trainconform.faults.history import History, Operation
 from trainconform.faults.write_faults import Pattern
 
@@ -74,16 +74,12 @@ class StackProbe:
 
     def _request(self, occurrence: Occurrence, thread: int) -> None:
         """The signal would kill a process that has no handler for it, such as `cp`."""
-        status = dict(
-            re.findall(r"(\w+):\s+(\S+)", Path(f"/proc/{thread}/status").read_text(errors="replace"))
-        )
-        tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
-        if tgkill and int(status["SigCgt"], 16) >> (agent.SIGNAL - 1) & 1 and (file := _stack_file(thread)):
+        if int(status_of(thread)["SigCgt"], 16) >> (agent.SIGNAL - 1) & 1 and (file := _stack_file(thread)):
             known = file.stat()
             if known.st_ino not in self._descriptors:
                 self._descriptors[known.st_ino] = os.open(file, os.O_RDONLY)
             self._requests.append((occurrence, known.st_ino, known.st_size))
-            tgkill(int(status["Tgid"]), thread, agent.SIGNAL)
+            signal_thread(thread, agent.SIGNAL)
 
 
 def _stack_file(thread: int) -> Path | None:

@@ -19,10 +19,11 @@ from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.plan import DEFAULT_TIMEOUT, AuditPlan
 from trainconform.audit.record.command import SYSTEM_TEMPORARY
 from trainconform.audit.record.earlier_outputs import first_clean_run
+from trainconform.audit.record.network import names_a_launcher, names_this_machine
 from trainconform.audit.record.usage_errors import raise_no_checkpoint, require_results, require_success
-from trainconform.audit.record.warm import WarmStartFailed, imports_of
+from trainconform.audit.record.warm import WarmStartFailed, warm_start_for
 from trainconform.audit.record.workers import WorkerPool
-from trainconform.audit.runs import FOLDER, CommandRun, Imports, Placement, RunSpec
+from trainconform.audit.runs import FOLDER, CommandRun, Placement, RunSpec, WarmStart
 from trainconform.audit.values.comparer import Comparer
 from trainconform.audit.values.comparison import Comparison
 from trainconform.faults.history import TEMPORARY, Kind
@@ -55,7 +56,14 @@ class Baseline:
         """The result, if the user named none."""
         self.ignored: dict[str, None] = {}
         """The values that comparisons have ignored, for the current clause's note."""
+        self.needs_network = names_this_machine(plan.command)
+        """Whether the command cannot run on a network of loopback alone."""
+        pool.use_private_network(names_a_launcher(plan.command) and not self.needs_network)
         self.first = self._run_and_place_folders()
+        if self.first.status != 0 and pool.has_private_network:
+            self._leave_private_network()
+            self.first = self._run_and_place_folders()
+        self.ranks = self.first.ranks
         require_success(self.first, plan)
         require_results(self.first, plan)
         self.spec = replace(
@@ -63,14 +71,24 @@ class Baseline:
         )
 
         # Each shortcut is kept only if it reproduces the first run, which took none.
-        workers, imports = pool.usable(self.first), imports_of(self.first)
-        attempts = dict.fromkeys([(workers, bool(imports)), (workers, False), (1, False)])
-        for count, is_warm in attempts:
-            if self._record(count, imports if is_warm else None):
+        workers, warm = pool.usable(self.first), warm_start_for(self.first)
+        if self.ranks and not (self.needs_network or pool.has_private_network):
+            pool.use_private_network(True)  # a wrapper hid the launcher
+        is_untried = pool.has_private_network and not names_a_launcher(plan.command)
+        for count, is_warm in dict.fromkeys([(workers, bool(warm)), (workers, False), (1, False)]):
+            if self._record(count, warm if is_warm else None):
                 break
+        else:
+            if is_untried and self.recorded.status != 0:
+                self._leave_private_network()
+                self._record(1, None)
         require_success(self.recorded, plan)
         require_results(self.recorded, plan)
-        timeout = plan.timeout or max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * self.first.seconds)
+        usual = self.first.seconds
+        if self.ranks and self.recorded.spec.warm:
+            # Ranks hang where one process would crash, and most of the first run went into imports.
+            usual = max(self.recorded.seconds, usual * _WARM_TIMEOUT_FACTOR / _TIMEOUT_FACTOR)
+        timeout = plan.timeout or max(_MIN_TIMEOUT, _TIMEOUT_FACTOR * usual)
         self.spec = replace(self.recorded.spec, timeout=timeout, watch_mmap=self.history.uses_mmap)
         self.spec = replace(self.spec, results=self.chosen or self.spec.results, parallel=False)
 
@@ -80,6 +98,10 @@ class Baseline:
             layout = learn_layout(self.recorded, self.first)
             self._set_layout(layout or raise_no_checkpoint(self.recorded, plan))
             self.recordings[1:] = filter(self._matches_recorded, self.recordings[1:])
+
+    def _leave_private_network(self) -> None:
+        self.needs_network = True
+        self._pool.use_private_network(False)
 
     def _run(self) -> CommandRun:
         return self._pool.run({0: self.spec})[0]
@@ -110,7 +132,7 @@ class Baseline:
             run = self._first_run()
         return run
 
-    def _record(self, workers: int, warm: Imports | None) -> bool:
+    def _record(self, workers: int, warm: WarmStart | None) -> bool:
         """Make an uninterrupted run on each worker, and say whether they are like the first."""
         timeout = min(self.spec.timeout, _WARM_TIMEOUT_FACTOR * self.first.seconds + 10)
         spec = replace(self.spec, warm=warm, timeout=timeout) if warm else self.spec

@@ -11,11 +11,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from trainconform.audit import agent
 from trainconform.audit.agent import imports
 from trainconform.audit.plan import LATEST, AuditPlan
 from trainconform.audit.record.events import EventChannel
 from trainconform.audit.record.monitor import OutputPipe, RunMonitor
-from trainconform.audit.record.warm import WarmProcess, WarmStartFailed
+from trainconform.audit.record.ranks import RankFinder, RankHolder
+from trainconform.audit.record.warm import WarmProcesses, WarmStartFailed
 from trainconform.audit.record.workspace import Workspace, new_workspace
 from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, Placement, RunSpec
 from trainconform.backend import NotRun
@@ -36,7 +38,7 @@ class CommandRunner:
     def __init__(self, plan: AuditPlan, folder: Path, worker: int, control: int) -> None:
         """A run is aborted with `EOFError` if the file descriptor `control` becomes readable."""
         self._plan, self._folder, self._worker, self._control = plan, folder, worker, control
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         self._store = ContentStore(folder.parent / STORE)
         self._events = EventChannel(folder)
         other = disk.another_filesystem(folder, *SYSTEM_TEMPORARY)
@@ -44,7 +46,7 @@ class CommandRunner:
             Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=other)).resolve() if other else folder
         )
         self._workspaces: dict[Path, Workspace] = {}
-        self._warm: WarmProcess | None = None
+        self._warm = WarmProcesses()
 
     def close(self) -> None:
         self._close_warm()
@@ -64,22 +66,27 @@ class CommandRunner:
         arguments = workspace.spelled(self._plan.command)
         environment = os.environ | workspace.variables | {"TMPDIR": str(temporary), "PYTHONUNBUFFERED": "1"}
         self._events.add_to(environment)
-        if spec.warm and not self._warm:
-            self._warm_up(spec, arguments, environment, workspace.cwd)
+        if spec.warm and not self._warm.all:
+            self._warm_up(spec, arguments, environment, workspace)
             return self.run(spec)  # the imports may have left files
 
         writer = HistoryWriter(workspace.root, start, self._store, spec.fault, temporary, workspace.inputs)
         cross_filesystem = workspace.root.stat().st_dev != temporary.stat().st_dev
         run = CommandRun(spec, writer.history, self._worker, time.time(), cross_filesystem, base, arguments)
-        monitor = RunMonitor(run, self._events, self._control, [self._warm.process] if self._warm else [])
-        writer.watcher = monitor.keeper if spec.sigterm else spec.watcher
+        monitor = RunMonitor(run, self._events, self._control, [each.process for each in self._warm.all])
+        writer.rank_of = RankFinder().rank_of
+        if spec.slow:
+            monitor.holder = RankHolder(run, writer, self._folder / "gate-", monitor.job)
+        writer.watcher = monitor.keeper if spec.sigterm else monitor.holder or spec.watcher
+        printed = b"".join(each.output for each in self._warm.all if spec.warm)
         with (
             closing(new_recorder(writer, self._folder, spec.watch_mmap)) as recorder,
-            closing(OutputPipe(self._warm.output if spec.warm and self._warm else b"")) as output,
+            closing(OutputPipe(printed)) as output,
             workspace.guard(recorder, temporary),
         ):
             try:
-                child = self._start(run, workspace, environment, recorder, output)
+                variables = monitor.holder.attach(recorder) if monitor.holder else {}
+                child = self._start(run, workspace, environment, variables, recorder, output)
                 all_exited = monitor.follow(child, recorder, output)
             finally:
                 monitor.close()
@@ -101,31 +108,41 @@ class CommandRunner:
         state.restore({}, temporary)
         return run
 
-    def _warm_up(self, spec: RunSpec, arguments: list[str], environment: dict[str, str], cwd: Path) -> None:
+    def _warm_up(self, spec: RunSpec, arguments: list[str], environment: dict[str, str], space: Workspace) -> None:
         def on_tick() -> None:
             list(self._events.receive())
             if select.select([self._control], [], [], 0)[0]:
                 raise EOFError
 
         assert spec.warm is not None
-        self._warm = WarmProcess(arguments, environment, cwd)
         try:
-            self._warm.load(spec.warm, self._folder / "imports.json", spec.timeout, on_tick)
-        except WarmStartFailed:
+            self._warm.start(spec.warm, arguments, environment, space, self._folder)
+            for each in self._warm.all:
+                each.wait_until_loaded(spec.timeout, on_tick)
+        except (WarmStartFailed, OSError):
             self._close_warm()
-            raise
+            raise WarmStartFailed from None
 
     def _close_warm(self) -> None:
-        if self._warm:
+        if self._warm.all:
             self._warm.close()
-            self._warm = None
             processes.end_descendants()
+
+    def _fork_ranks(self, variables: dict[str, str], cwd: Path, output: OutputPipe) -> list[int]:
+        """Each waits for the launcher to start its rank."""
+        pids = []
+        for rank, server in self._warm.ranks.items():
+            with self._events.listen(f"rank-{rank}") as listener:
+                pids.append(server.fork([], variables, cwd, output.writer, listener.fileno()))
+            server.release()
+        return pids
 
     def _start(
         self,
         run: CommandRun,
         workspace: Workspace,
         environment: dict[str, str],
+        variables: dict[str, str],
         recorder: Recorder,
         output: OutputPipe,
     ) -> subprocess.Popen[bytes]:
@@ -134,14 +151,18 @@ class CommandRunner:
         added = workspace.spelled(self._plan.resume_args if spec.resume else ())
         added = [word.replace(LATEST, str(workspace.root / spec.latest)) for word in added]
         # A .pyc file that the fault truncated would break every later run.
-        variables = {"PYTHONDONTWRITEBYTECODE": "1"} if spec.fault else {}
-        if spec.warm and self._warm:
+        variables = variables | ({"PYTHONDONTWRITEBYTECODE": "1"} if spec.fault else {})
+        if spec.warm and self._warm.ranks:
+            assert isinstance(recorder, StraceRecorder)
+            recorder.others = self._fork_ranks(variables, workspace.cwd, output)
+            variables[agent.WARM_RANKS] = self._events.address_of("rank-")
+        if spec.warm and (server := self._warm.command):
             assert isinstance(recorder, StraceRecorder)
             try:
-                tracer = recorder.adopt(self._warm.fork(added, variables, workspace.cwd, output.writer))
+                tracer = recorder.adopt(server.fork(added, variables, workspace.cwd, output.writer))
             except NotRun:
                 raise WarmStartFailed from None
-            self._warm.release()
+            server.release()
             return tracer
 
         environment = environment | variables | ({imports.REPORT: "1"} if spec.report_imports else {})

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trainconform.audit import agent
+from trainconform.audit.agent import ranks
 
 _STARTUP = Path(agent.__file__).with_name("startup")
 
@@ -19,20 +20,27 @@ class EventChannel:
 
     def __init__(self, folder: Path) -> None:
         self._folder = os.open(folder, os.O_RDONLY)
-        # A socket's path must be short, and the scratch folder's need not be.
-        self._address = f"/proc/{os.getpid()}/fd/{self._folder}/events"
-        Path(self._address).unlink(missing_ok=True)
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(self._address)
-        self._listener.listen(1024)
+        self._address, self._listener = self.address_of("events"), self.listen("events")
         self._selector = selectors.EpollSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._unfinished: dict[socket.socket, bytes] = {}
+
+    def address_of(self, name: str) -> str:
+        """A socket's path must be short, and the scratch folder's need not be."""
+        return f"/proc/{os.getpid()}/fd/{self._folder}/{name}"
+
+    def listen(self, name: str) -> socket.socket:
+        Path(self.address_of(name)).unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(self.address_of(name))
+        listener.listen(1024)
+        return listener
 
     def add_to(self, environment: dict[str, str]) -> None:
         """Make each Python that starts in that environment load the agent."""
         paths = [str(_STARTUP), environment.get("PYTHONPATH")]
         environment |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), agent.CHANNEL: self._address}
+        environment[ranks.INHERITED] = " ".join(ranks.settings(os.environ))
 
     def fileno(self) -> int:
         return self._selector.fileno()

@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 
 from trainconform.audit.record.events import EventChannel
+from trainconform.audit.record.ranks import RankHolder
 from trainconform.audit.record.sigterm import Timekeeper
 from trainconform.audit.runs import CommandRun, Event
 from trainconform.faults.recorders import Recorder
@@ -50,19 +51,28 @@ class RunMonitor:
     ) -> None:
         """The run is aborted with `EOFError` if `control` becomes readable. `spared` are not the run's."""
         self.keeper = Timekeeper(run)
+        self.holder: RankHolder | None = None
         self.limit: int | None = None
         """How many operations count, if `--saves` has stopped the run."""
         self._run, self._events, self._control, self._spared = run, events, control, spared
         self._child: subprocess.Popen[bytes] | None = None
+        self._tracer: int | None = None
         self._cpu_before = _cpu_seconds()
         self._limit_seen, self._limit_due = 0, 0.0
 
     def follow(self, child: subprocess.Popen[bytes], recorder: Recorder, output: OutputPipe) -> bool:
         """Record until the end. Return whether every process exited in time."""
-        self._child, tracer = child, child.pid if isinstance(recorder, StraceRecorder) else None
-        self.keeper.job = lambda: {each for each in self._running() if each.pid != tracer}
+        self._child, self._tracer = child, child.pid if isinstance(recorder, StraceRecorder) else None
+        self.keeper.job = self.job
+        if self.holder:
+            self.holder.tracer = child.pid
         self.keeper.end(all_exited := self._follow(child, recorder, output))
         return all_exited
+
+    def job(self) -> set[psutil.Process]:
+        """The command's own processes."""
+        ours = {self._tracer, *self._run.proxies}
+        return {each for each in self._running() if each.pid not in ours}
 
     def _follow(self, child: subprocess.Popen[bytes], recorder: Recorder, output: OutputPipe) -> bool:
         run, keeper, deadline = self._run, self.keeper, Deadline(self._run.spec.timeout)
@@ -86,7 +96,7 @@ class RunMonitor:
             status = child.returncode if child_exited and not ready else recorder.status
             if run.status is None and status is not None:
                 run.status, deadline = status, Deadline(_GRACE_SECONDS)
-            if keeper.poll():
+            if keeper.poll() or (self.holder and self.holder.poll()):
                 return False
             if child_exited and not ready and not self._running():
                 return True
@@ -118,6 +128,8 @@ class RunMonitor:
         if child:
             child.kill()
         processes.end_descendants(self._spared)
+        if self.holder:
+            self.holder.finish()
         self._receive_events()
         self._run.seconds = time.time() - self._run.began
         self._run.cpu_seconds = _cpu_seconds() - self._cpu_before

@@ -13,7 +13,9 @@ from pathlib import Path, PurePath
 import psutil
 
 from trainconform.audit import agent
-from trainconform.audit.runs import SCRATCH_PREFIX, CommandRun, Imports
+from trainconform.audit.agent import warm_rank
+from trainconform.audit.record.workspace import Workspace
+from trainconform.audit.runs import SCRATCH_PREFIX, CommandRun, Imports, WarmRank, WarmStart
 from trainconform.faults import disk
 from trainconform.harness.waiting import TICK, Deadline
 
@@ -25,14 +27,27 @@ class WarmStartFailed(Exception):
     """The command must be started anew for each run."""
 
 
-def imports_of(run: CommandRun) -> Imports | None:
-    """What a fork server should import, or None if warm starts cannot work or would save nothing."""
+def warm_start_for(run: CommandRun) -> WarmStart | None:
+    """None if warm starts cannot work, or would save nothing."""
+    if run.history.partial:
+        return None
     started = next((each for each in run.events if each.kind == "python"), None)
-    if started is None or run.history.partial or started.pid != run.history.main_thread:
-        return None
-    if not _is_plain_python(run.arguments, started.data):
-        return None
-    found = [each.data for each in run.events if each.kind == "import"]
+    is_main = started and started.pid == run.history.main_thread
+    is_plain = started and is_main and _is_plain_python(run.arguments, started.data)
+    command = _imports_of(run, run.history.main_thread) if is_plain else None
+    found = [(each.data, _imports_of(run, each.pid)) for each in run.events if each.kind == "rank"]
+    ranks: dict[int, WarmRank] = {}
+    for (rank, words, variables), imports in found:
+        if words and imports:
+            libraries = [each for each in imports.libraries if each[0] != warm_rank.MPI]
+            # A rank may run several programs. The one that trains imports the most.
+            if rank not in ranks or len(libraries) > len(ranks[rank].imports.libraries):
+                ranks[rank] = WarmRank(words, variables, Imports(libraries, imports.origins))
+    return WarmStart(command, ranks, run.history.root) if command or ranks else None
+
+
+def _imports_of(run: CommandRun, pid: int) -> Imports | None:
+    found = [each.data for each in run.events if each.kind == "import" and each.pid == pid]
     origins = {name: origin for name, origin, _ in found if origin}
     if not any(map(_INSTALLED.search, origins.values())):
         return None
@@ -77,12 +92,15 @@ class WarmProcess:
             )
         self.process = psutil.Process(self._child.pid)
 
-    def load(self, imports: Imports, file: Path, timeout: float, on_tick: Callable[[], None]) -> None:
+    def load(self, imports: Imports, file: Path) -> None:
         file.write_text(json.dumps(vars(imports)), encoding="utf-8")
+        with suppress(OSError):
+            self._control.send(os.fsencode(file))
+
+    def wait_until_loaded(self, timeout: float, on_tick: Callable[[], None]) -> None:
         assert self._child.stdout is not None
         deadline, output = Deadline(timeout), self._child.stdout.fileno()
         with suppress(OSError):
-            self._control.send(os.fsencode(file))
             while not deadline.expired():
                 ready = select.select([self._control.fileno(), output], [], [], TICK)[0]
                 on_tick()
@@ -94,11 +112,14 @@ class WarmProcess:
                     break
         raise WarmStartFailed
 
-    def fork(self, arguments: list[str], environment: dict[str, str], cwd: Path, output: int) -> int:
-        """The pid of a child that waits for `release`. The arguments and variables are added to its own."""
+    def fork(self, arguments: list[str], environment: dict[str, str], cwd: Path, *files: int) -> int:
+        """The pid of a child that waits for `release`. The arguments and variables are added to its own.
+
+        The first file takes its output. A rank also needs the socket on which it waits for its launcher.
+        """
         request = {"arguments": arguments, "environment": environment, "cwd": str(cwd), "tracer": os.getpid()}
         try:
-            socket.send_fds(self._control, [json.dumps(request).encode()], [output])
+            socket.send_fds(self._control, [json.dumps(request).encode()], files)
             self._control.settimeout(60)
             return int(self._control.recv(32))
         except (OSError, ValueError):
@@ -113,3 +134,37 @@ class WarmProcess:
         self._child.wait()
         assert self._child.stdout is not None
         self._child.stdout.close()
+
+
+class WarmProcesses:
+    """A worker's fork servers: one for the command if that is Python, and one for each rank."""
+
+    def __init__(self) -> None:
+        self.command: WarmProcess | None = None
+        self.ranks: dict[int, WarmProcess] = {}
+
+    @property
+    def all(self) -> list[WarmProcess]:
+        return [*filter(None, [self.command]), *self.ranks.values()]
+
+    def start(
+        self, warm: WarmStart, arguments: list[str], environment: dict[str, str], space: Workspace, folder: Path
+    ) -> None:
+        """They import in parallel."""
+        if warm.command:
+            self.command = WarmProcess(arguments, environment, space.cwd)
+            self.command.load(warm.command, folder / "imports.json")
+        for rank, each in warm.ranks.items():
+            words = [word.replace(str(warm.root), str(space.root)) for word in each.command]
+            variables = {
+                key: value.replace(str(warm.root), str(space.root))
+                for key, value in each.variables.items()
+                if key != agent.CHANNEL and (SCRATCH_PREFIX not in value or str(warm.root) in value)
+            }
+            self.ranks[rank] = WarmProcess(words, environment | variables | {agent.RANK_SERVER: "1"}, space.cwd)
+            self.ranks[rank].load(each.imports, folder / f"imports-{rank}.json")
+
+    def close(self) -> None:
+        for each in self.all:
+            each.close()
+        self.command, self.ranks = None, {}

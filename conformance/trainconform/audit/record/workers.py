@@ -24,10 +24,11 @@ from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, RunSpec
 from trainconform.errors import UsageError
 from trainconform.faults import disk, state
 from trainconform.faults.blocks import StoreError
-from trainconform.harness import processes
+from trainconform.harness import network, processes
 
 # Each worker costs an uninterrupted run, and a save has few kill points.
 _MAX_WORKERS = 12
+_SWITCHED = 75
 
 
 class WorkerPool:
@@ -41,6 +42,7 @@ class WorkerPool:
         self._cores = len(os.sched_getaffinity(0))
         self.size = min(max(self._cores if plan.workers is None else plan.workers, 1), _MAX_WORKERS)
         self.run_count = 0
+        self.has_private_network = self._wants_private_network = False
         self.on_start: Callable[[Sequence[str]], None] = lambda runs: None
         self.on_wait: Callable[[], None] = lambda: None
         self._connections: list[Connection] = []
@@ -56,6 +58,8 @@ class WorkerPool:
         self.space.measure(first)
         if not self._is_automatic:
             return self.size
+        if first.ranks:
+            return 1  # each run orders the ranks' operations differently, so workers cannot share kill points
         by_cores = self._cores // max(1, round(first.cpu_seconds / first.seconds - 0.25))
         by_memory = psutil.virtual_memory().available // max(1, 2 * first.memory)
         count, by_space = max(1, min(self.size, by_cores, by_memory)), self.space.workers_that_fit()
@@ -64,6 +68,15 @@ class WorkerPool:
                 f"runs went {by_space} at a time to save scratch space; -n {count} would be quicker"
             ]
         return min(count, by_space)
+
+    def use_private_network(self, wanted: bool) -> None:
+        """Give each worker a network of its own, if the system allows it; or go back to the machine's."""
+        if wanted != self._wants_private_network:
+            self._wants_private_network = wanted
+            for connection in self._connections:
+                connection.send(None)
+            answers = [connection.recv() for connection in self._connections]
+            self.has_private_network = wanted and all(answers)
 
     def run(self, specs: dict[int, RunSpec]) -> list[CommandRun]:
         """Run the specs in parallel, each on the worker that its key names."""
@@ -97,14 +110,30 @@ class WorkerPool:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         processes.adopt_orphans()
         folder = self.scratch / f"{number:02}"
+
+        def serve(is_private: bool, has_switched: bool) -> int:
+            """Until the audit asks for the other network, with None."""
+            try:
+                if is_private:
+                    processes.adopt_orphans()
+                    network.go_private(as_localhost=True)
+                if has_switched:
+                    connection.send(network.is_private())
+                with closing(CommandRunner(plan, folder, number, connection.fileno())) as runner:
+                    while spec := connection.recv():
+                        connection.send(self._answer(runner, spec))
+                return _SWITCHED
+            except (EOFError, ConnectionError):
+                pass
+            except Exception:
+                traceback.print_exc()
+            return 0
+
         try:
-            with closing(CommandRunner(plan, folder, number, connection.fileno())) as runner:
-                while True:
-                    connection.send(self._answer(runner, connection.recv()))
-        except (EOFError, ConnectionError):
-            pass
-        except Exception:
-            traceback.print_exc()
+            # A process cannot leave a private network, so a fork enters it.
+            has_switched = False
+            while serve(False, has_switched) and processes.Fork(partial(serve, True, True)).wait() == _SWITCHED:
+                has_switched = True
         finally:
             state.remove(folder)
             if not any(self.scratch.glob("[0-9][0-9]")):

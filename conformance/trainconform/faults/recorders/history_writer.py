@@ -1,6 +1,6 @@
 """Writes a history, and keeps the folder's state up to date with it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Protocol
 
@@ -37,6 +37,8 @@ class HistoryWriter:
         self.watcher: Watcher | None = None
         self.rank: int | None = None
         """Whose calls are being read, if each rank has a tracer of its own."""
+        self.rank_of: Callable[[int], int | None] = lambda thread: None
+        """Finds the rank otherwise."""
         self._temporary, self.inputs = temporary, inputs
         self._changed: set[str] = set()
 
@@ -53,8 +55,7 @@ class HistoryWriter:
 
     def add(self, operation: Operation, pid: int) -> None:
         operation.replaced = {name: self.state[name] for name in operation.changes if name in self.state}
-        if self.rank is not None:
-            operation.rank = self.rank
+        operation.rank = self.rank_of(pid) if self.rank is None else self.rank
         operation.apply_to(self.state)
         self.history.operations.append(operation)
         self._changed |= operation.changes.keys()

@@ -28,6 +28,8 @@ class StraceRecorder:
         """The command's exit status. strace itself runs until all the command's descendants have exited."""
         self.before_call: Callable[[strace.SystemCall], None] | None = None
         """Sees each call before the kernel does."""
+        self.others: Sequence[int] = ()
+        """Running processes that `wrap` and `adopt` are to trace along with the command."""
         self._writer = writer
         self._pipe = TracePipe(scratch / "trace")
         self._reader = strace.TraceReader()
@@ -58,7 +60,8 @@ class StraceRecorder:
 
     def wrap(self, arguments: list[str], environment: dict[str, str]) -> list[str]:
         """The command that runs those arguments, recorded. Its process must call `prepare_child` first."""
-        return [*self._command, "-f", "-q", *strace.filter_options(), "--", *arguments]
+        others = [f"-p{pid}" for pid in self.others]
+        return [*self._command, "-f", "-q", *strace.filter_options(), *others, "--", *arguments]
 
     def prepare_child(self) -> None:
         self._pipe.claim()
@@ -77,7 +80,7 @@ class StraceRecorder:
 
     def adopt(self, pid: int) -> subprocess.Popen[bytes]:
         """Trace a process that has yet to begin its work, as `wrap` would. The caller ends the tracer."""
-        return self._attach(pid, ["-f"])
+        return self._attach(pid, ["-f"], self.others)
 
     def _attach(self, pid: int, options: list[str], children: Sequence[int] = ()) -> subprocess.Popen[bytes]:
         self._reader.main_thread = pid
@@ -143,3 +146,5 @@ class StraceRecorder:
             self._interpreter.see(call)
         elif (ended := _EXIT.match(line)) and int(ended[1]) == self._reader.main_thread:
             self.status = int(ended[2]) if ended[2] else -getattr(signal, ended[3], signal.SIGKILL)
+        if self._reader.main_thread in self.others:
+            self._reader.main_thread = 0  # the command has yet to make a call
