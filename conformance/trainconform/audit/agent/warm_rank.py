@@ -139,7 +139,9 @@ class RankServer:
         for each, number in zip(moved, start["descriptors"]):  # noqa: B905
             os.dup2(each, number)
             os.close(each)
-        from_imports = {key: value for key, value in os.environ.items() if self._environment.get(key) != value}
+        from_imports = {
+            key: value for key, value in os.environ.items() if self._environment.get(key) != value
+        }
         os.environ.clear()
         os.environ.update(start["environment"] | from_imports)
         os.chdir(start["cwd"])
@@ -154,7 +156,7 @@ def _status_of(pid: int, connection: socket.socket) -> int:
     reader, writer = os.pipe()
     signal.signal(signal.SIGCHLD, lambda *_: os.write(writer, b"!"))
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        if reader in select.select([reader, connection], [], [], 1)[0]:
+        if reader in select.select([reader, connection.fileno()], [], [], 1)[0]:
             os.read(reader, 1)
         elif select.select([connection], [], [], 0)[0]:
             os.kill(pid, signal.SIGKILL)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import shards_of
+from trainconform.audit.inject.rank_faults import some_of
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import Kind
@@ -19,16 +21,20 @@ from trainconform.faults.write_faults import (
 _OPENS = (Kind.CREATE, Kind.APPEND, Kind.UPDATE)
 
 
-def whole_save_faults(baseline: Baseline, save: Save) -> Iterator[WriteFault]:
-    """A disk that fills halfway through the largest file, and a read-only folder."""
+def whole_save_faults(baseline: Baseline, save: Save, thorough: bool) -> Iterator[WriteFault]:
+    """A disk that fills halfway through the largest file, for one rank at a time; and a read-only folder."""
     history, layout, pattern = baseline.history, baseline.layout, baseline.layout.names.pattern
     if history.partial:
         yield full_disk_after_previous_save(baseline, save)
         return
-    middle = inside_writes(history, save.needed(layout)[0].version).get("middle")
-    if middle and (write := history.operations[middle.index]).call and write.span:
-        earlier = [at for at in range(middle.index) if history.operations[at].node == write.node]
-        yield FullDisk(Trigger.at(history, earlier[-1], pattern), middle.cut or sum(write.span) // 2)
+    shards = shards_of(save, history, layout)
+    for file in dict.fromkeys(
+        [save.needed(layout)[0], *map(shards.__getitem__, some_of([*shards], thorough))]
+    ):
+        middle = inside_writes(history, file.version).get("middle")
+        if middle and (write := history.operations[middle.index]).call and write.span:
+            earlier = [at for at in range(middle.index) if history.operations[at].node == write.node]
+            yield FullDisk(Trigger.at(history, earlier[-1], pattern), middle.cut or sum(write.span) // 2)
     if any(can_fail(each) and each.kind != Kind.WRITE for each in save.operations_in(history)):
         yield ReadOnlyUntilRetry(Trigger.at(history, save.first - 1, pattern), save.patterns(layout))
 

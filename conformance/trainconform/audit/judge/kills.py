@@ -3,11 +3,13 @@
 from bisect import bisect_left
 
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import SaveKillPoints, saves_to_sweep
 from trainconform.audit.inject.write_errors import full_disk_after_previous_save
 from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
-from trainconform.audit.judge.saving import causes
+from trainconform.audit.judge.rank_kills import RankSweep
+from trainconform.audit.judge.saving import causes, rank_causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck, timeline
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
@@ -38,6 +40,9 @@ def kill_during_save(injector: Injector) -> None:
     that covers one save of each kind, and a few points of the first save. Each file that a restart reads is
     tried empty and half written, and a kill also follows each rename, link or deletion that affects it.
     Of many like files, only the first, the middle and the last are tried.
+
+    On several ranks, all are killed at once, also while each rank in turn is held back in the save. Then each
+    rank is killed alone, and the others go on until they fail or are idle.
     """
     require_resuming(injector)
     baseline, recovery = injector.baseline, RecoveryCheck(injector)
@@ -45,6 +50,10 @@ def kill_during_save(injector: Injector) -> None:
     chosen = baseline.saves[1:] if injector.plan.thorough else saves_to_sweep(baseline)
     for save in [*chosen, baseline.saves[0]]:
         sweeps[save.number].run(_DEFAULT_POINTS if save is chosen[0] else 0)
+    if baseline.ranks and not baseline.history.partial:
+        states = [point.state_in(baseline.history) for each in sweeps.values() for point in each.outcomes]
+        states += [baseline.history.state_after(baseline.saves[chosen[0].number - 2].last)]
+        RankSweep(injector, recovery, states).run(chosen if injector.plan.thorough else chosen[:1])
     if baseline.history.partial:
         _kill_native_write(injector, chosen[0], recovery)
     if reason := next((each.inconclusive for each in sweeps.values() if each.inconclusive), ""):
@@ -124,10 +133,12 @@ class _KillSweep:
             restart = self._injector.restart(state, resume=False, what="the same, without --resume-args")
         self._opened[point] = restart.history.reads
         self._read |= set(map(baseline.layout.names.family, restart.history.reads)) - baseline.layout.logs
-        where = point.where_in(self._history)
+        where = point.where_in(self._history) + on_rank(self._history.operations[point.index])
+        # A quick rank may begin this save before a slow one has finished the last.
+        unfinished = next(each for each in baseline.saves if each.last >= point.index)
         try:
             with scenario(f"killed in save {save.number} of {len(baseline.saves)}, {where}"):
-                self._recovery.check(save, restart)
+                self._recovery.check(unfinished if baseline.ranks else save, restart)
                 if point == self.points.all[-1]:
                     _require_resume_from(self._injector, save, restart)
         except AuditViolation as violation:
@@ -159,6 +170,8 @@ class _KillSweep:
                 unsafe |= {} if known is None else {index: known}
         unsafe |= {each.index: True for each, failure in self.outcomes.items() if failure}
         violation.timeline = timeline(save, history, unsafe)
+        if not violation.cause:
+            rank_causes.explain_mixture(violation, self._injector)
         if not violation.cause and (safe := self._safe_before(point)) is not None:
             causes.explain_kill(violation, self._injector, save, safe, point)
         return violation

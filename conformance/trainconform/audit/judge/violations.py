@@ -3,6 +3,7 @@
 from itertools import groupby
 
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import History
@@ -64,7 +65,8 @@ def timeline(save: Save, history: History, unsafe: dict[int, bool]) -> str:
     """List the save's operations. `unsafe` says, by index, whether a kill in or after one is unsafe."""
     lines = []
     succeeded = [at for at in range(save.first, save.last + 1) if not history.operations[at].error]
-    for text, group in groupby(succeeded, lambda at: str(history.operations[at])):
+    texts = {at: f"{history.operations[at]}{on_rank(history.operations[at])}" for at in succeeded}
+    for text, group in groupby(succeeded, texts.__getitem__):
         indices = list(group)
         outcomes = [unsafe[at] for at in indices if at in unsafe]
         mark = "UNSAFE" if any(outcomes) else "safe" if outcomes else "-"

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import SaveCounter, on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
 from trainconform.audit.inject.write_errors import (
@@ -15,7 +16,7 @@ from trainconform.audit.inject.write_errors import (
 )
 from trainconform.audit.judge.error_output import ErrorOutput
 from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
-from trainconform.audit.judge.saving import causes
+from trainconform.audit.judge.saving import causes, rank_causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
@@ -40,12 +41,17 @@ def write_error(injector: Injector) -> None:
     The disk fills halfway through the checkpoint's largest file; the folder is read-only for one save; and
     each system call of a save fails in turn (by default up to 12, and only the last write to each file). The
     command must fail, print or log a new line, or still complete that save.
+
+    On several ranks, the disk fills for each rank in turn, and the others must not be left waiting.
     """
     require_resuming(injector)
     baseline, thorough = injector.baseline, injector.plan.thorough
     saves, sweep, total = saves_to_sweep(baseline), _WriteErrorSweep(injector), 0
     for save in saves if thorough else saves[:1]:
-        faults, calls = list(whole_save_faults(baseline, save)), calls_to_fail(baseline, save, thorough)
+        faults, calls = (
+            list(whole_save_faults(baseline, save, thorough)),
+            calls_to_fail(baseline, save, thorough),
+        )
         total += len(faults) + sum(map(can_fail, save.operations_in(baseline.history)))
         chosen = calls if thorough else calls[:_DEFAULT_CALLS]
         sweep.inject(save, [*(iter([fault]) for fault in faults), *map(sweep.ways_to_fail, chosen)])
@@ -107,15 +113,26 @@ class _WriteErrorSweep:
         restarts = self._injector.restart_each(states, "a restart after a failed write")
         for (run, unused), restart in zip(struck, restarts, strict=True):
             self.injected += 1
-            with scenario(f"{run.spec.fault}, in save {save.number} of {len(self._baseline.saves)}"):
-                self._check(save, run, ends[run], restart, unused)
+            fault = f"{run.spec.fault}{on_rank(run.spec.fault.hit if run.spec.fault else None)}"
+            with scenario(f"{fault}, in save {save.number} of {len(self._baseline.saves)}"):
+                self._check(self._oldest_unfinished(save, run), run, ends[run], restart, unused)
+
+    def _oldest_unfinished(self, save: Save, run: CommandRun) -> Save:
+        """When one rank fails in this save, another may still be in the one before."""
+        baseline = self._baseline
+        if not baseline.ranks or (failed := causes.index_of_hit(run.history, run.spec.fault)) is None:
+            return save
+        counter = SaveCounter(baseline.history, baseline.layout, baseline.saves)
+        return baseline.saves[min(counter.finished(run.history, failed), save.number - 1)]
 
     def _check(self, save: Save, run: CommandRun, last: int, restart: CommandRun, unused: WriteFault) -> None:
         """`restart` followed the run's operation `last`. `unused` is the run's fault as it was sent."""
         fault = run.spec.fault
         assert fault is not None
         if run.status is None:
-            raise AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
+            violation = AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
+            rank_causes.explain_hang(violation, fault.hit)
+            raise violation
         if run.status == 0 and not self._was_completed(save, restart):
             line = self._output.find(run, (fault.hit and fault.hit.error) or "EFBIG")
             if line is None:
@@ -133,7 +150,8 @@ class _WriteErrorSweep:
         try:
             self.recovery.check(save, restart)
         except AuditViolation as violation:
-            causes.explain_failed_save(violation, self._injector, save, run, last, unused)
+            if not rank_causes.explain_mixture(violation, self._injector):
+                causes.explain_failed_save(violation, self._injector, save, run, last, unused)
             raise
 
     def _was_completed(self, save: Save, restart: CommandRun) -> bool:

@@ -108,7 +108,9 @@ class CommandRunner:
         state.restore({}, temporary)
         return run
 
-    def _warm_up(self, spec: RunSpec, arguments: list[str], environment: dict[str, str], space: Workspace) -> None:
+    def _warm_up(
+        self, spec: RunSpec, arguments: list[str], environment: dict[str, str], space: Workspace
+    ) -> None:
         def on_tick() -> None:
             list(self._events.receive())
             if select.select([self._control], [], [], 0)[0]:

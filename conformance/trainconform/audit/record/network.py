@@ -10,14 +10,12 @@ from collections.abc import Sequence
 
 import psutil
 
-_LAUNCHER = re.compile(
-    r"(^|[\s/])(torchrun|torch\.distributed\.(run|launch)|mpiexec(\.\w+)?|mpirun|deepspeed|accelerate launch)(\s|$)"
-)
+_LAUNCHERS = r"torchrun|torch\.distributed\.(run|launch)|mpi(exec|run)(\.\w+)?|deepspeed|accelerate launch"
 
 
 def names_a_launcher(command: Sequence[str]) -> bool:
     """It only decides where the first run goes. That run shows whether there are ranks."""
-    return bool(_LAUNCHER.search(" ".join(command)))
+    return bool(re.search(rf"(^|[\s/])({_LAUNCHERS})(\s|$)", " ".join(command)))
 
 
 def names_this_machine(command: Sequence[str]) -> bool:

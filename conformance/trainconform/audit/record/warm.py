@@ -148,7 +148,12 @@ class WarmProcesses:
         return [*filter(None, [self.command]), *self.ranks.values()]
 
     def start(
-        self, warm: WarmStart, arguments: list[str], environment: dict[str, str], space: Workspace, folder: Path
+        self,
+        warm: WarmStart,
+        arguments: list[str],
+        environment: dict[str, str],
+        space: Workspace,
+        folder: Path,
     ) -> None:
         """They import in parallel."""
         if warm.command:
@@ -161,7 +166,9 @@ class WarmProcesses:
                 for key, value in each.variables.items()
                 if key != agent.CHANNEL and (SCRATCH_PREFIX not in value or str(warm.root) in value)
             }
-            self.ranks[rank] = WarmProcess(words, environment | variables | {agent.RANK_SERVER: "1"}, space.cwd)
+            self.ranks[rank] = WarmProcess(
+                words, environment | variables | {agent.RANK_SERVER: "1"}, space.cwd
+            )
             self.ranks[rank].load(each.imports, folder / f"imports-{rank}.json")
 
     def close(self) -> None:

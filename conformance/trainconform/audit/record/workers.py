@@ -132,7 +132,9 @@ class WorkerPool:
         try:
             # A process cannot leave a private network, so a fork enters it.
             has_switched = False
-            while serve(False, has_switched) and processes.Fork(partial(serve, True, True)).wait() == _SWITCHED:
+            while (
+                serve(False, has_switched) and processes.Fork(partial(serve, True, True)).wait() == _SWITCHED
+            ):
                 has_switched = True
         finally:
             state.remove(folder)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trainconform.audit.checkpoints.links import StaleLink
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.stacks import occurrences_in
 from trainconform.audit.judge.saving import origins
@@ -73,13 +74,13 @@ def explain_unverified(violation: AuditViolation, injector: Injector, name: str)
 
 def explain_silence(violation: AuditViolation, injector: Injector, fault: WriteFault) -> None:
     history, hit = violation.run.history, fault.hit
-    failed = _index_of_hit(history, fault)
+    failed = index_of_hit(history, fault)
     if hit is None or failed is None:
         return
     text = f"`{hit}` failed, and the error is caught and ignored"
     if hit.call and hit.call.thread != history.main_thread:
         text += ", or stays in the thread or process that saves"
-    index = _in_baseline(injector, history, failed)
+    index = in_baseline(injector, history, failed)
     origin = Origin() if index is None else origins.of_operation(injector, index)
     explain(violation, Defect(Flaw.SWALLOWED, text), origin)
     # Lightning drops a PermissionError and no other, so any other was dropped by the script.
@@ -92,7 +93,7 @@ def explain_failed_save(
 ) -> None:
     """The restart from after `run`'s operation `last` did not recover. `fault` has not been used yet."""
     history, layout = run.history, injector.baseline.layout
-    failed = _index_of_hit(history, run.spec.fault)
+    failed = index_of_hit(history, run.spec.fault)
     index = _first_unsafe(injector, save, run, last) if violation.run.status is not None else None
     if failed is None or index is None:
         return
@@ -104,7 +105,7 @@ def explain_failed_save(
         return  # that was mended, and something else broke later
     if index > failed:
         hit = history.operations[failed]
-        defect = Defect(Flaw.GOES_ON, f"`{operation}` still runs after `{hit}` has failed")
+        defect = Defect(Flaw.GOES_ON, f"`{operation}` still runs after `{hit}` has failed{on_rank(hit)}")
         if (
             hit.kind == Kind.RENAME
             and operation.kind in (Kind.CREATE, Kind.WRITE)
@@ -115,7 +116,7 @@ def explain_failed_save(
             )
         occurrence = occurrences_in(history, layout.names.pattern)[index]
         explain(violation, defect, origins.in_run(injector, replace(run.spec, fault=fault), occurrence))
-    elif (at := _in_baseline(injector, history, index)) is not None:
+    elif (at := in_baseline(injector, history, index)) is not None:
         # A write that the fault cut short is like a kill inside it.
         point = KillPoint(at, operation.span[1] if operation.span and index == failed else None)
         if found := UnsafeStep(injector.baseline.history, layout, save, point, violation.run).defect():
@@ -149,11 +150,11 @@ def _first_unsafe(injector: Injector, save: Save, run: CommandRun, last: int) ->
     return changes[bisect_left(changes, True, 1, len(changes) - 1, key=is_unsafe)] if changes[1:] else None
 
 
-def _index_of_hit(history: History, fault: WriteFault | None) -> int | None:
+def index_of_hit(history: History, fault: WriteFault | None) -> int | None:
     return next((at for at, each in enumerate(history.operations) if fault and each is fault.hit), None)
 
 
-def _in_baseline(injector: Injector, history: History, index: int) -> int | None:
+def in_baseline(injector: Injector, history: History, index: int) -> int | None:
     """The same operation in the uninterrupted run."""
     pattern = injector.baseline.layout.names.pattern
     occurrences = occurrences_in(injector.baseline.history, pattern)

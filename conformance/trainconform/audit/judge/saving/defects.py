@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from trainconform.audit.checkpoints.layout import Layout
 from trainconform.audit.checkpoints.saves import MAX_POINTER_BYTES, Save
+from trainconform.audit.checkpoints.shards import rank_of
 from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import History, Kind
 from trainconform.faults.kills import KillPoint
@@ -36,6 +37,11 @@ class Flaw(Enum):
     SYNCED_LATE = auto()
     UNVERIFIED = auto()
     UNVERIFIED_ZIP = auto()
+    MIXED = auto()
+    STALE_SHARD = auto()
+    NO_BARRIER = auto()
+    LEFT_WAITING = auto()
+    RANKS_DISAGREE = auto()
 
 
 @dataclass(frozen=True)
@@ -53,12 +59,19 @@ class UnsafeStep:
         self._before = history.state_after(point.index - 1)
         self._opened = set(map(layout.names.family, restart.history.reads))
         needed = [each for each in save.needed(layout) if each.size]
-        self._missing = [each.name for each in needed if (each.finished, True) > point.order[:2]]
+        missing = [each for each in needed if (each.finished, True) > point.order[:2]]
+        self._missing = [each.name for each in missing]
+        self._awaited = {rank_of(each, history) for each in missing} - {None, self._operation.rank}
+        """The other ranks that have not finished."""
 
     def defect(self) -> Defect | None:
         kind = self._operation.kind
         if found := self._dangling():
             return found
+        if self._awaited and self._commits():
+            operation, other = self._operation, min(filter(None, self._awaited), default=0)
+            text = f"rank {operation.rank} runs `{operation}` without waiting for rank {other}"
+            return Defect(Flaw.NO_BARRIER, text)
         if kind == Kind.REMOVE:
             return self._removed(self._operation.name, "removes")
         if kind == Kind.MKDIR:
@@ -66,6 +79,12 @@ class UnsafeStep:
         if kind in (Kind.RENAME, Kind.EXCHANGE, Kind.LINK):
             return self._renamed()
         return self._written()
+
+    def _commits(self) -> bool:
+        """Whether the operation is no part of its rank's own shard, and that shard is finished."""
+        rank, files = self._operation.rank, self._save.needed(self._layout)
+        own = [each for each in files if rank_of(each, self._history) == rank][:1]
+        return rank is not None and bool(own) and own[0].finished < self._point.index
 
     def _says(self, flaw: Flaw, text: str) -> Defect:
         return Defect(flaw, f"`{self._operation}` {text}")

@@ -88,6 +88,27 @@ mismatch, stop or load an earlier checkpoint: a warning is not enough.""",
 torch.save writes checksums, but torch.load does not verify them. Do so first:
     if member := zipfile.ZipFile(path).testzip():
         raise ValueError(f"{path} is corrupted, in {member}")""",
+    Flaw.MIXED: f"""\
+Save each step into a new folder, so that no rank overwrites the last
+checkpoint. After a barrier, let one rank commit the folder, and only then
+delete the old one. On a restart, all ranks take the newest committed folder.
+See {_GUIDE}#several-ranks""",
+    Flaw.STALE_SHARD: f"""\
+Record each shard's checksum when the save is committed, and verify them all
+before loading. Or store the step in each shard, and compare it across ranks.
+See {_GUIDE}#several-ranks""",
+    Flaw.NO_BARRIER: f"""\
+Commit a save, and delete the old one, only once every rank has written and
+synced its shard: put a barrier between the two.
+See {_GUIDE}#several-ranks""",
+    Flaw.LEFT_WAITING: f"""\
+End the whole job when one rank fails. With mpi4py, an uncaught exception does
+not, unless the script is started as `python -m mpi4py train.py`.
+See {_GUIDE}#several-ranks""",
+    Flaw.RANKS_DISAGREE: f"""\
+Decide together: each rank verifies its shard, the ranks share the outcome, as
+with an all-reduce, and all of them then stop or load the same earlier save.
+See {_GUIDE}#several-ranks""",
 }
 
 _PLUGIN = """
@@ -167,7 +188,7 @@ def fix_for(flaw: Flaw, origin: Origin) -> str:
         return _COMMITS[framework].replace("{habit}", _FOLDER_HABITS[flaw])
     write = "torch.save(state, file)" if package == "torch" else "...  # write it here"
     fix = _OWN_CODE[flaw].replace("{write}", write)
-    if flaw in (Flaw.WRONG_NEWEST, Flaw.SWALLOWED, Flaw.SYNC_SWALLOWED):
+    if flaw in (Flaw.WRONG_NEWEST, Flaw.SWALLOWED, Flaw.SYNC_SWALLOWED) or _GUIDE in fix:
         return fix
     if package and package not in _SERIALIZERS:
         return f"{fix}\n{package} makes this operation, so you may need a callback or a subclass."

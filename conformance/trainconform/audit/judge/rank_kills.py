@@ -1,0 +1,96 @@
+"""Does a job of several ranks survive a kill while one rank lags, and the death of one rank alone?"""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import replace
+
+from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import SaveCounter
+from trainconform.audit.inject.injector import Injector
+from trainconform.audit.inject.rank_faults import StateKeys, rank_faults
+from trainconform.audit.judge.saving import rank_causes
+from trainconform.audit.judge.violations import AuditViolation, RecoveryCheck
+from trainconform.audit.runs import CommandRun, SlowRank
+from trainconform.faults.state import FolderState
+from trainconform.harness.verdict import note, partial, scenario
+
+_SECONDS_FOR_HOLDS = 20
+
+
+class RankSweep:
+    """Runs the command with each rank fault, and restarts it from the states that are new."""
+
+    def __init__(self, injector: Injector, recovery: RecoveryCheck, tried: Iterable[FolderState]) -> None:
+        self._injector, self._baseline, self._recovery = injector, injector.baseline, recovery
+        self._counter = SaveCounter(self._baseline.history, self._baseline.layout, self._baseline.saves)
+        self._keys = StateKeys(self._baseline)
+        self._tried = set(map(self._keys.of, tried))
+
+    def run(self, saves: list[Save]) -> None:
+        spec, done, missed = self._baseline.spec, dict[str, None](), dict[str, None]()
+        for save in saves:
+            for fault in rank_faults(self._baseline, save, self._injector.plan.thorough):
+                what = f"rank {fault.rank} held back"
+                if fault.victim is not None:
+                    what = f"rank {fault.victim} killed alone"
+                timeout = spec.timeout + _SECONDS_FOR_HOLDS
+                run = self._injector.run(
+                    replace(spec, slow=fault, timeout=timeout, what=f"a run with {what}")
+                )
+                has_struck = run.holds and (fault.victim is None or run.rank_was_killed)
+                (done if has_struck else missed)[what] = None
+                if has_struck:
+                    (self._check_slow if fault.victim is None else self._check_killed)(save, fault, run)
+        if done:
+            note(f"also tried: {', '.join(done)}")
+        if missed or not done:
+            partial(f"not tried: {', '.join(missed) or 'a slow or a dead rank'}")
+
+    def _check_slow(self, save: Save, fault: SlowRank, run: CommandRun) -> None:
+        history, last = run.history, len(run.history.operations) - 1
+        points = {min(hold.operations - 1, last): f"is held back {hold.where}" for hold in run.holds}
+        # Training may have gone on, and changed what a background save then wrote.
+        end = bisect_left(range(last), save.number, key=lambda at: self._counter.finished(history, at))
+        for index in range(min(points), end + 1) if self._injector.plan.thorough else [end]:
+            points.setdefault(index, f"is slow, after `{history.operations[index]}`")
+        for index, where in sorted(points.items()):
+            with scenario(f"killed in {self._name(save)}, while rank {fault.rank} {where}"):
+                self._check(run, index, index)
+
+    def _check_killed(self, save: Save, fault: SlowRank, run: CommandRun) -> None:
+        hold = run.holds[-1]
+        where = hold.where if fault.victim == fault.rank else f"{hold.where} on rank {fault.rank}"
+        with scenario(f"rank {fault.victim} alone killed in {self._name(save)}, {where}"):
+            self._check(run, len(run.history.operations) - 1, hold.operations - 1)
+
+    def _name(self, save: Save) -> str:
+        return f"save {save.number} of {len(self._baseline.saves)}"
+
+    def _check(self, run: CommandRun, index: int, counted: int) -> None:
+        """Restart from after the operation `index`. The saves finished by `counted` must not be lost."""
+        if (key := self._keys.of(run.history.state_after(index))) in self._tried:
+            return
+        self._tried.add(key)
+        if violation := self._violation_at(run, index, counted):
+            cause = self._first_unsafe(run, index, counted) if violation.run.status is not None else None
+            rank_causes.explain_rank_fault(violation, self._injector, run, cause)
+            raise violation
+
+    def _violation_at(self, run: CommandRun, index: int, counted: int) -> AuditViolation | None:
+        saves, finished = self._baseline.saves, self._counter.finished(run.history, min(index, counted))
+        what = f"a restart after that, from `{run.history.operations[index]}`"
+        restart = self._injector.restart(run.history.state_after(index), what=what)
+        try:
+            self._recovery.check(saves[min(finished, len(saves) - 1)], restart)
+        except AuditViolation as violation:
+            return violation
+        return None
+
+    def _first_unsafe(self, run: CommandRun, index: int, counted: int) -> int | None:
+        """Bisect for an operation before which a restart recovers, and after which it does not."""
+        history, finished = run.history, self._counter.finished
+        count = finished(history, min(index, counted, run.holds[0].operations - 1))
+        start = bisect_left(range(index), count, key=lambda at: finished(history, at))
+        changes = [start, *(at for at in range(start + 1, index + 1) if history.operations[at].changes)]
+        at = bisect_left(changes[:-1], True, key=lambda at: bool(self._violation_at(run, at, counted)))
+        return changes[at] if at else None
