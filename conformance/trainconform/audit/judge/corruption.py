@@ -14,6 +14,7 @@ from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
 from trainconform.faults import damage
+from trainconform.faults.shards import earlier_twin
 from trainconform.faults.state import FolderState, with_content
 from trainconform.harness.verdict import note, partial, scenario
 
@@ -77,11 +78,12 @@ def _lose_shard(injector: Injector, state: FolderState, save: Save, name: str, c
     baseline, shown = injector.baseline, _owned(injector, save, name)
     states = {f"{shown} removed": damage.removed(state, name)}
     earlier = baseline.saves[save.number - 2].files if save.number > 1 else []
-    twins = [each.version.content for each in earlier if each.family == baseline.layout.names.family(name)]
-    if twins and twins[-1] != state[name].content:
-        states[f"{shown} swapped for that of save {save.number - 1}"] = with_content(state, name, twins[-1])
-    elif not twins:
+    family = baseline.layout.names.family
+    alike = {each.name: each.version.content for each in earlier if each.family == family(name)}
+    if (twin := earlier_twin(name, alike)) is None:
         partial(f"{shown} was not swapped for an earlier one")
+    elif alike[twin] != state[name].content:
+        states[f"{shown} swapped for that of save {save.number - 1}"] = with_content(state, name, alike[twin])
     for how, damaged in states.items():
         if reason := _check_restart(injector, damaged, name, how, control):
             note(reason)

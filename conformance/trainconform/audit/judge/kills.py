@@ -49,7 +49,12 @@ def kill_during_save(injector: Injector) -> None:
     sweeps = {save.number: _KillSweep(injector, save, recovery) for save in baseline.saves}
     chosen = baseline.saves[1:] if injector.plan.thorough else saves_to_sweep(baseline)
     for save in [*chosen, baseline.saves[0]]:
-        sweeps[save.number].run(_DEFAULT_POINTS if save is chosen[0] else 0)
+        try:
+            sweeps[save.number].run(_DEFAULT_POINTS if save is chosen[0] else 0)
+        except AuditViolation as violation:
+            if baseline.ranks and save.number > 1:
+                RankSweep(injector, recovery, []).prefer_a_mixture(save, violation)
+            raise
     if baseline.ranks and not baseline.history.partial:
         states = [point.state_in(baseline.history) for each in sweeps.values() for point in each.outcomes]
         states += [baseline.history.state_after(baseline.saves[chosen[0].number - 2].last)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainconform.audit.checkpoints.saves import Save
-from trainconform.audit.checkpoints.shards import SaveCounter
+from trainconform.audit.checkpoints.shards import SaveCounter, shards_of
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.rank_faults import StateKeys, rank_faults
 from trainconform.audit.judge.saving import rank_causes
@@ -27,16 +27,10 @@ class RankSweep:
         self._tried = set(map(self._keys.of, tried))
 
     def run(self, saves: list[Save]) -> None:
-        spec, done, missed = self._baseline.spec, dict[str, None](), dict[str, None]()
+        done, missed = dict[str, None](), dict[str, None]()
         for save in saves:
             for fault in rank_faults(self._baseline, save, self._injector.plan.thorough):
-                what = f"rank {fault.rank} held back"
-                if fault.victim is not None:
-                    what = f"rank {fault.victim} killed alone"
-                timeout = spec.timeout + _SECONDS_FOR_HOLDS
-                run = self._injector.run(
-                    replace(spec, slow=fault, timeout=timeout, what=f"a run with {what}")
-                )
+                what, run = _described(fault), self._run_with(fault)
                 has_struck = run.holds and (fault.victim is None or run.rank_was_killed)
                 (done if has_struck else missed)[what] = None
                 if has_struck:
@@ -46,9 +40,37 @@ class RankSweep:
         if missed or not done:
             partial(f"not tried: {', '.join(missed) or 'a slow or a dead rank'}")
 
+    def prefer_a_mixture(self, save: Save, found: AuditViolation) -> None:
+        """Shards that are overwritten in place break many restarts. A silent one is the worse news."""
+        baseline, injector = self._baseline, self._injector
+        shards = shards_of(save, baseline.history, baseline.layout)
+        earlier = {each.name for each in baseline.saves[save.number - 2].files}
+        is_reused = len(shards) > 1 and all(each.name in earlier for each in shards.values())
+        if not (is_reused and found.run.status) or not (
+            fault := next(rank_faults(baseline, save, False), None)
+        ):
+            return
+        run = self._run_with(fault)
+        for hold in run.holds:
+            with scenario(f"killed in {self._name(save)}, while rank {fault.rank} is held back {hold.where}"):
+                violation = self._violation_at(run, hold.operations - 1, hold.operations - 1)
+                if (
+                    violation
+                    and violation.run.status == 0
+                    and rank_causes.explain_mixture(violation, injector)
+                ):
+                    note(f"after other kills in that save, the restart {found.run.ending}")
+                    raise violation
+
+    def _run_with(self, fault: SlowRank) -> CommandRun:
+        spec, what = self._baseline.spec, f"a run with {_described(fault)}"
+        return self._injector.run(
+            replace(spec, slow=fault, timeout=spec.timeout + _SECONDS_FOR_HOLDS, what=what)
+        )
+
     def _check_slow(self, save: Save, fault: SlowRank, run: CommandRun) -> None:
         history, last = run.history, len(run.history.operations) - 1
-        points = {min(hold.operations - 1, last): f"is held back {hold.where}" for hold in run.holds}
+        points = {hold.operations - 1: f"is held back {hold.where}" for hold in run.holds}
         # Training may have gone on, and changed what a background save then wrote.
         end = bisect_left(range(last), save.number, key=lambda at: self._counter.finished(history, at))
         for index in range(min(points), end + 1) if self._injector.plan.thorough else [end]:
@@ -78,6 +100,7 @@ class RankSweep:
 
     def _violation_at(self, run: CommandRun, index: int, counted: int) -> AuditViolation | None:
         saves, finished = self._baseline.saves, self._counter.finished(run.history, min(index, counted))
+        index = min(index, len(run.history.operations) - 1)  # --saves may have cut the history
         what = f"a restart after that, from `{run.history.operations[index]}`"
         restart = self._injector.restart(run.history.state_after(index), what=what)
         try:
@@ -94,3 +117,7 @@ class RankSweep:
         changes = [start, *(at for at in range(start + 1, index + 1) if history.operations[at].changes)]
         at = bisect_left(changes[:-1], True, key=lambda at: bool(self._violation_at(run, at, counted)))
         return changes[at] if at else None
+
+
+def _described(fault: SlowRank) -> str:
+    return f"rank {fault.rank} held back" if fault.victim is None else f"rank {fault.victim} killed alone"

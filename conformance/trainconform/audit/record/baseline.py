@@ -59,15 +59,19 @@ class Baseline:
         self.needs_network = names_this_machine(plan.command)
         """Whether the command cannot run on a network of loopback alone."""
         pool.use_private_network(names_a_launcher(plan.command) and not self.needs_network)
-        self.first = self._run_and_place_folders()
+        untried, self.first = self.spec, self._run_and_place_folders()
         if self.first.status != 0 and pool.has_private_network:
             self._leave_private_network()
+            self.spec = replace(untried, what="uninterrupted run, on the machine's network")
             self.first = self._run_and_place_folders()
         self.ranks = self.first.ranks
         require_success(self.first, plan)
         require_results(self.first, plan)
         self.spec = replace(
-            self.spec, report_imports=False, limit=self.spec.limit if self.first.is_cut else None
+            self.spec,
+            what=untried.what,
+            report_imports=False,
+            limit=self.spec.limit if self.first.is_cut else None,
         )
 
         # Each shortcut is kept only if it reproduces the first run, which took none.
