@@ -13,7 +13,7 @@ from trainconform.pytorch import Job
 
 
 class RankTrainer(Trainer):
-    supports = RANK_TRAINER_SUPPORTS
+    supports = (*RANK_TRAINER_SUPPORTS, "background")
     saver_rank = 0
 
     def model_and_loader(self, job: Job) -> tuple[Any, Any]:
