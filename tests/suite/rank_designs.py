@@ -3,7 +3,9 @@
 import hashlib
 import os
 import pickle
+import tempfile
 import uuid
+from pathlib import Path
 
 from odd_ranks import with_trainer
 
@@ -79,6 +81,28 @@ class HasNoCommit(Synchronous):
         parts = {path: path.name.split("-") for path in directory.glob("step-*")}
         whole = [path for path in parts if len(list(path.iterdir())) == int(parts[path][2])]
         return sorted((Snapshot(int(parts[path][1]), path) for path in whole), key=lambda each: each.step)
+
+
+class MovesItsShardIn(Synchronous):
+    """No write goes to the run's folder."""
+
+    def write(self, folder, state=None):
+        with tempfile.TemporaryDirectory() as scratch:
+            super().write(Path(scratch), state)
+            folder.mkdir(parents=True, exist_ok=True)
+            Path(scratch, f"rank-{self.rank}").rename(folder / f"rank-{self.rank}")
+
+
+@with_trainer
+class WritesInTheTemporaryFolder(MovesItsShardIn):
+    """As fsspec's transactions do."""
+
+
+@with_trainer
+class WritesOutOfSight(MovesItsShardIn):
+    def train(self, plan, probe):
+        tempfile.tempdir = str(Path(plan.directory).parent)
+        return super().train(plan, probe)
 
 
 @with_trainer

@@ -64,6 +64,17 @@ class Operation:
             return f"exchange {self.source} and {self.name}"
         return f"{self.kind} {self.name}"
 
+    @property
+    def file(self) -> int | str:
+        """Tells files apart. One in the temporary folder has no node."""
+        return self.name if self.node is None else self.node
+
+    @property
+    def brings_content(self) -> bool:
+        """It writes to a file in the folder, or moves one in from outside."""
+        is_arrival = self.kind == Kind.RENAME and self.source.startswith(("/", TEMPORARY))
+        return bool(self.changes) and (self.kind == Kind.WRITE or is_arrival)
+
     def apply_to(self, state: FolderState) -> None:
         for name, entry in self.changes.items():
             if entry is None:

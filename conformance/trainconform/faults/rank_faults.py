@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trainconform.faults.history import Kind, Operation
+from trainconform.faults.history import TEMPORARY, Kind, Operation
 
 _MOST_HOLDS = 6
 
@@ -32,7 +32,7 @@ class SlowRank(RankFault):
 
     def before(self, coming: Operation, pids: list[int], thread: int) -> bool:
         is_due = not self._holds or (coming.kind == Kind.CREATE and self._holds < _MOST_HOLDS)
-        if is_held := coming.rank == self.rank and is_due:
+        if is_held := coming.rank == self.rank and is_due and not coming.name.startswith(TEMPORARY):
             self._holds, self.struck = self._holds + 1, f"rank {self.rank} is slow"
         return is_held
 
@@ -73,20 +73,20 @@ class FullDiskOnRank(RankFault):
     file: int
     """Its place among the files that the rank writes, from 0."""
     size: int
-    _nodes: list[int | None] = field(default_factory=list, init=False)
+    _files: list[int | str] = field(default_factory=list, init=False)
     _limited: tuple[int, tuple[int, int]] | None = field(default=None, init=False)
 
     def before(self, coming: Operation, pids: list[int], thread: int) -> bool:
         if coming.rank == self.rank and coming.kind == Kind.WRITE:
-            if coming.node not in self._nodes:
-                self._nodes.append(coming.node)
-            if self._nodes.index(coming.node) == self.file and self._limited is None:
+            if coming.file not in self._files:
+                self._files.append(coming.file)
+            if self._files.index(coming.file) == self.file and self._limited is None:
                 self._limited = thread, (limits := resource.prlimit(thread, resource.RLIMIT_FSIZE))
                 resource.prlimit(thread, resource.RLIMIT_FSIZE, (self.size, limits[1]))
         return False
 
     def after(self, operation: Operation, pids: list[int]) -> None:
-        if self._limited is None or operation.rank != self.rank or operation.node != self._nodes[self.file]:
+        if self._limited is None or operation.rank != self.rank or operation.file != self._files[self.file]:
             return
         (thread, limits), self._limited = self._limited, None
         with suppress(ProcessLookupError):

@@ -5,14 +5,15 @@ from difflib import SequenceMatcher
 
 from trainconform.faults import damage
 from trainconform.faults.content import changed_span
-from trainconform.faults.history import History, Kind
+from trainconform.faults.history import History
 from trainconform.faults.state import FolderState, files_under, with_content
 
 
 def writers(history: History, first: int, last: int) -> dict[str, int]:
     """The files that these operations wrote, named as after the last, each with the rank that wrote it."""
     operations = history.operations[first : last + 1]
-    ranks = {each.node: each.rank for each in operations if each.kind == Kind.WRITE and each.changes}
+    writes = [each for each in operations if each.brings_content]
+    ranks = {entry.node: each.rank for each in writes for entry in each.changes.values() if entry}
     files = files_under(history.state_after(last)).items()
     return {name: rank for name, entry in files if (rank := ranks.get(entry.node)) is not None}
 

@@ -73,8 +73,9 @@ def _restarts_after_kills(baseline: Baseline) -> _Restarts:
 
 def _before_its_first_file(save: RecordedSave, rank: int) -> FolderState:
     operations = enumerate(save.history.operations)
-    own = (at for at, each in operations if at > save.mark and each.rank == rank and each.node is not None)
-    return save.history.state_after(next(own) - 1)
+    own = ((at, each) for at, each in operations if at > save.mark and each.rank == rank)
+    first = next(at for at, each in own if each.node is not None or each.brings_content)
+    return save.history.state_after(first - 1)
 
 
 def _saving_over(

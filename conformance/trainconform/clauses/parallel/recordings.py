@@ -117,7 +117,7 @@ class RecordedSave:
 
 def require_sharded(save: RecordedSave) -> None:
     operations = save.history.operations[save.mark + 1 :]
-    if len({each.rank for each in operations if each.kind == Kind.WRITE}) < 2:
+    if len({each.rank for each in operations if each.brings_content}) < 2:
         raise Unsupported("one rank writes the whole checkpoint")
 
 

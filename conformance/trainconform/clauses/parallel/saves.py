@@ -179,6 +179,8 @@ def write_error(ranks: Ranks) -> None:
     with sweep("failure points") as point:
         for case in _supported(ranks, *cases):
             points = list(_failed_writes(ranks, case))
+            if case == cases[0] and not points:
+                raise NotRun("the fault never fired: no write to the folder or to TMPDIR could be failed")
             for each, restart in _restarts(ranks, case, points):
                 with point(f"{case}, {each.label}; a restart"):
                     try:
@@ -194,11 +196,11 @@ def _failed_writes(ranks: Ranks, case: _Case) -> Iterator[_Point]:
     plain = case.record(ranks, None)
     for rank in range(0 if case.size == 2 else case.size - 1, case.size):
         writes = [each for each in plain.operations_of(rank) if each.kind == Kind.WRITE and each.span]
-        nodes = list(dict.fromkeys(each.node for each in writes))
-        for file, node in enumerate(nodes[:1] if case.save.background else nodes):
-            spans = [each.span for each in writes if each.node == node and each.span]
+        files = list(dict.fromkeys(each.file for each in writes))
+        for place, file in enumerate(files[:1] if case.save.background else files):
+            spans = [each.span for each in writes if each.file == file and each.span]
             middle = (min(start for start, _ in spans) + max(stop for _, stop in spans)) // 2
-            failed = case.record(ranks, FullDiskOnRank(rank, file, middle))
+            failed = case.record(ranks, FullDiskOnRank(rank, place, middle))
             if failed.struck:
                 yield _Point(failed.struck, failed.history.end, failed, is_finished=not failed.has_failed)
             else:

@@ -81,12 +81,18 @@ def _watch(root: Path, fault: RankFault | None, listener: socket, control: Conne
     control.send(answer)
 
 
+def _temporary_folder(root: Path) -> Path | None:
+    """A save may be written there first. None if the suite's own files are in it too."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    return None if root.is_relative_to(folder) else folder
+
+
 def _record(root: Path, fault: RankFault | None, listener: socket, control: Connection) -> RankHistory | None:
     if control in wait([control, listener]):
         return None
     with Connection(listener.accept()[0].detach()) as rank, tempfile.TemporaryDirectory(dir=".") as scratch:
         pids = rank.recv()
-        writer = HistoryWriter(root, state.take(root), ContentStore())
+        writer = HistoryWriter(root, state.take(root), ContentStore(), temporary=_temporary_folder(root))
         with closing(recorder := RankRecorder(writer, Path(scratch).absolute())):
             recorder.attach(pids)
             rank.send(None)

@@ -73,8 +73,10 @@ class CallInterpreter:
         """What a call that has not returned is about to do to the folder, if anything."""
         with suppress(OSError, IndexError, ValueError):
             if call.name in strace.WRITES:
-                node = self._mirror.node_of(Path(_destination(call)).stat())
-                return None if node is None else Operation(Kind.WRITE, self._mirror.name_of(node), node=node)
+                if (node := self._mirror.node_of(Path(_destination(call)).stat())) is not None:
+                    return Operation(Kind.WRITE, self._mirror.name_of(node), node=node)
+                shown = self._writer.shown(os.path.realpath(_destination(call)))
+                return Operation(Kind.WRITE, shown) if shown else None
             kind = _CHANGES_A_NAME.get(call.name)
             if kind is None or (kind == Kind.CREATE and not _opens_to_write(call)):
                 return None
