@@ -1,16 +1,13 @@
 import re
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from auditing import EXAMPLES, JOBS, NO_LOG, audited, only
-from trainconform.harness import network
+from auditing import EXAMPLES, NO_LOG, audited, only
 from verdicts import needs_strace, other_than
 
 pytestmark = needs_strace
-IS_PRIVATE = "from trainconform.harness import network; assert network.is_private()"
 KILL, WRITE, DAMAGED = "kill-during-save", "write-error", "damaged-newest"
 
 
@@ -135,21 +132,3 @@ def test_it_is_not_enough_that_the_trainers_last_file_exists(tmp_path):
     result = audited(tmp_path, edited(tmp_path, "trainer_before.py", *changes), *only(KILL))[KILL]
     assert "trainer_state.json` writes the file under its final name" in result["cause"]
     assert_applied(result, "trainer_after.py")
-
-
-@pytest.mark.heavy_audit
-@pytest.mark.parametrize(("flags", "outcome"), [([], "pass"), (["--no-commit"], "violation")])
-def test_torchrun(tmp_path, flags, outcome):
-    # Its store listens on every interface.
-    if subprocess.run([sys.executable, "-c", IS_PRIVATE], preexec_fn=network.go_private).returncode:
-        pytest.skip("needs a network namespace")
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-    ]
-    command = [*launcher, JOBS / "ranks_job.py", "{out}", *flags]
-    results = audited(tmp_path, command, *only("kill-during-save"), preexec_fn=network.go_private)
-    assert results["kill-during-save"]["outcome"] == outcome

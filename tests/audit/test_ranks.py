@@ -2,17 +2,32 @@
 
 import os
 import shutil
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from auditing import JOBS, NO_LOG, audited, job, only, set_up
+from trainconform.harness import network
 from verdicts import needs_strace, other_than
 
 pytestmark = [pytest.mark.slow, needs_strace]
 KILL, WRITE, DAMAGED = "kill-during-save", "write-error", "damaged-newest"
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+IS_PRIVATE = "from trainconform.harness import network; assert network.is_private()"
+
+
+@pytest.fixture
+def private_network():
+    """Real launchers listen on every interface."""
+    if subprocess.run([sys.executable, "-c", IS_PRIVATE], preexec_fn=network.go_private).returncode:
+        pytest.skip("needs a network namespace")
+
+
+def torchrun(name, *arguments):
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *job(name, *arguments)[1:]]
 
 
 def ranks(*flags, count=2):
@@ -70,11 +85,12 @@ def test_what_the_survivors_delete_counts(tmp_path):
 
 def test_a_background_save_of_live_weights(tmp_path):
     result = violation(tmp_path, KILL, "--design", "background", "--fault", "no-copy")
-    assert "out/final.npy" in result["actual"]
+    assert "out/step-4/rank0.bin holds other values when its writer is slow" in result["cause"]
+    assert "Copy the state" in result["fix"]
 
 
 @pytest.mark.mpi
-def test_a_rank_that_fails_must_not_leave_the_others_waiting(tmp_path):
+def test_a_rank_that_fails_must_not_leave_the_others_waiting(tmp_path, private_network):
     result = audited(tmp_path, [MPIEXEC, "-n", "2", *job("sharded")], *only(WRITE), "--timeout", "4")[WRITE]
     assert "ranks were forks" in set_up(tmp_path)
     assert "had not ended" in result["actual"]
@@ -98,3 +114,73 @@ def test_one_rank_must_not_fall_back_alone(tmp_path):
     result = violation(tmp_path, DAMAGED, "--fault", "falls-back-alone")
     assert "rank 0's out/step-2/rank0.bin is of save 1, and rank 1's" in result["cause"]
     assert "Decide together" in result["fix"]
+
+
+def wrapped(tmp_path, name, before):
+    """The sound job, under a launcher of that name, with code that each rank runs first."""
+    script = f"import os, runpy, sys\n{before}\nrunpy.run_path({str(JOBS / 'sharded_job.py')!r})"
+    (tmp_path / "train.py").write_text(script)
+    shutil.copy(JOBS / "launcher.py", tmp_path / name)
+    return [sys.executable, name, "2", "train.py", "{out}"]
+
+
+def test_each_rank_is_forked_from_a_process_that_imported_as_that_rank(tmp_path):
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "library.py").write_text(
+        "import os; print(rank := os.environ['RANK'], file=open('log', 'a'))"
+    )
+    command = wrapped(tmp_path, "launch.py", "import library; assert library.rank == os.environ['RANK']")
+    # The audit's own rank variables, as in a Slurm job, are not the launcher's.
+    variables = {"PYTHONPATH": f"{packages}:{':'.join(sys.path)}", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
+    results = audited(tmp_path, command, *only("resumes", "exact-resume", "sigterm"), env=variables)
+    assert other_than("pass", results) == {}
+    assert "ranks 0, 1 ran on" in set_up(tmp_path)
+    # The first run, the warm process and one restart.
+    assert sorted((tmp_path / "log").read_text().split()) == [*"000111"]
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "launch.py"])
+@pytest.mark.parametrize("needs_it", [False, True])
+def test_ranks_have_no_network_unless_they_need_it(tmp_path, private_network, launcher, needs_it):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"import socket; reached = not socket.socket().connect_ex({server.getsockname()})"
+        log = f"print(reached, file=open('log', 'a')); assert reached >= {needs_it}"
+        results = audited(tmp_path, wrapped(tmp_path, launcher, f"{connect}\n{log}"), *only("resumes"))
+    assert other_than("pass", results) == {}
+    first, *_, last = (tmp_path / "log").read_text().split()
+    assert last == str(needs_it)
+    assert needs_it or first == str(launcher != "torchrun")
+    assert ("the machine's network, since the command needs it" in set_up(tmp_path)) == needs_it
+
+
+@pytest.mark.mpi
+def test_trainref_passes_with_sharded_background_snapshots(tmp_path, private_network):
+    command = [MPIEXEC, "-n", "2", *job("trainref", "--sharded", "--background")]
+    assert other_than("pass", audited(tmp_path, command, *only(KILL, DAMAGED))) == {}
+
+
+@pytest.mark.heavy_audit
+def test_torchrun_with_a_file_for_each_rank_and_no_commit(tmp_path, private_network):
+    result = audited(tmp_path, torchrun("ranks", "--no-commit"), *only(KILL))[KILL]
+    assert "gives the checkpoint its final name while it is empty" in result["cause"]
+
+
+@pytest.mark.heavy_audit
+def test_async_dcp_survives_kills_but_loads_a_stale_shard(tmp_path, private_network):
+    results = audited(tmp_path, torchrun("dcp", "async"), *only(KILL, DAMAGED))
+    assert other_than("pass", results) == {DAMAGED: "violation"}
+    assert "silently joined shards of two steps" in results[DAMAGED]["actual"]
+    assert "ranks were forks" in set_up(tmp_path)
+
+
+@pytest.mark.heavy_audit
+def test_dcp_joins_two_steps_in_a_reused_folder(tmp_path, private_network):
+    result = audited(tmp_path, torchrun("dcp", "reused"), *only(KILL))[KILL]
+    assert "silently joined shards of two steps" in result["actual"]
+    assert "rank 0's out/latest/__0_0.distcp is of save 1, and rank 1's" in result["cause"]
+
+
+@pytest.mark.heavy_audit
+def test_dcp_passes_with_the_documented_commit(tmp_path, private_network):
+    results = audited(tmp_path, torchrun("dcp", "committed"), *only(KILL, WRITE, DAMAGED))
+    assert other_than("pass", results) == {}

@@ -105,7 +105,10 @@ class RankServer:
         """In the server's fork, which waits for the rank's process. It returns in a further fork."""
         sys.meta_path.remove(self)
         connection, start, descriptors = self._accept(listener)
+        # If a signal ended this process, nothing would connect the rank to its launcher.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
         if (pid := os.fork()) == 0:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             connection.close()
             os.setsid()
             self._become(start, descriptors)

@@ -1,5 +1,6 @@
 """Chooses the ranks to hold back or kill in a save, and tells which of the states that follow are new."""
 
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from trainconform.audit.runs import SlowRank
 from trainconform.faults.history import Kind
 from trainconform.faults.state import FolderState
 from trainconform.faults.write_faults import Trigger
+
+_RANDOM_TOKEN = re.compile(r"\b(?=\d*[a-f])[0-9a-f]{8,}\b")
 
 
 def some_of(ranks: list[int], thorough: bool) -> list[int]:
@@ -69,10 +72,13 @@ class StateKeys:
             for _, name in each.version.names
         }
 
+    def varies(self, name: str) -> bool:
+        return self._layout.names.pattern(name) in self._varying
+
     def of(self, state: FolderState) -> Hashable:
         names = self._layout.names
         return frozenset(
-            (name, entry.kind, entry.size if names.pattern(name) in self._varying else entry.content)
+            (_RANDOM_TOKEN.sub("#", name), entry.size if self.varies(name) else entry.content)
             for name, entry in state.items()
             if names.family(name) not in self._layout.logs
         )

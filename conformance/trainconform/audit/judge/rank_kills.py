@@ -77,7 +77,7 @@ class RankSweep:
             points.setdefault(index, f"is slow, after `{history.operations[index]}`")
         for index, where in sorted(points.items()):
             with scenario(f"killed in {self._name(save)}, while rank {fault.rank} {where}"):
-                self._check(run, index, index)
+                self._check(run, index, index - (index == end))
 
     def _check_killed(self, save: Save, fault: SlowRank, run: CommandRun) -> None:
         hold = run.holds[-1]
@@ -96,6 +96,8 @@ class RankSweep:
         if violation := self._violation_at(run, index, counted):
             cause = self._first_unsafe(run, index, counted) if violation.run.status is not None else None
             rank_causes.explain_rank_fault(violation, self._injector, run, cause)
+            if not violation.cause and not run.rank_was_killed:
+                rank_causes.explain_late_copy(violation, self._injector, self._keys.varies)
             raise violation
 
     def _violation_at(self, run: CommandRun, index: int, counted: int) -> AuditViolation | None:
@@ -106,6 +108,15 @@ class RankSweep:
         try:
             self._recovery.check(saves[min(finished, len(saves) - 1)], restart)
         except AuditViolation as violation:
+            # On a timer, this run saved at other steps, so an inexact resume has nothing to be compared with.
+            if (
+                self._baseline.saves_vary
+                and restart.status == 0
+                and self._baseline.resume_point(restart).save
+            ):
+                control = self._injector.probe()[1]
+                if self._baseline.compare(self._baseline.recorded, control).differences:
+                    return None
             return violation
         return None
 

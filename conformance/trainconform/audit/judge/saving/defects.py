@@ -40,6 +40,7 @@ class Flaw(Enum):
     MIXED = auto()
     STALE_SHARD = auto()
     NO_BARRIER = auto()
+    LIVE_STATE = auto()
     LEFT_WAITING = auto()
     RANKS_DISAGREE = auto()
 

@@ -101,6 +101,10 @@ See {_GUIDE}#several-ranks""",
 Commit a save, and delete the old one, only once every rank has written and
 synced its shard: put a barrier between the two.
 See {_GUIDE}#several-ranks""",
+    Flaw.LIVE_STATE: f"""\
+Copy the state before training goes on, and give the background writer that
+copy. A state_dict() only refers to the live tensors.
+See {_GUIDE}#several-ranks""",
     Flaw.LEFT_WAITING: f"""\
 End the whole job when one rank fails. With mpi4py, an uncaught exception does
 not, unless the script is started as `python -m mpi4py train.py`.

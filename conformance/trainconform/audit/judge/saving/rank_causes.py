@@ -1,5 +1,7 @@
 """The causes that only a job of several ranks can have."""
 
+from collections.abc import Callable
+
 from trainconform.audit.checkpoints.shards import rank_of
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.judge.saving import origins
@@ -62,6 +64,19 @@ def explain_rank_fault(
         return
     at = in_baseline(injector, run.history, index)
     explain(violation, defect, Origin() if at is None else origins.of_operation(injector, at))
+
+
+def explain_late_copy(violation: AuditViolation, injector: Injector, varies: Callable[[str], bool]) -> None:
+    """For a restart after a rank was held back. `varies` says if a file differs between any two runs."""
+    baseline, history = injector.baseline, violation.run.history
+    saved = [file for save in baseline.saves for file in save.files]
+    for name in sorted(history.reads, key=lambda name: -history.start[name].size):
+        content, usual = history.start[name].content, [file for file in saved if file.name == name]
+        is_changed = {file.size for file in usual} == {content.size} and not varies(name)
+        if is_changed and all(file.version.content != content for file in usual):
+            text = f"{name} holds other values when its writer is slow, so training changes what it saves"
+            explain(violation, Defect(Flaw.LIVE_STATE, text), Origin())
+            return
 
 
 def explain_hang(violation: AuditViolation, hit: Operation | None) -> None:
