@@ -4,9 +4,11 @@ It exits with 0 if each shows. Each core deviation has a script of its own.
 """
 
 import contextlib
+import errno
 import multiprocessing
 import os
 import shutil
+import stat
 import sys
 import tempfile
 from pathlib import Path
@@ -30,6 +32,15 @@ def load(like):
     return state["weight"]
 
 
+def fails(action, weight):
+    try:
+        action(weight)
+    except dcp.CheckpointException as error:
+        print(repr(error.failures[0][0]))
+        return True
+    return False
+
+
 def keeps_last_good():
     save(weight := torch.ones(4))
     save(weight * torch.nan)
@@ -49,6 +60,27 @@ def synced_before_delete():
     with mock.patch.object(os, "fsync", look):
         save(weight + 1)
     return is_there[:2] == [True, False]
+
+
+def power_cut():
+    """Two files are synced and no folder, so the rename may be undone after the save has returned."""
+    synced = []
+    with mock.patch.object(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_mode)):
+        save(weight := torch.ones(4))
+    Path("checkpoint/.metadata").rename("checkpoint/.metadata.tmp")
+    return [stat.S_ISREG(mode) for mode in synced] == [True, True] and fails(load, weight)
+
+
+def sync_error():
+    def drop_the_data(descriptor):
+        os.ftruncate(descriptor, 0)
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    save(weight := torch.ones(4))
+    assert not fails(load, weight)
+    with mock.patch.object(os, "fsync", drop_the_data):
+        assert fails(save, weight + 1)
+    return fails(load, weight)
 
 
 def flip_sign(saved):

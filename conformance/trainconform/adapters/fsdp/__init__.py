@@ -67,7 +67,10 @@ class FsdpBackend(Backend):
         Option(
             "a folder per step",
             f"{__name__}:FolderPerStep",
-            ("snapshot.keeps-last-good", "*.kill-during-save", "crash.write-error-*", "parallel.write-error"),
+            (
+                *("snapshot.keeps-last-good", "*.kill-during-save"),
+                *("crash.write-error-keeps-previous", "crash.sync-error", "parallel.write-error"),
+            ),
         ),
         Option(
             "a folder per step and FileSystemWriter(overwrite=False)",
