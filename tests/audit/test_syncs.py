@@ -23,6 +23,8 @@ FAULTS = [
     ("falls-back-on-unsynced", CUT, "actual: from save 2", "out/step-3, whose data", "file.flush()"),
     ("syncs-only-at-the-end", CUT, "which the job had finished", "whose data is not synced", "file.flush()"),
     ("overlaps-and-skips-the-folder", CUT, "which the job had finished", "can be undone", "os.open("),
+    ("marks-before-it-syncs", CUT, "exited with status 1", "whose data is not synced", "file.flush()"),
+    ("marks-before-it-syncs-the-names", CUT, "exited with status 1", "can be undone", "os.open("),
     ("reads-its-log", CUT, "exited with status 1", "log.jsonl, which the saves do not sync", "cope"),
     ("overwrites", CUT, "exited with status 1", "overwrites the file in place", "temporary name"),
     ("ignores-a-files-error", ERROR, "logged nothing", "`sync out/draft` failed, and the error is", "EINVAL"),
@@ -44,12 +46,22 @@ def test_the_fault_is_caught_and_explained(tmp_path, way, clause, finding, cause
 
 
 @pytest.mark.parametrize(
-    "way", ["sound", "writes-again", "numbered", "two-slots", "journal", "in-a-pool", "overlaps"]
+    "way",
+    [
+        "sound",
+        "writes-again",
+        "numbered",
+        "marks-its-folder",
+        "two-slots",
+        "journal",
+        "in-a-pool",
+        "overlaps",
+    ],
 )
 def test_a_sound_design_passes(tmp_path, way):
     results = audited(tmp_path, job("syncs", way), *only(CUT, ERROR))
     assert other_than("pass", results) == {}
-    assert results[ERROR]["partial"] == ""
+    assert results[ERROR]["partial"] == ("6 of 10 failures" if way == "marks-its-folder" else "")
 
 
 def test_a_sound_job_needs_few_runs_beyond_the_kills(tmp_path):

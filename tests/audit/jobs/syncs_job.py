@@ -171,6 +171,43 @@ class SyncsOnlyAtTheEnd(Numbered, NeverSyncs):
             sync(path)
 
 
+class MarksItsFolder(Sound):
+    """A restart takes the newest folder that has a marker."""
+
+    def load(self):
+        for marker in sorted(OUT.glob("step-*/done"), reverse=True):
+            return [unsealed((marker.parent / name).read_bytes()) for name in "abcdefg"][-1]
+        return None
+
+    def save(self, state):
+        (folder := OUT / f"step-{state['step']}").mkdir(exist_ok=True)
+        for name in "abcdefg":
+            (folder / name).write_bytes(sealed(state))
+        self.commit(folder)
+        self.sync_folder()
+
+    def commit(self, folder):
+        for path in [*sorted(folder.iterdir()), folder]:
+            sync(path)
+        (folder / "done").touch()
+        sync(folder)
+
+
+class MarksBeforeItSyncs(MarksItsFolder):
+    def commit(self, folder):
+        sync(folder)
+        (folder / "done").touch()
+        super().commit(folder)
+
+
+class MarksBeforeItSyncsTheNames(MarksItsFolder):
+    def commit(self, folder):
+        for path in folder.iterdir():
+            sync(path)
+        (folder / "done").touch()
+        sync(folder)
+
+
 class TwoSlots(Sound):
     def load(self):
         states = []

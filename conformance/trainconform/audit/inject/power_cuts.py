@@ -58,7 +58,7 @@ class PowerCuts:
         return self.after([self._ends[save.number - 1]])
 
     def after(self, indices: Sequence[int]) -> list[Trial]:
-        """The worst first, and among equals those in which the job had finished most."""
+        """The worst first, and among equals the latest and fullest, whose new files a restart may take."""
         killed = {index: self._lasting(self._history.state_after(index)) for index in indices}
         before = self._lasting(self._history.state_after(indices[0] - 1))
         known = set(map(key_of, [before, *killed.values()]))
@@ -73,7 +73,7 @@ class PowerCuts:
                 else:
                     harm = Harm.REVIVED if killed[cut.index].items() <= left.items() else Harm.LOST
                 trials.append(Trial(cut, harm, finished))
-        return sorted(trials, key=lambda each: (each.harm, -each.finished))
+        return sorted(trials, key=lambda each: (each.harm, -each.cut.index, -len(each.cut.state)))
 
     def choose(self, trials: list[Trial], harmful: int, others: int) -> list[Trial]:
         """Up to `harmful` of those that hurt the checkpoint, and `others` of the rest.

@@ -14,8 +14,8 @@ from trainconform.harness.verdict import note, partial, scenario, take_remarks
 from trainconform.result import Outcome
 
 # How many states to try that hurt the checkpoint, and how many others.
-_IN_A_TYPICAL_SAVE = (12, 4)
-_IN_OTHER_SAVES = (4, 0)
+_IN_A_TYPICAL_SAVE = (8, 4)
+_IN_OTHER_SAVES = (3, 0)
 _MAX_TO_FIND_THE_CAUSE = 6
 
 
