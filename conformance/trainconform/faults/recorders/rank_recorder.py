@@ -1,6 +1,7 @@
 """Records the ranks of a job into one history. Each has its own strace, so that one can be held back."""
 
 import select
+import signal
 import tempfile
 from pathlib import Path
 
@@ -83,4 +84,5 @@ class RankRecorder:
 
     def close(self) -> None:
         for recorder in self._recorders:
-            recorder.close()
+            # A rank may be exiting. strace's own detach then waits forever for its main thread.
+            recorder.close(signal.SIGKILL)

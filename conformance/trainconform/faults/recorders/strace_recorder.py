@@ -127,10 +127,10 @@ class StraceRecorder:
         history = self._writer.history
         history.main_thread, history.calls = self._reader.main_thread, self._reader.counts
 
-    def close(self) -> None:
+    def close(self, signal_number: signal.Signals = signal.SIGTERM) -> None:
         if self._tracer:
             self._pipe.release()
-            self._tracer.terminate()
+            self._tracer.send_signal(signal_number)
             self._tracer.send_signal(signal.SIGCONT)
             while self._tracer.poll() is None:
                 with suppress(subprocess.TimeoutExpired):
