@@ -19,8 +19,8 @@ import trainref.distributed as dist
 from trainref import nn
 from trainref.distributed.environment import current_group
 from trainref.optimizer import Adam
-from trainref.serialization.atomic import sync_folder
 from trainref.serialization.manifest import Manifest, ShardRecord, new_save_id, shard_name, write_manifest
+from trainref.storage.atomic import sync_folder
 from trainref.training import Snapshot, StandardUpdater, Trainer
 from trainref.training.shard_folders import remove_shards
 

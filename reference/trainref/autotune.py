@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trainref.storage import local_path
+
 __all__ = ["set_config"]
 
 
@@ -43,7 +45,7 @@ def set_config(config: Mapping[str, Any] | str | os.PathLike[str] | None = None)
     if config is None:
         config = {section: {"enable": True} for section in _SECTIONS}
     elif isinstance(config, str | os.PathLike):
-        config = _read_file(Path(config), problems)
+        config = _read_file(local_path(config, "config"), problems)
     elif not isinstance(config, Mapping):
         raise TypeError(f"config must be a dict, a path or None, found {type(config).__name__}")
     accepted = _accepted_fields(config, problems)

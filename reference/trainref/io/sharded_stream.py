@@ -11,6 +11,7 @@ from trainref.arguments import integer
 from trainref.distributed import get_rank, get_world_size
 from trainref.io.dataset import IterableDataset
 from trainref.io.lines import locate_line, read_lines
+from trainref.storage import local_path
 
 
 class Address(NamedTuple):
@@ -112,7 +113,7 @@ class ShardedStream(IterableDataset[Any]):
 def _absolute(shard: Any) -> Path:
     if not isinstance(shard, str | os.PathLike):
         raise TypeError(f"without `read`, a shard must be a file's path; found {type(shard).__name__}")
-    return Path(shard).absolute()
+    return local_path(shard, "without `read`, a shard").absolute()
 
 
 def _file_name(path: Path) -> str:

@@ -1,6 +1,5 @@
 """A layer's programs and tensors in one file. docs/reference-graphs.md describes it."""
 
-import os
 from typing import Any
 
 from trainref import serialization
@@ -10,7 +9,8 @@ from trainref.jit.static_function import Specs
 from trainref.jit.translated_layer import ModeProgram, TranslatedLayer
 from trainref.nn import Layer, Parameter
 from trainref.serialization.errors import DamagedFileError, NewerFormatError, check_version
-from trainref.serialization.files import as_file_name
+from trainref.serialization.files import as_file_name, is_folder_name
+from trainref.storage import PathArgument
 from trainref.tensor import Tensor
 
 _VERSION = 1
@@ -18,7 +18,7 @@ _SUFFIX = ".trainref"
 _MODES = {"eval": False, "train": True}
 
 
-def save(layer: Layer, path: str | os.PathLike[str], input_spec: Specs | None = None) -> None:
+def save(layer: Layer, path: PathArgument, input_spec: Specs | None = None) -> None:
     """Write the layer, in both modes, to `path` + ".trainref". What no output needs is left out.
 
     `input_spec` has a static.InputSpec, or an example tensor, for each input. By default it is the one that
@@ -55,7 +55,7 @@ def save(layer: Layer, path: str | os.PathLike[str], input_spec: Specs | None = 
     serialization.save(content, name)
 
 
-def load(path: str | os.PathLike[str]) -> TranslatedLayer:
+def load(path: PathArgument) -> TranslatedLayer:
     """Read a layer that `jit.save` wrote, onto the current device. No code in the file is run."""
     name = file_name(path, _SUFFIX)
     content = serialization.load(name)
@@ -85,6 +85,6 @@ def _layer_of(content: dict[str, Any]) -> TranslatedLayer:
 def file_name(path: object, suffix: str) -> str:
     """`path` with the suffix, which it may have already."""
     name = as_file_name(path)
-    if not os.path.basename(name):  # noqa: PTH119 - a Path would drop the trailing slash
+    if is_folder_name(name):
         raise ValueError(f"{name!r} is a folder; expected the file's name, such as {name + 'model'!r}")
     return name if name.lower().endswith(suffix) else name + suffix

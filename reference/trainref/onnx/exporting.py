@@ -1,6 +1,5 @@
 """A layer's eval-mode program as a checked ONNX file. The `onnx` library is imported only here, on use."""
 
-import os
 from typing import Any
 
 from trainref.device import DType
@@ -12,7 +11,7 @@ from trainref.jit.static_function import Specs
 from trainref.nn import Layer
 from trainref.onnx.graph import ExportError, Size, Value
 from trainref.onnx.translator import Translator
-from trainref.serialization.atomic import atomic_write
+from trainref.storage import PathArgument, locate, storage_of
 
 # The nodes that translations use mean the same in all of these.
 OPSETS = range(18, 23)
@@ -21,7 +20,7 @@ _SUFFIX = ".onnx"
 
 
 def export(
-    layer: Layer, path: str | os.PathLike[str], input_spec: Specs | None = None, opset_version: int = 18
+    layer: Layer, path: PathArgument, input_spec: Specs | None = None, opset_version: int = 18
 ) -> None:
     """Write what the layer computes in eval mode to `path` + ".onnx".
 
@@ -39,7 +38,8 @@ def export(
     _check_size(model.ByteSize())
     content = model.SerializeToString()
     onnx.checker.check_model(content, full_check=True)
-    with atomic_write(name) as file:
+    target = locate(name)
+    with storage_of(target).replace(target) as file:
         file.write(content)
 
 

@@ -18,7 +18,7 @@ _SIGNATURES = {
 }
 
 
-def not_this_format(file: io.FileIO, expected: str) -> DamagedFileError:
+def not_this_format(file: io.RawIOBase, expected: str) -> DamagedFileError:
     file.seek(0)
     return DamagedFileError(f"expected {expected}, but {_appearance(file.read(64))}")
 

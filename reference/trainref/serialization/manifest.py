@@ -10,13 +10,12 @@ import io
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainref.device.current import staying_on_host
 from trainref.serialization import pickle_file
-from trainref.serialization.atomic import atomic_write
 from trainref.serialization.errors import DamagedFileError, NewerFormatError
+from trainref.storage import Location, storage_of
 
 FOLDER_NAME = re.compile(r"snapshot_iter_(0|[1-9][0-9]*)\.[0-9a-f]{12}\.shards")
 SHARD_NAME = re.compile(r"rank_(0|[1-9][0-9]*)\.safetensors")
@@ -57,22 +56,22 @@ def shard_name(rank: int) -> str:
     return f"rank_{rank}.safetensors"
 
 
-def write_manifest(manifest: Manifest, path: Path) -> None:
+def write_manifest(manifest: Manifest, path: Location) -> None:
     fields = {**vars(manifest), "shards": [list(record) for record in manifest.shards]}
-    with atomic_write(path) as file:
+    with storage_of(path).replace(path) as file:
         pickle_file.write(fields, file, pickle_file.MANIFEST_VERSION)
 
 
-def read_manifest(path: str | Path) -> Manifest | None:
+def read_manifest(path: Location) -> Manifest | None:
     """Return None for a file that does not end as a manifest does."""
     try:
-        with io.FileIO(path) as file:
-            return manifest_in(file, os.fstat(file.fileno()).st_size)
+        with storage_of(path).open(path) as (file, size):
+            return manifest_in(file, size)
     except (DamagedFileError, NewerFormatError) as error:
         raise type(error)(f"cannot load {path}: {error}") from error.__cause__
 
 
-def manifest_in(file: io.FileIO, size: int) -> Manifest | None:
+def manifest_in(file: io.RawIOBase, size: int) -> Manifest | None:
     if pickle_file.sealed_version(file, size) != pickle_file.MANIFEST_VERSION:
         return None
     if size > _MAX_BYTES:

@@ -8,7 +8,6 @@ its own checksum, so that a reader can tell a newer file from a damaged one.
 import io
 import pickle
 import struct
-from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
@@ -21,6 +20,7 @@ from trainref.serialization.pickle_machine import run_pickle
 from trainref.serialization.pickle_tree import StateBuilder
 from trainref.serialization.pickle_writer import note, write_pickled
 from trainref.serialization.streams import HashingReader, HashingWriter
+from trainref.storage import Location, storage_of
 
 VERSION = 1
 MANIFEST_VERSION = 2  # the same layout, but the state is in other files
@@ -39,7 +39,7 @@ def write(obj: object, file: BinaryIO, version: int | None = None) -> None:
     file.write(_trailer(_FIELDS.pack(version or VERSION, out.byte_count, checksum)))
 
 
-def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
+def read(file: io.RawIOBase, size: int, *, return_numpy: bool) -> object:
     start = file.read(len(_OPENING))
     file.seek(max(0, size - _TRAILER_BYTES))
     trailer = file.read(_TRAILER_BYTES)
@@ -55,7 +55,7 @@ def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
     return StateBuilder(size, budget, return_numpy=return_numpy).rebuild(root)
 
 
-def sealed_version(file: io.FileIO, size: int) -> int | None:
+def sealed_version(file: io.RawIOBase, size: int) -> int | None:
     """The version in the file's trailer, or None if it has no trailer that is whole."""
     file.seek(max(0, size - _TRAILER_BYTES))
     trailer = file.read(_TRAILER_BYTES)
@@ -64,16 +64,16 @@ def sealed_version(file: io.FileIO, size: int) -> int | None:
     return _FIELDS.unpack(fields)[0] if len(fields) == _FIELDS.size and trailer == _trailer(fields) else None
 
 
-def is_whole_file(path: Path) -> bool:
+def is_whole_file(path: Location) -> bool:
     """Whether the trailer says that the file holds its state itself."""
     try:
-        with io.FileIO(path) as file:
-            return sealed_version(file, file.seek(0, io.SEEK_END)) == VERSION
+        with storage_of(path).open(path) as (file, size):
+            return sealed_version(file, size) == VERSION
     except OSError:
         return False
 
 
-def _read_sealed(file: io.FileIO, size: int, trailer: bytes, budget: CopyBudget) -> object:
+def _read_sealed(file: io.RawIOBase, size: int, trailer: bytes, budget: CopyBudget) -> object:
     fields = trailer[: _FIELDS.size]
     if trailer != _trailer(fields):
         raise DamagedFileError("it is cut short or damaged: its checksum trailer is missing or altered")

@@ -5,7 +5,7 @@ The safetensors library cannot stream strided arrays or hash what it moves, so t
 
 import io
 import struct
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from trainref.serialization.safetensors_header import (
     encode_header,
     sealed,
 )
-from trainref.serialization.streams import HashingReader, HashingWriter, blocks_of
+from trainref.serialization.streams import CHANGED_WHILE_SAVED, HashingReader, HashingWriter, blocks_of
 from trainref.serialization.values import DICT_TYPES, check_savable, describe, is_array, type_name
 from trainref.tensor import Tensor
 
@@ -55,14 +55,28 @@ def write(obj: Any, file: BinaryIO) -> None:
         entries[name] = HeaderEntry(name, array.dtype, array.shape, start, start + array.nbytes, is_tensor)
         start += array.nbytes
     header = encode_header([entries[name] for name in arrays])
+
+    def write_data(to: BinaryIO) -> bytes:
+        out = HashingWriter(to)
+        for name in stored_order:
+            _write_little_endian(arrays[name], out)
+        return sealed(header, out.finish().hex())
+
     file.write(_LENGTH.pack(len(header)))
-    file.seek(_LENGTH.size + len(header))
-    out = HashingWriter(file)
-    for name in stored_order:
-        _write_little_endian(arrays[name], out)
-    header = sealed(header, out.finish().hex())
-    file.seek(_LENGTH.size)
-    file.write(header)
+    if file.seekable():
+        file.seek(_LENGTH.size + len(header))
+        sealed_header = write_data(file)
+        file.seek(_LENGTH.size)
+        file.write(sealed_header)
+    else:  # the header has the data's checksum, so the data is read twice
+        file.write(sealed_header := write_data(cast(BinaryIO, _Nowhere())))
+        if write_data(file) != sealed_header:
+            raise RuntimeError(CHANGED_WHILE_SAVED)
+
+
+class _Nowhere(io.RawIOBase):
+    def write(self, data: Any) -> int:
+        return len(data)
 
 
 def _write_little_endian(array: Any, out: HashingWriter) -> None:
@@ -73,7 +87,7 @@ def _write_little_endian(array: Any, out: HashingWriter) -> None:
         out.write_array(block.byteswap())
 
 
-def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
+def read(file: io.RawIOBase, size: int, *, return_numpy: bool) -> object:
     header = _read_header(file, size)
     entries, checksum = decode_header(header)
     stored_order = sorted(entries, key=lambda entry: (entry.start, entry.end))
@@ -89,7 +103,7 @@ def read(file: io.FileIO, size: int, *, return_numpy: bool) -> object:
     return state
 
 
-def _read_header(file: io.FileIO, size: int) -> bytes:
+def _read_header(file: io.RawIOBase, size: int) -> bytes:
     start = file.read(_LENGTH.size + 1)
     if start[4:] != b"\0\0\0\0{":
         raise not_this_format(file, "a safetensors file")

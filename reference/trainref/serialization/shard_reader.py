@@ -8,13 +8,10 @@ from __future__ import annotations
 import contextlib
 import io
 import math
-import os
 import re
-import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -37,6 +34,8 @@ from trainref.serialization.shard_writer import (
     mapped,
     shard_checksum,
 )
+from trainref.storage import Location, storage_of
+from trainref.storage.base import NotRegularFileError
 from trainref.tensor import Tensor
 
 # Fills the buffer from an offset in a rank's shard.
@@ -79,21 +78,21 @@ class UnreadLeaf:
 class ShardFiles:
     """The files that a manifest names, in `parent`."""
 
-    def __init__(self, manifest: Manifest, parent: Path) -> None:
+    def __init__(self, manifest: Manifest, parent: Location) -> None:
         self.manifest, self.folder = manifest, parent / manifest.folder_name
+        self._storage = storage_of(parent)
+        self._opener = self._storage.opener()
 
     def check_sizes(self) -> None:
         """Raise if a shard is missing or has another size. This reads none."""
         problems = []
         for rank, record in enumerate(self.manifest.shards):
             try:
-                with self._open(rank) as file:  # NFS may answer a bare stat from its cache
-                    size = os.fstat(file.fileno()).st_size
+                with self._open(rank) as (_, size):
+                    if size != record.size:
+                        raise DamagedFileError(f"has {size} bytes, not {record.size}")
             except DamagedFileError as error:
                 problems.append(f"{shard_name(rank)} {error}")
-                continue
-            if size != record.size:
-                problems.append(f"{shard_name(rank)} has {size} bytes, not {record.size}")
         if not problems:
             return
         more = f", and {len(problems) - _MAX_NAMED} more" if len(problems) > _MAX_NAMED else ""
@@ -103,12 +102,11 @@ class ShardFiles:
         )
         raise DamagedShardError(
             f"its shards belong in {self.folder}, but {', '.join(problems[:_MAX_NAMED])}{more}"
-            + ("" if self.folder.is_dir() else advice)
+            + ("" if self._storage.is_folder(self.folder) else advice)
         )
 
     def fetch(self, rank: int, offset: int, out: memoryview) -> None:
-        # A descriptor for each of a thousand shards would be over the usual limit.
-        with self._open(rank) as file:
+        with self._open(rank) as (file, _):
             file.seek(offset)
             while out:
                 if not (count := file.readinto(out)):
@@ -116,13 +114,13 @@ class ShardFiles:
                 out = out[count:]
 
     @contextlib.contextmanager
-    def _open(self, rank: int) -> Iterator[io.FileIO]:
+    def _open(self, rank: int) -> Iterator[tuple[io.RawIOBase, int]]:
         path = self.folder / shard_name(rank)
         try:
-            with io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                    raise DamagedFileError("is not a regular file")
-                yield file
+            with self._opener(path) as opened:
+                yield opened
+        except NotRegularFileError:
+            raise DamagedFileError("is not a regular file") from None
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             raise DamagedFileError("is missing") from None
         except OSError as error:
@@ -300,10 +298,12 @@ class ShardReader:
             raise DamagedShardError(f"its shard {path} {error}") from None
 
 
-def read_whole(manifest: Manifest, path: Path, *, return_numpy: bool) -> dict[str, Any]:
+def read_whole(manifest: Manifest, path: Location, *, return_numpy: bool) -> dict[str, Any]:
     """Join the shards into what a single file would hold: rank 0's state, and the others' under "ranks"."""
-    is_link_to_elsewhere = path.is_symlink() and not (path.parent / manifest.folder_name).is_dir()
-    files = ShardFiles(manifest, (path.resolve() if is_link_to_elsewhere else path).parent)
+    storage = storage_of(path)
+    if (target := storage.link_target(path)) and not storage.is_folder(path.parent / manifest.folder_name):
+        path = target
+    files = ShardFiles(manifest, path.parent)
     files.check_sizes()
     reader = ShardReader(manifest, files.fetch)
     first, *others = map(reader.state, range(len(manifest.shards)))

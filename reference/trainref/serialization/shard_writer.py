@@ -6,10 +6,8 @@ XXH3-64 of each block of the data before it, so that a reader can verify a part 
 
 import io
 import itertools
-import os
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -18,11 +16,12 @@ import xxhash
 
 from trainref.device import Array, DType, to_host
 from trainref.serialization import pickle_file
-from trainref.serialization.atomic import start_writeback
 from trainref.serialization.manifest import ShardRecord
 from trainref.serialization.safetensors_header import DTYPE_CODES, HeaderEntry, encode_header, sealed
-from trainref.serialization.streams import WRITEBACK_BYTES, blocks_of
+from trainref.serialization.streams import CHANGED_WHILE_SAVED, WRITEBACK_BYTES, blocks_of
 from trainref.serialization.values import DICT_TYPES, SEQUENCE_TYPES, KeyPath, is_array
+from trainref.storage import Location, storage_of
+from trainref.storage.atomic import start_writeback
 from trainref.tensor import Tensor
 
 STATE, CHECKSUMS = "#state", "#checksums"
@@ -118,11 +117,11 @@ class ShardEncoder:
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
+
+    def __iter__(self) -> Iterator[Write]:
         self._whole = xxhash.xxh3_128()
         self._block, self._block_fill = xxhash.xxh3_64(), 0
         self._checksums = bytearray()
-
-    def __iter__(self) -> Iterator[Write]:
         entries = self._layout()
         header = encode_header(entries)
         offset = HEADER_LENGTH.size + len(header)
@@ -170,20 +169,29 @@ def _stored_form(array: Array) -> tuple[DType, tuple[int, ...]]:
     return np.dtype(np.uint8), (array.nbytes,)
 
 
-def write_shard(path: Path, writes: Iterable[Write]) -> None:
+def write_shard(path: Location, writes: Iterable[Write]) -> None:
     """Create the file and sync it. It needs no temporary name: it counts only once a manifest names it."""
     try:
-        with path.open("xb") as file:
+        with storage_of(path).create(path) as file:
             position, next_writeback = 0, WRITEBACK_BYTES
-            for offset, data in writes:
+            for offset, data in writes if file.seekable() else _header_first(writes):
                 if offset != position:
                     file.seek(offset)
                 position = offset + file.write(data)
                 if position >= next_writeback:
                     start_writeback(file)
                     next_writeback = position + WRITEBACK_BYTES
-            file.flush()
-            os.fsync(file.fileno())
     except OSError as error:
         error.filename = str(path)  # a failed write does not carry it
         raise
+
+
+def _header_first(writes: Iterable[Write]) -> Iterator[Write]:
+    """The header has the data's checksum and is made last, so this goes through an encoder twice."""
+    (header,) = (write for write in writes if write[0] == 0)
+    yield header
+    for write in writes:
+        if write[0]:
+            yield write
+        elif write != header:
+            raise RuntimeError(CHANGED_WHILE_SAVED)

@@ -9,12 +9,13 @@ import xxhash
 
 from trainref.device import to_host
 from trainref.device.base import HostArray
-from trainref.serialization.atomic import start_writeback
 from trainref.serialization.errors import DamagedFileError
+from trainref.storage.atomic import start_writeback
 
 _BLOCK_BYTES = 512 * 1024
 _BUFFER_BYTES = 64 * 1024
 WRITEBACK_BYTES = 16 * 1024 * 1024
+CHANGED_WHILE_SAVED = "an array was changed while it was being saved"
 
 
 class HashingWriter:
@@ -78,7 +79,7 @@ def blocks_of(array: Any) -> Iterator[Any]:
 class HashingReader:
     """Reads the next `byte_count` bytes of `file`, and never allocates for a length that they cannot hold."""
 
-    def __init__(self, file: io.FileIO, byte_count: int) -> None:
+    def __init__(self, file: io.RawIOBase, byte_count: int) -> None:
         self._section = _HashedSection(file, byte_count)
         self._buffered = io.BufferedReader(self._section, _BUFFER_BYTES)
         self.read_up_to = self._buffered.read
@@ -117,7 +118,7 @@ class HashingReader:
 
 
 class _HashedSection(io.RawIOBase):
-    def __init__(self, file: io.FileIO, byte_count: int) -> None:
+    def __init__(self, file: io.RawIOBase, byte_count: int) -> None:
         self._file = file
         self.unread = byte_count
         self.hash = xxhash.xxh3_128()

@@ -3,11 +3,11 @@
 import numbers
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from trainref.storage import local_path
 from trainref.tensor import Tensor, to_tensor
 from trainref.text.inputs import Text, as_batch, checked_string
 from trainref.text.lengths import Lengths, checked_lengths
@@ -40,7 +40,10 @@ class BertTokenizer:
         if isinstance(vocab_file, Mapping):
             source, self._vocabulary = "the vocabulary", checked_vocabulary(vocab_file)
         elif isinstance(vocab_file, str | os.PathLike):
-            source, self._vocabulary = os.fspath(vocab_file), read_vocabulary(Path(vocab_file))
+            source, self._vocabulary = (
+                os.fspath(vocab_file),
+                read_vocabulary(local_path(vocab_file, "vocab_file")),
+            )
         else:
             raise TypeError(f"vocab_file must be a path or a dict of ids, found {type(vocab_file).__name__}")
         self.all_special_tokens = [unk_token, sep_token, pad_token, cls_token, mask_token]
@@ -67,7 +70,7 @@ class BertTokenizer:
     @classmethod
     def from_pretrained(cls, folder: str | os.PathLike[str], **overrides: Any) -> Self:
         """From a model's folder, as Hugging Face or PaddleNLP saves it. Keywords replace its settings."""
-        vocabulary, arguments, kept_whole = read_folder(Path(folder))
+        vocabulary, arguments, kept_whole = read_folder(local_path(folder, "a tokenizer's folder"))
         tokenizer = cls(vocabulary, **(arguments | overrides))
         if added := sorted(kept_whole - {*tokenizer.all_special_tokens}):
             raise ValueError(f"{folder} has added tokens, which are not implemented: {added[:5]}")

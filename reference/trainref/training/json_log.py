@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from trainref.distributed.environment import current_group
+from trainref.storage import Location, local_path
 from trainref.training.extension import Extension
-from trainref.training.log_file import LogFile
+from trainref.training.log_file import DiskLog, LogFile
 from trainref.training.reporter import RunningMeans, numbers_in
 from trainref.training.trainer import Trainer
 
@@ -27,14 +28,15 @@ class JsonLog(Extension):
     _leaves_updater_alone = True
 
     def __init__(self, filename: str | os.PathLike[str] = "log.jsonl") -> None:
-        self._filename = Path(filename)
+        self._file: LogFile[Any] | None = None
+        self._filename = local_path(filename, "filename, which is a name within `out`,")
 
     def initialize(self, trainer: Trainer) -> None:
         self._means = RunningMeans()
         self._counted_iteration, self._written_iteration = 0, trainer.updater.state.iteration
         self._counted_names: list[str] = []
         self._first_line: str | None = None
-        self._file = LogFile(trainer.out / self._filename) if current_group().rank == 0 else None
+        self._file = _open(trainer.out / self._filename) if current_group().rank == 0 else None
 
     def _after_restore(self, trainer: Trainer) -> None:
         if self._file is None:
@@ -82,6 +84,10 @@ class JsonLog(Extension):
         self._first_line = self._first_line or text
         self._written_iteration = state.iteration
 
+    def _before_save(self) -> None:
+        if self._file is not None:
+            self._file.flush()
+
     def finalize(self, trainer: Trainer) -> None:
         if self._file is not None:
             self._file.close()
@@ -101,3 +107,11 @@ class JsonLog(Extension):
         self._counted_iteration, self._counted_names = state["counted_iteration"], state["counted_names"]
         self._written_iteration = state["written_iteration"]
         self._first_line = state.get("first_line")
+
+
+def _open(path: Location) -> LogFile[Any]:
+    if isinstance(path, Path):
+        return DiskLog(path)
+    from trainref.training.stored_log import StoredLog
+
+    return StoredLog(path)

@@ -6,7 +6,6 @@ ranks together. One that is a single file is read by rank 0, and sent whole.
 
 import warnings
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from trainref.device import current_device
@@ -15,6 +14,7 @@ from trainref.distributed.environment import current_group
 from trainref.serialization.errors import DamagedShardError
 from trainref.serialization.frozen import with_tensors_on
 from trainref.serialization.manifest import Manifest
+from trainref.storage import Location
 from trainref.training.rank_change import for_other_ranks
 from trainref.training.sharded_resume import ShardedResume
 from trainref.training.snapshot_folder import SnapshotFolder, State
@@ -30,7 +30,7 @@ class Resumed(NamedTuple):
     """Whether the save found all weights and moments finite. False if that is not known."""
 
 
-def resume(trainer: Trainer, path: Path, folder: SnapshotFolder | None) -> Resumed | None:
+def resume(trainer: Trainer, path: Location, folder: SnapshotFolder | None) -> Resumed | None:
     """Give each rank's updater its part of the newest good snapshot, if any, and return that part."""
     if folder is None:
         return _follow(trainer, path)
@@ -58,7 +58,7 @@ def resume(trainer: Trainer, path: Path, folder: SnapshotFolder | None) -> Resum
     return own
 
 
-def _follow(trainer: Trainer, path: Path) -> Resumed | None:
+def _follow(trainer: Trainer, path: Location) -> Resumed | None:
     """Try what rank 0 offers, until it sends its error or its list of warnings."""
     own, nothing = None, object()
     while not isinstance(offer := current_group().broadcast_object(_OFFER, nothing), list):
@@ -72,7 +72,7 @@ def _follow(trainer: Trainer, path: Path) -> Resumed | None:
     return own
 
 
-def _restore(snapshot: State | Manifest, trainer: Trainer, path: Path) -> Resumed:
+def _restore(snapshot: State | Manifest, trainer: Trainer, path: Location) -> Resumed:
     group, updater = current_group(), trainer.updater
     if isinstance(snapshot, Manifest):
         sharded = ShardedResume(snapshot, path, trainer)

@@ -3,16 +3,15 @@
 import json
 from collections.abc import Callable, Set
 from datetime import datetime
-from pathlib import Path
 
-from trainref.serialization.atomic import atomic_write
+from trainref.storage import Location, storage_of
 
 FILE_NAME = "records.jsonl"
 
 
 class Records:
-    def __init__(self, folder: Path, file_of: Callable[[int], Path]) -> None:
-        self._path = folder / FILE_NAME
+    def __init__(self, folder: Location, file_of: Callable[[int], Location]) -> None:
+        self._path, self._storage = folder / FILE_NAME, storage_of(folder)
         self._file_of = file_of
         self._lines: dict[int, bytes] = {}  # kept, since thousands may be written at each save
         self.times: dict[int, str] = {}  # by iteration
@@ -21,8 +20,7 @@ class Records:
         self.times, self._lines = _read_times(self._path), {}
 
     def append(self, iteration: int) -> None:
-        with self._path.open("ab") as file:
-            file.write(self._line(iteration))
+        self._storage.append(self._path, self._line(iteration))
 
     def rewrite(self, iterations: Set[int]) -> None:
         """List exactly these snapshots."""
@@ -33,25 +31,25 @@ class Records:
             self._lines[new] = self._line(new)
         content = b"".join(map(self._lines.__getitem__, sorted(self._lines)))
         if content != _read(self._path):
-            with atomic_write(self._path) as file:
+            with self._storage.replace(self._path) as file:
                 file.write(content)
 
     def _line(self, iteration: int) -> bytes:
         snapshot = self._file_of(iteration)
         if iteration not in self.times:
-            self.times[iteration] = str(datetime.fromtimestamp(snapshot.stat().st_mtime))
+            self.times[iteration] = str(datetime.fromtimestamp(self._storage.modified(snapshot)))
         record = {"time": self.times[iteration], "path": str(snapshot), "iteration": iteration}
         return json.dumps(record).encode() + b"\n"
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Location) -> bytes:
     try:
-        return path.read_bytes()
+        return storage_of(path).read(path)
     except FileNotFoundError:
         return b""
 
 
-def _read_times(path: Path) -> dict[int, str]:
+def _read_times(path: Location) -> dict[int, str]:
     times = {}
     for line in _read(path).splitlines():
         try:

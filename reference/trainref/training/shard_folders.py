@@ -1,21 +1,19 @@
 """Deletes the folders of shards that no manifest names: of rotated, replaced, failed and killed saves."""
 
-import os
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 
 from trainref.serialization import DamagedFileError, NewerFormatError
-from trainref.serialization.atomic import sync_folder
 from trainref.serialization.manifest import FOLDER_NAME, SHARD_NAME, read_manifest
 from trainref.serialization.pickle_file import is_whole_file
+from trainref.storage import Location, storage_of
 
 
 class ShardFolders:
     """Any manifest in the folder keeps its shards, also one that the user has copied or renamed."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Location) -> None:
+        self._path, self._storage = path, storage_of(path)
         self._named: dict[str, str | None] = {}  # for each snapshot that was read, its folder
 
     def forget(self, name: str) -> None:
@@ -40,7 +38,8 @@ class ShardFolders:
                 else:
                     unsure.add(iteration)  # perhaps a manifest that is damaged, or of a later version
         if unused := [name for name, each in folders.items() if name not in kept and each not in unsure]:
-            sync_folder(self._path)  # or a power cut could bring back a manifest without its shards
+            # A power cut must not bring back a manifest without its shards.
+            self._storage.sync_folder(self._path)
             for name in unused:
                 remove_shards(self._path / name)
 
@@ -55,20 +54,16 @@ class ShardFolders:
                     and int(match[1]) == iteration
                     and each not in named
                 ):
-                    (self._path / each).rename(self._path / f"{each}.damaged")
+                    self._storage.rename(self._path / each, self._path / f"{each}.damaged")
 
     def _folder_of(self, name: str) -> str | None:
         with suppress(DamagedFileError, NewerFormatError, FileNotFoundError, PermissionError):
-            if (self._path / name).is_file() and (manifest := read_manifest(self._path / name)):
+            if self._storage.is_file(self._path / name) and (manifest := read_manifest(self._path / name)):
                 return manifest.folder_name
         return None
 
 
-def remove_shards(folder: Path, ignore_errors: bool = False) -> None:
-    """Remove the shards, and the folder unless it holds something else. A link to a folder is not ours."""
+def remove_shards(folder: Location, ignore_errors: bool = False) -> None:
+    """Remove the shards, and the folder unless it holds something else."""
     with suppress(OSError if ignore_errors else FileNotFoundError):
-        if folder.is_dir() and not folder.is_symlink():
-            for name in filter(SHARD_NAME.fullmatch, os.listdir(folder)):  # noqa: PTH208
-                (folder / name).unlink(missing_ok=True)
-            with suppress(OSError):
-                folder.rmdir()
+        storage_of(folder).remove_folder(folder, SHARD_NAME)

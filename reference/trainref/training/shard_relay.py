@@ -1,12 +1,12 @@
 """Rank 0 writes and reads for the ranks that cannot reach its folder, in turn and a block at a time."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from trainref.distributed.agreement import sendable
 from trainref.distributed.group import ProcessGroup
 from trainref.serialization.shard_reader import ShardFiles
 from trainref.serialization.shard_writer import Write, write_shard
+from trainref.storage import Location
 
 _WRITING, _READING = "the sending of a shard to rank 0", "the reading of a shard through rank 0"
 
@@ -19,7 +19,7 @@ def send_writes(group: ProcessGroup, writes: Iterable[Write]) -> None:
         group.send_object(_WRITING, None, 0)
 
 
-def write_for(group: ProcessGroup, rank: int, path: Path) -> None:
+def write_for(group: ProcessGroup, rank: int, path: Location) -> None:
     """Write what `rank` gives to `send_writes`. After an error the rest is still taken, or it would wait."""
     writes: Iterator[Write] = iter(lambda: group.receive_object(_WRITING, rank), None)
     try:

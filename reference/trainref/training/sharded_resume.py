@@ -8,7 +8,6 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Set
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from trainref.serialization import DamagedFileError
 from trainref.serialization.manifest import Manifest
 from trainref.serialization.shard_reader import ShardFiles, ShardReader, Unread, UnreadLeaf
 from trainref.serialization.shard_writer import leaves, mapped
+from trainref.storage import Location
 from trainref.tensor import Tensor
 from trainref.training import shard_relay
 from trainref.training.shard_plan import even_spans
@@ -36,7 +36,7 @@ _ALIGNMENT = 64
 class ShardedResume:
     """Damage that any rank finds is a `DamagedShardError` on all. The weights may have changed by then."""
 
-    def __init__(self, manifest: Manifest, path: Path, trainer: Trainer) -> None:
+    def __init__(self, manifest: Manifest, path: Location, trainer: Trainer) -> None:
         self._group, self._updater = current_group(), trainer.updater
         self._files = ShardFiles(manifest, path)
         self._saved_ranks = len(manifest.shards)

@@ -4,10 +4,8 @@ Each phase ends on all ranks together, with the error of any. The folder of shar
 save never writes to a file that a manifest names.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from trainref.device import Array
 from trainref.device.transfer import HostBuffers
@@ -16,10 +14,10 @@ from trainref.distributed.environment import current_group
 from trainref.distributed.group import ProcessGroup
 from trainref.optimizer.sharding import LocalShard
 from trainref.serialization import frozen_copy
-from trainref.serialization.atomic import make_folders, sync_folder
 from trainref.serialization.manifest import Manifest, folder_name, new_save_id, shard_name
 from trainref.serialization.shard_writer import ShardEncoder, leaves, shard_entries, write_shard
 from trainref.serialization.values import check_savable
+from trainref.storage import Location, storage_of
 from trainref.training import shard_relay
 from trainref.training.divergence import Counts, DivergenceCheck, NonFiniteCounts
 from trainref.training.reporter import numbers_in
@@ -55,7 +53,7 @@ class ShardedSave:
             self._contents = (lambda: contents) if buffers is None else frozen_copy(contents, buffers)
 
     def run(
-        self, group: ProcessGroup, path: Path, folder: SnapshotFolder | None, divergence: DivergenceCheck
+        self, group: ProcessGroup, path: Location, folder: SnapshotFolder | None, divergence: DivergenceCheck
     ) -> None:
         """`path` is the folder of snapshots as this rank names it. Only rank 0 has `folder`."""
         with failing_together(group, "the check of a snapshot"):
@@ -65,19 +63,19 @@ class ShardedSave:
             *group.all_gather_object("the id of a save", (new_save_id(), counts)), strict=True
         )
         save_id, all_counts = save_ids[0], self._with_replicas_whole(by_rank, group.rank)
-        shards = path / folder_name(self._iteration, save_id)
+        shards, storage = path / folder_name(self._iteration, save_id), storage_of(path)
         try:
             with failing_together(group, "the start of a save"):
                 divergence.check_counts(self._iteration, all_counts, group.rank)
                 if folder is not None:
-                    make_folders(shards)
+                    storage.make_folders(shards)
             encoder = self._write(group, shards, arrays)
             records = tuple(group.all_gather_object("the checksums of the shards", encoder.record))
             with failing_together(group, "the syncing of the shards' folder"):
                 if folder is not None:
                     for rank in range(group.size):
-                        (shards / shard_name(rank)).stat()  # never commit what only another host can see
-                    sync_folder(shards)
+                        storage.size(shards / shard_name(rank))  # never commit what only another host sees
+                    storage.sync_folder(shards)
         except Exception:
             if folder is not None:
                 remove_shards(shards, ignore_errors=True)
@@ -96,10 +94,12 @@ class ShardedSave:
             totals[key] = NonFiniteCounts(*map(sum, zip(*parts, strict=True)))
         return totals
 
-    def _write(self, group: ProcessGroup, shards: Path, arrays: dict[str, Array]) -> ShardEncoder:
+    def _write(self, group: ProcessGroup, shards: Location, arrays: dict[str, Array]) -> ShardEncoder:
         # The folder is the evidence of a shared filesystem. Its name is random and no rank has looked it up
         # before, so no cache has an answer; and a wrong "no" would only cost time.
-        has_access = group.all_gather_object("the sharing of a folder", os.access(shards, os.W_OK | os.X_OK))
+        has_access = group.all_gather_object(
+            "the sharing of a folder", storage_of(shards).can_write_in(shards)
+        )
         encoder, errors = ShardEncoder(arrays), []
         with failing_together(group, "the writing of the shards"):
             if group.rank and not has_access[group.rank]:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -20,6 +20,7 @@ from trainref.device.transfer import HostBuffers
 from trainref.distributed.agreement import failing_together
 from trainref.distributed.environment import current_group
 from trainref.serialization import frozen_copy
+from trainref.storage import Location
 from trainref.training import ranks
 from trainref.training.background import BackgroundCall
 from trainref.training.divergence import DivergenceCheck
@@ -76,7 +77,7 @@ class Snapshot(Extension, Checkpointer):
         self._stop_state: Callable[[], State] = dict
 
     @property
-    def best_path(self) -> Path | None:
+    def best_path(self) -> Location | None:
         """The best snapshot by `keep_best`, during a run or after it, or None. Only rank 0 knows it."""
         if current_group().size == 1:
             self._wait()
@@ -128,6 +129,8 @@ class Snapshot(Extension, Checkpointer):
             self._wait()
         finally:
             if self._last_consistent is not None and self._last_consistent.iteration != self._saved_iteration:
+                with suppress(OSError):  # it may be the very error, and the weights matter more
+                    _flush_logs(trainer)
                 self._write(self._last_consistent.on_host(), in_background=False)
 
     def finalize(self, trainer: Trainer) -> None:
@@ -207,6 +210,7 @@ class Snapshot(Extension, Checkpointer):
     def _save(self, trainer: Trainer, in_background: bool, **replaced: Any) -> None:
         if not self._is_running:
             raise RuntimeError("a Snapshot works only in a running trainer that was extended with it")
+        _flush_logs(trainer)
 
         def own_state() -> State:
             return {
@@ -257,6 +261,12 @@ class Snapshot(Extension, Checkpointer):
         if error is not None:
             self._saved_iteration = None
             raise error
+
+
+def _flush_logs(trainer: Trainer) -> None:
+    """A resume will not log the saved steps again."""
+    for entry in trainer.extensions.values():
+        entry.call_hook("_before_save")
 
 
 @dataclass

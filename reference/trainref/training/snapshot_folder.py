@@ -9,22 +9,19 @@ manifest, which is written after its shards and deleted before them.
 """
 
 import itertools
-import os
 import re
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from trainref.device.current import staying_on_host
 from trainref.serialization import DamagedFileError, load, save
-from trainref.serialization.atomic import make_folders, remove_partials, sync_folder
 from trainref.serialization.errors import DamagedShardError
-from trainref.serialization.manifest import FOLDER_NAME, Manifest, read_manifest, write_manifest
+from trainref.serialization.manifest import FOLDER_NAME, SHARD_NAME, Manifest, read_manifest, write_manifest
 from trainref.serialization.shard_reader import ShardFiles
+from trainref.storage import Location, storage_of
 from trainref.training import records
-from trainref.training.path_lock import PathLock
 from trainref.training.retention import Retention
 from trainref.training.shard_folders import ShardFolders
 
@@ -32,6 +29,10 @@ State = dict[str, Any]
 
 _SNAPSHOT_NAME = re.compile(r"snapshot_iter_(0|[1-9][0-9]*)\.pdz")
 _SET_ASIDE_NAME = re.compile(_SNAPSHOT_NAME.pattern + r"\.damaged(\.[0-9]+)?")
+_OWN_PATH = re.compile(
+    rf"{_SNAPSHOT_NAME.pattern}|{_SET_ASIDE_NAME.pattern}|{re.escape(records.FILE_NAME)}"
+    rf"|{FOLDER_NAME.pattern}(\.damaged)?/{SHARD_NAME.pattern}"
+)
 
 
 class SnapshotFolder:
@@ -40,8 +41,9 @@ class SnapshotFolder:
     `why_unusable` says why a job cannot resume from a state that loads, or returns an empty string.
     """
 
-    def __init__(self, path: Path, retention: Retention, why_unusable: Callable[[State], str]) -> None:
-        make_folders(path)
+    def __init__(self, path: Location, retention: Retention, why_unusable: Callable[[State], str]) -> None:
+        self._storage = storage_of(path)
+        self._storage.make_folders(path)
         self._path = path
         self._retention = retention
         self._why_unusable = why_unusable
@@ -50,7 +52,7 @@ class SnapshotFolder:
         self._has_added = self._has_shards = False
         self._shard_folders = ShardFolders(path)
         self._records = records.Records(path, self._file)
-        self._lock = PathLock(path)
+        self._lock = self._storage.lock_folder(path, _OWN_PATH)
         # Ctrl-C can make the training thread lose track of a background save that is still going on.
         self._writing = threading.Lock()
 
@@ -65,8 +67,8 @@ class SnapshotFolder:
         if resumed is None:
             self._refuse_to_start_over(damaged)
         warned = [] if resumed is None else self._clean_up(resumed, damaged)
-        remove_partials(self._path, "snapshot_iter_[0-9]*.pdz")
-        remove_partials(self._path, records.FILE_NAME)
+        self._storage.remove_partials(self._path, "snapshot_iter_[0-9]*.pdz")
+        self._storage.remove_partials(self._path, records.FILE_NAME)
         self._sweep()
         return warned
 
@@ -90,7 +92,7 @@ class SnapshotFolder:
             elif self._has_shards or isinstance(snapshot, Manifest):
                 self._sweep()
 
-    def best_path(self) -> Path | None:
+    def best_path(self) -> Location | None:
         best = self._best(self._iterations())
         return None if best is None else self._file(best)
 
@@ -108,18 +110,18 @@ class SnapshotFolder:
                 stacklevel=2,
             )
 
-    def _file(self, iteration: int) -> Path:
+    def _file(self, iteration: int) -> Location:
         return self._path / f"snapshot_iter_{iteration}.pdz"
 
     def _iterations(self) -> list[int]:
         """List the folder. It may have thousands of files, so only new names are examined."""
-        names = set(os.listdir(self._path))  # noqa: PTH208
+        names, is_file = self._storage.list(self._path)
         for name in self._listed.keys() - names:
             del self._listed[name]
         for name in names - self._listed.keys():
             self._has_shards |= bool(FOLDER_NAME.fullmatch(name))
             match = _SNAPSHOT_NAME.fullmatch(name)
-            self._listed[name] = int(match[1]) if match and (self._path / name).is_file() else None
+            self._listed[name] = int(match[1]) if match and is_file(name) else None
         return sorted(each for each in self._listed.values() if each is not None)
 
     def _load(self, iteration: int) -> State | Manifest:
@@ -171,7 +173,7 @@ class SnapshotFolder:
 
     def _refuse_to_start_over(self, damaged: dict[int, str]) -> None:
         """Raise if there is any sign that the folder has had a snapshot."""
-        set_aside = [path.name for path in self._path.iterdir() if _SET_ASIDE_NAME.fullmatch(path.name)]
+        set_aside = filter(_SET_ASIDE_NAME.fullmatch, self._storage.list(self._path).names)
         problems = [
             *damaged.values(),
             *(f"{name} was set aside earlier" for name in sorted(set_aside)),
@@ -197,7 +199,7 @@ class SnapshotFolder:
             warned.append(f"{problem}. It is set aside as {target.name}. {instead}")
             warnings.warn(warned[-1], stacklevel=2)
             self._shard_folders.set_aside(self._file(each).name, each, self._listed)
-            self._file(each).rename(target)
+            self._storage.rename(self._file(each), target)
         for each in self._records.times:
             if each > iteration and each not in damaged:
                 warned.append(f"{self._file(each)} was saved, but is gone. {instead}")
@@ -205,7 +207,7 @@ class SnapshotFolder:
 
         self._scores[iteration] = self._score(resumed)
         # The last job may have died after its rename, with the folder neither synced nor rotated.
-        sync_folder(self._path)
+        self._storage.sync_folder(self._path)
         self._rotate()
         return warned
 
@@ -226,17 +228,17 @@ class SnapshotFolder:
             warnings.warn(f"{error}. It no longer counts for keep_best.", stacklevel=2)
             return None
 
-    def _path_for_damaged(self, iteration: int) -> Path:
+    def _path_for_damaged(self, iteration: int) -> Location:
         suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
         targets = (self._path / f"{self._file(iteration).name}.damaged{suffix}" for suffix in suffixes)
-        return next(target for target in targets if not target.exists())
+        return next(target for target in targets if not self._storage.exists(target))
 
     def _rotate(self) -> None:
         iterations = self._iterations()
         best = None if self._retention.keeps_all else self._best(iterations)
         expired = self._retention.expired(iterations, best)
         for iteration in expired:
-            self._file(iteration).unlink(missing_ok=True)
+            self._storage.remove(self._file(iteration))
             self._scores.pop(iteration, None)
         self._records.rewrite(set(iterations).difference(expired))
         if self._has_shards:

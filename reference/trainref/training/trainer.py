@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 import signal
 import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from trainref.arguments import check_type
 from trainref.device import synchronize
 from trainref.distributed.environment import current_group
-from trainref.serialization.atomic import make_folders
+from trainref.storage import PathArgument, locate, storage_of
 from trainref.training import reporter
 from trainref.training.batch_reader import stop_workers
 from trainref.training.signals import StopSignals, exception_for
@@ -91,21 +89,22 @@ class Checkpointer(ABC):
 class Trainer:
     """Runs `updater` until `stop_trigger`: a pair such as (10, "epoch"), a callable, or None for no end.
 
-    `out` is the folder for snapshots and logs. `observation` holds what the current step has reported.
+    `out` is the folder for snapshots and logs, or an s3://, gs:// or az:// URL. `observation` holds what the
+    current step has reported.
     """
 
     def __init__(
         self,
         updater: StandardUpdater,
         stop_trigger: TriggerSpec | None = None,
-        out: str | os.PathLike[str] = "result",
+        out: PathArgument = "result",
         extensions: Iterable[Hook] | None = None,
     ) -> None:
         check_type("updater", updater, StandardUpdater)
         self.updater = updater
         stop_trigger = _never if stop_trigger is None else stop_trigger
         self.stop_trigger: Trigger = as_trigger(stop_trigger, LimitTrigger)
-        self.out = Path(out).absolute()
+        self.out = locate(out).absolute()
         self.observation: reporter.Observation = {}
         self.extensions: dict[str, ExtensionEntry] = {}
 
@@ -166,7 +165,7 @@ class Trainer:
         if self._has_run:
             raise RuntimeError("a Trainer runs once; make a new one to train further")
         self._has_run = True
-        make_folders(self.out)
+        storage_of(self.out).make_folders(self.out)
         parameters = [parameter for model in self.updater.models.values() for parameter in model.parameters()]
         if current_group().size > 1 and parameters and all(each.reducer is None for each in parameters):
             warnings.warn("no model is wrapped in DataParallel, so each rank trains its own", stacklevel=2)

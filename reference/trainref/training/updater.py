@@ -1,7 +1,6 @@
 """The updater makes one training step at a time, and owns the state that steps change."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
@@ -18,6 +17,7 @@ from trainref.nn import Layer
 from trainref.optimizer import Optimizer
 from trainref.serialization import load, save
 from trainref.serialization.errors import check_version
+from trainref.storage import PathArgument
 from trainref.tensor.grad_mode import mode
 from trainref.training.batch_reader import BatchReader, length_of
 from trainref.training.gradients import gradient_state, set_gradient_state
@@ -227,10 +227,10 @@ class StandardUpdater:
         self.state.iteration = state["iteration"]
         self.is_new_epoch = state.get("is_new_epoch", False)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathArgument) -> None:
         save(self.state_dict(), path)
 
-    def load(self, path: str | os.PathLike[str]) -> None:
+    def load(self, path: PathArgument) -> None:
         """Load a snapshot, or a file from `save`. Extensions and random streams are left as they are."""
         self.set_state_dict(load(path))
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import trainref
-from trainref.serialization.atomic import atomic_write, remove_partials
+from trainref.storage.atomic import atomic_write, remove_partials
 
 
 def names_in(folder):

@@ -277,7 +277,7 @@ def test_a_second_job_is_refused_while_the_first_runs(tmp_path):
 def test_the_lock_dies_with_its_owner_though_a_forked_child_lives(tmp_path):
     script = f"""
 import os, pathlib, sys
-from trainref.training.path_lock import PathLock
+from trainref.storage.path_lock import PathLock
 PathLock(pathlib.Path({str(tmp_path / "checkpoints")!r}))
 if os.fork() == 0:
     print("forked", flush=True)
