@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import replace
 
 from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
 from trainconform.audit.inject.sync_errors import FailedSync, SyncFailures, sync_failures, syncs_in
@@ -11,7 +12,7 @@ from trainconform.audit.inject.write_errors import end_of_failed_save
 from trainconform.audit.judge.durability import require_no_async_io, require_seen_syncs
 from trainconform.audit.judge.error_output import ErrorOutput
 from trainconform.audit.judge.preconditions import require_full_coverage, require_resuming
-from trainconform.audit.judge.saving import power
+from trainconform.audit.judge.saving import power, rank_causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, RecoveryCheck
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun, Unsupported
@@ -79,7 +80,9 @@ class _SyncErrorSweep:
             fault = run.spec.fault
             assert isinstance(fault, FailedSync)
             if fault.hit and fault.struck and pattern(fault.hit.name) in failure.patterns:
-                with scenario(f"{fault}, in save {save.number} of {len(self._baseline.saves)}"):
+                with scenario(
+                    f"{fault}{on_rank(fault.hit)}, in save {save.number} of {len(self._baseline.saves)}"
+                ):
                     self._check(save, chosen.control, run, fault)
                 # The report of a later failure may hide that this one was ignored.
                 if all(pattern(each.name) in failure.patterns for each in fault.also):
@@ -87,7 +90,9 @@ class _SyncErrorSweep:
 
     def _check(self, save: Save, control: CommandRun, run: CommandRun, fault: FailedSync) -> None:
         if run.status is None:
-            raise AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
+            hang = AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
+            rank_causes.explain_hang(hang, fault.hit)
+            raise hang
         history, last = run.history, end_of_failed_save(self._baseline, save, run)
         failed = next(at for at, each in enumerate(history.operations) if each is fault.hit)
         try:
