@@ -28,6 +28,7 @@ _MODULES = {
     "litdata": ["litdata"],
     "keras": ["keras"],
     "orbax": ["orbax"],
+    "s3": ["moto", "flask_cors", "boto3", "obstore", "s3fs"],
 }
 # Any one of these will do.
 _PROGRAMS = {

@@ -47,6 +47,7 @@ AREAS = [
     "reference/static/",
     "reference/text/",
     "reference/training/",
+    "stores/",
     "suite/test_matrix_page",
     "suite/test_ranks",
     "suite/test_standin_run",

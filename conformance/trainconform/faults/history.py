@@ -27,6 +27,8 @@ class Kind(StrEnum):
     MKDIR = "make the folder"
     REMOVE = "delete"
     SYNC = "sync"
+    UPLOAD = "upload"
+    """On an object store: the start of an upload in parts, a part, or an abort."""
 
 
 @dataclass
@@ -56,8 +58,12 @@ class Operation:
     """The previous entries of the changed names."""
     times: dict[str, DirEntry] = field(default_factory=dict)
     """Entries in which only the mtime or the mode changed."""
+    request: str = ""
+    """On an object store, the request that it stands for, such as "PUT last.pt"."""
 
     def __str__(self) -> str:
+        if self.request:
+            return self.request
         if self.kind == Kind.RENAME:
             return f"rename {self.source} to {self.name}"
         if self.kind == Kind.EXCHANGE:
