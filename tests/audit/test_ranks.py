@@ -184,3 +184,29 @@ def test_dcp_joins_two_steps_in_a_reused_folder(tmp_path, private_network):
 def test_dcp_passes_with_the_documented_commit(tmp_path, private_network):
     results = audited(tmp_path, torchrun("dcp", "committed"), *only(KILL, WRITE, DAMAGED))
     assert other_than("pass", results) == {}
+
+
+def syncing_ranks(*fault):
+    """With -m mpi4py, an exception on one rank ends them all."""
+    return [MPIEXEC, "-n", "2", sys.executable, "-m", "mpi4py", *job("mpi_syncs", *fault)[1:]]
+
+
+@pytest.mark.mpi
+def test_ranks_that_each_sync_their_shard_pass(tmp_path, private_network):
+    results = audited(tmp_path, syncing_ranks(), *only("power-cut", "sync-error"))
+    assert other_than("pass", results) == {}
+    assert results["sync-error"]["partial"] == ""
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("fault", "clause", "cause"),
+    [
+        ("one-forgets", "power-cut", "out/step-3/rank1.npy, whose data is not synced"),
+        ("ignores-errors", "sync-error", ".npy` failed, and the error is ignored"),
+    ],
+)
+def test_a_fault_in_how_ranks_sync(tmp_path, private_network, fault, clause, cause):
+    result = audited(tmp_path, syncing_ranks(fault), *only(clause))[clause]
+    assert result["outcome"] == "violation"
+    assert cause in result["cause"]

@@ -1,10 +1,7 @@
 """audit.power-cut and audit.sync-error."""
 
 import json
-import os
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -96,31 +93,3 @@ def test_a_run_that_is_cut_short_in_a_private_copy(tmp_path, way, outcome):
     (tmp_path / "out").mkdir()
     command = [sys.executable, JOBS / "syncs_job.py", "out", way]
     assert audited(tmp_path, command, "--saves", "3", *only(CUT), result=None)[CUT]["outcome"] == outcome
-
-
-def on_two_ranks(tmp_path, *fault):
-    launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    python, *arguments = job("mpi_syncs", *fault)
-    # With -m mpi4py, an exception on one rank ends them all.
-    return audited(tmp_path, [launcher, "-n", "2", python, "-m", "mpi4py", *arguments], *only(CUT, ERROR))
-
-
-@pytest.mark.mpi
-def test_ranks_that_each_sync_their_shard_pass(tmp_path):
-    results = on_two_ranks(tmp_path)
-    assert other_than("pass", results) == {}
-    assert results[ERROR]["partial"] == ""
-
-
-@pytest.mark.mpi
-@pytest.mark.parametrize(
-    ("fault", "clause", "cause"),
-    [
-        ("one-forgets", CUT, "out/step-3/rank1.npy, whose data is not synced"),
-        ("ignores-errors", ERROR, ".npy` failed, and the error is ignored"),
-    ],
-)
-def test_a_fault_on_several_ranks(tmp_path, fault, clause, cause):
-    results = on_two_ranks(tmp_path, fault)
-    assert other_than("pass", results) == {clause: "violation"}
-    assert cause in results[clause]["cause"]
