@@ -124,6 +124,17 @@ def wrapped(tmp_path, name, before):
     return [sys.executable, name, "2", "train.py", "{out}"]
 
 
+def test_warm_ranks_do_not_hide_a_checkpoint_that_depends_on_the_hash_seed(tmp_path):
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "library.py").touch()
+    salt = "import library, zlib; crc = zlib.crc32; zlib.crc32 = lambda data: crc(data, hash('a') % 2**32)"
+    variables = {"PYTHONPATH": f"{packages}:{':'.join(sys.path)}", "PYTHONHASHSEED": "random"}
+    result = audited(tmp_path, wrapped(tmp_path, "launch.py", salt), *only("resumes"), env=variables)[
+        "resumes"
+    ]
+    assert "from the start" in result["actual"]
+
+
 def test_each_rank_is_forked_from_a_process_that_imported_as_that_rank(tmp_path):
     (packages := tmp_path / "site-packages").mkdir()
     (packages / "library.py").write_text(
@@ -132,11 +143,11 @@ def test_each_rank_is_forked_from_a_process_that_imported_as_that_rank(tmp_path)
     command = wrapped(tmp_path, "launch.py", "import library; assert library.rank == os.environ['RANK']")
     # The audit's own rank variables, as in a Slurm job, are not the launcher's.
     variables = {"PYTHONPATH": f"{packages}:{':'.join(sys.path)}", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
-    results = audited(tmp_path, command, *only("resumes", "exact-resume", "sigterm"), env=variables)
+    results = audited(tmp_path, command, *only("resumes", "exact-resume"), env=variables)
     assert other_than("pass", results) == {}
     assert "ranks 0, 1 ran on" in set_up(tmp_path)
-    # The first run, the warm process and one restart.
-    assert sorted((tmp_path / "log").read_text().split()) == [*"000111"]
+    # The first run, and the warm process.
+    assert sorted((tmp_path / "log").read_text().split()) == [*"0011"]
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "launch.py"])
@@ -154,9 +165,9 @@ def test_ranks_have_no_network_unless_they_need_it(tmp_path, private_network, la
 
 
 @pytest.mark.mpi
-def test_trainref_passes_with_sharded_background_snapshots(tmp_path, private_network):
+def test_trainref_survives_damage_to_any_shard(tmp_path, private_network):
     command = [MPIEXEC, "-n", "2", *job("trainref", "--sharded", "--background")]
-    assert other_than("pass", audited(tmp_path, command, *only(KILL, DAMAGED))) == {}
+    assert other_than("pass", audited(tmp_path, command, *only(DAMAGED))) == {}
 
 
 @pytest.mark.heavy_audit

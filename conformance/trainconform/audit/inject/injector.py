@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from trainconform.audit.checkpoints import latest
-from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.inject.restart_cache import RestartCache
 from trainconform.audit.plan import AuditPlan
 from trainconform.audit.record.baseline import Baseline
@@ -125,6 +125,8 @@ class Injector:
         pattern = self.baseline.layout.names.pattern
         reads = [set(map(pattern, run.history.reads)) for run in (one, other)]
         is_same_way = one.status == other.status and reads[0] == reads[1]
+        # Starting over ends on the same result too.
+        is_same_way &= len({self.baseline.resume_point(run).save > 0 for run in (one, other)}) == 1
         return is_same_way and not self.baseline.compare(one, other).differences
 
     def is_repeatable(self, restart: CommandRun) -> bool:
@@ -150,7 +152,7 @@ class Injector:
             if self.plan.names_latest and not self.latest:
                 self._choose_latest()
             baseline.update_layout(self.restart_after(baseline.saves[-2:][0]).history.reads)
-            if baseline.spec.warm:
+            if baseline.spec.warm and not (baseline.ranks and self._resumes_the_first_run()):
                 self._check_warm_restarts()
             read = list(self.restart_after(baseline.saves[-2:][0]).history.reads)
             baseline.update_layout(read)
@@ -172,11 +174,28 @@ class Injector:
                 return
         self.latest = candidates[0]
 
+    def _resumes_the_first_run(self) -> bool:
+        """New processes made its checkpoints, so an exact warm restart saves starting every rank anew."""
+        baseline, history = self.baseline, self.baseline.first.history
+        saves = find_saves(history, baseline.layout)
+        if len(saves) < 2 or history.root != baseline.history.root or baseline.why_incomparable():
+            return False
+        what = "a restart from a checkpoint of the first run"
+        restarts = (
+            self.restart(history.state_after(saves[-2].last), what=what),
+            self.restart_after(baseline.saves[-2:][0]),
+        )
+        return all(
+            run.status == 0
+            and baseline.resume_point(run).save
+            and not baseline.compare(baseline.recorded, run).differences
+            for run in restarts
+        )
+
     def _check_warm_restarts(self) -> None:
         """Forks share their hash seed, so only a new process shows that a checkpoint depends on it."""
         baseline, recordings = self.baseline, self.baseline.recordings
-        wanted = 1 if len(baseline.ranks) > 1 else _COLD_RESTARTS  # each rank has a seed of its own
-        saves = (baseline.saves[:-1] or baseline.saves)[::-1][: max(wanted, len(recordings))]
+        saves = (baseline.saves[:-1] or baseline.saves)[::-1][: max(_COLD_RESTARTS, len(recordings))]
         cold: list[CommandRun] = []
         for at in range(0, len(saves), len(recordings)):
             specs = {

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.checkpoints.shards import SaveCounter, shards_of
@@ -15,6 +16,8 @@ from trainconform.faults.state import FolderState
 from trainconform.harness.verdict import note, partial, scenario
 
 _SECONDS_FOR_HOLDS = 20
+# audit.sigterm may ask for the same sweep, and these runs are not cached as restarts are.
+_passed: WeakKeyDictionary[Injector, dict[str, bool]] = WeakKeyDictionary()
 
 
 class RankSweep:
@@ -27,18 +30,25 @@ class RankSweep:
         self._tried = set(map(self._keys.of, tried))
 
     def run(self, saves: list[Save]) -> None:
-        done, missed = dict[str, None](), dict[str, None]()
+        if self._injector not in _passed:
+            _passed[self._injector] = self._try_all(saves)
+        faults = _passed[self._injector]
+        if done := [what for what, has_struck in faults.items() if has_struck]:
+            note(f"also tried: {', '.join(done)}")
+        if (missed := [what for what in faults if what not in done]) or not done:
+            partial(f"not tried: {', '.join(missed) or 'a slow or a dead rank'}")
+
+    def _try_all(self, saves: list[Save]) -> dict[str, bool]:
+        """Each fault in words, and whether it struck in every save."""
+        faults: dict[str, bool] = {}
         for save in saves:
             for fault in rank_faults(self._baseline, save, self._injector.plan.thorough):
                 what, run = _described(fault), self._run_with(fault)
-                has_struck = run.holds and (fault.victim is None or run.rank_was_killed)
-                (done if has_struck else missed)[what] = None
+                has_struck = bool(run.holds) and (fault.victim is None or run.rank_was_killed)
+                faults[what] = has_struck and faults.get(what, True)
                 if has_struck:
                     (self._check_slow if fault.victim is None else self._check_killed)(save, fault, run)
-        if done:
-            note(f"also tried: {', '.join(done)}")
-        if missed or not done:
-            partial(f"not tried: {', '.join(missed) or 'a slow or a dead rank'}")
+        return faults
 
     def prefer_a_mixture(self, save: Save, found: AuditViolation) -> None:
         """Shards that are overwritten in place break many restarts. A silent one is the worse news."""
