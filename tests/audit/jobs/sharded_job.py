@@ -12,7 +12,7 @@ from array import array
 from pathlib import Path
 
 SIZE = 100
-out, flags = Path(sys.argv[1]), dict(zip(sys.argv[2::2], sys.argv[3::2], strict=True))
+out, flags = Path(sys.argv[1]).resolve(), dict(zip(sys.argv[2::2], sys.argv[3::2], strict=True))
 design, fault = flags.get("--design", "marker"), flags.get("--fault")
 has_marker = design != "no-marker" and fault != "reused-names"
 
@@ -83,7 +83,7 @@ def remove(folder):
 def save(step, shard):
     folder, checksum = out / ("step-0" if fault == "reused-names" else f"step-{step}"), 0
     if rank < writers:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         checksum = zlib.crc32(data := array("d", [*shard, step]).tobytes())
         try:
             write(folder / f"rank{rank}.bin", data + checksum.to_bytes(4, "big"))
