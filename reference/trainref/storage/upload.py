@@ -58,6 +58,10 @@ class Upload(io.RawIOBase):
             self._put_whole(self._part[: self._filled])
             return
         self._send_part()
+        # The queue holds one part, so the first was taken and the upload is open. A job that takes over after
+        # this check aborts it before it looks at the folder.
+        if self._lease is not None and self._error is None:
+            self._lease.check()
         self._end(_COMMIT)
         if self._error is not None:
             raise self._error
@@ -102,9 +106,9 @@ class Upload(io.RawIOBase):
     def _send(self) -> None:
         queued = self._queued()
         try:
-            self._bucket.put_parts(self._path.key, self._checked(queued), PART_BYTES, _PARTS_AT_ONCE)
+            self._bucket.put_parts(self._path.key, _until_aborted(queued), PART_BYTES, _PARTS_AT_ONCE)
         except BaseException as error:
-            self._error = self._error or error
+            self._error = error
         for _ in queued:  # or the writer would wait for room
             pass
 
@@ -114,15 +118,10 @@ class Upload(io.RawIOBase):
             if part is _ABORT:
                 return
 
-    def _checked(self, queued: Iterator[Any]) -> Iterator[Any]:
-        try:
-            for part in queued:
-                if part is _ABORT:
-                    raise InterruptedError(errno.EINTR, "The upload was given up")
-                yield part
-            # A job that takes over after this check aborts the upload before it looks at the folder.
-            if self._lease is not None:
-                self._lease.check()
-        except Exception as error:
-            self._error = error
-            raise
+
+def _until_aborted(queued: Iterator[Any]) -> Iterator[Any]:
+    """obstore calls this from inside its runtime, where no request can be made."""
+    for part in queued:
+        if part is _ABORT:
+            raise InterruptedError(errno.EINTR, "The upload was given up")
+        yield part
