@@ -29,7 +29,10 @@ def designs(monkeypatch):
         ),
         ("SharesOneFile", {"write-error": "pass", "no-mixed-steps": "pass", "damaged-shard": "pass"}),
         ("HasNoCommit", {"kill-during-save": "pass", "write-error": "pass", "no-mixed-steps": "pass"}),
-        ("WritesInTheTemporaryFolder", {"write-error": "pass", "no-mixed-steps": "pass"}),
+        (
+            "WritesInTheTemporaryFolder",
+            {"kill-during-save": "pass", "write-error": "pass", "no-mixed-steps": "pass"},
+        ),
         ("WritesOutOfSight", {"write-error": "not-run"}),
         ("TrainsOnceInAProcess", {"write-error": "pass"}),
         ("WarnsOfDamage", {"damaged-shard": "pass"}),

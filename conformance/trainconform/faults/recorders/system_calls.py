@@ -80,7 +80,7 @@ class CallInterpreter:
             kind = _CHANGES_A_NAME.get(call.name)
             if kind is None or (kind == Kind.CREATE and not _opens_to_write(call)):
                 return None
-            name = self._writer.name_of(_with_real_folder(call.paths()[-1]))
+            name = self._writer.shown(_with_real_folder(call.paths()[-1]))
             is_there = name == "." or name in self._writer.state
             return None if name is None or (kind == Kind.MKDIR and is_there) else Operation(kind, name)
         return None
