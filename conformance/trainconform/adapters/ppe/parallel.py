@@ -1,5 +1,6 @@
 """ppe's own DistributedDataParallel on gloo, and its trainer on each rank."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from pytorch_pfn_extras.nn.parallel import DistributedDataParallel
 from trainconform.adapters.common import RANK_TRAINER_SUPPORTS
 from trainconform.adapters.ppe.trainer import Setup, Trainer
 from trainconform.adapters.torch.parallel import DataParallel
-from trainconform.backend import ReplicaPlan
+from trainconform.backend import Plan, ReplicaPlan
 from trainconform.pytorch import Job
 
 
@@ -24,6 +25,11 @@ class RankTrainer(Trainer):
             job.dataset, shuffle=job.plan.shuffle, seed=job.plan.seed
         )
         return DistributedDataParallel(model), job.loader(sampler=sampler)
+
+    def _add_snapshots(self, trainer: Any, plan: Plan) -> None:
+        """Only the saver gets a background writer, since one that was never used raises at the end."""
+        is_saver = torch.distributed.get_rank() == self.saver_rank
+        super()._add_snapshots(trainer, replace(plan, background=plan.background and is_saver))
 
 
 class Parallel(DataParallel):
