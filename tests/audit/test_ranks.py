@@ -124,25 +124,48 @@ def wrapped(tmp_path, name, before):
     return [sys.executable, name, "2", "train.py", "{out}"]
 
 
-def test_warm_ranks_do_not_hide_a_checkpoint_that_depends_on_the_hash_seed(tmp_path):
+def installed(tmp_path, library=""):
+    """The variables with which a job can import `library`, and so is worth warming."""
     (packages := tmp_path / "site-packages").mkdir()
-    (packages / "library.py").touch()
+    (packages / "library.py").write_text(library)
+    return {"PYTHONPATH": f"{packages}:{':'.join(sys.path)}"}
+
+
+def test_warm_ranks_do_not_hide_a_checkpoint_that_depends_on_the_hash_seed(tmp_path):
     salt = "import library, zlib; crc = zlib.crc32; zlib.crc32 = lambda data: crc(data, hash('a') % 2**32)"
-    variables = {"PYTHONPATH": f"{packages}:{':'.join(sys.path)}", "PYTHONHASHSEED": "random"}
+    variables = installed(tmp_path) | {"PYTHONHASHSEED": "random"}
     result = audited(tmp_path, wrapped(tmp_path, "launch.py", salt), *only("resumes"), env=variables)[
         "resumes"
     ]
     assert "from the start" in result["actual"]
 
 
+def test_a_warm_rank_exchanges_signals_and_its_status_with_the_launcher(tmp_path):
+    before = """import library, pathlib, signal
+signal.signal(signal.SIGTERM, lambda *_: (print("got SIGTERM"), os._exit(0)))
+sys.excepthook = lambda *_: signal.pause()
+if os.environ["RANK"] == "1" and os.listdir(sys.argv[1]):
+    pathlib.Path.write_bytes = lambda *_: os._exit(3)"""
+    variables = installed(tmp_path)
+    results = audited(tmp_path, wrapped(tmp_path, "launch.py", before), *only("resumes"), env=variables)
+    assert "exited with status 1" in results["resumes"]["actual"]
+    assert "got SIGTERM" in results["resumes"]["output"]
+    assert "ranks were forks" in set_up(tmp_path)
+
+
+def test_shards_are_one_save_even_if_a_restart_reads_only_one(tmp_path):
+    before = """import pathlib
+read = pathlib.Path.read_bytes
+pathlib.Path.read_bytes = lambda path: read(path.with_name("rank0.bin"))"""
+    audited(tmp_path, wrapped(tmp_path, "launch.py", before), *only("resumes"))
+    assert "the last of 3 saves" in set_up(tmp_path)
+
+
 def test_each_rank_is_forked_from_a_process_that_imported_as_that_rank(tmp_path):
-    (packages := tmp_path / "site-packages").mkdir()
-    (packages / "library.py").write_text(
-        "import os; print(rank := os.environ['RANK'], file=open('log', 'a'))"
-    )
+    library = "import os; print(rank := os.environ['RANK'], file=open('log', 'a'))"
     command = wrapped(tmp_path, "launch.py", "import library; assert library.rank == os.environ['RANK']")
     # The audit's own rank variables, as in a Slurm job, are not the launcher's.
-    variables = {"PYTHONPATH": f"{packages}:{':'.join(sys.path)}", "SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
+    variables = installed(tmp_path, library) | {"SLURM_PROCID": "3", "SLURM_NTASKS": "4"}
     results = audited(tmp_path, command, *only("resumes", "exact-resume"), env=variables)
     assert other_than("pass", results) == {}
     assert "ranks 0, 1 ran on" in set_up(tmp_path)

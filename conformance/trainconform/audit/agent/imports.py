@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
+from . import CHANNEL
 from .channel import send
 from .ranks import rank_in
 
 REPORT = "TRAINCONFORM_REPORT_IMPORTS"
-_RANKS_ONLY = "ranks"
+RANKS_REPORT = "-report"
+"""Ranks report if the socket has a sibling with this suffix. A job may save its variables."""
 
 
 class _ImportWatcher:
@@ -48,14 +50,11 @@ def origin_of(name: str) -> str:
 
 def report_if_asked() -> None:
     """The command's first Python reports, and so does each that a launcher starts as a rank."""
-    if not (asked := os.environ.pop(REPORT, None)):
-        return
-    command = getattr(sys, "orig_argv", [])
-    if (rank := rank_in()) is not None:
+    is_asked, command = os.environ.pop(REPORT, None), getattr(sys, "orig_argv", [])
+    if (rank := rank_in()) is not None and os.access(os.environ[CHANNEL] + RANKS_REPORT, os.F_OK):
         send("rank", [rank, command and [sys.executable, *command[1:]], dict(os.environ)])
-    else:
-        os.environ[REPORT] = _RANKS_ONLY
-        if asked == _RANKS_ONLY:
-            return
+    elif is_asked:
         send("python", command)
+    else:
+        return
     sys.meta_path.insert(0, _ImportWatcher())

@@ -77,7 +77,13 @@ def learn_layout(
     given = [
         [name for each in run for _, name in each.names] for run in (versions, versions_of(other.history))
     ]
-    names = NamePatterns.shared_by(*given).with_parts(given[0], read)
+    names = NamePatterns.shared_by(*given)
+    writers = defaultdict(set)
+    for version in versions:
+        for _, name in version.names:
+            writers[names.pattern(name)].add(history.operations[version.first_op].rank)
+    # Files that several ranks write are parts of a save, even if a restart reads only one of them.
+    names = names.with_parts(given[0], [name for name in read if len(writers[names.pattern(name)]) < 2])
     for naming in (names, replace(names, parts={}, by_suffix=True)):
         layout = _without_main(history, naming, versions, read, drafts)
         families = defaultdict(list)

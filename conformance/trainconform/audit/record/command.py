@@ -66,6 +66,8 @@ class CommandRunner:
         arguments = workspace.spelled(self._plan.command)
         environment = os.environ | workspace.variables | {"TMPDIR": str(temporary), "PYTHONUNBUFFERED": "1"}
         self._events.add_to(environment)
+        request = Path(environment[agent.CHANNEL] + imports.RANKS_REPORT)
+        request.touch() if spec.report_imports else request.unlink(missing_ok=True)
         if spec.warm and not self._warm.all:
             self._warm_up(spec, arguments, environment, workspace)
             return self.run(spec)  # the imports may have left files
