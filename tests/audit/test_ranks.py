@@ -194,6 +194,11 @@ def test_trainref_survives_damage_to_any_shard(tmp_path, private_network):
 
 
 @pytest.mark.heavy_audit
+def test_torchrun_with_a_file_for_each_rank_and_a_rename(tmp_path, private_network):
+    assert other_than("pass", audited(tmp_path, torchrun("ranks"), *only(KILL))) == {}
+
+
+@pytest.mark.heavy_audit
 def test_torchrun_with_a_file_for_each_rank_and_no_commit(tmp_path, private_network):
     result = audited(tmp_path, torchrun("ranks", "--no-commit"), *only(KILL))[KILL]
     assert "gives the checkpoint its final name while it is empty" in result["cause"]
