@@ -159,7 +159,12 @@ def damaged_shard():
         loaded, later = on_ranks(2, load_and_step)[0]
         print(f"{name}: right after the load: {loaded == saved}; after a step: {later == stepped}")
         shown.append(loaded == saved and later != stepped)
-    return all(shown)
+
+    SHARD.write_bytes(whole)
+    MODEL_FILE.write_bytes(Path(str(MODEL_FILE).replace("step2", "step1")).read_bytes())
+    loaded, later = on_ranks(2, load_and_step)[0]
+    print(f"the model's file is stale: it loads, with the saved weights: {loaded == saved}")
+    return all(shown) and loaded != saved
 
 
 def hang_ends_job():

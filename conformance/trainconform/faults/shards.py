@@ -18,10 +18,14 @@ def writers(history: History, first: int, last: int) -> dict[str, int]:
     return {name: rank for name, entry in files if (rank := ranks.get(entry.node)) is not None}
 
 
-def without_indexes(writers: dict[str, int], state: FolderState) -> dict[str, int]:
-    """Leaves out rank 0's manifests and pointers: all but its largest file, and those like another rank's."""
+def without_indexes(writers: dict[str, int], state: FolderState, tensor: bytes) -> dict[str, int]:
+    """Leaves out rank 0's manifests and pointers.
+
+    Those are its files but the largest, any like another rank's, and any with the bytes of that tensor.
+    """
     firsts = [name for name, rank in writers.items() if rank == 0]
     kept = {earlier_twin(name, firsts) for name, rank in writers.items() if rank}
+    kept |= {name for name in firsts if tensor in state[name].content.read()}
     kept.add(max(firsts, key=lambda name: state[name].size, default=None))
     return {name: rank for name, rank in writers.items() if rank or name in kept}
 

@@ -82,7 +82,8 @@ class _Checkpoint:
 
     def damages(self) -> Iterator[tuple[str, FolderState]]:
         intact = self.save.history.end
-        writers = shards.without_indexes(self.save.writers, intact)
+        bias = self.control(_NEWEST).runs[0].updates[0].weights["b0"].tobytes()
+        writers = shards.without_indexes(self.save.writers, intact, bias)
         if self.size > SIZES[0]:
             name = max(writers, key=lambda name: (writers[name], intact[name].size))
             writers = {name: writers[name]}
