@@ -26,6 +26,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="'ARGS'",
         help=f"arguments to add on a restart; {LATEST} is the newest checkpoint",
     )
+    parser.add_argument(
+        "--store",
+        default="",
+        metavar="KIND",
+        help="make {out} an s3:// URL on a local test server: s3 for moto, or seaweedfs",
+    )
     parser.add_argument("--saves", type=int, metavar="N", help="end each run after N saves, for a long job")
     parser.add_argument(
         "--allow-write",
@@ -103,4 +109,5 @@ def plan_from(options: argparse.Namespace) -> AuditPlan:
         options.saves,
         [str(Path(each).expanduser()) for each in options.allow_write],
         options.grace,
+        options.store,
     )

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 from trainconform.errors import UsageError
 from trainconform.faults import strace
+from trainconform.stores import require_store
 
 OUT = "{out}"
 LATEST = "{latest}"
@@ -33,6 +34,8 @@ class AuditPlan:
     saves: int | None = None
     allow_write: Sequence[str] = ()
     grace: float = DEFAULT_GRACE
+    store: str = ""
+    """The kind of object store in which `{out}` is, or "" for a disk."""
 
     def __post_init__(self) -> None:
         if sys.platform != "linux":
@@ -55,6 +58,8 @@ class AuditPlan:
                 f"the audit needs strace to keep the command away from your files, and {why}. "
                 f"Or put {OUT} in place of the command's checkpoint folder"
             )
+        if self.store:
+            self._check_store()
         if self.saves is not None and self.saves < 2:
             raise UsageError(f"--saves must be 2 or more, and 4 works best; found {self.saves}")
         for folder in map(Path, self.allow_write):
@@ -79,10 +84,21 @@ class AuditPlan:
         if not 0 < self.grace < math.inf:
             raise UsageError(f"--grace must be a number of seconds above 0; found {self.grace}")
 
+    def _check_store(self) -> None:
+        require_store(self.store)
+        if not self.has_out:
+            raise UsageError(f"--store needs {OUT} in the command, in place of its s3:// URL")
+        if why := strace.why_unavailable():
+            raise UsageError(f"--store needs strace to keep a restart from the first run's files, and {why}")
+
     @property
     def has_out(self) -> bool:
-        """If not, the command runs in a private copy of the current folder."""
         return any(OUT in word for word in self.command)
+
+    @property
+    def runs_in_a_copy(self) -> bool:
+        """Whether the command runs in a private copy of the current folder."""
+        return bool(self.store) or not self.has_out
 
     @property
     def names_latest(self) -> bool:
@@ -113,6 +129,7 @@ class AuditPlan:
         words += [f"--resume-args={shlex.join(self.resume_args)}"] if self.resume_args else []
         words += [f"--ignore={key}" for key in self.ignore]
         words += [f"--allow-write={folder}" for folder in self.allow_write]
+        words += ["--store", self.store] if self.store else []
         words += ["--saves", str(self.saves)] if self.saves else []
         words += ["--rtol", repr(self.rtol)] if self.rtol else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout else []

@@ -13,8 +13,9 @@ from typing import Protocol
 
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import SaveKillPoints
+from trainconform.audit.judge.saving.store_fixes import store_fix
 from trainconform.audit.judge.violations import AuditViolation
-from trainconform.audit.plan import LATEST, AuditPlan
+from trainconform.audit.plan import LATEST, OUT, AuditPlan
 from trainconform.audit.progress import Progress
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.record.usage_errors import short_list
@@ -111,7 +112,11 @@ def _describe_setup(injector: Injector, pool: WorkerPool) -> list[str]:
         lines.append(f"checkpoint: {names}, the last of {len(saves)} saves")
     if baseline.recorded.is_cut:
         lines.append(f"each run was ended after save {len(saves)}")
-    if not plan.has_out:
+    if plan.store:
+        lines.append(f"{OUT} was in a bucket on {baseline.recorded.server}, and each run had a fresh disk")
+        if plan.allow_write:
+            lines.append(f"restarts kept what earlier runs left in {short_list(list(plan.allow_write))}")
+    if plan.runs_in_a_copy:
         hidden = f", without these outputs of earlier runs: {short_list(sorted(view.hidden))}"
         lines.append(
             f"the command ran in a private copy of the current folder{hidden if view.hidden else ''}"
@@ -158,7 +163,8 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
         if not injector.holds_alone(violation.run):
             return _run_clause(clause, injector, scratch)
         result = result.violated(violation, violation.run.output[-4000:] if violation.see_output else "")
-        result = replace(result, cause=violation.cause, fix=violation.fix, timeline=violation.timeline)
+        fix = store_fix(clause.id, violation.flaw, violation.fix) if plan.store else violation.fix
+        result = replace(result, cause=violation.cause, fix=fix, timeline=violation.timeline)
         if plan.keep:
             _keep_folders(violation.run, scratch / "kept" / clause.id)
     except NotRun as reason:
@@ -173,7 +179,11 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
     if ignored:
         verdict.note(f"ignored: {short_list(list(ignored), 20, '; ')}")
     result = replace(result, seconds=round(time.monotonic() - began, 3)).with_remarks(verdict.take_remarks())
-    return result if plan.has_out else _with_the_users_paths(result, injector.baseline.history.root)
+    return (
+        _with_the_users_paths(result, injector.baseline.recorded.local_root)
+        if plan.runs_in_a_copy
+        else result
+    )
 
 
 def _with_the_users_paths(result: Result, copy: Path) -> Result:

@@ -13,6 +13,7 @@ from trainconform.faults.recorders.history_writer import Watcher
 from trainconform.faults.state import FolderState
 from trainconform.faults.write_faults import Trigger, WriteFault
 from trainconform.harness.processes import describe_exit
+from trainconform.stores import Fault, Request
 
 SCRATCH_PREFIX = "trainconform-audit-"
 STORE = "store"
@@ -51,6 +52,21 @@ class InputsUsed:
     updated: list[str] = field(default_factory=list)
     """Those of `changed` that it did not simply overwrite."""
     opened: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class LocalFiles:
+    """What a run on an object store wrote in its private copy of the current folder."""
+
+    root: Path
+    made: frozenset[str]
+    left: FolderState
+
+    @classmethod
+    def of(cls, history: History) -> "LocalFiles":
+        changed = {name for each in history.operations for name, entry in each.changes.items() if entry}
+        left = {name: entry for name, entry in history.end.items() if name in changed}
+        return cls(history.root, frozenset(changed - history.start.keys()), left)
 
 
 @dataclass(frozen=True)
@@ -170,6 +186,9 @@ class RunSpec:
     view: View = field(default_factory=View)
     warm: WarmStart | None = None
     slow: SlowRank | None = None
+    outage: Fault | None = None
+    page_size: int | None = None
+    """Of an object store's listings."""
     report_imports: bool = False
     worker: int = 0
     """A state may contain the paths of the worker that made it, so it must be restarted there."""
@@ -215,6 +234,11 @@ class CommandRun:
     results: FolderState = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     inputs: InputsUsed = field(default_factory=InputsUsed)
+    server: str = ""
+    """The object store's, with its version."""
+    requests: list[Request] = field(default_factory=list)
+    local: LocalFiles | None = None
+    """On an object store, `history` is the bucket's, and this tells of the disk."""
     is_cut: bool = False
     """Whether `--saves` ended it."""
     memory: int = 0
@@ -233,6 +257,10 @@ class CommandRun:
         del self.history.operations[operations:]
         self.events = [each for each in self.events if each.operations <= operations]
         self.status, self.is_cut = 0, True
+
+    @property
+    def local_root(self) -> Path:
+        return (self.local or self.history).root
 
     @property
     def ranks(self) -> list[int]:

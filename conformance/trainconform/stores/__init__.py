@@ -13,13 +13,14 @@ in parts stays open until it is completed or aborted. Any request may be refused
 """
 
 from trainconform.stores.client import Store, running_store
-from trainconform.stores.faults import Failure, Fault, Inject, Request, StoreRecording
+from trainconform.stores.faults import FailedRequest, Failure, Fault, Inject, Request, StoreRecording
 from trainconform.stores.mirror import UPLOADS
 from trainconform.stores.servers import KINDS, require_store
 
 __all__ = [
     "KINDS",
     "UPLOADS",
+    "FailedRequest",
     "Failure",
     "Fault",
     "Inject",

@@ -43,6 +43,14 @@ class Bucket:
         self.uploads: dict[str, Upload] = {}
         """By id."""
         self._earlier: dict[Hashable, Object] = {}
+        self._folders: set[str] = set()
+
+    def make_way(self, key: str) -> None:
+        """Call it before a write. SeaweedFS keeps a folder after its last key, and refuses that name."""
+        for folder in sorted((each for each in self._folders if is_under(each, key)), reverse=True):
+            self.upstream.send(Message("DELETE", f"{folder}/"))
+            self._folders.remove(folder)
+        self._folders.update(key[:at] for at, character in enumerate(key) if character == "/")
 
     def move_to(self, folder: Path) -> None:
         for key in sorted(self.objects, reverse=True):
@@ -90,7 +98,7 @@ class Bucket:
         if key.endswith("/"):
             return "", 0, 0
         with path.open("rb") as file:
-            digest = file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            digest = file_digest(file, xxhash.xxh3_128).hexdigest()
         return digest, status.st_size, status.st_mtime_ns
 
     def _object_at(self, key: str) -> Object:
@@ -106,6 +114,7 @@ class Bucket:
 
     def _put(self, key: str, wanted: Object) -> None:
         path = self.mirror.folder / key
+        self.make_way(key)
         if not wanted.parts:
             self.upstream.require(Message("PUT", key, {}, wanted.headers, path if wanted.size else b""))
         else:

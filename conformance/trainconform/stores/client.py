@@ -54,7 +54,8 @@ class Store:
         os.environ.update(wanted)
 
     def processes(self) -> list[psutil.Process]:
-        return [service := psutil.Process(self._pid), *service.children(recursive=True)]
+        service = psutil.Process(self._pid)
+        return [service, *service.children(recursive=True)]
 
     def mirror(self, folder: Path) -> None:
         """Empty the bucket. From now on, each request that changes it is applied to that folder."""
@@ -85,9 +86,10 @@ class Store:
         self._ask("record", root.absolute(), fault, page_size, start, blocks)
 
     def follow(self) -> Connection:
-        """It brings each operation, and the name of each read. The job waits until that is answered.
+        """It brings each request with each of its events, and the job waits until that is answered.
 
-        Close it before any other call.
+        The events are the request itself, to be answered with a failure or None; its operations and the names
+        that it reads; and None at its end. Close it before any other call but `release`.
         """
         return self._send("follow", ())[0]
 

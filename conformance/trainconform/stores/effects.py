@@ -88,7 +88,7 @@ class Exchange:
         if (self.recorder and message.api == "GetObject" and reply.status < 400) or (
             self.recorder and message.api == "HeadObject" and self._is_only_metadata()
         ):
-            self.recorder.add_read(message.key)
+            self.recorder.add_read(self.request, message.key)
         return reply
 
     def _is_only_metadata(self) -> bool:
@@ -130,9 +130,10 @@ class Exchange:
         elif "uploadId" in message.query and not (upload and upload.key == message.key):
             reply = self._no_upload()
         else:
+            bucket.make_way(message.key)
             reply = bucket.upstream.send(message)
         if is_copy and self.recorder and not reply.problem:
-            self.recorder.add_read(message.source[1])
+            self.recorder.add_read(self.request, message.source[1])
         self.record([] if reply.problem else self._apply(reply), reply.problem)
         return reply
 

@@ -4,8 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from trainconform.faults.history import History
+from trainconform.faults.history import History, Kind, Operation
+from trainconform.faults.state import FolderState
+from trainconform.faults.write_faults import WriteFault
 
 _CHANGES = {
     "PutObject": "PUT {key}",
@@ -18,6 +21,10 @@ _CHANGES = {
     "CompleteMultipartUpload": "CompleteMultipartUpload {key}",
     "AbortMultipartUpload": "AbortMultipartUpload {key}",
 }
+_KINDS = {
+    **dict.fromkeys(["PutObject", "CopyObject", "CompleteMultipartUpload"], Kind.WRITE),
+    **dict.fromkeys(["DeleteObject", "DeleteObjects"], Kind.REMOVE),
+}
 _LISTINGS = dict.fromkeys(["ListObjects", "ListObjectsV2"], "LIST {key}")
 _WORDS = _CHANGES | _LISTINGS | {"GetObject": "GET {key}", "HeadObject": "HEAD {key}"}
 
@@ -27,6 +34,7 @@ class Failure(StrEnum):
     SLOW_DOWN = "503 SlowDown"
     DENIED = "403 AccessDenied"
     """As with keys that have expired. Clients do not retry it."""
+    NO_SUCH_BUCKET = "404 NoSuchBucket"
     DROPPED = "a dropped connection"
     """Before the request takes effect."""
     CUT_DOWNLOAD = "a connection dropped in the middle of the reply"
@@ -46,6 +54,8 @@ class Request:
     part: int = 0
     operations: int = 0
     """How many operations of the history came before it."""
+    port: int = 0
+    """The client's end of the connection."""
     status: int = 0
     """0 if it got no reply."""
     failure: Failure | None = None
@@ -59,6 +69,14 @@ class Request:
     @property
     def lists(self) -> bool:
         return self.api in _LISTINGS
+
+    def as_operation(self) -> Operation:
+        """For a request that changes the store, before it has."""
+        kind = _KINDS.get(self.api, Kind.UPLOAD)
+        kind = Kind.MKDIR if kind == Kind.WRITE and self.key[-1:] in ("", "/") else kind
+        return Operation(
+            kind, self.key.removesuffix("/") or ".", synced=kind == Kind.WRITE, request=str(self)
+        )
 
     def __str__(self) -> str:
         return _WORDS.get(self.api, "{api} {key}").format_map(vars(self)).strip()
@@ -92,6 +110,33 @@ class Inject:
     @property
     def _begun(self) -> int:
         return self._matched - self.skip
+
+
+@dataclass
+class FailedRequest(WriteFault):
+    """Fails the request that the trigger stands for, and those like it that follow, `times` in all."""
+
+    failure: Failure
+    times: int = 1
+    _made: int = field(default=0, init=False)
+
+    def failure_of(self, operation: Operation) -> Failure | None:
+        """Call it with each request that changes the store, before that is recorded."""
+        trigger = self.trigger
+        is_like = trigger.like == (operation.kind, trigger.pattern(operation.name))
+        self.active = is_like and trigger.rank in (None, operation.rank) and trigger.earlier <= 0
+        self.active &= self._made < self.times
+        self._made += self.active
+        return self.failure if self.active else None
+
+    def see(self, operation: Operation, pid: int, root: Path, state: FolderState) -> None:
+        self.trigger.is_due(operation)
+        self.hit = self.hit or (operation if self.active else None)
+
+    def __str__(self) -> str:
+        return f"`{self.hit}` fails with {self.failure}" + (
+            ", and so do those like it" if self.times > 1 else ""
+        )
 
 
 @dataclass

@@ -21,6 +21,7 @@ _ERRORS = {
     Failure.INTERNAL_ERROR: "We encountered an internal error. Please try again.",
     Failure.SLOW_DOWN: "Please reduce your request rate.",
     Failure.DENIED: "Access Denied",
+    Failure.NO_SUCH_BUCKET: "The specified bucket does not exist",
 }
 
 
@@ -30,7 +31,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, bucket: Bucket, spool: Path) -> None:
         super().__init__((LOOPBACK, 0), _Handler)
         self.bucket, self.spool = bucket, spool
-        self.lock = threading.Condition()
+        self.lock = threading.Lock()
         """Guards the bucket, and all that follows."""
         self.recorder: StoreRecorder | None = None
         self.fault: Fault | None = None
@@ -38,55 +39,63 @@ class Proxy(ThreadingHTTPServer):
         self.victim: psutil.Process | None = None
         """It is killed at the first hold."""
         self.held: list[Request] = []
+        self._released = threading.Event()
 
     def release(self) -> None:
-        self.held = []
-        self.lock.notify_all()
+        """It needs no lock, which a request may hold while it waits for the caller."""
+        released, self._released, self.held = self._released, threading.Event(), []
+        released.set()
 
-    def answer(self, message: Message, client: socket.socket) -> tuple[Request, Reply | None]:
+    def answer(self, message: Message, client: socket.socket, port: int) -> tuple[Request, Reply | None]:
         with self.lock:
-            recorder = self.recorder
-            request = recorder.add_request(message) if recorder else Request(message.api, message.method, "")
+            # A request of a killed job must not land in the next one's bucket.
+            request, recorder = Request(message.api, message.method, message.key), self.recorder
+            if _has_hung_up(client):
+                return request, None
+            request = recorder.add_request(message, port) if recorder else request
             try:
-                return request, self._answer(
-                    Exchange(self.bucket, recorder, message, request, self.page_size), client
-                )
+                exchange = Exchange(self.bucket, recorder, message, request, self.page_size)
+                return request, self._answer(exchange, client)
             except Exception as error:
                 # The job must not be blamed for it.
                 traceback.print_exc()
                 if recorder:
                     recorder.history.blind_spots.append(f"the proxy failed on `{request}`: {error!r}")
                 return request, Reply.error(400, "InvalidRequest", f"trainconform's proxy failed: {error!r}")
+            finally:
+                if recorder:
+                    recorder.tell(request, None)
 
     def _answer(self, exchange: Exchange, client: socket.socket) -> Reply | None:
-        request = exchange.request
-        # A request of a killed job must not land in the next one's bucket.
-        if _has_hung_up(client):
-            return None
-        failure = request.failure = self.fault(request) if self.fault else None
+        request, released = exchange.request, self._released
+        failure = self.recorder.tell(request, request) if self.recorder else None
+        failure = request.failure = self.fault(request) if self.fault else failure
         if failure in _ERRORS or failure == Failure.DROPPED:
             if request.changes:
                 exchange.record([], str(failure))
             status, _, code = failure.partition(" ")
             return Reply.error(int(status), code, _ERRORS[failure]) if failure in _ERRORS else None
         if failure == Failure.HOLD:
-            if not self._hold(request) or _has_hung_up(client):
+            if not self._hold(request, released) or _has_hung_up(client):
                 return None
             exchange.recorder = self.recorder
         reply = exchange.answer()
         if reply.status == 500:
             raise RuntimeError("the server answers with 500")
-        is_lost = failure == Failure.LOST_REPLY or (failure == Failure.HOLD_REPLY and not self._hold(request))
-        return None if is_lost else reply
+        if failure == Failure.HOLD_REPLY and not self._hold(request, released):
+            return None
+        return None if failure == Failure.LOST_REPLY else reply
 
-    def _hold(self, request: Request) -> bool:
+    def _hold(self, request: Request, released: threading.Event) -> bool:
         """Whether the job has survived it."""
         if self.victim:
             with suppress(psutil.NoSuchProcess):
                 self.victim.kill()
             return False
-        (held := self.held).append(request)
-        return self.lock.wait_for(lambda: self.held is not held)
+        self.held += [] if released.is_set() else [request]
+        self.lock.release()
+        released.wait()
+        return self.lock.acquire()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A killed job resets its connections."""
@@ -106,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self._send(Reply.error(400, "IncompleteBody", str(error)))
         else:
-            request, reply = self.server.answer(message, self.connection)
+            request, reply = self.server.answer(message, self.connection, self.client_address[1])
             is_cut = request.failure == Failure.CUT_DOWNLOAD
             self.close_connection |= is_cut or not reply
             if reply:

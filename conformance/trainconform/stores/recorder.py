@@ -7,16 +7,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from trainconform.faults.content import ContentStore
-from trainconform.faults.history import ROOT_NODE, Kind, Operation
+from trainconform.faults.history import ROOT_NODE, Operation
 from trainconform.faults.recorders.history_writer import HistoryWriter
 from trainconform.faults.state import DirEntry, FolderState, files_under, is_under, read_entry, take
-from trainconform.stores.faults import Request, StoreRecording
+from trainconform.stores.faults import Failure, Request, StoreRecording
 from trainconform.stores.messages import BUCKET, Message
-
-_KINDS = {
-    **dict.fromkeys(["PutObject", "CopyObject", "CompleteMultipartUpload"], Kind.WRITE),
-    **dict.fromkeys(["DeleteObject", "DeleteObjects"], Kind.REMOVE),
-}
 
 
 class StoreRecorder:
@@ -29,10 +24,9 @@ class StoreRecorder:
         self.history = self._writer.history
         self.recording = StoreRecording(self.history)
         self.follower: Connection | None = None
-        """Is sent each operation and the name of each read. The request waits for its answer."""
         self._nodes = count(max((each.node for each in self.history.start.values()), default=ROOT_NODE) + 1)
 
-    def add_request(self, message: Message) -> Request:
+    def add_request(self, message: Message, port: int) -> Request:
         key = message.key or message.query.get("prefix", "")
         if message.api == "DeleteObjects":
             key = message.xml.findtext("Object/Key", "")
@@ -44,6 +38,7 @@ class StoreRecorder:
             self._shown(message.source[1]),
             int(part) if part.isdecimal() else 0,
             len(self.history.operations),
+            port,
         )
         self.recording.requests.append(request)
         return request
@@ -53,26 +48,26 @@ class StoreRecorder:
         if not is_under(key, self.home):
             self.history.written_elsewhere += [f"s3://{BUCKET}/{key}"] if changed else []
             return
-        shown = self._shown(key)
-        name, kind = shown.removesuffix("/") or ".", _KINDS.get(request.api, Kind.UPLOAD)
+        operation = replace(request, key=self._shown(key)).as_operation()
         names = [self._shown(each) for each in changed if each != self.home and is_under(each, self.home)]
-        changes = {each: self._entry(each) for each in dict.fromkeys(names)}
-        operation = Operation(
-            Kind.MKDIR if kind == Kind.WRITE and key.endswith("/") else kind,
-            name,
-            node=entry.node if (entry := changes.get(name)) else None,
-            error=error,
-            synced=kind == Kind.WRITE,
-            changes=changes,
-            request=str(replace(request, key=shown)),
-        )
+        operation.error, operation.changes = error, {each: self._entry(each) for each in dict.fromkeys(names)}
+        operation.node = entry.node if (entry := operation.changes.get(operation.name)) else None
         self._writer.add(operation, 0)
-        self._tell(operation)
+        self.tell(request, operation)
 
-    def add_read(self, key: str) -> None:
+    def add_read(self, request: Request, key: str) -> None:
         if is_under(key, self.home):
             self._writer.add_read(self._shown(key))
-            self._tell(self._shown(key))
+            self.tell(request, self._shown(key))
+
+    def tell(self, request: Request, event: Request | Operation | str | None) -> Failure | None:
+        """The follower's answer, if there is one."""
+        answer: Failure | None = None
+        if self.follower:
+            with suppress(OSError, EOFError):
+                self.follower.send((request, event))
+                answer = self.follower.recv()
+        return answer
 
     def finish(self, unlike_the_server: list[str]) -> StoreRecording:
         recorded, real = (
@@ -99,9 +94,3 @@ class StoreRecorder:
         return entry and replace(
             entry, node=known.node if known and known.kind == "folder" else next(self._nodes)
         )
-
-    def _tell(self, event: Operation | str) -> None:
-        if self.follower:
-            with suppress(OSError, EOFError):
-                self.follower.send(event)
-                self.follower.recv()

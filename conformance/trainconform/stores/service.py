@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class Service:
         with suppress(EOFError, OSError):
             try:
                 name, arguments = connection.recv()
-                with self._proxy.lock:
+                with nullcontext() if name == "release" else self._proxy.lock:
                     if name == "follow":
                         self._recorder.follower = connection
                     connection.send(None if name == "follow" else getattr(self, name)(*arguments))

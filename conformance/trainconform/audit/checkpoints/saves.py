@@ -99,7 +99,7 @@ def _with_preparations(
 
     def prepares(operation: Operation) -> bool:
         is_temporary = operation.node in temporary or (operation.node in nodes and not operation.changes)
-        is_opening = operation.kind in (Kind.MKDIR, Kind.APPEND, Kind.UPDATE)
+        is_opening = operation.kind in (Kind.MKDIR, Kind.APPEND, Kind.UPDATE, Kind.UPLOAD)
         return is_opening or is_temporary or bool(operation.error) or operation.name.startswith(TEMPORARY)
 
     for index in range(start - 1, earliest - 1, -1):

@@ -93,7 +93,7 @@ class SaveKillPoints:
 
     def _changes_listing(self, index: int, read: Collection[str], folders: set[str]) -> bool:
         operation = self._operations[index]
-        if operation.kind == Kind.CREATE:
+        if operation.kind == Kind.CREATE or (operation.kind == Kind.WRITE and operation.request):
             # A restart may check that a marker file exists, and never open it.
             return self._family(operation.name) in self._permanent
         if operation.kind == Kind.MKDIR:

@@ -9,7 +9,7 @@ from trainconform.audit.judge.preconditions import require_full_coverage, requir
 from trainconform.audit.judge.saving import causes
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, timeline
 from trainconform.audit.record.baseline import Baseline
-from trainconform.backend import Missing, NotRun
+from trainconform.backend import Missing, NotRun, Unsupported
 from trainconform.clause import Level, clause
 from trainconform.faults.durability import Checkpoint, Durability, Exposure
 from trainconform.harness.verdict import note, scenario
@@ -51,6 +51,10 @@ def synced(injector: Injector) -> None:
 
 
 def require_seen_syncs(injector: Injector) -> None:
+    if injector.plan.store:
+        raise Unsupported(
+            "a store has no fsync: what it has acknowledged is durable, so a power cut is a kill"
+        )
     if why := injector.baseline.history.partial:
         raise Missing(f"syncs cannot be seen: {why}")
 

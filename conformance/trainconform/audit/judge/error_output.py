@@ -26,7 +26,9 @@ class ErrorOutput:
     def find(self, run: CommandRun, error: str) -> str | None:
         """The line, "" if there is none, or None if the command's output varies too much to tell."""
         lines = [line.strip() for line in news(self._output_and_logs(run), self._usual).splitlines()]
-        naming = [line for line in lines if error in line or os.strerror(getattr(errno, error)) in line]
+        # A store's error is a status and a code, such as "403 AccessDenied".
+        words = os.strerror(getattr(errno, error)) if hasattr(errno, error) else error.partition(" ")[2]
+        naming = [line for line in lines if error in line or words in line]
         new = [line for line in lines if self._shape(line) not in self._varying_lines]
         if not naming and not new:
             return None if () in self._varying_lines and lines else ""
@@ -39,7 +41,7 @@ class ErrorOutput:
     def _output_and_logs(self, run: CommandRun) -> str:
         logs = [
             entry.content.read(_MAX_LOG_BYTES).decode(errors="replace")
-            for name, entry in run.history.end.items()
+            for name, entry in (run.history.end | (run.local.left if run.local else {})).items()
             if entry.kind == "file"
             and name not in run.results
             and self._pattern(name) not in self._checkpoints

@@ -7,6 +7,7 @@ from trainconform.audit.judge import causes
 from trainconform.audit.judge.losses import Losses, note_lost_work
 from trainconform.audit.judge.preconditions import require_resuming
 from trainconform.audit.judge.saving.causes import explain_stale_link
+from trainconform.audit.judge.store_restarts import check_store_restarts
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, require_finished
 from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES
 from trainconform.audit.runs import CommandRun
@@ -60,6 +61,9 @@ def resumes(injector: Injector) -> None:
     The command is killed between its last two saves. The restart must read a checkpoint, and its next save
     must not be the run's first save again. Starting over fails, even though it ends on the same weights. So
     does recreating a link such as `last.ckpt` without saving a new checkpoint.
+
+    With `--store`, it must resume from the same save when listings come in pages. And if the store refuses
+    its reads, drops them or cuts one short, it may fail or wait, but must not start over.
     """
     baseline = injector.baseline
     save, restart = injector.probe()
@@ -71,6 +75,8 @@ def resumes(injector: Injector) -> None:
     _require_no_stale_link(injector)
     if len(baseline.saves) == 1:
         raise NotRun(f"the command saves only once. {ADVICE_ON_SAVES}")
+    if injector.plan.store:
+        check_store_restarts(injector, save, restart)
     note_lost_work(baseline, save, restart)
 
 

@@ -272,7 +272,7 @@ class _Judge:
             note(f"lost work: up to {steps} step{'s' * (steps > 1)}" if steps else "lost work: no step")
         elif any(self._lost_seconds):
             note(f"lost work: all since the last save, up to {max(self._lost_seconds):.2f} s")
-        elif self._lost_seconds:
+        elif self._lost_seconds and any(each.sent.is_handled for each in self._trials.done):
             note("lost work: none was seen, since the command saves before it ends")
 
 

@@ -1,5 +1,6 @@
 """A violation found by an audit, and the check that a restart has recovered."""
 
+from enum import Enum
 from itertools import groupby
 
 from trainconform.audit.checkpoints.saves import Save
@@ -18,6 +19,8 @@ class AuditViolation(Violation):
     def __init__(self, subject: str, expected: str, actual: str, run: CommandRun, cause: str = "") -> None:
         super().__init__(subject, expected, actual, see_output=run.status != 0)
         self.run, self.cause, self.fix, self.timeline = run, cause, "", ""
+        self.flaw: Enum | None = None
+        """The kind of fault for which `fix` was chosen."""
 
 
 def require_finished(restart: CommandRun) -> None:

@@ -7,6 +7,7 @@ from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.checkpoints.shards import SaveCounter, on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
+from trainconform.audit.inject.store_errors import failed_requests
 from trainconform.audit.inject.write_errors import (
     calls_to_fail,
     end_of_failed_save,
@@ -23,6 +24,7 @@ from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
 from trainconform.faults.write_faults import FailedCall, WriteFault, can_fail, ways_to_fail
 from trainconform.harness.verdict import note, partial, scenario
+from trainconform.stores import FailedRequest
 
 _DEFAULT_CALLS = 12
 
@@ -43,11 +45,19 @@ def write_error(injector: Injector) -> None:
     command must fail, print or log a new line, or still complete that save.
 
     On several ranks, the disk fills for each rank in turn, and the others must not be left waiting.
+
+    With `--store`, the requests of a save fail instead: with 403, 500 or 503, a dropped connection, or a
+    reply that is lost after the request took effect.
     """
     require_resuming(injector)
     baseline, thorough = injector.baseline, injector.plan.thorough
     saves, sweep, total = saves_to_sweep(baseline), _WriteErrorSweep(injector), 0
     for save in saves if thorough else saves[:1]:
+        if injector.plan.store:
+            requests, count = failed_requests(baseline, save, thorough)
+            sweep.inject(save, [iter([fault]) for fault in requests])
+            total += count
+            continue
         faults, calls = (
             list(whole_save_faults(baseline, save, thorough)),
             calls_to_fail(baseline, save, thorough),
@@ -129,6 +139,9 @@ class _WriteErrorSweep:
         """`restart` followed the run's operation `last`. `unused` is the run's fault as it was sent."""
         fault = run.spec.fault
         assert fault is not None
+        if run.status is None and isinstance(fault, FailedRequest) and fault.times > 1:
+            partial("it was still retrying a lasting error when its time ran out")
+            return
         if run.status is None:
             violation = AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
             rank_causes.explain_hang(violation, fault.hit)

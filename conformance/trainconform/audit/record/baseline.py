@@ -44,7 +44,7 @@ class Baseline:
         self.spec = RunSpec(
             {},
             plan.timeout or DEFAULT_TIMEOUT,
-            Placement.TEMPORARY,
+            Placement.NEITHER if plan.store else Placement.TEMPORARY,
             what="uninterrupted run",
             report_imports=True,
             limit=FirstLimit(plan.saves) if plan.saves else None,
@@ -111,7 +111,7 @@ class Baseline:
         return self._pool.run({0: self.spec})[0]
 
     def _first_run(self) -> CommandRun:
-        if self._plan.has_out:
+        if not self._plan.runs_in_a_copy:
             return self._run()
         run = first_clean_run(lambda view: self._pool.run({0: replace(self.spec, view=view)})[0])
         self.spec = replace(self.spec, view=run.spec.view)

@@ -7,9 +7,12 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+
+import psutil
 
 from trainconform.audit import agent
 from trainconform.audit.agent import imports
@@ -17,9 +20,10 @@ from trainconform.audit.plan import LATEST, AuditPlan
 from trainconform.audit.record.events import EventChannel
 from trainconform.audit.record.monitor import OutputPipe, RunMonitor
 from trainconform.audit.record.ranks import RankFinder, RankHolder
+from trainconform.audit.record.store_requests import RequestFollower
 from trainconform.audit.record.warm import WarmProcesses, WarmStartFailed
-from trainconform.audit.record.workspace import Workspace, new_workspace
-from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, Placement, RunSpec
+from trainconform.audit.record.workspace import BucketAndFolder, Workspace, new_workspace
+from trainconform.audit.runs import SCRATCH_PREFIX, STORE, CommandRun, LocalFiles, Placement, RunSpec
 from trainconform.backend import NotRun
 from trainconform.errors import UsageError
 from trainconform.faults import disk, state
@@ -30,6 +34,7 @@ from trainconform.faults.recorders.history_writer import HistoryWriter
 from trainconform.faults.recorders.strace_recorder import StraceRecorder
 from trainconform.faults.write_faults import FullDisk, ReadOnlyOnce
 from trainconform.harness import processes
+from trainconform.stores import Store, running_store
 
 SYSTEM_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
 
@@ -47,9 +52,22 @@ class CommandRunner:
         )
         self._workspaces: dict[Path, Workspace] = {}
         self._warm = WarmProcesses()
+        self._services = ExitStack()
+        self._servers: list[psutil.Process] = []
+
+    @cached_property
+    def _object_store(self) -> Store | None:
+        """Each worker has its own, since it may have a network of its own."""
+        if not self._plan.store:
+            return None
+        store = self._services.enter_context(running_store(self._plan.store))
+        store.enter()
+        self._servers = store.processes()
+        return store
 
     def close(self) -> None:
         self._close_warm()
+        self._services.close()
         self._events.close()
         state.remove(self._other_filesystem)
 
@@ -59,7 +77,7 @@ class CommandRunner:
             self._other_filesystem if spec.placement == Placement.TEMPORARY else self._folder
         ) / "tmp"
         if base not in self._workspaces:
-            self._workspaces[base] = new_workspace(self._plan, base / "run")
+            self._workspaces[base] = new_workspace(self._plan, base / "run", self._object_store)
         workspace = self._workspaces[base]
         start = workspace.prepare(spec, self._store)
         state.restore({}, temporary)
@@ -72,22 +90,31 @@ class CommandRunner:
             self._warm_up(spec, arguments, environment, workspace)
             return self.run(spec)  # the imports may have left files
 
-        writer = HistoryWriter(workspace.root, start, self._store, spec.fault, temporary, workspace.inputs)
+        fault = None if self._plan.store else spec.fault
+        writer = local = HistoryWriter(workspace.root, start, self._store, fault, temporary, workspace.inputs)
+        if isinstance(workspace, BucketAndFolder):
+            writer = HistoryWriter(workspace.mirror.root, workspace.start, self._store, spec.fault)
         cross_filesystem = workspace.root.stat().st_dev != temporary.stat().st_dev
         run = CommandRun(spec, writer.history, self._worker, time.time(), cross_filesystem, base, arguments)
-        monitor = RunMonitor(run, self._events, self._control, [each.process for each in self._warm.all])
+        spared = [*self._servers, *(each.process for each in self._warm.all)]
+        monitor = RunMonitor(run, self._events, self._control, spared)
         writer.rank_of = RankFinder().rank_of
         if spec.slow:
             monitor.holder = RankHolder(run, writer, self._folder / "gate-", monitor.job)
         writer.watcher = monitor.keeper if spec.sigterm else monitor.holder or spec.watcher
+        if isinstance(workspace, BucketAndFolder):
+            run.server = workspace.store.description
+            blocks = self._folder.parent / STORE
+            workspace.store.record(writer.root, None, spec.page_size, workspace.start, blocks)
+            monitor.requests = RequestFollower(workspace.store, run, writer, monitor.job, monitor.holder)
         printed = b"".join(each.output for each in self._warm.all if spec.warm)
         with (
-            closing(new_recorder(writer, self._folder, spec.watch_mmap)) as recorder,
+            closing(new_recorder(local, self._folder, spec.watch_mmap)) as recorder,
             closing(OutputPipe(printed)) as output,
             workspace.guard(recorder, temporary),
         ):
             try:
-                variables = monitor.holder.attach(recorder) if monitor.holder else {}
+                variables = monitor.holder.attach(recorder) if monitor.holder and writer is local else {}
                 child = self._start(run, workspace, environment, variables, recorder, output)
                 all_exited = monitor.follow(child, recorder, output)
             finally:
@@ -96,6 +123,13 @@ class CommandRunner:
                     spec.watcher.finish()
             recorder.finish(all_exited)
             run.output, run.pids = output.text(), recorder.pids
+        if writer is not local:
+            run.local, disk_history = LocalFiles.of(local.history), local.history
+            run.history.main_thread, run.history.out_of_space = (
+                disk_history.main_thread,
+                disk_history.out_of_space,
+            )
+            run.history.written_elsewhere = sorted(state.files_under(run.local.left))
         is_unseen = isinstance(spec.fault, FullDisk) and run.history.partial and not spec.fault.hit
         if spec.fault and is_unseen and run.status and os.strerror(errno.EFBIG) in run.output:
             # Without strace, this is the only sign of a failed native write whose file was then removed.
@@ -130,7 +164,7 @@ class CommandRunner:
     def _close_warm(self) -> None:
         if self._warm.all:
             self._warm.close()
-            processes.end_descendants()
+            processes.end_descendants(self._servers)
 
     def _fork_ranks(self, variables: dict[str, str], cwd: Path, output: OutputPipe) -> list[int]:
         """Each waits for the launcher to start its rank."""
@@ -153,7 +187,8 @@ class CommandRunner:
         """Start it. The process that is returned ends when the command does."""
         spec = run.spec
         added = workspace.spelled(self._plan.resume_args if spec.resume else ())
-        added = [word.replace(LATEST, str(workspace.root / spec.latest)) for word in added]
+        top = workspace.url if isinstance(workspace, BucketAndFolder) else workspace.root
+        added = [word.replace(LATEST, f"{top}/{spec.latest}".removesuffix("/")) for word in added]
         # A .pyc file that the fault truncated would break every later run.
         variables = variables | ({"PYTHONDONTWRITEBYTECODE": "1"} if spec.fault else {})
         if spec.warm and self._warm.ranks:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from trainconform.audit.checkpoints.layout import learn_layout
-from trainconform.audit.runs import CommandRun, View
+from trainconform.audit.runs import CommandRun, LocalFiles, View
 
 _MAX_ROUNDS = 4
 _MAX_GUESSES = 3
@@ -58,9 +58,7 @@ def _outputs_among_inputs(run: CommandRun) -> frozenset[str]:
 
 def _like_written(run: CommandRun, names: frozenset[str]) -> frozenset[str]:
     """Those of the names that differ at most in their numbers from one that the run made."""
-    history = run.history
-    made = {name for each in history.operations for name, entry in each.changes.items() if entry}
-    patterns = {_NUMBER.sub("#", name) for name in made if name not in history.start}
+    patterns = {_NUMBER.sub("#", name) for name in (run.local or LocalFiles.of(run.history)).made}
     return frozenset(name for name in names if _NUMBER.sub("#", name) in patterns)
 
 

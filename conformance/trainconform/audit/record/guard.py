@@ -50,7 +50,9 @@ def library_caches() -> list[Path]:
 class WriteGuard:
     """The recorder shows it each call while the caller is paused, before the kernel acts on it."""
 
-    def __init__(self, copy: FolderCopy, allowed: Sequence[Path]) -> None:
+    def __init__(self, copy: FolderCopy, allowed: Sequence[Path], may_stage: bool = False) -> None:
+        """With `may_stage`, a run may make a file of any new name in a shared temporary folder."""
+        self._may_stage = may_stage
         self._copy, self._root = copy, str(copy.root)
         self.temporary = self._root
         self._allowed = [os.path.realpath(each) for each in [*allowed, *library_caches()]]
@@ -151,7 +153,7 @@ class WriteGuard:
             return True
         # As mkstemp and mkdtemp do, and as shared memory and semaphores are made.
         is_private = "O_EXCL" in call.text or (call.name in strace.MKDIRS and ", 0700" in call.text)
-        if folder == _SHARED_MEMORY or (folder in _SHARED_TEMPORARY and is_private):
+        if folder == _SHARED_MEMORY or (folder in _SHARED_TEMPORARY and (is_private or self._may_stage)):
             self._created.append(path)
             return True
         return False

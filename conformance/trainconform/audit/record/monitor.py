@@ -12,6 +12,7 @@ import psutil
 from trainconform.audit.record.events import EventChannel
 from trainconform.audit.record.ranks import RankHolder
 from trainconform.audit.record.sigterm import Timekeeper
+from trainconform.audit.record.store_requests import RequestFollower
 from trainconform.audit.runs import CommandRun, Event
 from trainconform.faults.recorders import Recorder
 from trainconform.faults.recorders.strace_recorder import StraceRecorder
@@ -52,6 +53,7 @@ class RunMonitor:
         """The run is aborted with `EOFError` if `control` becomes readable. `spared` are not the run's."""
         self.keeper = Timekeeper(run)
         self.holder: RankHolder | None = None
+        self.requests: RequestFollower | None = None
         self.limit: int | None = None
         """How many operations count, if `--saves` has stopped the run."""
         self._run, self._events, self._control, self._spared = run, events, control, spared
@@ -77,6 +79,7 @@ class RunMonitor:
     def _follow(self, child: subprocess.Popen[bytes], recorder: Recorder, output: OutputPipe) -> bool:
         run, keeper, deadline = self._run, self.keeper, Deadline(self._run.spec.timeout)
         sources = [self._control, recorder.fileno(), output.reader, self._events.fileno()]
+        sources += [self.requests.fileno()] if self.requests else []
         child_exited = False
         while not deadline.expired() or run.termination:
             is_ending = child_exited or run.status is not None
@@ -93,10 +96,14 @@ class RunMonitor:
             if recorder.fileno() in ready:
                 with keeper.recording():
                     recorder.handle_events()
+            if self.requests and self.requests.fileno() in ready:
+                self.requests.handle_event()
             status = child.returncode if child_exited and not ready else recorder.status
             if run.status is None and status is not None:
                 run.status, deadline = status, Deadline(_GRACE_SECONDS)
-            if keeper.poll() or (self.holder and self.holder.poll()):
+            if keeper.poll() or (
+                self.holder and self.holder.poll(bool(self.requests and self.requests.is_busy))
+            ):
                 return False
             if child_exited and not ready and not self._running():
                 return True
@@ -128,6 +135,8 @@ class RunMonitor:
         if child:
             child.kill()
         processes.end_descendants(self._spared)
+        if self.requests:
+            self.requests.finish()
         if self.holder:
             self.holder.finish()
         self._receive_events()

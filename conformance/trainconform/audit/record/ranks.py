@@ -99,6 +99,25 @@ class RankHolder:
         begins, ends = slow.begin.is_due(operation), slow.end.is_due(operation)
         self._is_active = (self._is_active or begins) and not ends
 
+    def holds_request(self, operation: Operation, release: Callable[[], None]) -> bool:
+        """On an object store: whether that request is to wait, until this calls `release`."""
+        pattern = self._slow.begin.pattern(operation.name)
+        if not (self._is_active and operation.rank == self._slow.rank and pattern in self._slow.patterns):
+            return False
+        kills = pattern == self._slow.kill_at
+        if not (self._may_hold(operation.kind) or kills):
+            return False
+        self._is_active = not kills
+
+        def then() -> None:
+            self._note(f"before `{operation}`")
+            if kills:
+                self._kill()
+            release()
+
+        self._wait_for(self._ranks(), _IDLE_SECONDS, then)
+        return True
+
     def see_read(self, name: str, thread: int) -> None:
         pass
 
@@ -106,12 +125,16 @@ class RankHolder:
         for path in self._gates.parent.glob(f"{self._gates.name}*"):
             path.unlink()
 
-    def poll(self) -> bool:
+    def poll(self, store_is_busy: bool) -> bool:
         """Return whether the run has shown all that it will."""
         if self._waits and time.monotonic() > self._polled + TICK / 2:
             self._polled = time.monotonic()
             for wait in list(self._waits):
-                if min((clock.advance() for clock in wait.clocks), default=wait.seconds) >= wait.seconds:
+                idle = min((clock.advance() for clock in wait.clocks), default=wait.seconds)
+                if store_is_busy:
+                    for clock in wait.clocks:
+                        clock.seconds = min(clock.seconds, wait.seconds / 2)
+                elif idle >= wait.seconds:
                     self._waits.remove(wait)
                     wait.then()
         return self._is_over

@@ -43,7 +43,7 @@ def warm_start_for(run: CommandRun) -> WarmStart | None:
             # A rank may run several programs. The one that trains imports the most.
             if rank not in ranks or len(libraries) > len(ranks[rank].imports.libraries):
                 ranks[rank] = WarmRank(words, variables, Imports(libraries, imports.origins))
-    return WarmStart(command, ranks, run.history.root) if command or ranks else None
+    return WarmStart(command, ranks, run.local_root) if command or ranks else None
 
 
 def _imports_of(run: CommandRun, pid: int) -> Imports | None:
@@ -164,7 +164,8 @@ class WarmProcesses:
             variables = {
                 key: value.replace(str(warm.root), str(space.root))
                 for key, value in each.variables.items()
-                if key != agent.CHANNEL and (SCRATCH_PREFIX not in value or str(warm.root) in value)
+                if key not in (agent.CHANNEL, *space.store_variables)
+                and (SCRATCH_PREFIX not in value or str(warm.root) in value)
             }
             self.ranks[rank] = WarmProcess(
                 words, environment | variables | {agent.RANK_SERVER: "1"}, space.cwd

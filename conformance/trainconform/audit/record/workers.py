@@ -40,7 +40,9 @@ class WorkerPool:
         self.remarks: list[str] = []
         self._is_automatic = plan.workers is None
         self._cores = len(os.sched_getaffinity(0))
-        self.size = min(max(self._cores if plan.workers is None else plan.workers, 1), _MAX_WORKERS)
+        # A job that uploads often stages its file under a fixed name in /tmp.
+        usual = 1 if plan.store else self._cores
+        self.size = min(max(usual if plan.workers is None else plan.workers, 1), _MAX_WORKERS)
         self.run_count = 0
         self.has_private_network = self._wants_private_network = False
         self.on_start: Callable[[Sequence[str]], None] = lambda runs: None

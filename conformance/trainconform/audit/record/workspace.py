@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from trainconform.audit.plan import OUT, AuditPlan
@@ -16,6 +17,7 @@ from trainconform.faults.content import ContentStore
 from trainconform.faults.recorders import Recorder
 from trainconform.faults.recorders.strace_recorder import StraceRecorder
 from trainconform.faults.state import DirEntry, FolderState
+from trainconform.stores import Store
 
 
 class OutFolder:
@@ -25,6 +27,7 @@ class OutFolder:
         self.root, self.cwd = root, Path.cwd()
         self.variables: dict[str, str] = {}
         self.inputs: Collection[str] = ()
+        self.store_variables: Collection[str] = ()
 
     def prepare(self, spec: RunSpec, store: ContentStore) -> FolderState:
         """Put the run's start in place, and return it."""
@@ -47,13 +50,15 @@ class OutFolder:
 class PrivateFolder:
     """The command runs in a copy, and is stopped before it changes anything outside."""
 
+    store_variables: Collection[str] = ()
+
     def __init__(self, plan: AuditPlan, base: Path) -> None:
         self._original = Path.cwd()
         self._copy = FolderCopy(self._original, base, plan.command)
         self.root = self.cwd = self._copy.root
         # Bytecode, and the index that `git status` refreshes, would pass for the job's output.
         self.variables = {"PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0", "PWD": str(self.root)}
-        self._guard = WriteGuard(self._copy, [*map(Path, plan.allow_write)])
+        self._guard = WriteGuard(self._copy, [*map(Path, plan.allow_write)], bool(plan.store))
 
     @property
     def inputs(self) -> Collection[str]:
@@ -85,8 +90,29 @@ class PrivateFolder:
         return self._copy.used()
 
 
+class BucketAndFolder(PrivateFolder):
+    """`{out}` is in a bucket. Each run gets a fresh copy, as a pre-empted job gets a new machine."""
+
+    def __init__(self, plan: AuditPlan, base: Path, store: Store) -> None:
+        super().__init__(plan, base)
+        self.store, self.mirror = store, OutFolder(base.with_name("bucket"))
+        self.store_variables = set(store.environment({}))
+        store.mirror(self.mirror.root)
+        self.url = store.url_of(self.mirror.root)
+
+    def prepare(self, spec: RunSpec, store: ContentStore) -> FolderState:
+        """It returns the start of the local folder."""
+        self.start = self.mirror.prepare(spec, store)
+        return super().prepare(replace(spec, start={}), store)
+
+    def spelled(self, words: Sequence[str]) -> list[str]:
+        return [word.replace(OUT, f"{self.url}/{FOLDER}") for word in super().spelled(words)]
+
+
 Workspace = OutFolder | PrivateFolder
 
 
-def new_workspace(plan: AuditPlan, folder: Path) -> Workspace:
+def new_workspace(plan: AuditPlan, folder: Path, store: Store | None) -> Workspace:
+    if store:
+        return BucketAndFolder(plan, folder, store)
     return OutFolder(folder) if plan.has_out else PrivateFolder(plan, folder)

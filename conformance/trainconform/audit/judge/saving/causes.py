@@ -22,7 +22,7 @@ from trainconform.faults.write_faults import WriteFault
 
 def explain(violation: AuditViolation, defect: Defect, origin: Origin) -> None:
     violation.cause = defect.text + (f"\nat {origin}" if str(origin) else "")
-    violation.fix = fix_for(defect.flaw, origin)
+    violation.flaw, violation.fix = defect.flaw, fix_for(defect.flaw, origin)
 
 
 def explain_kill(

@@ -43,6 +43,8 @@ class Flaw(Enum):
     LIVE_STATE = auto()
     LEFT_WAITING = auto()
     RANKS_DISAGREE = auto()
+    ONE_PAGE = auto()
+    ERROR_AS_ABSENT = auto()
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class UnsafeStep:
             return self._new_folder()
         if kind in (Kind.RENAME, Kind.EXCHANGE, Kind.LINK):
             return self._renamed()
-        return self._written()
+        return None if kind == Kind.UPLOAD else self._written()
 
     def _commits(self) -> bool:
         """Whether the operation is no part of its rank's own shard, and that shard is finished."""

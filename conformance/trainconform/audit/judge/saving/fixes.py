@@ -191,7 +191,7 @@ def fix_for(flaw: Flaw, origin: Origin) -> str:
     if framework in _COMMITS and flaw in _FOLDER_HABITS:
         return _COMMITS[framework].replace("{habit}", _FOLDER_HABITS[flaw])
     write = "torch.save(state, file)" if package == "torch" else "...  # write it here"
-    fix = _OWN_CODE[flaw].replace("{write}", write)
+    fix = _OWN_CODE.get(flaw, "").replace("{write}", write)
     if flaw in (Flaw.WRONG_NEWEST, Flaw.SWALLOWED, Flaw.SYNC_SWALLOWED) or _GUIDE in fix:
         return fix
     if package and package not in _SERIALIZERS:

@@ -16,6 +16,7 @@ from trainconform.faults.history import Kind
 _MAX_STACKS = 40
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
+_CLIENT = re.compile(r"/(botocore|s3transfer|s3fs|fsspec|obstore)/")
 _AGENT = str(Path(agent.__file__).parent)
 
 
@@ -108,10 +109,14 @@ def _probe(injector: Injector, spec: RunSpec, wanted: list[Occurrence]) -> dict[
     probe = run.spec.watcher
     assert isinstance(probe, StackProbe)
     # Without {out}, the script runs from a private copy of the current folder.
-    copy = f"{Path.cwd() if injector.plan.has_out else run.history.root}/"
+    copy = f"{run.local_root if injector.plan.runs_in_a_copy else Path.cwd()}/"
 
     def in_original(frame: Frame) -> Frame:
         is_copied = frame.file.startswith(copy)
         return replace(frame, file=str(Path.cwd() / frame.file.removeprefix(copy))) if is_copied else frame
 
-    return {each: Origin.of(list(map(in_original, probe.stacks.get(each, [])))) for each in wanted}
+    stacks = probe.stacks
+    if injector.plan.store:
+        # A request is traced to a process, whose main thread may be training while another thread saves.
+        stacks = {key: stack for key, stack in stacks.items() if any(_CLIENT.search(x.file) for x in stack)}
+    return {each: Origin.of(list(map(in_original, stacks.get(each, [])))) for each in wanted}
