@@ -25,6 +25,9 @@ class Lock(Protocol):
 
 
 class Storage(Protocol[P]):
+    has_late_writes: bool
+    """Whether one last write of a job that has lost its lock can still arrive."""
+
     def open(self, path: P) -> Opened: ...
 
     def opener(self) -> Callable[[P], Opened]:

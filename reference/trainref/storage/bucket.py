@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import functools
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -22,6 +23,7 @@ Version = dict[str, str]  # as obstore has it: an ETag, and on GCS a generation
 _BACKOFF = {"init_backoff": timedelta(seconds=0.2), "max_backoff": timedelta(seconds=1.5), "base": 3}
 _RETRIES, _TIMEOUT_SECONDS = 10, 120
 _FIRST_RETRIES, _FIRST_TIMEOUT_SECONDS = 3, 15  # a wrong endpoint should not take long to find
+_IS_FINAL = re.compile(r"after (\d+) retries, max_retries: \1\b|status code: |TimedOut")
 _UPLOAD_MARK = "trainrefupload"
 
 _buckets: dict[object, Bucket] = {}
@@ -87,7 +89,7 @@ class Bucket:
                 raise ConnectionError("The reply was cut short")
             return Fetched(data, meta["size"], _version(meta))
 
-        return self._call(key, get, tries=3)
+        return self._call(key, get)
 
     def put(self, key: str, data: Any, over: Version | Literal["anything"] | None = "anything") -> bool:
         """Write if the object has the version `over`, or with None if there is no object.
@@ -96,7 +98,7 @@ class Bucket:
         """
         mode = "create" if over is None else "overwrite" if over == "anything" else over
         try:
-            self._call(key, lambda: self._store.put(key, data, mode=mode, use_multipart=False), tries=3)
+            self._call(key, lambda: self._store.put(key, data, mode=mode, use_multipart=False))
         except OSError as error:
             if over == "anything" or error.errno not in (errno.ESTALE, errno.ENOENT):
                 raise
@@ -108,7 +110,7 @@ class Bucket:
         mark = {_UPLOAD_MARK: os.urandom(16).hex()}
         options = {"attributes": mark, "chunk_size": part_bytes, "max_concurrency": at_once}
         try:
-            self._call(key, lambda: self._store.put(key, parts, **options))
+            self._call(key, lambda: self._store.put(key, parts, **options), tries=1)
         except OSError as error:
             # If the reply to the last request was lost, its repeat finds no such upload.
             try:
@@ -119,11 +121,11 @@ class Bucket:
                 raise
 
     def copy(self, key: str, target: str) -> None:
-        self._call(key, lambda: self._store.copy(key, target), tries=3)
+        self._call(key, lambda: self._store.copy(key, target))
 
     def delete(self, key: str) -> None:
         try:
-            self._call(key, lambda: self._store.delete(key), tries=3)
+            self._call(key, lambda: self._store.delete(key))
         except FileNotFoundError:
             return
 
@@ -161,26 +163,22 @@ class Bucket:
     def _first_byte(self, key: str) -> Any:
         return self._store.get(key, options={"range": (0, 1)})
 
-    def _call(self, key: str, request: Callable[[], T], tries: int = 1) -> T:
+    def _call(self, key: str, request: Callable[[], T], tries: int = 4) -> T:
         """obstore retries most failures. `tries` is for the rest: a connection that breaks in mid-request."""
-        while True:
+        url = f"{self._url}/{key}".removesuffix("/")
+        for _ in range(tries):
             try:
                 return request()
             except ImportError:
                 raise
             except Exception as error:
-                url = f"{self._url}/{key}".removesuffix("/")
                 if isinstance(error, OSError) and error.errno:
                     failure = OSError(error.errno, error.strerror, url)
                 else:
                     failure = translated(error, url, self._endpoint)
-                tries = (
-                    0
-                    if failure.errno != errno.EIO or f"after {_RETRIES} retries" in str(error)
-                    else tries - 1
-                )
-            if not tries:
-                raise failure  # outside the handler, so that it has no context
+                if failure.errno != errno.EIO or _IS_FINAL.search(str(error)):
+                    break
+        raise failure  # outside the handler, so that it has no context
 
 
 def _version(meta: dict[str, Any]) -> Version:

@@ -15,6 +15,8 @@ from trainref.storage.path_lock import PathLock
 
 
 class Disk(Storage[Path]):
+    has_late_writes = False
+
     @contextmanager
     def open(self, path: Path) -> Iterator[tuple[io.RawIOBase, int]]:
         with io.FileIO(os.fspath(path)) as file:

@@ -158,8 +158,9 @@ class Lease:
     def _abort_uploads(self) -> None:
         if self.may_leave_uploads:
             # They are listed before the lock is read, so none can be a successor's.
-            is_ours = functools.cache(lambda: self._confirm() is not None)
-            is_done = self._bucket.abort_uploads(self._prefix, lambda key: self._is_own(key) and is_ours())
+            is_done = self._bucket.abort_uploads(
+                self._prefix, lambda key: self._is_own(key) and self._confirm() is not None
+            )
             self.may_leave_uploads = not is_done
 
     def _is_own(self, key: str) -> bool:

@@ -24,6 +24,8 @@ _KEPT_OPEN = 3
 
 
 class ObjectStore(Storage[StorePath]):
+    has_late_writes = True
+
     @contextmanager
     def open(self, path: StorePath) -> Iterator[tuple[io.RawIOBase, int]]:
         with Download(path) as file:

@@ -6,6 +6,8 @@ botocore is slow to start, so a job whose keys and endpoint are in variables loa
 import errno
 import functools
 import os
+import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -16,15 +18,21 @@ from trainref.storage.errors import without_keys
 from trainref.storage.library import required
 
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[\w./%~-]*)?", re.ASCII)
+_TRIES = 5
 
 
 class S3Account:
     def __init__(self) -> None:
         self._endpoint = next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), None)
-        if self._endpoint and (
-            not self._endpoint.startswith(("http://", "https://")) or "@" in self._endpoint
-        ):
-            raise ValueError("the S3 endpoint must start with http:// or https://, and hold no keys")
+        # obstore panics on these.
+        if self._endpoint and not _ENDPOINT.fullmatch(self._endpoint):
+            raise ValueError(
+                "the S3 endpoint must look like https://HOST or http://HOST:PORT, and hold no keys"
+            )
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION"):
+            if re.search(r"[^!-~]", os.environ.get(name, "")):
+                raise ValueError(f"{name} has a space, a line break or a character that is not ASCII")
 
     def arguments(self) -> dict[str, Any]:
         """Return those for obstore's `S3Store`."""
@@ -45,23 +53,28 @@ class S3Account:
 
     def abort_uploads(self, bucket: str, prefix: str, is_own: Callable[[str], object], idle: float) -> None:
         """Abort the uploads of keys that are our own, if no part has come for `idle` seconds."""
-        try:
-            pages = self._client.get_paginator("list_multipart_uploads").paginate(
-                Bucket=bucket, Prefix=prefix
-            )
-            uploads = [each for page in pages for each in page.get("Uploads", ())]
-            for upload in (each for each in uploads if is_own(each["Key"])):
-                named = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
-                with suppress(self._client.exceptions.NoSuchUpload):
-                    if not idle or self._idle_seconds(named, upload.get("Initiated")) > idle:
-                        self._client.abort_multipart_upload(**named)
-            return
-        except ImportError:
-            raise
-        except Exception as error:
-            code = (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
-            problem = without_keys(code or type(error).__name__)
+        for attempt in range(_TRIES):
+            time.sleep(0.2 * attempt)
+            try:
+                return self._abort_uploads(bucket, prefix, is_own, idle)
+            except ImportError:
+                raise
+            except Exception as error:
+                reply = getattr(error, "response", None) or {}
+                problem = without_keys(reply.get("Error", {}).get("Code") or type(error).__name__)
+                if reply.get("ResponseMetadata", {}).get("HTTPStatusCode") in (401, 403, 501):
+                    break
         raise OSError(errno.EIO, problem)
+
+    def _abort_uploads(self, bucket: str, prefix: str, is_own: Callable[[str], object], idle: float) -> None:
+        pages = self._client.get_paginator("list_multipart_uploads").paginate(Bucket=bucket, Prefix=prefix)
+        for upload in [each for page in pages for each in page.get("Uploads", ())]:
+            named = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+            with suppress(self._client.exceptions.NoSuchUpload):
+                if is_own(upload["Key"]) and (
+                    not idle or self._idle_seconds(named, upload.get("Initiated")) > idle
+                ):
+                    self._client.abort_multipart_upload(**named)
 
     def _idle_seconds(self, named: dict[str, str], begun: datetime | None) -> float:
         """By the store's clock."""
@@ -83,8 +96,9 @@ class S3Account:
 
     @functools.cached_property
     def _client(self) -> Any:
+        # Its own retries would draw from `random`, whose stream belongs to the training.
         config = required("botocore.config").Config(
-            connect_timeout=5, read_timeout=30, retries={"mode": "standard"}
+            connect_timeout=5, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 1}
         )
         region = os.environ.get("AWS_REGION") or self._session.get_config_variable("region") or "us-east-1"
         return self._session.create_client("s3", region, endpoint_url=self._endpoint, config=config)

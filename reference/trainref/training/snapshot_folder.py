@@ -86,7 +86,7 @@ class SnapshotFolder:
             self._has_added = True
             self._scores[iteration] = self._score(snapshot)
             if not self._retention.keeps_all:
-                self._rotate()
+                self._rotate(iteration)
             elif not replaces:
                 self._records.append(iteration)
             elif self._has_shards or isinstance(snapshot, Manifest):
@@ -208,7 +208,7 @@ class SnapshotFolder:
         self._scores[iteration] = self._score(resumed)
         # The last job may have died after its rename, with the folder neither synced nor rotated.
         self._storage.sync_folder(self._path)
-        self._rotate()
+        self._rotate(iteration)
         return warned
 
     def _best(self, iterations: list[int]) -> int | None:
@@ -233,10 +233,14 @@ class SnapshotFolder:
         targets = (self._path / f"{self._file(iteration).name}.damaged{suffix}" for suffix in suffixes)
         return next(target for target in targets if not self._storage.exists(target))
 
-    def _rotate(self) -> None:
+    def _rotate(self, current: int) -> None:
         iterations = self._iterations()
         best = None if self._retention.keeps_all else self._best(iterations)
-        expired = self._retention.expired(iterations, best)
+        # A later snapshot that a predecessor got in must not displace this job's own.
+        own = (
+            [each for each in iterations if each <= current] if self._storage.has_late_writes else iterations
+        )
+        expired = self._retention.expired(own, best)
         for iteration in expired:
             self._storage.remove(self._file(iteration))
             self._scores.pop(iteration, None)

@@ -5,6 +5,7 @@ import re
 import time
 from typing import BinaryIO
 
+from trainref.generators.references import Opaque
 from trainref.storage import StorePath
 from trainref.storage.base import Lock
 from trainref.storage.lease import Lease
@@ -14,7 +15,9 @@ _UPLOAD_SECONDS = 30.0
 _UPLOAD_SHARE = 0.02  # of the job's time, however long the log gets
 
 
-class StoredLog(LogFile[StorePath]):
+class StoredLog(LogFile[StorePath], Opaque):
+    """The search for a job's random generators stays out of its clients."""
+
     def _open(self) -> Lock:
         path = self._path
         names = re.compile(rf"{re.escape(path.stem)}(\.[0-9]+|\.undone)?{re.escape(path.suffix)}")

@@ -120,6 +120,29 @@ def test_a_job_that_is_taken_over_in_a_save_spoils_nothing(url, store, run, s3, 
     assert json.loads(s3.get(LOCK))["token"] == "the successor's" and not store.uploads()
 
 
+def test_a_takeover_aborts_an_upload_that_is_about_to_complete(url, store, run, monkeypatch):
+    def take_over():
+        wait_until(store.held, 120)
+        folder = locate(url) / "checkpoints"
+        storage_of(folder).lock_folder(folder, re.compile(".*pdz")).release()
+        store.release()
+
+    monkeypatch.setattr(lease.Lease, "_is_alive", lambda self, holder: False)
+    store.record(run, Inject(Failure.HOLD, ["CompleteMultipartUpload"], "*iter_2.pdz"))
+    (successor := threading.Thread(target=take_over)).start()
+    with pytest.raises(OSError, match="snapshot_iter_2"):
+        train(url, 3, max_size=1, width=33_000)
+    successor.join()
+    assert saved(run) == [1]
+
+
+def test_a_predecessors_late_snapshot_does_not_displace_the_jobs_own(url, run, s3):
+    trainer = make_trainer(url, 2, max_size=1)
+    trainer.extend(lambda _: s3.put("checkpoints/snapshot_iter_9.pdz", b"late"))
+    trainer.run()
+    assert saved(run) == [2, 9]
+
+
 def test_a_job_that_is_taken_over_deletes_nothing(url, run, s3):
     folder = locate(url) / "checkpoints"
     first = storage_of(folder).lock_folder(folder, re.compile("x"))

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -142,6 +143,24 @@ def test_a_save_aborts_only_idle_uploads_of_its_own_name(url, store, s3, monkeyp
     monkeypatch.setattr(upload, "_ABANDONED_SECONDS", -60)
     trainref.save(LARGE, f"{url}/x")
     assert [Path(key).name for key in store.uploads()] == ["x2"]
+
+
+def test_retries_draw_no_random_numbers(url, store, run):
+    store.record(run, Inject(Failure.SLOW_DOWN, ["ListMultipartUploads"]))
+    before = random.getstate()
+    trainref.save(LARGE, f"{url}/x")
+    assert store.stop().struck and random.getstate() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("AWS_ACCESS_KEY_ID", "hunter2\n"), ("AWS_ENDPOINT_URL_S3", "http://id:hunter2@127.0.0.1:0")],
+)
+def test_a_malformed_setting_is_refused_and_not_repeated(url, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ValueError, match=r"line break|endpoint must") as raised:
+        trainref.load(f"{url}/x")
+    assert "hunter2" not in str(raised.value)
 
 
 def test_loader_workers_can_use_the_store_after_their_parent_has(url):
