@@ -109,26 +109,46 @@ def exact_mid_epoch():
 exact = exact_mid_epoch
 
 
-def _one_rank(rank, results):
+def _one_rank(rank, case, results):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     store = torch.distributed.FileStore("store", 2)
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
-    results.put(exact_mid_epoch())
+    results.put(case())
     torch.distributed.barrier()
 
 
-def resume_per_rank():
+def on_two_ranks(case):
     # New processes, since an Accelerator's state is the process's.
     context = multiprocessing.get_context("spawn")
     results = context.Queue()
-    ranks = [context.Process(target=_one_rank, args=(rank, results), daemon=True) for rank in range(2)]
+    ranks = [context.Process(target=_one_rank, args=(rank, case, results), daemon=True) for rank in (0, 1)]
     for rank in ranks:
         rank.start()
     shown = [results.get(timeout=300) for _ in ranks]
     for rank in ranks:
         rank.join()
     return all(shown)
+
+
+def resume_per_rank():
+    return on_two_ranks(exact_mid_epoch)
+
+
+def _cut_second_ranks_generator():
+    accelerator, _ = start()
+    accelerator.save_state()
+    due = torch.rand(())
+    if accelerator.process_index == 1:
+        os.truncate("checkpoints/checkpoint_0/random_states_1.pkl", 100)
+    accelerator.wait_for_everyone()
+    warnings = load_and_list_warnings(accelerator)
+    return not warnings and bool(torch.rand(()) == due) == (accelerator.process_index == 0)
+
+
+def damaged_shard():
+    """Rank 0 gets its generator back, and rank 1 silently does not."""
+    return on_two_ranks(_cut_second_ranks_generator)
 
 
 def power_cut():
@@ -183,12 +203,16 @@ def missing_part():
     accelerator.save_state()
     due = torch.rand(())
     Path("checkpoints/checkpoint_0/random_states_0.pkl").unlink()
+    return not load_and_list_warnings(accelerator) and torch.rand(()) != due
+
+
+def load_and_list_warnings(accelerator):
     warnings = logging.handlers.BufferingHandler(100)
     warnings.setLevel(logging.WARNING)
     logging.root.addHandler(warnings)
     accelerator.load_state()
     logging.root.removeHandler(warnings)
-    return torch.rand(()) != due and not warnings.buffer
+    return warnings.buffer
 
 
 def error_of(action):

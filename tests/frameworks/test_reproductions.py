@@ -21,6 +21,9 @@ SHARED_BY_CORE_CLAUSES = {
     ("keras", "crash.never-zero-snapshots"): ("crash_in_place.py", "kill"),
     ("keras", "crash.write-error-keeps-previous"): ("crash_in_place.py", "full-disk"),
     ("orbax", "resume.same-snapshots"): ("snapshot_keeps_best.py",),
+    # Rank 0 saves alone, with the same code. Real ranks would listen on every interface.
+    ("paddle", "parallel.kill-during-save"): ("crash_kill_during_save.py",),
+    ("paddle", "parallel.write-error"): ("crash_write_error_keeps_previous.py",),
 }
 PADDLE_AREAS = {"autotune": "loader", "parallel": "resume"}
 
