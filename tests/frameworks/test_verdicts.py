@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from frameworks.expected import ADAPTERS, EXPECTED, deviations, listed, outcomes, passing_option
-from verdicts import PADDLE_ON_RANKS, TESTS, UNMEASURED, judge_all, needs_strace, run_report
+from verdicts import ON_RANKS_SAVES, PADDLE_ON_RANKS, TESTS, UNMEASURED, judge_all, needs_strace, run_report
 
 
 def on(backend, *values, strace=False):
@@ -20,9 +20,11 @@ def has_private_network():
 
 def unmeasured(backend):
     """The clauses that this machine cannot run on the backend."""
+    supported = {clause for clause, outcome in outcomes(backend).items() if outcome != "unsupported"}
+    if "parallel.write-error" in supported:
+        supported |= set(ON_RANKS_SAVES)  # only a recording shows that a save has no shards
     has_no_ranks = backend == "paddle" and not has_private_network()
-    skipped = [*UNMEASURED, *(PADDLE_ON_RANKS if has_no_ranks else [])]
-    return [clause for clause in skipped if outcomes(backend)[clause] != "unsupported"]
+    return [*(supported & UNMEASURED.keys()), *(PADDLE_ON_RANKS if has_no_ranks else [])]
 
 
 def test_each_backend_with_known_deviations_is_tested():
