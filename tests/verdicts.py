@@ -13,7 +13,7 @@ import pytest
 
 import needs
 import warm
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import CLAUSES, RUN_CLAUSES
 from trainconform.faults import strace
 from trainconform.judge import Judge
 from trainconform.settings import Settings
@@ -41,11 +41,13 @@ def skip_without_rwf_dsync(program):
         pytest.skip("this Python has no os.RWF_DSYNC")
 
 
-def judge_all(backend, *clause_ids, **options):
-    """The results of these clauses, in this order, from one load of the backend."""
+def judge_all(backend, *clause_ids, on=None, **options):
+    """The results of these clauses, in this order, from one load of the backend. `on` is a running store."""
     imported = ["faulty"] if backend.startswith("faulty:") else []
-    with warm.servers(*imported), closing(Judge(Settings.checked(backend, **options))) as judge:
-        return [judge.judge(CLAUSES[clause_id]) for clause_id in clause_ids]
+    imported += ["boto3"] if on else []
+    settings = Settings.checked(backend, store=on and on.kind, **options)
+    with warm.servers(*imported), closing(Judge(settings, on)) as judge:
+        return [judge.judge(RUN_CLAUSES[clause_id]) for clause_id in clause_ids]
 
 
 def trainconform(*arguments, cwd=TESTS, timeout=1200, **options):

@@ -18,6 +18,7 @@ def suite(
     known: str | Path | None = None,
     patience: float | None = None,
     require_all: bool = False,
+    store: str | None = None,
 ) -> Callable[..., None]:
     """A pytest test with one case for each clause: `test_conformance = suite("pkg:Backend")`.
 
@@ -27,7 +28,7 @@ def suite(
     from trainconform.pytest_suite import make_test
     from trainconform.settings import Settings
 
-    return make_test(Settings.checked(backend, select, level, device, known, patience, require_all))
+    return make_test(Settings.checked(backend, select, level, device, known, patience, require_all, store))
 
 
 def audit_suite(command: str | Sequence[str] = (), **options: object) -> Callable[..., None]:

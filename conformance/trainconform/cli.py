@@ -93,6 +93,11 @@ def _parser() -> argparse.ArgumentParser:
         "--device", default="cpu", metavar="cpu|cuda", help="the device to run on (default: cpu)"
     )
     run.add_argument(
+        "--store",
+        metavar="s3|seaweedfs",
+        help="save checkpoints to an S3 server that is started on loopback: moto, or SeaweedFS",
+    )
+    run.add_argument(
         "-n", type=_worker_count, default=1, metavar="N", help="run N clauses in parallel, or `auto`"
     )
     run.add_argument(
@@ -207,7 +212,13 @@ def _run(options: argparse.Namespace) -> int:
     from trainconform.runner import run_clauses
 
     settings = Settings.checked(
-        options.backend, options.select, options.level, options.device, options.known, options.patience
+        options.backend,
+        options.select,
+        options.level,
+        options.device,
+        options.known,
+        options.patience,
+        store=options.store,
     )
     if options.n > 1 and settings.known and Path(settings.known).is_fifo():
         raise UsageError("with -n, each worker reads the known deviations, so --known cannot be a pipe")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trainconform.adapters import find_target
+from trainconform.clauses import RUN_CLAUSES
 from trainconform.errors import UsageError
 from trainconform.harness.loading import BackendInfo
 from trainconform.spec import select_clauses
@@ -36,6 +37,6 @@ class Declarations:
 
 def _clauses(globs: Sequence[str], owner: str) -> list[str]:
     try:
-        return [clause.id for clause in select_clauses(globs)] if globs else []
+        return [clause.id for clause in select_clauses(globs, among=RUN_CLAUSES)] if globs else []
     except UsageError as error:
         raise UsageError(f"{owner}: {error}") from None

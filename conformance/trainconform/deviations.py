@@ -22,6 +22,8 @@ class ClauseDeviations:
         self._entries: list[Deviation] = []
         self._notes: list[str] = []
         for entry in (each for each in listed if each.clause == clause and each.is_for_this_python):
+            if not entry.is_for_storage_of(backend):
+                continue
             if entry.applies_to(backend):
                 # An entry for the whole clause stands alone, so the later of the two wins.
                 kept = [each for each in self._entries if each.scenario and entry.scenario]

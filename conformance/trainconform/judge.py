@@ -1,11 +1,13 @@
 """Runs clauses against one backend, and gives each its outcome."""
 
 import inspect
+import os
 import shutil
 import time
 import traceback
 import typing
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,14 @@ from trainconform.adapters import find_target
 from trainconform.backend import NotRun, Unsupported
 from trainconform.backend.part import AdapterError, NoVerdict
 from trainconform.clause import Clause, Level
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import RUN_CLAUSES
 from trainconform.clauses.parallel.ranks import Ranks
+from trainconform.clauses.store.scope import why_not_on_a_store
 from trainconform.declarations import Declarations
 from trainconform.deviations import ClauseDeviations
 from trainconform.errors import UsageError
 from trainconform.harness import verdict
-from trainconform.harness.client import ForkServerClient
+from trainconform.harness.client import ForkServerClient, StoreAccess
 from trainconform.harness.excuses import Excuses
 from trainconform.harness.loading import cannot_run
 from trainconform.harness.remote import Remote, try_start
@@ -28,7 +31,9 @@ from trainconform.harness.verdict import Crash, Remarks, Timeout, Violation
 from trainconform.known import read_deviations
 from trainconform.result import Outcome, Result
 from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.on_store import CLIENT_SETTINGS, StoreTraining
 from trainconform.settings import Settings
+from trainconform.stores import Store, running_store
 
 _NO_VERDICTS = {
     Unsupported: Outcome.UNSUPPORTED,
@@ -42,23 +47,31 @@ _NO_VERDICTS = {
 class Judge:
     """Making one loads the backend and tries its device, or raises `UsageError`. Close it when done."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, store: Store | None = None) -> None:
+        """With `settings.store` it starts a store of its own, unless it is lent one."""
         self.settings = settings
         users = read_deviations(Path(settings.known)) if settings.known else []
-        self._client = ForkServerClient(find_target(settings.backend), settings.device, settings.patience)
-        self.backend = self._client.info
+        target = find_target(settings.backend)
         self._with_options: dict[str, Judge | UsageError] = {}
-        try:
+        with ExitStack() as opened:
+            if settings.store and store is None:
+                store = opened.enter_context(running_store(settings.store))
+            self._store = store
+            access = store and StoreAccess(settings.store, store.environment(os.environ) | CLIENT_SETTINGS)
+            self._client = ForkServerClient(target, settings.device, settings.patience, access)
+            opened.callback(self._client.close)
+            self.backend = self._client.info
+            if store:
+                served = f"The store is {store.description}, on loopback."
+                self.backend = replace(self.backend, options=[*self.backend.options, served])
             self._declared = Declarations(self.backend)
             path = self.backend.known_deviations
             shipped = read_deviations(path) if path else []
             self._deviations = {
-                each: ClauseDeviations(each, shipped + users, self.backend) for each in CLAUSES
+                each: ClauseDeviations(each, shipped + users, self.backend) for each in RUN_CLAUSES
             }
             self._require_device()
-        except BaseException:
-            self.close()
-            raise
+            self._opened = opened.pop_all()
 
     def _require_device(self) -> None:
         """Without it every clause would be `not-run`, one after the other."""
@@ -74,6 +87,7 @@ class Judge:
             if isinstance(judge, Judge):
                 judge.close()
         self._client.close()
+        self._opened.close()
 
     def judge(self, clause: Clause) -> Result:
         began = time.monotonic()
@@ -92,7 +106,9 @@ class Judge:
     def _with_option(self, result: Result, clause: Clause, name: str, backend: str) -> Result:
         if backend not in self._with_options:
             try:
-                self._with_options[backend] = Judge(replace(self.settings, backend=backend, known=None))
+                self._with_options[backend] = Judge(
+                    replace(self.settings, backend=backend, known=None), self._store
+                )
             except UsageError as error:
                 self._with_options[backend] = error
         judge = self._with_options[backend]
@@ -119,6 +135,8 @@ class Judge:
 
     def _outcome(self, clause: Clause) -> Result:
         passed = Result(clause.id, clause.level, Outcome.PASS)
+        if self._store and (reason := self._why_not_on_the_store(clause)):
+            return replace(passed, outcome=Outcome.UNSUPPORTED, message=reason)
         if jobs := self._declared.doing.get(clause.id):
             message = f"the framework leaves this to its user: {'; '.join(jobs)}"
             return replace(passed, outcome=Outcome.UNSUPPORTED, message=message)
@@ -144,12 +162,20 @@ class Judge:
             return replace(passed, outcome=outcome, message=str(error), output=output)
         return passed
 
+    def _why_not_on_the_store(self, clause: Clause) -> str:
+        if not self.backend.takes_urls:
+            return 'the adapter does not save to an object store: its `stores` does not list "s3"'
+        return why_not_on_a_store(clause)
+
     def _run(self, check: Callable[[Any], None]) -> None:
         (parameter,) = inspect.signature(check).parameters.values()
         takes = parameter.annotation
         folder = self._client.new_folder()
         try:
-            if takes in (Training, Ranks):
+            if self._store:
+                assert takes in (Training, StoreTraining)
+                check(StoreTraining(self._client, folder, self._store))
+            elif takes in (Training, Ranks):
                 check(takes(self._client, folder))
             elif typing.get_origin(takes) is Remote:
                 check(Remote(self._client, typing.get_args(takes)[0], folder))

@@ -5,13 +5,14 @@ import re
 import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from trainconform.clauses import STORE_CLAUSES
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness.excuses import Scope
 from trainconform.harness.loading import BackendInfo
@@ -24,6 +25,7 @@ SIZE_LIMIT = 1 * MIB
 _MOST_DOTS_IN_A_LINE = 500
 _ANY_VERSION = "*"
 _PATTERN_KEYS = ("scenario", "finding")
+_LIST_KEYS = (*_PATTERN_KEYS, "storage")
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Patterns = Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
@@ -47,6 +49,11 @@ class Deviation:
     """Patterns of the violation's message, if it is pinned."""
     python: Text = _ANY_VERSION
     """The Python versions on which it happens."""
+    storage: Annotated[tuple[Literal["disk", "s3"], ...], msgspec.Meta(min_length=1)] = ("disk",)
+    """Where the checkpoints are when it happens. "s3" is any `--store`, since each speaks S3."""
+
+    def is_for_storage_of(self, backend: BackendInfo) -> bool:
+        return ("s3" if backend.store else "disk") in self.storage
 
     @property
     def is_for_this_python(self) -> bool:
@@ -123,13 +130,16 @@ def _parse_entry(entry: dict[str, Any], version: int) -> Deviation:
         )
     if version > 1 and "scenario" not in entry:
         raise UsageError('`scenario` is missing. Copy it from the violation, or write "*" for all scenarios')
-    lists = {key: [entry[key]] for key in _PATTERN_KEYS if isinstance(entry.get(key), str)}
+    lists = {key: [entry[key]] for key in _LIST_KEYS if isinstance(entry.get(key), str)}
     found = msgspec.convert(entry | lists, Deviation)
     # As in `python = "3.14"`, which means each 3.14.x.
     python = f"{found.python}.*" if re.fullmatch(r"\d+\.\d+", found.python) else found.python
+    clause = find_clause(found.clause).id
+    if clause in STORE_CLAUSES and "storage" not in entry:
+        found = replace(found, storage=("s3",))
     return replace(
         found,
-        clause=find_clause(found.clause).id,
+        clause=clause,
         versions=_version_range("versions", found.versions),
         python=_version_range("python", python),
     )

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import pytest
 
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import RUN_CLAUSES
 from trainconform.errors import UsageError
 from trainconform.judge import Judge
 from trainconform.report.detail import as_text, qualifiers, remarks
@@ -33,7 +33,7 @@ def run_as_test(settings: Settings, clause_id: str, request: pytest.FixtureReque
     judge = _judge_for(settings, request.config)
     if isinstance(judge, UsageError):
         pytest.fail(str(judge), pytrace=False)
-    result = judge.judge(CLAUSES[clause_id])
+    result = judge.judge(RUN_CLAUSES[clause_id])
     request.node.user_properties.append((RESULT_PROPERTY, json.dumps(asdict(result))))
     if result.fails(settings.require_all):
         pytest.fail(as_text(result), pytrace=False)

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from trainconform import collected, plugin
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import RUN_CLAUSES
 from trainconform.judge import Judge
 from trainconform.pytest_suite import JUDGES, RESULT_PROPERTY
 from trainconform.result import Outcome, Result
@@ -123,8 +123,8 @@ def _clause_of(nodeid: str) -> str:
 
 
 def _unfinished(clause_id: str) -> Result:
-    return Result(clause_id, CLAUSES[clause_id].level, Outcome.NOT_RUN, _INTERRUPTED)
+    return Result(clause_id, RUN_CLAUSES[clause_id].level, Outcome.NOT_RUN, _INTERRUPTED)
 
 
 def _suite_error(clause_id: str, message: str, output: str) -> Result:
-    return Result(clause_id, CLAUSES[clause_id].level, Outcome.ERROR, message, output=output)
+    return Result(clause_id, RUN_CLAUSES[clause_id].level, Outcome.ERROR, message, output=output)

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainconform.clauses import CLAUSES, RUN_CLAUSES
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
 from trainconform.spec import select_clauses
+from trainconform.stores import KINDS
 
 DEVICES = ("cpu", "cuda")
 
@@ -22,6 +24,7 @@ class Settings:
     known: str | None
     patience: float
     require_all: bool = False
+    store: str = ""
 
     @classmethod
     def checked(
@@ -33,6 +36,7 @@ class Settings:
         known: str | Path | None = None,
         patience: float | None = None,
         require_all: bool = False,
+        store: str | None = None,
     ) -> "Settings":
         if not hasattr(os, "fork"):
             raise UsageError("the suite needs fork() to isolate adapters; on Windows, run it in WSL")
@@ -44,15 +48,20 @@ class Settings:
             raise UsageError(f"unknown device {device!r}; the devices are {', '.join(DEVICES)}")
         if patience is not None and not 0 < patience < math.inf:
             raise UsageError(f"--patience must be a number of seconds above 0; found {patience}")
-        clauses = [clause.id for clause in select_clauses(_as_list(select), _as_list(level))]
+        if store is not None and str(store).lower() not in KINDS:
+            raise UsageError(f"unknown store {store!r}; the stores are {', '.join(KINDS)}")
+        store = store.lower() if store else ""
+        among = RUN_CLAUSES if store else CLAUSES
+        clauses = [clause.id for clause in select_clauses(_as_list(select), _as_list(level), among)]
         known_path = None if known is None else str(Path(known).absolute())
         device = device.lower()
-        return cls(
-            backend, clauses, device, known_path, patience or DEFAULT_HANG_TIMEOUT[device], require_all
-        )
+        patience = patience or DEFAULT_HANG_TIMEOUT[device]
+        return cls(backend, clauses, device, known_path, patience, require_all, store)
 
     def rerun_command(self, clause_id: str) -> str:
         words = ["trainconform", "run", self.backend, "--select", clause_id]
+        if self.store:
+            words += ["--store", self.store]
         if self.device != "cpu":
             words += ["--device", self.device]
         if self.known:

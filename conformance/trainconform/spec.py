@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 from trainconform.audit.judge import AUDIT_CLAUSES
 from trainconform.clause import Clause, Level
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import CLAUSES, RUN_CLAUSES, STORE_CLAUSES
 from trainconform.errors import UsageError, did_you_mean
 
-ALL_CLAUSES = CLAUSES | AUDIT_CLAUSES
+ALL_CLAUSES = RUN_CLAUSES | AUDIT_CLAUSES
 
 
-def find_clause(clause_id: str, among: Mapping[str, Clause] = CLAUSES) -> Clause:
+def find_clause(clause_id: str, among: Mapping[str, Clause] = RUN_CLAUSES) -> Clause:
     try:
         return among[clause_id.strip().lower()]
     except KeyError:
@@ -37,6 +37,8 @@ def select_clauses(
 def _require_matches(glob: str, among: Mapping[str, Clause]) -> list[str]:
     if found := _matches(glob, among):
         return found
+    if among is CLAUSES and _matches(glob, STORE_CLAUSES):
+        raise UsageError(f"the clauses that match {glob!r} need an object store: add `--store s3`")
     if _matches(glob, ALL_CLAUSES):
         command = "run" if among is AUDIT_CLAUSES else "audit"
         raise UsageError(f"the clauses that match {glob!r} belong to `trainconform {command}`")

@@ -5,6 +5,7 @@
 
 from faulty import (  # noqa: F401
     background_saves,
+    buckets,
     crashes,
     endings,
     graphs,

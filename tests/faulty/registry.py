@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from plain.bucket import BucketTrainer, OnBoto3
 from trainconform.backend import Backend
 from trainconform.harness.remote import PART_METHODS
 
@@ -20,10 +21,12 @@ def fails(clause, evidence, needs_strace=False):
 
     def register(part):
         (method,) = (method for kind, method in PART_METHODS.items() if issubclass(part, kind))
+        on_store = issubclass(part, BucketTrainer)
         members = {
             "name": part.__name__,
             "version": "1.0",
             "paddle_conventions": True,
+            **({"stores": ("s3",), "use_store": OnBoto3.use_store} if on_store else {}),
             method: lambda _: part(),
         }
         assert part.__name__ not in FAULTS

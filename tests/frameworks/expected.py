@@ -11,8 +11,8 @@ ADAPTERS = Path(adapters.__file__).parent
 EXPECTED = tomllib.loads(Path(__file__).with_name("expected.toml").read_text())
 
 
-def deviations(backend):
-    return read_deviations(ADAPTERS / backend / "known.toml")
+def deviations(backend, storage="disk"):
+    return [each for each in read_deviations(ADAPTERS / backend / "known.toml") if storage in each.storage]
 
 
 def listed(backend, key):

@@ -1,5 +1,6 @@
 """Helpers that the shipped adapters share."""
 
+import importlib
 from contextlib import suppress
 from importlib import metadata
 
@@ -16,6 +17,12 @@ def installed_versions(*packages: str) -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
+
+
+def use_s3fs(backend: Backend) -> None:
+    """`Backend.use_store` for a framework that reaches S3 through fsspec."""
+    importlib.import_module("s3fs")
+    backend.packages = {**backend.packages, **installed_versions("s3fs")}
 
 
 class WithOption(Backend):

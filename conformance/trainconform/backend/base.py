@@ -58,6 +58,8 @@ class Backend:
     packages: Mapping[str, str] = {}
     """Versions of other packages whose behaviour is graded."""
     devices: Collection[str] = ("cpu",)
+    stores: Collection[str] = ()
+    """("s3",) if the framework's docs offer remote checkpoints, and `train` takes a URL as its directory."""
     paddle_conventions: bool = False
     """Whether the framework claims the clauses of level `paddle`."""
     fork_safe: bool = True
@@ -73,6 +75,12 @@ class Backend:
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
+
+    def use_store(self) -> None:
+        """With `--store`, called once after `__init__`. Import the S3 client here, and make no connection.
+
+        It may add to `packages` and `options`, for the report.
+        """
 
     def start(self) -> None:
         """Start `self.device`. Each child and each rank calls this once, before its part is made.

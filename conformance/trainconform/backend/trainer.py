@@ -75,7 +75,10 @@ class Plan:
     """One start of a training job. Fields made by `feature` are listed in `TrainerPart.supports`."""
 
     directory: str = ""
-    """The run's folder. Give it to the framework as it is spelled: it may be relative."""
+    """The run's folder. Give it to the framework as it is spelled: it may be relative.
+
+    With `--store` it is an s3:// URL. The trainer part's other methods then get a local copy of its objects.
+    """
     steps: int = 0
     """Stop when this many updates are done in total, counting earlier starts."""
     net: Net = field(default_factory=Net)

@@ -20,9 +20,13 @@ _MODULES = {
     "graph": ("export",),
     "tensor": ("writes",),
     "text": ("tokenizer",),
+    "store": ("resuming", "errors", "uploads"),
 }
 for _area, _names in _MODULES.items():
     for _name in _names:
         importlib.import_module(f"{__name__}.{_area}.{_name}")
 
-CLAUSES = clauses_of(__name__)
+RUN_CLAUSES = clauses_of(__name__)
+STORE_CLAUSES = {name: each for name, each in RUN_CLAUSES.items() if each.area == "store"}
+CLAUSES = {name: each for name, each in RUN_CLAUSES.items() if name not in STORE_CLAUSES}
+"""Those of a run without `--store`."""

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +36,25 @@ _SECONDS_TO_CLEAN_UP = 5
 _SECONDS_TO_START_PYTHON = 10
 
 
+@dataclass(frozen=True)
+class StoreAccess:
+    kind: str
+    environment: Mapping[str, str]
+    """It replaces ours. Clients read it as they are imported, so the server starts with it."""
+
+
 class Server:
     """One server process and its scratch folder."""
 
-    def __init__(self, target: Target, device: str, hang_timeout: float, preload: bool) -> None:
+    def __init__(
+        self, target: Target, device: str, hang_timeout: float, preload: bool, store: StoreAccess | None
+    ) -> None:
         own_folder = [] if target.module.startswith("trainconform.") else [str(Path.cwd())]
         import_path = [str(Path(entry).absolute()) for entry in sys.path]
         self.scratch = Path(tempfile.mkdtemp(prefix="trainconform-")).resolve()
         self._serving = False
         self._connection, theirs = multiprocessing.Pipe()
-        environment = {**_ONE_THREAD, **os.environ}
+        environment = {**_ONE_THREAD, **(store.environment if store else os.environ)}
         if len(os.fsencode(self.scratch)) <= _LONGEST_TMPDIR:
             (self.scratch / "tmp").mkdir()
             environment["TMPDIR"] = str(self.scratch / "tmp")
@@ -58,7 +69,8 @@ class Server:
                 env=environment,
             )
         try:
-            greeting = Greeting(target, device, own_folder + import_path, self.scratch, preload)
+            kind = store.kind if store else ""
+            greeting = Greeting(target, device, own_folder + import_path, self.scratch, preload, kind)
             self.info: BackendInfo | None = self._greet(greeting, hang_timeout)
         except BaseException:
             self.close()
@@ -108,14 +120,17 @@ class Server:
 class ForkServerClient:
     """Runs one backend's jobs, one at a time. A server that is lost is replaced."""
 
-    def __init__(self, target: Target, device: str, hang_timeout: float) -> None:
+    def __init__(
+        self, target: Target, device: str, hang_timeout: float, store: StoreAccess | None = None
+    ) -> None:
+        self._store = store
         self.hang_timeout = hang_timeout
         self.controls: dict[object, Any] = {}
         """Control runs that have passed, which later clauses share."""
         self.last_output = ""
         """The end of what the latest child printed."""
         self.target = target
-        self._server: Server | None = Server(target, device, hang_timeout, preload=True)
+        self._server: Server | None = Server(target, device, hang_timeout, preload=True, store=store)
         assert self._server.info is not None
         self.info = self._server.info
         if not self.info.fork_safe:
@@ -123,7 +138,9 @@ class ForkServerClient:
 
     def _running_server(self) -> Server:
         if self._server is None:
-            self._server = Server(self.target, self.info.device, self.hang_timeout, self.info.fork_safe)
+            self._server = Server(
+                self.target, self.info.device, self.hang_timeout, self.info.fork_safe, self._store
+            )
         return self._server
 
     @property

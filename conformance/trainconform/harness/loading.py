@@ -36,18 +36,22 @@ class Graded:
     options: list[str] = field(default_factory=list)
     glue: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    store: str = ""
+    """The value of `--store`. Empty if the checkpoints were on a disk."""
 
     @property
     def title(self) -> str:
         packages = "".join(f", {name} {version}" for name, version in self.packages.items())
         # An audited command has neither a version nor a device.
-        return f"{self.name} {self.version}{packages} on {self.device}" if self.device else self.name
+        title = f"{self.name} {self.version}{packages} on {self.device}" if self.device else self.name
+        return f"{title}, saving to {self.store}" if self.store else title
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackendInfo(Graded):
     """A backend's declarations, as plain data."""
 
+    takes_urls: bool = False
     paddle_conventions: bool
     fork_safe: bool
     known_deviations: Path | None
@@ -56,14 +60,16 @@ class BackendInfo(Graded):
     documented_options: tuple[Option, ...] = ()
 
 
-def load_backend(target: Target, device: str) -> tuple[Backend, BackendInfo]:
+def load_backend(target: Target, device: str, store: str = "") -> tuple[Backend, BackendInfo]:
     try:
         backend_class = _find_class(target)
         if device not in backend_class.devices:
             offered = ", ".join(backend_class.devices)
             raise UsageError(f"{target} does not run on {device!r}; its devices are: {offered}")
         backend = backend_class(device)
-        return backend, _declarations(backend, target, device)
+        if store and "s3" in backend.stores:
+            backend.use_store()
+        return backend, _declarations(backend, target, device, store)
     except UsageError:
         raise
     except NotRun as error:
@@ -89,7 +95,7 @@ def _find_class(target: Target) -> type[Backend]:
     return found
 
 
-def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
+def _declarations(backend: Backend, target: Target, device: str, store: str) -> BackendInfo:
     for name in ("name", "version"):
         value = getattr(backend, name)
         if not (isinstance(value, str) and value):
@@ -106,6 +112,8 @@ def _declarations(backend: Backend, target: Target, device: str) -> BackendInfo:
         options=[str(option) for option in backend.options],
         glue=[str(job.text if isinstance(job, Glue) else job) for job in backend.glue],
         notes=_untested_versions(backend, target),
+        store=store,
+        takes_urls="s3" in backend.stores,
         paddle_conventions=bool(backend.paddle_conventions),
         fork_safe=bool(backend.fork_safe) and not cuda.has_started(),
         known_deviations=Path(backend.known_deviations).absolute() if backend.known_deviations else None,

@@ -33,6 +33,7 @@ class Greeting:
     import_path: list[str]
     scratch: Path
     preload: bool
+    store: str
 
 
 def serve(descriptor: int) -> None:
@@ -93,10 +94,10 @@ def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:
     sys.path[:] = greeting.import_path
     if not greeting.preload:
         control.send(None)
-        return lambda: load_backend(greeting.target, greeting.device)[0]
+        return lambda: load_backend(greeting.target, greeting.device, greeting.store)[0]
     # An import that hangs would never notice the connection closing.
     processes.die_with_parent()
-    backend, info = load_backend(greeting.target, greeting.device)
+    backend, info = load_backend(greeting.target, greeting.device, greeting.store)
     processes.die_with_parent(False)
     # Or each child's collector would walk the whole framework, and so copy its pages.
     gc.freeze()

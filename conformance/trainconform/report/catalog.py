@@ -12,6 +12,7 @@ from rich.text import Text
 from trainconform.adapters import Listing
 from trainconform.audit.judge import AUDIT_CLAUSES
 from trainconform.clause import Clause
+from trainconform.clauses import STORE_CLAUSES
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.spec import ALL_CLAUSES
 
@@ -38,7 +39,9 @@ def explain(clause: Clause) -> None:
     console = new_console()
     console.print(f"{clause.id} ({clause.level})", style="bold")
     run = ("run", f"trainconform run BACKEND --select {clause.id}")
-    if clause.id in AUDIT_CLAUSES:
+    if clause.id in STORE_CLAUSES:
+        run = ("run", f"trainconform run BACKEND --store s3 --select {clause.id}")
+    elif clause.id in AUDIT_CLAUSES:
         run = ("run", f"trainconform audit --select {clause.id} --result GLOB -- COMMAND ... {{out}} ...")
     show_fields(console, [("clause", clause.sentence), *_description(clause), run], verbatim=["run"])
 

@@ -68,12 +68,13 @@ def _other_excused(result: Result) -> list[tuple[str, str]]:
     return rows
 
 
-def entry_for(violation: Result) -> str:
+def entry_for(violation: Result, on_store: bool = False) -> str:
     """A known deviation, in TOML, that excuses just this."""
     texts = {
         "clause": violation.clause,
         "scenario": masked_scenario(violation.scenario) or "*",
         "finding": masked_finding(violation.message),
+        **({"storage": "s3"} if on_store else {}),
         "versions": "*",
         "reason": "Say why here.",
     }

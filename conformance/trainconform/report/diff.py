@@ -93,6 +93,12 @@ def _only_in(findings: _Findings, others: _Findings, name: str) -> list[tuple[st
 
 def show_diff(old: Report, new: Report, only: Collection[str] | None = None) -> int:
     """Print the changes, in all clauses or in `only` these, and return the exit status."""
+    if bool(old.backend.store) != bool(new.backend.store):
+        store = old.backend.store or new.backend.store
+        raise UsageError(
+            f"one report is of a run on a disk, and the other of a run with --store {store}. To see them "
+            "side by side, use `trainconform report OLD.json NEW.json --html FILE`"
+        )
     olds, news = (
         {result.clause: result for result in report.results if only is None or result.clause in only}
         for report in (old, new)

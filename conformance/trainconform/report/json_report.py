@@ -24,9 +24,12 @@ class _Header(msgspec.Struct):
 
 
 def render(report: Report) -> str:
+    backend = {each.name: getattr(report.backend, each.name) for each in fields(Graded)}
+    if not report.backend.store:
+        del backend["store"]
     document = {
         "format": FORMAT,
-        "backend": {each.name: getattr(report.backend, each.name) for each in fields(Graded)},
+        "backend": backend,
         "suite": {
             "version": version("trainconform"),
             "python": platform.python_version(),

@@ -9,12 +9,14 @@ from trainconform.result import Outcome, Report, Result
 
 def render(report: Report) -> str:
     backend = report.backend
+    # A CI system merges test cases of one name, and a store's verdicts are not the disk's.
+    label = f"{backend.name}-{backend.store}" if backend.store else backend.name
     tags = [_tag(result, report.require_all) for result in report.results]
     root = ElementTree.Element("testsuites")
     suite = _add(
         root,
         "testsuite",
-        name=f"trainconform {backend.name}",
+        name=f"trainconform {label}",
         tests=len(tags),
         failures=tags.count("failure"),
         errors=tags.count("error"),
@@ -22,13 +24,13 @@ def render(report: Report) -> str:
         time=report.seconds,
     )
     properties = _add(suite, "properties")
-    for name in ("name", "version", "device"):
+    for name in ("name", "version", "device", *(["store"] if backend.store else [])):
         _add(properties, "property", name=f"backend.{name}", value=getattr(backend, name))
     for result, tag in zip(report.results, tags, strict=True):
         case = _add(
             suite,
             "testcase",
-            classname=f"{backend.name}.{result.area}",
+            classname=f"{label}.{result.area}",
             name=result.clause,
             time=result.seconds,
         )

@@ -109,7 +109,7 @@ def show_summary(report: Report, advice: Sequence[str] = ()) -> None:
         # An audit, which has no device, takes no known deviations.
         if first.outcome == Outcome.VIOLATION and len(report.results) == 1 and report.backend.device:
             console.print("\nIf you expect this, add it to a file for --known that begins with `format = 2`:")
-            console.print(f"\n{detail.entry_for(first)}")
+            console.print(f"\n{detail.entry_for(first, bool(report.backend.store))}")
     console.print()
     console.print(_matrix(report), soft_wrap=False)
     for note in report.backend.notes:

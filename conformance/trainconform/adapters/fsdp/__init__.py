@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from trainconform.adapters.common import WithOption
+from trainconform.adapters.common import WithOption, use_s3fs
 from trainconform.adapters.fsdp.checkpoints import Setup
 from trainconform.adapters.fsdp.parallel import Parallel
 from trainconform.adapters.fsdp.trainer import OneRankTrainer
@@ -22,7 +22,7 @@ with suppress(ImportError):
     import torch.utils.serialization.config
 
 _SAVES = (
-    *("snapshot", "crash", "resume.learning-rate", "resume.optimizer"),
+    *("snapshot", "crash", "store", "resume.learning-rate", "resume.optimizer"),
     *("parallel.one-snapshot-per-step", "parallel.kill-during-save", "parallel.no-mixed-steps"),
     *("parallel.write-error", "parallel.async-isolated", "parallel.damaged-shard"),
 )
@@ -31,6 +31,7 @@ _SAVES = (
 class FsdpBackend(Backend):
     name = "fsdp"
     version = str(torch.__version__)
+    stores = ("s3",)
     options: Sequence[str] = (
         "As in DCP's two recipes, dcp.save writes to one folder, and dcp.async_save to a folder per step.",
         "async_save has a process group of its own, since training is on gloo too.",
@@ -51,6 +52,7 @@ class FsdpBackend(Backend):
             does=(
                 *("snapshot.ignores-mtime", "resume.same-snapshots"),
                 *("crash.truncated-newest", "crash.missing-part", "crash.second-writer"),
+                *("store.resumes", "store.unreachable"),
             ),
         ),
         Glue(
@@ -70,6 +72,7 @@ class FsdpBackend(Backend):
             (
                 *("snapshot.keeps-last-good", "*.kill-during-save"),
                 *("crash.write-error-keeps-previous", "crash.sync-error", "parallel.write-error"),
+                "store.transient-errors",
             ),
         ),
         Option(
@@ -80,6 +83,9 @@ class FsdpBackend(Backend):
     )
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
+
+    def use_store(self) -> None:
+        use_s3fs(self)
 
     def trainer(self) -> OneRankTrainer:
         return OneRankTrainer(self.setup)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import lightning
 
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, use_s3fs
 from trainconform.adapters.lightning.loader import Loader
 from trainconform.adapters.lightning.parallel import Parallel
 from trainconform.adapters.lightning.trainer import Setup, Trainer
@@ -20,6 +20,7 @@ class LightningBackend(Backend):
     name = "lightning"
     version = str(lightning.__version__)
     packages = installed_versions("torch", "torchdata")
+    stores = ("s3",)
     options: Sequence[str] = (
         'ModelCheckpoint has every_n_train_steps and save_last=True, and a restart is fit(ckpt_path="last").',
         'The newest are kept by save_top_k with monitor="global_step"; the best by a second ModelCheckpoint.',
@@ -34,7 +35,7 @@ class LightningBackend(Backend):
         "Unshuffled ranks have their own DistributedSampler, since the one that Lightning adds shuffles.",
         "loader.* grade torch's DataLoader after seed_everything and Fabric.setup_dataloaders.",
     )
-    glue = (
+    glue: Sequence[Glue] = (
         Glue(
             "The training step logs global_step, so that ModelCheckpoint can rank snapshots by it.",
             touches=("snapshot", "resume.same-snapshots", "parallel.one-snapshot-per-step"),
@@ -52,6 +53,11 @@ class LightningBackend(Backend):
         Option("detect_anomaly=True", f"{__name__}:DetectAnomaly", ("snapshot.keeps-last-good",)),
         Option('save_last="link"', f"{__name__}:LinkedLast", ("crash.kill-during-save",)),
         Option(
+            "the URL of last.ckpt as ckpt_path",
+            f"{__name__}:ResumesByUrl",
+            ("store.resumes", "snapshot.holds-its-step"),
+        ),
+        Option(
             "save_on_train_epoch_end=False and check_on_train_epoch_end=False",
             f"{__name__}:SavesAfterValidation",
             ("resume.early-stopping", "resume.stays-stopped"),
@@ -59,6 +65,9 @@ class LightningBackend(Backend):
     )
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
+
+    def use_store(self) -> None:
+        use_s3fs(self)
 
     def trainer(self) -> Trainer:
         return Trainer(self.setup)
@@ -84,6 +93,18 @@ class DetectAnomaly(WithOption, LightningBackend):
 
 class LinkedLast(WithOption, LightningBackend):
     setup = Setup(save_last="link")
+
+
+class ResumesByUrl(WithOption, LightningBackend):
+    glue = (
+        *LightningBackend.glue,
+        Glue(
+            "The adapter gives fit the path of last.ckpt, if fsspec finds that file.",
+            touches=("snapshot", "resume", "crash", "store"),
+            does=("store.unreachable",),
+        ),
+    )
+    setup = Setup(resumes_by_url=True)
 
 
 class SavesAfterValidation(WithOption, LightningBackend):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import lightning
+from fsspec.core import url_to_fs
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import AsyncCheckpointIO, MixedPrecision, TorchCheckpointIO
@@ -33,6 +34,7 @@ class Setup:
     seeds_workers: bool = False
     detect_anomaly: bool = False
     saves_after_validation: bool = False
+    resumes_by_url: bool = False
 
 
 class Trainer(TrainerPart):
@@ -68,9 +70,15 @@ class Trainer(TrainerPart):
             ValidatedModule(job) if plan.patience else Module(job),
             plan.endless_batches() if plan.endless else self.loader(job),
             DataLoader([0]) if plan.patience else None,
-            ckpt_path="last" if plan.resume else None,
+            ckpt_path=self.to_resume_from(plan) if plan.resume else None,
         )
         return job.weights()
+
+    def to_resume_from(self, plan: Plan) -> str | None:
+        if not self._setup.resumes_by_url:
+            return "last"
+        last = f"{plan.directory}/last.ckpt"
+        return last if url_to_fs(last)[0].exists(last) else None
 
     def placement(self) -> dict[str, Any]:
         return {"accelerator": "cpu"}

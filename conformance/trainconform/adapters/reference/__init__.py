@@ -1,10 +1,11 @@
 """The adapter for trainref, the reference runtime."""
 
 from collections.abc import Collection
-from importlib import metadata
+from importlib import import_module, metadata
 from typing import Any
 
 import trainref
+from trainconform.adapters.common import installed_versions
 from trainconform.adapters.paddle_like.state import BaseState
 from trainconform.adapters.reference.device import load_cupy, on_device, read_on_device, start_gpu
 from trainconform.adapters.reference.graph import Graph
@@ -39,12 +40,19 @@ class ReferenceBackend(Backend):
     name = "reference"
     version = metadata.version("trainconform")
     devices: Collection[str] = ("cpu", "cuda")
+    stores = ("s3",)
     paddle_conventions = True
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
         if device == "cuda":
             self.packages = {"cupy": load_cupy()}
+
+    def use_store(self) -> None:
+        # trainref imports these when it needs them. Here that happens once, before the forks.
+        for module in ("obstore", "botocore.session"):
+            import_module(module)
+        self.packages = {**self.packages, **installed_versions("obstore")}
 
     def start(self) -> None:
         if self.device == "cuda":

@@ -20,12 +20,14 @@ from trainconform.clauses.crash.saves import (
 from trainconform.faults import disk
 from trainconform.faults.durability import Checkpoint, Durability
 from trainconform.faults.history import History
-from trainconform.faults.state import FolderState, files_under, remove, resolve, restore, take
+from trainconform.faults.state import FolderState, files_under, is_under, remove, resolve, restore, take
 from trainconform.harness.expect import brief, expect
-from trainconform.harness.verdict import Violation, as_control, incomplete, scenario, sweep
+from trainconform.harness.verdict import Violation, as_control, incomplete, note, scenario, sweep
 from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.on_store import LARGE_MIB, StoreTraining
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.stores import UPLOADS
 
 _POINTS = "kill points"
 # Smaller than any snapshot's weights, so a file of exactly this size was truncated by a kill.
@@ -46,12 +48,19 @@ def kill_during_save(trainer: Training) -> None:
 
     A kill at each file operation, and at the first, a middle and the last byte of each file. This covers the
     first save, a save below the checkpoint limit, and a save at the limit, the last also with `TMPDIR` on
-    another filesystem. The restart must have its step's weights and get past its next save.
+    another filesystem. The restart must have its step's weights and get past its next save. On an object
+    store the kill points are the requests that change it, and one more save is large enough to be uploaded
+    in parts.
     """
     require_linux()
     trainer.require_resume()
     cases = [(SaveCase(4, keep=3), False), (SaveCase(6, keep=2), False), (SaveCase(2, keep=3), False)]
-    if disk.another_filesystem(trainer.folder):
+    if isinstance(trainer, StoreTraining):
+        if size := trainer.multipart_size():
+            cases.append((SaveCase(4, keep=1, mebibytes=size), False))
+        else:
+            note(f"a snapshot of {LARGE_MIB[-1]} MiB is not uploaded in parts")
+    elif disk.another_filesystem(trainer.folder):
         cases.append((SaveCase(6, keep=2), True))
     else:
         incomplete(disk.NO_OTHER_FILESYSTEM)
@@ -119,6 +128,8 @@ def no_litter(trainer: Training) -> None:
             expect(
                 not piles_up, "entries beside whole snapshots, after each kill", "no growth", brief(counts)
             )
+    if trainer.store:
+        return  # each start has a new local disk
     with scenario(
         f"keep 2; three starts, each killed as a file of its second save grows past {_CUT_AT} bytes"
     ):
@@ -153,7 +164,7 @@ def _entries_after_kills(trainer: Training, mid_write: bool, seconds_apart: bool
         cuts = [state for state in states if state.mid_write] or states
         state = cuts[min(1, len(cuts) - 1)] if mid_write else states[0]
         restore(state.files, run.folder)
-        litter = {run.folder / name for name in state.files}
+        litter = {run.folder / name for name in state.files if not is_under(name, UPLOADS)}
         for snapshot in trainer.snapshots(run):
             with suppress(Violation):
                 trainer.weights(snapshot)

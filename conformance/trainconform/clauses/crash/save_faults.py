@@ -15,6 +15,7 @@ from trainconform.faults.write_faults import AT_ONCE, FullDisk, ReadOnlyOnce, Re
 from trainconform.harness import shared_memory
 from trainconform.scenarios.training.step_faults import RunJob, StepFault, report
 from trainconform.scenarios.training.writers import WriterGate
+from trainconform.stores import Store
 
 MISSED = Path("missed")
 """A marker file for a fault that hit something else. A file survives a run that hangs or dies."""
@@ -23,6 +24,23 @@ MISSED = Path("missed")
 def _use_as_temporary_folder(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+
+
+@dataclass(frozen=True)
+class _ProxyRecording:
+    """A `Recording` whose operations are the requests that change a store."""
+
+    store: Store
+    root: Path
+
+    def begin(self) -> None:
+        self.store.record(self.root)
+
+    def mark(self) -> int:
+        return self.store.mark()
+
+    def end(self) -> tuple[History, None]:
+        return self.store.stop().history, None
 
 
 @dataclass(frozen=True)
@@ -45,9 +63,15 @@ class RecordSave(StepFault):
     whole_run: bool = False
     one_step: bool = False
     other_filesystem: bool = False
+    store: Store | None = None
 
     def fork(self, plan: Plan, make_trainer: Callable[[], RunJob]) -> None:
-        self._recording = Recording(Path(plan.directory), self.fault, MISSED.absolute())
+        root = Path(plan.directory)
+        self._recording = (
+            _ProxyRecording(self.store, root)
+            if self.store
+            else Recording(root, self.fault, MISSED.absolute())
+        )
 
     def prepare(self, plan: Plan) -> None:
         self._mark: int | None = None

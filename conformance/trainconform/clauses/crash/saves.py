@@ -16,6 +16,7 @@ from trainconform.faults.versions import versions_of
 from trainconform.harness.expect import require
 from trainconform.harness.verdict import Violation, as_control, incomplete, note, partial
 from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.on_store import net_of
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
 
@@ -31,10 +32,13 @@ class SaveCase:
     step: int
     keep: int
     background: bool = False
+    mebibytes: int | None = None
+    """The size of a snapshot, if it is to be large."""
 
     @property
     def plan(self) -> Plan:
-        return Plan(steps=self.step + 1, save_every=EVERY, keep=self.keep, background=self.background)
+        plan = Plan(steps=self.step + 1, save_every=EVERY, keep=self.keep, background=self.background)
+        return replace(plan, net=net_of(self.mebibytes)) if self.mebibytes else plan
 
     @property
     def previous(self) -> int:
@@ -42,7 +46,8 @@ class SaveCase:
 
     def __str__(self) -> str:
         kind = "background save" if self.background else "save"
-        return f"a save every {EVERY}, keep {self.keep}; in the {kind} at step {self.step}"
+        size = f", snapshots of {self.mebibytes} MiB" if self.mebibytes else ""
+        return f"a save every {EVERY}, keep {self.keep}{size}; in the {kind} at step {self.step}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def require_all_writes_seen(history: History) -> None:
 
 
 def record(trainer: Training, plan: Plan, fault: RecordSave) -> tuple[Run, SaveRecording]:
-    run = trainer.run(plan, RunOptions(fault))
+    run = trainer.run(plan, RunOptions(replace(fault, store=trainer.store)))
     recorded: SaveRecording = run.fault_reports[-1]
     if recorded.history.partial:
         partial("most file operations of native code were not reached")

@@ -1,14 +1,22 @@
 """Saves whose writes fail, because the disk is full or the folder is read-only."""
 
+from collections.abc import Iterator
+
 from trainconform.clause import Level, clause
-from trainconform.clauses.crash.failed_saves import failed_saves
+from trainconform.clauses.crash.failed_saves import FailedSave, failed_saves
+from trainconform.clauses.crash.refused_saves import refused_saves
 from trainconform.clauses.crash.saves import EVERY, SaveCase, require_linux
 from trainconform.harness.expect import expect
 from trainconform.harness.verdict import note, sweep
 from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.on_store import StoreTraining
 from trainconform.scenarios.training.runs import expect_resumed
 
 _POINTS = "failure points"
+
+
+def _failures(trainer: Training, save: SaveCase) -> Iterator[FailedSave]:
+    return refused_saves(trainer, save) if isinstance(trainer, StoreTraining) else failed_saves(trainer, save)
 
 
 @clause(
@@ -23,7 +31,7 @@ def write_error_reported(trainer: Training) -> None:
 
     The folder becomes read-only (even for root); the disk fills at several offsets and at each file; and each
     writing system call fails in turn. The run must raise before it ends, unless the checkpoint is complete
-    anyway.
+    anyway. On an object store, each request that changes it is refused, alone and with all later ones.
     """
     require_linux()
     saves = [SaveCase(4, keep=2), SaveCase(2, keep=2, background=True)]
@@ -33,7 +41,7 @@ def write_error_reported(trainer: Training) -> None:
         saves.pop()
     with sweep(_POINTS) as point:
         for save in saves:
-            for each in failed_saves(trainer, save):
+            for each in _failures(trainer, save):
                 with point(f"{save}, {each.failure}"):
                     run = each.run()
                     reported = run.end.raised or save.step in trainer.valid_steps(run)
@@ -58,7 +66,7 @@ def write_error_keeps_previous(trainer: Training) -> None:
     trainer.require_resume()
     with sweep(_POINTS) as point:
         for save in (SaveCase(4, keep=1), SaveCase(6, keep=2)):
-            for each in failed_saves(trainer, save):
+            for each in _failures(trainer, save):
                 with point(f"{save}, {each.failure}; a restart"):
                     run = each.run()
                     # A framework may also have saved at the job's end.

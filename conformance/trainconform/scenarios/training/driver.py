@@ -15,11 +15,13 @@ from trainconform.backend.part import lacks
 from trainconform.harness.client import ForkServerClient
 from trainconform.harness.expect import brief, checked_arrays, checked_count, require, same_bits
 from trainconform.harness.remote import Remote, value_of
+from trainconform.harness.supervisor import Ending
 from trainconform.harness.verdict import Violation, as_control, note, under_test
 from trainconform.scenarios.training import probe
 from trainconform.scenarios.training.probe import HookCall, RunEnd, RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed, expect_weights_of_step
 from trainconform.scenarios.training.step_faults import FaultReport
+from trainconform.stores import Store
 
 T = TypeVar("T")
 
@@ -36,6 +38,9 @@ _SLOWDOWN_ALLOWED = 10
 
 class Training(Remote[TrainerPart]):
     """The argument of a clause that runs a trainer."""
+
+    store: Store | None = None
+    """Where the job saves, if not on the disk."""
 
     def __init__(self, client: ForkServerClient, folder: Path) -> None:
         super().__init__(client, TrainerPart, folder)  # type: ignore[type-abstract]
@@ -218,7 +223,7 @@ class Training(Remote[TrainerPart]):
         extra_seconds = _SLOWDOWN_ALLOWED * control.seconds if control else 0.0
         plan = replace(plan, directory=plan.directory or self.new_directory())
         began = time.monotonic()
-        ending = self.watch(probe.train, plan, options, operation, extra_seconds)
+        ending = self._train(plan, options, operation, extra_seconds)
         events = [pickle.loads(event) for event in ending.events]
         fault = options.fault
         fired = any(isinstance(event, FaultReport) for event in events)
@@ -228,6 +233,9 @@ class Training(Remote[TrainerPart]):
             cause = f"; the run raised {end.raised}" if end.raised else ""
             require(fired, f"the fault never fired: {type(fault).__name__} after {fault.at} updates{cause}")
         return Run(plan, events, end, time.monotonic() - began)
+
+    def _train(self, plan: Plan, options: RunOptions, operation: str, extra_seconds: float) -> Ending:
+        return self.watch(probe.train, plan, options, operation, extra_seconds)
 
 
 def list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:

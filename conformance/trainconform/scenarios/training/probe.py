@@ -32,6 +32,8 @@ class RunOptions:
     """Where the score is lowest. It rises on both sides."""
     restored_step: int = 0
     """Whose score a restart gets if it evaluates before its first update."""
+    extra_seconds: float = 0.0
+    """Added to the hang timeout, for a client that backs off."""
 
 
 @dataclass(frozen=True)
@@ -163,8 +165,12 @@ def train(
     options: RunOptions,
     operation: str,
     extra_seconds: float,
+    placed: Callable[[Plan], Plan] = lambda plan: plan,
 ) -> RunEnd:
-    """Runs the job once. With an empty `operation`, the run is a control."""
+    """Runs the job once. With an empty `operation`, the run is a control.
+
+    Faults see `plan`, and the adapter gets what `placed` makes of it.
+    """
 
     def seeded_part() -> TrainerPart:
         part = make_part()
@@ -174,14 +180,15 @@ def train(
 
     def make_trainer() -> RunJob:
         part = seeded_part()
-        return lambda other: part.train(other, RecordingProbe(other, RunOptions()))
+        return lambda other: part.train(placed(other), RecordingProbe(other, RunOptions()))
 
     fault = options.fault or StepFault(at=-1)
     fault.fork(plan, make_trainer)
     part = seeded_part()
     fault.prepare(plan)
+    plan = placed(plan)
     notices = Notices() if options.record_notices else None
-    with under_test(operation, extra_seconds):
+    with under_test(operation, extra_seconds + options.extra_seconds):
         try:
             end = _train(part, plan, RecordingProbe(plan, options), options.may_raise or fault.may_raise)
             exit_as_python_does()

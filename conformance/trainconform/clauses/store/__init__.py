@@ -1,0 +1,1 @@
+"""Checkpoints on an object store. These clauses run only with `--store`."""
