@@ -29,11 +29,14 @@ _MODULES = {
     "keras": ["keras"],
     "orbax": ["orbax"],
     "s3": ["moto", "flask_cors", "boto3", "obstore", "s3fs"],
+    "store_runs": ["moto", "s3fs", "lightning", "torchdata"],
+    "seaweedfs": ["boto3", "obstore", "s3fs"],
 }
 # Any one of these will do.
 _PROGRAMS = {
     "browser": ["chromium", "google-chrome", "chromium-browser"],
     "cupy": ["g++"],
+    "seaweedfs": ["weed"],
     "mpi": ["mpiexec", str(Path(sys.executable).with_name("mpiexec"))],
 }
 

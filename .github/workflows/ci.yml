@@ -41,6 +41,8 @@ jobs:
           - litdata
           - keras
           - orbax
+          - s3
+          - seaweedfs
           - audit
           - generated
           - install
@@ -58,6 +60,11 @@ jobs:
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq strace g++
       - name: Allow the user namespace that gives ranks a private network
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Install SeaweedFS from conda-forge
+        if: matrix.env == 'seaweedfs'
+        run: |
+          "$CONDA/bin/conda" create -qy -p "$RUNNER_TEMP/weed" --override-channels -c conda-forge seaweedfs=4.18
+          echo "$RUNNER_TEMP/weed/bin" >> "$GITHUB_PATH"
       - run: pip install tox
       - run: tox -e ${{ matrix.env }} --skip-missing-interpreters false
       - uses: actions/upload-artifact@v4

@@ -184,7 +184,7 @@ class MakesRoomForALargeUpload(_OneObject):
 
 
 @fails("crash.write-error-keeps-previous", "`PUT step-4/done` is refused")
-class RotatesWhateverHappens(BucketTrainer):
+class RotatesAfterARefusal(BucketTrainer):
     def commit(self, step):
         try:
             super().commit(step)
