@@ -45,7 +45,7 @@ def judge_all(backend, *clause_ids, on=None, **options):
     """The results of these clauses, in this order, from one load of the backend. `on` is a running store."""
     imported = ["faulty"] if backend.startswith("faulty:") else []
     imported += ["boto3"] if on else []
-    settings = Settings.checked(backend, store=on and on.kind, **options)
+    settings = Settings.checked(backend, **options | ({"store": on.kind} if on else {}))
     with warm.servers(*imported), closing(Judge(settings, on)) as judge:
         return [judge.judge(RUN_CLAUSES[clause_id]) for clause_id in clause_ids]
 
@@ -79,7 +79,8 @@ def run_report(backend, tmp_path, *arguments, **options):
     assert (tmp_path / "report.json").exists(), done.stderr
     if (kept := os.environ.get("KEEP_REPORTS")) and grades_a_shipped_backend:
         Path(kept).mkdir(parents=True, exist_ok=True)  # for the matrix: see tox.ini
-        shutil.copy(tmp_path / "report.json", Path(kept, f"{backend}.json"))
+        store = f"_{arguments[arguments.index('--store') + 1]}" if "--store" in arguments else ""
+        shutil.copy(tmp_path / "report.json", Path(kept, f"{backend}{store}.json"))
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     return done, {result["clause"]: result for result in results}
 

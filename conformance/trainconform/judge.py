@@ -57,7 +57,9 @@ class Judge:
             if settings.store and store is None:
                 store = opened.enter_context(running_store(settings.store))
             self._store = store
-            access = store and StoreAccess(settings.store, store.environment(os.environ) | CLIENT_SETTINGS)
+            access = (
+                StoreAccess(store.kind, store.environment(os.environ) | CLIENT_SETTINGS) if store else None
+            )
             self._client = ForkServerClient(target, settings.device, settings.patience, access)
             opened.callback(self._client.close)
             self.backend = self._client.info

@@ -1,22 +1,29 @@
 """The verdicts that each shipped backend should get, from its known.toml and from expected.toml."""
 
+import os
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 from trainconform import adapters
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import CLAUSES, RUN_CLAUSES
+from trainconform.clauses.store.scope import why_not_on_a_store
 from trainconform.known import read_deviations
 
 ADAPTERS = Path(adapters.__file__).parent
 EXPECTED = tomllib.loads(Path(__file__).with_name("expected.toml").read_text())
+ON_STORES = tomllib.loads(Path(__file__).with_name("on_stores.toml").read_text())
+REPRODUCTIONS = Path(__file__).parents[2] / "reproductions"
 
 
 def deviations(backend, storage="disk"):
-    return [each for each in read_deviations(ADAPTERS / backend / "known.toml") if storage in each.storage]
+    path = ADAPTERS / backend / "known.toml"
+    return [each for each in (read_deviations(path) if path.exists() else []) if storage in each.storage]
 
 
-def listed(backend, key):
-    areas = EXPECTED[backend].get(key, {})
+def listed(backend, key, table=EXPECTED):
+    areas = table[backend].get(key, {})
     return [f"{area}.{name}" for area, names in areas.items() for name in names.split()]
 
 
@@ -26,6 +33,24 @@ def outcomes(backend):
     for outcome in ("pass", "unsupported", "not-run"):
         expected |= dict.fromkeys(listed(backend, outcome), outcome)
     return expected
+
+
+def outcomes_on_a_store(backend):
+    expected = {
+        name: "unsupported" if why_not_on_a_store(each) else "pass" for name, each in RUN_CLAUSES.items()
+    }
+    expected |= {entry.clause: "known" for entry in deviations(backend, "s3")}
+    for outcome in ("violation", "unsupported", "not-run"):
+        expected |= dict.fromkeys(listed(backend, outcome, ON_STORES), outcome)
+    return expected
+
+
+def lines_of(script, *arguments):
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, script, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.splitlines()
 
 
 def passing_option(entry):

@@ -1,18 +1,14 @@
 """Each known deviation shows without the suite, by the scripts in reproductions/."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
-from frameworks.expected import EXPECTED, deviations
+from frameworks.expected import EXPECTED, REPRODUCTIONS, deviations, lines_of
 from trainconform.clauses import CLAUSES
-from verdicts import ON_SYNCS, TESTS, needs_strace
+from verdicts import ON_SYNCS, needs_strace
 
-REPRODUCTIONS = TESTS.parent / "reproductions"
 KNOWN = {backend: [entry.clause for entry in deviations(backend)] for backend in EXPECTED}
 # Their cases leave threads, workers or limits behind, so each takes a process.
 ONE_AT_A_TIME = ("keras", "orbax", "paddle")
@@ -50,14 +46,6 @@ def cases(backends, alone):
             yield pytest.param(
                 backend, clause, marks=[getattr(pytest.mark, backend), *[needs_strace] * traced]
             )
-
-
-def lines_of(script, *arguments):
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, script, *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.splitlines()
 
 
 @pytest.mark.parametrize("backend", KNOWN)

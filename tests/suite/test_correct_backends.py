@@ -31,6 +31,15 @@ def test_an_unrelated_backend_passes_every_core_and_strict_clause(tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.slow
+@pytest.mark.s3
+def test_an_unrelated_backend_passes_a_sample_of_the_clauses_on_a_store():
+    """tests/frameworks/test_stores.py runs them all."""
+    sample = ["store.resumes", "store.unreachable", "crash.never-zero-snapshots", "crash.second-writer"]
+    for result in judge_all("plain.bucket:BucketBackend", *sample, store="s3"):
+        assert (result.outcome, result.partial) == ("pass", ""), result.message
+
+
 @pytest.mark.parametrize(
     ("backend", "clause"),
     [

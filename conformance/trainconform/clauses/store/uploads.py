@@ -2,12 +2,15 @@
 
 import os
 import signal
+import threading
+import time
 from dataclasses import dataclass, replace
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
 from trainconform.harness.expect import brief, expect
 from trainconform.harness.verdict import as_control, scenario
+from trainconform.harness.waiting import TICK
 from trainconform.scenarios.training.on_store import LARGE_MIB, FailRequests, StoreTraining, net_of
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.stores import Failure, Inject
@@ -18,8 +21,13 @@ class _KillAtHold(FailRequests):
     fatal_signals = (signal.SIGKILL,)
 
     def begin(self) -> None:
-        self.store.kill_at_hold(os.getpid())
         super().begin()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self.store.held():
+            time.sleep(TICK)
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 @clause(

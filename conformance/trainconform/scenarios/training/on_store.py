@@ -25,7 +25,7 @@ CLIENT_SETTINGS = {
     # S3's smallest part. By default, s3fs makes no multipart upload below 100 MiB.
     "FSSPEC_S3": json.dumps({"default_block_size": 5 * _MIB}),
 }
-LARGE_MIB = (12, 48)
+LARGE_MIB = (12, 24, 48)
 """The sizes of snapshot that are tried, until one is saved as a multipart upload."""
 BACKOFF_FACTOR = 6
 """With a request fault, a run may be silent for this many hang timeouts more."""
