@@ -29,6 +29,8 @@ def test_a_whole_run_gives_the_expected_verdicts(backend, store, tmp_path):
     }
 
 
-@pytest.mark.parametrize("script", sorted(REPRODUCTIONS.glob("*/s3/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script", sorted(REPRODUCTIONS.glob("*/s3/*.py")), ids=lambda path: f"{path.parts[-3]}-{path.stem}"
+)
 def test_what_is_new_on_a_store_shows_without_the_suite(script, tmp_path):
     assert lines_of(shutil.copy(script, tmp_path))[-1] == "reproduced"

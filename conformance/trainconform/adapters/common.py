@@ -3,6 +3,7 @@
 import importlib
 from contextlib import suppress
 from importlib import metadata
+from types import ModuleType
 
 from trainconform.backend import Backend
 
@@ -19,10 +20,10 @@ def installed_versions(*packages: str) -> dict[str, str]:
     return versions
 
 
-def use_s3fs(backend: Backend) -> None:
+def use_s3fs(backend: Backend) -> ModuleType:
     """`Backend.use_store` for a framework that reaches S3 through fsspec."""
-    importlib.import_module("s3fs")
     backend.packages = {**backend.packages, **installed_versions("s3fs")}
+    return importlib.import_module("s3fs")
 
 
 class WithOption(Backend):

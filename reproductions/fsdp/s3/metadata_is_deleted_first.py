@@ -23,15 +23,20 @@ server.start()
 os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
 s3fs.S3FileSystem().mkdir("bucket")
 URL = "s3://bucket/checkpoint"
+moto_app = server._server.app
 
 
-async def refuse(*arguments, **keywords):
-    raise PermissionError("the keys have expired")
+def refusing(environ, start_response):
+    if "HTTP_X_AMZ_COPY_SOURCE" not in environ:
+        return moto_app(environ, start_response)
+    environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+    start_response("403 Forbidden", [])
+    return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
 
 
 dcp.save({"weight": torch.ones(4)}, checkpoint_id=URL)
 dcp.load({"weight": torch.zeros(4)}, checkpoint_id=URL)
-s3fs.S3FileSystem._cp_file = refuse
+server._server.app = refusing
 try:
     dcp.save({"weight": torch.full([4], 2.0)}, checkpoint_id=URL)
 except dcp.CheckpointException:

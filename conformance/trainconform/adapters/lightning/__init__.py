@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Sequence
+from functools import partialmethod
 from pathlib import Path
 
 import lightning
@@ -67,7 +68,10 @@ class LightningBackend(Backend):
     setup = Setup()
 
     def use_store(self) -> None:
-        use_s3fs(self)
+        files = use_s3fs(self).S3FileSystem
+        # Lightning saves with pipe, whose part size no setting reaches. It is 50 MiB, and a save needs two.
+        files._pipe_file = partialmethod(files._pipe_file, chunksize=5 << 20)
+        self.options = (*self.options, "s3fs's pipe has parts of 5 MiB, so that a small save has several.")
 
     def trainer(self) -> Trainer:
         return Trainer(self.setup)
@@ -101,7 +105,7 @@ class ResumesByUrl(WithOption, LightningBackend):
         Glue(
             "The adapter gives fit the path of last.ckpt, if fsspec finds that file.",
             touches=("snapshot", "resume", "crash", "store"),
-            does=("store.unreachable",),
+            does=("store.unreachable", "crash.missing-part"),
         ),
     )
     setup = Setup(resumes_by_url=True)
