@@ -5,9 +5,9 @@ import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from frameworks.expected import EXPECTED, deviations, listed, outcomes
+from frameworks.expected import EXPECTED, deviations, listed, outcomes, outcomes_on_a_store
 from trainconform.adapters import find_target
-from trainconform.clauses import CLAUSES
+from trainconform.clauses import CLAUSES, RUN_CLAUSES
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "frameworks.md"
@@ -45,18 +45,29 @@ def what_happens(entry):
     return text + (f" [Details]({entry.link})" if entry.link else "")
 
 
-def verdicts(backend):
+def failures(entries):
     rows = defaultdict(list)
-    for entry in deviations(backend):
-        rows[LEVELS.index(CLAUSES[entry.clause].level), what_happens(entry)].append(entry.clause)
+    for entry in entries:
+        rows[LEVELS.index(RUN_CLAUSES[entry.clause].level), what_happens(entry)].append(entry.clause)
     body = [
         [ids(clauses), LEVELS[level], text]
         for (level, text), clauses in sorted(rows.items(), key=lambda row: (row[0][0], row[1]))
     ]
-    paragraphs = [table(["Fails", "Level", "What happens"], *body)]
+    return table(["Fails", "Level", "What happens"], *body)
+
+
+def verdicts(backend):
+    paragraphs = [failures(deviations(backend))]
     if left := listed(backend, "left-to-user"):
         paragraphs.append(f"Left to the user, and so `unsupported`: {ids(left)}.")
     return "\n\n".join(paragraphs)
+
+
+def on_a_store(backend):
+    counts = Counter(outcomes_on_a_store(backend).values())
+    words = {"pass": "pass", "known": "fail", "not-run": "are `not-run`"}
+    line = ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome])
+    return f"Of the clauses that apply, {line}.\n\n{failures(deviations(backend, 's3'))}"
 
 
 def history():
@@ -74,7 +85,10 @@ def history():
 def current_page():
     def generate(match):
         name = match[1]
-        text = verdicts(name) if name in EXPECTED else {"summary": summary, "history": history}[name]()
+        if name.endswith("_s3"):
+            text = on_a_store(name.removesuffix("_s3"))
+        else:
+            text = verdicts(name) if name in EXPECTED else {"summary": summary, "history": history}[name]()
         return f"<!-- generated: {name} -->\n{text}\n<!-- end -->"
 
     return GENERATED.sub(generate, PAGE.read_text())

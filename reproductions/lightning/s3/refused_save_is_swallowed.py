@@ -1,4 +1,4 @@
-"""Lightning 2.6.6: when S3 refuses each save with 403, as after a change of policy, fit returns as if all were well.
+"""Lightning 2.6.6: when S3 refuses each save with 403, fit returns as if all were well.
 
 s3fs raises PermissionError, which _atomic_save swallows.
 It needs moto[server] and s3fs, and uses a server of its own. Exits with 0 if fit returns with nothing saved.
