@@ -85,7 +85,7 @@ def test_a_restart_has_lost_its_disk(tmp_path):
 @pytest.mark.parametrize("arguments", [[], ["--no-barrier"]])
 def test_a_rank_is_held_back_at_its_request(tmp_path, arguments):
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    command = [mpiexec, "-n", "2", *job("s3_ranks", *arguments)]
+    command = [mpiexec, "-n", "2", sys.executable, "-m", "mpi4py", *job("s3_ranks", *arguments)[1:]]
     result = audited(tmp_path, command, *STORE, *only(KILL))[KILL]
     if arguments:
         assert "without waiting for rank 0" in result["cause"]

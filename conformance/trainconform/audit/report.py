@@ -57,7 +57,7 @@ def run_audit(
 ) -> tuple[Report, bool]:
     """The report, and whether Ctrl-C cut the audit short."""
     began = time.monotonic()
-    graded = Graded(shlex.join(plan.command), "", "", {}, [], [])
+    graded = Graded(shlex.join(plan.command), "", "", {}, [], [], store=plan.store)
     if [each.id for each in clauses] == ["audit.repeatable"]:
         plan = replace(plan, workers=1)  # it needs no restarts
     results: dict[str, Result] = {}
