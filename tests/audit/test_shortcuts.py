@@ -107,6 +107,13 @@ def test_a_library_that_cannot_be_forked_is_not(tmp_path, library):
     assert WARM not in set_up(tmp_path)
 
 
+@pytest.mark.mpi
+def test_a_job_that_starts_mpi_in_one_process_is_still_forked(tmp_path):
+    library = "def detect():\n    from mpi4py import MPI"
+    assert other_than("pass", audit(tmp_path, library=library, setup="library.detect()")) == {}
+    assert WARM in set_up(tmp_path)
+
+
 def test_the_scripts_own_module_still_shadows_a_library(tmp_path):
     (tmp_path / "settings.py").write_text("rate = 2")
     (tmp_path / "site-packages").mkdir()

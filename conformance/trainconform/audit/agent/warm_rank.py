@@ -21,7 +21,7 @@ from . import WARM_RANKS, channel
 from .ranks import rank_in
 
 MPI = "mpi4py.MPI"
-"""Importing it joins the job, so only the rank itself can."""
+"""Importing it joins the job, so only the run itself can. Lightning does wherever it is installed."""
 # A launcher passes descriptors by number, so a server keeps these free.
 _RESERVED = 128
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)

@@ -38,11 +38,10 @@ def warm_start_for(run: CommandRun) -> WarmStart | None:
     found = [(each.data, _imports_of(run, each.pid)) for each in run.events if each.kind == "rank"]
     ranks: dict[int, WarmRank] = {}
     for (rank, words, variables), imports in found:
-        if words and imports:
-            libraries = [each for each in imports.libraries if each[0] != warm_rank.MPI]
-            # A rank may run several programs. The one that trains imports the most.
-            if rank not in ranks or len(libraries) > len(ranks[rank].imports.libraries):
-                ranks[rank] = WarmRank(words, variables, Imports(libraries, imports.origins))
+        # A rank may run several programs. The one that trains imports the most.
+        most = len(ranks[rank].imports.libraries) if rank in ranks else -1
+        if words and imports and len(imports.libraries) > most:
+            ranks[rank] = WarmRank(words, variables, imports)
     return WarmStart(command, ranks, run.local_root) if command or ranks else None
 
 
@@ -56,7 +55,7 @@ def _imports_of(run: CommandRun, pid: int) -> Imports | None:
     libraries = [
         (name, {key: value for key, value in variables.items() if SCRATCH_PREFIX not in value})
         for name, _, variables in found
-        if name.partition(".")[0] in packages and not name.endswith(".__main__")
+        if name.partition(".")[0] in packages and not name.endswith(".__main__") and name != warm_rank.MPI
     ]
     return Imports(libraries, origins)
 
