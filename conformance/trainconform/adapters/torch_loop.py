@@ -16,6 +16,7 @@ from trainconform.pytorch import Job
 
 POSITION = Glue(
     "The framework saves no data position or RNG state. The adapter derives both from the step.",
+    touches=("parallel.async-isolated", "parallel.damaged-shard"),
     does=(
         *("resume.epoch-order", "resume.data-order", "resume.random-state", "resume.accumulation"),
         *("resume.exact*", "parallel.resume-*"),

@@ -11,6 +11,7 @@ from trainconform.adapters.fsdp.checkpoints import Setup
 from trainconform.adapters.fsdp.parallel import Parallel
 from trainconform.adapters.fsdp.trainer import OneRankTrainer
 from trainconform.adapters.torch.parallel import CLIPPING
+from trainconform.adapters.torch_loop import POSITION
 from trainconform.backend import Backend, Glue, Option
 
 # torch imports these for the first step or save. Importing them here does that once, before the forks.
@@ -55,14 +56,7 @@ class FsdpBackend(Backend):
                 *("store.resumes", "store.unreachable"),
             ),
         ),
-        Glue(
-            "DCP's docs save no data position or RNG state. The adapter derives both from the step.",
-            touches=("parallel.async-isolated", "parallel.damaged-shard"),
-            does=(
-                *("resume.epoch-order", "resume.data-order", "resume.random-state", "resume.accumulation"),
-                *("resume.exact*", "parallel.resume-*"),
-            ),
-        ),
+        POSITION,
         Glue(CLIPPING, touches=("parallel.equals-one-process", "parallel.sharded-equals-replicated")),
     )
     documented_options = (

@@ -1,8 +1,7 @@
 """The training loop of DCP's recipes, around a model that `fully_shard` has sharded."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
-from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.utils.data import DistributedSampler
 
 from trainconform.adapters.fsdp.checkpoints import (
     AppState,
@@ -23,6 +21,7 @@ from trainconform.adapters.fsdp.checkpoints import (
 )
 from trainconform.adapters.torch.device import stay_on_loopback
 from trainconform.adapters.torch.parallel import gather_weights
+from trainconform.adapters.torch_loop import fire_hooks, steps_from
 from trainconform.backend import Arrays, Net, Plan, Probe, Snapshot, TrainerPart
 from trainconform.pytorch import Job, build_model, read_weights
 
@@ -38,14 +37,6 @@ class _ShardedJob(Job):
 
     def weights(self) -> Arrays:
         return gather_weights(self.model)
-
-    def batches_from(self, step: int) -> Iterator[Any]:
-        sampler = DistributedSampler(self.dataset, shuffle=self.plan.shuffle, seed=self.plan.seed)
-        loader = self.loader(sampler=sampler)
-        first_epoch, read = divmod(step, len(loader))
-        for epoch in count(first_epoch):
-            sampler.set_epoch(epoch)
-            yield from islice(loader, read if epoch == first_epoch else 0, None)
 
 
 class Trainer(TrainerPart):
@@ -68,13 +59,10 @@ class Trainer(TrainerPart):
         with plain_errors():
             if plan.resume:
                 checkpoints.load_newest()
-            batches = job.batches_from(app.step)
-            while app.step < plan.steps:
-                _update(job, app.step, next(batches))
+            for batch in steps_from(app.step, job):
+                _update(job, app.step, batch)
                 app.step += 1
-                for hook in plan.hooks:
-                    if app.step % hook.period == 0:
-                        probe.fired(hook)
+                fire_hooks(app.step, job)
                 if plan.save_every and app.step % plan.save_every == 0:
                     checkpoints.save()
             checkpoints.finish()
@@ -102,7 +90,6 @@ class OneRankTrainer(Trainer):
 
 
 def _update(job: Job, done: int, batch: Any) -> None:
-    torch.default_generator.manual_seed(hash((job.plan.seed, distributed.get_rank(), done)))
     job.loss(done, batch).backward()
     job.optimizer.step()
     job.optimizer.zero_grad()
