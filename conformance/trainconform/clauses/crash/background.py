@@ -4,15 +4,11 @@ from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.save_faults import RecordHeldSave
 from trainconform.clauses.crash.saves import (
-    EVERY,
     CrashState,
     Point,
-    SaveCase,
     crash_states,
     record,
-    require_all_writes_seen,
     require_continued,
-    require_linux,
     resumed_plan,
 )
 from trainconform.faults.history import History
@@ -20,6 +16,7 @@ from trainconform.faults.state import is_under, resolve, restore
 from trainconform.harness.verdict import has_gone_on, scenario, sweep
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.save_cases import EVERY, SaveCase, require_all_writes_seen, require_linux
 
 _SAVE = SaveCase(4, keep=1, background=True)
 _STEPS = _SAVE.step + EVERY + 1

@@ -12,7 +12,7 @@ from trainconform.clauses.crash.save_faults import (
     RecordSave,
     SaveRecording,
 )
-from trainconform.clauses.crash.saves import SaveCase, record, require_all_writes_seen, sizes_to_cut_at
+from trainconform.clauses.crash.saves import record, sizes_to_cut_at
 from trainconform.faults.history import History, Kind
 from trainconform.faults.state import files_under, take
 from trainconform.faults.write_faults import FullDisk, Trigger, WriteFault, can_fail, ways_to_fail
@@ -20,6 +20,7 @@ from trainconform.harness.verdict import Violation, partial
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run
+from trainconform.scenarios.training.save_cases import SaveCase, require_all_writes_seen
 from trainconform.scenarios.training.step_faults import StepFault
 
 _TRIES_TO_HIT = 2

@@ -8,15 +8,7 @@ from pathlib import Path
 from trainconform.backend import Missing, NotRun, Plan, Snapshot
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave
-from trainconform.clauses.crash.saves import (
-    EVERY,
-    SaveCase,
-    kill_points,
-    record,
-    require_all_writes_seen,
-    require_linux,
-    unless_syncs_are_hidden,
-)
+from trainconform.clauses.crash.saves import kill_points, record, unless_syncs_are_hidden
 from trainconform.faults import disk
 from trainconform.faults.durability import Checkpoint, Durability
 from trainconform.faults.history import History
@@ -27,6 +19,7 @@ from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.on_store import LARGE_MIB, StoreTraining
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.save_cases import EVERY, SaveCase, require_all_writes_seen, require_linux
 from trainconform.stores import UPLOADS
 
 _POINTS = "kill points"

@@ -5,22 +5,19 @@ from dataclasses import dataclass, field
 
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.save_faults import RecordSave
-from trainconform.clauses.crash.saves import (
-    EVERY,
-    SaveCase,
-    record,
-    require_all_writes_seen,
-    require_continued,
-    require_strace,
-    resumed_plan,
-    unless_syncs_are_hidden,
-)
+from trainconform.clauses.crash.saves import record, require_continued, resumed_plan, unless_syncs_are_hidden
 from trainconform.faults.history import History
 from trainconform.faults.power_cuts import PowerCut, moments, power_cuts
 from trainconform.faults.state import FolderState, key_of, restore
 from trainconform.harness.verdict import as_control, note, partial, scenario
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.save_cases import (
+    EVERY,
+    SaveCase,
+    require_all_writes_seen,
+    require_strace,
+)
 
 _LAST_SAVE = 4
 _MOST_STATES = 200

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from trainconform.clauses.crash.failed_saves import FailedSave, with_weights_of
-from trainconform.clauses.crash.saves import SaveCase
 from trainconform.harness.expect import require
 from trainconform.harness.verdict import Violation, partial
 from trainconform.scenarios.training.on_store import FailRequests, StoreTraining
 from trainconform.scenarios.training.probe import RunOptions
+from trainconform.scenarios.training.save_cases import SaveCase
 from trainconform.stores import Failure, Inject
 
 

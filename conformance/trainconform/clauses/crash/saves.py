@@ -1,14 +1,13 @@
 """Records one save of an adapter's job, and derives the folder states that a kill can leave."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainconform.backend import Missing, NotRun, Plan
+from trainconform.backend import NotRun, Plan
 from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave, SaveRecording
-from trainconform.faults import kills, strace
+from trainconform.faults import kills
 from trainconform.faults.history import History
 from trainconform.faults.kills import KillPoint
 from trainconform.faults.state import FolderState, files_under, key_of, restore, take
@@ -16,38 +15,15 @@ from trainconform.faults.versions import versions_of
 from trainconform.harness.expect import require
 from trainconform.harness.verdict import Violation, as_control, incomplete, note, partial
 from trainconform.scenarios.training.driver import Training
-from trainconform.scenarios.training.on_store import net_of
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.save_cases import (
+    SaveCase,
+    require_all_writes_seen,
+)
 
-EVERY = 2
 Point = Callable[[str], AbstractContextManager[None]]
 """What a `sweep` gives."""
-
-
-@dataclass(frozen=True)
-class SaveCase:
-    """The save at `step`, in a job that saves every 2 steps and ends one step later."""
-
-    step: int
-    keep: int
-    background: bool = False
-    mebibytes: int | None = None
-    """The size of a snapshot, if it is to be large."""
-
-    @property
-    def plan(self) -> Plan:
-        plan = Plan(steps=self.step + 1, save_every=EVERY, keep=self.keep, background=self.background)
-        return replace(plan, net=net_of(self.mebibytes)) if self.mebibytes else plan
-
-    @property
-    def previous(self) -> int:
-        return self.step - EVERY
-
-    def __str__(self) -> str:
-        kind = "background save" if self.background else "save"
-        size = f", snapshots of {self.mebibytes} MiB" if self.mebibytes else ""
-        return f"a save every {EVERY}, keep {self.keep}{size}; in the {kind} at step {self.step}"
 
 
 @dataclass(frozen=True)
@@ -62,18 +38,6 @@ class CrashState:
     """The last operation that has begun."""
 
 
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise NotRun("faults are injected only on Linux")
-
-
-def require_strace() -> None:
-    """For clauses about syncs, which nothing else can see."""
-    require_linux()
-    if reason := strace.why_unavailable():
-        raise Missing(reason)
-
-
 @contextmanager
 def unless_syncs_are_hidden(history: History) -> Iterator[None]:
     """A violation in here rests on a sync that was not seen."""
@@ -83,11 +47,6 @@ def unless_syncs_are_hidden(history: History) -> Iterator[None]:
         if history.uses_async_io:
             raise NotRun("the job uses io_uring or Linux AIO, whose syncs the suite cannot see") from None
         raise
-
-
-def require_all_writes_seen(history: History) -> None:
-    if history.blind_spots:
-        raise NotRun(f"not every write can be seen: {history.blind_spots[0]}")
 
 
 def record(trainer: Training, plan: Plan, fault: RecordSave) -> tuple[Run, SaveRecording]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from trainconform.backend import Plan
 from trainconform.clause import Level, clause
-from trainconform.clauses.crash.saves import EVERY
 from trainconform.harness import link
 from trainconform.harness.expect import expect, require
 from trainconform.harness.second_process import SecondProcess
@@ -15,6 +14,7 @@ from trainconform.harness.waiting import wait_until
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import expect_resumed
+from trainconform.scenarios.training.save_cases import EVERY
 from trainconform.scenarios.training.step_faults import RunJob, StepFault, report
 
 _FINISHED = "ran to its end"

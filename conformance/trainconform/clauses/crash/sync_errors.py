@@ -7,22 +7,19 @@ from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.failed_saves import first_to_fire, with_weights_of
 from trainconform.clauses.crash.save_faults import RecordSave, SaveRecording
-from trainconform.clauses.crash.saves import (
-    EVERY,
-    Point,
-    SaveCase,
-    record,
-    require_all_writes_seen,
-    require_strace,
-    resumed_plan,
-    unless_syncs_are_hidden,
-)
+from trainconform.clauses.crash.saves import Point, record, resumed_plan, unless_syncs_are_hidden
 from trainconform.faults.power_cuts import without_failed_syncs
 from trainconform.faults.state import restore, take
 from trainconform.faults.write_faults import AT_ONCE, FailedInEachThread, can_fail_to_sync
 from trainconform.harness.verdict import Violation, note, partial, sweep
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.runs import Run, expect_resumed
+from trainconform.scenarios.training.save_cases import (
+    EVERY,
+    SaveCase,
+    require_all_writes_seen,
+    require_strace,
+)
 
 _SAVE = SaveCase(4, keep=1)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.failed_saves import FailedSave, failed_saves
 from trainconform.clauses.crash.refused_saves import refused_saves
-from trainconform.clauses.crash.saves import EVERY, SaveCase, require_linux
 from trainconform.harness.expect import expect
 from trainconform.harness.verdict import note, sweep
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.on_store import StoreTraining
 from trainconform.scenarios.training.runs import expect_resumed
+from trainconform.scenarios.training.save_cases import EVERY, SaveCase, require_linux
 
 _POINTS = "failure points"
 

@@ -18,11 +18,11 @@ from trainconform.clauses.parallel.rank_jobs import (
 )
 from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.clauses.parallel.restarts import restart_alone
-from trainconform.clauses.snapshot import folders
 from trainconform.faults import state
 from trainconform.harness.expect import brief, expect
 from trainconform.harness.rank import Task
 from trainconform.harness.verdict import as_control, scenario
+from trainconform.scenarios.training import folders
 from trainconform.scenarios.training.driver import list_snapshots
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.step_faults import StepFault

@@ -8,7 +8,6 @@ import numpy as np
 
 from trainconform.backend import Arrays, Plan
 from trainconform.backend.part import check_supported
-from trainconform.clauses.crash.saves import EVERY
 from trainconform.clauses.parallel.rank_jobs import Pause, RankRuns, call_trainer, expect_continued, run_job
 from trainconform.clauses.parallel.ranks import Ranks
 from trainconform.clauses.parallel.restarts import restart_alone
@@ -16,6 +15,7 @@ from trainconform.faults.state import FolderState
 from trainconform.harness.expect import expect, expect_same_bits, same_bits
 from trainconform.harness.verdict import Violation, as_control
 from trainconform.scenarios.training.probe import Update
+from trainconform.scenarios.training.save_cases import EVERY
 from trainconform.scenarios.training.trajectory import expect_same_trajectory, requiring_repeatable
 
 _STEPS = 8

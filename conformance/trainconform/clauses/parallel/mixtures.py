@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from trainconform.backend import Plan
 from trainconform.clause import Level, clause
-from trainconform.clauses.crash.saves import EVERY
 from trainconform.clauses.parallel.baseline import Baseline, Save
 from trainconform.clauses.parallel.rank_jobs import RankRuns
 from trainconform.clauses.parallel.ranks import Ranks
@@ -20,6 +19,7 @@ from trainconform.clauses.parallel.restarts import restarts
 from trainconform.faults.rank_faults import SlowRank
 from trainconform.faults.state import FolderState
 from trainconform.harness.verdict import note, sweep
+from trainconform.scenarios.training.save_cases import EVERY
 
 _SIZE = 2
 _OTHER_DATA = 2

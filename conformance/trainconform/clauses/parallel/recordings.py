@@ -6,11 +6,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainconform.backend import Missing, NotRun, Plan, Unsupported
-from trainconform.clauses.crash.saves import require_all_writes_seen, require_linux
+from trainconform.backend import NotRun, Plan, Unsupported
 from trainconform.clauses.parallel.rank_jobs import RankRuns, jobs_of, train
 from trainconform.clauses.parallel.ranks import Ranks
-from trainconform.faults import kills, shards, state, strace
+from trainconform.faults import kills, shards, state
 from trainconform.faults.history import History, Kind, Operation
 from trainconform.faults.idle import wait_until_idle
 from trainconform.faults.kills import KillPoint
@@ -24,6 +23,7 @@ from trainconform.harness.loading import BackendInfo, Target
 from trainconform.harness.rank import Launch, Task, meet
 from trainconform.harness.rank_monitor import LaunchResult
 from trainconform.scenarios.training.probe import RunOptions
+from trainconform.scenarios.training.save_cases import require_all_writes_seen, require_strace
 from trainconform.scenarios.training.step_faults import StepFault
 
 _SETTLE_SECONDS = 0.5
@@ -125,9 +125,7 @@ def attempt_save(
     ranks: Ranks, size: int, plan: Plan, step: int, fault: RankFault | None, start: FolderState
 ) -> tuple[RankRuns, RecordedSave | None]:
     """Runs the plan in a folder that holds `start`. There is no recording if it never reached that save."""
-    require_linux()
-    if reason := strace.why_unavailable():
-        raise Missing(reason)
+    require_strace()
     folder = Path(plan.directory)
     state.remove(folder)
     if start:

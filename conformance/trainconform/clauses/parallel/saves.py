@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from trainconform.backend import NotRun, Plan
 from trainconform.backend.part import lacks
 from trainconform.clause import Level, clause
-from trainconform.clauses.crash.saves import EVERY, SaveCase
 from trainconform.clauses.parallel.baseline import Baseline
 from trainconform.clauses.parallel.rank_jobs import RankRuns, call_trainer
 from trainconform.clauses.parallel.ranks import Ranks
@@ -16,6 +15,7 @@ from trainconform.faults.history import Kind
 from trainconform.faults.rank_faults import FullDiskOnRank, KilledRank, RankFault, SlowRank
 from trainconform.faults.state import FolderState, key_of
 from trainconform.harness.verdict import Violation, note, partial, sweep
+from trainconform.scenarios.training.save_cases import EVERY, SaveCase
 
 _MISSED = "some faults never fired, because a rank's file operations differ from run to run"
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
-from trainconform.clauses.snapshot import folders
 from trainconform.faults import state
 from trainconform.harness.expect import brief, expect
 from trainconform.harness.verdict import as_control, note, partial, scenario
 from trainconform.scenarios.both_modes import Mode, in_both_modes
+from trainconform.scenarios.training import folders
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed

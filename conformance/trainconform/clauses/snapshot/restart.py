@@ -6,10 +6,10 @@ from pathlib import Path
 
 from trainconform.backend import NotRun, Plan
 from trainconform.clause import Level, clause
-from trainconform.clauses.snapshot import folders
 from trainconform.harness.expect import brief, expect, expect_equal
 from trainconform.harness.verdict import as_control, note, scenario
 from trainconform.scenarios.both_modes import Mode, in_both_modes
+from trainconform.scenarios.training import folders
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
