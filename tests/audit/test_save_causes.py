@@ -13,6 +13,7 @@ from trainconform.audit.inject.stacks import Frame, parse
 from trainconform.audit.judge.saving.defects import Flaw
 from trainconform.audit.judge.saving.fixes import fix_for
 from trainconform.audit.judge.saving.origins import Framework, Origin
+from trainconform.audit.judge.saving.store_fixes import store_fix
 from verdicts import needs_strace, trainconform
 
 KILL, WRITE = "kill-during-save", "write-error"
@@ -164,6 +165,8 @@ def test_lightnings_sharded_strategies_are_not_told_to_use_the_plugin():
 )
 def test_each_fix_is_short_and_names_only_files_that_exist(flaw, place):
     fix = fix_for(flaw, origin(place, "./train.py"))
+    if flaw in (Flaw.ONE_PAGE, Flaw.ERROR_AS_ABSENT):
+        fix = store_fix("audit.resumes", flaw, fix)
     assert 0 < len(fix.splitlines()) <= 12
     assert max(map(len, fix.splitlines())) <= 80
     for name in re.findall(r"(?:docs|examples)/\S+\.(?:md|py)", fix):

@@ -113,6 +113,9 @@ class FirstRankSavesAlone(PlainRankTrainer):
             self.write(path)
             self.rotate()
 
+    def is_sound(self, snapshot):
+        return self.is_shard_sound(snapshot, 0)
+
     def own_state(self, path):
         return self.read(path, 0) | {"unread": []}
 

@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from dataclasses import replace
 
-from trainconform.audit.checkpoints.saves import Save
+from trainconform.audit.checkpoints.completion import completions
+from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
@@ -21,6 +22,8 @@ from trainconform.faults.power_cuts import without_failed_syncs
 from trainconform.harness.verdict import note, partial, scenario
 
 _DEFAULT_CALLS = 6
+# The fault hits a restart's first save or its second, and the next may overlap it.
+_OWN_SAVES = 3
 
 
 @clause(
@@ -101,14 +104,18 @@ class _SyncErrorSweep:
         except AuditViolation as silence:
             power.explain_failed_sync(silence, self._injector, control, run, failed)
             raise
-        if violation := self._violation_after(save, run, last):
+        if violation := self._violation_after(save, control, run, last):
             if violation.run.status is not None:
                 steps = [
                     failed,
                     *(at for at in range(failed + 1, last + 1) if history.operations[at].changes),
                 ]
                 unsafe = bisect_left(
-                    steps, True, 0, len(steps) - 1, key=lambda at: bool(self._violation_after(save, run, at))
+                    steps,
+                    True,
+                    0,
+                    len(steps) - 1,
+                    key=lambda at: bool(self._violation_after(save, control, run, at)),
                 )
                 power.explain_failed_sync(violation, self._injector, control, run, failed, steps[unsafe])
             raise violation
@@ -117,12 +124,25 @@ class _SyncErrorSweep:
         state = without_failed_syncs(run.history, last)
         return self._injector.restart(state, what="a restart after a failed fsync", worker=run.worker)
 
-    def _violation_after(self, save: Save, run: CommandRun, last: int) -> AuditViolation | None:
+    def _violation_after(
+        self, save: Save, control: CommandRun, run: CommandRun, last: int
+    ) -> AuditViolation | None:
         try:
             self.recovery.check_from(save, self._restart(run, last))
         except AuditViolation as violation:
-            return violation
+            if not (violation.subject == "the result" and self._resumes_a_save_of(control, violation.run)):
+                return violation
         return None
+
+    def _resumes_a_save_of(self, control: CommandRun, restart: CommandRun) -> bool:
+        """The fault hit a restart. If a resume is inexact, its saves differ from the uninterrupted run's."""
+        history = control.history
+        for last in completions(history, find_saves(history, self._baseline.layout))[:_OWN_SAVES]:
+            what = "a restart from a restart's save"
+            intact = self._injector.restart(history.state_after(last), what=what, worker=control.worker)
+            if not self._baseline.compare(intact, restart).differences:
+                return True
+        return False
 
     def _is_on_disk(self, save: Save, run: CommandRun, last: int) -> bool:
         """The command may have written the file again, or have synced the folder later."""
