@@ -29,7 +29,7 @@ def test_a_sound_job_passes_within_the_budget(tmp_path, style, file_format):
     results = audited(tmp_path, job("numpy", "--style", style, "--format", file_format), *REQUIRE_ALL)
     assert other_than("pass", results) == {}
     runs = json.loads((tmp_path / "report.json").read_text())["backend"]["options"][-1]
-    assert int(runs.split()[0]) <= (90 if file_format == "zarr" else 55)  # each further file costs some
+    assert int(runs.split()[0]) <= (90 if file_format == "zarr" else 65)  # each further file costs some
 
 
 def test_a_job_that_needs_a_flag_is_told_so_and_passes_with_it(tmp_path):

@@ -22,7 +22,7 @@ class KeepsEverySnapshotAndSyncsNone(KeepsEverySnapshot):
         pass
 
 
-@fails_a_power_cut("a power cut after `rename draft to step-2`, in which each unsynced file loses its writes")
+@fails_a_power_cut("a power cut after `rename draft to step-2`, in which each unsynced file")
 class SyncsAfterTheRename(Trusting):
     def sync(self, path):
         if path.is_dir():

@@ -214,7 +214,9 @@ def _sync_error(recipe):
         # Where no name changes, a save is on disk without the sync of its folder.
         verdict = OPEN if overwrites else VIOLATION
     else:
-        verdict = OPEN if _has_a_gap(recipe) or _trusts_a_torn_file(recipe) else PASS
+        # A job that trains on clears its draft. After an exchange that is the only checkpoint on disk.
+        clears_the_old = recipe.publish == "exchange" and (recipe.errors == "logged" or may_be_left_out)
+        verdict = OPEN if clears_the_old or _has_a_gap(recipe) or _trusts_a_torn_file(recipe) else PASS
     return verdict | NOT_RUN if may_be_left_out else verdict
 
 
