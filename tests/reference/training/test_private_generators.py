@@ -10,7 +10,7 @@ import trainref
 from trainref import nn
 from trainref.generators import search
 from trainref.optimizer import SGD
-from trainref.training import Snapshot, StandardUpdater, Trainer
+from trainref.training import Snapshot, StandardUpdater, Trainer, held_scalers
 
 
 class Noisy(nn.Layer):
@@ -173,6 +173,8 @@ def test_a_snapshot_without_them_resumes_and_one_that_cannot_be_restored_is_name
 
 def test_a_save_does_not_search_the_model_again(tmp_path, monkeypatch):
     visited = []
+    # If another test's GradScaler is still alive, the start of a run also searches for scalers.
+    monkeypatch.setattr(held_scalers, "find_instances", lambda *_: {})
     monkeypatch.setattr(
         search,
         "holders_in",
