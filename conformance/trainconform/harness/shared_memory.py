@@ -22,11 +22,17 @@ def is_named_after(path: Path, pids: Collection[str]) -> bool:
     return bool(numbers) and numbers[0] in pids
 
 
-def record_mapped(pid: int, into: Path) -> None:
+def mapped_by(pid: int) -> set[Path]:
     """For names that tell nothing, such as MPICH's."""
-    with contextlib.suppress(OSError), into.open("ab") as file:
+    with contextlib.suppress(OSError):
         maps = Path(f"/proc/{pid}/maps").read_bytes()
-        file.write(b"".join(set(re.findall(rb" (%b/[^/\n]+\n)" % bytes(FOLDER), maps))))
+        return {Path(os.fsdecode(each)) for each in re.findall(rb" (%b/[^/\n]+)\n" % bytes(FOLDER), maps)}
+    return set()
+
+
+def record_mapped(pid: int, into: Path) -> None:
+    with contextlib.suppress(OSError), into.open("ab") as file:
+        file.write(b"".join(bytes(path) + b"\n" for path in mapped_by(pid)))
 
 
 def recorded() -> set[Path]:

@@ -6,6 +6,7 @@ import select
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -16,7 +17,7 @@ from trainconform.audit.record.store_requests import RequestFollower
 from trainconform.audit.runs import CommandRun, Event
 from trainconform.faults.recorders import Recorder
 from trainconform.faults.recorders.strace_recorder import StraceRecorder
-from trainconform.harness import processes
+from trainconform.harness import processes, shared_memory
 from trainconform.harness.waiting import TICK, Deadline
 
 _OUTPUT_BYTES = 1 << 20
@@ -61,6 +62,7 @@ class RunMonitor:
         self._tracer: int | None = None
         self._cpu_before = _cpu_seconds()
         self._limit_seen, self._limit_due = 0, 0.0
+        self._older_memory, self._mapped = shared_memory.present(), set[Path]()
 
     def follow(self, child: subprocess.Popen[bytes], recorder: Recorder, output: OutputPipe) -> bool:
         """Record until the end. Return whether every process exited in time."""
@@ -109,6 +111,7 @@ class RunMonitor:
                 return True
             if (seconds := time.time() - run.began) > run.seconds + _SAMPLE_SECONDS:
                 run.seconds, run.memory = seconds, max(run.memory, _memory_of(self._running()))
+                self._see_mapped(self._running())
             if self._has_reached_limit():
                 return False
             # Poll before the next select, so that it sees everything the process wrote before it exited.
@@ -128,6 +131,7 @@ class RunMonitor:
         child, killed = self._child, set[psutil.Process]()
         while doomed := {each for each in self._running() - killed if not child or each.pid != child.pid}:
             killed |= doomed
+            self._see_mapped(doomed)
             for process in doomed:
                 with suppress(psutil.Error):
                     if not processes.is_resource_tracker(process):
@@ -135,6 +139,9 @@ class RunMonitor:
         if child:
             child.kill()
         processes.end_descendants(self._spared)
+        if self._run.status != 0:
+            # Our fault kept the job from freeing it.
+            shared_memory.remove(self._mapped - self._older_memory)
         if self.requests:
             self.requests.finish()
         if self.holder:
@@ -142,6 +149,10 @@ class RunMonitor:
         self._receive_events()
         self._run.seconds = time.time() - self._run.began
         self._run.cpu_seconds = _cpu_seconds() - self._cpu_before
+
+    def _see_mapped(self, running: set[psutil.Process]) -> None:
+        if shared_memory.present() - self._older_memory - self._mapped:
+            self._mapped.update(*(shared_memory.mapped_by(each.pid) for each in running))
 
     def _running(self) -> set[psutil.Process]:
         """The run's processes, and its tracer."""
