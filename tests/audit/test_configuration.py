@@ -29,7 +29,7 @@ def plan_from(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().err
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "run_audit", stop)
+    monkeypatch.setattr(cli.audit, "run_audit", stop)
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
     return parse
 

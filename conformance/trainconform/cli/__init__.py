@@ -1,0 +1,76 @@
+"""The `trainconform` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from trainconform.adapters import available_backends as available_backends
+from trainconform.audit import options as audit_options
+from trainconform.audit.conclusion import conclusion as conclusion
+from trainconform.audit.judge import AUDIT_CLAUSES as AUDIT_CLAUSES
+from trainconform.audit.report import run_audit as run_audit
+from trainconform.clauses import CLAUSES as CLAUSES
+from trainconform.cli import audit, catalog, reports, run
+from trainconform.errors import UsageError
+from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT as DEFAULT_HANG_TIMEOUT
+from trainconform.judge import Judge as Judge
+from trainconform.new_backend import write_package as write_package
+from trainconform.report.json_report import read_report as read_report
+from trainconform.report.text import printable
+from trainconform.result import Report as Report
+from trainconform.settings import Settings as Settings
+from trainconform.spec import ALL_CLAUSES as ALL_CLAUSES
+from trainconform.spec import find_clause as find_clause
+from trainconform.spec import select_clauses as select_clauses
+
+_USAGE_ERROR = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        if sys.stdout is None:
+            raise UsageError("standard output is closed")
+        words = audit_options.with_resume_args_joined(sys.argv[1:] if arguments is None else arguments)
+        options = _parser().parse_args(words, argparse.Namespace(arguments=words[1:]))
+        status: int = options.command(options)
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"trainconform: {printable(str(error))}", file=sys.stderr)
+        return _USAGE_ERROR
+    except KeyboardInterrupt:
+        print("trainconform: interrupted; no report was written", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # If it was stdout that failed, Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(
+            f"trainconform: cannot use the output, the current folder or a scratch file: {error}",
+            file=sys.stderr,
+        )
+        return _USAGE_ERROR
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    # No abbreviations: a later flag would make them ambiguous, and break scripts.
+    parser = _Parser(
+        prog="trainconform",
+        description="Test whether a training framework or script saves, resumes and recovers correctly.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('trainconform')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (run, audit, catalog, reports):
+        module.add_to(commands)
+    return parser
