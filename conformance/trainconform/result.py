@@ -74,6 +74,8 @@ class Result:
     passes_with: list[str] = field(default_factory=list)
     excused: list[ExcusedViolation] = field(default_factory=list)
     untried: str = ""
+    lacking_in: str = ""
+    """For `unsupported`: "framework", "adapter", "neither" if the clause does not apply, or "" if unknown."""
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Result":
