@@ -1,6 +1,7 @@
 """Jobs of several ranks. Most run under a small launcher, since MPI is slow to start under strace."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -99,7 +100,8 @@ def test_a_rank_that_fails_must_not_leave_the_others_waiting(tmp_path, private_n
 
 def test_a_save_must_not_be_committed_without_one_ranks_shard(tmp_path):
     result = violation(tmp_path, WRITE, "--fault", "commits-anyway")
-    assert "done.json` still runs after `write out/step-4/rank" in result["cause"]
+    # Usually a write. On a busy machine the disk may fill too late, and the shard's rename is failed first.
+    assert re.search(r"done.json` still runs after `\w+ out/step-4/rank\d", result["cause"])
     assert "on rank" in result["scenario"]
 
 

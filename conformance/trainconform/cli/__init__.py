@@ -8,24 +8,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from trainconform.adapters import available_backends as available_backends
 from trainconform.audit import options as audit_options
-from trainconform.audit.conclusion import conclusion as conclusion
-from trainconform.audit.judge import AUDIT_CLAUSES as AUDIT_CLAUSES
-from trainconform.audit.report import run_audit as run_audit
-from trainconform.clauses import CLAUSES as CLAUSES
 from trainconform.cli import audit, catalog, reports, run
 from trainconform.errors import UsageError
-from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT as DEFAULT_HANG_TIMEOUT
-from trainconform.judge import Judge as Judge
-from trainconform.new_backend import write_package as write_package
-from trainconform.report.json_report import read_report as read_report
 from trainconform.report.text import printable
-from trainconform.result import Report as Report
-from trainconform.settings import Settings as Settings
-from trainconform.spec import ALL_CLAUSES as ALL_CLAUSES
-from trainconform.spec import find_clause as find_clause
-from trainconform.spec import select_clauses as select_clauses
 
 _USAGE_ERROR = 2
 

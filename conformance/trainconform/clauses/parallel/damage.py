@@ -87,7 +87,8 @@ class _Checkpoint:
         if self.size > SIZES[0]:
             name = max(writers, key=lambda name: (writers[name], intact[name].size))
             writers = {name: writers[name]}
-        for name, rank in writers.items():
+        # By rank, since the order in which they wrote is a race.
+        for rank, name in sorted((rank, name) for name, rank in writers.items()):
             for how, files in shards.damaged(intact, name, self.save.before):
                 yield f"rank {rank}'s {name} {how}", files
 
