@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from trainconform.backend import Missing, NotRun
 from trainconform.harness.loading import Graded
 from trainconform.harness.verdict import Remarks, Trajectories, Violation
+from trainconform.measurement import Bench
 
 
 class Outcome(StrEnum):
@@ -135,6 +136,8 @@ class Report:
     seconds: float = 0.0
     require_all: bool = False
     """Whether an incomplete run fails."""
+    bench: Bench | None = None
+    """The figures of `trainconform bench`, whose report has no results."""
 
     @property
     def lacking(self) -> list[str]:
@@ -151,6 +154,8 @@ class Report:
 
     @property
     def exit_status(self) -> int:
+        if self.bench:
+            return self.bench.exit_status
         if self.counts[Outcome.ERROR] or self.nothing_ran:
             return 2
         return int(any(result.fails(self.require_all) for result in self.results))
