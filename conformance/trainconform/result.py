@@ -6,8 +6,9 @@ from enum import StrEnum
 from typing import Any, TypedDict
 
 from trainconform.backend import Missing, NotRun
+from trainconform.comparison import Comparison, Trajectories
 from trainconform.harness.loading import Graded
-from trainconform.harness.verdict import Remarks, Trajectories, Violation
+from trainconform.harness.verdict import Remarks, Violation
 from trainconform.measurement import Bench
 
 
@@ -64,7 +65,8 @@ class Result:
     rerun: str = ""
     output: str = ""
     course: Trajectories | None = None
-    """The trajectories to plot. The report's format fixes this name."""
+    """Both runs' trajectories. The report's format fixes this name."""
+    comparison: Comparison | None = None
     cause: str = ""
     fix: str = ""
     """What to change, for this cause and this framework."""
@@ -93,6 +95,7 @@ class Result:
             actual=violation.actual,
             output=output,
             course=violation.trajectory,
+            comparison=violation.comparison,
         )
 
     def not_run(self, reason: NotRun) -> "Result":

@@ -100,7 +100,7 @@ def test_a_rank_that_fails_must_not_leave_the_others_waiting(tmp_path, private_n
 
 def test_a_save_must_not_be_committed_without_one_ranks_shard(tmp_path):
     result = violation(tmp_path, WRITE, "--fault", "commits-anyway")
-    # Usually a write. On a busy machine the disk may fill too late, and the shard's rename is failed first.
+    # Usually a write. On a busy machine, the first failure to be reported has been the shard's rename.
     assert re.search(r"done.json` still runs after `\w+ out/step-4/rank\d", result["cause"])
     assert "on rank" in result["scenario"]
 

@@ -2,6 +2,7 @@ import pytest
 
 from faulty import FAULTS
 from trainconform.clauses import RUN_CLAUSES
+from trainconform.comparison import differs
 from trainconform.faults import strace
 from trainconform.stores import running_store
 from verdicts import judge_all
@@ -41,7 +42,21 @@ def moto():
         yield store
 
 
+def assert_plotted(result):
+    """The plot shows a difference at the step that it marks, which is the one that the text names."""
+    comparison = result.comparison
+    if comparison is None:
+        assert result.expected == "it succeeds" or "refusal" in result.subject, result.message
+        return
+    first = comparison["first"]
+    at_first = [point for each in comparison["series"] for point in each["points"] if point["at"] == first]
+    assert any(map(differs, at_first)), result.message
+    assert not result.subject.startswith("step ") or result.subject.startswith(f"step {first},")
+
+
 def assert_caught(result, fault):
+    if result.area == "resume" and result.outcome == "violation":
+        assert_plotted(result)
     assert result.outcome == "violation", f"{result.message}\n{result.output}"
     assert fault.evidence in f"{result.scenario} {result.message}"
     assert result.scenario and result.expected and result.actual

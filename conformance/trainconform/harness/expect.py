@@ -1,7 +1,8 @@
 """Assertions for clauses. `expect_*` blames the framework; `require` and `checked_*` blame the adapter."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from trainconform.arrays import Tolerance, compare
 from trainconform.backend import Array, Arrays
 from trainconform.backend.part import AdapterError
+from trainconform.comparison import Series, compared
 from trainconform.harness.verdict import Violation
 
 _brief = reprlib.Repr()
@@ -20,6 +22,16 @@ brief = _brief.repr
 def expect(holds: object, subject: str, expected: str, actual: str) -> None:
     if not holds:
         raise Violation(subject, expected, actual)
+
+
+@contextmanager
+def plotted(axis: str, series: Series, restart: int | None = None) -> Iterator[None]:
+    """Gives any violation a plot of that series."""
+    try:
+        yield
+    except Violation as violation:
+        violation.comparison = compared(axis, [series], restart=restart)
+        raise
 
 
 def expect_equal(actual: object, expected: object, subject: str) -> None:

@@ -9,16 +9,15 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Generic, TypedDict, TypeVar
-
-import msgspec
+from typing import Generic, TypeVar
 
 from trainconform.backend.part import AdapterError, NotRun, NoVerdict, Part
 from trainconform.backend.trainer import Runaway
+from trainconform.comparison import Comparison, Trajectories
 from trainconform.harness import link
 from trainconform.harness.excuses import Excuses, matches
 
@@ -29,22 +28,6 @@ _ADAPTER_BUGS = (AttributeError, ImportError, NameError, NotImplementedError, Ty
 _SUITE = f"{Path(__file__).parents[1]}/"
 _ADAPTER_BUG_FILE = Path("adapter-bug")
 _LONGEST_DESCRIPTION = 400
-
-
-Finite = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
-
-
-class PlotPoint(TypedDict):
-    step: Finite
-    samples: Sequence[Finite]
-    loss: Finite | None
-
-
-class Trajectories(TypedDict):
-    """The steps of an uninterrupted run and a resumed one. The report's format fixes the keys."""
-
-    straight: list[PlotPoint]
-    resumed: list[PlotPoint]
 
 
 class Violation(Exception):
@@ -59,7 +42,8 @@ class Violation(Exception):
         self.actual = actual
         self.scenario = ""
         self.trajectory: Trajectories | None = None
-        """For a plot: see `scenarios.training.trajectory`."""
+        self.comparison: Comparison | None = None
+        """Both are for the report's plot."""
         self.output = ""
         """With `see_output`, what the child printed. Known once the child has ended."""
 

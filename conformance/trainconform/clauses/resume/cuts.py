@@ -14,7 +14,8 @@ import numpy as np
 from trainconform.backend import Array, LoaderPart, LoaderPlan, NotRun
 from trainconform.backend.part import check_supported
 from trainconform.clauses.resume.refusals import Refusal
-from trainconform.harness.expect import brief, expect
+from trainconform.comparison import counts
+from trainconform.harness.expect import brief, expect, plotted
 from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import attempt, describe, under_test
 from trainconform.scenarios import loading
@@ -130,7 +131,8 @@ def rows_of(passes: Iterable[Pass], cut: int = AFTER_LOOP) -> list[int]:
 def expect_rows(rows: Sequence[int], usual: Sequence[int], count: int, subject: str) -> None:
     """No more are lost or repeated than in `usual`. Ranks may drop or repeat a few, to stay in step."""
     found, allowed = Tally.of(rows, count), Tally.of(usual, count)
-    expect(not found.exceeds(allowed), subject, str(allowed), str(found))
+    with plotted("row", counts("reads", "how often the epoch has each row", usual, rows)):
+        expect(not found.exceeds(allowed), subject, str(allowed), str(found))
 
 
 def stored(loader: Remote[LoaderPart], sizes: tuple[int, ...], plan: LoaderPlan) -> Setup:

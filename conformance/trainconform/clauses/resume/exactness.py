@@ -20,14 +20,16 @@ from trainconform.clauses.resume.restarts import (
     uninterrupted_run,
     with_everything,
 )
-from trainconform.harness.expect import brief, expect_equal, require
+from trainconform.comparison import counts
+from trainconform.harness.expect import brief, expect_equal, plotted, require
 from trainconform.harness.verdict import Violation, note, scenario, sweep
 from trainconform.scenarios.both_modes import Mode, in_both_modes
 from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
+from trainconform.scenarios.training.plots import plotting
 from trainconform.scenarios.training.probe import HookCall, RunOptions, Update
 from trainconform.scenarios.training.runs import Run, expect_hook_calls, expect_resumed
 from trainconform.scenarios.training.step_faults import Kill
-from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory, plotting
+from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory
 
 _SPEECH = "PaddleSpeech, StandardUpdater.state_dict"
 
@@ -73,8 +75,10 @@ def step_count(trainer: Training) -> None:
     _sweep_stops(trainer, dict.fromkeys([THREE_EPOCHS, by_epochs]), SECOND_EPOCH, aspects=Aspect.NONE)
     for steps in (PER_EPOCH, PER_EPOCH + 2):
         with scenario(f"a job that finished its {steps} steps, and saved the last, is started again"):
-            restart = trainer.restart(trainer.run(replace(THREE_EPOCHS, steps=steps)))
-            expect_equal([update.done + 1 for update in restart.updates], [], "steps that it makes")
+            finished = trainer.run(replace(THREE_EPOCHS, steps=steps))
+            restart = trainer.restart(finished)
+            with plotting(restart, finished, steps):
+                expect_equal([update.done + 1 for update in restart.updates], [], "steps that it makes")
 
 
 @clause(
@@ -138,9 +142,12 @@ def triggers_once(trainer: Training) -> None:
                 fired = [call for call in killed.all(HookCall) if call.step <= begin]
                 fired += [replace(call, step=max(call.step, begin)) for call in restart.all(HookCall)]
                 for hook in plan.hooks:
-                    expect_hook_calls(
-                        fired, hook, [each.step for each in expected if each.label == hook.label]
+                    due, made = (
+                        [each.step for each in calls if each.label == hook.label]
+                        for calls in (expected, fired)
                     )
+                    with plotted("step", counts("hook calls", hook.label, due, made), begin):
+                        expect_hook_calls(fired, hook, due)
 
 
 @clause(
@@ -301,5 +308,6 @@ def exact(trainer: Training, mode: Mode) -> None:
             with scenario(f"{describe_plan(each)}; SIGKILL after steps 3, 4 and 7; restart {number}"):
                 newest = trainer.steps_left(run)[-1:]
                 run = trainer.restart(run, RunOptions(Kill(stop) if stop else None))
-                expect_resumed(run, uninterrupted, *dict.fromkeys([saved, *newest]))
+                with plotting(run, uninterrupted, saved, *newest):
+                    expect_resumed(run, uninterrupted, *dict.fromkeys([saved, *newest]))
                 expect_same_trajectory(run, uninterrupted)

@@ -1,12 +1,14 @@
 """A loader's own saved state."""
 
 import pickle
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from trainconform.backend import LoaderPart, LoaderPlan
+from trainconform.backend import Array, LoaderPart, LoaderPlan
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import expect_equal
+from trainconform.comparison import counts, series
+from trainconform.harness.expect import expect_equal, plotted
 from trainconform.harness.verdict import sweep, under_test
 from trainconform.scenarios import loading
 from trainconform.scenarios.loading import IndexDataset
@@ -35,21 +37,31 @@ def _second_epoch(loader: LoaderPart, plan: LoaderPlan) -> tuple[list[list[int]]
     ]
 
 
+def _expect_rest(rest: Iterable[Array], epoch: list[list[int]], cut: int, subject: str) -> None:
+    found = loading.ids_by_batch(rest)
+    numbers = range(cut + 1, max(len(epoch), cut + len(found)) + 1)
+    missing: dict[int, list[int]] = {number: [] for number in numbers}
+    expected, actual = missing | dict(enumerate(epoch, 1)), missing | dict(enumerate(found, cut + 1))
+    with plotted("batch", series("samples", "their ids, in the order of use", expected, actual), cut):
+        expect_equal(found, epoch[cut:], subject)
+
+
 def _expect_resumes(
     loader: LoaderPart, plan: LoaderPlan, state: bytes, cut: int, expected: list[list[int]]
 ) -> None:
     native = _restored(loader, plan, state)
     if cut < _BATCHES:
-        loading.expect_batches(loading.batches(loader, native, 1), expected[cut:], "the rest of the epoch")
+        _expect_rest(loading.batches(loader, native, 1), expected, cut, "the rest of the epoch")
     # After the last batch, the loader may first finish the old epoch with no batches.
     epoch = list(loading.batches(loader, native, 1)) if cut == _BATCHES else []
     samples = loading.ids(epoch or loading.batches(loader, native, 2))
-    expect_equal(sorted(samples), list(range(_COUNT)), "samples of the next epoch")
+    with plotted("sample", counts("reads", "how often the next epoch has each", range(_COUNT), samples)):
+        expect_equal(sorted(samples), list(range(_COUNT)), "samples of the next epoch")
     if cut < _BATCHES - 1:
         second = _restored(loader, plan, state)
         (again,) = (_state(loader, second) for _ in islice(loading.batches(loader, second, 1), 1))
         rest = loading.batches(loader, _restored(loader, plan, again), 1)
-        loading.expect_batches(rest, expected[cut + 1 :], "the rest, after one batch and a second restore")
+        _expect_rest(rest, expected, cut + 1, "the rest, after one batch and a second restore")
 
 
 @clause(

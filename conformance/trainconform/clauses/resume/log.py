@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trainconform.backend import LogRow, NotRun, TrainerPart
 from trainconform.clause import Level, clause
-from trainconform.harness.expect import brief, expect, require
+from trainconform.comparison import counts
+from trainconform.harness.expect import brief, expect, plotted, require
 from trainconform.harness.verdict import as_control, scenario
 from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
 from trainconform.scenarios.training.probe import RunOptions
@@ -14,6 +15,7 @@ from trainconform.scenarios.training.runs import Run, expect_resumed
 from trainconform.scenarios.training.step_faults import Kill
 
 _PLAN = replace(THREE_EPOCHS, save_every=4, log=True)
+_POSITION = "logged step or epoch"
 
 
 @clause(
@@ -46,14 +48,19 @@ def log_history(trainer: Training) -> None:
         logs = [[row.position for row in log] for log in _logs(trainer, _killed_twice(trainer))]
         together = sorted(position for log in logs for position in log)
         found = " and ".join(brief(log) for log in logs if log) or "no row"
-        expect(expected in [*logs, together], "rows of the log", brief(expected), found)
+        with plotted(_POSITION, counts("log rows", "in all the logs", expected, together)):
+            expect(expected in [*logs, together], "rows of the log", brief(expected), found)
     with scenario("a finished job of 12 steps; a new run of 4 in its folder", independent=True):
         # Different data and scores, so that the new rows cannot be mistaken for the job's.
         trial = replace(finished.plan, steps=4, save_every=None, keep=None, data_seed=2)
         trainer.run(trial, RunOptions(may_raise=True, best_step=100), "the new run")
         left = {row for log in _logs(trainer, finished) for row in log}
         lost = [row.position for row in rows if row not in left]
-        expect(not lost, "rows of the finished job", "all of them, in some log", f"{brief(lost)} are gone")
+        kept = [row.position for row in rows if row in left]
+        with plotted(_POSITION, counts("log rows", "those of the finished job", expected, kept)):
+            expect(
+                not lost, "rows of the finished job", "all of them, in some log", f"{brief(lost)} are gone"
+            )
 
 
 def _killed_twice(trainer: Training) -> Run:

@@ -8,6 +8,7 @@ from trainconform.harness.expect import expect
 from trainconform.harness.verdict import Violation, as_control, note, partial, sweep
 from trainconform.scenarios.both_modes import Mode
 from trainconform.scenarios.training.driver import THREE_EPOCHS, Training
+from trainconform.scenarios.training.plots import plotting
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import Run, expect_resumed
 from trainconform.scenarios.training.step_faults import Kill
@@ -43,7 +44,8 @@ def killed_and_resumed(
         expect(newest, "snapshots left by the kill", f"step {stop} among them", "none")
         restart = trainer.restart(killed, replace(scores, restored_step=newest[0]))
         # A framework that saves in the background may be one save behind.
-        expect_resumed(restart, killed, *dict.fromkeys([stop, *newest]))
+        with plotting(restart, uninterrupted_run(trainer, plan, Aspect.NONE, scores), stop, *newest):
+            expect_resumed(restart, killed, *dict.fromkeys([stop, *newest]))
         return killed, restart
 
     return trainer.shared((plan, scores, "killed at", stop), both)

@@ -8,10 +8,12 @@ from trainconform.clauses.resume.restarts import (
     uninterrupted_run,
     with_everything,
 )
-from trainconform.harness.expect import brief, expect
+from trainconform.comparison import counts
+from trainconform.harness.expect import brief, expect, plotted
 from trainconform.harness.verdict import sweep
 from trainconform.scenarios.both_modes import Mode, in_both_modes
 from trainconform.scenarios.training.driver import Training
+from trainconform.scenarios.training.plots import plotting
 from trainconform.scenarios.training.probe import RunOptions
 from trainconform.scenarios.training.runs import expect_resumed
 from trainconform.scenarios.training.step_faults import Interrupt, Terminate
@@ -62,9 +64,16 @@ def _signal_and_resume(trainer: Training, fault: type[Terminate], name: str, mod
             with point(f"{describe_plan(plan)}; {name} in step {step}; a restart"):
                 run = trainer.run(plan, RunOptions(fault(step - 1)))
                 last = run.last_step
-                expect(last <= step + 2, "the last step", f"step {step}, or up to two later", f"step {last}")
-                saved = [each for each in trainer.steps_left(run) if each >= step - 1]
-                expect(saved, "snapshots left", f"one of step {step}", brief(trainer.steps_left(run)))
+                made = counts("steps", "those that the job begins", range(1, step + 3), range(1, last + 1))
+                with plotted("step", made):
+                    expect(
+                        last <= step + 2, "the last step", f"step {step}, or up to two later", f"step {last}"
+                    )
+                left = trainer.steps_left(run)
+                saved = [each for each in left if each >= step - 1]
+                with plotted("step", counts("snapshots", "those left after the signal", [*left, step], left)):
+                    expect(saved, "snapshots left", f"one of step {step}", brief(left))
                 restart = trainer.restart(run)
-                expect_resumed(restart, uninterrupted, saved[-1])
+                with plotting(restart, uninterrupted, saved[-1]):
+                    expect_resumed(restart, uninterrupted, saved[-1])
                 expect_same_trajectory(restart, uninterrupted)

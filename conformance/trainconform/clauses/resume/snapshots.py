@@ -6,7 +6,8 @@ from dataclasses import replace
 from trainconform.backend import NotRun, Plan, Snapshot
 from trainconform.clause import Level, clause
 from trainconform.clauses.resume.restarts import account_for
-from trainconform.harness.expect import brief, expect, expect_equal
+from trainconform.comparison import counts
+from trainconform.harness.expect import brief, expect, expect_equal, plotted
 from trainconform.harness.verdict import as_control, note, partial, sweep
 from trainconform.scenarios.training.driver import WHOLE_BATCHES, Training
 from trainconform.scenarios.training.probe import RunOptions
@@ -57,7 +58,9 @@ def same_snapshots(trainer: Training) -> None:
 def _expect_left(snapshots: list[Snapshot], expected: list[int], optional: int | None) -> None:
     steps, names = [each.step for each in snapshots], [each.path.name for each in snapshots]
     are_same = expected in (steps, [step for step in steps if step != optional])
-    expect(are_same, "snapshots left", brief(expected), f"{brief(steps)}: {brief(names)}")
+    required = [step for step in steps if step != optional or step in expected]
+    with plotted("step", counts("snapshots", "those left when the job has ended", expected, required)):
+        expect(are_same, "snapshots left", brief(expected), f"{brief(steps)}: {brief(names)}")
 
 
 def _with_the_best(trainer: Training) -> Plan:

@@ -17,9 +17,10 @@ from trainconform.harness.verdict import as_control, note, scenario, sweep
 from trainconform.scenarios.both_modes import Mode, in_both_modes
 from trainconform.scenarios.training import overflows
 from trainconform.scenarios.training.driver import WHOLE_BATCHES, Training
+from trainconform.scenarios.training.plots import plotting
 from trainconform.scenarios.training.probe import RunOptions, Update
 from trainconform.scenarios.training.runs import Run
-from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory, plotting
+from trainconform.scenarios.training.trajectory import Aspect, expect_same_trajectory
 
 _PATIENT = replace(WHOLE_BATCHES, steps=40, save_every=4, patience=3)
 _BEST_AT_8 = RunOptions(best_step=8)
@@ -153,8 +154,10 @@ def stays_stopped(trainer: Training) -> None:
     trainer.require_resume()
     with scenario(f"a job that stopped early, at step {last}, is started again"):
         run = trainer.run(_PATIENT, _BEST_AT_8)
-        restart = trainer.restart(run, replace(_BEST_AT_8, restored_step=max(trainer.steps_left(run))))
-        expect_equal(max(restart.last_step, last), last, "the last step")
+        saved = max(trainer.steps_left(run))
+        restart = trainer.restart(run, replace(_BEST_AT_8, restored_step=saved))
+        with plotting(restart, run, saved):
+            expect_equal(max(restart.last_step, last), last, "the last step")
 
 
 def _stopped_early(trainer: Training) -> Run:

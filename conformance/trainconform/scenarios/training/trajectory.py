@@ -1,16 +1,13 @@
-"""Compares two runs step by step, and records their samples and losses for the report's plot."""
+"""Compares two runs step by step."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from enum import Flag, auto
 
-import numpy as np
-
-from trainconform.backend import Array, NotRun
+from trainconform.backend import NotRun
 from trainconform.harness.expect import expect, expect_equal, expect_same_bits
-from trainconform.harness.verdict import PlotPoint, Violation
-from trainconform.scenarios import mlp
+from trainconform.harness.verdict import Violation
+from trainconform.scenarios.training.plots import plotting
 from trainconform.scenarios.training.probe import Update
 from trainconform.scenarios.training.runs import Run
 
@@ -79,31 +76,3 @@ def requiring_repeatable() -> Iterator[None]:
         raise NotRun(
             f"two uninterrupted runs disagree ({violation.subject}), so nothing can be compared"
         ) from None
-
-
-@contextmanager
-def plotting(restart: Run, uninterrupted: Run) -> Iterator[None]:
-    """Attaches both runs' trajectories to any violation."""
-    try:
-        yield
-    except Violation as violation:
-        violation.trajectory = {"straight": _trajectory_of(uninterrupted), "resumed": _trajectory_of(restart)}
-        raise
-
-
-def _trajectory_of(run: Run) -> list[PlotPoint]:
-    dataset = replace(run.plan, augment=False).dataset()
-    _, inputs, targets = (
-        np.stack(column) for column in zip(*map(dataset.__getitem__, range(len(dataset))), strict=True)
-    )
-    losses = [_loss(mlp.outputs(run.plan.net, update.weights, inputs), targets) for update in run.updates]
-    return [
-        {"step": update.done + 1, "samples": update.ids, "loss": loss}
-        for update, loss in zip(run.updates, losses, strict=True)
-    ]
-
-
-def _loss(outputs: Array, targets: Array) -> float | None:
-    """On all samples and without dropout, so that two runs' losses differ only if their weights do."""
-    loss = float(np.mean(np.square(outputs - targets)))
-    return float(f"{loss:.6g}") if np.isfinite(loss) else None
