@@ -22,7 +22,7 @@ from trainconform.backend import Plan, World
 
 part = DeepspeedBackend().parallel()
 part.join(World(2, Path.cwd(), ()), int(sys.argv[1]))
-part.trainer().train(Plan(directory="run", steps=2, save_every=2), Mock())
+part.trainer().train(Plan(directory="run", steps=2, save_every=2), Mock(is_timed=False))
 part.leave()
 Path(f"maps{sys.argv[1]}").write_text(Path("/proc/self/maps").read_text())
 os.kill(os.getpid(), signal.SIGKILL)

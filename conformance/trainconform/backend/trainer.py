@@ -169,6 +169,12 @@ class Plan:
 class Probe(ABC):
     """How a run tells the suite what it does. Its methods may raise: let the exception propagate."""
 
+    is_timed: bool = False
+    """True under `trainconform bench`, which ends the run itself.
+
+    Then give `update` no weights, `{}`, and leave out other work that serves only the probe.
+    """
+
     @abstractmethod
     def update(
         self,
@@ -193,6 +199,12 @@ class Probe(ABC):
         """With `Plan.precision`: the last dense layer's output in this step, in the dtype that it has.
 
         Take it from the layer, as with a forward hook, since a wrapper may convert the model's output.
+        """
+
+    def stepped(self) -> None:  # noqa: B027
+        """Optional: call when an update has been computed, and before it is saved.
+
+        `trainconform bench` then times a save apart from its step. With `Plan.hooks` it needs no such call.
         """
 
     @property

@@ -78,7 +78,7 @@ class Job:
             done,
             ids,
             self.optimizer.param_groups[0]["lr"],
-            self.weights(),
+            {} if self.probe.is_timed else self.weights(),
             self.model.dropout(torch.ones(32)) if self.plan.dropout else None,
             loss_scale=loss_scale,
             average=None if average is None else read_weights(average),

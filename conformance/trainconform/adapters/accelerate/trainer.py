@@ -83,6 +83,7 @@ class Trainer(TrainerPart):
             progress.batches += 1
             if accelerator.sync_gradients:
                 progress.updates += 1
+                probe.stepped()
                 self.after_update(accelerator, progress, plan, probe)
         return job.weights()
 

@@ -1,7 +1,9 @@
 """Reports each step of `fit` to the probe. A callback cannot do that, since it never sees the batch."""
 
+import itertools
 from typing import Any
 
+import jax
 import keras
 import numpy as np
 
@@ -32,4 +34,17 @@ def attach(probe: Probe, model: Any, plan: Plan) -> None:
                 probe.computed(np.asarray(model(inputs, training=True)))
         return step(state, iter([(inputs, targets)]))
 
-    model.train_function = probed
+    counts: Any = None
+
+    def timed(state: Any, batches: Any) -> Any:
+        nonlocal counts
+        inputs, targets, ids = next(batches)
+        counts = counts or itertools.count(int(state[2][0]))  # the optimizer's first variable
+        probe.update(next(counts), ids, plan.learning_rate, {})
+        results = step(state, iter([(inputs, targets)]))
+        if plan.save_every:
+            jax.block_until_ready(results)
+            probe.stepped()
+        return results
+
+    model.train_function = timed if probe.is_timed else probed

@@ -70,7 +70,7 @@ class Trainer(TrainerPart):
             stream = ((inputs, targets, ids) for ids, inputs, targets in plan.endless_batches())
             model.fit(stream, steps_per_epoch=plan.steps, shuffle=False, callbacks=callbacks, verbose=0)
             return read_model(model)
-        callbacks += [] if plan.epochs else [_StepLimit(plan.steps)]
+        callbacks += [] if plan.epochs or probe.is_timed else [_StepLimit(plan.steps)]
         with suppress(_LimitReached):
             epochs = plan.epochs or plan.steps + 1
             model.fit(Batches(plan), epochs=epochs, shuffle=plan.shuffle, callbacks=callbacks, verbose=0)

@@ -15,7 +15,8 @@ class Module(lightning.LightningModule):  # type: ignore[misc, unused-ignore]
     def training_step(self, batch: Any, _index: int) -> Any:
         scale = self.trainer.precision_plugin.scaler.get_scale() if self.job.plan.loss_scale else None
         loss = self.job.loss(self.global_step, batch, loss_scale=scale, average=self._average())
-        self.log_dict({"global_step": float(self.global_step), "score": self.job.probe.score})
+        if self.job.plan.save_every or not self.job.probe.is_timed:
+            self.log_dict({"global_step": float(self.global_step), "score": self.job.probe.score})
         return loss
 
     def _average(self) -> Any:

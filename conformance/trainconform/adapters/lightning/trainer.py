@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import lightning
 from fsspec.core import url_to_fs
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import AsyncCheckpointIO, MixedPrecision, TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -86,6 +86,8 @@ class Trainer(TrainerPart):
     def callbacks(self, plan: Plan, probe: Probe) -> list[Any]:
         callbacks = [self.early_stopping(plan)] if plan.patience else []
         callbacks += [_averaging(plan.average)] if plan.average else []
+        if probe.is_timed and plan.save_every:
+            callbacks += [LambdaCallback(on_train_batch_end=lambda *_: probe.stepped())]
         return callbacks + (self.checkpoints(plan) if plan.save_every else [])
 
     def early_stopping(self, plan: Plan) -> Any:

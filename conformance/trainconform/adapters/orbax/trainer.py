@@ -51,10 +51,16 @@ class Trainer(TrainerPart):
                 state = manager.restore(latest, args=wanted).state
             for step in range((latest or 0) + 1, plan.steps + 1):
                 ids, inputs, targets = next(batches)
-                done, rate, draws = model.observe(state)
-                weights = jax.device_get(state["weights"])
-                probe.update(int(done), ids, float(rate), weights, draws, average=model.average(state))
+                if probe.is_timed:
+                    probe.update(step - 1, ids, plan.learning_rate, {})
+                else:
+                    done, rate, draws = model.observe(state)
+                    weights = jax.device_get(state["weights"])
+                    probe.update(int(done), ids, float(rate), weights, draws, average=model.average(state))
                 state = model.step(state, inputs, targets)
+                if probe.is_timed and plan.save_every:
+                    jax.block_until_ready(state)
+                    probe.stepped()
                 data = grain.checkpoint.CheckpointSave(batches)
                 saved = ocp.args.Composite(state=ocp.args.StandardSave(state), data=data)
                 manager.save(step, args=saved, metrics={"score": probe.score} if plan.keep_best else None)

@@ -50,7 +50,8 @@ class TrainingJob:
         """`told` are further arguments for `Probe.update`."""
         ids, inputs, targets = batch
         draws = None if self._dropout is None else self._dropout(self._api.ones([1, 32])).numpy()
-        self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), read_model(self.model), draws, **told)
+        weights = {} if self._probe.is_timed else read_model(self.model)
+        self._probe.update(done, ids.numpy(), self.optimizer.get_lr(), weights, draws, **told)
         outputs = self.wrapped(inputs)
         if self._is_mixed:
             self._probe.computed(outputs.numpy())  # the last layer is a dense one, and no wrapper converts

@@ -37,6 +37,14 @@ class ProbedTrainer(transformers.Trainer):  # type: ignore[misc]
         return super().compute_loss(model, inputs, *arguments, **keywords)
 
 
+class _Stepped(transformers.TrainerCallback):  # type: ignore[misc]
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self._probe.stepped()
+
+
 class _Loaded(Exception):
     """The Trainer has loaded its checkpoint, and is about to train."""
 
@@ -72,6 +80,8 @@ class Trainer(TrainerPart):
             optimizers=(job.optimizer, job.scheduler),
         )
         trainer.job = job
+        if probe.is_timed and plan.save_every:
+            trainer.add_callback(_Stepped(probe))
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=get_last_checkpoint(plan.directory) if plan.resume else None)
         return job.weights()
