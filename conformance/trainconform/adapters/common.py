@@ -20,6 +20,14 @@ def installed_versions(*packages: str) -> dict[str, str]:
     return versions
 
 
+def import_ahead(*modules: str) -> None:
+    """Import once, before the forks, what a framework would import in each of them if it is installed."""
+    for module in modules:
+        # What a missing or broken module means is left to the framework.
+        with suppress(Exception):
+            importlib.import_module(module)
+
+
 def use_s3fs(backend: Backend) -> ModuleType:
     """`Backend.use_store` for a framework that reaches S3 through fsspec."""
     backend.packages = {**backend.packages, **installed_versions("s3fs")}

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from trainconform.adapters.jax_cache import SharedJit
 from trainconform.backend import Array, Plan
 
 State = dict[str, Any]
@@ -23,7 +24,10 @@ class Model:
             )
         self._adam = optax.adam(self._schedule)
         self._ema = optax.ema(plan.average) if plan.average else None
-        self.start, self.step, self.observe = map(jax.jit, (self._start, self._step, self._observe))
+        constants = plan.learning_rate, plan.halve_every, plan.dropout, plan.average, plan.seed
+        self.start, self.step, self.observe = (
+            SharedJit(each, constants) for each in (self._start, self._step, self._observe)
+        )
 
     def _start(self, weights: Any) -> State:
         state = {"weights": weights, "adam": self._adam.init(weights), "key": jax.random.key(self._plan.seed)}
