@@ -9,9 +9,11 @@ from trainconform.pytorch.job import Job
 from trainconform.pytorch.model import build_model, named_tensors, read_weights
 from trainconform.pytorch.tensors import to_array, to_tensor
 
-# torch imports this private module for the first optimizer, which takes seconds.
-# Importing it here does that once, before the children are forked.
+# torch imports these for the first optimizer, which takes seconds, and for the first step and save.
+# Importing them here does that once, before the children are forked.
 with suppress(ImportError):
-    import torch._dynamo  # noqa: F401
+    import torch._dynamo
+    import torch.utils.serialization.config
+    import torch.profiler._cupti_monitor  # noqa: F401  # isort: skip  # the newest comes last
 
 __all__ = ["Job", "build_model", "named_tensors", "read_weights", "to_array", "to_tensor"]

@@ -8,8 +8,11 @@ from trainconform.adapters.accelerate.loader import Loader
 from trainconform.adapters.accelerate.parallel import Parallel
 from trainconform.adapters.accelerate.state import State
 from trainconform.adapters.accelerate.trainer import Setup, Trainer
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, import_ahead, installed_versions
 from trainconform.backend import Backend, Glue, Option
+
+# Preparing a loader imports these if they are installed.
+import_ahead("datasets", "torchdata.stateful_dataloader")
 
 _ORDER = ("resume.epoch-order", "resume.random-state", "resume.exact*", "parallel.resume-per-rank")
 

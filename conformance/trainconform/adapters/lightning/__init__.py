@@ -1,20 +1,19 @@
 """The adapter for Lightning: its Trainer, and the loaders and replicas that Fabric sets up."""
 
-import gc
 from collections.abc import Sequence
 from functools import partialmethod
 from pathlib import Path
 
 import lightning
 
-from trainconform.adapters.common import WithOption, installed_versions, use_s3fs
+from trainconform.adapters.common import WithOption, import_ahead, installed_versions, use_s3fs
 from trainconform.adapters.lightning.loader import Loader
 from trainconform.adapters.lightning.parallel import Parallel
 from trainconform.adapters.lightning.trainer import Setup, Trainer
 from trainconform.backend import Backend, Glue, Option
 
-# In a forked child, a full garbage collection of all that is imported would take longer than the job.
-gc.freeze()
+# ModelCheckpoint imports each of these that is installed, even for a local folder.
+import_ahead("adlfs", "gcsfs", "s3fs", "fsspec.implementations.local")
 
 
 class LightningBackend(Backend):

@@ -1,21 +1,19 @@
 """The adapter for MMEngine, the training library of OpenMMLab."""
 
 import os
-from importlib import import_module
 from pathlib import Path
 
 import mmengine
 
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, import_ahead, installed_versions
 from trainconform.adapters.mmengine.loader import Loader
 from trainconform.adapters.mmengine.parallel import Parallel
 from trainconform.adapters.mmengine.state import State
 from trainconform.adapters.mmengine.trainer import Trainer
 from trainconform.backend import Backend, Glue, Option
 
-# Each Runner imports these. Importing them here does that once, before the children are forked.
-import_module("matplotlib.backends.backend_agg")
-import_module("matplotlib.figure")
+# Each Runner imports these.
+import_ahead("distutils", "matplotlib.backends.backend_agg", "matplotlib.figure")
 
 
 class MmengineBackend(Backend):
