@@ -29,6 +29,9 @@ _MAX_OBJECTS, _MAX_DEFERRED_OBJECTS, _MAX_NEW_OBJECTS = 100_000, 5_000, 1_000
 _MAX_TYPE_CHECKS = 5_000_000
 _MAX_WATCHES = 1000
 _MAX_WATCHED_ENTRIES = 8  # a container with more entries holds rows, which are not watched
+# These describe types, and lead through `typing` to every class that they name. A field's default is also
+# one of `__init__`'s.
+_DECLARATIONS = frozenset(("__annotations__", "__dataclass_fields__", "__dataclass_params__"))
 
 _Wanted = TypeVar("_Wanted")
 _Generators = dict[str, GeneratorWrapper]  # by path
@@ -248,7 +251,7 @@ class _Search:
         has_rows = holder.is_container and len(values) > _MAX_WATCHED_ENTRIES
         rows: list[_QueueItem] = []
         for name, value in _entries(holder, values):
-            if not is_leaf(type(value)):
+            if not is_leaf(type(value)) and (holder.is_container or name not in _DECLARATIONS):
                 is_data = not _may_draw(type(value))
                 entry = path + _label(holder, name), value, is_data and (has_rows or is_in_row)
                 (rows if has_rows and is_data else self._queue).append(entry)
