@@ -28,11 +28,21 @@ def epoch(loader):
     return sum(len(batch) for batch in loader)
 
 
+def reading_epoch(loader):
+    """A batch in shared memory costs page faults only when it is read."""
+    return max(np.asarray(batch).max() for batch in loader)
+
+
 @pytest.mark.parametrize(
-    ("name", "count", "shape", "batch_size", "target"),
-    [("images", 1024, (3, 224, 224), 32, 2), ("small rows", 32768, (10,), 64, 1.5)],
+    ("name", "count", "shape", "batch_size", "epoch", "target"),
+    [
+        ("images", 1024, (3, 224, 224), 32, epoch, 3),
+        ("images that are read", 1024, (3, 224, 224), 32, reading_epoch, None),
+        ("small rows", 32768, (10,), 64, epoch, 1.5),
+    ],
+    ids=["images", "images that are read", "small rows"],
 )
-def test_two_workers(race, name, count, shape, batch_size, target):
+def test_two_workers(race, name, count, shape, batch_size, epoch, target):
     options = {"dataset": Filled(count, shape), "batch_size": batch_size, "num_workers": 2}
     kept = options | {"persistent_workers": True}
     loaders = {
@@ -97,14 +107,24 @@ WORK = {
 @pytest.mark.parametrize("kind", WORK)
 def test_tuned(race, kind):
     dataset = Filled(16 * 20_000, (10,), WORK[kind])
-    trials = {workers: Run(dataset, workers) for workers in (0, 1, 2, 4, 8, 16, 32)}
+    waits = kind == "waiting"
+    counts = (0, 1, 2, 4, 8, 16, 32, *[64] * waits)
+    trials = {workers: Run(dataset, workers) for workers in counts}
     in_turns(trials.values(), [0.5] * 4, from_the_start=False)
     best = min(trials, key=lambda workers: trials[workers].seconds_for_a_batch())
     tuned, fixed = Run(dataset), Run(dataset, best)
-    beyond = {"num_workers=64, past the tuner's limit": Run(dataset, 64)} if best == 32 else {}
+    beyond = {"num_workers=128, past the default tuning_steps": Run(dataset, 128)} if best == 64 else {}
     # 30 s each. The first turn is long enough for all of the tuning.
     in_turns([tuned, fixed, *beyond.values()], [6] + [1] * 24, from_the_start=True)
     peer = {f"num_workers={best}": fixed.seconds_for_a_batch}
     beside = {name: run.seconds_for_a_batch for name, run in beyond.items()}
     title = f"Tuned loader, {kind} data"
-    race(title, tuned.seconds_for_a_batch, peer, beside, target=1 / 1.15, rounds=1, warm=False)
+    race(
+        title,
+        tuned.seconds_for_a_batch,
+        peer,
+        beside,
+        target=0.9 if waits else 1 / 1.15,
+        rounds=1,
+        warm=False,
+    )

@@ -33,6 +33,8 @@ _MAX_WATCHED_ENTRIES = 8  # a container with more entries holds rows, which are 
 # one of `__init__`'s.
 _DECLARATIONS = frozenset(("__annotations__", "__dataclass_fields__", "__dataclass_params__"))
 
+_NOTHING_TO_WATCH = nullcontext()
+
 _Wanted = TypeVar("_Wanted")
 _Generators = dict[str, GeneratorWrapper]  # by path
 _QueueItem = tuple[str, Any, bool]  # a path, the object there, and whether it is inside a dataset row
@@ -95,7 +97,7 @@ class GeneratorFinder(Opaque):
 
     def detecting_draws(self) -> AbstractContextManager[None]:
         """If the block draws from a generator that the search missed, rewind it and count it as new."""
-        return self._watching(self._unfound) if self._unfound else nullcontext()
+        return self._watching(self._unfound) if self._unfound else _NOTHING_TO_WATCH
 
     @contextmanager
     def _watching(self, unfound: dict[int, GeneratorWrapper]) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from trainref import rng
 from trainref.device.current import staying_on_host
@@ -15,20 +15,29 @@ def derive_key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
 
 
-@contextmanager
 def seeded(
     key: int, generators: Mapping[str, GeneratorWrapper] | None = None, restore: bool = True
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Seed `random`, `numpy.random`, trainref, PyTorch and `generators` with `key`, for the block.
 
     New tensors are on the host, as they are in a worker. A worker has no states to put back afterwards, and
     saves that time with `restore=False`.
     """
-    defaults, own = global_generators(), generators or {}
-    with restoring((*defaults, *own.values()) if restore else ()):
-        for generator in defaults:
-            generator.seed(key)
-        for path, generator in own.items():
+    if restore:
+        return _seeded_and_restored(key, generators or {})
+    for generator in global_generators():
+        generator.seed(key)
+    if generators:
+        for path, generator in generators.items():
             generator.seed(derive_key(key, path))
-        with rng.keyed(key), staying_on_host():
-            yield
+    return rng.keyed(key)
+
+
+@contextmanager
+def _seeded_and_restored(key: int, generators: Mapping[str, GeneratorWrapper]) -> Iterator[None]:
+    with (
+        restoring((*global_generators(), *generators.values())),
+        seeded(key, generators, restore=False),
+        staying_on_host(),
+    ):
+        yield

@@ -1,37 +1,45 @@
 """Collates samples into a batch of host arrays, and converts that into a batch of tensors."""
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from trainref.device import Device, to_host
+from trainref.device import to_host
+from trainref.device.base import Array
+from trainref.io.packing import Unstacked
 from trainref.tensor import Tensor
 
+T = TypeVar("T")
+
 _NOT_NUMBERS = "OSUMm"  # dtype kinds: objects, strings and times
+_TREES = dict, list, tuple
 
 
-def default_collate(samples: Sequence[Any]) -> Any:
-    """Stack the samples field by field, into new host arrays."""
+def default_collate(samples: Sequence[Any], to_send: bool = False) -> Any:
+    """Stack the samples field by field, into new host arrays. `to_send` leaves large ones to the channel."""
     first = samples[0]
+    if isinstance(first, np.ndarray):
+        return _stack(samples, to_send)
     if isinstance(first, str | bytes):
         return list(samples)
     if isinstance(first, Tensor):
-        return _stack([to_host(sample.array) if isinstance(sample, Tensor) else sample for sample in samples])
-    if isinstance(first, np.ndarray | np.generic | numbers.Number):
-        return _stack(samples)
+        hosts = [to_host(sample.array) if isinstance(sample, Tensor) else sample for sample in samples]
+        return _stack(hosts, to_send)
+    if isinstance(first, np.generic | numbers.Number):
+        return _stack(samples, to_send)
     if isinstance(first, Mapping):
         for sample in samples:
             if not isinstance(sample, Mapping) or sample.keys() != first.keys():
                 found = list(sample) if isinstance(sample, Mapping) else type(sample).__name__
                 raise ValueError(f"samples of a batch must have the same keys: {list(first)} and {found}")
-        return {key: default_collate([sample[key] for sample in samples]) for key in first}
+        return {key: default_collate([sample[key] for sample in samples], to_send) for key in first}
     if isinstance(first, Sequence):
         lengths = set(map(len, samples))
         if len(lengths) > 1:
             raise ValueError(f"samples of a batch must have the same number of fields: {sorted(lengths)}")
-        return [default_collate(field) for field in zip(*samples, strict=True)]
+        return [default_collate(field, to_send) for field in zip(*samples, strict=True)]
     raise TypeError(
         f"cannot batch a {type(first).__name__}: expected arrays, Tensors, numbers or strings, alone or "
         "in lists, tuples and dicts; pass a collate_fn for anything else"
@@ -40,30 +48,32 @@ def default_collate(samples: Sequence[Any]) -> Any:
 
 def to_host_batch(batch: Any, copy: bool) -> Any:
     """Replace the batch's tensors by host arrays. `copy` detaches them from buffers that are reused."""
-
-    def convert(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            leaf = to_host(leaf.array)
-        if isinstance(leaf, np.ndarray | np.number | np.bool_):
-            return np.array(leaf, copy=copy or None)
-        return leaf
-
-    return _map_leaves(convert, batch)
+    if isinstance(batch, Tensor):
+        batch = to_host(batch.array)
+    if isinstance(batch, np.ndarray | np.number | np.bool_):
+        return np.array(batch, copy=copy or None)
+    return _map_fields(to_host_batch, batch, copy)
 
 
-def to_tensor_batch(batch: Any, device: Device) -> Any:
-    """Replace each numeric array of the batch by a tensor on `device`."""
-    hosts: list[Any] = []
-    _map_leaves(lambda leaf: hosts.append(leaf) if _holds_numbers(leaf) else None, batch)
-    arrays = iter(device.upload_batch(hosts))
-    return _map_leaves(lambda leaf: Tensor(next(arrays)) if _holds_numbers(leaf) else leaf, batch)
+def take_arrays(batch: Any, arrays: list[Any]) -> Any:
+    """Move the batch's numeric arrays to `arrays`, and return its layout, which has `()` in their places."""
+    if isinstance(batch, np.ndarray):
+        if batch.dtype.kind in _NOT_NUMBERS or batch.dtype.names:
+            return batch
+    elif type(batch) is not Unstacked:
+        return _map_fields(take_arrays, batch, arrays)
+    arrays.append(batch)
+    return ()
 
 
-def _holds_numbers(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) and leaf.dtype.kind not in _NOT_NUMBERS and not leaf.dtype.names
+def to_tensor_batch(layout: Any, arrays: Iterator[Array]) -> Any:
+    """Put the arrays back, as tensors. A layout has no other plain tuples, since those have become lists."""
+    return Tensor(next(arrays)) if type(layout) is tuple else _map_fields(to_tensor_batch, layout, arrays)
 
 
-def _stack(samples: Sequence[Any]) -> Any:
+def _stack(samples: Sequence[Any], to_send: bool) -> Any:
+    if to_send and Unstacked.suits(samples):
+        return Unstacked(samples)
     try:
         stacked = np.array(samples)
     except ValueError:
@@ -77,10 +87,11 @@ def _stack(samples: Sequence[Any]) -> Any:
     return stacked
 
 
-def _map_leaves(convert: Callable[[Any], Any], tree: Any) -> Any:
+def _map_fields(convert: Callable[[Any, T], Any], tree: Any, argument: T) -> Any:
+    """Convert each field of a dict, list or tuple. Anything else stays as it is."""
+    if not isinstance(tree, _TREES):
+        return tree
     if isinstance(tree, dict):
-        return {key: _map_leaves(convert, value) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        fields = [_map_leaves(convert, value) for value in tree]
-        return tree._make(fields) if hasattr(tree, "_make") else fields
-    return convert(tree)
+        return {key: convert(value, argument) for key, value in tree.items()}
+    fields = [convert(value, argument) for value in tree]
+    return tree._make(fields) if hasattr(tree, "_make") else fields

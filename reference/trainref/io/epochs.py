@@ -1,18 +1,16 @@
 """A loader's iterators, and the state that lasts from one epoch to the next."""
 
-import time
 import weakref
 from typing import Any
 
 from trainref.device import Place, device_at
 from trainref.generators.references import Opaque
 from trainref.io.collate import to_tensor_batch
-from trainref.io.fetch import Fetched
 from trainref.io.pool import Pool, WorkerOptions
 from trainref.io.prefetch import MapPrefetcher, ShardedPrefetcher, StreamPrefetcher
 from trainref.io.progress import EpochProgress
 from trainref.io.source import Source
-from trainref.io.tuner import Timing, WorkerTuner
+from trainref.io.tuning import Stopwatch, Tuning
 
 
 class Epochs(Opaque):
@@ -30,7 +28,7 @@ class Epochs(Opaque):
         self.options = options
         self.workers = workers
         self.place = place
-        self.tuner: WorkerTuner | None = None
+        self.tuning: Tuning | None = None
         self.progress = EpochProgress(key)
         self.iterators: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
         self._kept_pool: Pool | None = None
@@ -75,7 +73,7 @@ class EpochIterator(Opaque):
         self._pool: Pool | None = None
         self._prefetcher: MapPrefetcher | ShardedPrefetcher | StreamPrefetcher | None = None
         self._finished = False
-        self._handed_out_at: float | None = None
+        self._stopwatch = Stopwatch()
         epochs.iterators.add(self)
 
     def __iter__(self) -> "EpochIterator":
@@ -97,11 +95,11 @@ class EpochIterator(Opaque):
 
     def _next_batch(self) -> Any:
         epochs = self._epochs
-        asked_at = time.perf_counter()
         is_first = self.progress is None
         progress = self.progress = self.progress or epochs.begin()
         pool = self._pool = self._pool or epochs.take_pool()
-        forking_before = pool.forking_seconds
+        if epochs.source.fetcher.is_timed:
+            self._stopwatch.start(pool)
         prefetcher = self._prefetcher = self._prefetcher or epochs.source.open(progress, pool, epochs.workers)
         fetched = prefetcher.next(epochs.workers)
         if fetched is None:
@@ -111,11 +109,11 @@ class EpochIterator(Opaque):
                 self.progress, self._finished = None, False
                 return self._next_batch()
             raise StopIteration
-        batch = to_tensor_batch(fetched.batch, device_at(epochs.place))
+        batch = to_tensor_batch(fetched.layout, iter(device_at(epochs.place).upload_batch(fetched.arrays)))
         if isinstance(prefetcher, MapPrefetcher):
             progress.checksum = prefetcher.take_checksum()
-            forking = pool.forking_seconds - forking_before
-            self._tune(fetched, prefetcher.worker_count, pool, asked_at, forking)
+            if (tuning := epochs.tuning) is not None:
+                epochs.workers = tuning.after(fetched, prefetcher.worker_count, pool, self._stopwatch)
         elif isinstance(prefetcher, ShardedPrefetcher):
             progress.stream = prefetcher.take_position()
         if prefetcher.ended:
@@ -128,17 +126,3 @@ class EpochIterator(Opaque):
         self._epochs.finish(progress, pool)
         self._pool = self._prefetcher = None
         self._finished = True
-
-    def _tune(self, fetched: Fetched, worker_count: int, pool: Pool, asked_at: float, forking: float) -> None:
-        epochs, tuner = self._epochs, self._epochs.tuner
-        if tuner is None or tuner.done:
-            return
-        waited = time.perf_counter() - asked_at - forking
-        batches = epochs.source.batch_count()
-        if batches and pool.forks and not epochs.options.persistent:
-            # Every epoch pays to start the workers, and about as much to end them.
-            waited += 2 * worker_count * (pool.forking_seconds / pool.forks) / batches
-        consumed = 0.0 if self._handed_out_at is None else asked_at - self._handed_out_at
-        tuner.record(Timing(worker_count, waited, consumed, fetched.seconds, fetched.idle_seconds))
-        epochs.workers = tuner.workers
-        self._handed_out_at = time.perf_counter()

@@ -7,19 +7,33 @@ from typing import Any, NamedTuple
 
 from trainref.generators.search import GeneratorFinder
 from trainref.generators.seeding import derive_key, seeded
-from trainref.io.collate import default_collate, to_host_batch
+from trainref.io.collate import default_collate, take_arrays, to_host_batch
 from trainref.io.dataset import TensorDataset
+from trainref.io.packing import decode_array, encode_array
 from trainref.io.stream_generators import StreamGenerators, StreamPass
-from trainref.io.worker_info import get_worker_info
 
 Collate = Callable[[Any], Any]
 
 
 class Fetched(NamedTuple):
-    batch: Any
+    layout: Any  # see `take_arrays`
+    arrays: list[Any]
     seconds: float = 0.0
     idle_seconds: float = 0.0
     first_used: Sequence[tuple[str, int]] = ()  # see StreamGenerators
+
+    def encoded(self) -> tuple[Any, ...]:
+        """Return what a worker sends. It has no instance of a class, since those are slow to pickle."""
+        return self.layout, list(map(encode_array, self.arrays)), *self[2:]
+
+
+def decode_fetched(encoded: tuple[Any, ...]) -> Fetched:
+    return Fetched(encoded[0], list(map(decode_array, encoded[1])), *encoded[2:])
+
+
+def _split(batch: Any) -> Fetched:
+    arrays: list[Any] = []
+    return Fetched(take_arrays(batch, arrays), arrays)
 
 
 class Fetcher:
@@ -29,47 +43,52 @@ class Fetcher:
         self.dataset = dataset
         self._collate_fn = collate_fn
         self._batched = batched
+        self.is_timed = False  # only the tuner needs the times
         self.generators = GeneratorFinder(self._callees(), to_seed=True)
 
     def _callees(self) -> dict[str, object]:
         """The user's objects that a fetch calls, and whose generators it seeds."""
         return {"dataset": self.dataset, "collate_fn": self._collate_fn}
 
-    def _collate(self, samples: list[Any]) -> Any:
+    def _collate(self, samples: list[Any], in_worker: bool) -> Any:
         if self._collate_fn is None and self._batched:
-            return default_collate(samples)
+            # Stacking is what reads a memory-mapped sample from the disk, so a timing must include it.
+            return default_collate(samples, to_send=in_worker and not self.is_timed)
         batch = samples if self._batched else samples[0]
         if self._collate_fn is not None:
             try:
                 batch = self._collate_fn(batch)
             except StopIteration as error:
                 raise RuntimeError("collate_fn raised StopIteration") from error
-        return to_host_batch(batch, copy=get_worker_info() is None)
+        return to_host_batch(batch, copy=not in_worker)
 
 
 class MapFetcher(Fetcher):
     def fetch(self, task: tuple[int, list[Any]], in_worker: bool = True) -> Fetched:
-        key, indices = task
+        if not self.is_timed:
+            return _split(self._batch(task, in_worker))
         started, cpu_started = time.perf_counter(), time.thread_time()
-        if type(self.dataset) is TensorDataset and self._collate_fn is None and self._batched:
-            batch = self.dataset._gather(indices)
-        else:
-            batch = self._seeded_batch(key, indices, in_worker)
-            made: set[str] = set()
-            # If the dataset drew from a new, unseeded generator, fetch again. Other draws may then create
-            # more.
-            while new := self.generators.poll_new():
-                self.generators.recreated |= new & made
-                if new <= made:
-                    break
-                made |= new
-                batch = self._seeded_batch(key, indices, in_worker)
+        layout, arrays, *_ = _split(self._batch(task, in_worker))
         seconds = time.perf_counter() - started
-        return Fetched(batch, seconds, seconds - (time.thread_time() - cpu_started))
+        return Fetched(layout, arrays, seconds, seconds - (time.thread_time() - cpu_started))
 
-    def _seeded_batch(self, key: int, indices: list[Any], in_worker: bool) -> Any:
-        with self.generators.detecting_draws(), seeded(key, self.generators.found, restore=not in_worker):
-            return self._collate(self._samples(indices))
+    def _batch(self, task: tuple[int, list[Any]], in_worker: bool) -> Any:
+        key, indices = task
+        if type(self.dataset) is TensorDataset and self._collate_fn is None and self._batched:
+            return self.dataset._gather(indices)
+        generators = self.generators
+        made: set[str] = set()
+        while True:
+            with generators.detecting_draws(), seeded(key, generators.found, restore=not in_worker):
+                batch = self._collate(self._samples(indices), in_worker)
+            if not (new := generators.poll_new()):
+                return batch
+            # The dataset drew from a new, unseeded generator, so fetch again. Other draws may then create
+            # more.
+            generators.recreated |= new & made
+            if new <= made:
+                return batch
+            made |= new
 
     def _samples(self, indices: list[Any]) -> list[Any]:
         samples, dataset = [], self.dataset
@@ -132,5 +151,5 @@ class StreamFetcher(Fetcher):
                 self._items = iter(())  # some iterators start over once they have ended
             if len(samples) < self._min_size:
                 return None
-            batch = self._collate(samples)
-        return Fetched(batch, first_used=self._generators.first_used)
+            batch = self._collate(samples, in_worker)
+        return _split(batch)._replace(first_used=self._generators.first_used)

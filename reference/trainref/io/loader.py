@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
@@ -20,7 +19,7 @@ from trainref.io.rank_change import batches_left, is_from_other_ranks, resharded
 from trainref.io.sampler import BatchSampler, is_builtin_sampler
 from trainref.io.sharded_stream import ShardedStream
 from trainref.io.source import MapSource, ShardedSource, Source, StreamSource, platform_has_workers
-from trainref.io.tuner import WorkerTuner
+from trainref.io.tuning import Tuning
 
 
 class DataLoader:
@@ -88,7 +87,7 @@ class DataLoader:
         workers = self._usable_workers(num_workers, tunes)
         self._epochs: Epochs = Epochs(source, options, workers, rng.next_key(), places)
         if tunes and self._has_workers:
-            self._epochs.tuner = _new_tuner(workers, options, source.batch_count())
+            self._epochs.tuning = Tuning(source, options, workers)
 
     @property
     def dataset(self) -> Any:
@@ -200,11 +199,3 @@ def _choose_sampler(
     if batch_size not in (1, None) or shuffle or drop_last:
         raise ValueError("batch_sampler makes the batches: leave out batch_size, shuffle and drop_last")
     return batch_sampler
-
-
-def _new_tuner(workers: int, options: WorkerOptions, batches: int | None) -> WorkerTuner:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # worker_init_fn and timeout have no effect without a worker.
-    needs_worker = workers > 0 and (options.worker_init_fn is not None or options.timeout > 0)
-    steps = autotune.setting("dataloader", "tuning_steps")
-    return WorkerTuner(workers, steps, cores, int(needs_worker), batches, options.prefetch_factor)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from trainref.generators.seeding import derive_key, seeded
-from trainref.io.fetch import MapFetcher, StreamFetcher
+from trainref.io.fetch import MapFetcher, StreamFetcher, decode_fetched
 from trainref.io.worker import Worker
 from trainref.io.worker_info import WorkerInfo, set_worker_info
 
@@ -41,6 +41,10 @@ class Pool:
         self.forking_seconds = 0.0
         self._finalizer: weakref.finalize[Any, Pool] | None = None
 
+    @property
+    def pids(self) -> list[int]:
+        return [worker.pid for worker in self._workers]
+
     def free_worker(self, count: int) -> int | None:
         """Return the next of the first `count` workers if it can take a task. Stop idle extra ones."""
         while len(self._workers) > count and not self._workers[-1].unanswered:
@@ -58,7 +62,7 @@ class Pool:
         while len(self._workers) <= number:
             self._start_worker()
         worker = self._workers[number]
-        worker.send((task, count, seed))
+        worker.send((task, count, seed, self._job.fetcher.is_timed))
         self._awaited.append(worker)
         self._turn = number + 1
 
@@ -74,7 +78,8 @@ class Pool:
                 raise TimeoutError(
                     f"DataLoader worker {worker.number} (pid {worker.pid}) gave no batch in {timeout} s"
                 )
-        return worker.receive()
+        encoded = worker.receive()
+        return encoded and decode_fetched(encoded)
 
     def close(self) -> None:
         self._awaited.clear()
@@ -103,10 +108,13 @@ class _WorkerState:
 
     fetcher: MapFetcher | StreamFetcher
     pending_init: Callable[[int], object] | None
+    told: tuple[int, int] | None = None  # the count and the seed in `get_worker_info`
 
-    def serve(self, number: int, message: tuple[Any, int, int]) -> Any:
-        task, count, seed = message
-        set_worker_info(WorkerInfo(number, count, self.fetcher.dataset, seed))
+    def serve(self, number: int, message: tuple[Any, int, int, bool]) -> Any:
+        task, count, seed, self.fetcher.is_timed = message
+        if self.told != (count, seed):
+            self.told = count, seed
+            set_worker_info(WorkerInfo(number, count, self.fetcher.dataset, seed))
         if self.pending_init is not None:
             try:
                 with seeded(derive_key(seed, number), restore=False):
@@ -115,7 +123,8 @@ class _WorkerState:
                 raise RuntimeError("worker_init_fn raised StopIteration") from error
             self.pending_init = None
             self.fetcher.generators.poll_new()
-        return self.fetcher.fetch(task)
+        fetched = self.fetcher.fetch(task)
+        return fetched and fetched.encoded()
 
 
 def _stop_from(workers: list[Worker], first: int) -> None:

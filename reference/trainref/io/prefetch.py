@@ -4,7 +4,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from copy import copy
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from trainref.io.sampler import BatchSampler, DistributedBatchSampler, is_builti
 from trainref.io.sharded_stream import Row
 from trainref.io.shuffle_buffer import StreamPosition
 from trainref.io.stream_generators import ShardSeeds, StreamPass
+
+_BURST_TASKS, _BURST_INDICES = 32, 4096
 
 
 class TaskPrefetcher:
@@ -40,7 +42,8 @@ class TaskPrefetcher:
     def next(self, workers: int) -> Fetched | None:
         if self._upcoming is None and not self._worker_counts:
             return None
-        self._prefetch(workers)
+        if not self._worker_counts or self._worker_counts[-1] != workers:
+            self._prefetch(workers)
         if not self._worker_counts:
             self.worker_count = 0
             return self._fetcher.fetch(self._pop_task(), in_worker=False)
@@ -73,10 +76,12 @@ class MapPrefetcher(TaskPrefetcher):
         self._checksums: deque[int] | None = None if is_builtin_sampler(sampler) else deque()
         if self._checksums is not None:
             batches = _verified_order(batches, progress, self._checksums)
-        tasks = (
+        tasks: Iterator[Any] = (
             (derive_key(draws_key, position), indices)
             for position, indices in islice(enumerate(batches, first), progress.position - first, None)
         )
+        if self._checksums is None:
+            tasks = _in_bursts(tasks, min(_BURST_TASKS, _BURST_INDICES // sampler.batch_size + 1))
         super().__init__(fetcher, tasks, pool, progress.worker_seed())
 
     def take_checksum(self) -> int | None:
@@ -160,6 +165,11 @@ def _fetch_in_workers(pool: Pool, passes: list[StreamPass], worker_seed: int) ->
             seeds.check(fetched.first_used)
             ask(shard, number + pool.options.prefetch_factor)
             yield fetched
+
+
+def _in_bursts(tasks: Iterator[Any], size: int) -> Iterator[Any]:
+    """Make several tasks at a time. Between batches, the code that makes one has left the CPU's caches."""
+    return chain.from_iterable(iter(lambda: list(islice(tasks, size)), []))
 
 
 def _index_lists(sampler: Any, key: int) -> Iterator[list[Any]]:

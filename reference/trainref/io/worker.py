@@ -21,9 +21,12 @@ from collections.abc import Callable, Iterator
 from io import FileIO
 from typing import Any
 
-from trainref.io.channel import Channel, anonymous_memory, pack
+from trainref.io.channel import Channel
 from trainref.io.exception_wrapper import ExceptionWrapper
+from trainref.io.loans import Lender
+from trainref.io.memory_files import anonymous_memory
 from trainref.io.open_files import read_positions
+from trainref.io.packing import pack
 from trainref.io.worker_loop import run_child
 from trainref.ipc import flush_output
 
@@ -76,15 +79,18 @@ class Worker:
             positions = read_positions()
             self.pid = _fork(for_child=(child_link, child_lifeline, tasks, replies))
             if self.pid == 0:
-                run_child(serve, Channel(child_link, replies, tasks, depth), child_lifeline, mask, positions)
+                channel = Channel(child_link, replies, tasks, depth, Lender(depth))
+                run_child(serve, channel, child_lifeline, mask, positions)
             self._ending = None
             _close({child_link, child_lifeline})
 
     def send(self, task: object) -> None:
         self.unanswered += 1
-        # A dead worker is reported when its reply is due, after the batches that come before.
-        with contextlib.suppress(ConnectionError):
-            self._channel.send(pack(task))
+        channel = self._channel
+        try:  # noqa: SIM105, since contextlib.suppress takes as long as the sending
+            channel.send(pack((task, channel.borrower.give_back())))
+        except ConnectionError:
+            pass  # a dead worker is reported when its reply is due, after the batches that come before
 
     def has_reply(self, within_seconds: float) -> bool:
         return bool(self._replies.poll(within_seconds * 1000))

@@ -14,9 +14,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trainref.device import set_device
-from trainref.io.channel import Channel, pack
+from trainref.device.current import staying_on_host
+from trainref.io.channel import Channel
 from trainref.io.exception_wrapper import ExceptionWrapper
 from trainref.io.open_files import reopen
+from trainref.io.packing import pack
 
 with contextlib.suppress(ImportError):  # Windows has neither fcntl nor workers
     import fcntl
@@ -39,8 +41,9 @@ def run_child(
         _renew_numpy_lock()
         reopen(positions)
         _keep_freed_memory()
-        while True:
-            _answer(serve, channel)
+        with staying_on_host():
+            while True:
+                _answer(serve, channel)
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -50,7 +53,9 @@ def run_child(
 
 
 def _answer(serve: Callable[[Any], Any], channel: Channel) -> None:
-    task = channel.receive()
+    task, returned = channel.receive()
+    if returned:
+        channel.take_back(returned)
     try:
         reply = pack(serve(task))
     except BaseException as error:

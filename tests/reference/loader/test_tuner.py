@@ -1,6 +1,8 @@
 """The tuner's decisions, on made-up timings."""
 
 import random
+from collections import deque
+from itertools import groupby
 
 import pytest
 from hypothesis import given, settings
@@ -34,16 +36,57 @@ def choices(tuner, timing):
 @pytest.mark.parametrize(
     ("timing", "best"),
     [
-        (machine(sleep=0.02), 32),
+        (machine(sleep=0.02, step=0.02 / 32), 32),
         (machine(sleep=0.02, step=0.0025), 8),
         (machine(cpu=0.02), 4),
         (machine(cpu=0.02, step=0.05), 1),
         (machine(cpu=0.0001, step=0.001, transfer=0.0005), 0),
     ],
-    ids=["waits", "waits until the step limits", "computes", "slow step", "trivial"],
+    ids=["waits, short step", "waits, long step", "computes", "slow step", "trivial"],
 )
 def test_finds_the_least_count_that_is_fastest(start, timing, best):
     assert choices(WorkerTuner(start, steps=500, cores=4), timing)[-1] == best
+
+
+def with_lag(timing, prefetch=2):
+    """Batches arrive in the order in which they were asked for, so the first are of the earlier count."""
+    asked = deque()
+
+    def lagging(workers):
+        asked.extend([workers] * (max(1, prefetch * workers) - len(asked)))
+        return timing(asked.popleft())
+
+    return lagging
+
+
+@pytest.mark.parametrize(
+    ("steps", "counts"), [(500, [0, 4, 16, 64]), (200, [0, 4, 16, 24]), (5000, [0, 4, 16, 64, 128])]
+)
+def test_a_waiting_dataset_gets_as_many_as_there_are_steps_to_try(steps, counts):
+    made = choices(WorkerTuner(0, steps, cores=4), with_lag(machine(sleep=0.08)))
+    assert [count for count, _ in groupby(made)] == counts
+
+
+def server(connections, collapses=False):
+    """It serves this many reads at once. Others queue, and may slow all of them down."""
+
+    def timing(workers):
+        return machine(sleep=0.08 * max(1, workers / connections) ** (3 if collapses else 1))(workers)
+
+    return with_lag(timing)
+
+
+@pytest.mark.parametrize(
+    ("connections", "collapses", "best"), [(4, False, 4), (7, False, 8), (20, False, 32), (8, True, 8)]
+)
+def test_a_long_step_past_what_a_server_can_take_is_taken_back(connections, collapses, best):
+    assert choices(WorkerTuner(0, steps=500, cores=4), server(connections, collapses))[-1] == best
+
+
+@pytest.mark.parametrize(("start", "affordable", "most"), [(0, 0, 0), (0, 1, 1), (0, 11, 11), (6, 2, 6)])
+def test_no_more_are_added_than_are_affordable(start, affordable, most):
+    made = choices(WorkerTuner(start, 500, cores=4, affordable=lambda: affordable), machine(sleep=0.02))
+    assert max(made) == made[-1] == most
 
 
 def test_a_computing_dataset_is_not_tried_past_the_cores():
