@@ -26,6 +26,11 @@ class Outcome(StrEnum):
     def is_skip(self) -> bool:
         return self in (Outcome.UNSUPPORTED, Outcome.NOT_RUN)
 
+    @property
+    def is_failure(self) -> bool:
+        """The clause is broken, whether or not that was known."""
+        return self in (Outcome.VIOLATION, Outcome.KNOWN)
+
 
 class KnownEntry(TypedDict, total=False):
     """A known deviation, as a report shows it."""
@@ -133,6 +138,14 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """The values of `--select` and `--level`."""
+
+    select: list[str]
+    level: list[str]
+
+
+@dataclass(frozen=True)
 class Report:
     backend: Graded
     results: list[Result]
@@ -141,6 +154,11 @@ class Report:
     """Whether an incomplete run fails."""
     bench: Bench | None = None
     """The figures of `trainconform bench`, whose report has no results."""
+    selection: Selection | None = None
+
+    @property
+    def is_audit(self) -> bool:
+        return not self.backend.device
 
     @property
     def lacking(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,12 @@ from pathlib import Path
 from trainconform.clauses import CLAUSES, RUN_CLAUSES
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
+from trainconform.shell import command_line
 from trainconform.spec import select_clauses
 from trainconform.stores import KINDS
 
 DEVICES = ("cpu", "cuda")
+_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/")
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,14 @@ class Settings:
             words += ["--store", self.store]
         if self.device != "cpu":
             words += ["--device", self.device]
-        if self.known:
-            # Or the rerun would end at an excused violation, before the new one.
-            words += ["--known", self.known]
+        # Or the rerun would end at an excused violation, before the new one. A pipe cannot be read again.
+        if self.known and (known := Path(self.known)).is_file() and not self.known.startswith(_STREAMS):
+            # A relative path works in a colleague's checkout too.
+            inside = known.is_relative_to(here := Path.cwd())
+            words.append(f"--known={known.relative_to(here) if inside else known}")
         if self.patience != DEFAULT_HANG_TIMEOUT[self.device]:
             words += ["--patience", f"{self.patience:g}"]
-        return shlex.join(words)
+        return command_line(words)
 
 
 def _as_list(value: str | Sequence[str]) -> list[str]:

@@ -48,5 +48,9 @@ def _require_matches(glob: str, among: Mapping[str, Clause]) -> list[str]:
 
 
 def _matches(glob: str, among: Mapping[str, Clause]) -> list[str]:
+    return [clause_id for clause_id in among if matches(glob, clause_id)]
+
+
+def matches(glob: str, clause_id: str) -> bool:
     pattern = glob.strip().lower()
-    return [each.id for each in among.values() if fnmatchcase(each.id, pattern) or each.area == pattern]
+    return fnmatchcase(clause_id, pattern) or clause_id.partition(".")[0] == pattern

@@ -117,8 +117,9 @@ def test_reports_and_kept_folders(tmp_path):
     assert (kept / "before" / "out" / "checkpoint").stat().st_size == 0
     assert "Traceback" in (kept / "output.txt").read_text()
     assert trainconform("report", "report.json", "--html", "again.html", cwd=tmp_path).returncode == 0
-    for name in ("page.html", "again.html", "junit.xml"):
-        assert "UNSAFE create out/checkpoint" in (tmp_path / name).read_text()
+    for name in ("page.html", "again.html"):
+        assert "<b>unsafe</b> <code>create out/checkpoint" in (tmp_path / name).read_text()
+    assert "UNSAFE create out/checkpoint" in (tmp_path / "junit.xml").read_text()
     again = trainconform(*shlex.split(result["rerun"])[1:], cwd=tmp_path)
     assert again.returncode == 1
 

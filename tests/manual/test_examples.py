@@ -9,6 +9,7 @@ Words after its language, which Markdown viewers do not show, change that:
     needs=torch,mpi The pytest markers of its test.
     needs=install   It runs pip, so it gets a copy of the repository and an empty virtual environment.
     ci              .ci/run has this very command, and so CI runs it.
+    workflow        A GitHub workflow, whose steps test_workflows.py runs.
     output          Each of its lines is in what the block before printed. `...` stands for any text.
 """
 
@@ -25,7 +26,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WORDS = {"file", "continues", "exit", "needs", "ci", "output"}
+WORDS = {"file", "continues", "exit", "needs", "ci", "output", "workflow"}
 
 
 @dataclass
@@ -122,7 +123,7 @@ def test_no_block_escapes_the_tests(page):
     for index, block in enumerate(blocks):
         where = f"{page.name}:{block.line}"
         assert block.words.keys() <= WORDS, where
-        assert block.language in ("sh", "python", "text") or "file" in block.words, where
+        assert block.language in ("sh", "python", "text") or block.words.keys() & {"file", "workflow"}, where
         if "file" in block.words:
             stem = Path(block.words["file"]).stem
             assert any(stem in later.text for later in blocks[index + 1 :]), f"{where} is never used"

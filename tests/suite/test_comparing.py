@@ -184,7 +184,8 @@ def test_any_value_in_any_field_gives_a_page_or_a_refusal(tmp_path, field, value
     document = json.loads(SAMPLE.read_text())
     document["results"][0][field] = value
     (tmp_path / "report.json").write_text(json.dumps(document))
-    assert main(["report", str(tmp_path / "report.json"), "--html", str(tmp_path / "page.html")]) in (0, 2)
+    outputs = ["--html", str(tmp_path / "page.html"), "--markdown", str(tmp_path / "page.md")]
+    assert main(["report", str(tmp_path / "report.json"), *outputs]) in (0, 2)
 
 
 def test_an_interrupted_write_leaves_the_earlier_page_and_nothing_else(tmp_path, monkeypatch):

@@ -14,13 +14,16 @@ TABLE = "[tool.trainconform.audit]"
 _FILE = Path("pyproject.toml")
 
 
-def configured(parser: argparse.ArgumentParser, given: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The options and the command in the current folder's file, but for the options among `given`."""
+def configured(
+    parser: argparse.ArgumentParser, given: Sequence[str]
+) -> tuple[list[str], list[str], list[str]]:
+    """The options and the command in the current folder's file, and the keys that `given` overrides."""
     table = _read_table()
     actions = {flag.lstrip("-"): each for each in parser._actions for flag in each.option_strings}
     del actions["h"], actions["help"]
     flags = {word[:2] if word.startswith("-n") else word.partition("=")[0] for word in given}
     options: list[str] = []
+    overridden = []
     command = _words("command", table.pop("command", []))
     for spelled, value in table.items():
         if (key := spelled.replace("_", "-")) not in actions:
@@ -29,7 +32,9 @@ def configured(parser: argparse.ArgumentParser, given: Sequence[str]) -> tuple[l
             )
         if flags.isdisjoint(actions[key].option_strings):
             options += _as_options(key, value, actions[key])
-    return options, command
+        else:
+            overridden.append(key)
+    return options, command, overridden
 
 
 def _read_table() -> dict[str, Any]:

@@ -85,9 +85,10 @@ def with_resume_args_joined(arguments: Sequence[str]) -> list[str]:
 def with_configured(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argparse.Namespace:
     """The options with those of pyproject.toml added. The command line wins."""
     flags = given.arguments[: len(given.arguments) - len(given.words)]
-    options, command = configured(parser, flags)
+    options, command, overridden = configured(parser, flags)
     has_command = given.words not in ([], ["--"])
-    return parser.parse_args([*options, *flags, *(given.words if has_command else ["--", *command])])
+    words = given.words if has_command else ["--", *command]
+    return parser.parse_args([*options, *flags, *words], argparse.Namespace(overrides=overridden))
 
 
 def plan_from(options: argparse.Namespace) -> AuditPlan:
@@ -110,4 +111,5 @@ def plan_from(options: argparse.Namespace) -> AuditPlan:
         [str(Path(each).expanduser()) for each in options.allow_write],
         options.grace,
         options.store,
+        options.overrides,
     )

@@ -4,12 +4,14 @@ import math
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from trainconform.clause import Clause
 from trainconform.errors import UsageError
 from trainconform.faults import strace
+from trainconform.shell import command_line
 from trainconform.stores import require_store
 
 OUT = "{out}"
@@ -36,6 +38,8 @@ class AuditPlan:
     grace: float = DEFAULT_GRACE
     store: str = ""
     """The kind of object store in which `{out}` is, or "" for a disk."""
+    overrides: Collection[str] = ()
+    """The options in pyproject.toml that the command line replaces. A rerun reads that file too."""
 
     def __post_init__(self) -> None:
         if sys.platform != "linux":
@@ -123,16 +127,22 @@ class AuditPlan:
             )
         return advice
 
-    def rerun_command(self, clause_id: str) -> str:
-        words = ["trainconform", "audit", "--select", clause_id]
-        words += [word for glob in self.results for word in ("--result", glob)]
-        words += [f"--resume-args={shlex.join(self.resume_args)}"] if self.resume_args else []
+    def rerun_command(self, clause: Clause) -> str:
+        def flag(name: str, value: str, is_set: object) -> list[str]:
+            return [f"--{name}", value] if is_set or name in self.overrides else []
+
+        words = ["trainconform", "audit", "--select", clause.id, *flag("level", clause.level, False)]
+        words += [f"--result={glob}" for glob in self.results]
+        if self.resume_args or "resume-args" in self.overrides:
+            words.append(f"--resume-args={shlex.join(self.resume_args)}")
         words += [f"--ignore={key}" for key in self.ignore]
         words += [f"--allow-write={folder}" for folder in self.allow_write]
-        words += ["--store", self.store] if self.store else []
+        words += flag("store", self.store, self.store)
         words += ["--saves", str(self.saves)] if self.saves else []
-        words += ["--rtol", repr(self.rtol)] if self.rtol else []
+        words += flag("rtol", repr(self.rtol), self.rtol)
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout else []
-        words += ["--grace", f"{self.grace:g}"] if self.grace != DEFAULT_GRACE else []
+        words += flag("grace", f"{self.grace:g}", self.grace != DEFAULT_GRACE)
         words += ["--thorough"] if self.thorough else []
-        return shlex.join([*words, "--", *self.command])
+        # The command may not be safe to run twice at once.
+        words += ["-n", str(self.workers)] if self.workers else []
+        return command_line([*words, "--", *self.command])

@@ -28,6 +28,7 @@ from trainconform.faults.state import restore
 from trainconform.harness import verdict
 from trainconform.harness.loading import Graded
 from trainconform.result import Outcome, Report, Result
+from trainconform.shell import command_line
 
 # The likeliest faults first, and of the others those that need no further runs.
 _ORDER = (
@@ -57,7 +58,7 @@ def run_audit(
 ) -> tuple[Report, bool]:
     """The report, and whether Ctrl-C cut the audit short."""
     began = time.monotonic()
-    graded = Graded(shlex.join(plan.command), "", "", {}, [], [], store=plan.store)
+    graded = Graded(command_line(plan.command), "", "", {}, [], [], store=plan.store)
     if [each.id for each in clauses] == ["audit.repeatable"]:
         plan = replace(plan, workers=1)  # it needs no restarts
     results: dict[str, Result] = {}
@@ -156,7 +157,7 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
     began, plan, ignored = time.monotonic(), injector.plan, injector.baseline.ignored
     verdict.take_remarks()
     ignored.clear()
-    result = Result(clause.id, clause.level, Outcome.PASS, rerun=plan.rerun_command(clause.id))
+    result = Result(clause.id, clause.level, Outcome.PASS, rerun=plan.rerun_command(clause))
     try:
         clause.check(injector)
     except AuditViolation as violation:

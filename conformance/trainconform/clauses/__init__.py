@@ -26,6 +26,7 @@ for _area, _names in _MODULES.items():
     for _name in _names:
         importlib.import_module(f"{__name__}.{_area}.{_name}")
 
+AREAS = {area: importlib.import_module(f"{__name__}.{area}").__doc__ for area in _MODULES}
 RUN_CLAUSES = clauses_of(__name__)
 STORE_CLAUSES = {name: each for name, each in RUN_CLAUSES.items() if each.area == "store"}
 CLAUSES = {name: each for name, each in RUN_CLAUSES.items() if name not in STORE_CLAUSES}

@@ -5,6 +5,8 @@ import os
 import signal
 from typing import Any, TypeAlias
 
+from trainconform.result import Selection
+
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
 
@@ -23,6 +25,10 @@ def add_selection(parser: argparse.ArgumentParser, example: str = "loader.*") ->
         metavar="core|strict|paddle",
         help="only clauses of this level; may be repeated (default: all)",
     )
+
+
+def selection_in(options: argparse.Namespace) -> Selection:
+    return Selection(options.select, options.level)
 
 
 def add_require_all(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from trainconform.cli.arguments import (
     add_require_all,
     add_selection,
     end_as_on_ctrl_c,
+    selection_in,
     worker_count,
 )
 from trainconform.cli.outputs import add_reports, checked_outputs, deliver
@@ -51,5 +52,6 @@ def _audit(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     outputs = checked_outputs(options, [Path(word) for word in plan.command if os.path.isfile(word)])  # noqa: PTH113
     end_as_on_ctrl_c()
     report, was_interrupted = run_audit(plan, clauses, terminal.LiveProgress)
-    status = deliver(replace(report, require_all=options.require_all), outputs, conclusion(report))
+    report = replace(report, require_all=options.require_all, selection=selection_in(options))
+    status = deliver(report, outputs, conclusion(report))
     return 128 + signal.SIGINT if was_interrupted else status

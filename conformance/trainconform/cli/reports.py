@@ -3,24 +3,22 @@
 import argparse
 from pathlib import Path
 
-from trainconform.cli.arguments import (
-    Commands,
-    add_selection,
-)
-from trainconform.cli.outputs import page
+from trainconform.cli.arguments import Commands, add_selection
+from trainconform.cli.outputs import add_markdown, page
 from trainconform.errors import UsageError
-from trainconform.report import diff, files
+from trainconform.report import diff, files, markdown
 from trainconform.report.json_report import read_report
 from trainconform.spec import ALL_CLAUSES, select_clauses
 
 
 def add_to(commands: Commands) -> None:
     report = commands.add_parser(
-        "report", help="put JSON reports side by side in a web page", allow_abbrev=False
+        "report", help="put JSON reports side by side, in a web page or in Markdown", allow_abbrev=False
     )
     report.set_defaults(command=_report)
     report.add_argument("reports", type=Path, nargs="+", metavar="REPORT.json")
-    report.add_argument("--html", type=Path, required=True, metavar="FILE", help="the page to write")
+    report.add_argument("--html", type=Path, metavar="FILE", help="write a web page")
+    add_markdown(report)
 
     compare = commands.add_parser(
         "diff",
@@ -37,10 +35,17 @@ def add_to(commands: Commands) -> None:
 
 
 def _report(options: argparse.Namespace) -> int:
-    if options.html.suffix.lower() == ".json":  # as in `report --html *.json`
-        raise UsageError(f"--html names the page to write, and {options.html} looks like a report")
-    files.check_destinations([options.html], options.reports)
-    files.write(options.html, page(*map(read_report, options.reports)))
+    outputs = [("--html", options.html, page), ("--markdown", options.markdown, markdown.render)]
+    outputs = [(flag, path, render) for flag, path, render in outputs if path is not None]
+    if not outputs:
+        raise UsageError("name the file to write, with --html FILE or --markdown FILE")
+    for flag, path, _ in outputs:
+        if path.suffix.lower() == ".json":  # as in `report --html *.json`
+            raise UsageError(f"{flag} names the page to write, and {path} looks like a report")
+    files.check_destinations([path for _, path, _ in outputs], options.reports)
+    reports = list(map(read_report, options.reports))
+    for _, path, render in outputs:
+        files.write(path, render(reports))
     return 0
 
 

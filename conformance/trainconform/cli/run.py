@@ -11,6 +11,7 @@ from trainconform.cli.arguments import (
     add_require_all,
     add_selection,
     end_as_on_ctrl_c,
+    selection_in,
     worker_count,
 )
 from trainconform.cli.outputs import add_reports, checked_outputs, deliver
@@ -86,6 +87,6 @@ def _run(options: argparse.Namespace) -> int:
     ):
         results, was_interrupted = run_clauses(judge, options.n, progress.start, progress.finish)
     seconds = round(time.monotonic() - began, 3)
-    report = Report(judge.backend, results, seconds, options.require_all)
+    report = Report(judge.backend, results, seconds, options.require_all, selection=selection_in(options))
     status = deliver(report, outputs, [_CUT_SHORT] if was_interrupted else [])
     return 128 + signal.SIGINT if was_interrupted else status

@@ -18,7 +18,7 @@ from trainconform.spec import ALL_CLAUSES
 
 
 def _description(clause: Clause) -> list[tuple[str, str]]:
-    rows = [("test", clause.method), ("cost", clause.cost), ("cure", clause.cure), ("source", clause.source)]
+    rows = [("test", clause.method), ("cost", clause.cost), ("fix", clause.cure), ("source", clause.source)]
     return [(name, text) for name, text in rows if text]
 
 

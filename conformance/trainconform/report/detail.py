@@ -14,6 +14,11 @@ _DISCLAIMED = {
     False: "The framework's docs do not mention this.",
     None: "",
 }
+_LACKING = {
+    "framework": "The framework lacks this, so there is nothing to test.",
+    "adapter": "The gap is in the adapter. It is no verdict on the framework.",
+    "neither": "The clause does not apply.",
+}
 
 
 def label(result: Result) -> str:
@@ -34,19 +39,22 @@ def heading(result: Result) -> str:
 def fields(result: Result) -> list[tuple[str, str]]:
     clause = ALL_CLAUSES.get(result.clause)  # a report may be from a later version
     rows = [("clause", clause.sentence)] if clause else []
-    if result.outcome in (Outcome.VIOLATION, Outcome.KNOWN) and result.subject:
+    if result.outcome.is_failure and result.subject:
         rows += [("scenario", result.scenario), ("checked", result.subject)]
         rows += [("expected", result.expected), ("actual", result.actual)]
         rows += [("timeline", result.timeline), ("cause", result.cause)]
         rows += [("cost", clause.cost)] if clause else []
         # The clause's general advice may be what the script already does.
-        rows += [("fix", result.fix)] if result.fix or not clause else [("cure", clause.cure)]
+        has_setting = result.outcome == Outcome.KNOWN and result.known and result.known.get("cure")
+        rows.append(("advice" if has_setting else "fix", result.fix or (clause.cure if clause else "")))
+    elif result.outcome == Outcome.UNSUPPORTED:
+        rows += [("why", result.message), ("so", _LACKING.get(result.lacking_in, ""))]
     else:
         rows.append(("problem", result.message))
     # A violation that its clause's known deviations do not cover must not look explained.
     if (known := result.known) and result.outcome != Outcome.VIOLATION:
         rows += [("known", result.reason), ("docs", _DISCLAIMED[known.get("disclaimed")])]
-        rows += [("link", known.get("link", "")), ("option", known.get("cure", ""))]
+        rows += [("link", known.get("link", "")), ("fix", known.get("cure", ""))]
     rows += _other_excused(result)
     rows.append(("untried", result.untried))
     rows += [("missing", reason) for reason in result.incomplete if reason != result.message]
@@ -54,6 +62,11 @@ def fields(result: Result) -> list[tuple[str, str]]:
     rows += [("note", note) for note in result.notes]
     rows += [("output", "\n".join(result.output.splitlines()[-_OUTPUT_LINES:])), ("rerun", result.rerun)]
     return [(name, text) for name, text in rows if text]
+
+
+def verbatim(result: Result) -> list[str]:
+    """The fields whose lines must not be wrapped. A fix for this very cause may hold code."""
+    return ["output", "rerun", "timeline", *(["fix"] if result.fix else [])]
 
 
 def _other_excused(result: Result) -> list[tuple[str, str]]:

@@ -38,6 +38,8 @@ def render(report: Report) -> str:
         "seconds": report.seconds,
         "results": [asdict(result) for result in report.results],
     }
+    if report.selection:
+        document["selection"] = asdict(report.selection)
     if report.bench:
         document["bench"] = asdict(report.bench)
     return json.dumps(document, indent=2) + "\n"

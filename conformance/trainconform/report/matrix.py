@@ -1,88 +1,90 @@
-"""The HTML page: clauses by backends, in one file that needs no network."""
+"""Reports side by side: a row for each clause, and a column for each report."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from trainconform.clause import Level
-from trainconform.report import detail, plot
+from trainconform.harness.loading import Graded
+from trainconform.report import selection
 from trainconform.report.text import printable
 from trainconform.result import Outcome, Report, Result
 from trainconform.spec import ALL_CLAUSES
 
-_PAGE = Path(__file__).with_name("page")
-# Each outcome's sign, which with its name makes colour needless, and its meaning.
-_LEGEND = {
-    Outcome.PASS: ("✓", "measured, and the clause holds"),
-    Outcome.VIOLATION: ("✗", "the framework broke the clause"),
-    Outcome.KNOWN: ("✗", "a violation that is on the backend's list of known deviations"),
-    Outcome.UNSUPPORTED: (
-        "·",
-        "the framework or its adapter has no such feature, or leaves it to its user",
-    ),
-    Outcome.NOT_RUN: ("?", "not measured: the machine lacked something, or a control failed"),
-    Outcome.CRASH: ("!", "a process died outside the operation under test"),
-    Outcome.TIMEOUT: ("!", "a process hung outside the operation under test"),
-    Outcome.ERROR: ("!", "a bug in the adapter or the suite"),
-}
+
+@dataclass(frozen=True)
+class Column:
+    report: Report
+    name: str
+    """No other column has it, so it can stand in an address."""
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     clause: str
     level: str
     sentence: str
     cells: list[Result | None]
 
 
-def render(reports: Sequence[Report]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    style, script = ((_PAGE / name).read_text("utf-8") for name in ("matrix.css", "matrix.js"))
-    areas = _rows_by_area(reports)
-    levels = {row.level for rows in areas.values() for row in rows}
-    present = {result.outcome for report in reports for result in report.results}
-    return environment.get_template("matrix.html").render(
-        reports=reports,
-        areas=areas,
-        levels=[*(each for each in Level if each in levels), *sorted(levels.difference(Level))],
-        legend={outcome: entry for outcome, entry in _LEGEND.items() if outcome in present},
-        detail=detail,
-        plot=plot,
-        style=style,
-        script=script,
-        # Should text ever get past the escaping, the browser still runs and fetches nothing else.
-        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
-    )
+@dataclass(frozen=True)
+class Matrix:
+    columns: list[Column]
+    areas: dict[str, list[Row]]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for rows in self.areas.values() for row in rows]
+
+    @property
+    def alike(self) -> list[list[Column]]:
+        """Runs with the same clauses and the same gaps, which one notice can describe."""
+        groups: dict[object, list[Column]] = {}
+        for column in self.columns:
+            report = column.report
+            key = (
+                selection.share(report),
+                selection.flags(report),
+                selection.clauses_run(report),
+                *report.lacking,
+            )
+            groups.setdefault(key, []).append(column)
+        return list(groups.values())
+
+    @property
+    def levels(self) -> list[str]:
+        found = {row.level for row in self.rows}
+        return [*(each for each in Level if each in found), *sorted(found.difference(Level))]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [each for each in Outcome if any(column.report.counts[each] for column in self.columns)]
 
 
-def _rows_by_area(reports: Sequence[Report]) -> dict[str, list[_Row]]:
+def matrix_of(reports: Sequence[Report]) -> Matrix:
     """In the spec's order. A clause of a later version comes last in its area."""
-    columns = [{result.clause: result for result in report.results} for report in reports]
-    any_result = {clause: result for column in columns for clause, result in column.items()}
-    areas: dict[str, list[_Row]] = {}
+    graded = [report for report in reports if report.results or not report.bench]
+    found = [{result.clause: result for result in report.results} for report in graded]
+    any_result = {clause: result for column in found for clause, result in column.items()}
+    areas: dict[str, list[Row]] = {}
     for clause in dict.fromkeys([*(each for each in ALL_CLAUSES if each in any_result), *any_result]):
         result, sentence = any_result[clause], ALL_CLAUSES[clause].sentence if clause in ALL_CLAUSES else ""
-        row = _Row(clause, result.level, sentence, [column.get(clause) for column in columns])
+        row = Row(clause, result.level, sentence, [column.get(clause) for column in found])
         areas.setdefault(result.area, []).append(row)
-    return areas
+    return Matrix(list(map(Column, graded, column_names(graded))), areas)
 
 
-def _printable(value: Any) -> Any:
-    is_text = isinstance(value, str) and not hasattr(value, "__html__")
-    return printable(value) if is_text else value
+def column_names(reports: Sequence[Report]) -> list[str]:
+    """Reports of one backend are told apart by their versions, or else by their order."""
+    plain = [_name_of(report.backend) for report in reports]
+    names: list[str] = []
+    for report, name in zip(reports, plain, strict=True):
+        stem = f"{name} {report.backend.version}" if plain.count(name) > 1 else name
+        stem = " ".join(printable(stem).split()) or "unnamed"
+        numbered = (f"{stem} ({number})" for number in range(2, len(reports) + 2))
+        names.append(next(each for each in (stem, *numbered) if each not in names))
+    return names
 
 
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _name_of(backend: Graded) -> str:
+    device = "" if backend.device in ("cpu", "") else f" on {backend.device}"
+    return backend.name + device + (f", saving to {backend.store}" if backend.store else "")

@@ -24,7 +24,7 @@ _KNOWN_IN_BRIEF = (
     "actual",
     "known",
     "link",
-    "option",
+    "fix",
     "also",
     "untried",
     "glue",
@@ -106,8 +106,8 @@ def show_summary(report: Report, advice: Sequence[str] = ()) -> None:
     for first, *others in _grouped_by_cause(result for result in report.results if result.is_unexpected):
         _show_result(console, _without_repeats(first, said))
         show_fields(console, [("also", ", ".join(result.clause for result in others))] if others else [])
-        # An audit, which has no device, takes no known deviations.
-        if first.outcome == Outcome.VIOLATION and len(report.results) == 1 and report.backend.device:
+        # An audit takes no known deviations.
+        if first.outcome == Outcome.VIOLATION and len(report.results) == 1 and not report.is_audit:
             console.print("\nIf you expect this, add it to a file for --known that begins with `format = 2`:")
             console.print(f"\n{detail.entry_for(first, bool(report.backend.store))}")
     console.print()
@@ -141,7 +141,7 @@ def _without_repeats(result: Result, said: dict[tuple[str, str], str]) -> Result
 
 
 def _show_set_up(console: Console, report: Report) -> None:
-    rows = [("option", option) for option in report.backend.options]
+    rows = [("set-up", option) for option in report.backend.options]
     for job in report.backend.glue:
         touched = ", ".join(result.clause for result in report.results if job in result.glue)
         rows.append(("glue", f"{job} (used by {touched})" if touched else job))
@@ -155,7 +155,7 @@ def _show_set_up(console: Console, report: Report) -> None:
 def _show_result(console: Console, result: Result, only: Sequence[str] | None = None) -> None:
     console.print(f"\n{detail.heading(result)}", style=_style(detail.label(result)))
     rows = [(name, text) for name, text in detail.fields(result) if only is None or name in only]
-    show_fields(console, rows, verbatim=("output", "rerun", "timeline", "fix"))
+    show_fields(console, rows, verbatim=detail.verbatim(result))
 
 
 def _matrix(report: Report) -> Table:

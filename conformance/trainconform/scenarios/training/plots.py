@@ -1,6 +1,5 @@
 """Records how a restart differs from an uninterrupted run, for the report's plot."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,17 +24,21 @@ from trainconform.scenarios.training.probe import Update
 from trainconform.scenarios.training.runs import Run
 
 
-def _fingerprint(draws: object) -> list[float]:
-    return [zlib.crc32(repr(draws).encode()) % 10**6] if draws else []
+def _inputs(expected: list[Update], actual: list[Update]) -> Iterator[Series]:
+    masks = list(dict.fromkeys(each.dropout_draws for each in expected + actual))
 
+    def of(name: str, shows: str, values: Callable[[Update], Sequence[float]]) -> Series:
+        runs = (by_step((each.done + 1, values(each)) for each in run) for run in (expected, actual))
+        return series(name, shows, *runs)
 
-_HASH = "a hash of them"
-_INPUTS: list[tuple[str, str, Callable[[Update], list[float]]]] = [
-    ("learning rate", "", lambda update: [update.learning_rate]),
-    ("loss scale", "", lambda update: [] if update.loss_scale is None else [update.loss_scale]),
-    ("dataset's random draws", _HASH, lambda update: _fingerprint(update.dataset_draws)),
-    ("dropout's random draws", _HASH, lambda update: _fingerprint(update.dropout_draws)),
-]
+    yield of("learning rate", "", lambda each: [each.learning_rate])
+    yield of("loss scale", "", lambda each: [] if each.loss_scale is None else [each.loss_scale])
+    yield of("dataset's random draws", "", lambda each: each.dataset_draws)
+    yield of(
+        "dropout's random draws",
+        "a number for each distinct mask",
+        lambda each: [masks.index(each.dropout_draws) + 1] if each.dropout_draws else [],
+    )
 
 
 @contextmanager
@@ -53,11 +56,7 @@ def plotting(restart: Run, uninterrupted: Run, *saved: int) -> Iterator[None]:
         samples, loss = samples_and_loss(violation.trajectory)
         steps = ([update.done + 1 for update in updates] for updates in (due, restart.updates))
         found = [counts("updates", "batches that the restart trains on", *steps), samples]
-        for name, shows, value in _INPUTS:
-            runs = (
-                by_step((each.done + 1, value(each)) for each in run) for run in (expected, restart.updates)
-            )
-            found.append(series(name, shows, *runs))
+        found += _inputs(expected, restart.updates)
         found.append(_distance("weights", _weights(uninterrupted), _weights(restart)))
         found.append(_distance("averaged weights", _averages(uninterrupted), _averages(restart)))
         violation.comparison = compared("step", [*found, loss], violation.subject, resumed)
