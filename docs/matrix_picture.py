@@ -11,8 +11,6 @@ from playwright.sync_api import sync_playwright
 
 with sync_playwright() as playwright:
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-    page.set_viewport_size({"width": 1275, "height": 1110})
-    page.goto(Path(sys.argv[1]).resolve().as_uri())
-    for box in page.get_by_role("checkbox").all():
-        box.set_checked(box.get_attribute("value") in ("core", "known"))
+    page.goto(Path(sys.argv[1]).resolve().as_uri() + "#failures=only&level=core")
+    page.set_viewport_size({"width": page.evaluate("document.body.scrollWidth"), "height": 1110})
     page.screenshot(path=sys.argv[2])

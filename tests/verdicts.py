@@ -61,6 +61,14 @@ def trainconform(*arguments, cwd=TESTS, timeout=1200, **options):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=timeout, **options)
 
 
+def in_a_shell():
+    """An environment in which `trainconform` and `python` are these, and can import the test backends."""
+    return os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")])),
+    }
+
+
 def still_running(pid_file):
     living = []
     for pid in map(int, pid_file.read_text().split()):

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -19,13 +18,9 @@ from auditing import JOBS
 from trainconform.report.text import printable
 from trainconform.settings import Settings
 from trainconform.shell import command_line
-from verdicts import TESTS, needs_strace, trainconform
+from verdicts import in_a_shell, needs_strace, trainconform
 
 REPORTS = ["--json=out.json", "--html=out.html", "--markdown=out.md", "--junit=out.xml"]
-ENVIRONMENT = os.environ | {
-    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    "PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")])),
-}
 KNOWN = """format = 2
 [[deviation]]
 clause = "resume.data-order"
@@ -37,7 +32,7 @@ reason = "Only the first stop is excused."
 
 def check_reruns(folder, verb, *arguments, elsewhere=None):
     """Returns the violations."""
-    done = trainconform(verb, *REPORTS, *arguments, cwd=folder, env=ENVIRONMENT)
+    done = trainconform(verb, *REPORTS, *arguments, cwd=folder, env=in_a_shell())
     assert done.returncode == 1, done.stdout + done.stderr
     results = json.loads((folder / "out.json").read_text())["results"]
     violations = [each for each in results if each["outcome"] == "violation"]
@@ -52,7 +47,7 @@ def check_reruns(folder, verb, *arguments, elsewhere=None):
     for result in results:
         command = result["rerun"].replace(f" {verb} ", f" {verb} --json=again.json ", 1)
         again = subprocess.run(
-            ["bash", "-c", command], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True
+            ["bash", "-c", command], cwd=folder, env=in_a_shell(), capture_output=True, text=True
         )
         assert again.returncode == (result in violations), again.stdout + again.stderr
         (found,) = json.loads((folder / "again.json").read_text())["results"]
