@@ -14,7 +14,8 @@ from typing import Any
 
 from trainconform.adapters import find_target
 from trainconform.backend import NotRun, Unsupported
-from trainconform.backend.part import AdapterError, NoVerdict
+from trainconform.backend.gaps import explain
+from trainconform.backend.part import AdapterError, NoVerdict, absent
 from trainconform.clause import Clause, Level
 from trainconform.clauses import RUN_CLAUSES
 from trainconform.clauses.parallel.ranks import Ranks
@@ -36,12 +37,16 @@ from trainconform.settings import Settings
 from trainconform.stores import Store, running_store
 
 _NO_VERDICTS = {
-    Unsupported: Outcome.UNSUPPORTED,
     Crash: Outcome.CRASH,
     Timeout: Outcome.TIMEOUT,
     AdapterError: Outcome.ERROR,
     UsageError: Outcome.ERROR,
 }
+
+
+def _takes(check: Callable[[Any], None]) -> Any:
+    (parameter,) = inspect.signature(check).parameters.values()
+    return parameter.annotation
 
 
 class Judge:
@@ -137,22 +142,17 @@ class Judge:
 
     def _outcome(self, clause: Clause) -> Result:
         passed = Result(clause.id, clause.level, Outcome.PASS)
-        if self._store and (reason := self._why_not_on_the_store(clause)):
-            return replace(passed, outcome=Outcome.UNSUPPORTED, message=reason)
-        if jobs := self._declared.doing.get(clause.id):
-            message = f"the framework leaves this to its user: {'; '.join(jobs)}"
-            return replace(passed, outcome=Outcome.UNSUPPORTED, message=message)
-        if clause.level == Level.PADDLE and not self.backend.paddle_conventions:
-            return replace(
-                passed, outcome=Outcome.UNSUPPORTED, message="the backend does not claim Paddle's conventions"
-            )
         self._client.last_output = ""
         try:
+            self._require_applicable(clause)
             self._run(clause.check)
         except Violation as violation:
             return passed.violated(violation, self._client.last_output if violation.see_output else "")
         except NotRun as reason:
             return passed.not_run(reason)
+        except Unsupported as reason:
+            why = explain(reason, self.backend.name, self.backend.gaps, _takes(clause.check) is Ranks)
+            return replace(passed, outcome=Outcome.UNSUPPORTED, **vars(why))
         except Exception as error:
             if isinstance(error, UnboundLocalError) and verdict.has_gone_on():
                 return passed.not_run(NotRun("it depends on a scenario that failed with a known deviation"))
@@ -160,18 +160,26 @@ class Judge:
                 message = f"the suite itself failed: {verdict.describe(error)}"
                 return replace(passed, outcome=Outcome.ERROR, message=message, output=traceback.format_exc())
             outcome = _NO_VERDICTS[type(error)]
-            output = "" if outcome.is_skip else self._client.last_output
-            return replace(passed, outcome=outcome, message=str(error), output=output)
+            return replace(passed, outcome=outcome, message=str(error), output=self._client.last_output)
         return passed
 
-    def _why_not_on_the_store(self, clause: Clause) -> str:
-        if not self.backend.takes_urls:
-            return 'the adapter does not save to an object store: its `stores` does not list "s3"'
-        return why_not_on_a_store(clause)
+    def _require_applicable(self, clause: Clause) -> None:
+        if self._store and not self.backend.takes_urls:
+            raise absent("stores")
+        if self._store and (reason := why_not_on_a_store(clause)):
+            raise Unsupported(reason, lacking_in="neither")
+        if jobs := self._declared.doing.get(clause.id):
+            raise Unsupported(
+                f"the framework leaves this to its user: {'; '.join(jobs)}", lacking_in="framework"
+            )
+        if clause.level == Level.PADDLE and not self.backend.paddle_conventions:
+            raise Unsupported(
+                f"this is a convention of Paddle's, and {self.backend.name} does not claim to follow those",
+                lacking_in="neither",
+            )
 
     def _run(self, check: Callable[[Any], None]) -> None:
-        (parameter,) = inspect.signature(check).parameters.values()
-        takes = parameter.annotation
+        takes = _takes(check)
         folder = self._client.new_folder()
         try:
             if self._store:

@@ -84,7 +84,7 @@ def test_a_job_that_never_syncs_is_told_once_what_to_do(tmp_path):
     assert cut["fix"] == synced["fix"] != ""
     assert said.partition("Change first")[0].count("file.flush()") == 1
     assert "as for audit.synced" in said
-    assert (error["outcome"], error["incomplete"]) == ("unsupported", [])
+    assert (error["outcome"], error["lacking_in"], error["incomplete"]) == ("unsupported", "neither", [])
     assert "calls no fsync" in error["message"]
 
 

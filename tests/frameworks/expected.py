@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 from trainconform import adapters
+from trainconform.adapters.common import read_lacks
 from trainconform.clauses import CLAUSES, RUN_CLAUSES
 from trainconform.clauses.store.scope import why_not_on_a_store
 from trainconform.known import read_deviations
@@ -20,6 +21,17 @@ REPRODUCTIONS = Path(__file__).parents[2] / "reproductions"
 def deviations(backend, storage="disk"):
     path = ADAPTERS / backend / "known.toml"
     return [each for each in (read_deviations(path) if path.exists() else []) if storage in each.storage]
+
+
+def lacks(backend):
+    """What the framework lacks, and what its adapter does."""
+    return read_lacks(ADAPTERS / backend / "lacks.toml")
+
+
+def unexplained(results):
+    """The unsupported results that do not say whether the framework or the adapter lacks the feature."""
+    unsupported = [each for each in results.values() if each["outcome"] == "unsupported"]
+    return {each["clause"]: each["notes"] for each in unsupported if not each["lacking_in"]}
 
 
 def listed(backend, key, table=EXPECTED):

@@ -5,8 +5,9 @@ import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from frameworks.expected import EXPECTED, deviations, listed, outcomes, outcomes_on_a_store
+from frameworks.expected import EXPECTED, deviations, lacks, listed, outcomes, outcomes_on_a_store
 from trainconform.adapters import find_target
+from trainconform.backend.features import FEATURES
 from trainconform.clauses import CLAUSES, RUN_CLAUSES
 
 ROOT = Path(__file__).parents[2]
@@ -60,6 +61,9 @@ def verdicts(backend):
     paragraphs = [failures(deviations(backend))]
     if left := listed(backend, "left-to-user"):
         paragraphs.append(f"Left to the user, and so `unsupported`: {ids(left)}.")
+    for label, keys in zip(("Not in the framework", "Not in the adapter"), lacks(backend), strict=True):
+        if keys:
+            paragraphs.append(f"{label}: {'; '.join(FEATURES[key].name for key in keys)}.")
     return "\n\n".join(paragraphs)
 
 

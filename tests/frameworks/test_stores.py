@@ -11,6 +11,7 @@ from frameworks.expected import (
     lines_of,
     outcomes_on_a_store,
     passing_option,
+    unexplained,
 )
 from verdicts import run_report
 
@@ -23,6 +24,7 @@ def test_a_whole_run_gives_the_expected_verdicts(backend, store, tmp_path):
     done, results = run_report(backend, tmp_path, "--store", store, "-n", 2, timeout=3600)
     expected = outcomes_on_a_store(backend)
     assert {clause: each["outcome"] for clause, each in results.items()} == expected, done.stdout
+    assert unexplained(results) == {} or backend.startswith("plain.")
     assert done.returncode == ("violation" in expected.values()), done.stdout
     assert {clause: each["passes_with"] for clause, each in results.items() if each["passes_with"]} == {
         entry.clause: [passing_option(entry)] for entry in deviations(backend, "s3") if entry.cure

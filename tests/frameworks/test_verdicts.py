@@ -5,7 +5,17 @@ import sys
 
 import pytest
 
-from frameworks.expected import ADAPTERS, EXPECTED, deviations, listed, outcomes, passing_option
+from frameworks.expected import (
+    ADAPTERS,
+    EXPECTED,
+    ON_STORES,
+    deviations,
+    lacks,
+    listed,
+    outcomes,
+    passing_option,
+    unexplained,
+)
 from verdicts import ON_RANKS_SAVES, PADDLE_ON_RANKS, TESTS, UNMEASURED, judge_all, needs_strace, run_report
 
 
@@ -32,6 +42,11 @@ def test_each_backend_with_known_deviations_is_tested():
 
 
 @pytest.mark.parametrize("backend", EXPECTED)
+def test_a_backend_that_does_not_run_on_a_store_says_why(backend):
+    assert any("stores" in table for table in lacks(backend)) == (backend not in ON_STORES)
+
+
+@pytest.mark.parametrize("backend", EXPECTED)
 def test_each_known_deviation_is_pinned_to_a_scenario_and_a_finding(backend):
     for entry in deviations(backend):
         assert entry.scenario and entry.finding and "*" not in entry.scenario + entry.finding, entry.clause
@@ -52,7 +67,10 @@ def test_a_whole_run_gives_the_expected_verdicts(backend, tmp_path, monkeypatch)
     assert {clause: each["passes_with"] for clause, each in results.items() if each["passes_with"]} == {
         entry.clause: [passing_option(entry)] for entry in deviations(backend) if entry.cure
     }
-    left_to_user = {clause for clause, each in results.items() if "to its user" in each["message"]}
+    assert unexplained(results) == {}
+    left_to_user = {
+        clause for clause, each in results.items() if each["message"].startswith("the framework leaves")
+    }
     assert left_to_user == set(listed(backend, "left-to-user"))
     for field, texts in EXPECTED[backend]["fields"].items():
         for clause in texts.keys() - not_run.keys():

@@ -79,10 +79,7 @@ def test_a_death_in_the_operation_under_test_is_a_violation_with_its_stack():
 
 def test_a_feature_that_the_adapter_does_not_list_is_never_graded():
     snapshots, limit = judge_all("broken:SupportsNothing", "snapshot.keeps-newest", "trainer.stops-at-limit")
-    assert (snapshots.outcome, snapshots.message) == (
-        "unsupported",
-        "the adapter does not support Plan.save_every",
-    )
+    assert snapshots.outcome == "unsupported" and "Plan.save_every" in snapshots.notes[0]
     assert limit.outcome == "pass"
     assert [note.startswith("not tried") for note in limit.notes] == [True, True]
 

@@ -10,7 +10,7 @@ def test_glue_is_named_on_its_clauses_and_earns_no_pass():
         "suite.declaring:Glued", "state.round-trip", "state.buffers", "state.mismatch-reported"
     )
     assert (touched.outcome, touched.glue) == ("pass", ["copies the buffers"])
-    assert done.outcome == "unsupported"
+    assert (done.outcome, done.lacking_in) == ("unsupported", "framework")
     assert done.message == "the framework leaves this to its user: copies the buffers"
     assert (other.outcome, other.glue) == ("pass", [])
 

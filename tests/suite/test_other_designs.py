@@ -43,7 +43,7 @@ def importable(monkeypatch, request):
             "FromTheLastRelease",
             (*AS_REQUESTED, *ON_SCALING, *ON_STOPPING, "resume.weight-average"),
             "unsupported",
-            "the adapter does not support Plan.",
+            "the adapter does not cover",
         ),
     ],
 )

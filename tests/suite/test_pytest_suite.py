@@ -21,7 +21,7 @@ def test_two_lines_make_a_test_of_each_clause(tmp_path, arguments):
     shown = run_pytest(tmp_path, 'suite("faulty:Broadcasts")', "-k", "mismatch-rep or keeps-all", *arguments)
     assert "1 failed, 1 passed, 1 skipped" in shown
     assert "violation: state.mismatch-reported (core)" in shown
-    assert "unsupported: the adapter has no trainer part" in shown
+    assert "unsupported: the adapter does not cover model training" in shown
 
 
 @pytest.mark.slow

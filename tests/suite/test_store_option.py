@@ -114,6 +114,7 @@ def test_a_run_names_its_store_and_says_why_clauses_are_left_out(tmp_path):
     assert results["store.resumes"]["rerun"].endswith("--select store.resumes --store s3")
     for clause, why in zip(chosen[1:], ["no fsync", "private network", "not grade checkpoints"], strict=True):
         assert results[clause]["outcome"] == "unsupported" and why in results[clause]["message"]
+        assert results[clause]["lacking_in"] == "neither"
     junit = ElementTree.parse(tmp_path / "junit.xml")
     assert junit.find(".//property[@name='backend.store']").get("value") == "s3"
     assert junit.find(".//testcase[@name='store.resumes']").get("classname") == "TakesTheLastKey-s3.store"
@@ -135,4 +136,4 @@ def test_an_adapter_that_has_not_opted_in_is_not_graded(tmp_path):
     done, results = run_report("plain:PlainBackend", tmp_path, "--store", "s3")
     assert done.returncode == 2
     assert {each["outcome"] for each in results.values()} == {"unsupported"}
-    assert "`stores` does not list" in results["snapshot.keeps-newest"]["message"]
+    assert "not cover checkpoints on an object store" in results["snapshot.keeps-newest"]["message"]

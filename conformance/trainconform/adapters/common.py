@@ -1,8 +1,10 @@
 """Helpers that the shipped adapters share."""
 
 import importlib
+import tomllib
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 from types import ModuleType
 
 from trainconform.backend import Backend
@@ -26,6 +28,12 @@ def import_ahead(*modules: str) -> None:
         # What a missing or broken module means is left to the framework.
         with suppress(Exception):
             importlib.import_module(module)
+
+
+def read_lacks(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """`framework_lacks` and `adapter_lacks`."""
+    tables = tomllib.loads(path.read_text("utf-8"))
+    return tables.get("framework", {}), tables.get("adapter", {})
 
 
 def use_s3fs(backend: Backend) -> ModuleType:

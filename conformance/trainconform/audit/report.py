@@ -171,7 +171,7 @@ def _run_clause(clause: Clause, injector: Injector, scratch: Path) -> Result:
     except NotRun as reason:
         result = result.not_run(reason)
     except Unsupported as reason:
-        result = replace(result, outcome=Outcome.UNSUPPORTED, message=str(reason))
+        result = replace(result, outcome=Outcome.UNSUPPORTED, message=str(reason), lacking_in="neither")
     except UsageError:
         raise
     except Exception as error:

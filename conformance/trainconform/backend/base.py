@@ -8,7 +8,7 @@ from trainconform.backend.graph import GraphPart
 from trainconform.backend.loader import LoaderPart
 from trainconform.backend.monitor import MonitorPart
 from trainconform.backend.parallel import ParallelPart
-from trainconform.backend.part import NotRun, Unsupported
+from trainconform.backend.part import NotRun, absent
 from trainconform.backend.state import StatePart
 from trainconform.backend.tensor import TensorPart
 from trainconform.backend.text import TextPart
@@ -70,6 +70,13 @@ class Backend:
     """Each job that the framework leaves to its user and the adapter does, for the report."""
     documented_options: Sequence[Option] = ()
     """Settings that the framework's docs offer, and that may change a verdict."""
+    framework_lacks: Mapping[str, str] = {}
+    """What the framework does not have, each with why. A key is a part, or its method or plan field.
+
+    Examples are "text", "loader.get_state" and "trainer.hooks". features.py has them all.
+    """
+    adapter_lacks: Mapping[str, str] = {}
+    """Likewise, what the framework has, or may have, but the adapter does not drive."""
     known_deviations: str | Path | None = None
     """A TOML file that ships with the adapter."""
 
@@ -90,25 +97,25 @@ class Backend:
         """
 
     def state(self) -> StatePart:
-        raise Unsupported("the adapter has no state part")
+        raise absent("state")
 
     def trainer(self) -> TrainerPart:
-        raise Unsupported("the adapter has no trainer part")
+        raise absent("trainer")
 
     def loader(self) -> LoaderPart:
-        raise Unsupported("the adapter has no loader part")
+        raise absent("loader")
 
     def monitor(self) -> MonitorPart:
-        raise Unsupported("the adapter has no monitor part")
+        raise absent("monitor")
 
     def tensor(self) -> TensorPart:
-        raise Unsupported("the adapter has no tensor part")
+        raise absent("tensor")
 
     def parallel(self) -> ParallelPart:
-        raise Unsupported("the adapter has no parallel part")
+        raise absent("parallel")
 
     def graph(self) -> GraphPart:
-        raise Unsupported("the adapter has no graph part")
+        raise absent("graph")
 
     def text(self) -> TextPart:
-        raise Unsupported("the adapter has no text part")
+        raise absent("text")

@@ -6,10 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainconform.backend.net import Array, Net
-from trainconform.backend.part import Part, Unsupported, feature
-
-_NO_EXPORT = "the adapter exports no graphs"
-_NO_NO_GRAD = "the adapter has no no-grad mode"
+from trainconform.backend.part import Part, absent, feature
 
 
 def mark_python() -> None:
@@ -87,30 +84,30 @@ class GraphPart(Part, ABC):
 
     def set_training(self, model: Any, training: bool) -> None:
         """Switch to training or evaluation. Raise `Unsupported` for a loaded model whose mode is fixed."""
-        raise Unsupported("the adapter has no evaluation mode")
+        raise absent("graph.set_training")
 
     def seed(self, seed: int) -> None:
         """Seed the generator that dropout draws from."""
-        raise Unsupported("the adapter has no seed")
+        raise absent("graph.seed")
 
     def load_state(self, model: Any, source: Any) -> None:
         """Load the state dict of `source`, an eager model of the same shape."""
-        raise Unsupported("the adapter loads no state into a model")
+        raise absent("graph.load_state")
 
     def assign(self, model: Any, name: str, value: Array) -> None:
         """Write to one of `net.weights()` in place. The value has `Net`'s layout."""
-        raise Unsupported("the adapter has no in-place write")
+        raise absent("graph.assign")
 
     def forward_no_grad(self, model: Any, inputs: Array) -> Any:
         """As `forward`, inside the framework's no-grad block."""
-        raise Unsupported(_NO_NO_GRAD)
+        raise absent("graph.forward_no_grad")
 
     def backward(self, model: Any, outputs: Any) -> Sequence[Array | None]:
         """Run backward from the sum of that tensor, unchecked. Give each parameter's gradient, and clear it.
 
         The order is free, and the model may be a loaded one.
         """
-        raise Unsupported(_NO_NO_GRAD)
+        raise absent("graph.forward_no_grad")
 
     def operators(self) -> Mapping[str, Callable[..., Any]]:
         """Those of these operators that the framework has, by name. Each returns one tensor.
@@ -124,34 +121,34 @@ class GraphPart(Part, ABC):
         `cross_entropy` (x, ids), the mean over rows of logits; `conv2d` (x, weight) and `max_pool2d`
         (x, size), on NCHW with no padding, with the strides 1 and `size`.
         """
-        raise Unsupported("the adapter lists no operators")
+        raise absent("graph.operators")
 
     def capture_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """In graph mode, a function of tensors that calls `operators()` and returns a list of tensors."""
-        raise Unsupported("the adapter captures no functions")
+        raise absent("graph.operators")
 
     def export(self, model: Any, example: Array, path: str) -> None:
         """Export an eager model, in evaluation mode, for inputs of the example's shape.
 
         `path` has no suffix, and is in an empty folder that the framework may fill.
         """
-        raise Unsupported(_NO_EXPORT)
+        raise absent("graph.export")
 
     def load(self, path: str) -> Any:
         """What `export` wrote, as a model for `forward`. Do not build the model's class."""
-        raise Unsupported(_NO_EXPORT)
+        raise absent("graph.export")
 
     def exported_operators(self, loaded: Any) -> Sequence[str]:
         """The name of each operation in a loaded model's graph, as often as it occurs."""
-        raise Unsupported("the adapter does not list an exported graph's operations")
+        raise absent("graph.exported_operators")
 
     def export_sum(self, inputs: Sequence[str], used: Sequence[str], path: str) -> None:
         """Export a graph with float32 [2, 3] inputs of these names. Its output adds the two in `used`."""
-        raise Unsupported("the adapter exports no graph with named inputs")
+        raise absent("graph.export_sum")
 
     def program_calls(self, folder: str) -> tuple[Any, Mapping[str, Callable[[Any], object]]]:
         """A Program, and by name the calls of the framework that need one. Each must succeed on this one.
 
         A call passes its argument on, unchecked, where the Program is due. `folder` is empty.
         """
-        raise Unsupported("the adapter has no programs")
+        raise absent("graph.program_calls")

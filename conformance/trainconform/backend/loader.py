@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from trainconform.backend.net import Array
-from trainconform.backend.part import Part, Unsupported, feature
+from trainconform.backend.part import Part, absent, feature
 
 
 class Rows(Protocol):
@@ -62,7 +62,7 @@ class LoaderPart(Part, ABC):
 
     def build_stream(self, stream: Stream, plan: LoaderPlan) -> Any:
         """The same for an iterable dataset."""
-        raise Unsupported("the adapter has no iterable datasets")
+        raise absent("loader.build_stream")
 
     def build_resumable(self, dataset: Rows, plan: LoaderPlan) -> Any:
         """The loader that `get_state` and `set_state` get, if the framework has another class for that."""
@@ -77,7 +77,7 @@ class LoaderPart(Part, ABC):
         Another process has called `write_shards` with the same shards and folder. The framework divides the
         rows among workers and `plan.ranks`. With `plan.shuffle` it shuffles them, in its own way.
         """
-        raise Unsupported("the adapter has no sharded stream")
+        raise absent("loader.build_sharded")
 
     def epoch(self, loader: Any, number: int) -> Iterable[Any]:
         """The batches of an epoch, counted from 0. Call `set_epoch` here if the docs ask for it."""
@@ -90,27 +90,27 @@ class LoaderPart(Part, ABC):
 
     def draw(self) -> float:
         """A number in [0, 1) from the framework's global generator. Datasets call it in workers."""
-        raise Unsupported("the framework has no global generator")
+        raise absent("loader.draw")
 
     def worker(self) -> tuple[int, int]:
         """The calling worker's index and the number of workers; (0, 1) outside one."""
-        raise Unsupported("the framework does not tell a dataset which worker reads it")
+        raise absent("loader.worker")
 
     def get_state(self, loader: Any) -> Any:
         """The loader's saved state, after the last batch that it handed out. It must be picklable."""
-        raise Unsupported("the loader offers no saved state")
+        raise absent("loader.get_state")
 
     def set_state(self, loader: Any, state: Any) -> None:
-        raise Unsupported("the loader offers no saved state")
+        raise absent("loader.get_state")
 
     def autotune(self, enable: bool, steps: int | None) -> None:
         """Switch the tuning of later loaders. If `steps` is None, do not mention it."""
-        raise Unsupported("the adapter has no loader tuning")
+        raise absent("loader.autotune")
 
     def workers(self, loader: Any) -> int:
         """How many workers the loader says that it uses now."""
-        raise Unsupported("the adapter has no loader tuning")
+        raise absent("loader.autotune")
 
     def set_config(self, config: Mapping[str, Any] | str) -> None:
         """Paddle's `autotune.set_config`, for clauses of level `paddle`."""
-        raise Unsupported("the adapter has no set_config")
+        raise absent("loader.set_config")

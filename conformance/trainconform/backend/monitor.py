@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from trainconform.backend.net import Array
-from trainconform.backend.part import Part, Unsupported
+from trainconform.backend.part import Part, absent
 
 Handler = Callable[[Mapping[str, Array | None]], None]
 
@@ -33,4 +33,4 @@ class MonitorPart(Part, ABC):
 
     def count(self, first: Mapping[str, Array], keep_going: Callable[[], bool]) -> None:
         """Train these variables in the store, adding 1 to all at each step, while `keep_going()`."""
-        raise Unsupported("the adapter does not train in the monitor's store")
+        raise absent("monitor.count")

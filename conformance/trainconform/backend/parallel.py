@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trainconform.backend.net import Array, Net
-from trainconform.backend.part import Part, Unsupported, feature
+from trainconform.backend.part import Part, absent, feature
 from trainconform.backend.trainer import TrainerPart
-
-_NO_FILES = "the adapter saves no sharded state"
 
 
 @dataclass(frozen=True)
@@ -88,11 +86,11 @@ class ParallelPart(Part, ABC):
 
     def launch_command(self, world: World, script: str) -> Sequence[str]:
         """The framework's own command that runs this Python file as each rank, with `sys.executable`."""
-        raise Unsupported("the adapter has no launcher")
+        raise absent("parallel.launch_command")
 
     def set_timeout(self, seconds: int) -> None:
         """Have `launch_command` and `join`, which follow, set the framework's limit on a wait for a rank."""
-        raise Unsupported("the adapter sets no timeout")
+        raise absent("parallel.set_timeout")
 
     @abstractmethod
     def join(self, world: World, rank: int | None) -> int:
@@ -129,18 +127,18 @@ class ParallelPart(Part, ABC):
 
     def save(self, replica: Any, folder: Path) -> None:
         """Save a sharded model and its optimizer in this empty folder, as the docs say."""
-        raise Unsupported(_NO_FILES)
+        raise absent("parallel.save")
 
     def load(self, replica: Any, folder: Path) -> None:
         """Load them, once all ranks have returned from `save`.
 
         Another number of ranks may have saved them. Raise `Unsupported` then, if the docs rule that out.
         """
-        raise Unsupported(_NO_FILES)
+        raise absent("parallel.save")
 
     def minimize(self, replica: Any, batch: Batch) -> None:
         """Paddle's `optimizer.minimize`, for a clause of level `paddle`."""
-        raise Unsupported("the adapter has no minimize")
+        raise absent("parallel.minimize")
 
     def trainer(self) -> TrainerPart:
         """A trainer whose `train` is one rank's part of a job, called after `join`.
@@ -149,4 +147,4 @@ class ParallelPart(Part, ABC):
         sampler. Hooks fire on every rank, before that step's snapshot. `snapshots` and `weights` are
         called in a process that has not joined.
         """
-        raise Unsupported("the adapter has no trainer for several ranks")
+        raise absent("parallel.trainer")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainconform.backend.net import Array, Net
-from trainconform.backend.part import Part, Unsupported
+from trainconform.backend.part import Part, absent
 
 
 class StatePart(Part, ABC):
@@ -49,78 +49,78 @@ class StatePart(Part, ABC):
 
     def build_half(self, net: Net, dtype: str) -> Any:
         """Like `build`, with "float16" or "bfloat16" parameters. `read` and `step` use that dtype too."""
-        raise Unsupported("the adapter trains no half-precision parameters")
+        raise absent("state.build_half")
 
     def overwrite(self, tensor: Any, array: Array) -> None:
         """Write the array into the tensor, in place."""
-        raise Unsupported("the adapter has no in-place write")
+        raise absent("state.overwrite")
 
     def transpose(self, tensor: Any) -> Any:
         """A matrix transposed, as a view if the framework has views."""
         return tensor.T
 
     def save(self, state: Any, path: str) -> None:
-        raise Unsupported("the adapter saves no files")
+        raise absent("state.save")
 
     def load(self, path: str) -> Any:
-        raise Unsupported("the adapter loads no files")
+        raise absent("state.save")
 
     def save_model(self, model: Any, folder: Path, model_format: str) -> None:
         """Hand the model itself to the framework, to be saved in this empty folder."""
-        raise Unsupported("the adapter saves no whole model")
+        raise absent("state.save_model")
 
     def load_model(self, model: Any, folder: Path, model_format: str) -> None:
         """Have the framework load that folder into another model of the same shape."""
-        raise Unsupported("the adapter loads no whole model")
+        raise absent("state.save_model")
 
     def optimizer(self, model: Any, learning_rate: float) -> Any:
         """A new Adam over all the model's parameters."""
-        raise Unsupported("the adapter has no optimizer")
+        raise absent("state.optimizer")
 
     def joint_optimizer(self, models: Mapping[str, Any], learning_rate: float) -> Any:
         """One new Adam over the parameters of all these models, in this order. `step` takes any one of them.
 
         Pass the names on only if the framework's optimizer takes names.
         """
-        raise Unsupported("the adapter has no optimizer for several models")
+        raise absent("state.joint_optimizer")
 
     def step(self, model: Any, optimizer: Any, inputs: Array, targets: Array) -> None:
         """One update in training mode."""
-        raise Unsupported("the adapter has no training step")
+        raise absent("state.optimizer")
 
     def get_optimizer_state(self, optimizer: Any) -> Any:
-        raise Unsupported("the adapter reads no optimizer state")
+        raise absent("state.get_optimizer_state")
 
     def set_optimizer_state(self, optimizer: Any, state: Any) -> object:
-        raise Unsupported("the adapter loads no optimizer state")
+        raise absent("state.get_optimizer_state")
 
     def capture(self, model: Any) -> Any:
         """The model in graph mode, as the framework returns it. Every method that takes a model must take it.
 
         Calls must run as one graph, with no silent fallback to eager mode. It needs `outputs` too.
         """
-        raise Unsupported("the adapter captures no graph")
+        raise absent("state.capture")
 
     def outputs(self, model: Any, inputs: Array, training: bool) -> Array:
         """Call the model as `step` does, or else in evaluation mode, and leave it in training mode."""
-        raise Unsupported("the adapter does not call a model")
+        raise absent("state.capture")
 
     def wrap(self, model: Any) -> Any:
         """The data-parallel wrapper, in one process. `get_state` and `set_state` must take it."""
-        raise Unsupported("the adapter has no data-parallel wrapper")
+        raise absent("state.wrap")
 
     def parameter(self, array: Array) -> Any:
         """A trainable tensor."""
-        raise Unsupported("the adapter has no list of parameters")
+        raise absent("state.parameter_list")
 
     def parameter_list(self, parameters: Sequence[Any]) -> Any:
         """The framework's list, with `len`, iteration, `[i] =` and `append`. `get_state` must take it."""
-        raise Unsupported("the adapter has no list of parameters")
+        raise absent("state.parameter_list")
 
     def square_gradients(self, parameter_list: Any) -> Sequence[Array | None]:
         """Sum the squares of all entries, run backward, and give each registered parameter's gradient."""
-        raise Unsupported("the adapter has no list of parameters")
+        raise absent("state.parameter_list")
 
     def captured_square_gradients(self, parameter_list: Any) -> Sequence[Array | None]:
         """Like `square_gradients`, with the sum computed by a graph that is captured now."""
-        raise Unsupported("the adapter captures no list of parameters")
+        raise absent("state.captured_square_gradients")

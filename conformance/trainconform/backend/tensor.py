@@ -5,9 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from trainconform.backend.net import Array
-from trainconform.backend.part import Part, Unsupported
-
-_NO_COPY = "the adapter has no asynchronous copy of rows"
+from trainconform.backend.part import Part, absent
 
 
 class TensorPart(Part, ABC):
@@ -29,19 +27,19 @@ class TensorPart(Part, ABC):
 
     def fill(self, tensor: Any, value: bool | int | float) -> None:
         """The framework's fill in place, given this Python number."""
-        raise Unsupported("the adapter has no fill in place")
+        raise absent("tensor.fill")
 
     def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
         """`tensor[index]`, if the framework says that a slice shares its tensor's memory."""
-        raise Unsupported("the adapter has no views")
+        raise absent("tensor.view")
 
     def host_buffer(self, array: Array) -> Any:
         """A buffer on the host with the array's values, of the kind that `start_copy` writes to: pinned."""
-        raise Unsupported(_NO_COPY)
+        raise absent("tensor.start_copy")
 
     def peek(self, buffer: Any) -> Array:
         """What the buffer holds now. Do not wait for the device."""
-        raise Unsupported(_NO_COPY)
+        raise absent("tensor.start_copy")
 
     def start_copy(self, source: Any, buffer: Any, offsets: Sequence[int], counts: Sequence[int]) -> Any:
         """Begin to deal the source's rows, in order, to `buffer[offsets[i] : offsets[i] + counts[i]]`.
@@ -49,8 +47,8 @@ class TensorPart(Part, ABC):
         It follows the work that was asked for before. Pass bad ranges on as they are, and return what `wait`
         needs. A loop over slices here is no such copy: leave the method out.
         """
-        raise Unsupported(_NO_COPY)
+        raise absent("tensor.start_copy")
 
     def wait(self, copy: Any) -> None:
         """Wait for that copy as the framework's docs say: on its handle, its event or its stream."""
-        raise Unsupported(_NO_COPY)
+        raise absent("tensor.start_copy")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trainconform.backend.part import Part, Unsupported
+from trainconform.backend.part import Part, absent
 
 
 class TextPart(Part, ABC):
@@ -33,8 +33,8 @@ class TextPart(Part, ABC):
         self, tokenizer: Any, texts: list[str], pairs: list[str] | None, max_length: int | None
     ) -> Mapping[str, Any]:
         """A row for each text, padded to the longest; with `max_length`, truncated and padded to that."""
-        raise Unsupported("the adapter has no padded batches")
+        raise absent("text.encode_batch")
 
     def encode_words(self, tokenizer: Any, words: list[str], pair: list[str] | None) -> Mapping[str, Any]:
         """One flat row for each name, from a text that is already split into words. Do not join them."""
-        raise Unsupported("the adapter takes no words that are already split")
+        raise absent("text.encode_words")

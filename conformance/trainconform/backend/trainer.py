@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainconform.backend.net import Array, Net
-from trainconform.backend.part import Part, Unsupported, feature
+from trainconform.backend.part import Part, absent, feature
 
 Sample = tuple[Array, Array, Array]
 
@@ -268,12 +268,12 @@ class TrainerPart(Part, ABC):
 
     def snapshots(self, directory: Path) -> Sequence[Snapshot]:
         """The snapshots in a run's folder, which a kill may have left. Skip one whose step is unknown."""
-        raise Unsupported("the adapter lists no snapshots")
+        raise absent("trainer.snapshots")
 
     def weights(self, snapshot: Snapshot) -> Mapping[str, Array]:
         """The weights that the framework loads from a snapshot."""
-        raise Unsupported("the adapter does not read a snapshot's weights")
+        raise absent("trainer.snapshots")
 
     def logs(self, directory: Path) -> Sequence[Sequence[LogRow]]:
         """The rows of each log that `Plan.log` has left in a run's folder, in the file's order."""
-        raise Unsupported("the adapter reads no log")
+        raise absent("trainer.logs")

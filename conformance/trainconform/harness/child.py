@@ -103,7 +103,9 @@ def as_plain_failure(error: BaseException) -> Exception:
     """One of our own classes, which the suite can unpickle without importing the adapter."""
     if isinstance(error, NotRun) and verdict.is_adapters(error):
         return Missing(str(error))
-    for kind in (Unsupported, Missing, NotRun, AdapterError, verdict.Timeout):
+    if isinstance(error, Unsupported):
+        return Unsupported(str(error), lacking_in=error.lacking_in, feature=error.feature)
+    for kind in (Missing, NotRun, AdapterError, verdict.Timeout):
         if isinstance(error, kind):
             return kind(str(error))
     traceback.print_exception(error)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainconform.backend import Backend, Glue, NotRun, Option
+from trainconform.backend.gaps import Gap, declared_gaps
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness import cuda
 
@@ -58,6 +59,7 @@ class BackendInfo(Graded):
     clause_glue: tuple[Glue, ...] = ()
     """Those of `glue` that name clauses."""
     documented_options: tuple[Option, ...] = ()
+    gaps: dict[str, Gap] = field(default_factory=dict)
 
 
 def load_backend(target: Target, device: str, store: str = "") -> tuple[Backend, BackendInfo]:
@@ -123,6 +125,7 @@ def _declarations(backend: Backend, target: Target, device: str, store: str) -> 
             if isinstance(job, Glue)
         ),
         documented_options=_documented_options(backend, target),
+        gaps=declared_gaps(backend),
     )
 
 

@@ -16,6 +16,7 @@ from trainconform.backend import (
     TextPart,
     TrainerPart,
 )
+from trainconform.backend.gaps import check_not_declared_lacking
 from trainconform.backend.part import AdapterError, Part
 from trainconform.harness import processes, verdict
 from trainconform.harness.child import Job, Reply
@@ -74,10 +75,11 @@ def _with_maker(
     start: Callable[[], Backend], kind: type[Part], function: Callable[..., T], *arguments: Any
 ) -> T:
     def make_part() -> Part:
-        method = PART_METHODS[kind]
-        part = getattr(start(), method)()
+        backend, method = start(), PART_METHODS[kind]
+        part = getattr(backend, method)()
         if not isinstance(part, kind):
             raise AdapterError(f"{method}() must return a {kind.__name__}; found {type(part).__name__}")
+        check_not_declared_lacking(backend, method, part)
         return part
 
     return function(make_part, *arguments)

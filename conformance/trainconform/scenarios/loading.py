@@ -120,7 +120,7 @@ def control(part: LoaderPart, plan: LoaderPlan) -> Epoch:
 def require_map_style(part: LoaderPart) -> None:
     """For a promise that a stream does not make, since its workers and ranks each batch their own share."""
     if part.streams_only:
-        raise Unsupported("the framework has no map-style loader")
+        raise Unsupported("the framework has no map-style loader", lacking_in="framework")
 
 
 def supported_plans(part: LoaderPart, plans: Iterable[LoaderPlan]) -> Iterator[LoaderPlan]:

@@ -8,7 +8,7 @@ from trainconform.adapters.accelerate.loader import Loader
 from trainconform.adapters.accelerate.parallel import Parallel
 from trainconform.adapters.accelerate.state import State
 from trainconform.adapters.accelerate.trainer import Setup, Trainer
-from trainconform.adapters.common import WithOption, import_ahead, installed_versions
+from trainconform.adapters.common import WithOption, import_ahead, installed_versions, read_lacks
 from trainconform.backend import Backend, Glue, Option
 
 # Preparing a loader imports these if they are installed.
@@ -57,6 +57,7 @@ class AccelerateBackend(Backend):
         Option("use_seedable_sampler=True", f"{__name__}:Seedable", ("resume.loader-state",)),
         Option("use_seedable_sampler=True and DataLoader(generator=...)", f"{__name__}:OwnGenerator", _ORDER),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
 

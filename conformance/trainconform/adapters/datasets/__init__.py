@@ -9,7 +9,7 @@ from pathlib import Path
 
 import datasets
 
-from trainconform.adapters.common import installed_versions
+from trainconform.adapters.common import installed_versions, read_lacks
 from trainconform.adapters.datasets.loader import Loader
 from trainconform.backend import Backend, Glue
 
@@ -29,6 +29,7 @@ class DatasetsBackend(Backend):
             touches=("loader.ranks-partition", "resume.*stream*", "resume.other-worker-count"),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
 
     def loader(self) -> Loader:

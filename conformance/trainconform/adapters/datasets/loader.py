@@ -68,4 +68,4 @@ class Loader(TorchLoader):
         return batch["row"].numpy()
 
     def worker(self) -> tuple[int, int]:
-        raise Unsupported("datasets itself divides a stream's shards among the workers")
+        raise Unsupported("datasets itself divides a stream's shards among the workers", lacking_in="neither")

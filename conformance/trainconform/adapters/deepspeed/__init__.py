@@ -9,7 +9,7 @@ os.environ["DS_ACCELERATOR"] = "cpu"
 
 import deepspeed
 
-from trainconform.adapters.common import installed_versions
+from trainconform.adapters.common import installed_versions, read_lacks
 from trainconform.adapters.deepspeed.parallel import Parallel
 from trainconform.adapters.deepspeed.trainer import OneRankTrainer
 from trainconform.adapters.torch_loop import POSITION
@@ -50,6 +50,7 @@ class DeepspeedBackend(Backend):
             touches=("parallel.reshard",),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
 
     def trainer(self) -> OneRankTrainer:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from trainconform.adapters.common import WithOption, use_s3fs
+from trainconform.adapters.common import WithOption, read_lacks, use_s3fs
 from trainconform.adapters.fsdp.checkpoints import Setup
 from trainconform.adapters.fsdp.parallel import Parallel
 from trainconform.adapters.fsdp.trainer import OneRankTrainer
@@ -75,6 +75,7 @@ class FsdpBackend(Backend):
             ("parallel.no-mixed-steps",),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
 

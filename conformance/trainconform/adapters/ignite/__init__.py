@@ -4,7 +4,7 @@ from pathlib import Path
 
 import ignite
 
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.ignite.parallel import Parallel
 from trainconform.adapters.ignite.state import State
 from trainconform.adapters.ignite.trainer import Setup, Trainer
@@ -74,6 +74,7 @@ class IgniteBackend(Backend):
             ("resume.data-order", "resume.exact*"),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
 

@@ -13,7 +13,7 @@ os.environ["KERAS_BACKEND"] = "jax"
 import keras
 
 from trainconform.adapters import jax_cache
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.keras.state import State
 from trainconform.adapters.keras.trainer import Setup, Trainer
 from trainconform.backend import Backend, Glue, NotRun, Option
@@ -60,6 +60,7 @@ class KerasBackend(Backend):
         Option("CSVLogger(append=True)", f"{__name__}:AppendsToLog", ("resume.log-history",)),
         Option("TerminateOnNaN(raise_error=True)", f"{__name__}:StopsOnNan", ("snapshot.keeps-last-good",)),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
 

@@ -11,7 +11,10 @@ from trainconform.backend import Arrays, Net, Plan, Unsupported
 
 def build_model(net: Net, dropout: float = 0.0, dtype: str | None = None) -> Any:
     if net.tied:
-        raise Unsupported("Keras shares whole layers, and not one weight of two")
+        raise Unsupported(
+            "the adapter ties no weights: Keras shares whole layers, and one weight needs a custom layer",
+            lacking_in="adapter",
+        )
     layers = [keras.Input(net.sizes[:1])]
     for index, units in enumerate(net.sizes[1:]):
         if index == 1 and net.batch_norm:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import lightning
 
-from trainconform.adapters.common import WithOption, import_ahead, installed_versions, use_s3fs
+from trainconform.adapters.common import WithOption, import_ahead, installed_versions, read_lacks, use_s3fs
 from trainconform.adapters.lightning.loader import Loader
 from trainconform.adapters.lightning.parallel import Parallel
 from trainconform.adapters.lightning.trainer import Setup, Trainer
@@ -63,6 +63,7 @@ class LightningBackend(Backend):
             ("resume.early-stopping", "resume.stays-stopped"),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
 

@@ -142,5 +142,5 @@ def _plugins(plan: Plan) -> list[Any]:
 def _averaging(decay: float) -> Any:
     callbacks = lightning.pytorch.callbacks
     if not hasattr(callbacks, "WeightAveraging"):
-        raise Unsupported(f"Lightning {lightning.__version__} has no WeightAveraging")
+        raise Unsupported(f"Lightning {lightning.__version__} has no WeightAveraging", lacking_in="framework")
     return callbacks.WeightAveraging(avg_fn=get_ema_avg_fn(decay))

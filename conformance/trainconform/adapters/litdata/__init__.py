@@ -9,7 +9,7 @@ from pathlib import Path
 
 import litdata
 
-from trainconform.adapters.common import installed_versions
+from trainconform.adapters.common import installed_versions, read_lacks
 from trainconform.adapters.litdata.loader import Loader
 from trainconform.backend import Backend
 
@@ -23,6 +23,7 @@ class LitdataBackend(Backend):
         "A map-style dataset is a StreamingDataset of indices, whose transform reads the sample.",
         "A rank is set by WORLD_SIZE and GLOBAL_RANK.",
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
 
     def loader(self) -> Loader:

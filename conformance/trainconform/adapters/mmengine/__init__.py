@@ -5,7 +5,7 @@ from pathlib import Path
 
 import mmengine
 
-from trainconform.adapters.common import WithOption, import_ahead, installed_versions
+from trainconform.adapters.common import WithOption, import_ahead, installed_versions, read_lacks
 from trainconform.adapters.mmengine.loader import Loader
 from trainconform.adapters.mmengine.parallel import Parallel
 from trainconform.adapters.mmengine.state import State
@@ -44,6 +44,7 @@ class MmengineBackend(Backend):
     documented_options = (
         Option("persistent_workers=True", f"{__name__}:PersistentWorkers", ("loader.worker-randomness",)),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     persistent_workers = False
 

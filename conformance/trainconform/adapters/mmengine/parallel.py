@@ -25,7 +25,10 @@ class RankTrainer(Trainer):
 
 class Parallel(DataParallel):
     def set_timeout(self, seconds: int) -> None:
-        raise Unsupported("MMEngine sets a timeout in init_dist, which needs a GPU")
+        raise Unsupported(
+            "MMEngine sets a timeout in init_dist, which needs a GPU, and the adapter runs on the CPU alone",
+            lacking_in="adapter",
+        )
 
     def wrap(self, model: Any, plan: ReplicaPlan) -> Any:
         return MMDistributedDataParallel(model, find_unused_parameters=plan.unused)

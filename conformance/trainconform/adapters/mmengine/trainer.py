@@ -70,7 +70,7 @@ class Trainer(TrainerPart):
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
         if not plan.epochs and any(hook.unit == "epoch" for hook in plan.hooks):
-            raise Unsupported("MMEngine's iteration-based loop has no epochs")
+            raise Unsupported("MMEngine's iteration-based loop has no epochs", lacking_in="framework")
         job = Job(plan, probe)
         Runner(**self.settings(job)).train()
         return job.weights()

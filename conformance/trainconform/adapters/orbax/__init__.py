@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from trainconform.adapters import jax_cache
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.orbax.files import Files
 from trainconform.adapters.orbax.loader import Loader
 from trainconform.adapters.orbax.trainer import Trainer
@@ -64,6 +64,7 @@ class OrbaxBackend(Backend):
             ("snapshot.keeps-best", "resume.same-snapshots"),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
 
     def __init__(self, device: str = "cpu") -> None:

@@ -9,7 +9,9 @@ import orbax.checkpoint as ocp
 
 from trainconform.backend import Array, Net, StatePart, Unsupported
 
-_NO_MODELS = "plain JAX has no models with state dicts"
+
+def _no_models() -> Unsupported:
+    return Unsupported("Orbax and plain JAX have no models with state dicts", lacking_in="framework")
 
 
 class Files(StatePart):
@@ -18,16 +20,16 @@ class Files(StatePart):
     suffixes = (".orbax",)
 
     def build(self, net: Net) -> NoReturn:
-        raise Unsupported(_NO_MODELS)
+        raise _no_models()
 
     def read(self, model: Any) -> NoReturn:
-        raise Unsupported(_NO_MODELS)
+        raise _no_models()
 
     def get_state(self, model: Any) -> NoReturn:
-        raise Unsupported(_NO_MODELS)
+        raise _no_models()
 
     def set_state(self, model: Any, state: Mapping[str, Any]) -> NoReturn:
-        raise Unsupported(_NO_MODELS)
+        raise _no_models()
 
     def tensor(self, array: Array) -> Any:
         return jax.device_put(array.copy())

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from paddle.utils import unique_name
 
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.paddle import speech
 from trainconform.adapters.paddle.capturing import to_static
 from trainconform.adapters.paddle.graph import Graph
@@ -43,7 +43,10 @@ class State(BaseState):
         return tensor.numpy().view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
 
     def build_half(self, net: Net, dtype: str) -> Any:
-        raise Unsupported("on a CPU, Paddle has neither matmul nor Adam in half precision")
+        raise Unsupported(
+            "the adapter runs on the CPU alone, where Paddle has neither matmul nor Adam in half precision",
+            lacking_in="adapter",
+        )
 
     def capture(self, model: Any) -> Any:
         return to_static(model)
@@ -115,6 +118,7 @@ class PaddleBackend(Backend):
     documented_options = (
         Option("unique_name.guard()", f"{__name__}:GuardedNames", ("state.optimizer-round-trip",)),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
 
     def state(self) -> State:

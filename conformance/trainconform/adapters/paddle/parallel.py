@@ -21,7 +21,10 @@ class Parallel(BaseParallel):
         ]
 
     def set_timeout(self, seconds: int) -> None:
-        raise Unsupported("on the CPU, Paddle has no timeout to set: PADDLE_PG_TIMEOUT does not reach gloo")
+        raise Unsupported(
+            "the adapter runs on the CPU alone, where Paddle's PADDLE_PG_TIMEOUT does not reach gloo",
+            lacking_in="adapter",
+        )
 
     def join(self, world: World, rank: int | None) -> int:
         if rank is not None:
@@ -40,7 +43,10 @@ class Parallel(BaseParallel):
 
     def build(self, plan: ReplicaPlan) -> Replica:
         if plan.sharded:
-            raise Unsupported("group_sharded_parallel needs a GPU, and the adapter runs on the CPU alone")
+            raise Unsupported(
+                "group_sharded_parallel needs a GPU, and the adapter runs on the CPU alone",
+                lacking_in="adapter",
+            )
         inner = self.branching(plan.net)
         model = inner if plan.alone else paddle.DataParallel(inner, find_unused_parameters=plan.unused)
         return Replica(inner.net, model, self.optimizer(inner.net, plan))

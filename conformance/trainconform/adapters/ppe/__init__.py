@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytorch_pfn_extras
 
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.ppe.parallel import Parallel
 from trainconform.adapters.ppe.state import State
 from trainconform.adapters.ppe.trainer import Setup, Trainer
@@ -38,6 +38,7 @@ class PpeBackend(Backend):
         ),
         Option("FailOnNonNumber", f"{__name__}:FailsOnNan", ("snapshot.keeps-last-good",)),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     setup = Setup()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.torch.device import start_gpu
 from trainconform.adapters.torch.graph import Graph
 from trainconform.adapters.torch.loader import Loader
@@ -58,6 +58,7 @@ class TorchBackend(Backend):
             ("state.moments-follow-parameters",),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
 
     def __init__(self, device: str = "cpu") -> None:
@@ -71,7 +72,7 @@ class TorchBackend(Backend):
 
     def trainer(self) -> Trainer:
         if self.device != "cpu":
-            raise Unsupported("the adapter's training loop runs only on the CPU")
+            raise Unsupported("the adapter's training loop runs only on the CPU", lacking_in="adapter")
         return Trainer()
 
     def state(self) -> State:

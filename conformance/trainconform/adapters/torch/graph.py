@@ -89,7 +89,10 @@ class Graph(OnDevice, GraphPart):
 
     def set_training(self, model: Any, training: bool) -> None:
         if isinstance(model, torch.fx.GraphModule):
-            raise Unsupported("torch.export fixes the mode, and its module refuses train() and eval()")
+            raise Unsupported(
+                "torch.export fixes the mode, and its module refuses train() and eval()",
+                lacking_in="framework",
+            )
         model.train(training)
 
     def seed(self, seed: int) -> None:

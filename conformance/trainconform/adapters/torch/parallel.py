@@ -179,7 +179,7 @@ class Parallel(Sharded):
 
     def trainer(self) -> RankTrainer:
         if self._device != "cpu":
-            raise Unsupported("the adapter's training loop runs only on the CPU")
+            raise Unsupported("the adapter's training loop runs only on the CPU", lacking_in="adapter")
         return RankTrainer()
 
 

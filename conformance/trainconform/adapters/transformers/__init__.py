@@ -11,7 +11,7 @@ from pathlib import Path
 import transformers
 
 from trainconform.adapters import install_command
-from trainconform.adapters.common import WithOption, installed_versions
+from trainconform.adapters.common import WithOption, installed_versions, read_lacks
 from trainconform.adapters.transformers.text import Text
 from trainconform.backend import Backend, Glue, Missing, Option, TrainerPart
 
@@ -48,6 +48,7 @@ class TransformersBackend(Backend):
             ("resume.early-stopping", "resume.stays-stopped"),
         ),
     )
+    framework_lacks, adapter_lacks = read_lacks(Path(__file__).with_name("lacks.toml"))
     known_deviations = Path(__file__).with_name("known.toml")
     switches: tuple[str, ...] = ()
 

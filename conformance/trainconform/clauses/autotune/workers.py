@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
-from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows, Unsupported
+from trainconform.backend import LoaderPart, LoaderPlan, NotRun, Rows
+from trainconform.backend.part import absent
 from trainconform.clause import Level, clause
 from trainconform.clauses.autotune import tuning
 from trainconform.clauses.autotune.tuning import BATCHES_OF_2, TUNING_STEPS
@@ -168,7 +169,7 @@ def any_loader(loader: LoaderPart) -> None:
     }
     plans = list(loading.supported_plans(loader, cases))
     if not plans:
-        raise Unsupported("the adapter supports neither LoaderPlan.drop_last nor LoaderPlan.batches")
+        raise absent("loader.drop_last")
     for plan in plans:
         expected = [loading.ids_by_batch(epoch) for epoch in loading.epochs(loader, IndexDataset(4), plan)]
         with scenario(f"{cases[plan]}; tuning on"):

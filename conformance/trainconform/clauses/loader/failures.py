@@ -29,7 +29,7 @@ _earlier_errors: list[BaseException | None] = []
 
 def _require_worker_processes(part: LoaderPart, plan: LoaderPlan) -> None:
     if {row[PID] for rows in loading.control(part, plan) for row in rows} == {os.getpid()}:
-        raise Unsupported("the loader's workers are not processes")
+        raise Unsupported("the loader's workers are not processes", lacking_in="neither")
 
 
 def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int], BaseException | None]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from trainconform.backend import Array, GraphPart, GraphPlan, Unsupported
+from trainconform.backend.part import absent
 from trainconform.clause import Level, clause
 from trainconform.clauses.modes.operator_table import OperatorCase, OperatorTable, cases, operators_of
 from trainconform.clauses.modes.trials import plain_call, run_control, run_trial, unless_any_graph_fails
@@ -68,7 +69,7 @@ def operator_outputs(graph: GraphPart) -> None:
     """
     operators = operators_of(graph)
     if not operators:
-        raise Unsupported("the adapter lists no operators")
+        raise absent("graph.operators")
     if lacking := [name for name in cases(0) if name not in operators]:
         note(f"operators that the adapter lacks: {', '.join(lacking)}")
     for mode in _MODES:

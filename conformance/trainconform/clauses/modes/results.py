@@ -5,7 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Net, Unsupported
+from trainconform.backend import Array, Arrays, GraphPart, GraphPlan, Net
+from trainconform.backend.part import absent
 from trainconform.clause import Level, clause
 from trainconform.clauses.modes.trials import (
     run_control,
@@ -149,7 +150,7 @@ def train_eval(graph: GraphPart) -> None:
     """
     plan = with_batch_norm(graph, with_dropout(graph, GraphPlan(net=_WIDE)))
     if not (plan.dropout or plan.net.batch_norm):
-        raise Unsupported("the adapter has neither dropout nor batch normalization")
+        raise absent("graph.dropout")
     eager, captured = run_in_both_modes(graph, plan, _switching)
     for label, expected in eager.items():
         with scenario(f"{ModelMode.GRAPH}: {label}"):

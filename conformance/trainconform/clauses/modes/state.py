@@ -98,11 +98,11 @@ def _changing_state(model: ModelDriver) -> None:
         try:
             change()
         except Unsupported as reason:
-            lacking.append(str(reason))
-    if len(lacking) == 2:
-        raise Unsupported("; ".join(lacking))
+            lacking.append(reason)
     for each in lacking:
         note(f"not tried: {each}")
+    if len(lacking) == 2:
+        raise lacking[0]
 
 
 @clause(

@@ -118,7 +118,9 @@ class RecordedSave:
 def require_sharded(save: RecordedSave) -> None:
     operations = save.history.operations[save.mark + 1 :]
     if len({each.rank for each in operations if each.brings_content}) < 2:
-        raise Unsupported("one rank writes the whole checkpoint")
+        raise Unsupported(
+            "in this set-up one rank writes the whole checkpoint, so it has no shards", lacking_in="neither"
+        )
 
 
 def attempt_save(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from trainconform.backend import NotRun, Plan, Unsupported
+from trainconform.backend.part import check_supported
 from trainconform.clause import Level, clause
 from trainconform.harness.expect import brief, require
 from trainconform.harness.notices import news
@@ -34,8 +35,8 @@ def as_requested(trainer: Training, mode: Mode) -> None:
     If there is only new printed text, which may say either thing, the clause is `not-run`.
     """
     plain = Plan(steps=4, graph=mode.graph)
-    if reason := trainer.lacks(replace(plain, precision="float16")):
-        raise Unsupported(reason)
+    if trainer.lacks(mixed := replace(plain, precision="float16")):
+        trainer.call(check_supported, mixed)
     if not trainer.lacks(saving := replace(plain, save_every=2, keep=5, resume=True)):
         plain = replace(saving, resume=False)
     usual = trainer.run(plain, RunOptions(record_notices=True))

@@ -7,7 +7,8 @@ off, so that one bug does not fail them all. Graph mode, where it matters, gets 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from trainconform.backend import Hook, NotRun, Plan, Unsupported
+from trainconform.backend import Hook, NotRun, Plan
+from trainconform.backend.part import absent
 from trainconform.clause import Level, clause
 from trainconform.clauses.resume.restarts import (
     EPOCH_ENDS,
@@ -240,7 +241,8 @@ def random_state(trainer: Training, mode: Mode) -> None:
         raise NotRun("dropout repeats its mask; see modes.fresh-randomness")
     if updates[0].dataset_draws == updates[PER_EPOCH].dataset_draws:
         if not plan.dropout:
-            raise Unsupported("there is no dropout, and the dataset's draws are the same in each epoch")
+            note("the dataset's draws are the same in each epoch, so only dropout could be tested")
+            raise absent("trainer.dropout")
         note("the dataset's draws are the same in each epoch, so only dropout is tested")
     _sweep_stops(trainer, [plan], SECOND_EPOCH[::-1], Aspect.DRAWS, mode)
 

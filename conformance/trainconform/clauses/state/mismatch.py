@@ -84,4 +84,7 @@ def rejected_load_changes_nothing(state: StatePart, mode: Mode) -> None:
                     )
                     model.expect_outputs(outputs, f"outputs after the load raised {type(error).__name__}")
     if not rejected:
-        raise Unsupported("the framework rejected none of the bad states")
+        raise Unsupported(
+            "the framework rejected none of the bad states, so there is no rejected load to check",
+            lacking_in="neither",
+        )

@@ -202,6 +202,6 @@ def with_batch_norm(part: GraphPart, plan: GraphPlan) -> GraphPlan:
 def with_dropout(part: GraphPart, plan: GraphPlan) -> GraphPlan:
     """Adds dropout to the plan, if the adapter supports it."""
     if "dropout" not in part.supports:
-        note("tried without dropout, which the adapter does not support")
+        note("tried without dropout, which the adapter does not cover")
         return plan
     return replace(plan, dropout=DROPOUT)

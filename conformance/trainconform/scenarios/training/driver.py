@@ -158,18 +158,18 @@ class Training(Remote[TrainerPart]):
     def require_rotation(self) -> None:
         """For clauses that test the limit. The others set one only because most frameworks need it."""
         if self.shared("one slot", lambda: self.call(attrgetter("one_slot"))):
-            raise Unsupported("the framework keeps one snapshot, and has no limit to set")
+            raise _no_limit("one snapshot")
         self.require_deletion()
 
     def require_deletion(self) -> None:
         """For clauses that test how an old snapshot gives way to a new one."""
         if self.shared("keeps all", lambda: self.call(attrgetter("keeps_all"))):
-            raise Unsupported("the framework keeps every snapshot, and has no limit to set")
+            raise _no_limit("every snapshot")
 
     def require_loop(self) -> None:
         """For clauses that test the training loop: its counters, limits, hooks and signal handling."""
         if not self.shared("loop", lambda: self.call(attrgetter("has_loop"))):
-            raise Unsupported("the framework leaves the loop to its user")
+            raise Unsupported("the framework leaves the loop to its user", lacking_in="framework")
 
     def require_resume(self, graph: bool = False) -> None:
         """Makes the clause `not-run` if a restart fails even without a fault."""
@@ -236,6 +236,11 @@ class Training(Remote[TrainerPart]):
 
     def _train(self, plan: Plan, options: RunOptions, operation: str, extra_seconds: float) -> Ending:
         return self.watch(probe.train, plan, options, operation, extra_seconds)
+
+
+def _no_limit(kept: str) -> Unsupported:
+    message = f"the framework keeps {kept}, and has no limit to set"
+    return Unsupported(message, lacking_in="framework", feature="trainer.keep")
 
 
 def list_snapshots(part: TrainerPart, directory: Path) -> list[Snapshot]:
