@@ -98,8 +98,8 @@ def test_diff_compares_two_stores_but_not_a_store_with_a_disk(tmp_path, capsys):
 def test_the_matrix_has_a_column_for_the_store(tmp_path):
     page = tmp_path / "page.html"
     assert main(["report", report(tmp_path, ""), report(tmp_path, "s3"), "--html", str(page)]) == 0
-    assert "mine<small>1</small></button>" in page.read_text()
-    assert "mine, saving to s3<small>1</small></button>" in page.read_text()
+    assert ">mine<small>1</small>" in page.read_text()
+    assert "mine, saving to s3<small>1</small>" in page.read_text()
 
 
 @pytest.mark.slow

@@ -108,10 +108,9 @@ def _caveats(report: Report) -> list[str]:
 
 
 def _summary(column: Column) -> str:
-    report, backend = column.report, column.report.backend
-    versions = "" if report.is_audit or backend.version in column.name else f" {_code(backend.version)}"
+    report, name = column.report, _code(f"{column.name} {column.version}")
     verdict = f" {verdict_of(report).title}." if report.is_audit else ""
-    line = f"- {_code(column.name)}{versions}: {outcomes.tally(report)}.{verdict}"
+    line = f"- {name}: {outcomes.tally(report)}.{verdict}"
     return "\n  - ".join([line, *_caveats(report)]) + "\n"
 
 

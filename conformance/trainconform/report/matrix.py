@@ -17,6 +17,12 @@ class Column:
     name: str
     """No other column has it, so it can stand in an address."""
 
+    @property
+    def version(self) -> str:
+        """Empty if the name has it."""
+        version = self.report.backend.version
+        return "" if version in self.name.split() else version
+
 
 @dataclass(frozen=True)
 class Row:
