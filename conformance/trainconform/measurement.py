@@ -18,6 +18,8 @@ class Measurement:
     """Why there are no samples."""
     failed: bool = False
     """The backend raised, crashed or hung. Otherwise it, or the machine, lacks what `reason` names."""
+    output: str = ""
+    """After a failure, the end of what the backend printed."""
 
     def __post_init__(self) -> None:
         if not all(0 <= each < 1e30 for each in (*self.samples, *self.floor)):

@@ -1,15 +1,10 @@
-"""Runs the selected clauses through pytest, sealed off from the user's own pytest set-up."""
+"""Runs the selected clauses through pytest."""
 
 import contextlib
-import io
 import json
-import os
 import signal
-import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
-from unittest import mock
 
 import psutil
 import pytest
@@ -19,9 +14,9 @@ from trainconform.clauses import RUN_CLAUSES
 from trainconform.judge import Judge
 from trainconform.pytest_suite import JUDGES, RESULT_PROPERTY
 from trainconform.result import Outcome, Result
+from trainconform.sealed import run_pytest
 
 _INTERRUPTED = "the run was interrupted before this clause had a verdict"
-_SEALED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
 
 class _Controller:
@@ -78,44 +73,20 @@ def run_clauses(
         # Each worker loads the backend for itself.
         judge.close()
     controller = _Controller(judge, on_start, on_result)
-    status: int = pytest.ExitCode.INTERRUPTED
-    with (
-        contextlib.suppress(KeyboardInterrupt),
-        tempfile.TemporaryDirectory(prefix="trainconform-") as scratch,
-        mock.patch.dict(os.environ, _SEALED),
-        contextlib.redirect_stdout(io.StringIO()) as chatter,
-    ):
-        status = pytest.main(_arguments(judge, workers, Path(scratch)), plugins=[controller])
+    status, chatter = run_pytest(_arguments(judge, workers), controller)
     if status == pytest.ExitCode.INTERRUPTED:
         if all(result.outcome.is_skip for result in controller.results.values()):
             raise KeyboardInterrupt
         return [controller.results.get(clause_id) or _unfinished(clause_id) for clause_id in clauses], True
     for clause_id in clauses:
-        controller.add(_suite_error(clause_id, "pytest did not run this clause", chatter.getvalue()[-4000:]))
+        controller.add(_suite_error(clause_id, "pytest did not run this clause", chatter[-4000:]))
     return [controller.results[clause_id] for clause_id in clauses], False
 
 
-def _arguments(judge: Judge, workers: int, scratch: Path) -> list[str]:
-    home = str(Path(plugin.__file__).parent)
-    (scratch / "pytest.ini").write_text("[pytest]\n")
-    arguments = [
-        collected.__file__,
-        "-p",
-        plugin.__name__,
-        f"{plugin.OPTION}={json.dumps(asdict(judge.settings))}",
-    ]
-    arguments += [
-        "-c",
-        str(scratch / "pytest.ini"),
-        f"--rootdir={home}",
-        f"--confcutdir={home}",
-        "--noconftest",
-    ]
-    arguments += ["-p", "no:cacheprovider", "--import-mode=importlib", "--assert=plain", "--capture=no"]
-    if workers > 1:
-        arguments += ["-p", "xdist.plugin", "-n", str(workers), "--dist=worksteal"]
-        arguments += [f"--basetemp={scratch / 'workers'}"]
-    return arguments
+def _arguments(judge: Judge, workers: int) -> list[str]:
+    settings = f"{plugin.OPTION}={json.dumps(asdict(judge.settings))}"
+    parallel = ["-p", "xdist.plugin", "-n", str(workers), "--dist=worksteal"] if workers > 1 else []
+    return [collected.__file__, "-p", plugin.__name__, settings, *parallel]
 
 
 def _clause_of(nodeid: str) -> str:

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from trainconform.audit import options as audit_options
-from trainconform.cli import audit, catalog, reports, run
+from trainconform.cli import audit, bench, catalog, reports, run
 from trainconform.errors import UsageError
 from trainconform.report.text import printable
 
@@ -57,6 +57,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('trainconform')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, audit, catalog, reports):
+    for module in (run, audit, bench, catalog, reports):
         module.add_to(commands)
     return parser

@@ -10,9 +10,10 @@ from trainconform.result import Report
 Outputs = list[tuple[Path, Callable[[Report], str]]]
 
 
-def add_reports(parser: argparse.ArgumentParser) -> None:
+def add_reports(parser: argparse.ArgumentParser, has_clauses: bool = True) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
-    parser.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    if has_clauses:
+        parser.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write the report as a web page")
     add_markdown(parser)
 

@@ -24,7 +24,8 @@ def add_to(commands: Commands) -> None:
         "diff",
         help="list what changed between two JSON reports",
         epilog="Exits with 1 on a regression: a clause that passed does not pass or is missing, a violation "
-        "became a crash, timeout or error, or a known failure has a new violation. "
+        "became a crash, timeout or error, or a known failure has a new violation. For two benchmarks, "
+        "that is a ratio that rose by more than its noise, or a figure that is no longer measured. "
         "Exits with 2 on wrong usage.",
         allow_abbrev=False,
     )

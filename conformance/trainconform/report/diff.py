@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from trainconform.errors import UsageError
 from trainconform.report import detail
+from trainconform.report.figures_diff import show_moves
 from trainconform.report.masking import masked_finding, masked_scenario
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.result import Outcome, Report, Result
@@ -93,6 +94,10 @@ def _only_in(findings: _Findings, others: _Findings, name: str) -> list[tuple[st
 
 def show_diff(old: Report, new: Report, only: Collection[str] | None = None) -> int:
     """Print the changes, in all clauses or in `only` these, and return the exit status."""
+    if old.bench or new.bench:
+        if only is not None:
+            raise UsageError("--select and --level choose clauses, which a benchmark does not have")
+        return show_moves(old, new)
     if bool(old.backend.store) != bool(new.backend.store):
         store = old.backend.store or new.backend.store
         raise UsageError(

@@ -26,8 +26,10 @@ def duration(seconds: float) -> str:
 
 
 def amount(size: float) -> str:
+    if size < 2**20:
+        return f"{size / 2**20:.1f} MiB".replace("0.0", "0")
     unit, scale = ("GiB", 2**30) if size >= 2**30 else ("MiB", 2**20)
-    return f"{_digits(round(size / scale, 2))} {unit}"
+    return f"{_digits(size / scale)} {unit}"
 
 
 def _rate(seconds: float) -> str:
@@ -67,8 +69,8 @@ KINDS = {
     ),
     "restart": Kind(
         "Restart to first step",
-        "From a new process to its first step, with the checkpoint not in the page cache.",
-        "Python's start and a plain read",
+        "To build and restore the job, with the checkpoint out of the page cache. Imports are not counted.",
+        "a plain read from the disk",
     ),
     "loader.serial": Kind("Loader: no workers", "Rows read in the training process.", _ROWS, _rate),
     "loader.workers": Kind("Loader: 2 workers", "The same rows, from two workers.", _ROWS, _rate),

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from trainconform.harness.loading import Graded
 from trainconform.report import detail
+from trainconform.report.figures_terminal import show_figures
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.result import Outcome, Report, Result
 
@@ -91,6 +92,9 @@ class LiveProgress:
 
 
 def show_summary(report: Report, advice: Sequence[str] = ()) -> None:
+    if report.bench:
+        show_figures(report)
+        return
     console = new_console()
     _show_set_up(console, report)
     for first, *others in _grouped_by_cause(result for result in report.results if result.outcome.is_skip):
