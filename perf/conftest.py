@@ -1,5 +1,10 @@
 import pytest
-from racing import run_race
+from racing import Standing, run_race
+
+from trainconform.bench import groups
+from trainconform.bench.session import opened
+from trainconform.bench.settings import Settings
+from trainconform.report.figures import KINDS
 
 STANDINGS = pytest.StashKey[list]()
 
@@ -12,6 +17,21 @@ def pytest_addoption(parser):
 def race(benchmark, request):
     def record(*arguments, **keywords):
         standing = run_race(benchmark, *arguments, **keywords)
+        request.config.stash.setdefault(STANDINGS, []).append(standing)
+
+    return record
+
+
+@pytest.fixture
+def bench(benchmark, request, tmp_path):
+    """For a figure that `trainconform bench reference` has. Its floor is the peer."""
+
+    def record(title, name, *, target):
+        with opened(Settings.checked("reference", folder=tmp_path, rounds=9, select=[name])) as session:
+            (found,) = groups.measure(name.partition(".")[0], session, benchmark)
+        assert found.samples, found.reason
+        floor = KINDS[name].floor
+        standing = Standing(title, found.median, {floor: found.floor_median}, floor, target)
         request.config.stash.setdefault(STANDINGS, []).append(standing)
 
     return record

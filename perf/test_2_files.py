@@ -1,4 +1,3 @@
-import itertools
 import os
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import torch
 from racing import Seconds, Side
 
 import trainref
-from trainref.training import Snapshot, StandardUpdater, Trainer
 
 
 @pytest.fixture(scope="module")
@@ -109,23 +107,5 @@ def test_load(race, arrays, saved, peer, file, target):
     race("Verified load of it", side("trainref", saved / "trainref"), peers, floor, target=target, rounds=7)
 
 
-def test_background_save(race, arrays, tmp_path):
-    model = trainref.nn.ParameterList([trainref.nn.Parameter(array) for array in arrays.values()])
-    updater = StandardUpdater(model, trainref.optimizer.SGD(parameters=model.parameters()), itertools.count())
-    updater.update_core = lambda batch: None
-    snapshot, kept = Snapshot(max_size=1, background=True), [array.copy() for array in arrays.values()]
-
-    def copy():
-        for array, buffer in zip(arrays.values(), kept, strict=True):
-            np.copyto(buffer, array)
-
-    def measure(trainer):
-        # Asking for the best snapshot waits for the one in flight.
-        floor = {"a copy into kept buffers": Side(copy, lambda: snapshot.best_path)}
-        race("Blocked by a background save", partial(snapshot, trainer), floor, target=1 / 1.3)
-
-    trainer = Trainer(updater, (1, "iteration"), tmp_path, [snapshot, measure])
-    trainer.run()
-    (path,) = tmp_path.glob("checkpoints/*.pdz")
-    assert np.array_equal(trainref.load(path)["main_params"]["127"].numpy(), arrays["layer127"])
-    path.unlink()
+def test_background_save(bench):
+    bench("Blocked by a background save", "background.blocked", target=1 / 1.3)

@@ -17,7 +17,7 @@ from faulty import FAULTS
 from verdicts import TESTS, needs_strace
 
 ROOT = TESTS.parent
-ON_REQUEST = {"gpu", "perf"}
+ON_REQUEST = {"bench", "gpu", "perf"}
 COLLECT = """
 import json, pathlib, sys, pytest
 
@@ -36,6 +36,7 @@ sys.exit(status)
 AREAS = [
     "audit/generated/",
     "audit/test_",
+    "bench/",
     "faults/",
     "reference/core/",
     "reference/cuda/",
@@ -87,7 +88,7 @@ def environments_of_the_workflow():
             yield from job["strategy"]["matrix"]["env"] if "matrix" in name else [name]
 
 
-def test_the_workflow_runs_the_default_and_full_environments_which_are_all_but_two(tox, commands):
+def test_the_workflow_runs_the_default_and_full_environments_which_are_all_but_three(tox, commands):
     default = tox("list", "-d", "--no-desc").split()
     full = tox("list", "-m", "full", "--no-desc").split()
     assert sorted(environments_of_the_workflow()) == sorted(default + full)

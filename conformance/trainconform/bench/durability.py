@@ -20,7 +20,7 @@ _LARGE_SHARE = 1 / 100
 # A save has ended if the folder has not changed for so long, and the job has been idle.
 _QUIET = 0.1
 # The same, for a job that has a thread that spins or a large file that it never closes.
-_QUIET_THOUGH_BUSY = 5.0
+_QUIET_THOUGH_BUSY, _QUIET_THOUGH_BUSY_IN_BACKGROUND = 0.5, 5.0
 
 
 class Durability:
@@ -50,8 +50,9 @@ class Durability:
             self._sync()
             self._durable = time.perf_counter()
 
-    def wait(self, patience: float, is_complete: Callable[[], bool]) -> None:
+    def wait(self, patience: float, is_complete: Callable[[], bool], background: bool = False) -> None:
         """Until the save has ended. `is_complete` may be slow, so it is asked only when all is quiet."""
+        longest = _QUIET_THOUGH_BUSY_IN_BACKGROUND if background else _QUIET_THOUGH_BUSY
         deadline, change, active = Deadline(patience), self._changed, time.perf_counter()
         while True:
             self._job.check()
@@ -61,7 +62,7 @@ class Durability:
                 deadline, change, active = Deadline(patience), self._changed, now
             elif self._unsynced() or not tree.is_idle(self._job.pid):
                 active = now
-            is_quiet = now - active >= _QUIET or now - change >= _QUIET_THOUGH_BUSY
+            is_quiet = now - active >= _QUIET or now - change >= longest
             if is_quiet and self.written >= LEAST_SHARE * self._size:
                 if is_complete() and not disk.listing(self._folder).items() - self._seen.items():
                     break

@@ -55,7 +55,7 @@ def measure(session: Session, benchmark: Any, background: bool) -> list[Measurem
             rounds, floor_pairs = session.take_turns(benchmark, one_round, floor)
     writes, blocks = map(list, zip(*floor_pairs, strict=True))
     way = "background" if background else "save"
-    blocked, durable = _times(way, rounds, blocks, writes)
+    blocked, durable = times(way, rounds, blocks, writes)
     if session.filesystem in disk.IN_MEMORY:
         reason = f"the folder is on {session.filesystem}, where nothing is durable. Name a disk with --dir"
         durable = Measurement(durable.name, reason=reason)
@@ -79,7 +79,7 @@ def _round(session: Session, run: Training, memory: PeakMemory, folder: Path, ba
         memory.take()  # to list a checkpoint, an adapter may load it
         return bool(answer)
 
-    save.wait(session.settings.patience, is_complete)
+    save.wait(session.settings.patience, is_complete, background)
     if not background:
         run.step()
     plain = run.step()
@@ -87,7 +87,7 @@ def _round(session: Session, run: Training, memory: PeakMemory, folder: Path, ba
     return Round(saving, overlapped, max(peaks), plain, save.seconds, save.syncing, save.written)
 
 
-def _times(way: str, rounds: Sequence[Round], blocks: list[float], writes: list[float]) -> list[Measurement]:
+def times(way: str, rounds: Sequence[Round], blocks: list[float], writes: list[float]) -> list[Measurement]:
     """What a step takes with no save is taken off. That includes the next batch, and the adapter's work."""
     usual = [each.plain.rest.seconds for each in rounds]
     blocked = [max(0.0, each.saving.rest.seconds - median(usual)) for each in rounds]
