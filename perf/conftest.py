@@ -28,7 +28,8 @@ def bench(benchmark, request, tmp_path):
 
     def record(title, name, *, target):
         with opened(Settings.checked("reference", folder=tmp_path, rounds=9, select=[name])) as session:
-            (found,) = groups.measure(name.partition(".")[0], session, benchmark)
+            (group,) = (each for each in groups.GROUPS if groups.selected_in(each, session))
+            (found,) = groups.measure(group, session, benchmark)
         assert found.samples, found.reason
         floor = KINDS[name].floor
         standing = Standing(title, found.median, {floor: found.floor_median}, floor, target)

@@ -10,6 +10,7 @@ from trainconform.bench import loops, restarts, saves
 from trainconform.bench.job import Failed
 from trainconform.bench.session import Session
 from trainconform.errors import UsageError
+from trainconform.harness.verdict import Crash
 from trainconform.measurement import Measurement
 
 _LOADERS = ("loader.serial", "loader.workers", "loader.tuned")
@@ -36,6 +37,8 @@ def measure(group: str, session: Session, benchmark: Any) -> list[Measurement]:
     except Failed as failure:
         text = f"{failure}{_hint(str(failure))}"
         return [Measurement(name, reason=text, failed=True, output=failure.output) for name in names]
+    except Crash as crash:  # of the harness's server
+        return [Measurement(name, reason=str(crash), failed=True) for name in names]
     except MemoryError:
         raise UsageError("there is not enough memory for the floor. Use a smaller --size") from None
     except OSError as error:

@@ -79,12 +79,7 @@ class Job:
 
 
 def _raise_end(ending: Future[Ending]) -> NoReturn:
-    try:
-        result_of(ending.result())
-    except (Unsupported, NotRun):
-        raise
-    except NoVerdict as error:  # the harness's server has died
-        raise Failed(str(error)) from None
+    result_of(ending.result())
     raise Failed("the job ended early")
 
 

@@ -100,8 +100,9 @@ def _hook_precedes_save(session: Session, plan: Plan) -> bool:
     """The protocol leaves their order open. A hook that came second would hide the save in the update."""
     net = WideNet.of_size(MIB)
     with session.new_folder() as folder:
-        trial = replace(plan, directory=str(folder), net=net, save_every=1, background=False, resume=False)
+        trial = replace(plan, directory=str(folder), net=net, save_every=2, background=False, resume=False)
         with training(session, trial) as run:
+            run.step()  # PaddleSpeech fires no hook in the first
             before = disk.listing(folder)
             has_fired = run.job.advance().done is None
             wait_until(lambda: tree.is_idle(run.job.pid), 1)
