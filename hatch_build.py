@@ -11,8 +11,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FOLDER = Path("reference/trainref/device")
 LIBRARY = "libcpu_kernels.so"
-# No fused multiply-add, which would round differently from NumPy. errno would keep sqrt scalar.
-FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-shared", "-fPIC"]
+# No fused multiply-add, which would round differently from NumPy. errno and traps would keep loops scalar.
+FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+FLAGS += ["-shared", "-fPIC"]
 # Python's own functions are found when the library is loaded.
 FLAGS += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 

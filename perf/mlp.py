@@ -1,7 +1,5 @@
 """One training problem, an MLP with Adam on a batch of 64, for the reference and for PyTorch."""
 
-from functools import partial
-
 import numpy as np
 
 import trainref
@@ -15,20 +13,19 @@ def problem(hidden, data_seed=0):
     return weights, data.random((64, 784), np.float32), data.integers(0, 10, 64)
 
 
-def _steps(loss_of_batch, step, clear):
+def repeated(step, *batch):
+    """A function that takes so many steps and returns the last loss."""
+
     def steps(count):
         for _ in range(count):
-            loss = loss_of_batch()
-            loss.backward()
-            step()
-            clear()
+            loss = step(*batch)
         return loss.detach()
 
     return steps
 
 
 def reference_steps(weights, inputs, labels, wrap=lambda model, optimizer: model, api=trainref, graph=False):
-    """A function that takes so many steps and returns the last loss. `api` may be Paddle too."""
+    """`api` may be Paddle too."""
     model = api.nn.Sequential(
         api.nn.Linear(*weights[0].shape), api.nn.ReLU(), api.nn.Linear(*weights[2].shape)
     )
@@ -38,11 +35,14 @@ def reference_steps(weights, inputs, labels, wrap=lambda model, optimizer: model
     model = wrap(model, optimizer)
     inputs, labels = api.to_tensor(inputs), api.to_tensor(labels)
 
-    def loss_of(inputs, labels):
-        return api.nn.functional.cross_entropy(model(inputs), labels)
+    def step(inputs, labels):
+        loss = api.nn.functional.cross_entropy(model(inputs), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
 
-    loss_of = api.jit.to_static(loss_of) if graph else loss_of
-    return _steps(partial(loss_of, inputs, labels), optimizer.step, optimizer.clear_grad)
+    return repeated(api.jit.to_static(step) if graph else step, inputs, labels)
 
 
 def torch_model(weights):
@@ -56,12 +56,23 @@ def torch_model(weights):
     return model
 
 
-def torch_steps(model, inputs, labels):
+def torch_steps(model, inputs, labels, compiled=False):
     import torch
 
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     device = next(model.parameters()).device
     inputs, labels = torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device)
-    return _steps(
-        lambda: torch.nn.functional.cross_entropy(model(inputs), labels), optimizer.step, optimizer.zero_grad
-    )
+
+    def loss_of(inputs, labels):
+        return torch.nn.functional.cross_entropy(model(inputs), labels)
+
+    loss_of = torch.compile(loss_of) if compiled else loss_of
+
+    def step(inputs, labels):
+        loss = loss_of(inputs, labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return repeated(step, inputs, labels)

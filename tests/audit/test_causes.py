@@ -18,7 +18,7 @@ def subjects(result):
     return [re.search(r", (`\w+`|\w+'s global generator)", line)[1] for line in result["cause"].splitlines()]
 
 
-@pytest.mark.parametrize("flags", [[], ["--static"]])
+@pytest.mark.parametrize("flags", [[], ["--static"], ["--static-step"]])
 def test_one_audit_names_all_that_a_trainref_job_loses(tmp_path, flags):
     result = exact_resume(tmp_path, job("trainref_loop", "optimizer", "average", "random", *flags))
     assert set(subjects(result)) == {"`optimizer`", "`schedule`", "`average`", "trainref's global generator"}

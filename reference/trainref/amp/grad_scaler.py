@@ -20,6 +20,7 @@ from trainref.arguments import check_type, flag
 from trainref.device import is_half
 from trainref.device.dtypes import float32
 from trainref.optimizer import Optimizer
+from trainref.optimizer.optimizer import STEP_CHANGES
 from trainref.tensor import Tensor, autocast, capturing
 from trainref.tensor.core import GradientReducer, tick
 from trainref.tensor.dispatch import cast, common_device
@@ -80,12 +81,14 @@ class GradScaler:
         check_type("the loss", var, Tensor)
         if not self._enable or self._is_in_charge():
             return var
+        if (recorder := capturing.current.recorder) is not None and recorder.takes_calls:
+            scaled: Tensor = recorder.add_call(GradScaler.scale, (self, var), (), lambda: _scaled(var, 1.0))
+            return scaled
         capturing.refuse("GradScaler.scale()")
         mode.has_scaled_loss = True
         if not self._overflows:
             self._unscaled.clear()
-        with autocast.suspended():
-            return (cast(var, float32) if is_half(var.dtype) else var) * self._schedule.scale
+        return _scaled(var, self._schedule.scale)
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale, so that you can read or change them. `step` does it otherwise.
@@ -94,6 +97,8 @@ class GradScaler:
         """
         check_type("optimizer", optimizer, Optimizer, "an Optimizer")
         if not self._enable or self._is_in_charge():
+            return
+        if capturing.defer(GradScaler.unscale_, self, optimizer, changes=_CHANGES):
             return
         capturing.refuse("a GradScaler's step")
         if optimizer in self._overflows:
@@ -113,6 +118,8 @@ class GradScaler:
         if not self._enable or self._is_in_charge():
             optimizer.step()
             return
+        if capturing.defer(GradScaler.step, self, optimizer, changes=_CHANGES):
+            return
         if optimizer in self._stepped:
             raise RuntimeError("step() has already been called for this optimizer; call update() in between")
         if optimizer not in self._overflows:
@@ -130,6 +137,8 @@ class GradScaler:
         """Adjust the scale. Call it once, after all optimizers' steps."""
         if not self._enable or self._is_in_charge():
             return
+        if capturing.defer(GradScaler.update, self, changes=_CHANGES):
+            return
         if self._found_inf is not None:
             self._end_step()
         elif self._schedule.use_dynamic_loss_scaling:
@@ -139,6 +148,8 @@ class GradScaler:
         """Run `backward()` on the scaled `loss` unless it has run, and then `step` and `update`."""
         if not self._enable:
             optimizer.minimize(loss)
+            return
+        if capturing.defer(GradScaler.minimize, self, optimizer, loss, changes=_CHANGES):
             return
         capturing.refuse("GradScaler.minimize()")
         check_type("the loss", loss, Tensor)
@@ -286,6 +297,14 @@ class GradScaler:
 
     def _set(self, **changes: Any) -> None:
         self._schedule = replace(self._schedule, **changes).checked()
+
+
+_CHANGES = (*STEP_CHANGES, (GradScaler, "_schedule"), (GradScaler, "_found_inf"))
+
+
+def _scaled(loss: Tensor, scale: float) -> Tensor:
+    with autocast.suspended():
+        return (cast(loss, float32) if is_half(loss.dtype) else loss) * scale
 
 
 def _read(state: Mapping[str, Any]) -> ScaleSchedule:

@@ -2,11 +2,28 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainref.device.base import Array
 
 _LOOPS = (
-    *("adam", "adam_float16", "adam_bfloat16", "sgd_float16", "sgd_bfloat16"),
-    *("subtract_row_maxima", "finish_cross_entropy_gradient"),
+    *("adam", "adam_for_all", "adam_float16", "adam_bfloat16", "sgd_float16", "sgd_bfloat16"),
+    *("chain", "relu", "relu_gradient", "dropout", "scatter_add"),
+    *(
+        "plus_row",
+        "times_row",
+        "minus_row_maxima",
+        "row_sums",
+        "column_sums",
+        "over_row_sums",
+        "softmax_gradient",
+    ),
+    *("standardize", "standardize_gradient", "mean_of_losses", "cross_entropy_gradient", "sum_of_squares"),
 )
 
 
@@ -20,3 +37,47 @@ def library() -> ctypes.PyDLL | None:
     for function in functions:
         function.argtypes, function.restype = (ctypes.py_object,), ctypes.c_bool
     return loaded
+
+
+class Placeholder:
+    """Stands for a CPU array while graph mode makes a plan. It notes what is done to it."""
+
+    def note_loop(self, loop: "Loop", arguments: tuple[Any, ...]) -> Array:
+        raise NotImplementedError
+
+    def note_check(self, check: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        """Have each run call `check`, which may raise."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """A function of arrays on any device, with a compiled loop that gives the bits of its `definition`.
+
+    The loop takes contiguous float32 and float64 arrays on the CPU. Whether it fits depends on no values.
+    """
+
+    name: str
+    definition: Callable[..., Array]
+    # The axes of the first argument that the result has.
+    axes: slice = field(default_factory=lambda: slice(None))
+    # Whether a plan can do better by fusing the definition with its neighbours.
+    is_elementwise: bool = False
+
+    def __call__(self, *arguments: Any, overwrite: bool = False) -> Array:
+        """With `overwrite`, the first argument's memory may be used for the result."""
+        if type(arguments[0]) is np.ndarray and (result := self.compiled(arguments, overwrite)) is not None:
+            return result
+        if not self.is_elementwise:
+            for argument in arguments:
+                if isinstance(argument, Placeholder):
+                    return argument.note_loop(self, arguments)
+        return self.definition(*arguments)
+
+    def compiled(self, arguments: tuple[Any, ...], overwrite: bool = False) -> Array | None:
+        """Return the compiled loop's result, or None if there is no loop that fits."""
+        if (loops := library()) is None:
+            return None
+        first = arguments[0]
+        result = first if overwrite else np.empty(first.shape[self.axes], first.dtype)
+        return result if getattr(loops, self.name)((result, *arguments)) else None

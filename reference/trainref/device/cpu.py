@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from trainref.device.base import Array, Device, HostArray, Transfer, pair_rows
+from trainref.device.compiled import Placeholder
 from trainref.device.cpu_kernels import CpuKernels
 from trainref.device.places import CPUPlace
 
@@ -42,6 +43,9 @@ class Cpu(Device):
     def check_indices(
         self, indices: Array, allowed: range, error: Callable[[int], Exception], ignored: int | None = None
     ) -> None:
+        if isinstance(indices, Placeholder):
+            indices.note_check(self.check_indices, (indices, allowed, error, ignored))
+            return
         flat = indices.ravel()
         # These are several times quicker than `min` and `max` on a batch's few indices.
         if flat.size and (flat[flat.argmin()] < allowed.start or flat[flat.argmax()] >= allowed.stop):

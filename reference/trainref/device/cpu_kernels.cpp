@@ -1,4 +1,4 @@
-// Loops for the CPU, each with the bits of its NumPy twin in cpu_kernels.py. hatch_build.py compiles this.
+// Loops for the CPU, each with the bits of its definition in NumPy. hatch_build.py compiles this.
 // A loop takes a tuple. If the arrays in it do not fit, it changes nothing and returns false.
 
 #include <cmath>
@@ -24,6 +24,18 @@ __forceinline__ To with_bits_of(From value) {
 #include "cuda/adam.cu"
 #include "cuda/sgd.cu"
 
+// A result may be on the memory of an operand, but then element for element.
+#if defined(__clang__)
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+#define FOR_EACH_ELEMENT(count) INDEPENDENT for (long long i = 0, last = (count); i < last; ++i)
+
+#include "cpu_chains.h"
+#include "cpu_elements.h"
+#include "cpu_rows.h"
+
 // The loader picks the widest that the processor has.
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
@@ -31,15 +43,9 @@ __forceinline__ To with_bits_of(From value) {
 #define VECTORIZED
 #endif
 
-template <int count>
-__forceinline__ bool read_numbers(PyObject* tuple, int first, double (&numbers)[count]) {
-    for (int i = 0; i < count; ++i) numbers[i] = PyFloat_AsDouble(PyTuple_GetItem(tuple, first + i));
-    return PyErr_Occurred() ? (PyErr_Clear(), false) : true;
-}
-
 template <typename Tensor>
 __forceinline__ bool step_all(const Tensor tensor) {
-    WithoutTheGil unlocked;
+    WithoutTheGil unlocked(tensor.size);
     // The same loop twice, so that the test of `decay` is outside it.
     if (tensor.decay != 0) {
         for (long long i = 0; i < tensor.size; ++i) step_element(tensor, i);
@@ -74,6 +80,15 @@ __forceinline__ bool adam_of(PyObject* update) {
     }
 }
 
+template <typename T>
+__forceinline__ bool fits_adam(PyObject* update) {
+    Array<T> weight(update, 0), moment1(update, 2), moment2(update, 3);
+    Array<const T> gradient(update, 1);
+    double scalars[6];
+    if (!weight || !gradient || !moment1 || !moment2 || !read_numbers(update, 4, scalars)) return false;
+    return gradient.has_shape_of(weight) && moment1.has_shape_of(weight) && moment2.has_shape_of(weight);
+}
+
 // An SgdUpdate.
 template <typename T, typename H, typename G>
 __forceinline__ bool sgd_of(PyObject* update) {
@@ -88,78 +103,40 @@ __forceinline__ bool sgd_of(PyObject* update) {
     });
 }
 
-// It may pass over a NaN, which then spoils the row's sum anyway.
-template <typename T>
-__forceinline__ T maximum_of(const T* row, long long width) {
-    typedef T Lanes __attribute__((vector_size(32)));
-    constexpr int count = sizeof(Lanes) / sizeof(T);
-    T maximum = -INFINITY;
-    Lanes maxima = Lanes{} + maximum, next;
-    long long i = 0;
-    for (; i + count <= width; i += count) {
-        std::memcpy(&next, row + i, sizeof next);
-        maxima = next > maxima ? next : maxima;
-    }
-    for (; i < width; ++i) maximum = row[i] > maximum ? row[i] : maximum;
-    for (int lane = 0; lane < count; ++lane) maximum = maxima[lane] > maximum ? maxima[lane] : maximum;
-    return maximum;
-}
-
-// A matrix, and one for the result.
-template <typename T>
-__forceinline__ bool subtract_row_maxima_of(PyObject* arguments) {
-    Array<const T> matrix(arguments, 0);
-    Array<T> result(arguments, 1);
-    if (!matrix || !result || !matrix.size() || result.size() != matrix.size()) return false;
-    const long long width = matrix.size() / matrix.rows();
-    WithoutTheGil unlocked;
-    for (long long start = 0; start < matrix.size(); start += width) {
-        const T* row = matrix.data() + start;
-        const T maximum = maximum_of(row, width);
-        for (long long i = 0; i < width; ++i) result.data()[start + i] = row[i] - maximum;
-    }
-    return true;
-}
-
-// The powers, which become the gradient; their rows' sums; the labels; the loss's gradient; the ignored label.
-template <typename T>
-__forceinline__ bool finish_cross_entropy_gradient_of(PyObject* arguments) {
-    Array<T> powers(arguments, 0);
-    Array<const T> sums(arguments, 1), of_loss(arguments, 3);
-    Array<const long long> labels(arguments, 2);
-    if (!powers || !sums || !labels || !of_loss || !powers.size() || of_loss.size() != 1) return false;
-    const long long rows = powers.rows(), width = powers.size() / rows;
-    const long long ignored = PyLong_AsLongLong(PyTuple_GetItem(arguments, 4));
-    if (PyErr_Occurred()) return PyErr_Clear(), false;
-    if (sums.size() != rows || labels.size() != rows) return false;
-    long long counted = 0;
-    for (long long row = 0; row < rows; ++row) counted += labels.data()[row] != ignored;
-    const T scale = *of_loss.data() / T(counted ? counted : 1);
-    WithoutTheGil unlocked;
-    for (long long row = 0; row < rows; ++row) {
-        T* values = powers.data() + row * width;
-        const T sum = sums.data()[row];
-        const long long label = labels.data()[row];
-        if (label == ignored) {
-            std::memset(values, 0, width * sizeof(T));
-            continue;
-        }
-        const bool is_class = 0 <= label && label < width;
-        const T labels_power = is_class ? values[label] : 0;
-        for (long long i = 0; i < width; ++i) values[i] = values[i] / sum * scale;
-        if (is_class) values[label] = (labels_power / sum - 1) * scale;
-    }
-    return true;
-}
-
 #define FOR_BOTH_TYPES(name)                                                  \
     extern "C" VECTORIZED bool name(PyObject* arguments) {                    \
         return name##_of<float>(arguments) || name##_of<double>(arguments);   \
     }
 
 FOR_BOTH_TYPES(adam)
-FOR_BOTH_TYPES(subtract_row_maxima)
-FOR_BOTH_TYPES(finish_cross_entropy_gradient)
+FOR_BOTH_TYPES(chain)
+FOR_BOTH_TYPES(relu)
+FOR_BOTH_TYPES(relu_gradient)
+FOR_BOTH_TYPES(dropout)
+FOR_BOTH_TYPES(scatter_add)
+FOR_BOTH_TYPES(plus_row)
+FOR_BOTH_TYPES(times_row)
+FOR_BOTH_TYPES(minus_row_maxima)
+FOR_BOTH_TYPES(row_sums)
+FOR_BOTH_TYPES(column_sums)
+FOR_BOTH_TYPES(over_row_sums)
+FOR_BOTH_TYPES(softmax_gradient)
+FOR_BOTH_TYPES(standardize)
+FOR_BOTH_TYPES(standardize_gradient)
+FOR_BOTH_TYPES(mean_of_losses)
+FOR_BOTH_TYPES(cross_entropy_gradient)
+FOR_BOTH_TYPES(sum_of_squares)
+
+// AdamUpdates, all of which are taken or none.
+extern "C" bool adam_for_all(PyObject* updates) {
+    const std::ptrdiff_t count = PyTuple_Size(updates);
+    for (std::ptrdiff_t at = 0; at < count; ++at) {
+        PyObject* update = PyTuple_GetItem(updates, at);
+        if (!fits_adam<float>(update) && !fits_adam<double>(update)) return false;
+    }
+    for (std::ptrdiff_t at = 0; at < count; ++at) adam(PyTuple_GetItem(updates, at));
+    return true;
+}
 
 // bfloat16 cannot be exported as a buffer, so half-precision arrays come as uint16, and the name has their type.
 #define FOR_BOTH_GRADIENTS(name, suffix, H)                                                  \

@@ -2,18 +2,22 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from trainref.device import compiled
 from trainref.device.base import AdamUpdate, Array, SgdUpdate
+from trainref.device.compiled import Loop
+from trainref.device.rows import minus_row_maxima, row_sums
 
 # Abramowitz and Stegun, formula 7.1.26, highest power first. Its error, 1.5e-7, is float32's own.
 _ERF_SCALE = 0.3275911
 _ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
-_COMPILED = "compiled"
+COMPILED = "compiled"
 # In NumPy, Adam passes over its arrays a dozen times, so it works on blocks that stay in the cache.
 _ADAM_BLOCKS = {f"blocks of {size}": size for size in (65536, 8192, 32768, 262144)}
 _SGD_BLOCK = 65536
@@ -22,10 +26,10 @@ _SGD_BLOCK = 65536
 class CpuKernels:
     @functools.cached_property
     def adam_variants(self) -> Sequence[str]:
-        return (*([_COMPILED] if compiled.library() else []), *_ADAM_BLOCKS)
+        return (*([COMPILED] if compiled.library() else []), *_ADAM_BLOCKS)
 
     def adam(self, updates: Sequence[AdamUpdate], variant: str) -> None:
-        if variant == _COMPILED and (loops := compiled.library()):
+        if variant == COMPILED and (loops := compiled.library()):
             updates = [
                 update
                 for update in updates
@@ -41,17 +45,21 @@ class CpuKernels:
                 _step_in_blocks(_sgd_block, update, update[:2], _SGD_BLOCK)
 
     def sum_of_squares(self, arrays: Sequence[Array]) -> Array:
-        return np.asarray(sum(np.square(array, dtype=np.float64).sum() for array in arrays), np.float64)
+        total, loops = np.zeros(()), compiled.library()
+        for array in arrays:
+            if not (loops and loops.sum_of_squares((total, array))):
+                total += np.square(array, dtype=np.float64).sum()
+        return total
 
     def random_words(self, key: int, count: int) -> Array:
-        outputs = np.random.Philox(key=key).random_raw((count + 1) // 2)
-        return outputs.astype("<u8", copy=False).view("<u4")[:count]
+        return _random_words(key, count)
 
     def dropout(self, x: Array, key: int, p: float) -> Array:
-        kept = self.random_words(key, x.size).reshape(x.shape) >= int(p * 2**32)
-        return x * kept * (1 / (1 - p))
+        return _dropout(x, key, p)
 
     def scatter_add(self, target: Array, rows: Array, values: Array) -> None:
+        if (loops := compiled.library()) and loops.scatter_add((target, rows, values)):
+            return
         # NumPy is several times faster on single elements than on rows, and the order of sums is the same.
         width = target.shape[1]
         elements = rows.reshape(-1, 1) * width + np.arange(width)
@@ -61,39 +69,57 @@ class CpuKernels:
         if x.dtype == np.float64:
             return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
         t = 1 / (1 + _ERF_SCALE * np.abs(x))
-        series = np.zeros_like(t)
-        for coefficient in _ERF_COEFFICIENTS:
+        series = _ERF_COEFFICIENTS[0] * t
+        for coefficient in _ERF_COEFFICIENTS[1:]:
             series += coefficient
             series *= t
         return np.copysign(1 - series * np.exp(-x * x), x)
 
     def mean_cross_entropy(self, logits: Array, labels: Array, ignore_index: int) -> Array:
-        counted = labels != ignore_index
-        if (count := int(np.count_nonzero(counted))) < len(labels):
-            logits, labels = logits[counted], labels[counted]
-        shifted = _minus_row_maxima(logits)
-        losses = np.log(np.add.reduce(np.exp(shifted), 1)) - shifted[np.arange(count), labels]
-        return np.asarray(np.add.reduce(losses) / max(count, 1))
+        shifted = minus_row_maxima(logits.astype(logits.dtype, order="C", copy=False))
+        return _mean_of_losses(shifted, np.log(row_sums(np.exp(shifted))), labels, ignore_index)
 
     def mean_cross_entropy_gradient(self, g: Array, logits: Array, labels: Array, ignore_index: int) -> Array:
-        gradient = _minus_row_maxima(logits)
-        sums = np.add.reduce(np.exp(gradient, gradient), 1)
-        loops = compiled.library()
-        if not (loops and loops.finish_cross_entropy_gradient((gradient, sums, labels, g, ignore_index))):
-            counted = labels != ignore_index
-            (rows,) = np.nonzero(counted)
-            gradient /= sums[:, None]
-            gradient[rows, labels[rows]] -= 1
-            gradient *= g / max(len(rows), 1)
-            gradient[~counted] = 0
-        return gradient
+        shifted = minus_row_maxima(logits.astype(logits.dtype, order="C", copy=False))
+        powers = np.exp(shifted, shifted)
+        return _cross_entropy_gradient(powers, row_sums(powers), labels, g, ignore_index, overwrite=True)
 
 
-def _minus_row_maxima(x: Array) -> Array:
-    result, loops = np.empty(x.shape, x.dtype), compiled.library()
-    if not (loops and loops.subtract_row_maxima((x, result))):
-        np.subtract(x, x.max(axis=1, keepdims=True), out=result)
-    return result
+def try_adam(updates: Sequence[tuple[Any, ...]]) -> bool:
+    """Take all of these steps in the compiled loop, or none if it does not fit one.
+
+    Each has the fields of an `AdamUpdate`, without `rounded`. Its arrays may be any.
+    """
+    loops = compiled.library()
+    return loops is not None and bool(loops.adam_for_all(tuple(updates)))
+
+
+def _random_words(key: int, count: int) -> Array:
+    outputs = np.random.Philox(key=operator.index(key)).random_raw((count + 1) // 2)
+    return outputs.astype("<u8", copy=False).view("<u4")[:count]
+
+
+@functools.partial(Loop, "dropout")
+def _dropout(x: Array, key: int, p: float) -> Array:
+    kept = _random_words(key, x.size).reshape(x.shape) >= int(p * 2**32)
+    return x * kept * (1 / (1 - p))
+
+
+@functools.partial(Loop, "mean_of_losses", axes=slice(0))
+def _mean_of_losses(shifted: Array, logarithms: Array, labels: Array, ignore_index: int) -> Array:
+    (rows,) = np.nonzero(labels != ignore_index)
+    return np.asarray(np.add.reduce(logarithms[rows] - shifted[rows, labels[rows]]) / max(len(rows), 1))
+
+
+@functools.partial(Loop, "cross_entropy_gradient")
+def _cross_entropy_gradient(powers: Array, sums: Array, labels: Array, g: Array, ignore_index: int) -> Array:
+    counted = labels != ignore_index
+    (rows,) = np.nonzero(counted)
+    gradient = powers / sums[:, None]
+    gradient[rows, labels[rows]] -= 1
+    gradient *= g / max(len(rows), 1)
+    gradient[~counted] = 0
+    return gradient
 
 
 def _step_compiled(name: str, update: AdamUpdate | SgdUpdate) -> bool:

@@ -1,5 +1,7 @@
 // Arrays and numbers from Python, through its stable ABI. Declared here, so that no Python headers are needed.
 
+#pragma once
+
 #include <cstddef>
 #include <cstring>
 #include <type_traits>
@@ -18,8 +20,9 @@ struct Py_buffer {
 int PyObject_GetBuffer(PyObject*, Py_buffer*, int flags);
 void PyBuffer_Release(Py_buffer*);
 PyObject* PyTuple_GetItem(PyObject*, std::ptrdiff_t);
+std::ptrdiff_t PyTuple_Size(PyObject*);
 double PyFloat_AsDouble(PyObject*);
-long long PyLong_AsLongLong(PyObject*);
+unsigned long long PyLong_AsUnsignedLongLongMask(PyObject*);
 PyObject* PyErr_Occurred();
 void PyErr_Clear();
 void* PyEval_SaveThread();
@@ -48,18 +51,48 @@ class Array {
     }
     T* data() const { return static_cast<T*>(view.buf); }
     long long size() const { return view.len / sizeof(T); }
-    long long rows() const { return view.ndim ? view.shape[0] : 1; }
+    // Rows lie along the last axis.
+    long long width() const { return view.ndim ? view.shape[view.ndim - 1] : 1; }
+    bool has_rows() const { return *this && view.ndim && view.len; }
+    template <typename Other>
+    bool has_rows_like(const Other& other) const {
+        return has_rows() && size() == other.size() && width() == other.width();
+    }
+    template <typename Other>
+    bool has_shape_of(const Array<Other>& other) const {
+        if (view.ndim != other.view.ndim) return false;
+        return !view.ndim || !std::memcmp(view.shape, other.view.shape, view.ndim * sizeof *view.shape);
+    }
 
   private:
+    template <typename>
+    friend class Array;
     Py_buffer view;
     bool is_held;
 };
 
-// Other threads run Python meanwhile.
+template <int count>
+bool read_numbers(PyObject* tuple, int first, double (&numbers)[count]) {
+    for (int i = 0; i < count; ++i) numbers[i] = PyFloat_AsDouble(PyTuple_GetItem(tuple, first + i));
+    return PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+}
+
+// Its low 64 bits.
+template <typename T>
+bool read_integer(PyObject* tuple, int position, T& integer) {
+    integer = T(PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(tuple, position)));
+    return PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+}
+
+// Other threads run Python meanwhile, unless the work is too short to be worth waiting for the GIL again.
 class WithoutTheGil {
   public:
-    ~WithoutTheGil() { PyEval_RestoreThread(state); }
+    explicit WithoutTheGil(long long elements) : state(elements > 8192 ? PyEval_SaveThread() : nullptr) {}
+    WithoutTheGil(const WithoutTheGil&) = delete;
+    ~WithoutTheGil() {
+        if (state) PyEval_RestoreThread(state);
+    }
 
   private:
-    void* state = PyEval_SaveThread();
+    void* state;
 };

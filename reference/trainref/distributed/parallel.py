@@ -44,7 +44,7 @@ class DataParallel(Layer):
         group = current_group()
         if group.size == 1:
             return self._layers(*args, **kwargs)
-        capturing.refuse("a DataParallel layer on several ranks")
+        capturing.require_eager("a DataParallel layer on several ranks")
         if is_grad_enabled():
             self._expect_backward()
         with rng.for_rank(group.rank):

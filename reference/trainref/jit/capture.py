@@ -13,7 +13,9 @@ import numpy as np
 
 from trainref import rng
 from trainref.device import Array
+from trainref.jit.deferred import DeferredCalls
 from trainref.jit.pytree import TENSOR, TreeSpec, flatten, flatten_call, plain_values, unflatten
+from trainref.jit.tracing.guard_builder import GuardBuilder
 from trainref.jit.tracing.guards import Guards
 from trainref.jit.tracing.side_effects import refuse_changes, take_appended, undo_changes
 from trainref.jit.tracing.tracer import Tracer
@@ -21,7 +23,7 @@ from trainref.nn import Layer
 from trainref.static.program import Program, Shape, mapped
 from trainref.static.recorder import Recorder
 from trainref.tensor import Tensor
-from trainref.tensor.capturing import CaptureError
+from trainref.tensor.capturing import CaptureError, NeedsEagerError
 from trainref.tensor.sym_int import SymInt
 
 
@@ -57,6 +59,8 @@ def capture(
     recorder = Recorder(Program(), {tensor: name for name, tensor in members}, is_portable)
     tracer = Tracer()
     builder, recorder.on_py_layer = tracer.builder, tracer.isolating
+    calls = DeferredCalls(builder)
+    recorder.on_call = None if is_portable else calls.add
     builder.add(function, getattr(function, "__name__", type(function).__name__))
     if not inspect.ismethod(function):
         builder.escape(function)
@@ -68,8 +72,13 @@ def capture(
             symbols = {name: recorder.add_feed(*feed) for name, feed in unique_feeds.items()}
             inputs = [symbols[feed.name] for feed in feeds]
             args, kwargs = unflatten(arguments, iter(inputs))
-            with tracer.following():
-                returned = function(*args, **kwargs)
+            try:
+                with tracer.following():
+                    returned = function(*args, **kwargs)
+            except Exception:
+                calls.check()  # the code may have tripped over a gradient that is not there yet
+                raise
+            calls.check()
             outputs: list[Tensor] = []
             results = flatten(mapped(returned, SymInt, int), outputs)
             lists = take_appended(builder)
@@ -87,12 +96,26 @@ def capture(
         state = recorder.program.state.values()
         if not {tensor.grad for tensor in (*state, *builder.tensors)}.isdisjoint(state):
             raise CaptureError("the captured code reads a tensor's grad, which each backward() replaces")
+    except NeedsEagerError as error:
+        _undo_for_eager_run(builder, error)
+        raise
     except BaseException:
         undo_changes(builder)
         raise
     guards = Guards(builder.guards.values())
     unrepeatable = next(iter(builder.random_sources + builder.unguarded), guards.first_changed())
     return Capture(recorder.program, results, appended, guards, unrepeatable, builder.tensors)
+
+
+def _undo_for_eager_run(builder: GuardBuilder, error: NeedsEagerError) -> None:
+    undo_changes(builder)
+    for tensor, flag in builder.set_flags.items():
+        tensor.stop_gradient = flag
+    if lasting := builder.random_sources + builder.unguarded:
+        raise CaptureError(
+            f"{error} cannot be captured in a program, and the code cannot run again eagerly, since it has "
+            f"used {lasting[0]}. Do one of the two outside the captured code."
+        ) from None
 
 
 def feed_names(function: Callable[..., Any], arguments: TreeSpec) -> list[str]:

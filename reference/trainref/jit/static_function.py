@@ -11,15 +11,15 @@ from typing import Any, TypeVar, overload
 from trainref.device import current_device
 from trainref.distributed import DataParallel
 from trainref.jit.capture import Capture, Feed, capture, feed_names
-from trainref.jit.compiled import CompiledProgram
 from trainref.jit.pytree import TreeSpec, flatten, flatten_call, plain_values, unflatten
+from trainref.jit.segments import SegmentedProgram, Workspaces, new_workspaces
 from trainref.jit.tracing.attributes import attribute_names, own_attribute
 from trainref.nn import Layer
 from trainref.static import InputSpec, Program, Variable
-from trainref.static.program import PY_LAYER
 from trainref.static.pruning import pruned
-from trainref.static.replay import check_fits, replay
+from trainref.static.replay import check_fits
 from trainref.tensor import Parameter, Tensor, autocast, capturing, is_grad_enabled
+from trainref.tensor.grad_mode import mode
 
 _Layer = TypeVar("_Layer", bound=Layer)
 Specs = Sequence[InputSpec | Tensor]
@@ -42,7 +42,7 @@ def _kinds(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 
 
 class _CacheEntry:
-    def __init__(self, captured: Capture, inputs: list[Tensor]) -> None:
+    def __init__(self, captured: Capture, workspaces: Workspaces) -> None:
         self.full_program = captured.program
         self._program = pruned(self.full_program, self.full_program.fetch_names, as_eager=True)
         self._results, self._appended, self._guards = captured.results, captured.appended, captured.guards
@@ -51,10 +51,7 @@ class _CacheEntry:
         self._names = [*self.full_program.feed_names, *self._program.state]
         self._tensors = [*dict.fromkeys([*self._state, *captured.tensors])]
         self._kinds = _kinds(self._tensors)
-        self._may_overflow = self._program.has_half_precision()
-        calls_python = any(step.operator == PY_LAYER for step in self._program.steps)
-        wanted = [not tensor.stop_gradient for tensor in inputs + self._state]
-        self._compiled = None if calls_python else CompiledProgram(self._program, self._names, wanted)
+        self.segmented = SegmentedProgram(self._program, workspaces)
 
     def is_current(self) -> bool:
         return self._unrepeatable is None and self._guards.hold() and _kinds(self._tensors) == self._kinds
@@ -63,15 +60,7 @@ class _CacheEntry:
         return self._unrepeatable or self._guards.first_changed() or "a weight's shape or stop_gradient"
 
     def run(self, inputs: list[Tensor]) -> Any:
-        tensors = inputs + self._state
-        if self._compiled is None:
-            outputs = replay(self._program, dict(zip(self._names, tensors, strict=True)))
-        elif self._may_overflow:
-            with autocast.suspended():
-                outputs = self._compiled.run(tensors)
-        else:
-            outputs = self._compiled.run(tensors)
-        remaining = iter(outputs)
+        remaining = iter(self.segmented.run(dict(zip(self._names, inputs + self._state, strict=True))))
         results = unflatten(self._results, remaining)
         for target, items in self._appended:
             target += unflatten(items, remaining)
@@ -101,6 +90,7 @@ class StaticFunction:
         # For each signature, the calls in a row that no program has fitted.
         self._misses: dict[Any, int] = {}
         self._has_warned = False
+        self._workspaces = new_workspaces()
 
     @property
     def main_program(self) -> Program:
@@ -117,8 +107,9 @@ class StaticFunction:
         # A tensor that is passed twice is one feed.
         firsts: dict[Tensor, int] = {}
         repeats = tuple([firsts.setdefault(tensor, position) for position, tensor in enumerate(inputs)])
-        modes = current_device(), is_grad_enabled(), autocast.current.policy
+        modes = current_device(), is_grad_enabled(), autocast.current.policy, mode.scaler
         signature = arguments, repeats, _kinds(inputs), modes
+        captured: _CacheEntry | None
         for captured in self._captures.get(signature, ()):
             if captured.is_current():
                 if self._misses:
@@ -127,16 +118,20 @@ class StaticFunction:
         else:
             misses = self._misses[signature] = self._misses.get(signature, 0) + 1
             if misses > _MAX_MISSES and misses % _RETRY_EVERY and signature in self._captures:
-                return self._run_eagerly(arguments, inputs, self._captures[signature][0])
+                return self._run_eagerly(arguments, inputs, self._captures[signature])
             try:
                 captured = self._capture(arguments, inputs, repeats)
+            except capturing.NeedsEagerError as error:
+                self._warn("%s runs eagerly, because of %s. Capture only its forward pass.", str(error))
+                self._misses[signature] = max(misses, _MAX_MISSES)
+                self._remember(signature, [])
+                captured = None
             except BaseException:
                 self._misses.pop(signature, None)
                 raise
-            self._captures[signature] = [captured, *self._captures.pop(signature, [])][:_MAX_CAPTURES]
-            if len(self._captures) > _MAX_SIGNATURES:
-                self._misses.pop(oldest := next(iter(self._captures)), None)
-                del self._captures[oldest]
+            if captured is None:
+                return self._run_eagerly(arguments, inputs, [])
+            self._remember(signature, [captured])
         self._latest = captured
         return captured.run([*firsts])
 
@@ -169,14 +164,23 @@ class StaticFunction:
             return _captured_forward, (owner, self.input_spec)
         return to_static, (function, self.input_spec)
 
-    def _run_eagerly(self, arguments: TreeSpec, inputs: list[Tensor], latest: _CacheEntry) -> Any:
+    def _remember(self, signature: Any, new: list[_CacheEntry]) -> None:
+        self._captures[signature] = [*new, *self._captures.pop(signature, [])][:_MAX_CAPTURES]
+        if len(self._captures) > _MAX_SIGNATURES:
+            self._misses.pop(oldest := next(iter(self._captures)), None)
+            del self._captures[oldest]
+
+    def _warn(self, message: str, reason: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            logger.warning(
+            logger.warning(message, getattr(self, "__qualname__", "A captured function"), reason)
+
+    def _run_eagerly(self, arguments: TreeSpec, inputs: list[Tensor], captures: list[_CacheEntry]) -> Any:
+        if captures and not self._has_warned:
+            self._warn(
                 "%s runs eagerly while no program fits two calls in a row, because of %s. To keep it in "
                 "graph mode, pass what changes as a tensor, or keep it in a buffer.",
-                getattr(self, "__qualname__", "A captured function"),
-                latest.miss_reason(),
+                captures[0].miss_reason(),
             )
         args, kwargs = unflatten(arguments, iter(inputs))
         outputs: list[Tensor] = []
@@ -200,7 +204,7 @@ class StaticFunction:
         ]
         owner = getattr(function, "__self__", None)
         captured = capture(function, owner if isinstance(owner, Layer) else None, arguments, feeds)
-        return _CacheEntry(captured, [*dict.fromkeys(inputs)])
+        return _CacheEntry(captured, self._workspaces)
 
 
 def _captured_forward(layer: Layer, input_spec: Specs | None) -> StaticFunction:
@@ -234,6 +238,8 @@ def to_static(function: Callable[..., Any], input_spec: Specs | None = None) -> 
 def to_static(function: None = None, input_spec: Specs | None = None) -> Callable[[Any], Any]: ...
 def to_static(function: Any = None, input_spec: Specs | None = None) -> Any:
     """Make a layer, in place, or a function run as a captured program. It also works as a decorator.
+
+    A function may be a whole training step, with `backward()`, `step()` and `clear_grad()`.
 
     It captures again when a shape, a dtype, the `auto_cast` state, a plain argument or a Python value that
     the code has read changes. `input_spec` restricts the inputs, and serves `jit.save`.

@@ -27,8 +27,15 @@ class ClipGradByGlobalNorm:
         squares = device.kernels.sum_of_squares([grad.array for _, grad in params_grads])
         norm = device.xp.sqrt(sum_over_ranks(squares))
         # The factor stays on the device, so that the host need not wait for it.
-        factor = Tensor(device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm)))
+        factor = device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm))
         # A small factor would underflow in half precision.
         dtypes = {grad.dtype for _, grad in params_grads}
-        factors = {dtype: factor if is_half(dtype) else cast(factor, dtype) for dtype in dtypes}
-        return [(parameter, cast(grad * factors[grad.dtype], grad.dtype)) for parameter, grad in params_grads]
+        factors = {dtype: Tensor(factor if is_half(dtype) else factor.astype(dtype)) for dtype in dtypes}
+        return [(parameter, _scaled(grad, factors[grad.dtype])) for parameter, grad in params_grads]
+
+
+def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
+    array = gradient.array
+    if array.ndim and array.dtype == factor.array.dtype and gradient.stop_gradient:
+        return Tensor(array * factor.array)  # what the line below comes to, without its dispatch
+    return cast(gradient * factor, gradient.dtype)

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from trainref.device import CPU, Array, device_at, device_of, to_device, xp
+from trainref.device import CPU, Array, device_at, device_of, rows, to_device, xp
 from trainref.ops.registry import define
 
-ADD = define("add", lambda x, y: x + y, lambda g, out, x, y: g, lambda g, out, x, y: g)
+ADD = define("add", rows.add, lambda g, out, x, y: g, lambda g, out, x, y: g)
 SUBTRACT = define("subtract", lambda x, y: x - y, lambda g, out, x, y: g, lambda g, out, x, y: -g)
-MULTIPLY = define("multiply", lambda x, y: x * y, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
+MULTIPLY = define(
+    "multiply", rows.multiply, lambda g, out, x, y: rows.multiply(g, y), lambda g, out, x, y: g * x
+)
 DIVIDE = define("divide", lambda x, y: x / y, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * out / y)
 
 

@@ -3,6 +3,8 @@
 import math
 
 from trainref.device import Array, device_of, xp
+from trainref.device.compiled import Loop
+from trainref.device.rows import add_row_to, column_sums, minus_row_maxima, over_row_sums
 from trainref.ops.layout import summed_into_rows
 from trainref.ops.registry import Operator, define, register
 
@@ -23,7 +25,7 @@ def _rows(x: Array) -> Array:
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
     out = _rows(x) @ weight
     if bias:
-        out += bias[0]
+        out = add_row_to(out, bias[0], overwrite=True)
     return out if x.ndim == 2 else out.reshape(*x.shape[:-1], weight.shape[1])
 
 
@@ -32,10 +34,12 @@ LINEAR = define(
     _linear,
     lambda g, out, x, weight, *bias: _linear(g, weight.T),
     lambda g, out, x, weight, *bias: _rows(x).T @ _rows(g),
-    lambda g, out, x, weight, bias: _rows(g).sum(axis=0),
+    lambda g, out, x, weight, bias: column_sums(_rows(g)),
 )
 
-RELU = define("relu", lambda x: xp(x).maximum(x, 0), lambda g, out, x: g * (x > 0))
+_relu = Loop("relu", lambda x: xp(x).maximum(x, 0), is_elementwise=True)
+_relu_gradient = Loop("relu_gradient", lambda g, out: g * (out > 0), is_elementwise=True)
+RELU = define("relu", lambda x: _relu(x), lambda g, out, x: _relu_gradient(g, out))
 
 _GELU_CUBIC = 0.044715
 _GELU_SCALE = math.sqrt(2 / math.pi)
@@ -60,6 +64,9 @@ GELU = define("gelu", lambda x, approximate: x * _normal_cdf(x, approximate), _g
 
 
 def _softmax(x: Array, axis: int) -> Array:
+    if axis == x.ndim - 1:
+        shifted = minus_row_maxima(x)
+        return over_row_sums(xp(x).exp(shifted, shifted), overwrite=True)
     powers = xp(x).exp(x - x.max(axis=axis, keepdims=True))
     return powers / powers.sum(axis=axis, keepdims=True)
 
@@ -69,9 +76,18 @@ def _log_softmax(x: Array, axis: int) -> Array:
     return shifted - xp(x).log(xp(x).exp(shifted).sum(axis=axis, keepdims=True))
 
 
-SOFTMAX = define(
-    "softmax", _softmax, lambda g, out, x, axis: out * (g - (g * out).sum(axis=axis, keepdims=True))
-)
+def _softmax_gradient_along(g: Array, out: Array, axis: int = -1) -> Array:
+    return out * (g - (g * out).sum(axis=axis, keepdims=True))
+
+
+_softmax_gradient_of_rows = Loop("softmax_gradient", _softmax_gradient_along)
+
+
+def _softmax_gradient(g: Array, out: Array, x: Array, axis: int) -> Array:
+    return _softmax_gradient_of_rows(g, out) if axis == x.ndim - 1 else _softmax_gradient_along(g, out, axis)
+
+
+SOFTMAX = define("softmax", _softmax, _softmax_gradient)
 LOG_SOFTMAX = define(
     "log_softmax", _log_softmax, lambda g, out, x, axis: g - xp(x).exp(out) * g.sum(axis=axis, keepdims=True)
 )
@@ -87,14 +103,30 @@ def _center(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Arr
     return centered, xp(x).sqrt(_mean(centered * centered, axes) + epsilon)
 
 
-def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+def _standardize_over(x: Array, epsilon: float, axes: tuple[int, ...] = (-1,)) -> Array:
     centered, deviation = _center(x, axes, epsilon)
     return centered / deviation
 
 
-def _standardize_gradient(g: Array, out: Array, x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+def _standardize_gradient_over(
+    g: Array, out: Array, x: Array, epsilon: float, axes: tuple[int, ...] = (-1,)
+) -> Array:
     _, deviation = _center(x, axes, epsilon)
     return (g - _mean(g, axes) - out * _mean(g * out, axes)) / deviation
+
+
+_standardize_rows = Loop("standardize", _standardize_over)
+_standardize_gradient_of_rows = Loop("standardize_gradient", _standardize_gradient_over)
+
+
+def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+    return _standardize_rows(x, epsilon) if axes == (x.ndim - 1,) else _standardize_over(x, epsilon, axes)
+
+
+def _standardize_gradient(g: Array, out: Array, x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+    if axes == (x.ndim - 1,):
+        return _standardize_gradient_of_rows(g, out, x, epsilon)
+    return _standardize_gradient_over(g, out, x, epsilon, axes)
 
 
 STANDARDIZE = define("standardize", _standardize, _standardize_gradient)

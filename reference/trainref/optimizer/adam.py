@@ -1,7 +1,8 @@
 """Adam and AdamW. Each parameter has two moments and the powers beta ** (t + 1) after its t updates."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from trainref.device import Device
 from trainref.device.base import AdamUpdate
@@ -9,8 +10,10 @@ from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.optimizer.groups import Parameters
 from trainref.optimizer.lr import LRScheduler
 from trainref.optimizer.optimizer import Optimizer, ParamUpdate
+from trainref.optimizer.sharding import MASTER, Slots
 from trainref.optimizer.tuner import KernelTuner
 from trainref.tensor import Tensor, to_tensor
+from trainref.tensor.core import tick
 
 
 class Adam(Optimizer):
@@ -22,6 +25,8 @@ class Adam(Optimizer):
     _kind = "Adam"
     _tensor_slots = ("moment1", "moment2")
     _number_slots = ("beta1_power", "beta2_power")
+    # With decoupled decay, the parameters that are spared it.
+    _undecayed: set[Tensor] | None = None
 
     def __init__(
         self,
@@ -59,6 +64,30 @@ class Adam(Optimizer):
             slots["beta1_power"] *= options["beta1"]
             slots["beta2_power"] *= options["beta2"]
 
+    def _update_directly(self, base_rate: float, gradients: Mapping[Tensor, Tensor]) -> bool:
+        if self._sharding.is_sharded or not self._tuner.is_settled_on_compiled():
+            return False
+        updates, stepped = [], []
+        for group in self._groups:
+            options = group.options
+            rate = base_rate * options["learning_rate"]
+            for parameter in group.parameters:
+                if (gradient := gradients.get(parameter)) is None:
+                    continue
+                if "moment1" not in (slots := self._slots[parameter]) or MASTER in slots:
+                    return False
+                arrays = parameter.array, gradient.array, slots["moment1"].array, slots["moment2"].array
+                updates.append(arrays + self._scalars(parameter, slots, options, rate))
+                stepped.append((parameter, slots, options))
+        if not self._tuner.run_compiled(updates):
+            return False
+        now = tick()
+        for parameter, slots, options in stepped:
+            slots["beta1_power"] *= options["beta1"]
+            slots["beta2_power"] *= options["beta2"]
+            parameter.last_write[0] = now
+        return True
+
     def _kernel_arguments(self, update: ParamUpdate, device: Device) -> AdamUpdate:
         slots, options, weight = self._slots[update.parameter], update.group.options, update.weight
         if "moment1" not in slots:
@@ -69,15 +98,20 @@ class Adam(Optimizer):
             slots.update(
                 {name: to_tensor(slots[name], weight.dtype, device.place) for name in self._tensor_slots}
             )
-        correction = math.sqrt(1 - slots["beta2_power"])
-        shrink, decay = self._shrink_and_decay(update)
-        step_size = update.rate * correction / (1 - slots["beta1_power"])
         arrays = weight, update.gradient, slots["moment1"].array, slots["moment2"].array
-        beta1, beta2, epsilon = options["beta1"], options["beta2"], options["epsilon"] * correction
-        return AdamUpdate._make((*arrays, beta1, beta2, step_size, epsilon, shrink, decay, update.rounded))
+        scalars = self._scalars(update.parameter, slots, options, update.rate)
+        return AdamUpdate._make((*arrays, *scalars, update.rounded))
 
-    def _shrink_and_decay(self, update: ParamUpdate) -> tuple[float, float]:
-        return 1.0, update.group.options["weight_decay"]
+    def _scalars(
+        self, parameter: Tensor, slots: Slots, options: dict[str, Any], rate: float
+    ) -> tuple[float, ...]:
+        """Those of an `AdamUpdate`."""
+        correction = math.sqrt(1 - slots["beta2_power"])
+        step_size, epsilon = rate * correction / (1 - slots["beta1_power"]), options["epsilon"] * correction
+        shrink, decay = 1.0, options["weight_decay"]
+        if self._undecayed is not None:
+            shrink, decay = 1 - rate * (0.0 if parameter in self._undecayed else decay), 0.0
+        return options["beta1"], options["beta2"], step_size, epsilon, shrink, decay
 
 
 class AdamW(Adam):
@@ -113,7 +147,3 @@ class AdamW(Adam):
         )
         decays = apply_decay_param_fun
         self._undecayed = {tensor for tensor in self._slots if decays is not None and not decays(tensor.name)}
-
-    def _shrink_and_decay(self, update: ParamUpdate) -> tuple[float, float]:
-        decay = 0.0 if update.parameter in self._undecayed else update.group.options["weight_decay"]
-        return 1 - update.rate * decay, 0.0

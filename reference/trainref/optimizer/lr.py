@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trainref.arguments import check_type, integer, number, positive_number
+from trainref.tensor import capturing
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -42,6 +43,8 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Move to the next epoch, or to the given one."""
+        if capturing.defer(LRScheduler.step, self, epoch, changes=_POSITION):
+            return
         self.last_epoch = self.last_epoch + 1 if epoch is None else integer("epoch", epoch, low=0)
         self.last_lr = float(self.get_lr())
 
@@ -64,6 +67,9 @@ class LRScheduler:
         self.check_state_dict(state_dict)
         self.last_epoch = int(state_dict["last_epoch"])
         self.last_lr = float(state_dict["last_lr"])
+
+
+_POSITION = ((LRScheduler, "last_epoch"), (LRScheduler, "last_lr"))
 
 
 class StepDecay(LRScheduler):

@@ -1,14 +1,11 @@
-"""The base optimizer: parameter groups, clipping, the learning rate, and all-or-nothing state loading.
+"""The base optimizer: parameter groups, clipping, the learning rate and the step.
 
-A half-precision parameter is trained through a float32 master weight; `AdamUpdate` says how. The state is as
-in state_reader.py, with "LR_Scheduler" if there is a schedule, or "learning_rate" if `set_lr` was called.
+A half-precision parameter is trained through a float32 master weight; `AdamUpdate` says how.
 """
 
-import contextlib
-import functools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,19 +13,14 @@ from trainref import arguments
 from trainref.device import Array, Device, device_of, is_half, to_device
 from trainref.device.dtypes import float32
 from trainref.device.heap import keep_freed_memory
-from trainref.nn.state import array_of, raise_mismatches
-from trainref.optimizer.fingerprints import Fingerprinter, repacked
 from trainref.optimizer.groups import Parameters, ParamGroup, make_groups
 from trainref.optimizer.lr import LRScheduler
-from trainref.optimizer.matching import Match, Matcher, state_names
-from trainref.optimizer.sharding import MASTER, LocalShard, Sharding, Slots
-from trainref.optimizer.state_reader import FORMAT, LoadedState, StateReader
-from trainref.tensor import Tensor, autocast, capturing, creation
+from trainref.optimizer.sharding import MASTER
+from trainref.optimizer.state import OptimizerState
+from trainref.tensor import Tensor, autocast, capturing
 from trainref.tensor.core import GradientReducer
 from trainref.tensor.dispatch import common_device
 from trainref.tensor.grad_mode import mode
-
-_SCHEDULE = "LR_Scheduler"
 
 
 class ParamUpdate(NamedTuple):
@@ -46,12 +38,8 @@ class ParamUpdate(NamedTuple):
     rounded: Array | None
 
 
-class Optimizer:
+class Optimizer(OptimizerState):
     """The base of SGD, Adam and AdamW."""
-
-    _kind: ClassVar[str]
-    _tensor_slots: ClassVar[tuple[str, ...]] = ()
-    _number_slots: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -61,17 +49,10 @@ class Optimizer:
         **defaults: Any,
     ) -> None:
         self._multi_precision = arguments.flag("multi_precision", multi_precision)
-        self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
-        self._given_rate = 0.0 if self._schedule else arguments.number("learning_rate", learning_rate)
-        self._set_rate: float | None = None
+        schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
+        self._given_rate = 0.0 if schedule else arguments.number("learning_rate", learning_rate)
         self._groups = make_groups(parameters, defaults)
-        tensors = [parameter for group in self._groups for parameter in group.parameters]
-        self._parameters = dict(zip(state_names(tensors), tensors, strict=True))
-        self._slots: dict[Tensor, Slots] = {parameter: {} for parameter in tensors}
-        self._sharding = Sharding()
-        self._given_shards: list[LocalShard] | None = None
-        # A loaded state whose match the weights have yet to confirm.
-        self._unconfirmed: tuple[Matcher, Match] | None = None
+        super().__init__(schedule, [parameter for group in self._groups for parameter in group.parameters])
         keep_freed_memory()
 
     def get_lr(self) -> float:
@@ -84,18 +65,27 @@ class Optimizer:
         """Change the rate. Unlike the constructor's, this rate becomes part of the state."""
         if self._schedule is not None:
             raise RuntimeError("the rate comes from a schedule and cannot be set; step the schedule instead")
-        self._set_rate = arguments.number("the learning rate", value)
+        if not capturing.defer(Optimizer.set_lr, self, value, changes=((Optimizer, "_set_rate"),)):
+            self._set_rate = arguments.number("the learning rate", value)
 
     def clear_grad(self, set_to_zero: bool = False) -> None:
         """Drop the gradients. With `set_to_zero` they become zeros, on which a step still acts."""
+        if capturing.defer(Optimizer.clear_grad, self, set_to_zero, changes=capturing.GRADIENTS):
+            return
         for parameter in self._slots:
-            parameter.clear_grad(set_to_zero)
+            if set_to_zero:
+                parameter.clear_grad(set_to_zero)
+            else:
+                parameter.grad = None
 
     clear_gradients = clear_grad
 
     def step(self) -> None:
         """Update each trainable parameter that has a gradient. The gradients are left as they are."""
-        capturing.refuse("an optimizer's step()")
+        if capturing.current.recorder is not None:
+            if capturing.defer(OWN_STEP, self, changes=STEP_CHANGES):
+                return
+            capturing.refuse("an optimizer's step()")
         if self._unconfirmed is not None:
             self._confirm_match()
         base_rate = self.get_lr()
@@ -106,9 +96,21 @@ class Optimizer:
                 reducers = self._reduce_gradients()
             if not mode.scaler._allows_step(self, reducers):
                 return
-        gradients = self._clipped_gradients()
+        gradients = {
+            each: each.grad for each in self._slots if each.grad is not None and not each.stop_gradient
+        }
         if not gradients:
             return
+        changed = self._apply(base_rate, gradients)
+        self._sharding.after_step(changed)
+        for reducer in reducers:
+            reducer.after_step(changed)
+
+    def _apply(self, base_rate: float, gradients: Mapping[Tensor, Tensor]) -> Collection[Tensor]:
+        """Clip the gradients, and update their parameters. It changes no gradient, and keeps none."""
+        gradients = self._clipped(gradients)
+        if not gradients or self._update_directly(base_rate, gradients):
+            return gradients
         device = common_device([*gradients, *gradients.values()], "the parameters and their gradients")
         device.raise_async_error()
         updates = [
@@ -125,9 +127,11 @@ class Optimizer:
             if written is not update.stored:
                 update.stored[...] = written
             update.parameter.mark_written()
-        self._sharding.after_step(gradients)
-        for reducer in reducers:
-            reducer.after_step(gradients)
+        return gradients
+
+    def _update_directly(self, base_rate: float, gradients: Mapping[Tensor, Tensor]) -> bool:
+        """Take the step if no array needs preparing, as is usual, and say whether it was taken."""
+        return False
 
     def minimize(self, loss: Tensor) -> None:
         """Run `loss.backward()` unless it has run, and then `step()`. In `program_guard`, at each run."""
@@ -135,6 +139,8 @@ class Optimizer:
             raise RuntimeError("a sharded optimizer has no minimize(); call backward() and optimizer.step()")
         if (recorder := capturing.current.recorder) is not None and recorder.is_building:
             recorder.add_objective(loss, list(self._slots), self.step)
+            return
+        if capturing.defer(Optimizer.minimize, self, loss, changes=STEP_CHANGES):
             return
         if loss.node is None or not loss.node.has_run_backward:
             loss.backward()
@@ -197,158 +203,30 @@ class Optimizer:
         """Move each `weight` in place, and round a master into `rounded`."""
         raise NotImplementedError
 
-    def _clipped_gradients(self) -> dict[Tensor, Tensor]:
+    def _clipped(self, gradients: Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:
+        for group in self._groups:
+            if group.options["grad_clip"] is not None:
+                break
+        else:
+            return gradients
         # Groups with one clip are clipped together: the global norm is over all of them.
         by_clip: dict[Any, list[tuple[Tensor, Tensor]]] = {}
         for group in self._groups:
             pairs = by_clip.setdefault(group.options["grad_clip"], [])
-            for parameter in group.parameters:
-                if parameter.grad is not None and not parameter.stop_gradient:
-                    pairs.append((parameter, parameter.grad))
-        gradients: dict[Tensor, Tensor] = {}
+            pairs += [(each, gradients[each]) for each in group.parameters if each in gradients]
+        clipped: dict[Tensor, Tensor] = {}
         for clip, pairs in by_clip.items():
             if clip and pairs:
                 with autocast.using(None):
-                    gradients.update(self._sharding.clipped(clip, _widened(pairs)))
+                    clipped.update(self._sharding.clipped(clip, _widened(pairs)))
             else:
-                gradients.update(pairs)
-        return gradients
+                clipped.update(pairs)
+        return clipped
 
-    # State
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return all that the next step depends on, besides the constructor's arguments. Tensors are live."""
-        self._match_again()
-        slots = self._full_slots() if self._given_shards is None else self._local_slots(self._given_shards)
-        entries = {name: {"shape": each.shape, **slots[each]} for name, each in self._parameters.items()}
-        masters = {name: entry.pop(MASTER) for name, entry in entries.items() if MASTER in entry}
-        state: dict[str, Any] = {"format": FORMAT, "optimizer": self._kind, "parameters": entries}
-        if masters:
-            state["master_weights"] = masters
-        if any(slots.values()) and (fingerprints := self._fingerprint_state()):
-            state["weight_samples"] = fingerprints
-        if self._schedule is not None:
-            state[_SCHEDULE] = self._schedule.state_dict()
-        if self._set_rate is not None:
-            state["learning_rate"] = self._set_rate
-        return state
-
-    def check_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Raise what `set_state_dict` would raise, and change nothing."""
-        self._checked(state_dict)
-
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copy in a state, ours or Paddle's. One that does not fit raises, and then nothing has changed."""
-        slots, matcher, match = self._checked(state_dict)
-        if match.warning:
-            warnings.warn(match.warning, stacklevel=2)
-        if not slots and self._tensor_slots:
-            warnings.warn(f"the state holds no moments, so this {self._kind} starts afresh", stacklevel=2)
-        copies = {parameter: self._copied(slots[name], parameter) for parameter, name in match.names.items()}
-        if self._schedule is not None:
-            self._schedule.set_state_dict(state_dict[_SCHEDULE])
-        self._slots = {parameter: copies.get(parameter, {}) for parameter in self._slots}
-        self._unconfirmed = None if match.is_final else (matcher, match)
-        self._set_rate = float(state_dict["learning_rate"]) if "learning_rate" in state_dict else None
-
-    def _checked(self, state: Mapping[str, Any]) -> LoadedState:
-        arguments.check_type("an optimizer's state", state, Mapping)
-        reader = StateReader(self._kind, self._parameters, self._tensor_slots, self._number_slots)
-        load = reader.read({key: value for key, value in state.items() if key != _SCHEDULE})
-        if not load.slots and self._tensor_slots and any(self._slots.values()):
-            raise ValueError(
-                f"the state is empty, but this {self._kind} has taken steps; it would lose its moments"
-            )
-        if "learning_rate" in state:
-            arguments.number("the state's learning_rate", state["learning_rate"])
-        problems = []
-        if _SCHEDULE in state and self._schedule is None:
-            problems.append("it holds a learning-rate schedule, but the optimizer has a fixed rate")
-        if _SCHEDULE not in state and self._schedule is not None:
-            problems.append("it holds no learning-rate schedule, but the optimizer has one")
-        raise_mismatches(problems, f"this {self._kind}")
-        if self._schedule is not None:
-            self._schedule.check_state_dict(state[_SCHEDULE])
-        return load
-
-    def _match_again(self) -> None:
-        """Reassign the loaded slots, if weights that were loaded after them show a different match."""
-        if self._unconfirmed is None:
-            return
-        matcher, earlier = self._unconfirmed
-        match = matcher.match(self._parameters)
-        if match.names != earlier.names:
-            full = self._full_slots()
-            slots = {name: full[parameter] for parameter, name in earlier.names.items()}
-            self._slots |= {each: self._copied(slots[name], each) for each, name in match.names.items()}
-        self._unconfirmed = None if match.is_final and not match.error else (matcher, match)
-
-    def _confirm_match(self) -> None:
-        self._match_again()
-        if self._unconfirmed is not None:
-            _, match = self._unconfirmed
-            if match.error:
-                raise ValueError(f"this {self._kind} takes no step on the loaded state: it {match.error}")
-            if match.late_warning:
-                warnings.warn(match.late_warning, stacklevel=3)
-        self._unconfirmed = None
-
-    def _fingerprint_state(self) -> dict[str, Any] | None:
-        if self._unconfirmed is not None:
-            # The weights may not be loaded yet, so the slots keep the fingerprints that they came with.
-            matcher, match = self._unconfirmed
-            if fingerprints := matcher.fingerprints():
-                saved = {name: match.names[tensor] for name, tensor in self._parameters.items()}
-                return repacked(
-                    {name: fingerprints[old] for name, old in saved.items() if old in fingerprints}
-                )
-        return self._fingerprinter.state()
-
-    @functools.cached_property
-    def _fingerprinter(self) -> Fingerprinter:
-        return Fingerprinter(self._parameters)
-
-    def _full_slots(self) -> Mapping[Tensor, Slots]:
-        return self._sharding.full_slots(self._slots, (*self._tensor_slots, MASTER))
-
-    def _local_slots(self, given: list[LocalShard]) -> Mapping[Tensor, Slots]:
-        local = {parameter: dict(slots) for parameter, slots in self._slots.items()}
-        for parameter, slots in local.items():
-            start = self._sharding.local_span(parameter).start
-            for name in slots.keys() - self._number_slots:
-                slots[name] = LocalShard(parameter.shape, start, slots[name].array)
-                given.append(slots[name])
-        return local
-
-    @contextlib.contextmanager
-    def _giving_local_shards(self, given: list[LocalShard]) -> Iterator[None]:
-        """Inside, a sharded `state_dict` gathers nothing: each slot is a `LocalShard`, noted in `given`."""
-        self._given_shards = given if self._sharding.is_sharded else None
-        try:
-            yield
-        finally:
-            self._given_shards = None
-
-    def _shard(self, sharding: Sharding) -> None:
-        """Keep only this rank's part of the state from here on."""
-        self._match_again()  # the ranks have had equal weights only since the wrapping
-        self._sharding = sharding
-        self._slots = {parameter: self._copied(slots, parameter) for parameter, slots in self._slots.items()}
-
-    def _copied(self, slots: Slots, parameter: Tensor) -> Slots:
-        def own_copy(full: Any) -> Tensor:
-            if isinstance(full, LocalShard):  # it was read for this optimizer, so it needs no copy
-                if self._sharding.local_span(parameter) != slice(full.start, full.start + full.values.size):
-                    raise ValueError(f"the state holds another part of {parameter.name} than this rank's")
-                values = full.values.reshape((1,) * parameter.ndim + (full.values.size,))
-                return Tensor(to_device(values, device_of(parameter.array)))
-            part = self._sharding.local_shard(parameter, array_of(full))
-            return creation.to_tensor(part, place=device_of(parameter.array).place)
-
-        return {
-            name: float(value) if name in self._number_slots else own_copy(value)
-            for name, value in slots.items()
-        }
+# A tool may wrap `Optimizer.step`. The wrapper is then captured like any other Python, and this is deferred.
+OWN_STEP = Optimizer.step
+STEP_CHANGES = (*capturing.GRADIENTS, (Optimizer, "_slots"), (Optimizer, "_tuner"))
 
 
 def _widened(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:

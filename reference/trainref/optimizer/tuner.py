@@ -5,10 +5,10 @@ All variants give the same bits, so the choice is no part of an optimizer's stat
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainref import autotune
-from trainref.device import Device
+from trainref.device import Device, cpu_kernels
 from trainref.device.base import AdamUpdate
 
 
@@ -45,6 +45,23 @@ class KernelTuner:
         else:
             self.variant = min(self._best_seconds, key=self._best_seconds.__getitem__, default=variants[0])
             device.kernels.adam(updates, self.variant)
+
+    def is_settled_on_compiled(self) -> bool:
+        """Whether the last step ran the CPU's compiled loop, and the next one would."""
+        if self.variant != cpu_kernels.COMPILED or self._unread:
+            return False
+        if self._best_seconds and min(self._best_seconds.values()) < self._best_seconds.get(self.variant, 1):
+            return False
+        return (
+            not autotune.setting("kernel", "enable")
+            or self._steps >= autotune.setting("kernel", "tuning_range")[1]
+        )
+
+    def run_compiled(self, updates: Sequence[tuple[Any, ...]]) -> bool:
+        """As `cpu_kernels.try_adam`."""
+        is_taken = cpu_kernels.try_adam(updates)
+        self._steps += is_taken
+        return is_taken
 
     def _read_trials(self) -> None:
         """Take in the trials that have ended. Waiting for the others would stall a GPU."""

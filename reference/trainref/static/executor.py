@@ -9,7 +9,7 @@ import numpy as np
 
 from trainref.arguments import check_type
 from trainref.device import Place, device_at, device_of, is_gpu_array
-from trainref.static.program import Objective, Program, Variable
+from trainref.static.program import CALL, Objective, Program, Variable
 from trainref.static.pruning import pruned
 from trainref.static.recorder import Recorder
 from trainref.static.replay import check_fits, replay
@@ -41,6 +41,10 @@ class Executor:
         """
         check_type("program", program, Program, "a static.Program")
         capturing.refuse("Executor.run")
+        if calls := [step.attributes["function"].__name__ for step in program.steps if step.operator == CALL]:
+            raise ValueError(
+                f"an Executor cannot run a program that calls {calls[0]}(); call the captured function"
+            )
         autocast.warn_if_on("a static program")
         scope = global_scope() if scope is None else scope
         check_type("scope", scope, Scope)

@@ -4,6 +4,7 @@
     "size"      The size of its input's axis `axis`.
     "require"   Raises unless its input equals `expected`. `place` says which line of the source relied on it.
     "py_layer"  Calls the PyLayer `layer` with `options`, under `autocast`. It may have several outputs.
+    "call"      Calls `function`, such as `backward` or an optimizer's `step`. Only `to_static` records it.
 
 A value is a tensor, or a Python integer: a key, a size, or arithmetic on sizes. An input or an attribute that
 is a `Ref`, also within tuples and slices, stands for a value; all else is literal.
@@ -18,7 +19,7 @@ from trainref.device import DType, as_dtype, is_half
 from trainref.tensor import Tensor
 from trainref.tensor.capturing import CaptureHooks
 
-KEY, SIZE, REQUIRE, PY_LAYER = "key", "size", "require", "py_layer"
+KEY, SIZE, REQUIRE, PY_LAYER, CALL = "key", "size", "require", "py_layer", "call"
 
 # None is a size that is known only when the program runs.
 Shape: TypeAlias = tuple[int | None, ...]
@@ -65,6 +66,8 @@ class Step:
             *map(shown, self.inputs),
             *(f"{name}={shown(value)}" for name, value in self.attributes.items()),
         ]
+        if self.operator == CALL:
+            arguments[-1] = f"function={self.attributes['function'].__qualname__}"
         assigned = f"{', '.join(self.outputs)} = " if self.outputs else ""
         return f"{assigned}{self.operator}({', '.join(arguments)}){'  # no_grad' if self.no_grad else ''}"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from trainref.ops.layout import ASSIGN, DETACH, INDEX, RESHAPE, TRANSPOSE
 from trainref.ops.network import LOST_GRADIENT
-from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Step
+from trainref.static.program import CALL, KEY, PY_LAYER, REQUIRE, SIZE, Program, Step
 
 _VIEWS = {each.name for each in (RESHAPE, TRANSPOSE, INDEX, DETACH, ASSIGN, LOST_GRADIENT)}
 
@@ -23,15 +23,15 @@ def pruned(program: Program, wanted: Sequence[str], *, as_eager: bool) -> Progra
     """The program that computes `wanted`, with only the feeds and the state that it reads.
 
     A change to the state or to a feed, such as a running mean's, stays if it needs no further feed. With
-    `as_eager` all such changes stay, and all random draws and PyLayers, so that the program leaves what its
-    Python would.
+    `as_eager` all such changes stay, and all random draws, PyLayers and calls, so that the program leaves
+    what its Python would.
     """
     steps, owners = program.steps, memory_owners(program.steps)
     outside = {*program.feed_names, *program.state}
     writes = [step for step in steps if step.operator == ASSIGN.name]
     effects = [step for step in writes if owners[step.outputs[0]] in outside]
     if as_eager:
-        effects += [step for step in steps if step.operator in (KEY, PY_LAYER)]
+        effects += [step for step in steps if step.operator in (KEY, PY_LAYER, CALL)]
     else:
         unused_feeds = set(program.feed_names) - _needs(steps, owners, wanted)
         effects = [step for step in effects if unused_feeds.isdisjoint(_needs(steps, owners, step.outputs))]

@@ -13,6 +13,7 @@ from trainref.autograd import PyLayer, PyLayerContext, outputs_of
 from trainref.device import Array, is_floating
 from trainref.ops import Operator, layout, network
 from trainref.static.program import (
+    CALL,
     KEY,
     PY_LAYER,
     REQUIRE,
@@ -27,7 +28,7 @@ from trainref.static.program import (
 )
 from trainref.static.symbol import NoArray, Symbol
 from trainref.tensor import Parameter, Tensor, autocast, capturing, dispatch, is_grad_enabled, no_grad
-from trainref.tensor.capturing import CaptureError
+from trainref.tensor.capturing import CaptureError, Changes
 from trainref.tensor.sym_int import SymInt
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
@@ -49,6 +50,7 @@ class Recorder:
         self.program = program
         self.on_py_layer: Callable[..., AbstractContextManager[None]] = lambda layer, arguments: nullcontext()
         self.on_draw: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.on_call: Callable[[Callable[..., Any], tuple[Any, ...], Changes], None] | None = None
         self._given_names = names
         self._is_portable = is_portable
         self._numbers = itertools.count()
@@ -66,6 +68,10 @@ class Recorder:
     def is_building(self) -> bool:
         """Whether this is `program_guard`'s, in which layers may be built too."""
         return self.program.recorder is self
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.on_call is not None
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -208,6 +214,25 @@ class Recorder:
             origin = max(self._origin_of(args), _Origin.STATE_OR_RANDOM)
             outputs = self._finish(step, outputs_of(layer, returned), origin)
         return outputs[0] if isinstance(returned, Tensor) else tuple(outputs)
+
+    def add_call(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        changes: Changes,
+        example: Callable[[], Tensor] | None = None,
+    ) -> Any:
+        """The call is not made now. If it returns a tensor, `example` gives one like it."""
+        assert self.on_call is not None
+        self.on_call(function, args, changes)
+        # A weight stays the object itself, so that the call acts on it even if it is frozen.
+        inputs = tuple(Ref(self.name_of(each)) if isinstance(each, Symbol) else each for each in args)
+        step = Step(CALL, inputs, {"function": function}, (self._new_name(CALL),), not is_grad_enabled())
+        if example is None:
+            return self.program.steps.append(step)
+        with _recorder_set_to(None):
+            result = example()
+        return self._finish(step, [result], _Origin.FEEDS)[0]
 
     def next_key(self) -> SymInt:
         with self.on_draw():

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from trainref.ops import OPERATORS
-from trainref.static.program import KEY, PY_LAYER, REQUIRE, SIZE, Program, Step, Variable
+from trainref.static.program import CALL, KEY, PY_LAYER, REQUIRE, SIZE, Program, Step, Variable
 from trainref.tensor import Tensor, autocast, capturing, dispatch, no_grad
 
 
@@ -33,6 +33,8 @@ def _run(step: Step, inputs: tuple[Any, ...], attributes: dict[str, Any], gives_
         return inputs[0].shape[attributes["axis"]]
     if step.operator == REQUIRE:
         return _require(inputs[0], **attributes)
+    if step.operator == CALL:
+        return attributes["function"](*inputs)
     if step.operator == PY_LAYER:
         with autocast.using(attributes.get("autocast")):
             return attributes["layer"].apply(*inputs, **dict(attributes["options"]))

@@ -8,6 +8,7 @@ import numpy as np
 from trainref.device import Array, device_of, is_floating, xp
 from trainref.device.dtypes import float32
 from trainref.ops.layout import DETACH
+from trainref.ops.slices import dense, summed
 from trainref.tensor import capturing, creation, dispatch
 from trainref.tensor.core import GradientReducer, Node, Tensor
 from trainref.tensor.grad_mode import mode
@@ -18,7 +19,10 @@ def backward(x: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = 
 
     A half-precision leaf's `grad` becomes float32 when a second gradient is added to it.
     """
-    capturing.refuse("backward()")
+    if capturing.current.recorder is not None:
+        if capturing.defer(backward, x, grad_tensor, retain_graph, changes=capturing.GRADIENTS):
+            return
+        capturing.refuse("backward()")
     if x.stop_gradient or not is_floating(x.dtype):
         raise RuntimeError(
             "backward() has nothing to differentiate: this tensor was computed under no_grad, "
@@ -68,6 +72,10 @@ def _accumulate(gradients: Sequence[tuple[Tensor, Array]]) -> None:
 
 def clear_grad(x: Tensor, set_to_zero: bool = False) -> None:
     """Drop the gradient, or with `set_to_zero` replace it by zeros."""
+    if capturing.current.recorder is not None and capturing.defer(
+        clear_grad, x, set_to_zero, changes=capturing.GRADIENTS
+    ):
+        return
     x.grad = creation.zeros_like(x) if set_to_zero and x.grad is not None else None
 
 
@@ -85,9 +93,10 @@ def _leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple
     def send(tensor: Tensor, gradient: Array) -> None:
         node = tensor.node
         if node is None:
+            gradient = dense(gradient)
             leaves[tensor] = _widened(leaves[tensor]) + _widened(gradient) if tensor in leaves else gradient
         elif node in pending:
-            pending[node] = pending[node] + gradient
+            pending[node] = summed(pending[node], gradient)
         else:
             pending[node] = gradient
             heapq.heappush(latest_first, (-node.time, node))
@@ -96,7 +105,7 @@ def _leaf_gradients(root: Tensor, seed: Array, retain_graph: bool) -> list[tuple
     while latest_first:
         _, node = heapq.heappop(latest_first)
         node.check()
-        for source, gradient in node.gradients(pending.pop(node)):
+        for source, gradient in node.gradients(dense(pending.pop(node))):
             send(source, gradient)
         node.has_run_backward = True
         if not retain_graph:
@@ -114,12 +123,15 @@ def _widened(gradient: Array) -> Array:
 
 
 def _unshared(gradients: Sequence[Array]) -> list[Array]:
-    """Copy the gradients that are views or repeats, as when a sum hands one array to both of its terms."""
+    """Copy the gradients that are views or repeats, as when a sum hands one array to both of its terms.
+
+    All end up contiguous, so that the order of a sum over one does not depend on which were copied.
+    """
     seen: set[int] = set()
     arrays = []
     for given in gradients:
         gradient = np.asarray(given) if isinstance(given, np.generic) else given
-        shared = gradient.base is not None or id(gradient) in seen
+        shared = gradient.base is not None or id(gradient) in seen or not gradient.flags.c_contiguous
         seen.add(id(gradient))
         arrays.append(gradient.copy() if shared else gradient)
     return arrays

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from trainref.device import Array, is_half
+from trainref.device.rows import column_sums
 from trainref.ops import Operator
+from trainref.ops.layout import INDEX
+from trainref.ops.slices import Slices
 from trainref.tensor.core import Node, Tensor
 
 
@@ -29,6 +32,9 @@ class OperatorNode(Node):
         self.output, self.sources = output, sources
 
     def gradients(self, output_gradient: Array) -> Iterable[tuple[Tensor, Array]]:
+        if self.operator is INDEX and len(self.inputs) == 1 and output_gradient.size:
+            yield self.sources[0][1], Slices.of(output_gradient, self.attributes["key"], self.inputs[0].shape)
+            return
         for position, source in self.sources:
             rule = self.operator.rule_for(position)
             assert rule is not None
@@ -87,12 +93,13 @@ class _OutputNode(Node):
         """It holds no array."""
 
 
-def record_joint(name: str, rule: JointRule, outputs: Sequence[Tensor], last_writes: list[list[int]]) -> None:
-    """Make these outputs of one call pass their gradients to `rule`."""
+def record_joint(name: str, rule: JointRule, outputs: Sequence[Tensor], last_writes: list[list[int]]) -> Node:
+    """Make these outputs of one call pass their gradients to `rule`, and return the call's node."""
     joint = _JointNode(name, rule, len(outputs), last_writes)
     for position, output in enumerate(outputs):
         output.stop_gradient = False
         output.node = joint if len(outputs) == 1 else _OutputNode(joint, position)
+    return joint
 
 
 def unbroadcast(gradient: Array, like: Array) -> Array:
@@ -101,5 +108,8 @@ def unbroadcast(gradient: Array, like: Array) -> Array:
         added = gradient.ndim - like.ndim
         stretched = [added + axis for axis, size in enumerate(like.shape) if size == 1]
         wide = "float32" if is_half(gradient.dtype) else None
-        gradient = gradient.sum(axis=(*range(added), *stretched), dtype=wide).reshape(like.shape)
+        if like.ndim == 1 and not stretched and not wide:
+            gradient = column_sums(gradient)
+        else:
+            gradient = gradient.sum(axis=(*range(added), *stretched), dtype=wide).reshape(like.shape)
     return gradient if gradient.dtype == like.dtype else gradient.astype(like.dtype)

@@ -23,6 +23,8 @@ def report(name: str, value: Any) -> None:
     """
     if not isinstance(name, str):
         raise TypeError(f"a reported value's name must be a string, found {type(name).__name__}")
+    if capturing.defer(report, name, value):
+        return
     capturing.refuse("report()")
     observation = target.get()
     if observation is not None:

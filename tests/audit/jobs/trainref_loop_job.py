@@ -25,12 +25,19 @@ if (out / "checkpoint").exists():
             each.set_state_dict(state[name])
     if "random" not in lost:
         trainref.set_rng_state(state["random"])
-for step in range(start, 6):
-    scaler.scale((forward(inputs[step]) ** 2).mean()).backward()
+
+
+def train(x):
+    scaler.scale((forward(x) ** 2).mean()).backward()
     scaler.step(optimizer)
     scaler.update()
     optimizer.clear_grad()
     schedule.step()
+
+
+train = trainref.jit.to_static(train) if "--static-step" in lost else train
+for step in range(start, 6):
+    train(inputs[step])
     for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
         mean.set_value(0.9 * mean.numpy() + 0.1 * weight.numpy())
     if step % 3 == 2:

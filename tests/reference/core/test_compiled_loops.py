@@ -12,6 +12,8 @@ from kernel_checks import HALVES, assert_same_updates, master_updates, step_mast
 from trainref.device import compiled, cpu_kernels
 from trainref.device.base import AdamUpdate
 from trainref.device.cpu_kernels import CpuKernels
+from trainref.ops import OPERATORS
+from trainref.tensor.graph import unbroadcast
 
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 
@@ -101,18 +103,90 @@ def test_cross_entropy_has_the_same_bits_as_in_numpy(seed, shape, dtype, odd_val
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+def exact(array):
+    """All but which NaN it is."""
+    array = np.asarray(array)
+    return array.dtype, array.shape, np.where(np.isnan(array), 7, array).tobytes(), np.isnan(array).tobytes()
+
+
+def with_gradients(name, g, *inputs, **attributes):
+    operator = OPERATORS[name]
+    out = operator.forward(*inputs, **attributes)
+    rules = [(operator.rule_for(at), each) for at, each in enumerate(inputs) if operator.rule_for(at)]
+    return [out, *(unbroadcast(rule(g, out, *inputs, **attributes), each) for rule, each in rules)]
+
+
+@needs_compiler
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    seed=st.integers(0, 2**64 - 1),
+    leading=st.lists(st.integers(1, 5), max_size=2),
+    width=st.integers(1, 300) | st.sampled_from([1, 8, 128, 129, 1000, 8192, 8193]),
+    dtype=st.sampled_from(["f4", "f8"]),
+    odd_value=st.sampled_from([0.0, -0.0, 1e-40, 1e30, np.inf, -np.inf, np.nan]),
+    odd_share=st.sampled_from([0, 0.01, 1]),
+)
+def test_each_loop_has_the_same_bits_as_in_numpy(seed, leading, width, dtype, odd_value, odd_share):
+    random, last = np.random.default_rng(seed), len(leading)
+    x, g = (random.normal(0, 3, (*leading, width)).astype(dtype) for _ in range(2))
+    for each in (x, g):
+        each[random.random(x.shape) < odd_share] = odd_value
+    row, weight = (random.normal(size=shape).astype(dtype) for shape in ([width], [3, width]))
+    ids, logits = random.integers(0, 3, leading), x.reshape(-1, width)
+
+    def results():
+        with np.errstate(all="ignore"):
+            found = [
+                *with_gradients("relu", g, x),
+                *with_gradients("add", g, x, row),
+                *with_gradients("multiply", g, x, row),
+                *with_gradients("softmax", g, x, axis=last),
+                *with_gradients("standardize", g, x, axes=(last,), epsilon=1e-5),
+                *with_gradients("dropout", g, x, seed, p=0.3),
+                *with_gradients("embedding", g, weight, ids),
+                *with_gradients("linear", g, np.ones((*leading, 3), dtype), weight, row),
+                *with_gradients(
+                    "mean_cross_entropy",
+                    row[0],
+                    logits.T.copy(),
+                    np.arange(width) % len(logits),
+                    ignore_index=1,
+                ),
+                CpuKernels().sum_of_squares([x, g.T, row]),
+            ]
+        return [*map(exact, found)]
+
+    with mock.patch.object(compiled, "library", lambda: None):
+        in_numpy = results()
+    assert results() == in_numpy
+
+
+@needs_compiler
+def test_adam_takes_all_steps_or_none():
+    def update(gradient):
+        return (np.ones((2, 3)), gradient, np.zeros((2, 3)), np.zeros((2, 3)), 0.9, 0.9, 1, 1, 1, 0)
+
+    good = update(np.ones((2, 3)))
+    for misfit in (np.ones((3, 2)), np.ones((2, 3), "f4"), np.ones((3, 2)).T, None):
+        assert not cpu_kernels.try_adam([good, update(misfit)])
+    assert (good[0] == 1).all()
+    assert cpu_kernels.try_adam([good])
+    assert (good[0] < 1).all()
+
+
 @needs_compiler
 def test_a_loop_takes_only_arrays_that_fit():
-    matrix, subtract = np.ones((2, 4), "f4"), compiled.library().subtract_row_maxima
-    unaligned = np.zeros(33, "u1")[1:].view("f4")
+    matrix, subtract = np.ones((2, 4), "f4"), compiled.library().minus_row_maxima
+    unaligned = np.zeros(33, "u1")[1:].view("f4").reshape(2, 4)
     for misfit in (
-        np.zeros(7, "f4"),
-        np.zeros(8),
-        np.zeros(8, "i4"),
-        np.zeros(8, ">f4"),
-        matrix.T,
+        np.zeros((2, 3), "f4"),
+        np.zeros((4, 2), "f4"),
+        np.zeros((2, 4)),
+        np.zeros((2, 4), "i4"),
+        np.zeros((2, 4), ">f4"),
+        np.ones((4, 2), "f4").T,
         unaligned,
         None,
     ):
-        assert not subtract((matrix, misfit))
-    assert subtract((matrix, np.zeros(8, "f4")))
+        assert not subtract((misfit, matrix))
+    assert subtract((np.zeros((2, 4), "f4"), matrix))

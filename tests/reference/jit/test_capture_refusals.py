@@ -10,7 +10,6 @@ import trainref
 import trainref.nn.functional as F
 from trainref import nn, to_tensor
 from trainref.jit import CaptureError, to_static
-from trainref.training import report
 
 WEIGHT = nn.Parameter(np.ones(2, "f4"))
 
@@ -28,8 +27,7 @@ WEIGHT = nn.Parameter(np.ones(2, "f4"))
         (lambda x: x * random.random(), "uses Python's random"),
         (lambda x: F.dropout(x + np.random.rand()), "uses numpy.random"),
         (lambda x: (trainref.seed(5), x)[1], "uses trainref.seed"),
-        (lambda x: (x * WEIGHT).sum().backward(), r"backward\(\) cannot be captured"),
-        (lambda x: report("x", x), r"report\(\) cannot be captured"),
+        (lambda x: x.pin_memory(), "pinning cannot be captured"),
     ],
 )
 def test_what_a_program_would_freeze_is_refused(code, words):

@@ -83,6 +83,11 @@ class GuardBuilder(ExternalObjects):
         self.unguarded: list[str] = []
         self.random_sources: list[str] = []
         self.appended: dict[int, AppendedList] = {}
+        # The attributes that deferred calls would have changed by now, and the uses of them.
+        self.stale: set[tuple[type, str]] = set()
+        self.stale_reads: list[str] = []
+        # The tensors whose `stop_gradient` the code has set, each with its first value.
+        self.set_flags: dict[Tensor, bool] = {}
         self._escaped: dict[int, Any] = {}
         self._partly_read: set[int] = set()
         self._escaped_objects: list[Any] = []
@@ -93,6 +98,9 @@ class GuardBuilder(ExternalObjects):
 
     def attribute(self, holder: Any, name: str, may_be_absent: bool = False) -> Any:
         """The value, UNKNOWN or a `PendingCall`."""
+        for kind, changed in self.stale:
+            if name == changed and (holder is UNKNOWN or issubclass(type(holder), kind)):
+                self.stale_reads.append(f"{kind.__name__}.{name}")
         if isinstance(holder, Tensor) and name not in ("grad", "name") and hasattr(Tensor, name):
             # A program checks its tensors' shapes and flags itself.
             getter = getattr(of_class(type(holder), name), "fget", None)
@@ -135,7 +143,9 @@ class GuardBuilder(ExternalObjects):
         return UNKNOWN
 
     def set_attribute(self, holder: Any, name: str) -> None:
-        if isinstance(holder, Tensor) and (hasattr(Tensor, name) or name == "trainable"):
+        if isinstance(holder, Tensor) and name != "grad" and (hasattr(Tensor, name) or name == "trainable"):
+            if name in ("stop_gradient", "trainable") and self.is_external(holder):
+                self.set_flags.setdefault(holder, holder.stop_gradient)
             return
         if self.is_external(holder):
             self.attribute(holder, name)  # so that a read after the write finds the first value guarded

@@ -84,9 +84,30 @@ def install() -> None:
     if "trainref.jit" not in sys.modules:
         hooks.module_call(framework.module)
     hooks.backward(framework.tensor)
+    _watch_captured_steps(framework, capturing)
     hooks.before(optimizer, "state_dict", watcher.saves)
     hooks.before(framework.module, "state_dict", watcher.may_save)
     hooks.before(framework.module, "set_state_dict", watcher.loads)
+
+
+def _watch_captured_steps(framework: Reference, capturing: Any) -> None:
+    """In a step that to_static captures, the watched calls are made by each run, and not by the capture."""
+    optimizer: Any = framework.optimizer
+    tensor: Any = framework.tensor
+    step, backward, defer = optimizer.step, tensor.backward, capturing.defer
+    changes, gradients = sys.modules[optimizer.__module__].STEP_CHANGES, capturing.GRADIENTS
+
+    @functools.wraps(step)
+    def deferred_step(self: Any) -> None:
+        if not defer(step, self, changes=changes):
+            step(self)
+
+    @functools.wraps(backward)
+    def deferred_backward(self: Any, grad_tensor: Any = None, retain_graph: bool = False) -> None:
+        if not defer(backward, self, grad_tensor, retain_graph, changes=gradients):
+            backward(self, grad_tensor, retain_graph)
+
+    optimizer.step, tensor.backward = deferred_step, deferred_backward
 
 
 def watch_scalers() -> None:

@@ -1,0 +1,108 @@
+"""One run of a plan. But for `totals`, no array that it gives to its caller is in the workspace."""
+
+from collections.abc import Iterator
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from trainref.device import Array
+from trainref.device.base import HostArray
+from trainref.jit.plan.binding import Binder, view_of
+from trainref.jit.plan.instructions import View
+from trainref.jit.plan.plan import Plan, is_plannable
+from trainref.jit.plan.workspace import Workspace
+from trainref.tensor import Tensor
+
+
+class _BoundPlan:
+    """A plan's calls on one workspace and one set of weights. It must not refer to the plan."""
+
+    def __init__(self, plan: Plan, memory: HostArray, tensors: list[Tensor]) -> None:
+        self.state = [tensor.array for tensor in tensors[plan.feed_count :]]
+        self.binder = binder = Binder(memory, plan.layout.offsets, plan.feed_count, self.state)
+        self.feeds = [(number, binder.array(view)) for number, view in plan.copied_feeds.items()]
+        self.seeds, self.loss_seeds = ([*map(binder.array, each)] for each in (plan.seeds, plan.loss_seeds))
+        (self.forward,), self.backward = binder.stages(plan.forward), binder.stages(plan.backward)
+        self.summed = [call for stage in binder.stages(plan.summed) for call in stage.calls]
+        self.totals = {tensors[number]: Tensor(binder.array(view)) for number, view in plan.totals.items()}
+
+
+class Run:
+    """Holds a workspace, with the values that the backward pass needs, for as long as it lives."""
+
+    __slots__ = ("_bound", "_idle", "_plan", "_workspace")
+    _bound: _BoundPlan
+
+    def __init__(self, plan: Plan, idle: list[Workspace]) -> None:
+        """Raises IndexError if no workspace is idle."""
+        self._plan, self._workspace, self._idle = plan, idle.pop(), idle
+
+    def __del__(self) -> None:
+        if hasattr(self, "_bound"):
+            self._bound.binder.given[: self._plan.feed_count] = [None] * self._plan.feed_count
+        if hasattr(self, "_idle"):
+            self._idle.append(self._workspace)
+
+    def forward(self, tensors: list[Tensor], values: list[Any]) -> bool:
+        """Put the outputs in `values`, which start with the tensors' arrays. With False, nothing was done."""
+        plan, workspace = self._plan, self._workspace
+        for number in range(plan.feed_count):
+            if values[number].strides != plan.strides[number]:
+                return False
+        bound: _BoundPlan | None = workspace.bindings.get(plan)
+        if bound is None or not all(map(is_, bound.state, values[plan.feed_count :])):
+            state = values[plan.feed_count : len(tensors)]
+            if not is_plannable(state) or [each.strides for each in state] != plan.strides[plan.feed_count :]:
+                return False
+            workspace.reserve(plan.layout.nbytes)
+            bound = workspace.bindings[plan] = _BoundPlan(plan, workspace.memory, tensors)
+        self._bound = bound
+        bound.binder.given[: plan.feed_count] = values[: plan.feed_count]
+        for number, feed in bound.feeds:
+            feed[...] = values[number]
+        calls, export, _ = bound.forward
+        for call in calls:
+            call()
+        for number, output in zip(plan.exported, export(), strict=True):
+            values[number] = output
+        for number, owner, view in plan.views_of_given:
+            values[number] = view_of(values[owner], view)
+        return True
+
+    def totals(self) -> dict[Tensor, Tensor] | None:
+        """Each weight's gradient, if the plan has them: valid from `compute_totals` to the run's end."""
+        return self._bound.totals or None
+
+    def compute_totals(self) -> None:
+        self._bound.loss_seeds[0][...] = 1
+        for call in self._bound.summed:
+            call()
+
+    def gradients(self, of_outputs: dict[int, Array]) -> Iterator[tuple[int, Array]]:
+        """As `ArrayProgram.gradients`, which does the work if the plan is not for gradients like these."""
+        plan, bound, lock = self._plan, self._bound, self._workspace.backward_lock
+        pairs = list(zip(bound.seeds, of_outputs.values(), strict=False))
+        is_planned = [*of_outputs] == plan.seeded and all(
+            seed.strides == gradient.strides and seed.dtype == gradient.dtype for seed, gradient in pairs
+        )
+        if not (is_planned and lock.acquire(blocking=False)):
+            yield from plan.program.gradients([*map(self._saved, plan.values)], of_outputs)
+            return
+        try:
+            for seed, gradient in pairs:
+                seed[...] = gradient
+            for calls, export, number in bound.backward:
+                for call in calls:
+                    call()
+                yield number, export()[0]
+        finally:
+            lock.release()
+
+    def _saved(self, value: Any) -> Any:
+        """Of a value that is not saved, the rules read only the shape and the type."""
+        if not isinstance(value, View):
+            return value
+        if value.buffer in self._plan.saved:
+            return self._bound.binder.array(value)
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)

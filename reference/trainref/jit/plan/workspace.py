@@ -1,0 +1,34 @@
+"""The memory that a function's plans run in. All shapes share it, so it is as large as the largest."""
+
+import threading
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from trainref.device.base import HostArray
+from trainref.jit.plan.memory import ALIGNMENT
+
+# A run keeps its workspace until its backward pass. The second is for when one output is kept for good.
+_WORKSPACES = 2
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.memory: HostArray = np.empty(0, np.uint8)
+        # For each plan, its calls on this memory.
+        self.bindings: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        # Two threads may run backward through one retained graph.
+        self.backward_lock = threading.Lock()
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > self.memory.size:
+            self.bindings.clear()
+            self.memory = np.empty(0, np.uint8)  # free the old before taking the new
+            memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+            self.memory = memory[-memory.ctypes.data % ALIGNMENT :]
+
+
+def idle_workspaces() -> list[Workspace]:
+    """A run takes one with `pop`, and gives it back with `append`. Both are atomic."""
+    return [Workspace() for _ in range(_WORKSPACES)]
