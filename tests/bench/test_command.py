@@ -25,7 +25,8 @@ SMALL = ("--size", "1MiB", "--rounds", "3")
 @pytest.mark.slow
 def test_the_reference_has_every_figure(folder, tmp_path):
     report = tmp_path / "bench.json"
-    done = trainconform("bench", "reference", *SMALL, "--dir", folder, "--mtbf", "90min", "--json", report)
+    files = ("--json", report, "--html", tmp_path / "page", "--markdown", tmp_path / "text")
+    done = trainconform("bench", "reference", *SMALL, "--dir", folder, *files)
     assert done.returncode == 0, done.stdout + done.stderr
     measurements = json.loads(report.read_text())["bench"]["measurements"]
     assert [each["name"] for each in measurements] == list(KINDS)
@@ -33,7 +34,8 @@ def test_the_reference_has_every_figure(folder, tmp_path):
         # Under load, a short time may be lost in the noise.
         assert len(each["samples"]) == 3 or "within the noise" in each["reason"]
         assert "Probe." not in each["note"]
-        assert KINDS[each["name"]].title in done.stdout
+        for shown in (done.stdout, (tmp_path / "page").read_text(), (tmp_path / "text").read_text()):
+            assert KINDS[each["name"]].title in shown
 
 
 @pytest.mark.slow
@@ -60,7 +62,7 @@ def test_the_interval_is_for_the_given_time_between_failures(folder):
 @pytest.mark.slow
 def test_with_nothing_measured_the_status_is_2(folder):
     done = trainconform("bench", "bench.toys:LoaderBackend", *SMALL, "--dir", folder, "--select", "step")
-    assert (done.returncode, "the adapter has no trainer part" in done.stdout) == (2, True)
+    assert (done.returncode, "does not cover model training" in done.stdout) == (2, True)
 
 
 @pytest.mark.slow

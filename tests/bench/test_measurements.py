@@ -139,9 +139,9 @@ def test_a_step_leaves_out_the_start_and_says_if_it_includes_the_adapters_work(f
 @pytest.mark.parametrize(
     ("toy", "group", "failed", "reason"),
     [
-        ("Trainer", "background", False, "does not support Plan.background"),
-        ("Trainer", "loader.serial", False, "has no loader part"),
-        ("Loader", "restart", False, "has no trainer part"),
+        ("Trainer", "background", False, "does not cover background saves"),
+        ("Trainer", "loader.serial", False, "does not cover data loading"),
+        ("Loader", "restart", False, "does not cover model training"),
         ("Crashes", "save", True, "killed by SIGKILL, as when memory runs out"),
         ("FindsTheDiskFull", "save", True, "No space left on device"),
         ("Hangs", "save", True, "it hung for 2 s"),

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from trainconform.backend import NotRun, Unsupported
+from trainconform.backend.gaps import explain
 from trainconform.bench import loops, restarts, saves
 from trainconform.bench.job import Failed
 from trainconform.bench.session import Session
@@ -32,7 +33,11 @@ def measure(group: str, session: Session, benchmark: Any) -> list[Measurement]:
     names = selected_in(group, session)
     try:
         return [each for each in GROUPS[group](session, benchmark) if each.name in names]
-    except (Unsupported, NotRun) as reason:
+    except Unsupported as reason:
+        backend = session.client.info
+        text = explain(reason, backend.name, backend.gaps, on_ranks=False).message
+        return [Measurement(name, reason=text) for name in names]
+    except NotRun as reason:
         return [Measurement(name, reason=str(reason)) for name in names]
     except Failed as failure:
         text = f"{failure}{_hint(str(failure))}"

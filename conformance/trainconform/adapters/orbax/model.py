@@ -15,7 +15,7 @@ State = dict[str, Any]
 class Model:
     """Pure functions of a state, which has the weights, optax's states and dropout's key."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, is_timed: bool = False) -> None:
         self._plan = plan
         self._schedule = optax.constant_schedule(plan.learning_rate)
         if plan.halve_every:
@@ -25,8 +25,10 @@ class Model:
         self._adam = optax.adam(self._schedule)
         self._ema = optax.ema(plan.average) if plan.average else None
         constants = plan.learning_rate, plan.halve_every, plan.dropout, plan.average, plan.seed
+        # SharedJit spares a start its tracing, and slows each call. A benchmark must see neither.
         self.start, self.step, self.observe = (
-            SharedJit(each, constants) for each in (self._start, self._step, self._observe)
+            jax.jit(each) if is_timed else SharedJit(each, constants)
+            for each in (self._start, self._step, self._observe)
         )
 
     def _start(self, weights: Any) -> State:

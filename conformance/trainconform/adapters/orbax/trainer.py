@@ -42,7 +42,7 @@ class Trainer(TrainerPart):
         )
 
     def train(self, plan: Plan, probe: Probe) -> Any:
-        model, batches = Model(plan), self.batches(plan)
+        model, batches = Model(plan, probe.is_timed), self.batches(plan)
         state = model.start(plan.net.weights())
         with ocp.CheckpointManager(Path(plan.directory).absolute(), options=self.options(plan)) as manager:
             if (latest := manager.latest_step()) is not None:
