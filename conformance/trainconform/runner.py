@@ -3,8 +3,8 @@
 import contextlib
 import json
 import signal
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 
 import psutil
 import pytest
@@ -17,6 +17,8 @@ from trainconform.result import Outcome, Result
 from trainconform.sealed import run_pytest
 
 _INTERRUPTED = "the run was interrupted before this clause had a verdict"
+# Slowest first. The clauses of one area share control runs, as long as one worker has them.
+_SLOW_AREAS = ("parallel", "crash", "resume", "snapshot")
 
 
 class _Controller:
@@ -84,9 +86,29 @@ def run_clauses(
 
 
 def _arguments(judge: Judge, workers: int) -> list[str]:
-    settings = f"{plugin.OPTION}={json.dumps(asdict(judge.settings))}"
+    ordered = replace(judge.settings, clauses=_in_shares(judge.settings.clauses, workers))
+    settings = f"{plugin.OPTION}={json.dumps(asdict(ordered))}"
     parallel = ["-p", "xdist.plugin", "-n", str(workers), "--dist=worksteal"] if workers > 1 else []
     return [collected.__file__, "-p", plugin.__name__, settings, *parallel]
+
+
+def _in_shares(clauses: Sequence[str], workers: int) -> Sequence[str]:
+    """An order in which each worker starts on a slow area, so that only quick clauses are left at the end.
+
+    xdist gives each worker an equal stretch of the list. One that runs out takes from the end of another's.
+    """
+    if workers == 1:
+        return clauses
+    shares: list[list[str]] = [[] for _ in range(workers)]
+    for index, area in enumerate(_SLOW_AREAS):
+        shares[index % workers] += [each for each in clauses if RUN_CLAUSES[each].area == area]
+    quick = [each for each in clauses if RUN_CLAUSES[each].area not in _SLOW_AREAS]
+    ordered: list[str] = []
+    for count, share in enumerate(shares, 1):
+        room = max(0, count * len(clauses) // workers - len(ordered) - len(share))
+        ordered += share + quick[:room]
+        del quick[:room]
+    return ordered + quick
 
 
 def _clause_of(nodeid: str) -> str:
