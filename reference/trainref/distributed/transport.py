@@ -18,6 +18,8 @@ _LARGE_ARRAY_BYTES = 2**16
 # MPI's own waits spin, which starves the other ranks where they share cores, and hold back Ctrl-C.
 _YIELD_SECONDS = 0.05
 _SLEEP_SECONDS = 0.0002
+# A few bytes need no tests to move on. If they take longer, another rank is busy, as with a file.
+_SMALL_YIELD_SECONDS = 0.002
 # Each test takes the GIL from the thread that trains.
 _BACKGROUND_YIELD_SECONDS = 0.001
 _BACKGROUND_SLEEP_SECONDS = 0.002
@@ -39,7 +41,7 @@ class Transport:
     def all_gather_small(self, own: bytes) -> bytearray:
         """Return all ranks' bytes, end to end."""
         received = bytearray(len(self._ranks) * len(own))
-        self._wait(self._comm.Iallgather(own, received))
+        self._wait(self._comm.Iallgather(own, received), _SMALL_YIELD_SECONDS)
         return received
 
     def all_gather(self, row: HostArray) -> HostArray:
@@ -76,14 +78,14 @@ class Transport:
     def _by_rank(self, rows: HostArray) -> Iterable[tuple[int, HostArray]]:
         return enumerate(rows.reshape(len(self._ranks), -1))
 
-    def _wait(self, request: Any) -> None:
+    def _wait(self, request: Any, yield_seconds: float = _YIELD_SECONDS) -> None:
         if request.Test():
             return
-        started = time.monotonic()
+        yields_until = time.monotonic() + min(yield_seconds, self._yield_seconds)
         try:
             self._watchdog.wait = PendingWait(self.operation)
             while not request.Test():
-                if time.monotonic() - started < self._yield_seconds:
+                if time.monotonic() < yields_until:
                     os.sched_yield()
                 else:
                     time.sleep(self._sleep_seconds)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import trainref
 from trainconform.adapters.paddle_like.model import read_state
@@ -11,6 +11,17 @@ from trainconform.adapters.paddle_like.trainer import BaseTrainer, TrainingJob, 
 from trainconform.adapters.reference.device import read_on_device
 from trainconform.backend import Arrays, LogRow, Plan, Probe
 from trainref import training
+from trainref.generators.references import Opaque
+
+
+class _OutsideTheJob(Opaque):
+    """Stands for the probe. A snapshot's search for generators would go through it into all of the suite."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._probe, name)
 
 
 class Updater(training.StandardUpdater):
@@ -50,6 +61,7 @@ class Trainer(BaseTrainer):
     )
 
     def train(self, plan: Plan, probe: Probe) -> Arrays:
+        probe = cast("Probe", _OutsideTheJob(probe))
         job = self.job(plan, probe)
         updater = Updater(job, plan, probe)
         trainer = training.Trainer(updater, job.limit, out=plan.directory)
