@@ -26,7 +26,7 @@ from unittest import mock
 
 from trainconform.harness import client
 
-SERVER = ("trainconform.harness.server", "trainconform.clauses")
+SERVER = ("trainconform.harness.server", "trainconform.judge")  # the judge imports every clause
 COMMAND = ("trainconform.cli", "trainconform.runner")
 # Python and its libraries read these as they load, so each set of values has a Python of its own.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OMP_", "OPENBLAS_", "MKL_")

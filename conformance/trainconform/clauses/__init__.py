@@ -1,8 +1,10 @@
 """The clauses that grade a backend, one folder per area. No clause imports a framework."""
 
+import functools
 import importlib
+from typing import TYPE_CHECKING
 
-from trainconform.clause import clauses_of
+from trainconform.clause import Clause, Level, clauses_of
 
 # The modules that define clauses, in the order of the spec and the report. The rest are their helpers.
 _MODULES = {
@@ -22,12 +24,44 @@ _MODULES = {
     "text": ("tokenizer",),
     "store": ("resuming", "errors", "uploads"),
 }
-for _area, _names in _MODULES.items():
-    for _name in _names:
-        importlib.import_module(f"{__name__}.{_area}.{_name}")
 
 AREAS = {area: importlib.import_module(f"{__name__}.{area}").__doc__ for area in _MODULES}
-RUN_CLAUSES = clauses_of(__name__)
-STORE_CLAUSES = {name: each for name, each in RUN_CLAUSES.items() if each.area == "store"}
-CLAUSES = {name: each for name, each in RUN_CLAUSES.items() if name not in STORE_CLAUSES}
+RUN_CLAUSES: dict[str, Clause]
+STORE_CLAUSES: dict[str, Clause]
+CLAUSES: dict[str, Clause]
 """Those of a run without `--store`."""
+
+
+@functools.cache
+def _tables() -> dict[str, dict[str, Clause]]:
+    modules = [f"{__name__}.{area}.{name}" for area, names in _MODULES.items() for name in names]
+    for module in modules:
+        importlib.import_module(module)
+
+    def place(each: Clause) -> tuple[int, int, int]:
+        module = each.check.__module__
+        return list(_MODULES).index(each.area), list(Level).index(each.level), modules.index(module)
+
+    found = sorted(clauses_of(__name__).values(), key=place)
+    return {
+        "RUN_CLAUSES": {each.id: each for each in found},
+        "STORE_CLAUSES": {each.id: each for each in found if each.area == "store"},
+        "CLAUSES": {each.id: each for each in found if each.area != "store"},
+    }
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        # On first use, since a rank's script or a loader's spawned worker needs only one of the modules.
+        if name not in ("RUN_CLAUSES", "STORE_CLAUSES", "CLAUSES"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _tables()[name]
+
+
+def prepare_for_forks() -> None:
+    """The fork server calls this, so that its children need not do the same one by one."""
+    from trainconform.faults import strace
+
+    _tables()
+    strace.why_unavailable()

@@ -29,6 +29,9 @@ TRACED = (
 FORMAT = ("-xx", "-s0")
 _CALL = re.compile(r"(\w+)\((.*)\)\s+= (-1|\?|\w+)(.*)")
 _UNFINISHED = "<unfinished ...>"
+_COMMA = re.compile(r",\s*")
+_OWN_PROC = re.compile(r"^/proc/self/")
+_HANDLE = re.compile(r"/proc/\d+/(cwd|fd/\d+)")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class SystemCall:
         for at, argument in enumerate(arguments):
             if argument.startswith('"'):
                 path = os.fsdecode(bytes.fromhex(argument.rstrip(".").strip('"').replace("\\x", "")))
-                path = re.sub(r"^/proc/self/", f"/proc/{self.thread}/", path)
+                path = _OWN_PROC.sub(f"/proc/{self.thread}/", path)
                 start = self.handle(arguments[at - 1] if has_folders and at else "AT_FDCWD")
                 paths.append(path if path.startswith("/") else f"{start}/{path}")
         return paths
@@ -87,7 +90,7 @@ class TraceReader:
         self.counts[thread, name] += 1
         failed = returned in ("-1", "?")
         result, error = (0, (rest.split() or ["?"])[0]) if failed else (int(returned, 0), "")
-        arguments = re.sub(r",\s*", ", ", arguments)
+        arguments = _COMMA.sub(", ", arguments)
         return SystemCall(
             name, thread, self.counts[thread, name], arguments, result, error, "INJECTED" in rest
         )
@@ -111,7 +114,7 @@ class TraceReader:
 
 def as_spelled(path: str) -> str:
     """One of a call's `paths` as an absolute path, with no symlink that the caller named followed."""
-    start = re.match(r"/proc/\d+/(cwd|fd/\d+)", path)
+    start = _HANDLE.match(path)
     return os.path.normpath(f"{Path(start[0]).readlink()}{path[start.end() :]}" if start else path)
 
 

@@ -90,8 +90,8 @@ def checked_arrays(value: object, names: Iterable[str], source: str) -> Arrays:
     """Copies the named arrays from a mapping that the adapter returned."""
     if not isinstance(value, Mapping):
         raise AdapterError(f"{source} must be a mapping of names to arrays; found {brief(value)}")
-    missing = [name for name in names if name not in value]
-    require(not missing, f"{source} must have the names {missing}; found {brief(list(value))}")
+    if missing := [name for name in names if name not in value]:
+        raise AdapterError(f"{source} must have the names {missing}; found {brief(list(value))}")
     return {name: checked_array(value[name], f"{source}[{name!r}]") for name in names}
 
 

@@ -10,6 +10,7 @@ import marshal
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -19,14 +20,15 @@ _SOCKET = "forks"
 _MAX_MESSAGE_BYTES, _MAX_DESCRIPTORS = 1 << 20, 250
 
 SCRIPT = f"""\
-import marshal, os, socket
+import _socket as socket, marshal, os, sys
 
 open({{started!r}}, "a").close()
 os.chdir({{folder!r}})
 numbers = [int(name) for name in os.listdir("/proc/self/fd") if os.path.exists("/proc/self/fd/" + name)]
 fork = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 fork.connect({_SOCKET!r})
-socket.send_fds(fork, [marshal.dumps((numbers, dict(os.environ)))], numbers)
+rights = b"".join(number.to_bytes(4, sys.byteorder) for number in numbers)
+fork.sendmsg([marshal.dumps((numbers, dict(os.environ)))], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
 status = fork.recv(16)
 fork.recv(1)
 os._exit(int(status)) if status else os.kill(os.getpid(), {signal.SIGKILL:d})
@@ -62,5 +64,12 @@ def _take_a_place(listener: socket.socket, run: Callable[[], int]) -> None:
     fcntl.fcntl(placeholder, fcntl.F_SETFL, os.O_ASYNC)
     status = run()
     os.write(placeholder, str(status).encode())
-    # Unlike `os._exit`, this runs the exit handlers of native code, such as MPI_Finalize.
+    _exit_through_native_handlers(status)
+
+
+def _exit_through_native_handlers(status: int) -> None:
+    """Unlike `os._exit`, this runs handlers such as MPI_Finalize. Like it, it frees no module."""
+    # That would write to most pages of the framework, and so copy them from the server.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(sys.modules)))
+    sys.modules.clear()
     ctypes.pythonapi.Py_Exit(status)

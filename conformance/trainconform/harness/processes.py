@@ -3,11 +3,12 @@
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 import psutil
 
@@ -15,6 +16,7 @@ from trainconform.harness.waiting import Deadline, wait_until
 
 # Python's resource tracker frees its users' semaphores and shared memory once they are dead, and then exits.
 _TRACKER_GRACE_SECONDS = 2
+_SELDOM_THRESHOLD = 250_000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
@@ -66,6 +68,19 @@ def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For imports. They leave little garbage, and the search for it takes a tenth of their time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_SELDOM_THRESHOLD)
+    try:
+        yield
+    finally:
+        # Unless the framework has chosen its own.
+        if gc.get_threshold()[0] == _SELDOM_THRESHOLD:
+            gc.set_threshold(usual[0])
 
 
 def print_stack_on_crash() -> None:

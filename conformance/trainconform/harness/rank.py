@@ -90,7 +90,12 @@ def run_script(folder: str, rank: int | None) -> None:
     waiting.hang_timeout, child.log_path = spec.hang_timeout, spec.log
     processes.print_stack_on_crash()
     faulthandler.register(child.DUMP_STACKS)
-    _run(spec, lambda: load_backend(spec.target, spec.device)[0], rank)
+
+    def load() -> Backend:
+        with processes.collecting_seldom():
+            return load_backend(spec.target, spec.device)[0]
+
+    _run(spec, load, rank)
 
 
 def run_fork(spec: RankSpec, backend: Backend, rank: int | None) -> int:

@@ -90,14 +90,16 @@ def _sweeping_up(forks: Path, spared: set[psutil.Process]) -> Iterator[None]:
 
 
 def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:
-    importlib.import_module("trainconform.clauses")
+    with processes.collecting_seldom():
+        importlib.import_module("trainconform.clauses").prepare_for_forks()
     sys.path[:] = greeting.import_path
     if not greeting.preload:
         control.send(None)
         return lambda: load_backend(greeting.target, greeting.device, greeting.store)[0]
     # An import that hangs would never notice the connection closing.
     processes.die_with_parent()
-    backend, info = load_backend(greeting.target, greeting.device, greeting.store)
+    with processes.collecting_seldom():
+        backend, info = load_backend(greeting.target, greeting.device, greeting.store)
     processes.die_with_parent(False)
     # Or each child's collector would walk the whole framework, and so copy its pages.
     gc.freeze()

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from trainconform.faults.history import Kind, Operation
 from trainconform.faults.recorders.mirror import FolderMirror
 
+_SHARED_WRITABLE = re.compile(r"^(\w+)-(\w+) .w.s (\w+) \S+ (\d+) +(.*)", re.MULTILINE)
+
 
 class MemoryMap(NamedTuple):
     start: int
@@ -51,10 +53,9 @@ class MappedFiles:
 
 def writable_mappings(pid: int) -> list[MemoryMap]:
     text = os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes())
-    rows = re.findall(r"^(\w+)-(\w+) .w.s (\w+) \S+ (\d+) +(.*)", text, re.MULTILINE)
     return [
         MemoryMap(int(start, 16), int(stop, 16), int(at, 16), int(inode), path)
-        for start, stop, at, inode, path in rows
+        for start, stop, at, inode, path in _SHARED_WRITABLE.findall(text)
     ]
 
 

@@ -17,6 +17,8 @@ from trainconform.faults.recorders.trace_pipe import TracePipe
 from trainconform.faults.write_faults import FailedCall, FailedInEachThread
 
 _EXIT = re.compile(r"(\d+)\s+\+\+\+ (?:exited with (\d+)|killed by (SIG\w+))")
+# It waits while the pipe is claimed. A `preexec_fn` would fork this process, with its framework.
+_AFTER_A_LINE = ("/bin/sh", "-c", 'read line && exec "$@"', "sh")
 
 
 class StraceRecorder:
@@ -64,7 +66,7 @@ class StraceRecorder:
         return [*self._command, "-f", "-q", *strace.filter_options(), *others, "--", *arguments]
 
     def prepare_child(self) -> None:
-        self._pipe.claim()
+        self._pipe.claim(os.getpid())
 
     def attach(self, pid: int, children: Sequence[int] = ()) -> int:
         """Trace a running process, and return strace's id.
@@ -85,10 +87,12 @@ class StraceRecorder:
     def _attach(self, pid: int, options: list[str], children: Sequence[int] = ()) -> subprocess.Popen[bytes]:
         self._reader.main_thread = pid
         pids = ",".join(map(str, [pid, *children]))
-        tracer = subprocess.Popen(
-            [*self._command, *options, "-p", pids], stderr=subprocess.PIPE, preexec_fn=self._pipe.claim
-        )
-        assert tracer.stderr is not None
+        command = [*_AFTER_A_LINE, *self._command, *options, "-p", pids]
+        tracer = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+        assert tracer.stdin is not None and tracer.stderr is not None
+        self._pipe.claim(tracer.pid)
+        tracer.stdin.write(b"\n")
+        tracer.stdin.close()
         self._messages = tracer.stderr
         greeting = self._messages.readline().decode(errors="replace").strip()
         if "attached" not in greeting:

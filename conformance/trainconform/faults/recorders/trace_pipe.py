@@ -23,9 +23,9 @@ class TracePipe:
         os.mkfifo(path)
         self.descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
-    def claim(self) -> None:
-        """Call it in the child that is about to become strace."""
-        fcntl.fcntl(self.descriptor, fcntl.F_SETOWN, os.getpid())
+    def claim(self, pid: int) -> None:
+        """Call it before that process becomes strace."""
+        fcntl.fcntl(self.descriptor, fcntl.F_SETOWN, pid)
         fcntl.fcntl(self.descriptor, fcntl.F_SETSIG, signal.SIGSTOP)
         fcntl.fcntl(self.descriptor, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trainconform.backend import Array, Arrays, Hook, Plan, Probe, TrainerPart
-from trainconform.backend.part import check_supported
+from trainconform.backend.part import AdapterError, check_supported
 from trainconform.backend.trainer import Runaway
 from trainconform.harness import link
 from trainconform.harness.expect import brief, checked_array, checked_arrays, checked_count, require
@@ -102,9 +102,8 @@ class RecordingProbe(Probe):
         average: Mapping[str, Array] | None = None,
     ) -> None:
         done = checked_count(done, "probe.update's `done`")
-        require(
-            np.asarray(ids).dtype.kind in "iu", f"probe.update's `ids` must be integers; found {brief(ids)}"
-        )
+        if np.asarray(ids).dtype.kind not in "iu":
+            raise AdapterError(f"probe.update's `ids` must be integers; found {brief(ids)}")
         require(
             isinstance(learning_rate, int | float | np.floating),
             f"probe.update's `learning_rate` must be a number; found {brief(learning_rate)}",
