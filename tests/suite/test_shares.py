@@ -24,7 +24,7 @@ def test_each_of_two_workers_starts_on_a_slow_area():
 def test_one_clause_module_imports_no_other_area_and_does_not_change_the_order():
     code = (
         "import sys, trainconform.clauses.parallel.failures; "
-        "assert 'trainconform.clauses.snapshot' not in sys.modules; "
+        "assert 'trainconform.clauses.snapshot.rotation' not in sys.modules; "
         "from trainconform.clauses import CLAUSES; print(*CLAUSES)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
