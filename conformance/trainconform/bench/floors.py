@@ -14,6 +14,8 @@ from trainconform.bench.workloads import ROWS_PER_BATCH, CostlyRows
 
 # Faster than one call for everything.
 _BLOCK = 512 * 1024
+# Two matrices, each with its two moments.
+_TENSORS = 6
 
 
 def random_bytes(size: int) -> Array:
@@ -44,8 +46,11 @@ def read(path: Path) -> float:
 
 
 def copy(data: Array, kept: Array) -> float:
+    """In pieces like the state's tensors. Past some size, memcpy bypasses the cache and is twice as fast."""
+    pieces = list(zip(np.array_split(kept, _TENSORS), np.array_split(data, _TENSORS), strict=True))
     began = time.perf_counter()
-    np.copyto(kept, data)
+    for target, source in pieces:
+        np.copyto(target, source)
     return time.perf_counter() - began
 
 
