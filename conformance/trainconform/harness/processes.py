@@ -64,6 +64,19 @@ class Fork:
         return self.returncode
 
 
+@contextlib.contextmanager
+def readable_at_exit(pid: int) -> Iterator[list[int]]:
+    """A descriptor to select on. There is none before Linux 5.3, so the caller must also poll."""
+    descriptors = []
+    with contextlib.suppress(AttributeError, OSError):
+        descriptors.append(os.pidfd_open(pid))
+    try:
+        yield descriptors
+    finally:
+        for each in descriptors:
+            os.close(each)
+
+
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

@@ -75,16 +75,16 @@ def _sweeping_up(forks: Path, spared: set[psutil.Process]) -> Iterator[None]:
     """Afterwards, end all that the job started, and free the shared memory that it left."""
     forks.write_text("")
     shared_memory.ledger.write_text("")
-    older = shared_memory.present()
+    older = shared_memory.names()
     try:
         yield
     finally:
-        if shared_memory.present() - older:
+        if shared_memory.present(besides=older):
             for process in processes.living_descendants() - spared:
                 shared_memory.record_mapped(process.pid, shared_memory.ledger)
         processes.end_descendants(spared)
         pids = forks.read_text().split()
-        newer = shared_memory.present() - older
+        newer = shared_memory.present(besides=older)
         shared_memory.remove(path for path in newer if shared_memory.is_named_after(path, pids))
         shared_memory.remove(newer & shared_memory.recorded())
 

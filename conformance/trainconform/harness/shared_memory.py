@@ -13,8 +13,15 @@ ledger = Path(os.devnull)
 """Where a job's processes list what they have mapped. The server sets it."""
 
 
-def present() -> set[Path]:
-    return set(FOLDER.glob("*"))
+def names() -> set[str]:
+    try:
+        return set(os.listdir(FOLDER))  # noqa: PTH208
+    except OSError:
+        return set()
+
+
+def present(besides: Collection[str] = ()) -> set[Path]:
+    return {FOLDER / name for name in names().difference(besides)}
 
 
 def is_named_after(path: Path, pids: Collection[str]) -> bool:

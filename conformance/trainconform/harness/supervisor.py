@@ -54,10 +54,10 @@ def supervise(job: child.Job, backend: Callable[[], Backend], control: Connectio
 
     process = processes.Fork(run)
     # We keep `writer` open, so the socket is readable only when there is something to read.
-    with reader, writer:
+    with reader, writer, processes.readable_at_exit(process.pid) as exited:
         try:
             control.send(process.pid)
-            ending = _watch(process, reader.fileno(), control, job.hang_timeout)
+            ending = _watch(process, reader.fileno(), exited, control, job.hang_timeout)
         finally:
             # On Linux its orphans become ours. Elsewhere only its group can find them.
             if sys.platform != "linux":
@@ -73,7 +73,9 @@ def allowed_silence(stage: Stage, hang_timeout: float) -> Deadline:
     return Deadline(hang_timeout + stage.extra_seconds if stage.operation else SET_UP_FACTOR * hang_timeout)
 
 
-def _watch(process: processes.Fork, reader: int, control: Connection, hang_timeout: float) -> Ending:
+def _watch(
+    process: processes.Fork, reader: int, exited: list[int], control: Connection, hang_timeout: float
+) -> Ending:
     ending = Ending()
     received = bytearray()
     lifetime = Deadline(LIFETIME_FACTOR * hang_timeout)
@@ -81,7 +83,9 @@ def _watch(process: processes.Fork, reader: int, control: Connection, hang_timeo
     while ending.reply is None:
         # Looked at first, so that last words are read before a death is judged.
         status = process.poll()
-        ready, _, _ = select.select([reader, control.fileno()], [], [], TICK if status is None else 0)
+        ready, _, _ = select.select(
+            [reader, control.fileno(), *exited], [], [], TICK if status is None else 0
+        )
         if control.fileno() in ready:
             raise EOFError
         if reader in ready:

@@ -5,7 +5,7 @@ import pickle
 import select
 import socket
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ class Recording:
             _watch(pid, self._root, fault, missed, theirs)
 
         with theirs:
-            processes.Fork(watch)
+            self._watcher = processes.Fork(watch)
         self._answers = self._socket.makefile("rb")
 
     def begin(self) -> None:
@@ -52,6 +52,9 @@ class Recording:
 
     def end(self) -> tuple[History, WriteFault | None]:
         recorded: tuple[History, WriteFault | None] = self._ask(b"e")
+        # It has nothing left to do, and a server that finds an orphan has to search all processes for more.
+        with suppress(ChildProcessError):
+            self._watcher.wait()
         return recorded
 
     def _ask(self, question: bytes) -> Any:
