@@ -55,6 +55,11 @@ class LoaderPlan:
 class LoaderPart(Part, ABC):
     streams_only: bool = False
     """The framework has no map-style loader, so `build` puts the dataset behind a stream of indices."""
+    forks_for_spawn: bool = False
+    """Its workers are spawned, and importing the framework reads nothing that a loader sets for them.
+
+    The sweeps that resume a stream may then fork them from the imported adapter, which is much quicker.
+    """
 
     @abstractmethod
     def build(self, dataset: Rows, plan: LoaderPlan) -> Any:

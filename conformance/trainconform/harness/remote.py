@@ -59,6 +59,13 @@ class Remote(Generic[P]):
         value: T = value_of(self.watch(_with_part, function, *arguments))
         return value
 
+    def shared(self, key: object, make: Callable[[], T]) -> T:
+        """Caches a successful result of `make` across clauses. An earlier clause's files are gone by now."""
+        if key not in self.client.controls:
+            self.client.controls[key] = make()
+        made: T = self.client.controls[key]
+        return made
+
     def watch(self, function: Callable[..., Any], *arguments: Any) -> Ending:
         """The child's raw ending, for callers that want its events or expect its death.
 

@@ -45,6 +45,7 @@ class _Stream:
 
 class Loader(LoaderPart):
     supports = ("workers", "shuffle", "drop_last", "buffer_size", "saved_workers")
+    forks_for_spawn = True
 
     def build(self, dataset: Rows, plan: LoaderPlan) -> _Epochs:
         samples = grain.MapDataset.source(dataset).seed(plan.seed)

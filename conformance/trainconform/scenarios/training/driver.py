@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
@@ -182,13 +182,6 @@ class Training(Remote[TrainerPart]):
 
         with as_control("a restart fails even without a fault", see="snapshot.holds-its-step"):
             self.shared(("resume", graph), resume)
-
-    def shared(self, key: object, make: Callable[[], T]) -> T:
-        """Caches a successful result of `make` across clauses. An earlier clause's files are gone by now."""
-        if key not in self.client.controls:
-            self.client.controls[key] = make()
-        made: T = self.client.controls[key]
-        return made
 
     def _run_plain(self) -> Run:
         run = self._start(_PLAIN)
