@@ -18,7 +18,8 @@ from trainconform.sealed import run_pytest
 
 _INTERRUPTED = "the run was interrupted before this clause had a verdict"
 # Slowest first. The clauses of one area share control runs, as long as one worker has them.
-_SLOW_AREAS = ("parallel", "crash", "resume", "snapshot")
+# `monitor` and `autotune` mostly wait, so they run while the ranks of `parallel` can use the core.
+_SLOW_AREAS = (("parallel",), ("monitor", "autotune", "crash"), ("resume",), ("snapshot",))
 
 
 class _Controller:
@@ -100,9 +101,11 @@ def _in_shares(clauses: Sequence[str], workers: int) -> Sequence[str]:
     if workers == 1:
         return clauses
     shares: list[list[str]] = [[] for _ in range(workers)]
-    for index, area in enumerate(_SLOW_AREAS):
-        shares[index % workers] += [each for each in clauses if RUN_CLAUSES[each].area == area]
-    quick = [each for each in clauses if RUN_CLAUSES[each].area not in _SLOW_AREAS]
+    for index, areas in enumerate(_SLOW_AREAS):
+        shares[index % workers] += [
+            each for area in areas for each in clauses if RUN_CLAUSES[each].area == area
+        ]
+    quick = [each for each in clauses if not any(each in share for share in shares)]
     ordered: list[str] = []
     for count, share in enumerate(shares, 1):
         room = max(0, count * len(clauses) // workers - len(ordered) - len(share))

@@ -18,7 +18,7 @@ def test_every_selected_clause_is_handed_out_once(workers, stride):
 
 def test_each_of_two_workers_starts_on_a_slow_area():
     ordered = _in_shares(list(CLAUSES), 2)
-    assert [CLAUSES[ordered[at]].area for at in (0, len(ordered) // 2)] == ["parallel", "crash"]
+    assert [CLAUSES[ordered[at]].area for at in (0, len(ordered) // 2)] == ["parallel", "monitor"]
 
 
 def test_one_clause_module_imports_no_other_area_and_does_not_change_the_order():
