@@ -80,6 +80,7 @@ class Windows(Dataset):
 
 
 class Updater(StandardUpdater):
+    @jit.to_static
     def update_core(self, batch):
         ids, targets = batch
         loss = F.cross_entropy(self.model(ids), targets)
@@ -124,7 +125,7 @@ def main(text, out, steps, kill_at):
     alphabet, ids = np.unique(list(text), return_inverse=True)
     train, held_out = np.split(ids, [len(ids) * 9 // 10])
 
-    model = jit.to_static(Transformer(len(alphabet)), [InputSpec([None, None], "int64", "ids")])
+    model = Transformer(len(alphabet))
     schedule = LinearWarmup(CosineAnnealingDecay(0.01, steps), 30, 0.001, 0.01)
     optimizer = AdamW(schedule, parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(1))
     loader = DataLoader(Windows(train), batch_size=32, shuffle=True)
@@ -143,8 +144,9 @@ def main(text, out, steps, kill_at):
     print(f"bigram baseline: {bigram_loss(train, held_out, len(alphabet)):.3f}")
     print("sample:", "".join(alphabet[generate(model.eval(), held_out[:CONTEXT], 300)]), sep="\n")
 
-    jit.save(model, out / "model")
-    onnx.export(model, out / "model")
+    input_spec = [InputSpec([None, None], "int64", "ids")]
+    jit.save(model, out / "model", input_spec)
+    onnx.export(model, out / "model", input_spec)
     (out / "alphabet.txt").write_bytes("".join(alphabet).encode())
     print(f"wrote model.trainref, model.onnx and alphabet.txt to {out}")
 

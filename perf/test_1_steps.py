@@ -1,14 +1,14 @@
+import importlib.util
 import runpy
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import paddle
 import pytest
 import torch
 import torch_transformer
-from mlp import problem, reference_steps, torch_model, torch_steps
+from mlp import problem, reference_steps, repeated, torch_model, torch_steps
 from racing import Side
 from threadpoolctl import threadpool_limits
 
@@ -42,15 +42,20 @@ def products(weights, inputs):
 
 @pytest.mark.parametrize(
     ("hidden", "mode", "threads", "target"),
-    [(10, "eager", 1, 2), (10, "graph", 1, 3), (1024, "eager", 1, 1), (1024, "eager", 2, 1)],
+    [(10, "eager", 1, 2), (10, "graph", 1, 3.5), (1024, "eager", 1, 1), (1024, "eager", 2, 1)],
     indirect=["threads"],
 )
 def test_adam_step(race, hidden, mode, threads, target):
     weights, inputs, labels = problem(hidden)
     ours = reference_steps(weights, inputs, labels, graph=mode == "graph")
     fused = torch_steps(torch_model(weights), inputs, labels)
-    paddles = reference_steps(weights, inputs, labels, api=paddle)
-    assert [fused(3).item(), paddles(3).item()] == pytest.approx([ours(3).item()] * 2, rel=1e-3)
+    others = {}
+    if threads == 1 and importlib.util.find_spec("paddle"):
+        others["Paddle"] = reference_steps(weights, inputs, labels, api=importlib.import_module("paddle"))
+    if mode == "graph":
+        others["torch.compile"] = torch_steps(torch_model(weights), inputs, labels, compiled=True)
+    expected = pytest.approx(ours(5).item(), rel=1e-3)
+    assert all(steps(5).item() == expected for steps in (fused, *others.values()))
     count = 100 if hidden == 10 else 20
 
     def side(steps):
@@ -58,42 +63,60 @@ def test_adam_step(race, hidden, mode, threads, target):
         return Side(partial(steps, count), partial(time.sleep, 0.15 * (threads > 1)))
 
     beside = {"floor: the matrix products": side(products(weights, inputs))}
-    beside |= {"Paddle": side(paddles)} if threads == 1 else {}
+    beside |= {name: side(steps) for name, steps in others.items()}
     title = f"Adam step, 784-{hidden}-10, {mode}" + (", 2 threads" if threads > 1 else "")
     race(title, side(ours), {"torch fused": side(fused)}, beside, target=target, rounds=15, per=count)
 
 
-@pytest.mark.parametrize("mode", ["eager", "graph"])
-def test_transformer_step(race, mode):
-    trainref.seed(0)
-    ids, following = np.random.default_rng(0).integers(0, 96, (2, 32, EXAMPLE["CONTEXT"]))
-    model, peer = EXAMPLE["Transformer"](96), torch_transformer.Transformer(96)
-    peer.copy_from(model)
-    if mode == "graph":
-        trainref.jit.to_static(model)
+def transformer_steps(model, ids, following, graph):
     clip = trainref.nn.ClipGradByGlobalNorm(1)
     optimizer = trainref.optimizer.AdamW(1e-3, parameters=model.parameters(), grad_clip=clip)
-    peers_optimizer = torch.optim.AdamW(peer.parameters(), 1e-3, fused=True)
 
-    def ours():
-        for _ in range(5):
-            loss = F.cross_entropy(model(trainref.to_tensor(ids)), trainref.to_tensor(following))
-            loss.backward()
-            optimizer.step()
-            optimizer.clear_grad()
-        return loss.item()
+    def step(ids, following):
+        loss = F.cross_entropy(model(ids), following)
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
 
-    def theirs():
-        for _ in range(5):
-            logits = peer(torch.from_numpy(ids)).flatten(0, 1)
-            loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(following).flatten())
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(peer.parameters(), 1, foreach=True)
-            peers_optimizer.step()
-            peers_optimizer.zero_grad()
-        return loss.item()
+    return repeated(
+        trainref.jit.to_static(step) if graph else step, *map(trainref.to_tensor, (ids, following))
+    )
+
+
+def torch_transformer_steps(model, ids, following, compiled):
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+
+    def loss_of(ids, following):
+        return torch.nn.functional.cross_entropy(model(ids).flatten(0, 1), following.flatten())
+
+    loss_of = torch.compile(loss_of) if compiled else loss_of
+
+    def step(ids, following):
+        loss = loss_of(ids, following)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return repeated(step, *map(torch.from_numpy, (ids, following)))
+
+
+@pytest.mark.parametrize(("mode", "target"), [("eager", 1), ("graph", 1.2)])
+def test_transformer_step(race, mode, target):
+    trainref.seed(0)
+    batch = np.random.default_rng(0).integers(0, 96, (2, 32, EXAMPLE["CONTEXT"]))
+    model, peer, compiled = EXAMPLE["Transformer"](96), *map(torch_transformer.Transformer, (96, 96))
+    peer.copy_from(model), compiled.copy_from(model)
+    ours = transformer_steps(model, *batch, graph=mode == "graph")
+    theirs = torch_transformer_steps(peer, *batch, compiled=False)
 
     model.eval(), peer.eval()  # the two draw different masks
-    assert ours() == pytest.approx(theirs(), rel=1e-3)
+    assert ours(5).item() == pytest.approx(theirs(5).item(), rel=1e-3)
     model.train(), peer.train()
-    race(f"Transformer step, {mode}", ours, {"torch": theirs}, target=1 / 1.5, rounds=25, per=5)
+    beside = {}
+    if mode == "graph":  # the race's first turn compiles it, and is not counted
+        beside["torch.compile"] = partial(torch_transformer_steps(compiled, *batch, compiled=True), 5)
+    title = f"Transformer step, {mode}"
+    race(title, partial(ours, 5), {"torch": partial(theirs, 5)}, beside, target=target, rounds=25, per=5)

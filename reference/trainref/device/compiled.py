@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from trainref.device.base import Array
 
 _LOOPS = (
     *("adam", "adam_for_all", "adam_float16", "adam_bfloat16", "sgd_float16", "sgd_bfloat16"),
-    *("chain", "relu", "relu_gradient", "dropout", "scatter_add"),
+    *("chain", "relu", "relu_gradient", "dropout", "scatter_add", "are_allowed"),
     *(
         "plus_row",
         "times_row",
@@ -28,15 +29,16 @@ _LOOPS = (
 
 
 @functools.cache
-def library() -> ctypes.PyDLL | None:
+def library() -> SimpleNamespace | None:
+    """The loops by name. Each takes one tuple, and returns whether it fitted."""
     try:
         loaded = ctypes.PyDLL(str(Path(__file__).with_name("libcpu_kernels.so")))
-        functions = [getattr(loaded, name) for name in _LOOPS]
+        makers = {name: getattr(loaded, f"builtin_{name}") for name in _LOOPS}
     except (OSError, AttributeError):  # an editable install may have one from an older source
         return None
-    for function in functions:
-        function.argtypes, function.restype = (ctypes.py_object,), ctypes.c_bool
-    return loaded
+    for maker in makers.values():
+        maker.restype = ctypes.py_object
+    return SimpleNamespace(**{name: maker() for name, maker in makers.items()})
 
 
 class Placeholder:

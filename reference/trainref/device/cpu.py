@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from trainref.device import compiled
 from trainref.device.base import Array, Device, HostArray, Transfer, pair_rows
-from trainref.device.compiled import Placeholder
 from trainref.device.cpu_kernels import CpuKernels
 from trainref.device.places import CPUPlace
 
@@ -43,7 +43,10 @@ class Cpu(Device):
     def check_indices(
         self, indices: Array, allowed: range, error: Callable[[int], Exception], ignored: int | None = None
     ) -> None:
-        if isinstance(indices, Placeholder):
+        loops, spare = compiled.library(), allowed.start if ignored is None else ignored
+        if loops and allowed and loops.are_allowed((indices, allowed.start, allowed.stop, spare)):
+            return
+        if isinstance(indices, compiled.Placeholder):
             indices.note_check(self.check_indices, (indices, allowed, error, ignored))
             return
         flat = indices.ravel()

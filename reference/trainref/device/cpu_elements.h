@@ -97,3 +97,16 @@ __forceinline__ bool scatter_add_of(PyObject* arguments) {
     }
     return true;
 }
+
+// Indices, the start and the stop of their range, and one more that is allowed. It is false for any other index.
+__forceinline__ bool are_allowed(PyObject* arguments) {
+    Array<const long long> indices(arguments, 0);
+    long long start, stop, ignored, outside = 0;
+    if (!indices || !read_integer(arguments, 1, start) || !read_integer(arguments, 2, stop)) return false;
+    if (!read_integer(arguments, 3, ignored)) return false;
+    for (long long i = 0, size = indices.size(); i < size; ++i) {
+        const long long index = indices.data()[i];
+        outside += (index < start || index >= stop) && index != ignored;
+    }
+    return !outside;
+}

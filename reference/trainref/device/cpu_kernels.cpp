@@ -103,10 +103,20 @@ __forceinline__ bool sgd_of(PyObject* update) {
     });
 }
 
-#define FOR_BOTH_TYPES(name)                                                  \
-    extern "C" VECTORIZED bool name(PyObject* arguments) {                    \
-        return name##_of<float>(arguments) || name##_of<double>(arguments);   \
+// Defines a loop, and `builtin_NAME()`, which returns it as a Python function. A call through ctypes would take
+// longer than many of the loops do.
+#define LOOP(name, expression)                                                                     \
+    extern "C" VECTORIZED bool loop_##name(PyObject* arguments) { return expression; }             \
+    extern "C" PyObject* builtin_##name() {                                                        \
+        constexpr int takes_one_argument = 0x8;                                                    \
+        static PyMethodDef definition = {                                                          \
+            #name, [](PyObject*, PyObject* tuple) { return PyBool_FromLong(loop_##name(tuple)); }, \
+            takes_one_argument, nullptr,                                                           \
+        };                                                                                         \
+        return PyCFunction_NewEx(&definition, nullptr, nullptr);                                   \
     }
+
+#define FOR_BOTH_TYPES(name) LOOP(name, name##_of<float>(arguments) || name##_of<double>(arguments))
 
 FOR_BOTH_TYPES(adam)
 FOR_BOTH_TYPES(chain)
@@ -128,21 +138,22 @@ FOR_BOTH_TYPES(cross_entropy_gradient)
 FOR_BOTH_TYPES(sum_of_squares)
 
 // AdamUpdates, all of which are taken or none.
-extern "C" bool adam_for_all(PyObject* updates) {
+static bool adam_for_each(PyObject* updates) {
     const std::ptrdiff_t count = PyTuple_Size(updates);
     for (std::ptrdiff_t at = 0; at < count; ++at) {
         PyObject* update = PyTuple_GetItem(updates, at);
         if (!fits_adam<float>(update) && !fits_adam<double>(update)) return false;
     }
-    for (std::ptrdiff_t at = 0; at < count; ++at) adam(PyTuple_GetItem(updates, at));
+    for (std::ptrdiff_t at = 0; at < count; ++at) loop_adam(PyTuple_GetItem(updates, at));
     return true;
 }
 
+LOOP(adam_for_all, adam_for_each(arguments))
+LOOP(are_allowed, are_allowed(arguments))
+
 // bfloat16 cannot be exported as a buffer, so half-precision arrays come as uint16, and the name has their type.
-#define FOR_BOTH_GRADIENTS(name, suffix, H)                                                  \
-    extern "C" VECTORIZED bool name##_##suffix(PyObject* update) {                           \
-        return name##_of<float, H, H>(update) || name##_of<float, H, float>(update);         \
-    }
+#define FOR_BOTH_GRADIENTS(name, suffix, H) \
+    LOOP(name##_##suffix, (name##_of<float, H, H>(arguments) || name##_of<float, H, float>(arguments)))
 
 FOR_BOTH_GRADIENTS(adam, float16, Float16)
 FOR_BOTH_GRADIENTS(adam, bfloat16, Bfloat16)

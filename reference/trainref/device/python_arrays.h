@@ -23,6 +23,14 @@ PyObject* PyTuple_GetItem(PyObject*, std::ptrdiff_t);
 std::ptrdiff_t PyTuple_Size(PyObject*);
 double PyFloat_AsDouble(PyObject*);
 unsigned long long PyLong_AsUnsignedLongLongMask(PyObject*);
+struct PyMethodDef {
+    const char* name;
+    PyObject* (*function)(PyObject* self, PyObject* argument);
+    int flags;
+    const char* doc;
+};
+PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
+PyObject* PyBool_FromLong(long);
 PyObject* PyErr_Occurred();
 void PyErr_Clear();
 void* PyEval_SaveThread();

@@ -17,6 +17,7 @@ TreeSpec: TypeAlias = Any
 
 class _Leaf(Enum):
     TENSOR = "tensor"
+    __hash__ = object.__hash__  # Enum's is in Python, and each call of a captured function takes it
 
 
 TENSOR = _Leaf.TENSOR

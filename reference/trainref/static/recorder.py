@@ -320,13 +320,17 @@ class Recorder:
         return wanted if wanted not in self._taken else self._new_name(wanted)
 
 
-@contextmanager
-def _recorder_set_to(recorder: capturing.CaptureHooks | None) -> Iterator[None]:
-    outer, capturing.current.recorder = capturing.current.recorder, recorder
-    try:
-        yield
-    finally:
-        capturing.current.recorder = outer
+class _recorder_set_to:  # noqa: N801 - a context manager
+    """Not a `contextmanager`, whose code the tracer would follow and guard at each operator."""
+
+    def __init__(self, recorder: capturing.CaptureHooks | None) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> None:
+        self._outer, capturing.current.recorder = capturing.current.recorder, self._recorder
+
+    def __exit__(self, *exception: object) -> None:
+        capturing.current.recorder = self._outer
 
 
 def _is_key(name: str) -> bool:

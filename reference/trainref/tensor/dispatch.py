@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainref.device import Array, Device, DType, device_of, is_floating, is_half
+from trainref.device import CPU, Array, Device, DType, device_of, is_floating, is_half
 from trainref.device.dtypes import float32
 from trainref.ops import Operator
 from trainref.ops.elementwise import CAST
@@ -44,7 +44,7 @@ def apply(operator: Operator, *operands: Any, **attributes: Any) -> Tensor:
         array = operand.array
         if array.itemsize == 2 and is_half(array.dtype) and not operator.moves_data:
             return _apply_in_float32(operator, operands, attributes, array.dtype)
-        holder = device_of(array)
+        holder = CPU if type(array) is np.ndarray else device_of(array)
         if device is not None and holder is not device:
             raise _mixed_devices(f"the operands of {operator.name!r}", device, holder)
         device = holder
@@ -77,6 +77,8 @@ def gradient_lost_in_place() -> RuntimeError:
 def is_view(output: Array, source: Array) -> bool:
     if output is source:
         return True
+    if type(output) is type(source) is np.ndarray:
+        return np.may_share_memory(output, source)
     device = device_of(output)
     return device is device_of(source) and bool(device.xp.may_share_memory(output, source))
 

@@ -127,6 +127,28 @@ def sharding_gives_the_replicas_bits(folder):
 
 
 @check
+def a_captured_step_gives_eagers_bits(folder):
+    def outcome(wrap_step, wrap_model, is_sharded):
+        model, optimizer = build(is_sharded, make_adamw)
+        wrap_model(model)
+
+        def step(x):
+            optimizer.clear_grad()
+            model(x).backward()
+            optimizer.step()
+
+        step = wrap_step(step)
+        for seed in range(5):
+            step(rows(seed))
+        return bits(model)
+
+    for is_sharded in (False, True):
+        modes = [lambda same: same, trainref.jit.to_static]
+        eager, *others = (outcome(*each, is_sharded) for each in itertools.product(modes, modes))
+        assert others == [eager] * 3
+
+
+@check
 def master_weights_are_sharded_and_load_either_way(folder):
     def make_sgd(model):
         return SGD(1e-3, parameters=model.parameters())

@@ -23,10 +23,14 @@ class Binder:
     """It keeps alive what its chains point to. Each run puts its feeds at the start of `given`."""
 
     def __init__(
-        self, memory: HostArray, offsets: Mapping[Buffer, int], feeds: int, state: Sequence[HostArray]
+        self,
+        memory: HostArray,
+        offsets: Mapping[Buffer, int],
+        feeds: Sequence[View],
+        state: Sequence[HostArray],
     ) -> None:
         self._memory, self._offsets, self._feeds = memory, offsets, feeds
-        self.given: list[Any] = [*[None] * feeds, *state]
+        self.given: list[Any] = [*[None] * len(feeds), *state]
 
     def stages(self, instructions: Sequence[Instruction]) -> list[Stage]:
         stages: list[Stage] = []
@@ -52,8 +56,12 @@ class Binder:
         arguments: list[Any] = []
         late: list[tuple[int, int, Callable[[HostArray], HostArray]]] = []
         for position, each in enumerate(call.arguments):
-            if isinstance(each, View) and each.buffer.given is not None and each.buffer.given < self._feeds:
-                late.append((position, each.buffer.given, _viewer(each)))
+            if (
+                isinstance(each, View)
+                and each.buffer.given is not None
+                and each.buffer.given < len(self._feeds)
+            ):
+                late.append((position, each.buffer.given, _viewer(each, self._feeds[each.buffer.given])))
                 arguments.append(None)
             else:
                 arguments.append(self.array(each) if isinstance(each, View) else each)
@@ -98,10 +106,12 @@ def view_of(memory: HostArray, view: View) -> HostArray:
     return np.ndarray(view.shape, view.dtype, memory.reshape(-1).view(np.uint8), view.offset, view.strides)
 
 
-def _viewer(view: View) -> Callable[[HostArray], HostArray]:
-    if view.dtype.kind == "V":
-        return partial(view_of, view=view)
-    return lambda feed: np.ndarray(view.shape, view.dtype, feed, view.offset, view.strides)
+def _viewer(view: View, feed: View) -> Callable[[HostArray], HostArray]:
+    if view == feed:
+        return np.asarray
+    if view == feed._replace(shape=feed.shape[::-1], strides=feed.strides[::-1]):
+        return np.ndarray.transpose
+    return partial(view_of, view=view)
 
 
 def _with_feeds(

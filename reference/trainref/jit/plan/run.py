@@ -20,7 +20,7 @@ class _BoundPlan:
 
     def __init__(self, plan: Plan, memory: HostArray, tensors: list[Tensor]) -> None:
         self.state = [tensor.array for tensor in tensors[plan.feed_count :]]
-        self.binder = binder = Binder(memory, plan.layout.offsets, plan.feed_count, self.state)
+        self.binder = binder = Binder(memory, plan.layout.offsets, plan.values[: plan.feed_count], self.state)
         self.feeds = [(number, binder.array(view)) for number, view in plan.copied_feeds.items()]
         self.seeds, self.loss_seeds = ([*map(binder.array, each)] for each in (plan.seeds, plan.loss_seeds))
         (self.forward,), self.backward = binder.stages(plan.forward), binder.stages(plan.backward)
