@@ -59,10 +59,7 @@ class ArrayProgram:
         fetched = program.fetch_names
         self.outputs = [numbers[name] for name in fetched]
         self.owner_of = {numbers[name]: numbers[self._owners.get(name, name)] for name in fetched}
-        self.computed = [number for number in self.owner_of if number >= self.given]
-        self.differentiable = sorted(
-            {numbers[name] for name in fetched if name in self._wanting} & {*self.computed}
-        )
+        self.differentiable = sorted(numbers[name] for name in fetched if name in self._wanting)
         self.has_writes = bool(self._memories_written)
         self.written = {number for number in self._memories_written if number < self.given}
         # The values whose memory the program or its caller may change.

@@ -13,9 +13,8 @@ from trainref.jit.plan.workspace import Workspace
 from trainref.ops.elementwise import TO_DEVICE
 from trainref.static.program import Program
 from trainref.tensor import Tensor
-from trainref.tensor.core import Node
 from trainref.tensor.dispatch import is_view
-from trainref.tensor.graph import record_joint
+from trainref.tensor.graph import record_joint, record_spent
 
 # Later than any node, so that a backward pass raises.
 _OVERWRITTEN = [2**63]
@@ -26,14 +25,19 @@ logger = logging.getLogger(__name__)
 
 
 class Result(NamedTuple):
+    """A forward pass, whose `outputs` are not yet in the backward graph."""
+
     outputs: list[Tensor]
     planned: Run | None
-    node: Node | None
+    tensors: list[Tensor]
+    values: list[Any]
+    made: dict[int, Tensor]  # the outputs by number
 
 
 class CompiledProgram:
     """It runs on a tensor for each of the program's feeds, and then for each name of its state.
 
+    It fetches only values that it computes, each once.
     `loss` names the output that an optimizer steps on, if there is one.
     """
 
@@ -42,7 +46,8 @@ class CompiledProgram:
     ) -> None:
         self._program = ArrayProgram(program, [*program.feed_names, *program.state], wanted)
         number = None if loss is None else self._program.outputs[program.fetch_names.index(loss)]
-        self._loss = number if number in self._program.differentiable else None
+        is_steppable = number in self._program.differentiable and not self._program.is_overwritten
+        self._loss = number if is_steppable else None
         self._feeds, self._workspaces = len(program.feed_names), workspaces
         self.plan: Plan | None = None
         self._seeded = self._program.differentiable
@@ -55,10 +60,10 @@ class CompiledProgram:
         )
 
     def run(self, tensors: list[Tensor]) -> Result:
-        program, node = self._program, None
+        """Call `record` or `spend` next."""
+        program = self._program
         values = [tensor.array for tensor in tensors] + program.blank
-        cells = [tensor.last_write for tensor in tensors]
-        if (planned := self._run_plan(tensors, values, cells)) is None:
+        if (planned := self._run_plan(tensors, values)) is None:
             program.run(values)
         for number in program.written:
             tensors[number].mark_written()
@@ -66,37 +71,46 @@ class CompiledProgram:
         own_cells: dict[int, list[int]] = {}
         made: dict[int, Tensor] = {}
         for number, owner in program.owner_of.items():
-            output = made[number] = tensors[number] if number < program.given else Tensor(values[number])
+            output = made[number] = Tensor(values[number])
             if owner >= program.given:
                 output.last_write = own_cells.setdefault(owner, output.last_write)
             elif is_view(output.array, values[owner]):
-                output.last_write = cells[owner]
-        if program.differentiable:
-            last_writes = [own_cells.get(number) or cells[number] for number in program.watched]
-            # Two given tensors may be on one memory, which their names do not show.
-            is_overwritten = program.is_overwritten or (
-                program.written
-                and any(
-                    cells[written] is cell
-                    for written in program.written
-                    for read, cell in zip(program.watched, last_writes, strict=True)
-                    if read != written
-                )
-            )
-            backward = functools.partial(program.gradients, values) if planned is None else planned.gradients
-            rule = functools.partial(self._gradients, tensors, backward)
-            outputs = [made[number] for number in program.differentiable]
-            node = record_joint("to_static", rule, outputs, [_OVERWRITTEN] if is_overwritten else last_writes)
-        return Result([made[number] for number in program.outputs], planned, node)
+                output.last_write = tensors[owner].last_write
+        return Result([*made.values()], planned, tensors, values, made)
 
-    def _run_plan(self, tensors: list[Tensor], values: list[Any], cells: list[list[int]]) -> Run | None:
+    def record(self, result: Result) -> None:
+        """Make the run a node of the backward graph."""
+        program, (_, planned, tensors, values, made) = self._program, result
+        if not program.differentiable:
+            return
+        cells = {program.owner_of[number]: output.last_write for number, output in made.items()}
+        cells.update(enumerate([tensor.last_write for tensor in tensors]))
+        last_writes = [cells[number] for number in program.watched]
+        # Two given tensors may be on one memory, which their names do not show.
+        is_overwritten = program.is_overwritten or any(
+            cells[written] is cell
+            for written in program.written
+            for read, cell in zip(program.watched, last_writes, strict=True)
+            if read != written
+        )
+        backward = functools.partial(program.gradients, values) if planned is None else planned.gradients
+        rule = functools.partial(self._gradients, tensors, backward)
+        outputs = [made[number] for number in program.differentiable]
+        record_joint("to_static", rule, outputs, [_OVERWRITTEN] if is_overwritten else last_writes)
+
+    def spend(self, result: Result) -> None:
+        """Leave the outputs as a backward pass would."""
+        for number in self._program.differentiable:
+            record_spent(result.made[number])
+
+    def _run_plan(self, tensors: list[Tensor], values: list[Any]) -> Run | None:
         if self.plan is None and self._may_have_plan:
             self._calls += 1
             if self._calls >= self._next_attempt:
                 self._next_attempt *= 8
                 self.plan = self._planned(values[: self._program.given])
         # A plan copies the feeds, and so would not see that one shares its memory.
-        if self.plan is None or len(set(map(id, cells))) < len(cells):
+        if self.plan is None or len({id(tensor.last_write) for tensor in tensors}) < len(tensors):
             return None
         try:
             run = Run(self.plan, self._workspaces)

@@ -1,9 +1,8 @@
 """Runs a captured program: each stretch of operators compiled, and the deferred calls between them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from itertools import groupby
+from collections.abc import Callable, Collection
+from itertools import groupby, takewhile
 from typing import Any, TypeAlias
 
 from trainref.jit.compiled import CompiledProgram
@@ -15,8 +14,8 @@ from trainref.tensor import Tensor, autocast, no_grad
 
 # By the number of a stretch in its program.
 Workspaces: TypeAlias = defaultdict[int, list[Workspace]]
-# Among a run's values, this is the `Result` with the loss. It is the name of no variable.
-_RESULT = ""
+# It reads values by name, and adds its own.
+_Part: TypeAlias = Callable[[dict[str, Any]], None]
 
 
 def new_workspaces() -> Workspaces:
@@ -27,30 +26,16 @@ class SegmentedProgram:
     def __init__(self, program: Program, workspaces: Workspaces) -> None:
         self._program = program
         self._has_py_layer = any(step.operator == PY_LAYER for step in program.steps)
-        self.segments: list[_Operators] = []
-        self._parts: list[Callable[[dict[str, Any]], None]] = []
+        self._parts: list[_Part] = []
         stretches = [[*steps] for _, steps in groupby(program.steps, lambda step: step.operator == CALL)]
+        segment = None
         for at, steps in enumerate([] if self._has_py_layer else stretches):
             if steps[0].operator == CALL:
-                self._add_calls(steps)
+                self._parts += map(_deferred_call, steps if segment is None else segment.take_update(steps))
                 continue
             later = {name for stretch in stretches[at + 1 :] for step in stretch for name in step.reads()}
-            segment = _Operators(
-                program, steps, later.union(program.fetch_names), workspaces[len(self.segments)]
-            )
-            self.segments.append(segment)
+            segment = _Segment(program, steps, later.union(program.fetch_names), workspaces[at // 2])
             self._parts.append(segment.run)
-
-    def _add_calls(self, steps: list[Step]) -> None:
-        while steps:
-            update = Update.at_start_of(steps)
-            sources = [each for each in self.segments if update and update.loss in each.outputs]
-            if update is None or not sources:
-                self._parts.append(_deferred_call(steps.pop(0)))
-                continue
-            sources[0].loss = update.loss
-            self._parts.append(partial(_update, update, [*map(_deferred_call, steps[: update.length])]))
-            del steps[: update.length]
 
     def run(self, values: dict[str, Any]) -> list[Tensor]:
         """Return the fetched values, given a tensor for each feed and each name of the state."""
@@ -61,7 +46,9 @@ class SegmentedProgram:
         return [values[name] for name in self._program.fetch_names]
 
 
-class _Operators:
+class _Segment:
+    """A stretch of operators, and the update on its loss if one follows."""
+
     def __init__(
         self, whole: Program, steps: list[Step], wanted: Collection[str], workspaces: list[Workspace]
     ) -> None:
@@ -76,34 +63,46 @@ class _Operators:
         )
         self._given, self._workspaces = [*program.feed_names, *program.state], workspaces
         self._may_overflow = program.has_half_precision()
-        self.outputs = program.fetch_names
-        self.loss: str | None = None
-        self.compiled: CompiledProgram | None = None
+        self._compiled: CompiledProgram | None = None
+        self._update: Update | None = None
+        self._reports: list[_Part] = []
+        self._update_calls: list[_Part] = []
+
+    def take_update(self, calls: list[Step]) -> list[Step]:
+        """Take over an update at the start of these calls, and the reports before it. Return the rest."""
+        # A report only keeps its tensor, so it does not mind that this is not yet in the backward graph.
+        count = len([*takewhile(lambda step: step.attributes["function"].__name__ == "report", calls)])
+        update = Update.at_start_of(calls[count:])
+        if update is None or update.loss not in self._program.fetch_names:
+            return calls
+        taken = [*map(_deferred_call, calls[: count + update.length])]
+        self._update, self._reports, self._update_calls = update, taken[:count], taken[count:]
+        return calls[len(taken) :]
 
     def run(self, values: dict[str, Any]) -> None:
-        tensors = [values[name] for name in self._given]
-        if self.compiled is None:  # only a run shows which results of earlier parts want a gradient
-            wanted = [not tensor.stop_gradient for tensor in tensors]
-            self.compiled = CompiledProgram(self._program, wanted, self._workspaces, self.loss)
+        tensors, update = [values[name] for name in self._given], self._update
+        if (compiled := self._compiled) is None:  # only a run shows which of its inputs want a gradient
+            wanted, loss = [not tensor.stop_gradient for tensor in tensors], update.loss if update else None
+            compiled = self._compiled = CompiledProgram(self._program, wanted, self._workspaces, loss)
         if self._may_overflow:
             with autocast.suspended():
-                result = self.compiled.run(tensors)
+                result = compiled.run(tensors)
         else:
-            result = self.compiled.run(tensors)
-        values.update(zip(self.outputs, result.outputs, strict=True))
-        if self.loss is not None:
-            values[_RESULT] = result
-
-
-def _update(update: Update, calls: list[Callable[[dict[str, Any]], None]], values: dict[str, Any]) -> None:
-    if not update.run(values.pop(_RESULT), values[update.loss]):
-        for call in calls:
+            result = compiled.run(tensors)
+        values.update(zip(self._program.fetch_names, result.outputs, strict=True))
+        for report in self._reports:
+            report(values)
+        if update is not None and result.planned is not None and update.fits(result.planned):
+            compiled.spend(result)
+            update.run(result.planned)
+            return
+        compiled.record(result)
+        for call in self._update_calls:
             call(values)
 
 
-def _deferred_call(step: Step) -> Callable[[dict[str, Any]], None]:
-    function, (output,) = step.attributes["function"], step.outputs
-    inputs: Sequence[Any] = step.inputs
+def _deferred_call(step: Step) -> _Part:
+    function, inputs, (output,) = step.attributes["function"], step.inputs, step.outputs
 
     def call(values: dict[str, Any]) -> None:
         values[output] = function(*[values[each.name] if type(each) is Ref else each for each in inputs])

@@ -51,7 +51,7 @@ class _CacheEntry:
         self._names = [*self.full_program.feed_names, *self._program.state]
         self._tensors = [*dict.fromkeys([*self._state, *captured.tensors])]
         self._kinds = _kinds(self._tensors)
-        self.segmented = SegmentedProgram(self._program, workspaces)
+        self._segmented = SegmentedProgram(self._program, workspaces)
 
     def is_current(self) -> bool:
         return self._unrepeatable is None and self._guards.hold() and _kinds(self._tensors) == self._kinds
@@ -60,7 +60,7 @@ class _CacheEntry:
         return self._unrepeatable or self._guards.first_changed() or "a weight's shape or stop_gradient"
 
     def run(self, inputs: list[Tensor]) -> Any:
-        remaining = iter(self.segmented.run(dict(zip(self._names, inputs + self._state, strict=True))))
+        remaining = iter(self._segmented.run(dict(zip(self._names, inputs + self._state, strict=True))))
         results = unflatten(self._results, remaining)
         for target, items in self._appended:
             target += unflatten(items, remaining)

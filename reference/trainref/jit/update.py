@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trainref.jit.compiled import Result
+from trainref.jit.plan.run import Run
 from trainref.nn import ClipGradByGlobalNorm
 from trainref.optimizer import SGD, Adam, AdamW, Optimizer
 from trainref.optimizer.optimizer import OWN_STEP
@@ -28,25 +28,16 @@ class Update:
             case _:
                 return None
         # A subclass could keep a gradient, which the next run would overwrite.
-        if type(optimizer) not in (SGD, Adam, AdamW):
+        if type(optimizer) not in (SGD, Adam, AdamW) or "step" in vars(optimizer):
             return None
         match rest:
             case [(Optimizer.clear_grad, cleared, False), *_] if cleared is optimizer:
                 return cls(loss, optimizer, length + 1, clears=True)
         return cls(loss, optimizer, length, clears=False)
 
-    def run(self, result: Result, loss: Tensor) -> bool:
-        """Take the step from the forward pass that gave the loss. With False, nothing has been done."""
-        optimizer, planned, node = self._optimizer, result.planned, result.node
-        if planned is None or node is None or not self._is_plain():
-            return False
-        if (totals := planned.totals()) is None or not totals.keys() <= optimizer._slots.keys():
-            return False
-        node.check()
-        planned.compute_totals()
-        assert loss.node is not None
-        loss.node.has_run_backward = node.has_run_backward = True
-        node.free()
+    def run(self, planned: Run) -> None:
+        """Take the step from the forward pass that gave the loss, if it `fits`."""
+        optimizer, totals = self._optimizer, planned.compute_totals()
         is_cleared = False
         try:
             optimizer._apply(optimizer.get_lr(), totals)
@@ -55,11 +46,12 @@ class Update:
             if not is_cleared:
                 for parameter, gradient in totals.items():
                     parameter.grad = Tensor(gradient.array.copy())
-        return True
 
-    def _is_plain(self) -> bool:
+    def fits(self, planned: Run) -> bool:
         """Whether nothing but this optimizer would see the gradients, or add to them."""
         optimizer = self._optimizer
+        if not planned.has_totals_for(optimizer._slots.keys()):
+            return False
         if mode.scaler or mode.has_scaled_loss or mode.expected_reducers or optimizer._unconfirmed:
             return False
         for group in optimizer._groups:

@@ -67,17 +67,20 @@ class Adam(Optimizer):
     def _update_directly(self, base_rate: float, gradients: Mapping[Tensor, Tensor]) -> bool:
         if self._sharding.is_sharded or not self._tuner.is_settled_on_compiled():
             return False
-        updates, stepped = [], []
+        updates, stepped, undecayed = [], [], self._undecayed or ()
         for group in self._groups:
             options = group.options
-            rate = base_rate * options["learning_rate"]
+            rate, known = base_rate * options["learning_rate"], None
             for parameter in group.parameters:
                 if (gradient := gradients.get(parameter)) is None:
                     continue
                 if "moment1" not in (slots := self._slots[parameter]) or MASTER in slots:
                     return False
                 arrays = parameter.array, gradient.array, slots["moment1"].array, slots["moment2"].array
-                updates.append(arrays + self._scalars(parameter, slots, options, rate))
+                # Parameters' scalars differ only if some have missed steps, or are spared the decay.
+                if (own := (slots["beta1_power"], slots["beta2_power"], parameter in undecayed)) != known:
+                    known, scalars = own, self._scalars(parameter, slots, options, rate)
+                updates.append(arrays + scalars)
                 stepped.append((parameter, slots, options))
         if not self._tuner.run_compiled(updates):
             return False

@@ -93,13 +93,22 @@ class _OutputNode(Node):
         """It holds no array."""
 
 
-def record_joint(name: str, rule: JointRule, outputs: Sequence[Tensor], last_writes: list[list[int]]) -> Node:
-    """Make these outputs of one call pass their gradients to `rule`, and return the call's node."""
+def record_joint(name: str, rule: JointRule, outputs: Sequence[Tensor], last_writes: list[list[int]]) -> None:
+    """Make these outputs of one call pass their gradients to `rule`."""
     joint = _JointNode(name, rule, len(outputs), last_writes)
     for position, output in enumerate(outputs):
         output.stop_gradient = False
         output.node = joint if len(outputs) == 1 else _OutputNode(joint, position)
-    return joint
+
+
+_SPENT = _JointNode("to_static", lambda gradients: (), 1, [])
+_SPENT.has_run_backward = True
+_SPENT.free()
+
+
+def record_spent(output: Tensor) -> None:
+    """Make this an output of a call that the backward pass has been through, and has freed."""
+    output.stop_gradient, output.node = False, _SPENT
 
 
 def unbroadcast(gradient: Array, like: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -119,6 +120,41 @@ def test_any_graph_gives_eagers_bits(steps, returned, size, dtype, has_compiler)
         with compiler(has_compiler), counting("forward") as planned:
             assert outcome(to_static) == expected
     assert len(planned) == on_cpu(CALLS - 2)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from([1, 2, 3, 8, 17]), max_size=7).filter(lambda shape: np.prod(shape) < 9999),
+    st.integers(0, 999),
+    st.sampled_from(["float32", "float64"]),
+)
+def test_a_chain_reads_and_writes_any_strides(shape, seed, dtype):
+    random, axes = np.random.default_rng(seed), len(shape)
+    orders = [random.permutation(axes) for _ in range(3)]
+    keys = [tuple(slice(None, None, int(step)) for step in random.choice([1, -1], axes)) for _ in orders]
+    shapes = [shape, [size if random.random() < 0.6 else 1 for size in shape], shape]
+
+    def chain(*stored):
+        parts = zip(stored, orders, keys, strict=True)
+        x, y, mask = (each.transpose(np.argsort(order).tolist())[key] for each, order, key in parts)
+        is_larger = x * y > 0.1
+        for _ in range(seed % 9):  # more than one chain holds
+            x = (x - y) * 0.5
+        return trainref.where(mask, F.relu(x), -y.abs().sqrt()) * is_larger, is_larger
+
+    def outcome(function, values):
+        x, y, mask = (each.transpose(order) for each, order in zip(values, orders, strict=True))
+        x, y = (to_tensor(each, dtype, stop_gradient=False) for each in (x, y))
+        out, is_larger = function(x, y, to_tensor(mask > 0))
+        out.backward()
+        return bits(out, is_larger, x.grad, y.grad), out.array.strides
+
+    captured = to_static(chain)
+    with counting("forward") as planned:
+        for _ in range(4):
+            values = [np.asarray(random.normal(size=each)) for each in shapes]
+            assert outcome(captured, values) == outcome(chain, values)
+    assert len(planned) == on_cpu(2)
 
 
 class Model(nn.Layer):
@@ -242,6 +278,26 @@ def test_threads_share_a_plan():
     with ThreadPoolExecutor(4) as pool:
         found = [each for part in pool.map(work, range(0, 40, 10)) for each in part]
     assert found == [outcome(model, seed) for seed in range(40)]
+
+
+def test_making_a_plan_takes_no_more_memory_than_a_few_values():
+    def deep(x):
+        for _ in range(40):
+            x = (x @ x).tanh()
+        return x
+
+    captured, x = to_static(deep), trainref.randn([200, 200])
+    captured(x)
+    tracemalloc.start()
+    try:
+        with counting("forward") as planned:
+            for _ in range(3):
+                captured(x)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(planned) == on_cpu(2)
+    assert peak < 10 * x.array.nbytes
 
 
 def test_a_plan_keeps_no_batch_alive():

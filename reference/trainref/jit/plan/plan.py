@@ -53,7 +53,7 @@ class Plan:
 
         # An output may be a view of a feed or of the state, and then the caller gets just that.
         given = {view.buffer: number for number, view in enumerate(self.values[: program.given])}
-        outputs = {number: self.values[number] for number in program.computed}
+        outputs = {number: self.values[number] for number in program.outputs}
         self.views_of_given = [
             (at, given[view.buffer], view) for at, view in outputs.items() if view.buffer in given
         ]

@@ -1,6 +1,6 @@
-"""One run of a plan. But for `totals`, no array that it gives to its caller is in the workspace."""
+"""One run of a plan. But for `compute_totals`, no array that it gives to its caller is in the workspace."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from operator import is_
 from typing import Any
 
@@ -70,14 +70,16 @@ class Run:
             values[number] = view_of(values[owner], view)
         return True
 
-    def totals(self) -> dict[Tensor, Tensor] | None:
-        """Each weight's gradient, if the plan has them: valid from `compute_totals` to the run's end."""
-        return self._bound.totals or None
+    def has_totals_for(self, weights: Set[Tensor]) -> bool:
+        """Whether `compute_totals` gives all gradients of the loss, and only for some of these weights."""
+        return bool(self._bound.totals) and self._bound.totals.keys() <= weights
 
-    def compute_totals(self) -> None:
+    def compute_totals(self) -> Mapping[Tensor, Tensor]:
+        """Return each weight's gradient. They are in the workspace, and valid only while this run lives."""
         self._bound.loss_seeds[0][...] = 1
         for call in self._bound.summed:
             call()
+        return self._bound.totals
 
     def gradients(self, of_outputs: dict[int, Array]) -> Iterator[tuple[int, Array]]:
         """As `ArrayProgram.gradients`, which does the work if the plan is not for gradients like these."""

@@ -31,7 +31,7 @@ class Trace:
     """The forward pass on `arrays`, which it does not change. The first `feeds` differ in each run."""
 
     def __init__(self, program: ArrayProgram, arrays: Sequence[HostArray], feeds: int) -> None:
-        self._program, self._tape = program, Tape(reuses=not program.has_writes)
+        self._program, self._tape = program, Tape(reuses=bool(program.backward) and not program.has_writes)
         self.values: list[Any] = [
             self._tape.new(
                 array.copy() if number in program.written else array, None if number < feeds else number
@@ -42,6 +42,8 @@ class Trace:
         self.values += program.blank
         for step in program.forward:
             self.values[step.output] = self._forward(step)
+            for number in step.dead:
+                self.values[number] = None
         self.forward: list[Call | Export] = [*self._tape.calls]
         self._tape.is_forward = False
 
