@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from itertools import groupby, takewhile
 from typing import Any, TypeAlias
 
+from trainref.generators.references import Opaque
 from trainref.jit.compiled import CompiledProgram
 from trainref.jit.plan.workspace import Workspace, idle_workspaces
 from trainref.jit.update import Update
@@ -22,7 +23,9 @@ def new_workspaces() -> Workspaces:
     return defaultdict(idle_workspaces)
 
 
-class SegmentedProgram:
+class SegmentedProgram(Opaque):
+    """It holds many objects and no generator, so a snapshot does not search it."""
+
     def __init__(self, program: Program, workspaces: Workspaces) -> None:
         self._program = program
         self._has_py_layer = any(step.operator == PY_LAYER for step in program.steps)

@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from trainref.device.base import HostArray
+from trainref.generators.references import Opaque
 from trainref.jit.plan.memory import ALIGNMENT
 
 # A run keeps its workspace until its backward pass. The second is for when one output is kept for good.
 _WORKSPACES = 2
 
 
-class Workspace:
+class Workspace(Opaque):
     def __init__(self) -> None:
         self.memory: HostArray = np.empty(0, np.uint8)
         # For each plan, its calls on this memory.
