@@ -21,6 +21,7 @@ COMPILED = "compiled"
 # In NumPy, Adam passes over its arrays a dozen times, so it works on blocks that stay in the cache.
 _ADAM_BLOCKS = {f"blocks of {size}": size for size in (65536, 8192, 32768, 262144)}
 _SGD_BLOCK = 65536
+_SUM_BLOCK = 8192  # `longest_sum` in cpu_rows.h
 
 
 class CpuKernels:
@@ -47,8 +48,11 @@ class CpuKernels:
     def sum_of_squares(self, arrays: Sequence[Array]) -> Array:
         total, loops = np.zeros(()), compiled.library()
         for array in arrays:
-            if not (loops and loops.sum_of_squares((total, array))):
-                total += np.square(array, dtype=np.float64).sum()
+            if loops and loops.sum_of_squares((total, array)):
+                continue
+            flat = array.reshape(-1)
+            for start in range(0, flat.size, _SUM_BLOCK):
+                total += np.square(flat[start : start + _SUM_BLOCK], dtype=np.float64).sum()
         return total
 
     def random_words(self, key: int, count: int) -> Array:

@@ -263,12 +263,15 @@ double sum_of_squares_in(const T* x, long long count) {
     return sum_of_block(squares, count);
 }
 
-// Adds the sum to the float64 that it is given first.
+// Adds each block's sum to the float64 that it is given first.
 template <typename T>
 __forceinline__ bool sum_of_squares_of(PyObject* arguments) {
     Array<double> total(arguments, 0);
     Array<const T> x(arguments, 1);
-    if (!total || total.size() != 1 || !x || x.size() > longest_sum) return false;
-    *total.data() += sum_of_squares_in(x.data(), x.size());
+    if (!total || total.size() != 1 || !x) return false;
+    WithoutTheGil unlocked(x.size());
+    for (long long at = 0, left = x.size(); left > 0; at += longest_sum, left -= longest_sum) {
+        *total.data() += sum_of_squares_in(x.data() + at, left < longest_sum ? left : longest_sum);
+    }
     return true;
 }

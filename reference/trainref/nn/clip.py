@@ -29,9 +29,9 @@ class ClipGradByGlobalNorm:
         # The factor stays on the device, so that the host need not wait for it.
         factor = device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm))
         # A small factor would underflow in half precision.
-        dtypes = {grad.dtype for _, grad in params_grads}
+        dtypes = {grad.array.dtype for _, grad in params_grads}
         factors = {dtype: Tensor(factor if is_half(dtype) else factor.astype(dtype)) for dtype in dtypes}
-        return [(parameter, _scaled(grad, factors[grad.dtype])) for parameter, grad in params_grads]
+        return [(parameter, _scaled(grad, factors[grad.array.dtype])) for parameter, grad in params_grads]
 
 
 def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:

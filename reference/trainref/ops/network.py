@@ -8,18 +8,26 @@ from trainref.device.rows import add_row_to, column_sums, minus_row_maxima, over
 from trainref.ops.layout import summed_into_rows
 from trainref.ops.registry import Operator, define, register
 
+
+def _product_like(x: Array, y: Array, like: Array) -> Array:
+    """Return `x @ y`, transposed in memory if `like` is. The gradient of what that views is then not."""
+    if like.strides[-2] < like.strides[-1]:
+        return (y.swapaxes(-1, -2) @ x.swapaxes(-1, -2)).swapaxes(-1, -2)
+    return x @ y
+
+
 # Both inputs have two axes or more.
 MATMUL = define(
     "matmul",
     lambda x, y: x @ y,
-    lambda g, out, x, y: g @ y.swapaxes(-1, -2),
-    lambda g, out, x, y: x.swapaxes(-1, -2) @ g,
+    lambda g, out, x, y: _product_like(g, y.swapaxes(-1, -2), x),
+    lambda g, out, x, y: _product_like(x.swapaxes(-1, -2), g, y),
 )
 
 
 def _rows(x: Array) -> Array:
     """Fold the leading axes into one, since one large product is faster than a batch of small ones."""
-    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return x if x.ndim == 2 else x.reshape(-1 if x.size else math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
@@ -33,7 +41,7 @@ LINEAR = define(
     "linear",
     _linear,
     lambda g, out, x, weight, *bias: _linear(g, weight.T),
-    lambda g, out, x, weight, *bias: _rows(x).T @ _rows(g),
+    lambda g, out, x, weight, *bias: _product_like(_rows(x).T, _rows(g), weight),
     lambda g, out, x, weight, bias: column_sums(_rows(g)),
 )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainref import arguments
-from trainref.device import Array, Device, device_of, is_half, to_device
+from trainref.device import Array, Device, device_of, to_device
 from trainref.device.dtypes import float32
 from trainref.device.heap import keep_freed_memory
 from trainref.optimizer.groups import Parameters, ParamGroup, make_groups
@@ -232,6 +232,6 @@ STEP_CHANGES = (*capturing.GRADIENTS, (Optimizer, "_slots"), (Optimizer, "_tuner
 def _widened(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
     """Scaled down in half precision, small gradients would become zero."""
     return [
-        (parameter, Tensor(gradient.array.astype(float32)) if is_half(gradient.dtype) else gradient)
+        (parameter, Tensor(gradient.array.astype(float32)) if gradient.array.itemsize == 2 else gradient)
         for parameter, gradient in pairs
     ]

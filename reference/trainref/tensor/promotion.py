@@ -42,6 +42,8 @@ def common_dtype(first: DType, second: DType) -> DType:
 
 def promote(x: Operand, y: Operand, beside: Tensor | None = None) -> tuple[Any, Any]:
     """Return two operands in one type. At least one comes back as a tensor; a number stays a scalar."""
+    if isinstance(x, Tensor) and isinstance(y, Tensor) and x.array.dtype == y.array.dtype:
+        return x, y
     if isinstance(x, SymInt) or isinstance(y, SymInt):
         # A dynamic size takes the other's type, as a Python integer would.
         size: Any

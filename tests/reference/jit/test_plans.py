@@ -57,6 +57,7 @@ FUNCTIONS = [
     lambda x, y: x / (y.abs() + 1).sqrt(),
     lambda x, y: x @ y / len(x),
     lambda x, y: x @ x.T / len(x),
+    lambda x, y: (x.T[None] @ y.detach()[None])[0] / len(x),
     lambda x, y: x.T,
     lambda x, y: x[::-1] * y[0],
     lambda x, y: x + y[:, :1],

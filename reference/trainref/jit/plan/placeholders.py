@@ -100,7 +100,7 @@ class Traced(compiled.Placeholder):
     """`example` is what eager mode has in its place, in the run that the plan is made from."""
 
     def __init__(self, tape: Tape, view: View, example: HostArray) -> None:
-        self.tape, self.view, self.example = tape, view, example
+        self.tape, self.view, self.example, self.strides = tape, view, example, example.strides
         self.shape, self.dtype, self.ndim, self.size = (
             example.shape,
             example.dtype,

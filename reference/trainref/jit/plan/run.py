@@ -89,7 +89,7 @@ class Run:
             seed.strides == gradient.strides and seed.dtype == gradient.dtype for seed, gradient in pairs
         )
         if not (is_planned and lock.acquire(blocking=False)):
-            yield from plan.program.gradients([*map(self._saved, plan.values)], of_outputs)
+            yield from plan.program.gradients(self._saved_values(), of_outputs)
             return
         try:
             for seed, gradient in pairs:
@@ -101,10 +101,11 @@ class Run:
         finally:
             lock.release()
 
-    def _saved(self, value: Any) -> Any:
-        """Of a value that is not saved, the rules read only the shape and the type."""
-        if not isinstance(value, View):
-            return value
-        if value.buffer in self._plan.saved:
-            return self._bound.binder.array(value)
-        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    def _saved_values(self) -> list[Any]:
+        """Of a value that is not saved, the rules read only the shape, the strides and the type."""
+        values, saved = list(self._plan.values), self._plan.saved
+        views = {number: each for number, each in enumerate(values) if isinstance(each, View)}
+        zeros = np.zeros(max(view.buffer.nbytes for view in views.values()), np.uint8)
+        for number, view in views.items():
+            values[number] = self._bound.binder.array(view) if view.buffer in saved else view_of(zeros, view)
+        return values
