@@ -23,6 +23,26 @@ def test_loading_the_adapter_leaves_jax_unstarted_and_so_safe_to_fork(backend):
     assert done.stdout.split() == ["False", "1"], done.stderr
 
 
+SHARING = """
+import jax.numpy as jnp
+from trainconform.adapters.jax_cache import SharedJit, share_compiled_code
+
+folder, traces = share_compiled_code(), []
+
+def scaled(factor, size):
+    function = SharedJit(lambda values: traces.append(1) or factor * values.sum(), factor)
+    print(int(function(jnp.ones(size))), len(traces))
+
+scaled(2, 3), scaled(2, 3), scaled(5, 3), scaled(2, 4), scaled(5, 3)
+"""
+
+
+@pytest.mark.orbax
+def test_shared_code_is_traced_once_for_each_constant_and_shape():
+    done = subprocess.run([sys.executable, "-c", SHARING], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["6 1", "6 1", "15 2", "8 3", "15 3"], done.stderr
+
+
 @pytest.mark.orbax
 def test_the_order_after_a_restart_rests_on_what_grain_does():
     (result,) = judge_all("frameworks.altered_orbax:RestoresNoIterator", "resume.data-order")

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections import deque, namedtuple
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from types import ModuleType, SimpleNamespace
 
@@ -336,6 +336,24 @@ def test_a_generator_for_each_row_is_refused():
 @dataclass
 class Row:
     fields: dict
+
+
+def test_a_fields_default_is_searched_and_its_annotation_is_not():
+    default, made = default_rng(0), default_rng(1)
+
+    class OnlyNamed:
+        rng = default_rng(2)
+
+    @dataclass(slots=True)
+    class Settings:
+        named: OnlyNamed | None = None
+        plain: object = default
+        fresh: object = field(default_factory=lambda: made)
+
+    finder = search.GeneratorFinder({"settings": Settings})
+    finder.update()
+    found = {id(each.native) for each in finder.found.values()}
+    assert [id(each.bit_generator) in found for each in (default, made, OnlyNamed.rng)] == [True, True, False]
 
 
 def test_the_search_does_not_grow_with_the_rows_or_come_again(monkeypatch):
