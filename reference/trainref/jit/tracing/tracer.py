@@ -30,6 +30,7 @@ _OPAQUE = (
 _MUTED = (
     *("abc", "bdb", "copyreg", "importlib", "inspect", "linecache"),
     *("logging", "pdb", "re", "traceback", "typing", "warnings"),
+    "trainref.jit.deferred",
 )
 # Python 3.12 reports instructions only if some frame has asked for them before settrace. And it crashes
 # if such a frame runs in a thread that is not traced, while another one is.
