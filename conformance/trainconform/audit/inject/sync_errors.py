@@ -79,17 +79,26 @@ def sync_failures(injector: Injector, save: Save) -> SyncFailures | None:
 
 
 def _candidates(injector: Injector, save: Save) -> Iterator[SyncFailures]:
-    saves, layout = injector.baseline.saves, injector.baseline.layout
-    for first in [save] if save is saves[-1] or injector.baseline.recorded.is_cut else [save, saves[-1]]:
-        control = injector.restart_before(first)
-        made = find_saves(control.history, layout) if control.status == 0 else []
-        by_save, following = syncs_in(control.history, layout, made), saves[first.number - 1 :]
-        calls = [control.history.operations[at].call for syncs in by_save[:2] for at in syncs]
-        # Its second save will do only if the first is sure to be over by then.
-        is_serial = len(made) == len(following) and len({call.thread for call in calls if call}) == 1
-        for each, syncs in zip(following[: 1 + is_serial], by_save, strict=False):
-            if syncs:
-                yield SyncFailures(each, control, _failures(control.history, layout, syncs), len(syncs))
+    saves = injector.baseline.saves
+    if save.number > 2:
+        # As a restart's second save, since in its first a job may not yet delete what it has not written.
+        yield from (each for each in _in_restart(injector, saves[save.number - 2]) if each.save is save)
+    yield from _in_restart(injector, save)
+    if not (save is saves[-1] or injector.baseline.recorded.is_cut):
+        yield from _in_restart(injector, saves[-1])
+
+
+def _in_restart(injector: Injector, first: Save) -> Iterator[SyncFailures]:
+    """The first two saves of the restart that makes `first`."""
+    layout, control = injector.baseline.layout, injector.restart_before(first)
+    made = find_saves(control.history, layout) if control.status == 0 else []
+    by_save, following = syncs_in(control.history, layout, made), injector.baseline.saves[first.number - 1 :]
+    calls = [control.history.operations[at].call for syncs in by_save[:2] for at in syncs]
+    # Its second save will do only if the first is sure to be over by then.
+    is_serial = len(made) == len(following) and len({call.thread for call in calls if call}) == 1
+    for each, syncs in zip(following[: 1 + is_serial], by_save, strict=False):
+        if syncs:
+            yield SyncFailures(each, control, _failures(control.history, layout, syncs), len(syncs))
 
 
 def _failures(history: History, layout: Layout, syncs: list[int]) -> list[Failure]:

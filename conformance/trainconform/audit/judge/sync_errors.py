@@ -61,6 +61,8 @@ def sync_error(injector: Injector) -> None:
         raise NotRun("no fsync of a save could be made to fail without failing an earlier one")
     if sweep.inconclusive:
         raise NotRun(sweep.inconclusive)
+    if sweep.injected < sweep.total and not sweep.has_mattered:
+        raise NotRun("only fsyncs that the save does not need could be made to fail")
     require_full_coverage(baseline)
     if sweep.injected < sweep.total:
         partial(f"{sweep.injected} of {sweep.total} failures")
@@ -73,6 +75,8 @@ class _SyncErrorSweep:
     def __init__(self, injector: Injector) -> None:
         self._injector, self._baseline, self.recovery = injector, injector.baseline, RecoveryCheck(injector)
         self.injected, self.total, self.inconclusive = 0, 0, ""
+        self.has_mattered = False
+        """Whether a failure cost a save or was reported. One that did neither shows nothing."""
 
     def run(self, chosen: SyncFailures) -> None:
         injector, save, pattern = self._injector, chosen.save, self._baseline.layout.names.pattern
@@ -101,6 +105,10 @@ class _SyncErrorSweep:
         try:
             if run.status == 0 and not self._is_on_disk(save, run, last):
                 self._require_report(control, run, fault)
+                self.has_mattered = True
+            self.has_mattered |= run.status != 0 or bool(
+                ErrorOutput(self._baseline, control).find(run, "EIO")
+            )
         except AuditViolation as silence:
             power.explain_failed_sync(silence, self._injector, control, run, failed)
             raise
