@@ -20,7 +20,7 @@ class Stage(NamedTuple):
 
 
 class Binder:
-    """It keeps alive what its chains point to. Each run puts its feeds at the start of `given`."""
+    """It keeps alive what its chains point to. Each run fills `feeds` with weak references."""
 
     def __init__(
         self,
@@ -29,8 +29,8 @@ class Binder:
         feeds: Sequence[View],
         state: Sequence[HostArray],
     ) -> None:
-        self._memory, self._offsets, self._feeds = memory, offsets, feeds
-        self.given: list[Any] = [*[None] * len(feeds), *state]
+        self._memory, self._offsets, self._feed_views, self._state = memory, offsets, feeds, state
+        self.feeds: list[Callable[[], Any]] = []
 
     def stages(self, instructions: Sequence[Instruction]) -> list[Stage]:
         stages: list[Stage] = []
@@ -49,7 +49,10 @@ class Binder:
     def _memory_of(self, buffer: Buffer) -> Any:
         if buffer.is_in_workspace:
             return self._memory[self._offsets[buffer] :][: buffer.nbytes]
-        return buffer.constant if buffer.given is None else self.given[buffer.given]
+        if (number := buffer.given) is None:
+            return buffer.constant
+        count = len(self._feed_views)
+        return self.feeds[number]() if number < count else self._state[number - count]
 
     def _bound(self, call: Call) -> tuple[Callable[..., Any], list[Any]]:
         """The call's function and arguments. If it reads a feed in place, the function finds them."""
@@ -59,14 +62,14 @@ class Binder:
             if (
                 isinstance(each, View)
                 and each.buffer.given is not None
-                and each.buffer.given < len(self._feeds)
+                and each.buffer.given < len(self._feed_views)
             ):
-                late.append((position, each.buffer.given, _viewer(each, self._feeds[each.buffer.given])))
+                late.append((position, each.buffer.given, _viewer(each, self._feed_views[each.buffer.given])))
                 arguments.append(None)
             else:
                 arguments.append(self.array(each) if isinstance(each, View) else each)
         return (
-            (partial(_with_feeds, call.function, arguments, late, self.given), [])
+            (partial(_with_feeds, call.function, arguments, late, self.feeds), [])
             if late
             else (call.function, arguments)
         )
@@ -118,12 +121,12 @@ def _with_feeds(
     function: Callable[..., Any],
     arguments: list[Any],
     late: list[tuple[int, int, Callable[[HostArray], HostArray]]],
-    given: list[Any],
+    feeds: list[Callable[[], Any]],
     **out: HostArray,
 ) -> Any:
     arguments = arguments.copy()
     for position, number, viewer in late:
-        arguments[position] = viewer(given[number])
+        arguments[position] = viewer(feeds[number]())
     return function(*arguments, **out)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Set
 from operator import is_
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -31,18 +32,16 @@ class _BoundPlan:
 class Run:
     """Holds a workspace, with the values that the backward pass needs, for as long as it lives."""
 
-    __slots__ = ("_bound", "_idle", "_plan", "_workspace")
+    __slots__ = ("__weakref__", "_bound", "_feeds", "_plan", "_workspace")
     _bound: _BoundPlan
 
-    def __init__(self, plan: Plan, idle: list[Workspace]) -> None:
+    def __init__(self, plan: Plan, workspaces: list[Workspace]) -> None:
         """Raises IndexError if no workspace is idle."""
-        self._plan, self._workspace, self._idle = plan, idle.pop(), idle
-
-    def __del__(self) -> None:
-        if hasattr(self, "_bound"):
-            self._bound.binder.given[: self._plan.feed_count] = [None] * self._plan.feed_count
-        if hasattr(self, "_idle"):
-            self._idle.append(self._workspace)
+        for workspace in workspaces:
+            if workspace.take(self):
+                self._plan, self._workspace = plan, workspace
+                return
+        raise IndexError("no workspace is idle")
 
     def forward(self, tensors: list[Tensor], values: list[Any]) -> bool:
         """Put the outputs in `values`, which start with the tensors' arrays. With False, nothing was done."""
@@ -57,8 +56,8 @@ class Run:
                 return False
             workspace.reserve(plan.layout.nbytes)
             bound = workspace.bindings[plan] = _BoundPlan(plan, workspace.memory, tensors)
-        self._bound = bound
-        bound.binder.given[: plan.feed_count] = values[: plan.feed_count]
+        self._bound, self._feeds = bound, values[: plan.feed_count]
+        bound.binder.feeds[:] = map(ref, self._feeds)
         for number, feed in bound.feeds:
             feed[...] = values[number]
         calls, export, _ = bound.forward

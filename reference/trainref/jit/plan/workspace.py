@@ -1,8 +1,9 @@
 """The memory that a function's plans run in. All shapes share it, so it is as large as the largest."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -21,6 +22,22 @@ class Workspace(Opaque):
         self.bindings: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         # Two threads may run backward through one retained graph.
         self.backward_lock = threading.Lock()
+        self._holder: Callable[[], object] = lambda: None
+        self._holder_lock = threading.Lock()
+
+    def take(self, holder: object) -> bool:
+        """If it is idle, make it the holder's for as long as that lives.
+
+        No finalizer gives it back, since Python swallows a Ctrl-C that lands in one.
+        """
+        if not self._holder_lock.acquire(blocking=False):  # after a fork, a wait might never end
+            return False
+        try:
+            if is_idle := self._holder() is None:
+                self._holder = ref(holder)
+            return is_idle
+        finally:
+            self._holder_lock.release()
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > self.memory.size:
@@ -31,5 +48,4 @@ class Workspace(Opaque):
 
 
 def idle_workspaces() -> list[Workspace]:
-    """A run takes one with `pop`, and gives it back with `append`. Both are atomic."""
     return [Workspace() for _ in range(_WORKSPACES)]
