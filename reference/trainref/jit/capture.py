@@ -59,7 +59,7 @@ def capture(
     recorder = Recorder(Program(), {tensor: name for name, tensor in members}, is_portable)
     tracer = Tracer()
     builder, recorder.on_py_layer = tracer.builder, tracer.isolating
-    calls = DeferredCalls(builder)
+    calls = DeferredCalls(builder, recorder.program)
     recorder.on_call = None if is_portable else calls.add
     builder.add(function, getattr(function, "__name__", type(function).__name__))
     if not inspect.ismethod(function):

@@ -1,6 +1,9 @@
 """A captured function with `backward()` and `step()` in it trains to eager's bits."""
 
+import gc
 import logging
+import sys
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -14,7 +17,7 @@ from reference.jit.plans import bits, compiler, counting, on_cpu
 from trainref import amp, jit, nn, static, to_tensor
 from trainref.jit import CaptureError, to_static
 from trainref.optimizer import SGD, Adam, AdamW
-from trainref.optimizer.lr import ExponentialDecay
+from trainref.optimizer.lr import ExponentialDecay, LinearWarmup, LRScheduler
 from trainref.training import StandardUpdater, report
 from trainref.training.reporter import collecting
 
@@ -298,6 +301,113 @@ def test_what_a_program_would_get_wrong_runs_eagerly(step, reason, caplog):
     assert found == trained(step, clip=nn.ClipGradByGlobalNorm(1))
     (warning,) = caplog.messages
     assert "runs eagerly" in warning and reason in warning
+
+
+def schedule_that_counts(seen, weight):
+    class Counting(LRScheduler):
+        def get_lr(self):
+            seen["calls"] += 1
+            return 0.1
+
+    schedule = LinearWarmup(Counting(), 0, 0.0, 0.1)
+    seen["calls"] = 0
+    return schedule.step
+
+
+def clip_that_counts(seen, weight):
+    def clip(pairs):
+        seen["calls"] += 1
+        return pairs
+
+    optimizer = SGD(0.1, [weight], grad_clip=clip)
+    return lambda: optimizer.minimize(weight.sum())
+
+
+def optimizer_that_counts(seen, weight):
+    class Counting(SGD):
+        def step(self):
+            seen["calls"] += 1
+            super().step()
+
+    optimizer = Counting(0.1, [weight])
+    return lambda: optimizer.minimize(weight.sum())
+
+
+def py_layer_that_counts(seen, weight):
+    class Counting(trainref.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, gradient):
+            seen["calls"] += 1
+            return gradient
+
+    return lambda: Counting.apply(weight).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (schedule_that_counts, "Counting.get_lr()"),
+        (clip_that_counts, "a custom grad_clip"),
+        (optimizer_that_counts, "Counting.step()"),
+        (py_layer_that_counts, "Counting.backward()"),
+    ],
+)
+def test_the_step_sees_what_the_users_code_in_a_call_has_changed(make, reason, caplog):
+    seen = {"calls": 0}
+    call = make(seen, nn.Parameter([1.0]))
+
+    @to_static
+    def step():
+        call()
+        return seen["calls"]
+
+    assert [step() for _ in range(4)] == [1, 2, 3, 4]
+    (warning,) = caplog.messages
+    assert "runs eagerly" in warning and reason in warning
+
+
+def test_a_step_may_switch_to_training_after_an_evaluation():
+    def outcome(wrap):
+        job, states = Job(), []
+        step = wrap(lambda *batch: (job.model.train(), usual(job, *batch))[1])
+        for number in range(8):
+            states.append((bits(*step(*job.batch())), job.state(), job.model.training))
+            if number == 4:
+                job.model.eval()
+        return states
+
+    with counting("forward") as planned:
+        assert outcome(to_static) == outcome(lambda step: step)
+    assert len(planned) == on_cpu(5)
+
+
+def test_no_finalizer_in_a_step_could_swallow_a_ctrl_c():
+    job, step, called = Job(), to_static(usual), set()
+    for _ in range(3):
+        step(job, *job.batch())
+    batch = job.batch()
+    gc.disable()  # other tests' garbage may have finalizers
+    sys.setprofile(lambda frame, event, _: called.add(frame.f_code.co_name))
+    try:
+        step(job, *batch)
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    assert "_apply" in called and "__del__" not in called
+
+
+def test_a_plan_does_not_keep_its_last_batch():
+    job, step = Job(), to_static(usual)
+    for _ in range(4):
+        x, labels = job.batch(2000)
+        step(job, x, labels)
+    array = weakref.ref(x.array)
+    del x
+    assert array() is None
 
 
 def test_code_that_cannot_run_twice_is_refused():

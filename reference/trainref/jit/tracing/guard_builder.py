@@ -149,12 +149,14 @@ class GuardBuilder(ExternalObjects):
             return
         if self.is_external(holder):
             self.attribute(holder, name)  # so that a read after the write finds the first value guarded
+            # A step that starts with `train()` changes the flag only after an evaluation.
+            is_variable = isinstance(holder, Layer) and name != "training"
             self._guard(
                 (id(holder), "set", name),
                 f"{self.name_of(holder)}.{name}",
                 partial(attributes.own_attribute, holder, name),
                 restore=partial(attributes.put_attribute, holder, name),
-            ).is_variable = isinstance(holder, Layer)
+            ).is_variable = is_variable
             if isinstance(holder, dict):
                 self.set_item(holder, name)
         elif holder is UNKNOWN:
