@@ -10,7 +10,12 @@ from unittest import mock
 
 import pytest
 
-_SEALED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+_SEALED = {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "PYTEST_ADDOPTS": "",
+    "PYTEST_PLUGINS": "",
+    "PYTEST_XDIST_WORKER": "",  # or pytest-benchmark would make one round only
+}
 
 
 def run_pytest(arguments: Sequence[str], plugin: object) -> tuple[int, str]:

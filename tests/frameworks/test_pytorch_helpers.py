@@ -28,6 +28,8 @@ def helpers():
 
 
 class Recorder:
+    is_timed = False
+
     def __init__(self):
         self.updates, self.outputs = [], []
 

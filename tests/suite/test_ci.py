@@ -154,7 +154,7 @@ def run_pytest(tmp_path, test, hidden, **variables):
     [
         ("strace", "test_upstream_page.py", "true", pytest.ExitCode.USAGE_ERROR),
         ("g++", "test_upstream_page.py", "true", pytest.ExitCode.USAGE_ERROR),
-        ("chromium", "test_matrix_page.py", "true", pytest.ExitCode.TESTS_FAILED),
+        ("chromium", "../report/test_matrix_page.py", "true", pytest.ExitCode.TESTS_FAILED),
         (
             "mpi4py",
             "test_ranks.py::test_the_reference_passes_on_mpi_and_leaves_nothing",

@@ -34,7 +34,7 @@ Uncased = backend(build=uncased)
     [
         ("Nested", "error", "one flat row of integers"),
         ("OnlyIds", "error", "must return token_type_ids"),
-        ("NoBatches", "unsupported", "no padded batches"),
+        ("NoBatches", "unsupported", "does not cover padded batches"),
         ("NoMask", "pass", "no attention mask"),
         ("Uncased", "pass", "no cased tokenizer was tried"),
     ],
