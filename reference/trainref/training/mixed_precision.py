@@ -26,6 +26,7 @@ class MixedPrecision:
             scaler = GradScaler()
         self.casts: AbstractContextManager[None] = casts or nullcontext()
         self.scaler = scaler if scaler is not None and scaler.is_enable() else None
+        self.is_off = casts is None and self.scaler is None
 
     def scaling(self) -> AbstractContextManager[None]:
         """The context of one iteration."""

@@ -238,7 +238,8 @@ class Trainer:
         return max(current_group().all_gather_object("the end of a step", own))
 
     def _is_finished(self) -> bool:
-        return self.stop_trigger(self) or any(ends_run(self) for ends_run in self._further_stops)
+        further = self._further_stops
+        return self.stop_trigger(self) or (bool(further) and any(ends_run(self) for ends_run in further))
 
     def _run_extensions(self, entries: list[ExtensionEntry]) -> None:
         for done, entry in enumerate(entries, start=1):

@@ -96,13 +96,16 @@ class StandardUpdater:
                 model.train()
         while self._end_exhausted_epoch():
             pass
-        with self._precision.scaling():
-            if self._accumulate is None:
-                batch, ends_epoch = self._reader.take()
-                with self._precision.casts:
-                    self.update_core(batch)
-            else:
+        if self._accumulate is not None:
+            with self._precision.scaling():
                 ends_epoch = self._update_accumulating(self._accumulate)
+        else:
+            batch, ends_epoch = self._reader.take()
+            if self._precision.is_off:  # two empty contexts would be a quarter of the loop's cost
+                self.update_core(batch)
+            else:
+                with self._precision.scaling(), self._precision.casts:
+                    self.update_core(batch)
         self.state.iteration += 1
         self.state.epoch += ends_epoch
         self.is_new_epoch = ends_epoch
