@@ -385,6 +385,9 @@ def test_a_step_may_switch_to_training_after_an_evaluation():
     assert len(planned) == on_cpu(5)
 
 
+@pytest.mark.skipif(
+    "config.getoption('device') == 'stand-in'", reason="the stand-in has a finalizer of its own"
+)
 def test_no_finalizer_in_a_step_could_swallow_a_ctrl_c():
     job, step, called = Job(), to_static(usual), set()
     for _ in range(3):

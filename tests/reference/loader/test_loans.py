@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+import trainref
 from reference.loader.datasets import Calling, holdings
 from trainref.io import DataLoader, loans, memory_files
 from trainref.io.channel import Channel
@@ -29,6 +30,15 @@ def small_loans():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loans, "MIN_BYTES", 8 * ROW)
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def on_the_host():
+    """A GPU's batches are copies, so only the CPU's show the mappings."""
+    device = trainref.get_device()
+    trainref.set_device("cpu")
+    yield
+    trainref.set_device(device)
 
 
 def large(batches):
