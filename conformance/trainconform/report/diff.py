@@ -11,7 +11,6 @@ from trainconform.report.masking import masked_finding, masked_scenario
 from trainconform.report.text import new_console, printable, show_fields
 from trainconform.result import Outcome, Report, Result
 
-_FAILED = (Outcome.VIOLATION, Outcome.KNOWN)
 _BROKEN = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR)
 _FINDINGS_SHOWN = 5
 
@@ -37,9 +36,9 @@ class Change:
         before, after = old.outcome, new.outcome
         if before == Outcome.PASS and (after != Outcome.PASS or len(new.incomplete) > len(old.incomplete)):
             return ChangeKind.REGRESSION
-        if (before in _FAILED and after in _BROKEN) or self._has_new_violation():
+        if (before.is_failure and after in _BROKEN) or self._has_new_violation():
             return ChangeKind.REGRESSION
-        if after == Outcome.PASS and before in (*_FAILED, *_BROKEN) and not new.incomplete:
+        if after == Outcome.PASS and (before.is_failure or before in _BROKEN) and not new.incomplete:
             return ChangeKind.FIXED
         return None if _gist(old) == _gist(new) else ChangeKind.CHANGED
 
@@ -62,7 +61,7 @@ class Change:
         old, new = self.old, self.new
         before, after = _findings(old), _findings(new)
         rows = _only_in(before, after, "was") + _only_in(after, before, "now")
-        if new.outcome not in _FAILED or after.keys() <= before.keys():
+        if not new.outcome.is_failure or after.keys() <= before.keys():
             # A run that ends at a violation has not shown that the later ones are gone.
             rows = [] if new.outcome == Outcome.VIOLATION else rows
             rows += [("scenario", new.scenario), ("now", new.message)]
@@ -73,7 +72,7 @@ class Change:
 
 
 def _findings(result: Result) -> _Findings:
-    found = [(result.scenario, result.message)] if result.outcome in _FAILED else []
+    found = [(result.scenario, result.message)] if result.outcome.is_failure else []
     found += [(each["scenario"], each["finding"]) for each in result.excused]
     return {
         (masked_scenario(scenario), masked_finding(finding)): f"{scenario}\n{finding}".strip()
