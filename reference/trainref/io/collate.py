@@ -47,11 +47,14 @@ def default_collate(samples: Sequence[Any], to_send: bool = False) -> Any:
 
 
 def to_host_batch(batch: Any, copy: bool) -> Any:
-    """Replace the batch's tensors by host arrays. `copy` detaches them from buffers that are reused."""
+    """Replace the batch's tensors by contiguous host arrays. `copy` detaches them from reused buffers."""
     if isinstance(batch, Tensor):
         batch = to_host(batch.array)
     if isinstance(batch, np.ndarray | np.number | np.bool_):
-        return np.array(batch, copy=copy or None)
+        # A worker cannot send every layout, and the last bits of a sum depend on the layout.
+        array = np.array(batch, copy=copy or None, order="C")
+        # An array that is in the batch twice would be pickled once, and arrive as one memory.
+        return array if copy else array.view()
     return _map_fields(to_host_batch, batch, copy)
 
 

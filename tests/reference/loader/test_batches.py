@@ -225,3 +225,25 @@ def test_bad_arguments_are_refused_before_a_key_is_drawn(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         DataLoader(**{"dataset": range(4), **options})
     assert trainref.get_rng_state() == before
+
+
+@both_ways
+@pytest.mark.parametrize("size", [3, 5000, 1 << 20], ids=["small", "copied", "lent"])
+def test_an_array_that_is_in_a_batch_twice_becomes_two_tensors(workers, size):
+    def with_labels(rows):
+        ids = np.stack(rows)
+        return {"ids": ids, "labels": ids}
+
+    (batch,) = DataLoader([np.ones(size, "int32")], collate_fn=with_labels, num_workers=workers)
+    batch["ids"].fill_(0)
+    assert batch["labels"].numpy().all()
+
+
+def test_a_sum_of_a_strided_batch_has_the_same_bits_with_workers():
+    def rgb_first(images):
+        return np.stack(images)[..., :3].transpose(0, 3, 1, 2)
+
+    images = np.random.default_rng(0).normal(size=(8, 16, 16, 4)).astype("float32")
+    (own,), (sent,) = (DataLoader(images, batch_size=8, collate_fn=rgb_first, num_workers=n) for n in (0, 1))
+    assert own.sum().item() == sent.sum().item()
+    assert np.array_equal(own.numpy(), rgb_first(images))
