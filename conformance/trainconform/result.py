@@ -53,7 +53,7 @@ class ExcusedViolation(TypedDict):
 
 @dataclass(frozen=True)
 class Result:
-    """The fields are those of the JSON report: see docs/running.md."""
+    """The fields are those of the JSON report: see docs/reports.md."""
 
     clause: str
     level: str
