@@ -2,6 +2,7 @@
 // A loop takes a tuple. If the arrays in it do not fit, it changes nothing and returns false.
 
 #include <cmath>
+#include <vector>
 using std::sqrt;
 
 #include "python_arrays.h"
@@ -55,6 +56,18 @@ __forceinline__ bool step_all(const Tensor tensor) {
     return true;
 }
 
+template <typename T>
+__forceinline__ AdamTensor<T> adam_tensor(
+    const Array<T>& weight, const Array<const T>& gradient, const Array<T>& moment1, const Array<T>& moment2,
+    const double (&scalars)[6]
+) {
+    const auto [beta1, beta2, step_size, epsilon, shrink, decay] = scalars;
+    return {
+        weight.data(), gradient.data(), moment1.data(), moment2.data(), weight.size(), 0,
+        T(beta1), T(1 - beta1), T(beta2), T(1 - beta2), T(step_size), T(epsilon), T(shrink), T(decay),
+    };
+}
+
 // An AdamUpdate. With a half-precision type H, its weight is a master.
 template <typename T, typename H = void, typename G = T>
 __forceinline__ bool adam_of(PyObject* update) {
@@ -65,13 +78,10 @@ __forceinline__ bool adam_of(PyObject* update) {
     if (gradient.size() != size || moment1.size() != size || moment2.size() != size) return false;
     double scalars[6];
     if (!read_numbers(update, 4, scalars)) return false;
-    const auto [beta1, beta2, step_size, epsilon, shrink, decay] = scalars;
     if constexpr (std::is_void_v<H>) {
-        return step_all(AdamTensor<T>{
-            weight.data(), gradient.data(), moment1.data(), moment2.data(), size, 0,
-            T(beta1), T(1 - beta1), T(beta2), T(1 - beta2), T(step_size), T(epsilon), T(shrink), T(decay),
-        });
+        return step_all(adam_tensor(weight, gradient, moment1, moment2, scalars));
     } else {
+        const auto [beta1, beta2, step_size, epsilon, shrink, decay] = scalars;
         Array<H> rounded(update, 10);
         return rounded && rounded.size() == size && step_all(MasterAdamTensor<H, G>{
             rounded.data(), weight.data(), gradient.data(), moment1.data(), moment2.data(), size, 0,
@@ -80,13 +90,30 @@ __forceinline__ bool adam_of(PyObject* update) {
     }
 }
 
+// Adds an AdamUpdate of this type to `tensors`, if it fits. The tuple keeps its memory alive.
 template <typename T>
-__forceinline__ bool fits_adam(PyObject* update) {
+__forceinline__ bool collect_adam(PyObject* update, std::vector<AdamTensor<T>>& tensors) {
     Array<T> weight(update, 0), moment1(update, 2), moment2(update, 3);
     Array<const T> gradient(update, 1);
     double scalars[6];
     if (!weight || !gradient || !moment1 || !moment2 || !read_numbers(update, 4, scalars)) return false;
-    return gradient.has_shape_of(weight) && moment1.has_shape_of(weight) && moment2.has_shape_of(weight);
+    if (!gradient.has_shape_of(weight) || !moment1.has_shape_of(weight) || !moment2.has_shape_of(weight)) return false;
+    tensors.push_back(adam_tensor(weight, gradient, moment1, moment2, scalars));
+    return true;
+}
+
+// AdamUpdates, all of which are taken or none.
+__forceinline__ bool adam_for_each(PyObject* updates) {
+    std::vector<AdamTensor<float>> singles;
+    std::vector<AdamTensor<double>> doubles;
+    singles.reserve(PyTuple_Size(updates));
+    for (std::ptrdiff_t at = 0; at < PyTuple_Size(updates); ++at) {
+        PyObject* update = PyTuple_GetItem(updates, at);
+        if (!collect_adam(update, singles) && !collect_adam(update, doubles)) return false;
+    }
+    for (const auto& tensor : singles) step_all(tensor);
+    for (const auto& tensor : doubles) step_all(tensor);
+    return true;
 }
 
 // An SgdUpdate.
@@ -136,17 +163,6 @@ FOR_BOTH_TYPES(standardize_gradient)
 FOR_BOTH_TYPES(mean_of_losses)
 FOR_BOTH_TYPES(cross_entropy_gradient)
 FOR_BOTH_TYPES(sum_of_squares)
-
-// AdamUpdates, all of which are taken or none.
-static bool adam_for_each(PyObject* updates) {
-    const std::ptrdiff_t count = PyTuple_Size(updates);
-    for (std::ptrdiff_t at = 0; at < count; ++at) {
-        PyObject* update = PyTuple_GetItem(updates, at);
-        if (!fits_adam<float>(update) && !fits_adam<double>(update)) return false;
-    }
-    for (std::ptrdiff_t at = 0; at < count; ++at) loop_adam(PyTuple_GetItem(updates, at));
-    return true;
-}
 
 LOOP(adam_for_all, adam_for_each(arguments))
 LOOP(are_allowed, are_allowed(arguments))

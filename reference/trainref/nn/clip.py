@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from trainref import arguments
-from trainref.device import Array, is_half
+from trainref.device import CPU, Array, is_half
 from trainref.tensor import Tensor
 from trainref.tensor.dispatch import cast, common_device
 
@@ -16,16 +16,22 @@ class ClipGradByGlobalNorm:
 
     def __call__(self, params_grads: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
         """Return the (parameter, gradient) pairs with clipped copies of the gradients."""
-        return self._clipped(params_grads, lambda squares: squares)
+        return self._clipped(params_grads, copies=True)
 
     def _clipped(
-        self, params_grads: Sequence[tuple[Tensor, Tensor]], sum_over_ranks: Callable[[Array], Array]
+        self,
+        params_grads: Sequence[tuple[Tensor, Tensor]],
+        sum_over_ranks: Callable[[Array], Array] = lambda squares: squares,
+        copies: bool = False,
     ) -> list[tuple[Tensor, Tensor]]:
+        """Without `copies`, gradients that are within the limit may come back as they are."""
         if not params_grads:
             return []
         device = common_device((grad for _, grad in params_grads), "the gradients")
         squares = device.kernels.sum_of_squares([grad.array for _, grad in params_grads])
         norm = device.xp.sqrt(sum_over_ranks(squares))
+        if not copies and device is CPU and norm <= self.clip_norm:
+            return list(params_grads)
         # The factor stays on the device, so that the host need not wait for it.
         factor = device.xp.asarray(self.clip_norm / device.xp.maximum(norm, self.clip_norm))
         # A small factor would underflow in half precision.

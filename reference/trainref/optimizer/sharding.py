@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trainref.device import Array
+from trainref.nn.clip import ClipGradByGlobalNorm
 from trainref.tensor import Tensor
 
 # The optimizer's state for one parameter. It is empty until that parameter's first update.
@@ -50,7 +51,7 @@ class Sharding:
 
     def clipped(self, clip: Any, pairs: Pairs) -> Pairs:
         """Clip this rank's gradients as `clip` would clip the full ones."""
-        clipped: Pairs = clip(pairs)
+        clipped: Pairs = clip._clipped(pairs) if type(clip) is ClipGradByGlobalNorm else clip(pairs)
         return clipped
 
     def after_step(self, changed: Collection[Tensor]) -> None:

@@ -119,6 +119,12 @@ def unbroadcast(gradient: Array, like: Array) -> Array:
         wide = "float32" if is_half(gradient.dtype) else None
         if like.ndim == 1 and not stretched and not wide:
             gradient = column_sums(gradient)
+        elif like.ndim and like.size and not stretched and not wide and _is_row_major(gradient):
+            gradient = column_sums(gradient.reshape(-1, like.size)).reshape(like.shape)
         else:
             gradient = gradient.sum(axis=(*range(added), *stretched), dtype=wide).reshape(like.shape)
     return gradient if gradient.dtype == like.dtype else gradient.astype(like.dtype)
+
+
+def _is_row_major(x: Array) -> bool:
+    return bool(sorted(x.strides, reverse=True) == list(x.strides))

@@ -139,6 +139,7 @@ def test_each_loop_has_the_same_bits_as_in_numpy(seed, leading, width, dtype, od
             found = [
                 *with_gradients("relu", g, x),
                 *with_gradients("add", g, x, row),
+                *with_gradients("add", g, x, x[(0,) * min(last, 1)]),
                 *with_gradients("multiply", g, x, row),
                 *with_gradients("softmax", g, x, axis=last),
                 *with_gradients("standardize", g, x, axes=(last,), epsilon=1e-5),

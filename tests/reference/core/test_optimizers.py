@@ -140,3 +140,10 @@ def test_schedules_give_their_rates_across_a_restart_at_every_step(schedule, exp
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(weight(1, 1))
+
+
+def test_a_clip_gives_copies_of_gradients_that_are_within_its_limit():
+    weight, gradient = trainref.to_tensor([1.0]), trainref.to_tensor([0.5])
+    ((_, clipped),) = nn.ClipGradByGlobalNorm(1)([(weight, gradient)])
+    clipped[...] = 7
+    assert gradient.tolist() == [0.5]
