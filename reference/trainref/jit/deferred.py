@@ -14,7 +14,7 @@ from trainref.jit.tracing.guard_builder import GuardBuilder
 from trainref.jit.tracing.guards import Guard
 from trainref.nn import ClipGradByGlobalNorm
 from trainref.optimizer import Optimizer
-from trainref.optimizer.lr import LinearWarmup, LRScheduler
+from trainref.optimizer.lr import LambdaDecay, LinearWarmup, LRScheduler
 from trainref.optimizer.optimizer import OWN_STEP
 from trainref.static.program import PY_LAYER, Program
 from trainref.tensor import Tensor
@@ -62,7 +62,7 @@ class DeferredCalls:
                 if clips - {type(None), ClipGradByGlobalNorm}:
                     yield "a custom grad_clip"
             while isinstance(each, LRScheduler):
-                if type(each).get_lr.__module__ != LRScheduler.__module__:
+                if isinstance(each, LambdaDecay) or type(each).get_lr.__module__ != LRScheduler.__module__:
                     yield f"{type(each).__name__}.get_lr()"
                 each = each.learning_rate if isinstance(each, LinearWarmup) else None
 

@@ -17,7 +17,7 @@ from reference.jit.plans import bits, compiler, counting, on_cpu
 from trainref import amp, jit, nn, static, to_tensor
 from trainref.jit import CaptureError, to_static
 from trainref.optimizer import SGD, Adam, AdamW
-from trainref.optimizer.lr import ExponentialDecay, LinearWarmup, LRScheduler
+from trainref.optimizer.lr import ExponentialDecay, LambdaDecay, LinearWarmup, LRScheduler
 from trainref.training import StandardUpdater, report
 from trainref.training.reporter import collecting
 
@@ -314,6 +314,11 @@ def schedule_that_counts(seen, weight):
     return schedule.step
 
 
+def lambda_that_counts(seen, weight):
+    schedule = LambdaDecay(0.1, lambda epoch: seen.update(calls=epoch) or 1)
+    return schedule.step
+
+
 def clip_that_counts(seen, weight):
     def clip(pairs):
         seen["calls"] += 1
@@ -351,6 +356,7 @@ def py_layer_that_counts(seen, weight):
     ("make", "reason"),
     [
         (schedule_that_counts, "Counting.get_lr()"),
+        (lambda_that_counts, "LambdaDecay.get_lr()"),
         (clip_that_counts, "a custom grad_clip"),
         (optimizer_that_counts, "Counting.step()"),
         (py_layer_that_counts, "Counting.backward()"),
