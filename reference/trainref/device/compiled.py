@@ -24,7 +24,8 @@ _LOOPS = (
         "over_row_sums",
         "softmax_gradient",
     ),
-    *("standardize", "standardize_gradient", "mean_of_losses", "cross_entropy_gradient", "sum_of_squares"),
+    *("standardize", "standardize_gradient", "layer_norm", "layer_norm_gradients"),
+    *("mean_of_losses", "cross_entropy_gradient", "sum_of_squares"),
 )
 
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <vector>
 
 #include "python_arrays.h"
 
@@ -195,6 +196,47 @@ __forceinline__ bool standardize_gradient_of(PyObject* arguments) {
         FOR_EACH_ELEMENT(width) row[i] = g.data()[at + i] * out.data()[at + i];
         const T mean = sum_of(g.data() + at, width) / T(width), slope = sum_of(row, width) / T(width);
         FOR_EACH_ELEMENT(width) row[i] = (g.data()[at + i] - mean - out.data()[at + i] * slope) / deviation;
+    }
+    return true;
+}
+
+// `standardize`, times a weight, plus a bias.
+template <typename T>
+__forceinline__ bool layer_norm_of(PyObject* arguments) {
+    Array<T> result(arguments, 0);
+    Array<const T> x(arguments, 1), weight(arguments, 2), bias(arguments, 3);
+    double epsilon[1];
+    if (!x.has_rows() || x.width() > longest_sum || !result.has_rows_like(x)) return false;
+    if (!weight.is_row_of(x) || !bias.is_row_of(x) || !read_numbers(arguments, 4, epsilon)) return false;
+    FOR_EACH_ROW(x) {
+        T* row = result.data() + at;
+        const auto [mean, deviation] = moments_of(x.data() + at, width, T(epsilon[0]), row);
+        FOR_EACH_ELEMENT(width) row[i] = (x.data()[at + i] - mean) / deviation * weight.data()[i] + bias.data()[i];
+    }
+    return true;
+}
+
+// The gradient of `x`. That of the weight is added to the last argument.
+template <typename T>
+__forceinline__ bool layer_norm_gradients_of(PyObject* arguments) {
+    Array<T> result(arguments, 0), of_weight(arguments, 5);
+    Array<const T> g(arguments, 1), x(arguments, 2), weight(arguments, 3);
+    double epsilon[1];
+    if (!g.has_rows() || g.width() == 1 || g.width() > longest_sum) return false;
+    if (!x.has_rows_like(g) || !result.has_rows_like(g) || !weight.is_row_of(g) || !of_weight.is_row_of(g)) return false;
+    if (!read_numbers(arguments, 4, epsilon)) return false;
+    std::vector<T> scratch(2 * g.width());
+    FOR_EACH_ROW(g) {
+        T *row = result.data() + at, *standardized = scratch.data(), *scaled = standardized + width;
+        const auto [center, deviation] = moments_of(x.data() + at, width, T(epsilon[0]), row);
+        FOR_EACH_ELEMENT(width) {
+            standardized[i] = (x.data()[at + i] - center) / deviation;
+            of_weight.data()[i] += g.data()[at + i] * standardized[i];
+            scaled[i] = g.data()[at + i] * weight.data()[i];
+            row[i] = scaled[i] * standardized[i];
+        }
+        const T mean = sum_of(scaled, width) / T(width), slope = sum_of(row, width) / T(width);
+        FOR_EACH_ELEMENT(width) row[i] = (scaled[i] - mean - standardized[i] * slope) / deviation;
     }
     return true;
 }

@@ -67,6 +67,10 @@ class Array {
         return has_rows() && size() == other.size() && width() == other.width();
     }
     template <typename Other>
+    bool is_row_of(const Other& other) const {
+        return has_rows() && view.ndim == 1 && width() == other.width();
+    }
+    template <typename Other>
     bool has_shape_of(const Array<Other>& other) const {
         if (view.ndim != other.view.ndim) return false;
         return !view.ndim || !std::memcmp(view.shape, other.view.shape, view.ndim * sizeof *view.shape);

@@ -12,7 +12,9 @@ from kernel_checks import HALVES, assert_same_updates, master_updates, step_mast
 from trainref.device import compiled, cpu_kernels
 from trainref.device.base import AdamUpdate
 from trainref.device.cpu_kernels import CpuKernels
+from trainref.nn.functional import layer_norm
 from trainref.ops import OPERATORS
+from trainref.tensor import Tensor
 from trainref.tensor.graph import unbroadcast
 
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
@@ -191,3 +193,46 @@ def test_a_loop_takes_only_arrays_that_fit():
     ):
         assert not subtract((misfit, matrix))
     assert subtract((np.zeros((2, 4), "f4"), matrix))
+
+
+@needs_compiler
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(
+    seed=st.integers(0, 999),
+    leading=st.lists(st.integers(1, 9), max_size=2),
+    width=st.integers(1, 150),
+    dtype=st.sampled_from(["f2", "f4", "f8"]),
+    odd_value=st.sampled_from([0.0, -0.0, 1e-40, np.inf, np.nan]),
+    frozen=st.sets(st.integers(0, 2), max_size=2),
+    is_transposed=st.booleans(),
+)
+def test_layer_norm_has_the_bits_of_its_operators(
+    seed, leading, width, dtype, odd_value, frozen, is_transposed
+):
+    random, shape = np.random.default_rng(seed), (*leading, width)
+    x, weight, bias, g = (random.normal(size=each).astype(dtype) for each in (shape, width, width, shape))
+    for each in (x, g):
+        each[random.random(shape) < 0.02] = odd_value
+
+    def results():
+        inputs = [Tensor(each.copy(), at in frozen) for at, each in enumerate((x, weight, bias))]
+        with np.errstate(all="ignore"):
+            out = layer_norm(layer_norm(inputs[0], width, *inputs[1:]), width, *inputs[1:])
+            if is_transposed:
+                out.transpose([*reversed(range(x.ndim))]).backward(Tensor(g.T.copy()))
+            else:
+                out.backward(Tensor(g))
+        return [each if each is None else exact(each.array) for each in (out, *(t.grad for t in inputs))]
+
+    with mock.patch.object(compiled, "library", lambda: None):
+        in_numpy = results()
+    assert results() == in_numpy
+
+
+@needs_compiler
+def test_layer_norm_is_one_node_that_notices_a_changed_input():
+    x, weight, bias = (Tensor(np.ones(shape, "f4"), stop_gradient=False) for shape in ((2, 3), 3, 3))
+    out = layer_norm(x, 3, weight, bias)
+    x.set_value(np.zeros((2, 3), "f4"))
+    with pytest.raises(RuntimeError, match="'layer_norm' used was changed in place"):
+        out.backward()

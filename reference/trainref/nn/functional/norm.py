@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 from trainref.device import is_half
 from trainref.device.dtypes import float32
+from trainref.nn.functional.fused_norm import try_layer_norm
 from trainref.ops import network
 from trainref.tensor import Tensor, arithmetic, autocast, no_grad
 from trainref.tensor.dispatch import apply, autocast_for, cast
@@ -24,6 +25,8 @@ def layer_norm(
     shape = list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"the input has the shape {x.shape}; expected it to end in {shape}")
+    if len(shape) == 1 and (fused := try_layer_norm(x, weight, bias, float(epsilon))) is not None:
+        return fused
     axes = tuple(range(x.ndim - len(shape), x.ndim))
     standardized = apply(network.STANDARDIZE, x, axes=axes, epsilon=float(epsilon))
     return _scale_and_shift(standardized, weight, bias, shape)
