@@ -2,7 +2,9 @@
 
 import math
 
-from trainref.device import Array, device_of, xp
+import numpy as np
+
+from trainref.device import CPU, Array, device_of, xp
 from trainref.device.compiled import Loop
 from trainref.device.rows import add_row_to, column_sums, minus_row_maxima, over_row_sums
 from trainref.ops.layout import summed_into_rows
@@ -10,9 +12,14 @@ from trainref.ops.registry import Operator, define, register
 
 
 def _product_like(x: Array, y: Array, like: Array) -> Array:
-    """Return `x @ y`, transposed in memory if `like` is. The gradient of what that views is then not."""
-    if like.strides[-2] < like.strides[-1]:
-        return (y.swapaxes(-1, -2) @ x.swapaxes(-1, -2)).swapaxes(-1, -2)
+    """Return `x @ y`, transposed in memory as `like` is. The gradient of what that views is then not."""
+    strides = like.strides
+    if strides[-2] < strides[-1]:
+        return _product_like(y.swapaxes(-1, -2), x.swapaxes(-1, -2), like.swapaxes(-1, -2)).swapaxes(-1, -2)
+    # As attention's heads, which lie side by side in each row.
+    is_interleaved = like.ndim > 2 and strides[-1] < strides[-3] < strides[-2]
+    if is_interleaved and x.shape[:-2] == y.shape[:-2] == like.shape[:-2] and device_of(like) is CPU:
+        return np.matmul(x, y, out=np.empty_like(like))
     return x @ y
 
 

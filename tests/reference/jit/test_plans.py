@@ -50,8 +50,15 @@ def halves(x, y):
     return trainref.concat([second * 2, first.tanh()], axis=1) - y
 
 
+def heads(x, y):
+    q, k = (trainref.stack([each, x * y], 1).transpose([1, 0, 2]) for each in (x, y))
+    return (trainref.matmul(q, k, transpose_y=True) @ q).mean(axis=0) / len(x) ** 2
+
+
 # All keep the shape [n, n].
 FUNCTIONS = [
+    heads,
+    lambda x, y: F.layer_norm(x, len(x), y[0], x[0]),
     lambda x, y: x + y,
     lambda x, y: x * y - 0.5,
     lambda x, y: x / (y.abs() + 1).sqrt(),

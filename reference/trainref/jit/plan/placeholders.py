@@ -163,7 +163,10 @@ class Traced(compiled.Placeholder):
         (target,) = options.pop("out", (None,))
         if method != "__call__" or options or ufunc.nout != 1:
             raise UntraceableError
-        example = np.asarray(ufunc(*examples_of(operands)))
+        if ufunc.signature and self._is_temporary(target):  # a product, in its target's layout
+            example = ufunc(*examples_of(operands), out=np.empty_like(target.example))
+        else:
+            example = np.asarray(ufunc(*examples_of(operands)))
         if example.nbytes >= _ELIDED_BYTES and ufunc is not np.matmul:
             for each in filter(self._is_temporary, operands):
                 if each.shape == example.shape and each.dtype == example.dtype:
@@ -180,6 +183,10 @@ class Traced(compiled.Placeholder):
         return target  # type: ignore[no-any-return]
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Traced:
+        if function is np.empty_like and len(args) == 1 and not kwargs:
+            empty = self.tape.new(np.empty_like(self.example))
+            self.tape.temporaries.add(empty.view.buffer)
+            return empty
         if function is not np.where or len(args) != 3:
             raise UntraceableError
         return self.tape.note(np.where, args, np.where(*examples_of(args)), Style.RETURN, "where")
