@@ -22,17 +22,17 @@ def exchange(one, other): assert libc.renameat2(-100, one.encode(), -100, other.
 """
 
 
-def _run(folder, code, placement):
+def _run(folder, code, placement, fault):
     plan = AuditPlan([sys.executable, "-S", "-c", PRELUDE + code, "{out}"], ["none"])
     with closing(CommandRunner(plan, folder / "worker", 0, os.pipe()[0])) as runner:
-        return runner.run(RunSpec({}, 60, placement))
+        return runner.run(RunSpec({}, 60, placement, fault=fault))
 
 
-def record(folder, code, placement=Placement.NEITHER):
+def record(folder, code, placement=Placement.NEITHER, fault=None):
     # A runner ends every child of its process.
     with ProcessPoolExecutor(1) as pool:
-        run = pool.submit(_run, folder, code, placement).result()
-    assert run.status == 0, run.output
+        run = pool.submit(_run, folder, code, placement, fault).result()
+    assert run.status == 0 or fault, run.output
     return run
 
 

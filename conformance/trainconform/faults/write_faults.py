@@ -3,16 +3,14 @@
 import resource
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainconform.faults.history import TEMPORARY, History, Kind, Operation
 from trainconform.faults.state import FolderState
-
-Pattern = Callable[[str], str]
-"""Maps the names that one file has in different runs to the same string."""
+from trainconform.faults.targets import Pattern, Target
 
 _ERRORS = {
     **dict.fromkeys([Kind.WRITE, Kind.RESIZE], "ENOSPC"),
@@ -97,41 +95,79 @@ class WriteFault:
 
 
 @dataclass
-class FailedCall(WriteFault):
-    """strace fails the call that has this number in a thread, or among a thread's calls on `path`."""
+class InjectedError(WriteFault):
+    """A system call returns an error and does nothing. It has struck only if that was the `target`."""
 
+    trigger: Trigger = field(default_factory=lambda: AT_ONCE, init=False)
+    target: Target
     call: str
-    ordinal: int
     error: str
-    path: str = ""
+    also: list[Operation] = field(default_factory=list, init=False)
+    """The operations that it made fail after `hit`."""
 
     def see(self, operation: Operation, pid: int, root: Path, state: FolderState) -> None:
-        """The recorder says which call strace has failed."""
-
-    def see_injection(self, operation: Operation | None) -> None:
-        is_alike = operation and (operation.kind, self.trigger.pattern(operation.name)) == self.trigger.like
-        # A trace of one path does not show enough to tell its kinds of open apart.
-        if self.hit is None and operation and (is_alike or self.path):
+        if not operation.call or operation.call.name != self.call:
+            return
+        if not operation.call.injected:
+            pass
+        elif self.hit is None and self.target.matches(operation):
             self.hit = operation
-        elif not (operation and self.path):
+        # An `msync` may span several files.
+        elif self.hit and (operation.call is self.hit.call or self.may_also_fail(operation)):
+            self.also.append(operation)
+        else:
             self.missed = True
+        self.target.see(operation)
+
+    def may_also_fail(self, operation: Operation) -> bool:
+        return False
+
+
+@dataclass
+class FailedCall(InjectedError):
+    """strace fails the call that has this number in a thread, or among a thread's calls on `path`.
+
+    A pool of threads, or a library's calls on its own files, may give that number to another call.
+    """
+
+    ordinal: int
+    path: str = ""
+
+    def may_also_fail(self, operation: Operation) -> bool:
+        """Several threads may try to make one folder."""
+        return bool(self.path) and (operation.source or operation.name) == self.path
 
 
 @dataclass
 class FailedInEachThread(FailedCall):
-    """strace fails the call that has this number in any thread, whichever operation of the folder it is.
+    """strace fails the sync that has this number in any thread.
 
     This records a whole history, and reaches a pool of threads, but may fail several calls in one run.
     """
 
-    hits: int = field(default=0, init=False)
+    @classmethod
+    def at(
+        cls, history: History, sync: Operation, syncs: Sequence[Operation], pattern: Pattern
+    ) -> "FailedInEachThread":
+        """`syncs` are those of the save that `sync` is in."""
+        call = sync.call
+        assert call is not None
+        calls = [(each, each.call) for each in syncs if each.call and each.call.name == call.name]
+        threads = Counter(rank for rank, _ in {(each.rank, its.thread) for each, its in calls})
+        patterns = {pattern(each.name) for each, its in calls if its.ordinal == call.ordinal}
+        # A pool may hand out the save's files in another order.
+        chosen = [
+            each
+            for each, its in calls
+            if its.ordinal == call.ordinal or (threads[each.rank] > 1 and pattern(each.name) in patterns)
+        ]
+        return cls(Target.of(chosen, history.operations, pattern), call.name, "EIO", call.ordinal)
 
-    def see_injection(self, operation: Operation | None) -> None:
-        self.hit, self.hits = self.hit or operation, self.hits + 1
-        self.missed |= operation is None
+    def may_also_fail(self, operation: Operation) -> bool:
+        return True
 
     def __str__(self) -> str:
-        return super().__str__() + (", and so do calls in other threads" if self.hits > 1 else "")
+        return super().__str__() + (", and so do calls in other threads" if self.also else "")
 
 
 @dataclass
@@ -247,17 +283,19 @@ def ways_to_fail(history: History, index: int, pattern: Pattern, alone: bool) ->
     Only strace can inject a real ENOSPC or EIO, and it counts calls per thread. So either it traces one
     thread or one path `alone`, which records no history, or no other thread may make that many such calls.
     """
-    operation = history.operations[index]
-    call, error, trigger = operation.call, _ERRORS[operation.kind], Trigger.at(history, index, pattern)
+    operation, traced = history.operations[index], history.operations[: index + 1]
+    call, error = operation.call, _ERRORS[operation.kind]
     assert call is not None
     rivals = [key for key, count in history.calls.items() if key[1] == call.name and count >= call.ordinal]
     is_inside = not operation.name.startswith(TEMPORARY)
     if call.thread == history.main_thread if alone else len(rivals) == 1:
-        yield FailedCall(trigger, call.name, call.ordinal, error)
+        traced = [each for each in traced if not alone or (each.call and each.call.thread == call.thread)]
+        yield FailedCall(Target.of([operation], traced, pattern), call.name, error, call.ordinal)
     elif alone and is_inside and pattern(path := operation.source or operation.name) == path:
         # A thread pool assigns work unpredictably, so count the calls on the path, not in the thread.
-        like = [(each.call and each.call.name, each.source or each.name) for each in history.operations]
-        yield FailedCall(trigger, call.name, like[: index + 1].count(like[index]), error, path)
+        traced = [each for each in traced if path == (each.source or each.name)]
+        ordinal = sum(each.call.name == call.name for each in traced if each.call)
+        yield FailedCall(Target.of([operation], traced, pattern), call.name, error, ordinal, path)
     if error == "ENOSPC":
         earlier = [at for at in range(index) if history.operations[at].node == operation.node]
         size = operation.span[0] if operation.span else 0

@@ -11,7 +11,7 @@ from pathlib import Path
 from trainconform.audit.agent import stacks as agent
 from trainconform.audit.record.threads import signal_thread, status_of
 from trainconform.faults.history import History, Operation
-from trainconform.faults.write_faults import Pattern
+from trainconform.faults.targets import Pattern
 
 READ = "read"
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.record.baseline import Baseline
 from trainconform.audit.runs import CommandRun
-from trainconform.faults.write_faults import Pattern, Trigger
+from trainconform.faults.targets import Pattern
+from trainconform.faults.write_faults import Trigger
 from trainconform.stores import FailedRequest, Failure, Request
 
 _DEFAULT_REQUESTS = 4

@@ -6,7 +6,7 @@ call has an older checkpoint behind it, and into a save whose calls share their 
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from trainconform.audit.checkpoints.completion import completions
 from trainconform.audit.checkpoints.layout import Layout
@@ -14,27 +14,12 @@ from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.runs import CommandRun
 from trainconform.faults.history import History, Kind, Operation
-from trainconform.faults.write_faults import FailedCall, Trigger, can_fail_to_sync
-
-
-@dataclass
-class FailedSync(FailedCall):
-    """It may fail in several ranks or threads. `hit` is the first."""
-
-    also: list[Operation] = field(default_factory=list)
-
-    def see_injection(self, operation: Operation | None) -> None:
-        if operation is None:
-            self.missed = True
-        elif self.hit is None:
-            self.hit = operation
-        else:
-            self.also.append(operation)
+from trainconform.faults.write_faults import FailedInEachThread, can_fail_to_sync
 
 
 @dataclass(frozen=True)
 class Failure:
-    fault: FailedSync
+    fault: FailedInEachThread
     patterns: list[str]
     """For each of the save's calls that it fails, the pattern of the file."""
     is_clear: bool
@@ -106,13 +91,16 @@ def _failures(history: History, layout: Layout, syncs: list[int]) -> list[Failur
     for index, operation in enumerate(history.operations):
         if operation.kind == Kind.SYNC and operation.call:
             by_number[operation.call.name, operation.call.ordinal].append(index)
+    operations = [history.operations[at] for at in syncs]
     first: list[Failure] = []
     others: list[Failure] = []
-    for (call, ordinal), indices in by_number.items():
+    for indices in by_number.values():
         if indices[0] in wanted:
             patterns = {at: layout.names.pattern(history.operations[at].name) for at in indices}
             own = [patterns[at] for at in indices if at in wanted]
-            fault = FailedSync(Trigger(layout.names.pattern, None), call, ordinal, "EIO")
+            fault = FailedInEachThread.at(
+                history, history.operations[indices[0]], operations, layout.names.pattern
+            )
             is_new = not set(own) <= {pattern for each in first for pattern in each.patterns}
             (first if is_new else others).append(Failure(fault, own, set(patterns.values()) <= set(own)))
     # The last calls commit the save.

@@ -8,7 +8,7 @@ from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
-from trainconform.audit.inject.sync_errors import FailedSync, SyncFailures, sync_failures, syncs_in
+from trainconform.audit.inject.sync_errors import SyncFailures, sync_failures, syncs_in
 from trainconform.audit.inject.write_errors import end_of_failed_save
 from trainconform.audit.judge.durability import require_no_async_io, require_seen_syncs
 from trainconform.audit.judge.error_output import ErrorOutput
@@ -19,6 +19,7 @@ from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun, Unsupported
 from trainconform.clause import Level, clause
 from trainconform.faults.power_cuts import without_failed_syncs
+from trainconform.faults.write_faults import InjectedError
 from trainconform.harness.verdict import note, partial, scenario
 
 _DEFAULT_CALLS = 6
@@ -85,8 +86,8 @@ class _SyncErrorSweep:
             what = "a run in which an fsync fails"
             run = injector.run(replace(chosen.control.spec, fault=failure.fault, what=what))
             fault = run.spec.fault
-            assert isinstance(fault, FailedSync)
-            if fault.hit and fault.struck and pattern(fault.hit.name) in failure.patterns:
+            assert isinstance(fault, InjectedError)
+            if fault.hit and fault.struck:
                 with scenario(
                     f"{fault}{on_rank(fault.hit)}, in save {save.number} of {len(self._baseline.saves)}"
                 ):
@@ -95,7 +96,7 @@ class _SyncErrorSweep:
                 if all(pattern(each.name) in failure.patterns for each in fault.also):
                     self.injected += len(failure.patterns)
 
-    def _check(self, save: Save, control: CommandRun, run: CommandRun, fault: FailedSync) -> None:
+    def _check(self, save: Save, control: CommandRun, run: CommandRun, fault: InjectedError) -> None:
         if run.status is None:
             hang = AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
             rank_causes.explain_hang(hang, fault.hit)
@@ -163,7 +164,7 @@ class _SyncErrorSweep:
             restart.status == 0 and baseline.resume_point(restart).save > baseline.resume_point(control).save
         )
 
-    def _require_report(self, control: CommandRun, run: CommandRun, fault: FailedSync) -> None:
+    def _require_report(self, control: CommandRun, run: CommandRun, fault: InjectedError) -> None:
         line = ErrorOutput(self._baseline, control).find(run, "EIO")
         if line is None:
             self.inconclusive = (

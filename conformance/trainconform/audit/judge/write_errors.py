@@ -22,7 +22,7 @@ from trainconform.audit.judge.violations import SOURCE, AuditViolation, Recovery
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
-from trainconform.faults.write_faults import FailedCall, Trigger, WriteFault, can_fail, ways_to_fail
+from trainconform.faults.write_faults import FailedCall, WriteFault, can_fail, ways_to_fail
 from trainconform.harness.verdict import note, partial, scenario
 from trainconform.stores import FailedRequest
 
@@ -110,23 +110,12 @@ class _WriteErrorSweep:
             runs = self._injector.run_with_each([fault for fault, _ in batch]) if batch else []
             struck = []
             for (fault, alternatives), run in zip(batch, runs, strict=True):
-                if run.spec.fault and run.spec.fault.struck and self._is_on_target(run, fault):
+                if run.spec.fault and run.spec.fault.struck:
                     struck.append((run, fault))
                 else:
                     self._strace_missed |= isinstance(fault, FailedCall)
                     pending.appendleft(alternatives)
             self._check_all(save, struck)
-
-    def _is_on_target(self, run: CommandRun, fault: WriteFault) -> bool:
-        """In a pool of threads, the call with that number may be its like in another save."""
-        if (
-            not isinstance(fault, FailedCall)
-            or (hit := causes.index_of_hit(run.history, run.spec.fault)) is None
-        ):
-            return True
-        return (
-            Trigger.at(run.history, hit, self._baseline.layout.names.pattern).earlier == fault.trigger.earlier
-        )
 
     def _check_all(self, save: Save, struck: list[tuple[CommandRun, WriteFault]]) -> None:
         ends = {run: end_of_failed_save(self._baseline, save, run) for run, _ in struck}

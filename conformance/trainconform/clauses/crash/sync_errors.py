@@ -10,7 +10,8 @@ from trainconform.clauses.crash.save_faults import RecordSave, SaveRecording
 from trainconform.clauses.crash.saves import Point, record, resumed_plan, unless_syncs_are_hidden
 from trainconform.faults.power_cuts import without_failed_syncs
 from trainconform.faults.state import restore, take
-from trainconform.faults.write_faults import AT_ONCE, FailedInEachThread, can_fail_to_sync
+from trainconform.faults.targets import any_name
+from trainconform.faults.write_faults import FailedInEachThread, can_fail_to_sync
 from trainconform.harness.verdict import Violation, note, partial, sweep
 from trainconform.scenarios.training.driver import Training
 from trainconform.scenarios.training.runs import Run, expect_resumed
@@ -60,13 +61,13 @@ def _fail_each_sync(trainer: Training, point: Point, save: SaveCase, plan: Plan)
     start, tried = take(Path(plan.directory)), False
     plain, recorded = record(trainer, plan, RecordSave(save.step - 1))
     require_all_writes_seen(recorded.history)
-    calls = [each.call for each in filter(can_fail_to_sync, recorded.history.operations) if each.call]
-    numbers = sorted({(call.name, call.ordinal) for call in calls})
-    if len({call.thread for call in calls}) > 1:
+    syncs = list(filter(can_fail_to_sync, recorded.history.operations))
+    by_number = {(each.call.name, each.call.ordinal): each for each in syncs if each.call}
+    if len({each.call.thread for each in syncs if each.call}) > 1:
         partial("several threads sync, so not every sync could be failed alone")
-    for name, ordinal in numbers:
+    for name, ordinal in sorted(by_number):
         restore(start, plain.folder)
-        fault = FailedInEachThread(AT_ONCE, name, ordinal, "EIO")
+        fault = FailedInEachThread.at(recorded.history, by_number[name, ordinal], syncs, any_name)
         if (outcome := first_to_fire(trainer, plan, save.step, [fault])) is None:
             partial("some syncs differ from run to run, and could not be made to fail")
             continue

@@ -12,7 +12,7 @@ from typing import Any
 from trainconform.faults import state
 from trainconform.faults.content import ContentStore
 from trainconform.faults.history import History
-from trainconform.faults.recorders import new_recorder
+from trainconform.faults.recorders import Recorder, new_recorder
 from trainconform.faults.recorders.history_writer import HistoryWriter
 from trainconform.faults.recorders.hook import sitecustomize
 from trainconform.faults.recorders.hook_recorder import HookRecorder
@@ -86,9 +86,7 @@ def _record(
         control.sendall(pickle.dumps(recorder.address if isinstance(recorder, HookRecorder) else ""))
         while True:
             if recorder.fileno() in select.select([recorder.fileno(), control.fileno()], [], [])[0]:
-                recorder.handle_events()
-                if fault and fault.missed:
-                    missed.touch()
+                _handle_events(recorder, fault, missed)
             elif control.recv(1) == b"m":
                 control.sendall(pickle.dumps(len(writer.history.operations) - 1))
             else:
@@ -97,3 +95,14 @@ def _record(
     if fault and fault.active:
         fault.end()
     return writer.history, fault
+
+
+def _handle_events(recorder: Recorder, fault: WriteFault | None, missed: Path) -> None:
+    if isinstance(recorder, HookRecorder):
+        recorder.handle_events()
+        return
+    recorder.read_events()
+    # While the caller is still paused, since this process ends with it.
+    if fault and fault.missed:
+        missed.touch()
+    recorder.resume()

@@ -15,7 +15,6 @@ from trainconform.faults.recorders.history_writer import HistoryWriter
 from trainconform.faults.recorders.maps import MappedFiles, spans_in, writable_mappings
 from trainconform.faults.recorders.mirror import NAMELESS, Changes, FolderMirror
 from trainconform.faults.strace import SystemCall
-from trainconform.faults.write_faults import FailedCall
 
 _RECORDED_ERRORS = ("EFBIG", "EACCES", "EXDEV")
 _NO_OUTPUT = re.compile(r"^/(dev(?!/shm/)|proc|sys)/|/__pycache__/|^[^/]")
@@ -66,8 +65,8 @@ class CallInterpreter:
             count = len(self._writer.history.operations)
             if handler := self._handlers.get(call.name):
                 handler(call)
-        if call.injected and isinstance(fault, FailedCall):
-            fault.see_injection(next(iter(self._writer.history.operations[count:]), None))
+        if call.injected and fault and len(self._writer.history.operations) == count:
+            fault.missed = True  # the call was not on the folder
 
     def preview(self, call: SystemCall) -> Operation | None:
         """What a call that has not returned is about to do to the folder, if anything."""
