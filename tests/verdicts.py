@@ -14,7 +14,7 @@ import pytest
 import needs
 import warm
 from trainconform.clauses import CLAUSES, RUN_CLAUSES
-from trainconform.faults import strace
+from trainconform.faults import seccomp, strace
 from trainconform.judge import Judge
 from trainconform.settings import Settings
 
@@ -33,6 +33,7 @@ _UNSUPPORTED_ON_PADDLE = ("parallel.overflow-skips-step", "parallel.async-isolat
 PADDLE_ON_RANKS = [clause for clause in PARALLEL if clause not in _UNSUPPORTED_ON_PADDLE]
 UNMEASURED_ON_REFERENCE = UNMEASURED | dict.fromkeys([] if HAS_MPI else PARALLEL, "not-run")
 needs_strace = pytest.mark.skipif(bool(strace.why_unavailable()), reason=strace.why_unavailable())
+needs_seccomp = pytest.mark.skipif(bool(seccomp.why_unavailable()), reason=seccomp.why_unavailable())
 
 
 def skip_without_rwf_dsync(program):

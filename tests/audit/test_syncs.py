@@ -2,11 +2,14 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from auditing import JOBS, audited, job, only, run_audit, set_up
-from verdicts import needs_strace, other_than
+from trainconform.audit.inject.sync_errors import SyncFailures
+from trainconform.faults.history import Kind, Operation
+from verdicts import needs_seccomp, needs_strace, other_than
 
 pytestmark = [pytest.mark.slow, needs_strace]
 CUT, ERROR = "power-cut", "sync-error"
@@ -59,6 +62,55 @@ def test_a_sound_design_passes(tmp_path, way):
     results = audited(tmp_path, job("syncs", way), *only(CUT, ERROR))
     assert other_than("pass", results) == {}
     assert results[ERROR]["partial"] == ("6 of 10 failures" if way == "marks-its-folder" else "")
+
+
+@needs_seccomp
+@pytest.mark.parametrize(
+    ("way", "cause"),
+    [
+        ("deletes-its-own-first", "no longer finds the old checkpoint"),
+        ("deletes-its-own-first-in-a-child", "no longer finds the old checkpoint"),
+        ("warns-and-deletes-its-own", "`delete out/step-2` still runs after"),
+    ],
+)
+def test_a_fault_that_only_a_second_thread_or_child_shows(tmp_path, way, cause):
+    result = audited(tmp_path, job("syncs", way), *only(ERROR))[ERROR]
+    assert result["outcome"] == "violation"
+    assert "where the restart resumed" in result["message"]
+    assert cause in result["cause"]
+
+
+@needs_seccomp
+@pytest.mark.parametrize(
+    ("way", "saves", "outcome"),
+    [
+        ("keeps-its-own-newest", "4", "pass"),
+        ("keeps-its-own-newest", "2", "pass"),
+        ("deletes-its-own-first", "2", "violation"),
+    ],
+)
+def test_a_second_save_is_tried_however_few_there_are(tmp_path, way, saves, outcome):
+    result = audited(tmp_path, job("syncs", way, saves), *only(ERROR))[ERROR]
+    assert (result["outcome"], result["partial"]) == (outcome, "")
+
+
+def test_a_second_save_that_cannot_be_tried_is_no_pass(tmp_path):
+    result = audited(tmp_path, job("syncs", "deletes-its-own-first-and-saves-at-its-start"), *only(ERROR))[
+        ERROR
+    ]
+    assert result["outcome"] == "not-run"
+    assert "no fsync could be failed in its second" in result["message"]
+
+
+@pytest.mark.parametrize(("done", "overtakes"), [(1, True), (2, True), (3, False)])
+def test_a_failure_may_come_while_another_rank_is_in_the_save_before(done, overtakes):
+    def save(rank):
+        return [Operation(kind, "shard", rank=rank) for kind in (Kind.CREATE, Kind.SYNC, Kind.RENAME)]
+
+    control = SimpleNamespace(history=SimpleNamespace(operations=[*save(0), *save(1), *save(0), *save(1)]))
+    layout = SimpleNamespace(names=SimpleNamespace(pattern=str, family=str), logs=())
+    second = SyncFailures(None, control, [7, 10], [], earlier=5)
+    assert second.overtakes([*save(0), *save(1)[:done], *save(0)], layout) == overtakes
 
 
 def test_a_sound_job_needs_few_runs_beyond_the_kills(tmp_path):

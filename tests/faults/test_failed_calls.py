@@ -1,12 +1,20 @@
 """A failed call counts only if it is the one that was aimed at."""
 
+import errno
+
 import pytest
 
-from recorded import record
+from recorded import printed, record
 from trainconform.faults.history import History, Kind, Operation
 from trainconform.faults.strace import SystemCall
-from trainconform.faults.write_faults import FailedCall, FailedInEachThread, can_fail_to_sync, ways_to_fail
-from verdicts import needs_strace
+from trainconform.faults.write_faults import (
+    FailedCall,
+    FailedInEachThread,
+    InterceptedSync,
+    can_fail_to_sync,
+    ways_to_fail,
+)
+from verdicts import needs_seccomp, needs_strace
 
 # Three saves, after `extra` calls on a file elsewhere.
 SAVES = """
@@ -42,6 +50,40 @@ def test_a_number_that_another_call_has_taken_is_a_miss(tmp_path, aim, extra, st
     run = record(tmp_path, SAVES.format(extra=extra), fault=fault)
     assert (run.spec.fault.struck, run.spec.fault.missed) == (strikes, not strikes)
     assert sum(bool(each.error) for each in run.history.operations) == (extra < 3)
+
+
+SYNCFS = """
+def syncfs(file):
+    if ctypes.CDLL(None, use_errno=True).syncfs(file): raise OSError(ctypes.get_errno(), "")
+"""
+# Each of three threads makes its first sync.
+THREADS = """
+import threading
+def save():
+    file = put("draft")
+    mapped = mmap.mmap(file, 0)
+    try: {call}
+    except OSError as error: print(error.errno)
+    else: print(0)
+for _ in range(3):
+    (thread := threading.Thread(target=save)).start()
+    thread.join()
+"""
+
+
+@needs_strace
+@needs_seccomp
+@pytest.mark.parametrize("call", ["os.fsync(file)", "os.fdatasync(file)", "mapped.flush()", "syncfs(file)"])
+def test_an_intercepted_sync_fails_alone_and_leaves_the_history_whole(tmp_path, call):
+    code = SYNCFS + THREADS.format(call=call)
+    history = record(tmp_path, code).history
+    at = second(history, Kind.SYNC)
+    run = record(tmp_path, code, fault=InterceptedSync.at(history, history.operations[at], str))
+    assert printed(run) == [0, errno.EIO, 0]
+    assert run.spec.fault.struck and run.spec.fault.hit is run.history.operations[at]
+    assert [(str(x), x.span) for x in run.history.operations] == [
+        (str(x), x.span) for x in history.operations
+    ]
 
 
 def made(call, name, thread, ordinal, injected=False):

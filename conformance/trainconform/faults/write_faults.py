@@ -170,6 +170,15 @@ class FailedInEachThread(FailedCall):
         return super().__str__() + (", and so do calls in other threads" if self.also else "")
 
 
+class InterceptedSync(InjectedError):
+    """The recorder looks at each sync before it runs, and fails only the target. It needs a new process."""
+
+    @classmethod
+    def at(cls, history: History, sync: Operation, pattern: Pattern) -> "InterceptedSync":
+        assert sync.call is not None
+        return cls(Target.of([sync], history.operations, pattern), sync.call.name, "EIO")
+
+
 @dataclass
 class FullDisk(WriteFault):
     """No file can grow past `size`, until the run leaves the file that failed.

@@ -210,6 +210,9 @@ def _sync_error(recipe):
     overwrites = recipe.has_one_slot and _fills_under_its_name(recipe)
     if loses_new_data and not may_be_left_out and (overwrites or _deletes_its_only_copy(recipe)):
         return VIOLATION
+    if loses_new_data and _deletes_its_only_copy(recipe) and recipe.prunes == "own":
+        # Only a restart's second save shows it, whose calls are intercepted where the system allows that.
+        return VIOLATION | NOT_RUN
     if recipe.errors == "swallowed":
         # Where no name changes, a save is on disk without the sync of its folder.
         verdict = OPEN if overwrites else VIOLATION

@@ -1,4 +1,4 @@
-"""A job on the standard library alone, with one way to sync its saves: syncs_job.py OUT WAY."""
+"""A job on the standard library alone, with one way to sync its saves: syncs_job.py OUT WAY [STEPS]."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 OUT, WAY = Path(sys.argv[1]), sys.argv[2]
-PATH, LOG, STEPS = OUT / "checkpoint", OUT / "log.jsonl", 4
+PATH, LOG, STEPS = OUT / "checkpoint", OUT / "log.jsonl", int(sys.argv[3]) if sys.argv[3:] else 4
 
 
 def sync(path):
@@ -169,6 +169,61 @@ class SyncsOnlyAtTheEnd(Numbered, NeverSyncs):
     def finish(self):
         for path in [*OUT.iterdir(), OUT]:
             sync(path)
+
+
+class KeepsItsOwnNewest(Numbered):
+    """It deletes only what it has saved since its start. Each save has a thread of its own."""
+
+    def __init__(self):
+        self.own = []
+
+    def save(self, state):
+        self.apart(self.rotate, state)
+        self.own = [OUT / f"step-{state['step']}"]
+
+    def apart(self, work, state):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work, state).result()
+
+    def rotate(self, state):
+        Numbered.save(self, state)
+        self.prune()
+
+    def prune(self):
+        for path in self.own:
+            path.unlink()
+
+
+class DeletesItsOwnFirst(KeepsItsOwnNewest):
+    def rotate(self, state):
+        self.prune()
+        Numbered.save(self, state)
+
+
+class DeletesItsOwnFirstInAChild(DeletesItsOwnFirst):
+    def apart(self, work, state):
+        import multiprocessing  # the other ways need not wait for it
+
+        child = multiprocessing.get_context("fork").Process(target=work, args=[state])
+        child.start()
+        child.join()
+        if child.exitcode:
+            sys.exit("the save failed")
+
+
+class DeletesItsOwnFirstAndSavesAtItsStart(DeletesItsOwnFirst):
+    def load(self):
+        if state := super().load():
+            self.apart(self.save_again, state)
+        return state
+
+    def save_again(self, state):
+        self.write(OUT / f"step-0{state['step']}", state)
+        self.sync_folder()
+
+
+class WarnsAndDeletesItsOwn(KeepsItsOwnNewest, WarnsAndGoesOn):
+    pass
 
 
 class MarksItsFolder(Sound):

@@ -8,7 +8,7 @@ from trainconform.audit.checkpoints.saves import Save, find_saves
 from trainconform.audit.checkpoints.shards import on_rank
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.inject.kill_points import saves_to_sweep
-from trainconform.audit.inject.sync_errors import SyncFailures, sync_failures, syncs_in
+from trainconform.audit.inject.sync_errors import Failure, SyncFailures, sync_failures, syncs_in
 from trainconform.audit.inject.write_errors import end_of_failed_save
 from trainconform.audit.judge.durability import require_no_async_io, require_seen_syncs
 from trainconform.audit.judge.error_output import ErrorOutput
@@ -23,6 +23,7 @@ from trainconform.faults.write_faults import InjectedError
 from trainconform.harness.verdict import note, partial, scenario
 
 _DEFAULT_CALLS = 6
+_TRIES_TO_HIT = 2
 # The fault hits a restart's first save or its second, and the next may overlap it.
 _OWN_SAVES = 3
 
@@ -42,8 +43,9 @@ def sync_error(injector: Injector) -> None:
     default up to 6). The command must not hang. It must fail, print or log a new line, or still get that save
     to the disk. It is then restarted with what the call should have synced lost, or torn if that overwrote
     old data. A second call does not bring a file's data back. The nth call fails in every thread and rank
-    alike, so one that another thread's nth precedes is left out. The clause does not apply if the saves make
-    no such call.
+    alike, so one that another thread's nth precedes is left out. If a restart's first save spares the old
+    checkpoint and later saves do not, its second is tried. The clause does not apply if the saves make no
+    such call.
     """
     require_seen_syncs(injector)
     require_resuming(injector)
@@ -67,6 +69,8 @@ def sync_error(injector: Injector) -> None:
     require_full_coverage(baseline)
     if sweep.injected < sweep.total:
         partial(f"{sweep.injected} of {sweep.total} failures")
+    if sweep.has_overtaken:
+        partial("the saves overlap, so a restart was allowed to lose two")
     if sweep.recovery.why_not_compared:
         partial("the restarts' results were not compared")
         note(sweep.recovery.why_not_compared)
@@ -78,25 +82,35 @@ class _SyncErrorSweep:
         self.injected, self.total, self.inconclusive = 0, 0, ""
         self.has_mattered = False
         """Whether a failure cost a save or was reported. One that did neither shows nothing."""
+        self.has_overtaken = False
 
     def run(self, chosen: SyncFailures) -> None:
         injector, save, pattern = self._injector, chosen.save, self._baseline.layout.names.pattern
-        self.total += chosen.total
+        self.total += len(chosen.syncs)
+        self.inconclusive = self.inconclusive or chosen.untried
         for failure in chosen.failures if injector.plan.thorough else chosen.failures[:_DEFAULT_CALLS]:
-            what = "a run in which an fsync fails"
-            run = injector.run(replace(chosen.control.spec, fault=failure.fault, what=what))
-            fault = run.spec.fault
-            assert isinstance(fault, InjectedError)
-            if fault.hit and fault.struck:
+            if run := self._run_with(chosen, failure):
+                fault = run.spec.fault
+                assert isinstance(fault, InjectedError)
                 with scenario(
                     f"{fault}{on_rank(fault.hit)}, in save {save.number} of {len(self._baseline.saves)}"
                 ):
-                    self._check(save, chosen.control, run, fault)
+                    self._check(chosen, run, fault)
                 # The report of a later failure may hide that this one was ignored.
                 if all(pattern(each.name) in failure.patterns for each in fault.also):
                     self.injected += len(failure.patterns)
 
-    def _check(self, save: Save, control: CommandRun, run: CommandRun, fault: InjectedError) -> None:
+    def _run_with(self, chosen: SyncFailures, failure: Failure) -> CommandRun | None:
+        """None if the fault does not hit the call that it is aimed at."""
+        fault = chosen.fault_for(failure, self._baseline.layout)
+        for _ in range(_TRIES_TO_HIT):
+            spec = replace(chosen.control.spec, fault=fault, what="a run in which an fsync fails")
+            if (run := self._injector.run(spec)).spec.fault and run.spec.fault.struck:
+                return run
+        return None
+
+    def _check(self, chosen: SyncFailures, run: CommandRun, fault: InjectedError) -> None:
+        save, control = chosen.save, chosen.control
         if run.status is None:
             hang = AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
             rank_causes.explain_hang(hang, fault.hit)
@@ -113,6 +127,9 @@ class _SyncErrorSweep:
         except AuditViolation as silence:
             power.explain_failed_sync(silence, self._injector, control, run, failed)
             raise
+        if chosen.overtakes(history.operations[:failed], self._baseline.layout):
+            # The failure may have ended the job while it was still on the save before.
+            save, self.has_overtaken = self._baseline.saves[save.number - 2], True
         if violation := self._violation_after(save, control, run, last):
             if violation.run.status is not None:
                 steps = [

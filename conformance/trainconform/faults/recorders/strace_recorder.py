@@ -23,7 +23,12 @@ _AFTER_A_LINE = ("/bin/sh", "-c", 'read line && exec "$@"', "sh")
 
 class StraceRecorder:
     def __init__(
-        self, writer: HistoryWriter, scratch: Path, watch_mmap: bool, shared: CallInterpreter | None = None
+        self,
+        writer: HistoryWriter,
+        scratch: Path,
+        watch_mmap: bool,
+        shared: CallInterpreter | None = None,
+        untraced: str = "",
     ) -> None:
         """Recorders that write one history have a `shared` interpreter."""
         self.status: int | None = None
@@ -38,7 +43,8 @@ class StraceRecorder:
         self._interpreter = shared or CallInterpreter(writer, self.in_flight)
         self._tracer: subprocess.Popen[bytes] | None = None
         self._messages: IO[bytes] | None = None
-        traced = strace.call_set([*strace.TRACED, *(["mmap"] if watch_mmap else [])])
+        calls = [*strace.TRACED, *(["mmap"] if watch_mmap else [])]
+        traced = strace.call_set(each for each in calls if each != untraced)
         self._command = ["strace", *strace.FORMAT, "-o", str(self._pipe.path), "-e", f"trace={traced}"]
         if isinstance(fault := writer.fault, FailedCall):
             self._command += ["-e", f"inject={fault.call}:error={fault.error}:when={fault.ordinal}"]

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from trainconform.faults import strace
@@ -83,6 +84,13 @@ class CallInterpreter:
             is_there = name == "." or name in self._writer.state
             return None if name is None or (kind == Kind.MKDIR and is_there) else Operation(kind, name)
         return None
+
+    def preview_syncs(self, call: SystemCall) -> list[Operation]:
+        """What a sync that has not begun is about to sync in the folder."""
+        with suppress(OSError):
+            rank = self._writer.rank_of(call.thread)
+            return [replace(each, call=call, rank=rank) for each in self._syncs_of(call)]
+        return []
 
     def close(self) -> None:
         self._maps.close()
@@ -237,29 +245,34 @@ class CallInterpreter:
             changes: Changes = {} if call.error else dict.fromkeys(self._mirror.subtree(name))
             self._add(call, Operation(Kind.REMOVE, name, changes=changes))
 
-    def _sync(self, call: SystemCall) -> None:
+    def _syncs_of(self, call: SystemCall) -> list[Operation]:
+        mirror = self._mirror
         if call.name == "msync":
-            self._sync_map(call)
-            return
-        status = None if call.name == "sync" else Path(call.handle(call.arguments[0])).stat()
-        if status is None or (call.name == "syncfs" and status.st_dev == self._mirror.device):
-            if not call.error:
-                self._unsynced_outside.clear()
-            self._add(call, Operation(Kind.SYNC, "everything"))
-        elif (node := self._mirror.node_of(status)) is not None and call.name != "syncfs":
-            self._check_file(node, call.handle(call.arguments[0]), call.thread)
-            self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node))
-        elif status.st_dev == self._mirror.device and not call.error:
-            self._unsynced_outside.discard(status.st_ino)
+            return [
+                Operation(Kind.SYNC, mirror.name_of(node), node=node, span=span)
+                for inode, span in _spans_synced(call)
+                if (node := self._maps.node_of(inode)) is not None
+            ]
+        status = None if call.name == "sync" else Path(_destination(call)).stat()
+        if status is None or (call.name == "syncfs" and status.st_dev == mirror.device):
+            return [Operation(Kind.SYNC, "everything")]
+        if (node := mirror.node_of(status)) is None or call.name == "syncfs":
+            return []
+        return [Operation(Kind.SYNC, mirror.name_of(node), node=node)]
 
-    def _sync_map(self, call: SystemCall) -> None:
-        if "MS_SYNC" not in call.text:
-            return
-        address, length = (int(each, 0) for each in call.arguments[:2])
-        for inode, span in spans_in(call.thread, address, length):
-            self._unsynced_outside.discard(inode)
-            if (node := self._maps.node_of(inode)) is not None:
-                self._add(call, Operation(Kind.SYNC, self._mirror.name_of(node), node=node, span=span))
+    def _sync(self, call: SystemCall) -> None:
+        syncs = self._syncs_of(call)
+        if call.name == "msync":
+            self._unsynced_outside -= {inode for inode, _ in _spans_synced(call)}
+        elif not syncs:
+            if (status := Path(_destination(call)).stat()).st_dev == self._mirror.device and not call.error:
+                self._unsynced_outside.discard(status.st_ino)
+        elif syncs[0].node is not None:
+            self._check_file(syncs[0].node, _destination(call), call.thread)
+        elif not call.error:
+            self._unsynced_outside.clear()
+        for operation in syncs:
+            self._add(call, operation)
 
     def _map(self, call: SystemCall) -> None:
         if "MAP_SHARED" in call.text and "PROT_WRITE" in call.text and "MAP_ANONYMOUS" not in call.text:
@@ -358,6 +371,12 @@ def _destination(call: SystemCall) -> str:
     if call.name == "truncate":
         return call.paths()[0]
     return call.handle(call.arguments[2 if call.name in ("copy_file_range", "splice") else 0].rstrip(","))
+
+
+def _spans_synced(call: SystemCall) -> list[tuple[int, tuple[int, int]]]:
+    """For an `msync`: the inode of each mapped file, and its bytes."""
+    address, length = (int(each, 0) for each in call.arguments[:2])
+    return list(spans_in(call.thread, address, length)) if "MS_SYNC" in call.text else []
 
 
 def _span_written(
