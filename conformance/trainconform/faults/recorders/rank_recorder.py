@@ -66,7 +66,11 @@ class RankRecorder:
                 clock.seconds = 0.0
             if self.fault:
                 self.fault.after(operation, self._pids)
-        if self.fault and (call := recorder.next_call) and (coming := self._interpreter.preview(call)):
+        if (
+            self.fault
+            and (call := recorder.next_call)
+            and (coming := self._interpreter.pending.preview(call))
+        ):
             coming.rank = rank
             if self.fault.before(coming, self._pids, call.thread):
                 ranks = enumerate(zip(self._pids, self._tracers, strict=True))

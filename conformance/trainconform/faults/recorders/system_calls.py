@@ -9,32 +9,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainconform.faults import strace
-from trainconform.faults.blocks import read_range
 from trainconform.faults.content import Content
 from trainconform.faults.history import Kind, Operation
+from trainconform.faults.recorders.arguments import (
+    destination,
+    opens_to_write,
+    span_written,
+    spans_synced,
+    with_real_folder,
+)
 from trainconform.faults.recorders.history_writer import HistoryWriter
-from trainconform.faults.recorders.maps import MappedFiles, spans_in, writable_mappings
+from trainconform.faults.recorders.maps import MappedFiles, writable_mappings
 from trainconform.faults.recorders.mirror import NAMELESS, Changes, FolderMirror
+from trainconform.faults.recorders.pending_calls import PendingCalls
 from trainconform.faults.strace import SystemCall
 
 _RECORDED_ERRORS = ("EFBIG", "EACCES", "EXDEV")
 _NO_OUTPUT = re.compile(r"^/(dev(?!/shm/)|proc|sys)/|/__pycache__/|^[^/]")
 _MAX_ELSEWHERE = 1000
 _READ_ONLY_CALLS = ("mmap", "readlink", "readlinkat", "execve")
-_CHANGES_A_NAME = {
-    **dict.fromkeys(strace.OPENS, Kind.CREATE),
-    **dict.fromkeys(strace.RENAMES, Kind.RENAME),
-    **dict.fromkeys(strace.LINKS, Kind.LINK),
-    **dict.fromkeys(strace.MKDIRS, Kind.MKDIR),
-    **dict.fromkeys(strace.REMOVALS, Kind.REMOVE),
-}
 
 
 class CallInterpreter:
     def __init__(self, writer: HistoryWriter, in_flight: Callable[[], list[SystemCall]]) -> None:
         self._writer = writer
         self._mirror = FolderMirror(writer)
-        self._in_flight = in_flight
+        self.pending = PendingCalls(writer, self._mirror, in_flight)
         self._maps = MappedFiles(self._mirror)
         self._unsynced_outside: set[int] = set()
         self._handlers: dict[str, Callable[[SystemCall], None]] = {
@@ -69,22 +69,6 @@ class CallInterpreter:
         if call.injected and fault and len(self._writer.history.operations) == count:
             fault.missed = True  # the call was not on the folder
 
-    def preview(self, call: SystemCall) -> Operation | None:
-        """What a call that has not returned is about to do to the folder, if anything."""
-        with suppress(OSError, IndexError, ValueError):
-            if call.name in strace.WRITES:
-                if (node := self._mirror.node_of(Path(_destination(call)).stat())) is not None:
-                    return Operation(Kind.WRITE, self._mirror.name_of(node), node=node)
-                shown = self._writer.shown(os.path.realpath(_destination(call)))
-                return Operation(Kind.WRITE, shown) if shown else None
-            kind = _CHANGES_A_NAME.get(call.name)
-            if kind is None or (kind == Kind.CREATE and not _opens_to_write(call)):
-                return None
-            name = self._writer.shown(_with_real_folder(call.paths()[-1]))
-            is_there = name == "." or name in self._writer.state
-            return None if name is None or (kind == Kind.MKDIR and is_there) else Operation(kind, name)
-        return None
-
     def preview_syncs(self, call: SystemCall) -> list[Operation]:
         """What a sync that has not begun is about to sync in the folder."""
         with suppress(OSError):
@@ -99,7 +83,7 @@ class CallInterpreter:
         with suppress(IndexError):
             is_write = call.name in strace.WRITES + strace.RESIZES + strace.SYNCS
             if name := self._writer.shown(
-                os.path.realpath(_destination(call) if is_write else call.paths()[-1])
+                os.path.realpath(destination(call) if is_write else call.paths()[-1])
             ):
                 self._writer.history.out_of_space = name
 
@@ -109,7 +93,7 @@ class CallInterpreter:
 
     def _open(self, call: SystemCall) -> None:
         writer, mirror, flags = self._writer, self._mirror, call.text
-        writes = _opens_to_write(call)
+        writes = opens_to_write(call)
         empties = writes and (call.name == "creat" or "O_TRUNC" in flags)
         kind = Kind.CREATE if empties else Kind.APPEND if "O_APPEND" in flags else Kind.UPDATE
         handle = call.handle(call.result)
@@ -152,12 +136,12 @@ class CallInterpreter:
         return self._writer.name_of(strace.as_spelled(path))
 
     def _write(self, call: SystemCall) -> None:
-        handle, mirror = _destination(call), self._mirror
+        handle, mirror = destination(call), self._mirror
         status = os.stat(handle)  # noqa: PTH116
         if not stat.S_ISREG(status.st_mode):
             return
         kind, node = Kind.RESIZE if call.name in strace.RESIZES else Kind.WRITE, mirror.node_of(status)
-        span, synced = (None, False) if kind == Kind.RESIZE else _span_written(call, handle, status)
+        span, synced = (None, False) if kind == Kind.RESIZE else span_written(call, handle, status)
         if node is None:
             if not synced and status.st_dev == mirror.device:
                 self._unsynced_outside.add(status.st_ino)
@@ -194,7 +178,7 @@ class CallInterpreter:
 
     def _rename(self, call: SystemCall) -> None:
         writer, mirror = self._writer, self._mirror
-        old, new = map(_with_real_folder, call.paths())
+        old, new = map(with_real_folder, call.paths())
         source, name = writer.name_of(old), writer.name_of(new)
         if name is None:
             if source in writer.state:
@@ -229,7 +213,7 @@ class CallInterpreter:
         )
 
     def _make(self, call: SystemCall) -> None:
-        name = self._writer.name_of(_with_real_folder(call.paths()[-1]))
+        name = self._writer.name_of(with_real_folder(call.paths()[-1]))
         if name is None or name == ".":
             return
         operation = Operation(Kind.MKDIR if call.name in strace.MKDIRS else Kind.LINK, name)
@@ -240,7 +224,7 @@ class CallInterpreter:
         self._add(call, operation)
 
     def _remove(self, call: SystemCall) -> None:
-        name = self._writer.name_of(_with_real_folder(call.paths()[-1]))
+        name = self._writer.name_of(with_real_folder(call.paths()[-1]))
         if name and name in self._writer.state:
             changes: Changes = {} if call.error else dict.fromkeys(self._mirror.subtree(name))
             self._add(call, Operation(Kind.REMOVE, name, changes=changes))
@@ -250,10 +234,10 @@ class CallInterpreter:
         if call.name == "msync":
             return [
                 Operation(Kind.SYNC, mirror.name_of(node), node=node, span=span)
-                for inode, span in _spans_synced(call)
+                for inode, span in spans_synced(call)
                 if (node := self._maps.node_of(inode)) is not None
             ]
-        status = None if call.name == "sync" else Path(_destination(call)).stat()
+        status = None if call.name == "sync" else Path(destination(call)).stat()
         if status is None or (call.name == "syncfs" and status.st_dev == mirror.device):
             return [Operation(Kind.SYNC, "everything")]
         if (node := mirror.node_of(status)) is None or call.name == "syncfs":
@@ -263,12 +247,12 @@ class CallInterpreter:
     def _sync(self, call: SystemCall) -> None:
         syncs = self._syncs_of(call)
         if call.name == "msync":
-            self._unsynced_outside -= {inode for inode, _ in _spans_synced(call)}
+            self._unsynced_outside -= {inode for inode, _ in spans_synced(call)}
         elif not syncs:
-            if (status := Path(_destination(call)).stat()).st_dev == self._mirror.device and not call.error:
+            if (status := Path(destination(call)).stat()).st_dev == self._mirror.device and not call.error:
                 self._unsynced_outside.discard(status.st_ino)
         elif syncs[0].node is not None:
-            self._check_file(syncs[0].node, _destination(call), call.thread)
+            self._check_file(syncs[0].node, destination(call), call.thread)
         elif not call.error:
             self._unsynced_outside.clear()
         for operation in syncs:
@@ -293,7 +277,7 @@ class CallInterpreter:
             self._writer.history.uses_mmap = True
 
     def _see_stores(self, pid: int, call: SystemCall | None = None) -> None:
-        for operation in self._maps.stores(lambda node: self._is_being_changed(node, call)):
+        for operation in self._maps.stores(lambda node: self.pending.may_change(node, call)):
             self._mirror.add(operation, pid)
 
     def _read_link(self, call: SystemCall) -> None:
@@ -313,27 +297,12 @@ class CallInterpreter:
     def _set_up_async_io(self, call: SystemCall) -> None:
         self._writer.history.uses_async_io = True
 
-    def _is_being_changed(self, node: int | None = None, latest: SystemCall | None = None) -> bool:
-        """Whether a call that is not yet recorded changes that file, or with None, anything in the folder."""
-        is_write = latest is not None and latest.name in strace.WRITES
-        for call in [*self._in_flight(), *([latest] if latest and is_write else [])]:
-            with suppress(OSError, IndexError, ValueError):
-                if call.name in strace.WRITES + strace.RESIZES:
-                    changed = self._mirror.node_of(Path(_destination(call)).stat())
-                    if changed is not None and node in (None, changed):
-                        return True
-                elif node is None and any(
-                    self._writer.name_of(_with_real_folder(path)) for path in call.paths()
-                ):
-                    return True
-        return False
-
     def _check_file(self, node: int, path: str, pid: int) -> None:
         """Look for unseen writes before a sync or a rename. That reads the file, so only with async I/O."""
         entry = self._mirror.entries.get(node)
         if not (self._writer.history.uses_async_io and entry and entry.kind == "file"):
             return
-        if not self._is_being_changed(node) and (changes := self._mirror.reread(node, path)[0]):
+        if not self.pending.may_change(node) and (changes := self._mirror.reread(node, path)[0]):
             self._note_blind_spot(self._mirror.name_of(node))
             self._mirror.add(
                 Operation(Kind.WRITE, self._mirror.name_of(node), node=node, changes=changes), pid
@@ -343,7 +312,7 @@ class CallInterpreter:
         """Record any difference between the real folder and the history as a blind spot."""
         with suppress(OSError):
             self._see_stores(0)
-        is_settled = self._writer.history.uses_async_io or (all_exited and not self._is_being_changed())
+        is_settled = self._writer.history.uses_async_io or (all_exited and not self.pending.may_change())
         if changes := self._mirror.unrecorded_changes():
             name = min(changes, key=lambda each: (getattr(changes[each], "kind", "") == "folder", each))
             self._mirror.add(Operation(Kind.WRITE, name, changes=changes), 0)
@@ -355,43 +324,3 @@ class CallInterpreter:
         if self._writer.history.uses_async_io:
             how = "through io_uring or Linux AIO"
         self._writer.history.blind_spots.append(f"{name} changed with no system call that shows it, {how}")
-
-
-def _opens_to_write(call: SystemCall) -> bool:
-    return call.name == "creat" or "O_WRONLY" in call.text or "O_RDWR" in call.text
-
-
-def _with_real_folder(path: str) -> str:
-    """The last part is not followed, since the call is on the link itself."""
-    folder, _, base = path.rstrip("/").rpartition("/")
-    return f"{os.path.realpath(folder or '/').rstrip('/')}/{base}"
-
-
-def _destination(call: SystemCall) -> str:
-    if call.name == "truncate":
-        return call.paths()[0]
-    return call.handle(call.arguments[2 if call.name in ("copy_file_range", "splice") else 0].rstrip(","))
-
-
-def _spans_synced(call: SystemCall) -> list[tuple[int, tuple[int, int]]]:
-    """For an `msync`: the inode of each mapped file, and its bytes."""
-    address, length = (int(each, 0) for each in call.arguments[:2])
-    return list(spans_in(call.thread, address, length)) if "MS_SYNC" in call.text else []
-
-
-def _span_written(
-    call: SystemCall, handle: str, status: os.stat_result
-) -> tuple[tuple[int, int] | None, bool]:
-    """The range written, or None if the call does not show it, and whether the write was synced."""
-    position, flags = read_range(handle.replace("/fd/", "/fdinfo/"), 0, 256).split()[1:4:2]
-    end, arguments = int(position), call.arguments
-    synced = bool(int(flags, 8) & os.O_DSYNC or re.search(r"RWF_D?SYNC", call.text))
-    if call.name in ("copy_file_range", "splice") and arguments[3] != "NULL":
-        return None, synced
-    if call.name.startswith("pwrite"):
-        offset = int(arguments[-2 if call.name == "pwritev2" else -1])
-        if int(flags, 8) & os.O_APPEND or "RWF_APPEND" in call.text:
-            end = status.st_size
-        elif offset >= 0:
-            end = offset + call.result
-    return (max(end - call.result, 0), end), synced
