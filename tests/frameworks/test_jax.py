@@ -24,6 +24,8 @@ def test_loading_the_adapter_leaves_jax_unstarted_and_so_safe_to_fork(backend):
 
 
 SHARING = """
+import os
+from pathlib import Path
 import jax.numpy as jnp
 from trainconform.adapters.jax_cache import SharedJit, share_compiled_code
 
@@ -34,13 +36,22 @@ def scaled(factor, size):
     print(int(function(jnp.ones(size))), len(traces))
 
 scaled(2, 3), scaled(2, 3), scaled(5, 3), scaled(2, 4), scaled(5, 3)
+
+# Another child begins to store the same code, and is killed, just before this one's draft gets its name.
+def replace(draft, path):
+    Path.replace = lambda other, path: other.write_bytes(b"")
+    scaled(7, 3)
+    os.replace(draft, path)
+
+Path.replace = replace
+scaled(7, 3), scaled(7, 3)
 """
 
 
 @pytest.mark.orbax
-def test_shared_code_is_traced_once_for_each_constant_and_shape():
+def test_shared_code_is_traced_once_for_each_constant_and_shape_and_stored_whole():
     done = subprocess.run([sys.executable, "-c", SHARING], capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["6 1", "6 1", "15 2", "8 3", "15 3"], done.stderr
+    assert done.stdout.splitlines() == ["6 1", "6 1", "15 2", "8 3", "15 3", *["21 5"] * 3], done.stderr
 
 
 @pytest.mark.orbax

@@ -58,8 +58,10 @@ class SharedJit:
         # So that JAX's own cache misses: code that was loaded from there is broken once serialized again.
         renamed.__name__ = f"shared_{uuid.uuid4().hex}"
         compiled = jax.jit(renamed).lower(*arguments).compile()
+        # Other children may store the same code at this moment.
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
         # A clause may have filled the disk, or may kill us here.
         with suppress(OSError):
-            path.with_suffix(".part").write_bytes(pickle.dumps(serialize_executable.serialize(compiled)))
-            path.with_suffix(".part").replace(path)
+            draft.write_bytes(pickle.dumps(serialize_executable.serialize(compiled)))
+            draft.replace(path)
         return compiled
