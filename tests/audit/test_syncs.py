@@ -145,3 +145,16 @@ def test_a_run_that_is_cut_short_in_a_private_copy(tmp_path, way, outcome):
     (tmp_path / "out").mkdir()
     command = [sys.executable, JOBS / "syncs_job.py", "out", way]
     assert audited(tmp_path, command, "--saves", "3", *only(CUT), result=None)[CUT]["outcome"] == outcome
+
+
+@pytest.mark.parametrize(
+    ("way", "saves", "clause"),
+    [
+        ("skips-a-failed-save", "2", ERROR),
+        ("skips-a-failed-save", "3", "write-error"),
+        ("writes-again", "2", ERROR),
+    ],
+)
+def test_a_save_past_the_cut_is_told_from_a_retry(tmp_path, way, saves, clause):
+    result = audited(tmp_path, job("syncs", way, "8"), "--saves", saves, *only(clause), result=None)[clause]
+    assert result["outcome"] == "pass", result["message"]

@@ -133,6 +133,14 @@ class WritesAgain(Sound):
             super().save(state)
 
 
+class SkipsAFailedSave(Sound):
+    def save(self, state):
+        try:
+            super().save(state)
+        except OSError as error:
+            print("not saved:", error)
+
+
 class ReadsItsLog(Sound):
     def load(self):
         if LOG.exists():

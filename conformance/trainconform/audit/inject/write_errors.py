@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trainconform.audit.checkpoints.layout import SavedFile
 from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.checkpoints.shards import shards_of
 from trainconform.audit.inject.rank_faults import some_of
@@ -84,18 +85,20 @@ def has_stable_ordinal(baseline: Baseline, index: int) -> bool:
     return any(ordinal_in(run) == ordinal for run in baseline.runs if run is not baseline.recorded)
 
 
-def end_of_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> int:
-    """The run's last operation, or the last before its next save, which would hide the damage."""
+def end_of_failed_save(baseline: Baseline, save: Save, run: CommandRun, control: CommandRun) -> int:
+    """The run's last operation, or the last before its next save, which would hide the damage.
+
+    `control` makes that save with no fault.
+    """
     history, hit = run.history, run.spec.fault and run.spec.fault.hit
     operations, pattern = history.operations, baseline.layout.names.pattern
     failed = next((at for at, each in enumerate(operations) if each is hit), len(operations))
-    later = [at for each in baseline.layout.main_files(history) if (at := each.version.first_write) > failed]
-    # Saves beyond the expected number are retries of the failed one.
-    retries = max(0, len(later) - (len(baseline.saves) - save.number))
-    if run.status != 0 or not later[retries:]:
+    mains = [each for each in baseline.layout.main_files(history) if each.version.first_write > failed]
+    later, retries = [each.version.first_write for each in mains], _retries(baseline, save, mains, control)
+    if (run.status != 0 and not baseline.recorded.is_cut) or not later[retries:]:
         return len(operations) - 1
     # Walk back from the next save's first write, over the operations that precede it in the baseline.
-    following = baseline.saves[save.number]
+    following = baseline.saves[min(save.number, len(baseline.saves) - 1)]
     opening = [
         (each.kind, pattern(each.name))
         for each in baseline.history.operations[following.first : following.main.version.first_write + 1]
@@ -106,3 +109,18 @@ def end_of_failed_save(baseline: Baseline, save: Save, run: CommandRun) -> int:
         if opening and (like := (operations[index].kind, pattern(operations[index].name))) in opening:
             start, opening = index, opening[: len(opening) - 1 - opening[::-1].index(like)]
     return start - 1
+
+
+def _retries(baseline: Baseline, save: Save, later: list[SavedFile], control: CommandRun) -> int:
+    """How many of the main files that follow a failure are the failed save again."""
+    surplus = max(0, len(later) - (len(baseline.saves) - save.number))
+
+    def is_the_save(main: SavedFile) -> bool:
+        return save.number in baseline.saves_like(main)
+
+    if not baseline.recorded.is_cut or baseline.saves_vary:
+        return surplus
+    # `--saves` counts the saves that were made, so a run that skips one goes on to saves past the last.
+    if not any(map(is_the_save, baseline.layout.main_files(control.history))):
+        return surplus
+    return max((at + 1 for at, main in enumerate(later[:surplus]) if is_the_save(main)), default=0)

@@ -115,7 +115,7 @@ class _SyncErrorSweep:
             hang = AuditViolation("the command", "it fails or continues", f"it {run.ending}", run)
             rank_causes.explain_hang(hang, fault.hit)
             raise hang
-        history, last = run.history, end_of_failed_save(self._baseline, save, run)
+        history, last = run.history, end_of_failed_save(self._baseline, save, run, control)
         failed = next(at for at, each in enumerate(history.operations) if each is fault.hit)
         try:
             if run.status == 0 and not self._is_on_disk(save, run, last):

@@ -118,7 +118,7 @@ class _WriteErrorSweep:
             self._check_all(save, struck)
 
     def _check_all(self, save: Save, struck: list[tuple[CommandRun, WriteFault]]) -> None:
-        ends = {run: end_of_failed_save(self._baseline, save, run) for run, _ in struck}
+        ends = {run: end_of_failed_save(self._baseline, save, run, self._baseline.first) for run, _ in struck}
         states = {run.worker: run.history.state_after(last) for run, last in ends.items()}
         restarts = self._injector.restart_each(states, "a restart after a failed write")
         for (run, unused), restart in zip(struck, restarts, strict=True):

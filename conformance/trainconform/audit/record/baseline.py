@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 from pathlib import Path
 
-from trainconform.audit.checkpoints.layout import Layout, learn_layout
+from trainconform.audit.checkpoints.layout import Layout, SavedFile, learn_layout
 from trainconform.audit.checkpoints.limit import FirstLimit, KnownLimit
 from trainconform.audit.checkpoints.results import (
     ChosenResults,
@@ -194,6 +194,10 @@ class Baseline:
         self._resume_points: dict[tuple[int, float], ResumePoint] = {}
         if self.recorded.is_cut:
             self.spec = replace(self.spec, limit=KnownLimit(len(self.saves), layout, finder))
+
+    def saves_like(self, main: SavedFile) -> set[int]:
+        """The numbers of the saves that another run's main file may be, by its content."""
+        return self._finder.identify(main)
 
     def resume_point(self, restart: CommandRun) -> ResumePoint:
         # As a key, the run itself would stay in memory and on disk.
