@@ -31,6 +31,7 @@ FAULTS = [
     ("ignores-a-folders-error", ERROR, "logged nothing", "`sync out` failed, and the error is", "EINVAL"),
     ("syncs-again", ERROR, "logged nothing", "is called again on the same data", "Write\nthe file again"),
     ("warns-and-goes-on", ERROR, "exited with status 1", "to out/checkpoint` still runs after", "skip the"),
+    ("removes-a-failed-save", ERROR, "from the start", "`delete out/checkpoint` still runs", "skip the"),
     ("updates-in-place", ERROR, "exited with status 1", "no longer finds the old", "temporary name"),
     ("syncs-after-the-rename", ERROR, "exited with status 1", "no longer finds the old", "temporary name"),
 ]

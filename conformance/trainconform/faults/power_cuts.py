@@ -86,11 +86,14 @@ def with_deletions_only(unsynced: Unsynced) -> FolderState:
     return _state(unsynced, kept, _lose_all(unsynced, _truncated))
 
 
-def without_failed_syncs(history: History, last: int) -> FolderState:
-    """The state after that operation, less only what failed syncs should have brought to the disk."""
+def without_failed_syncs(history: History, last: int, keep_names: bool = False) -> FolderState:
+    """The state after that operation, less only what failed syncs should have brought to the disk.
+
+    Names may reach the disk with no sync. Try `keep_names` too, since to undo a deletion hides its harm.
+    """
     unsynced, owed = Unsynced(history), set[NameChange]()
     for index, operation, _ in unsynced.replay():
-        if operation.kind == Kind.SYNC and operation.error:
+        if operation.kind == Kind.SYNC and operation.error and not keep_names:
             owed |= {x for x in unsynced.names if any(operation.node in (None, at) for at, _ in x.slots)}
         if index == last:
             break

@@ -21,7 +21,8 @@ def assert_right(seed, found):
 
 @needs_strace
 # In 138 only a needless fsync can be failed. 784 deletes first, but only what it has saved since its start.
-@pytest.mark.parametrize("seed", dict.fromkeys([*SEEDS, 138, 784]))
+# So does 218, with a failed `syncfs` that should also have written the deletion.
+@pytest.mark.parametrize("seed", dict.fromkeys([*SEEDS, 138, 218, 784]))
 def test_the_audit_gives_the_verdicts_known_by_construction(tmp_path, seed):
     skip_without_rwf_dsync(script_of(recipe_of(seed)))
     found = by_the_audit(recipe_of(seed), tmp_path)

@@ -133,6 +133,17 @@ class WritesAgain(Sound):
             super().save(state)
 
 
+class RemovesAFailedSave(Sound):
+    """By then the new file has replaced the old."""
+
+    def sync_folder(self):
+        try:
+            sync(OUT)
+        except OSError:
+            PATH.unlink()
+            raise
+
+
 class SkipsAFailedSave(Sound):
     def save(self, state):
         try:

@@ -42,10 +42,10 @@ def sync_error(injector: Injector) -> None:
     In one save, each fsync, fdatasync, msync and syncfs in the job's folder fails in turn with EIO (by
     default up to 6). The command must not hang. It must fail, print or log a new line, or still get that save
     to the disk. It is then restarted with what the call should have synced lost, or torn if that overwrote
-    old data. A second call does not bring a file's data back. The nth call fails in every thread and rank
-    alike, so one that another thread's nth precedes is left out. If a restart's first save spares the old
-    checkpoint and later saves do not, its second is tried. The clause does not apply if the saves make no
-    such call.
+    old data; and again with only the data lost, and all changes of names kept. A second call does not bring a
+    file's data back. The nth call fails in every thread and rank alike, so one that another thread's nth
+    precedes is left out. If a restart's first save spares the old checkpoint and later saves do not, its
+    second is tried. The clause does not apply if the saves make no such call.
     """
     require_seen_syncs(injector)
     require_resuming(injector)
@@ -146,18 +146,21 @@ class _SyncErrorSweep:
                 power.explain_failed_sync(violation, self._injector, control, run, failed, steps[unsafe])
             raise violation
 
-    def _restart(self, run: CommandRun, last: int) -> CommandRun:
-        state = without_failed_syncs(run.history, last)
+    def _restart(self, run: CommandRun, last: int, keep_names: bool = False) -> CommandRun:
+        state = without_failed_syncs(run.history, last, keep_names)
         return self._injector.restart(state, what="a restart after a failed fsync", worker=run.worker)
 
     def _violation_after(
         self, save: Save, control: CommandRun, run: CommandRun, last: int
     ) -> AuditViolation | None:
-        try:
-            self.recovery.check_from(save, self._restart(run, last))
-        except AuditViolation as violation:
-            if not (violation.subject == "the result" and self._resumes_a_save_of(control, violation.run)):
-                return violation
+        for keep_names in (False, True):
+            try:
+                self.recovery.check_from(save, self._restart(run, last, keep_names))
+            except AuditViolation as violation:
+                if not (
+                    violation.subject == "the result" and self._resumes_a_save_of(control, violation.run)
+                ):
+                    return violation
         return None
 
     def _resumes_a_save_of(self, control: CommandRun, restart: CommandRun) -> bool:

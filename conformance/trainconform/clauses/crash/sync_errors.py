@@ -89,6 +89,10 @@ def _expect_reported_and_resumable(
     states = {"a restart": history.end}
     if (left := without_failed_syncs(history, len(history.operations) - 1)) != history.end:
         states["what that sync should have written is lost; a restart"] = left
+    if (
+        left := without_failed_syncs(history, len(history.operations) - 1, keep_names=True)
+    ) not in states.values():
+        states["the data that it should have written is lost, and no name; a restart"] = left
     ending = "the run raises" if run.end.raised else "the run returns as if it had saved"
     steps = [save.previous, save.step] if run.end.raised else [save.step]
     for restart, state in states.items():
