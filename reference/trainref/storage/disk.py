@@ -1,5 +1,6 @@
 """Storage in a file system. atomic.py has the fault model."""
 
+import errno
 import io
 import os
 import re
@@ -59,16 +60,16 @@ class Disk(Storage[Path]):
         atomic.remove_partials(folder, name_pattern)
 
     def list(self, folder: Path) -> Listing:
-        return Listing(set(os.listdir(folder)), lambda name: (folder / name).is_file())  # noqa: PTH208
+        return Listing(set(os.listdir(folder)), lambda name: self.is_file(folder / name))  # noqa: PTH208
 
     def exists(self, path: Path) -> bool:
-        return path.exists()
+        return bool(_mode(path))
 
     def is_file(self, path: Path) -> bool:
-        return path.is_file()
+        return stat.S_ISREG(_mode(path))
 
     def is_folder(self, path: Path) -> bool:
-        return path.is_dir()
+        return stat.S_ISDIR(_mode(path))
 
     def can_write_in(self, folder: Path) -> bool:
         return os.access(folder, os.W_OK | os.X_OK)
@@ -90,6 +91,16 @@ class Disk(Storage[Path]):
 
     def lock_folder(self, path: Path, names: re.Pattern[str]) -> Lock:
         return PathLock(path)
+
+
+def _mode(path: Path) -> int:
+    """It is 0 if nothing is there. Since Python 3.14, `Path.is_file` takes any error for that, even EIO."""
+    try:
+        return path.stat().st_mode
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return 0
+        raise
 
 
 @contextmanager

@@ -231,6 +231,22 @@ def test_a_failed_write_is_raised_and_keeps_the_last_snapshot(tmp_path, monkeypa
     assert first_step(train(tmp_path, 3)) == 2
 
 
+def test_a_snapshot_that_cannot_be_looked_at_is_not_taken_for_absent(tmp_path, monkeypatch):
+    train(tmp_path, 2)
+    before, stat = contents(tmp_path), os.stat
+
+    def failing(path, **options):
+        if str(path).endswith(".pdz"):
+            raise OSError(errno.EIO, "Input/output error")
+        return stat(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", failing)
+        with pytest.raises(OSError, match="Input/output error"):
+            train(tmp_path, 4)
+    assert contents(tmp_path) == before
+
+
 def test_a_background_save_holds_the_state_at_its_call(tmp_path, monkeypatch):
     went_on = threading.Event()
 
