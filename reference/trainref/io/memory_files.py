@@ -12,14 +12,17 @@ from typing import Any
 import numpy as np
 
 _MAX_PIECES = 1024  # IOV_MAX
-_MAP_FIXED = 0x10
+_MAP_FIXED, _CLOSE_ON_EXEC = 0x10, 0x1
 _PRESENT, _OF_A_FILE = 1 << 63, 1 << 61  # bits of a page in /proc/self/pagemap
 
 
 def anonymous_memory() -> FileIO:
-    if hasattr(os, "memfd_create"):
-        return FileIO(os.memfd_create("trainref-loader"), "r+")
-    return tempfile.TemporaryFile(buffering=0)
+    # conda's Python has no os.memfd_create, since it is built against an older C library than it runs on.
+    if (create := getattr(_libc(), "memfd_create", None)) is None:
+        return tempfile.TemporaryFile(buffering=0)
+    if (descriptor := create(b"trainref-loader", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return FileIO(descriptor, "r+")
 
 
 def write_at(file: FileIO, offset: int, pieces: Sequence[memoryview]) -> None:
@@ -73,7 +76,12 @@ def _address(memory: mmap.mmap) -> int:
 
 
 @functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+@functools.cache
 def _libc_mmap() -> Any:
     pointer, integer = ctypes.c_void_p, ctypes.c_int
     arguments = pointer, ctypes.c_size_t, integer, integer, integer, ctypes.c_long
-    return ctypes.CFUNCTYPE(pointer, *arguments, use_errno=True)(("mmap", ctypes.CDLL(None)))
+    return ctypes.CFUNCTYPE(pointer, *arguments, use_errno=True)(("mmap", _libc()))

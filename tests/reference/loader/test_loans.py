@@ -86,6 +86,11 @@ def test_a_view_holds_its_values_however_long_it_is_kept(workers, prefetch, life
         held = [each for each in held if each[0] + lifetimes[each[0]] > number]
 
 
+def test_the_files_are_in_memory_on_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert all(map(file_of, loader_of(2)))
+
+
 def test_what_the_user_writes_stays_in_that_batch():
     for number, batch in enumerate(loader_of(12)):
         assert file_of(batch)
