@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainconform.errors import UsageError
@@ -12,6 +12,8 @@ def check_destinations(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
     real = [os.path.realpath(path) for path in (*paths, *inputs)]
     for path, target in zip(paths, map(Path, real), strict=False):
         with _naming(path):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                target.lstat()  # since Python 3.14, the calls below hide errors, such as too long a name
             problems = {
                 "it is a folder": target.is_dir(),
                 "its folder does not exist": not target.parent.is_dir(),

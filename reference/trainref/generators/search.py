@@ -31,7 +31,8 @@ _MAX_WATCHES = 1000
 _MAX_WATCHED_ENTRIES = 8  # a container with more entries holds rows, which are not watched
 # These describe types, and lead through `typing` to every class that they name. A field's default is also
 # one of `__init__`'s.
-_DECLARATIONS = frozenset(("__annotations__", "__dataclass_fields__", "__dataclass_params__"))
+_DECLARATIONS = {"__annotations__", "__dataclass_fields__", "__dataclass_params__"}
+_DECLARATIONS |= {"__annotate_func__", "__annotations_cache__"}  # since Python 3.14
 
 _NOTHING_TO_WATCH = nullcontext()
 
