@@ -10,6 +10,8 @@ import pytest
 from trainconform.settings import Settings
 
 OPTION = "--trainconform-settings"
+BACKEND_PROPERTY, REFUSAL_PROPERTY = "trainconform-backend", "trainconform-refusal"
+"""A test's set-up reports one of these: the `Graded` as JSON, or why the backend was not loaded."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

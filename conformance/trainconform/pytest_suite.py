@@ -30,7 +30,7 @@ def make_test(settings: Settings) -> Callable[..., None]:
 def run_as_test(settings: Settings, clause_id: str, request: pytest.FixtureRequest) -> None:
     # So that pytest shows a skip at the user's test, not here.
     __tracebackhide__ = True
-    judge = _judge_for(settings, request.config)
+    judge = judge_for(settings, request.config)
     if isinstance(judge, UsageError):
         pytest.fail(str(judge), pytrace=False)
     result = judge.judge(RUN_CLAUSES[clause_id])
@@ -50,7 +50,7 @@ def run_as_test(settings: Settings, clause_id: str, request: pytest.FixtureReque
         pytest.skip(f"{result.outcome}: {result.message}")
 
 
-def _judge_for(settings: Settings, config: pytest.Config) -> Judge | UsageError:
+def judge_for(settings: Settings, config: pytest.Config) -> Judge | UsageError:
     judges = config.stash.setdefault(JUDGES, {})
     key = repr(settings)
     if key not in judges:

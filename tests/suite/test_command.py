@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from functools import partial
 from importlib.metadata import distribution
 
 import pytest
@@ -145,6 +146,19 @@ def test_workers_give_the_same_report(tmp_path):
     )
     assert alone == together
     assert {outcome for _, outcome, _ in alone} == {"pass", "error", "unsupported"}
+
+
+@pytest.mark.slow
+def test_only_the_workers_load_the_backend(tmp_path):
+    source = "print(file=open('imports', 'a'))\nfrom plain import PlainBackend"
+    (tmp_path / "mine.py").write_text(source)
+    run = partial(trainconform, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(TESTS)})
+    done = run("run", "mine:PlainBackend", *ONE, "--select", "state.buffers", "-n", 2)
+    assert done.returncode == 0 and done.stdout.splitlines()[0].endswith("on cpu: 2 clauses"), done.stderr
+    assert (tmp_path / "imports").read_text() == "\n\n"
+    done = run("run", "mine:Absent", "-n", 2)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "trainconform: module 'mine' has no 'Absent'.\n"
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import argparse
 import signal
 import time
-from contextlib import closing
 from pathlib import Path
 
 from trainconform.cli.arguments import (
@@ -17,8 +16,6 @@ from trainconform.cli.arguments import (
 from trainconform.cli.outputs import add_reports, checked_outputs, deliver
 from trainconform.errors import UsageError
 from trainconform.harness.waiting import DEFAULT_HANG_TIMEOUT
-from trainconform.judge import Judge
-from trainconform.report import terminal
 from trainconform.result import Report
 from trainconform.settings import Settings
 
@@ -81,12 +78,8 @@ def _run(options: argparse.Namespace) -> int:
     outputs = checked_outputs(options, [Path(settings.known)] if settings.known else [])
     end_as_on_ctrl_c()
     began = time.monotonic()
-    with (
-        closing(Judge(settings)) as judge,
-        terminal.LiveProgress(judge.backend, len(settings.clauses)) as progress,
-    ):
-        results, was_interrupted = run_clauses(judge, options.n, progress.start, progress.finish)
+    backend, results, was_interrupted = run_clauses(settings, options.n)
     seconds = round(time.monotonic() - began, 3)
-    report = Report(judge.backend, results, seconds, options.require_all, selection=selection_in(options))
+    report = Report(backend, results, seconds, options.require_all, selection=selection_in(options))
     status = deliver(report, outputs, [_CUT_SHORT] if was_interrupted else [])
     return 128 + signal.SIGINT if was_interrupted else status
