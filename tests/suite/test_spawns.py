@@ -31,3 +31,17 @@ def test_an_order_that_only_one_process_knows_is_still_found(name, log):
     assert result.outcome == "violation", result.message
     assert "2 workers" in result.scenario and "lost" in result.actual
     assert "fork" in log.read_text()
+
+
+def test_a_loader_state_is_restored_in_forks_and_compared_with_new_processes(log):
+    (result,) = judge_all("spawning:Correct", "resume.loader-state")
+    assert result.outcome == "pass", result.output
+    kinds = log.read_text().splitlines()
+    assert kinds[:4] == ["new"] * 4 and set(kinds[4:]) == {"fork"}
+
+
+@pytest.mark.parametrize("clause", ["loader.worker-error", "loader.no-short-epoch", "loader.kept-batches"])
+def test_forks_pass_on_errors_and_batches(clause, log):
+    (result,) = judge_all("spawning:Correct", clause)
+    assert result.outcome == "pass", result.message
+    assert set(log.read_text().splitlines()) == {"fork"}

@@ -58,7 +58,7 @@ class LoaderPart(Part, ABC):
     forks_for_spawn: bool = False
     """Its workers are spawned, and importing the framework reads nothing that a loader sets for them.
 
-    The sweeps that resume a stream may then fork them from the imported adapter, which is much quicker.
+    Where a new Python would show nothing more, they are then forked from the imported adapter.
     """
 
     @abstractmethod

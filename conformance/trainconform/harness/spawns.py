@@ -5,11 +5,13 @@ job. multiprocessing starts a placeholder, whose place the fork takes.
 """
 
 import atexit
-import multiprocessing
+import multiprocessing.spawn
 import multiprocessing.util
 import os
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +26,12 @@ case "$*" in *--multiprocessing-fork) exec {python} -S {script} "$@" ;; esac
 exec {python} "$@"
 """
 
+_placeholder = ""
 
-def replace_with_forks() -> None:
-    """Call it in a child, before the device starts. Where it cannot be done, workers are spawned as usual."""
+
+def prepare_forks() -> None:
+    """Call it in a child, before the device starts. Where it cannot be done, `as_forks` does nothing."""
+    global _placeholder
     python, script = (Path(f"spawn-{os.getpid()}{suffix}").absolute() for suffix in ("", ".py"))
     quoted = {"python": shlex.quote(sys.executable), "script": shlex.quote(str(script))}
     python.write_bytes(os.fsencode(_PYTHON.format(**quoted)))
@@ -34,7 +39,20 @@ def replace_with_forks() -> None:
     if sys.platform == "linux" and os.access(python, os.X_OK):
         script.write_text(placeholders.SCRIPT.format(started=os.devnull, folder=str(script.parent)), "utf-8")
         placeholders.fork_on_demand(_run_worker)
-        multiprocessing.set_executable(str(python))
+        _placeholder = str(python)
+
+
+@contextmanager
+def as_forks() -> Iterator[None]:
+    """After `prepare_forks`, the workers that are spawned in here are forks."""
+    usual = multiprocessing.spawn.get_executable()
+    if _placeholder:
+        multiprocessing.spawn.set_executable(_placeholder)
+    try:
+        yield
+    finally:
+        if _placeholder:
+            multiprocessing.spawn.set_executable(usual)
 
 
 def _run_worker() -> int:

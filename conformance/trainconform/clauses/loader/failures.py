@@ -17,6 +17,7 @@ from trainconform.harness.second_process import SecondProcess
 from trainconform.harness.verdict import attempt, describe, messages_of, scenario, under_test
 from trainconform.harness.waiting import wait_until
 from trainconform.scenarios import loading
+from trainconform.scenarios.forked_workers import call_with_forks
 from trainconform.scenarios.loading import PID, Epoch, IndexDataset
 
 _TWO_WORKERS = LoaderPlan(batch_size=2, workers=2)
@@ -27,8 +28,12 @@ _BAD_SAMPLES = (5, 3, 11)
 _earlier_errors: list[BaseException | None] = []
 
 
-def _require_worker_processes(part: LoaderPart, plan: LoaderPlan) -> None:
-    if {row[PID] for rows in loading.control(part, plan) for row in rows} == {os.getpid()}:
+def _reads_in_process(part: LoaderPart) -> bool:
+    return {row[PID] for rows in loading.control(part, _TWO_WORKERS) for row in rows} == {os.getpid()}
+
+
+def _require_worker_processes(loader: Remote[LoaderPart]) -> None:
+    if loader.shared("reads in process", lambda: loader.call(_reads_in_process)):
         raise Unsupported("the loader's workers are not processes", lacking_in="neither")
 
 
@@ -59,11 +64,15 @@ def _read(loader: LoaderPart, dataset: Rows, plan: LoaderPlan) -> tuple[list[int
     cost="The job hangs, or fails with an error that hides the cause.",
     cure="Send the exception, with its message and traceback, to the main process and raise it there.",
 )
-def worker_error(loader: LoaderPart) -> None:
+def worker_error(loader: Remote[LoaderPart]) -> None:
     """An exception in the dataset reaches the training loop with its message, with or without workers.
 
     The exception may be wrapped in another. A message that is only printed does not count.
     """
+    call_with_forks(loader, _expect_errors_arrive)
+
+
+def _expect_errors_arrive(loader: LoaderPart) -> None:
     for plan in loading.supported_plans(loader, _WITH_AND_WITHOUT_WORKERS):
         loading.control(loader, plan)
         for bad in _BAD_SAMPLES:
@@ -87,7 +96,7 @@ def worker_death(loader: Remote[LoaderPart]) -> None:
     Each worker in turn gets SIGKILL while reading a sample, including in the last batch. A loader that
     replaces the worker and delivers the whole epoch also passes.
     """
-    loader.call(_require_worker_processes, _TWO_WORKERS)
+    _require_worker_processes(loader)
     for bad in _BAD_SAMPLES:
         with scenario(f"{loading.describe(12, _TWO_WORKERS)}; the worker that reads sample {bad} is killed"):
             loader.call(_read_with_killed_worker, bad)
@@ -108,8 +117,12 @@ def _read_with_killed_worker(loader: LoaderPart, bad: int) -> None:
     cost="Epochs silently end early or lose a batch.",
     cure="Catch `StopIteration` around the dataset's `__getitem__`, and raise a `RuntimeError` from it.",
 )
-def no_short_epoch(loader: LoaderPart) -> None:
+def no_short_epoch(loader: Remote[LoaderPart]) -> None:
     """A stray `StopIteration` in a map-style dataset raises an error instead of ending the epoch."""
+    call_with_forks(loader, _expect_no_quiet_end)
+
+
+def _expect_no_quiet_end(loader: LoaderPart) -> None:
     loading.require_map_style(loader)
     for plan in loading.supported_plans(loader, reversed(_WITH_AND_WITHOUT_WORKERS)):
         loading.control(loader, plan)
@@ -134,7 +147,7 @@ def no_leftovers(loader: Remote[LoaderPart]) -> None:
     hang timeout. Helpers that a normal epoch starts for the life of the process do not count, nor do
     multiprocessing's fork server and resource tracker. Needs Linux.
     """
-    loader.call(_require_worker_processes, _TWO_WORKERS)
+    _require_worker_processes(loader)
     if sys.platform != "linux":
         raise Missing("finding what was left behind needs Linux")
     for event, cause in [

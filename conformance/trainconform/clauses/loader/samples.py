@@ -21,8 +21,10 @@ from trainconform.clauses.loader.datasets import (
     TransformedDataset,
 )
 from trainconform.harness.expect import brief, expect, expect_equal
+from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import Guarded, attempt, describe, note, scenario, under_test
 from trainconform.scenarios import loading
+from trainconform.scenarios.forked_workers import call_with_forks
 from trainconform.scenarios.loading import Epoch, IndexDataset, RandomDataset
 
 
@@ -280,8 +282,8 @@ def stream_not_duplicated(loader: LoaderPart) -> None:
         check_supported(loader, plan)
         return sorted(loading.ids(loading.batches(loader, loader.build_stream(stream, plan))))
 
-    loading.control(loader, LoaderPlan(workers=2))
     read(IndexStream(12), LoaderPlan())
+    loading.control(loader, LoaderPlan(workers=2))
     streams = {"does not shard itself": IndexStream(12)}
     try:
         loader.worker()
@@ -300,11 +302,15 @@ def stream_not_duplicated(loader: LoaderPart) -> None:
     cost="Batches kept for accumulation or a metric are overwritten by later ones.",
     cure="Copy the batch, or reuse its buffer only after the user has released it.",
 )
-def kept_batches(loader: LoaderPart) -> None:
+def kept_batches(loader: Remote[LoaderPart]) -> None:
     """A batch that the user keeps is never overwritten.
 
     All 20 batches of an epoch are kept. After a second epoch, they are compared with copies made on arrival.
     """
+    call_with_forks(loader, _expect_batches_stay)
+
+
+def _expect_batches_stay(loader: LoaderPart) -> None:
     for plan in loading.supported_plans(
         loader, [LoaderPlan(batch_size=2), LoaderPlan(batch_size=2, workers=2)]
     ):

@@ -4,8 +4,8 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, pairwise
-from operator import attrgetter
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Self
@@ -16,11 +16,11 @@ from trainconform.backend import Array, LoaderPart, LoaderPlan, NotRun
 from trainconform.backend.part import check_supported
 from trainconform.clauses.resume.refusals import Refusal
 from trainconform.comparison import counts
-from trainconform.harness import spawns
 from trainconform.harness.expect import brief, expect, plotted
-from trainconform.harness.remote import Remote, value_of
+from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import attempt, describe, under_test
 from trainconform.scenarios import loading
+from trainconform.scenarios.forked_workers import call_with_forks
 from trainconform.scenarios.loading import ID, IndexDataset
 from trainconform.scenarios.seeding import seed_globals
 
@@ -195,24 +195,14 @@ def resume(
     loader: Remote[LoaderPart], setup: Setup, saved: Sequence[Pass], cut: Cut, may_refuse: bool = False
 ) -> list[Resumed]:
     """Each rank goes on from its own state, to the end of the next epoch."""
-    forks = bool(setup.plan.workers) and _forks_for_spawn(loader)
+    call: Callable[..., Resumed] = partial(call_with_forks, loader) if setup.plan.workers else loader.call
     return [
-        value_of(loader.watch(_resume, forks, own, before, cut, may_refuse))
+        call(_resume, own, before, cut, may_refuse)
         for own, before in zip(setup.of_each_rank(), saved, strict=True)
     ]
 
 
-def _forks_for_spawn(loader: Remote[LoaderPart]) -> bool:
-    """Uninterrupted runs never do. So whatever a new Python picks anew, such as its hashes, still differs."""
-    return loader.shared("forks for spawn", lambda: bool(loader.call(attrgetter("forks_for_spawn"))))
-
-
-def _resume(
-    make_part: Callable[[], LoaderPart], forks: bool, setup: Setup, before: Pass, cut: Cut, may_refuse: bool
-) -> Resumed:
-    if forks:
-        spawns.replace_with_forks()
-    part = make_part()
+def _resume(part: LoaderPart, setup: Setup, before: Pass, cut: Cut, may_refuse: bool) -> Resumed:
     native, resumed = setup.build(part), Resumed()
 
     def finish_epoch() -> None:

@@ -8,9 +8,12 @@ from typing import Any
 from trainconform.backend import Array, LoaderPart, LoaderPlan
 from trainconform.clause import Level, clause
 from trainconform.comparison import counts, series
+from trainconform.harness import spawns
 from trainconform.harness.expect import expect_equal, plotted
+from trainconform.harness.remote import Remote
 from trainconform.harness.verdict import sweep, under_test
 from trainconform.scenarios import loading
+from trainconform.scenarios.forked_workers import call_with_forks_ready
 from trainconform.scenarios.loading import IndexDataset
 
 _COUNT, _BATCHES = 14, 4
@@ -72,13 +75,17 @@ def _expect_resumes(
     cure="Count yielded batches from the restored position. A finished epoch's state should start the next "
     "epoch.",
 )
-def loader_state(loader: LoaderPart) -> None:
+def loader_state(loader: Remote[LoaderPart]) -> None:
     """A stateful loader resumes from any batch, including the end of an epoch, and can resume twice in a row.
 
     The state is saved after each batch of the second epoch and after the loop, with 0 and 2 workers. A new
     loader must yield the remaining batches and then a full epoch. A third, restored from the second after one
     batch, must yield the rest. After the last batch, the remainder may be empty or be the next epoch.
     """
+    call_with_forks_ready(loader, _sweep_cuts)
+
+
+def _sweep_cuts(loader: LoaderPart) -> None:
     loading.control(loader, LoaderPlan())
     _restored(loader, LoaderPlan(), _second_epoch(loader, LoaderPlan())[1][0])
     plans = [LoaderPlan(), LoaderPlan(shuffle=True), LoaderPlan(shuffle=True, workers=2)]
@@ -88,5 +95,5 @@ def loader_state(loader: LoaderPart) -> None:
             for cut, state in enumerate(states, 1):
                 where = f"after batch {cut} of {_BATCHES}" if cut <= _BATCHES else "after the loop"
                 name = f"{loading.describe(_COUNT, plan)}; the state is taken {where}"
-                with point(name), under_test("going on"):
+                with point(name), under_test("going on"), spawns.as_forks():
                     _expect_resumes(loader, plan, state, cut, expected)
