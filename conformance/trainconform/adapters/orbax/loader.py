@@ -8,6 +8,10 @@ from typing import Any
 import grain
 
 from trainconform.backend import Array, LoaderPart, LoaderPlan, Rows
+from trainconform.backend.part import AdapterError
+
+# More than a clause reads. Without an end, each worker would prefetch a hundred epochs of a small dataset.
+_EPOCHS = 6
 
 
 @dataclass
@@ -16,6 +20,7 @@ class _Epochs:
 
     iterator: Any
     """Yields pairs of `is_last` in its epoch, and the batch."""
+    count: int | None
 
 
 @dataclass
@@ -52,9 +57,11 @@ class Loader(LoaderPart):
         samples = samples.shuffle() if plan.shuffle else samples
         batches = samples.batch(plan.batch_size, drop_remainder=plan.drop_last)
         count = len(batches)
-        marked = batches.repeat().map_with_index(lambda index, batch: ((index + 1) % count == 0, batch))
+        epochs = _EPOCHS if count * _EPOCHS < grain.ReadOptions().prefetch_buffer_size else None
+        repeated = batches.repeat(epochs)
+        marked = repeated.map_with_index(lambda index, batch: ((index + 1) % count == 0, batch))
         workers = grain.MultiprocessingOptions(num_workers=plan.workers)
-        return _Epochs(iter(marked.to_iter_dataset().mp_prefetch(workers)))
+        return _Epochs(iter(marked.to_iter_dataset().mp_prefetch(workers)), epochs)
 
     def build_sharded(self, shards: Sequence[Array], folder: Path, plan: LoaderPlan) -> _Stream:
         return _Stream(shards, plan)
@@ -64,6 +71,8 @@ class Loader(LoaderPart):
             yield from loader.start(number)
             loader.iterator = None
             return
+        if loader.count is not None and number >= loader.count:
+            raise AdapterError(f"the dataset is repeated for only {loader.count} epochs")
         for is_last, batch in loader.iterator:
             yield batch
             if is_last:
