@@ -12,7 +12,7 @@ from trainconform.clauses.crash.save_faults import (
     RecordSave,
     SaveRecording,
 )
-from trainconform.clauses.crash.saves import record, sizes_to_cut_at
+from trainconform.clauses.crash.saves import StableNames, record, sizes_to_cut_at
 from trainconform.faults.history import History, Kind
 from trainconform.faults.state import files_under, take
 from trainconform.faults.write_faults import FullDisk, Trigger, WriteFault, can_fail, ways_to_fail
@@ -37,21 +37,6 @@ class FailedSave:
         if isinstance(self.outcome, Violation):
             raise self.outcome
         return self.outcome
-
-
-@dataclass(frozen=True)
-class _StableNames:
-    """A `Pattern` that keeps the file names that two runs share, and treats all others as one name."""
-
-    names: frozenset[str]
-
-    @classmethod
-    def of(cls, *histories: History) -> "_StableNames":
-        names = [{name for each in run.operations for name in (each.name, each.source)} for run in histories]
-        return cls(frozenset(set.intersection(*names)))
-
-    def __call__(self, name: str) -> str:
-        return name if name in self.names else "*"
 
 
 def failed_saves(trainer: Training, save: SaveCase) -> Iterator[FailedSave]:
@@ -82,7 +67,7 @@ def _failed_saves(trainer: Training, save: SaveCase, plain: Run, first: History)
         )
     history = record(trainer, save.plan, RecordSave(at))[1].history
     require_all_writes_seen(history)
-    pattern, operations = _StableNames.of(first, history), history.operations
+    pattern, operations = StableNames.of(first, history), history.operations
     # A file size limit alone cannot fail a small file that is written after a larger one.
     for index in [index for index, each in enumerate(operations) if each.kind in _OPENS][1:]:
         fault = FullDisk(Trigger.at(history, index, pattern), 0, lasting=True)

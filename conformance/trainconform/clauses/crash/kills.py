@@ -8,7 +8,12 @@ from pathlib import Path
 from trainconform.backend import Missing, NotRun, Plan, Snapshot
 from trainconform.clause import Level, clause
 from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave
-from trainconform.clauses.crash.saves import kill_points, record, unless_syncs_are_hidden
+from trainconform.clauses.crash.saves import (
+    have_same_operations,
+    kill_points,
+    record,
+    unless_syncs_are_hidden,
+)
 from trainconform.faults import disk
 from trainconform.faults.durability import Checkpoint, Durability
 from trainconform.faults.history import History
@@ -41,9 +46,9 @@ def kill_during_save(trainer: Training) -> None:
 
     A kill at each file operation, and at the first, a middle and the last byte of each file. This covers the
     first save, a save below the checkpoint limit, and a save at the limit, the last also with `TMPDIR` on
-    another filesystem. The restart must have its step's weights and get past its next save. On an object
-    store the kill points are the requests that change it, and one more save is large enough to be uploaded
-    in parts.
+    another filesystem if that changes its operations. The restart must have its step's weights and get past
+    its next save. On an object store the kill points are the requests that change it, and one more save is
+    large enough to be uploaded in parts.
     """
     require_linux()
     trainer.require_resume()
@@ -57,9 +62,14 @@ def kill_during_save(trainer: Training) -> None:
         cases.append((SaveCase(6, keep=2), True))
     else:
         incomplete(disk.NO_OTHER_FILESYSTEM)
+    usual: dict[SaveCase, History] = {}
     with sweep(_POINTS) as point:
         for save, other_filesystem in cases:
             run, states = kill_points(trainer, save.plan, save.step, other_filesystem)
+            history = run.fault_reports[-1].history
+            if other_filesystem and have_same_operations(history, usual[save]):
+                continue
+            usual[save] = history
             where = ", with the temporary folder on another filesystem" if other_filesystem else ""
             for state in states:
                 with point(f"{save}{where}, {state.point}; a restart"):

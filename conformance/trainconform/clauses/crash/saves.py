@@ -8,7 +8,7 @@ from pathlib import Path
 from trainconform.backend import NotRun, Plan
 from trainconform.clauses.crash.save_faults import KillAtByte, RecordSave, SaveRecording
 from trainconform.faults import kills
-from trainconform.faults.history import History
+from trainconform.faults.history import TEMPORARY, History
 from trainconform.faults.kills import KillPoint
 from trainconform.faults.state import FolderState, files_under, key_of, restore, take
 from trainconform.faults.versions import versions_of
@@ -36,6 +36,37 @@ class CrashState:
     """The save had completed."""
     index: int = -1
     """The last operation that has begun."""
+
+
+@dataclass(frozen=True)
+class StableNames:
+    """A `Pattern` that keeps the file names that two runs share, and treats all others as one name."""
+
+    names: frozenset[str]
+
+    @classmethod
+    def of(cls, *histories: History) -> "StableNames":
+        names = [{name for each in run.operations for name in (each.name, each.source)} for run in histories]
+        return cls(frozenset(set.intersection(*names)))
+
+    def __call__(self, name: str) -> str:
+        return name if name in self.names else "*"
+
+
+def have_same_operations(first: History, second: History) -> bool:
+    """Whether both were seen in full, moved nothing in from elsewhere, and did the same things to each file.
+
+    In which order and how often may differ, as it does from run to run where threads batch their writes.
+    """
+    sources = [each.source for run in (first, second) for each in run.operations]
+    if first.partial or second.partial or any(each.startswith(("/", TEMPORARY)) for each in sources):
+        return False
+    stable = StableNames.of(first, second)
+    ours, theirs = (
+        {(each.kind, stable(each.name), stable(each.source), each.error) for each in run.operations}
+        for run in (first, second)
+    )
+    return ours == theirs
 
 
 @contextmanager
