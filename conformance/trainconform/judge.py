@@ -24,7 +24,7 @@ from trainconform.declarations import Declarations
 from trainconform.deviations import ClauseDeviations
 from trainconform.errors import UsageError
 from trainconform.harness import verdict
-from trainconform.harness.client import ForkServerClient, StoreAccess
+from trainconform.harness.client import ForkServerClient, GuestClient, StoreAccess
 from trainconform.harness.excuses import Excuses
 from trainconform.harness.loading import cannot_run
 from trainconform.harness.remote import Remote, try_start
@@ -52,8 +52,10 @@ def _takes(check: Callable[[Any], None]) -> Any:
 class Judge:
     """Making one loads the backend and tries its device, or raises `UsageError`. Close it when done."""
 
-    def __init__(self, settings: Settings, store: Store | None = None) -> None:
-        """With `settings.store` it starts a store of its own, unless it is lent one."""
+    def __init__(
+        self, settings: Settings, store: Store | None = None, host: ForkServerClient | None = None
+    ) -> None:
+        """With `settings.store` it starts a store of its own, unless it is lent one. Likewise a server."""
         self.settings = settings
         users = read_deviations(Path(settings.known)) if settings.known else []
         target = find_target(settings.backend)
@@ -65,8 +67,13 @@ class Judge:
             access = (
                 StoreAccess(store.kind, store.environment(os.environ) | CLIENT_SETTINGS) if store else None
             )
-            self._client = ForkServerClient(target, settings.device, settings.patience, access)
-            opened.callback(self._client.close)
+            if host and settings.backend in host.info.guests:
+                self._client: ForkServerClient = GuestClient(target, host)
+            else:
+                self._client = ForkServerClient(
+                    target, settings.device, settings.patience, access, warms_up=True
+                )
+                opened.callback(self._client.close)
             self.backend = self._client.info
             if store:
                 served = f"The store is {store.description}, on loopback."
@@ -114,7 +121,7 @@ class Judge:
         if backend not in self._with_options:
             try:
                 self._with_options[backend] = Judge(
-                    replace(self.settings, backend=backend, known=None), self._store
+                    replace(self.settings, backend=backend, known=None), self._store, self._client
                 )
             except UsageError as error:
                 self._with_options[backend] = error

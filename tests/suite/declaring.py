@@ -1,5 +1,8 @@
 """Backends that declare glue and options, or that this machine keeps from running in full."""
 
+import os
+from pathlib import Path
+
 from faulty import RoundsToHalf
 from plain import PlainBackend
 from plain.state import PlainState
@@ -53,3 +56,55 @@ class MisspeltOption(PlainBackend):
 
 class OptionGivenAsClass(PlainBackend):
     documented_options = (Option("x", PlainBackend, ["state.*"]),)
+
+
+_IMPORTED_BY = os.getpid()
+_set_up = []
+
+
+def _tell(name):
+    with Path(os.environ["BACKEND_LOG"]).open("a") as log:
+        print(name, _IMPORTED_BY, *_set_up, file=log)
+
+
+class Host(RoundsToHalf):
+    """Each of these tells `BACKEND_LOG` which process imported it, and what was set up there."""
+
+    documented_options = tuple(
+        Option(name, f"{__name__}:{name}", ["state.round-trip"])
+        for name in ("Guest", "SameFault", "NamelessGuest", "WithInit")
+    )
+
+    def warm_up(self):
+        _set_up.append("warm")
+
+    def start(self):
+        _tell(type(self).__name__)
+
+
+class Guest(Host):
+    state = PlainBackend.state
+
+
+class SameFault(Host):
+    pass
+
+
+class NamelessGuest(Host):
+    name = ""
+
+
+class WithInit(Guest):
+    def __init__(self, device):
+        super().__init__(device)
+        _set_up.append("init")
+
+
+class HostWithInit(WithInit):
+    state = RoundsToHalf.state
+    documented_options = Host.documented_options[:1]
+
+
+class FailsToWarmUp(PlainBackend):
+    def warm_up(self):
+        raise ValueError("no cache")

@@ -25,12 +25,34 @@ def test_only_an_option_that_passes_whole_is_shown_as_passing():
     assert untraced == "with untraced=True it gave no violation, but it did not run in full"
 
 
+def _set_up_of_each(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("BACKEND_LOG", str(log := tmp_path / "log"))
+    (result,) = judge_all(f"suite.declaring:{backend}", "state.round-trip")
+    return result, {name: rest for name, *rest in map(str.split, log.read_text().splitlines())}
+
+
+def test_an_option_shares_the_import_unless_it_has_a_set_up_of_its_own(tmp_path, monkeypatch):
+    result, seen = _set_up_of_each("Host", tmp_path, monkeypatch)
+    assert (result.outcome, result.passes_with) == ("violation", ["Guest", "WithInit"])
+    same, nameless = result.notes[-2:]
+    assert same.startswith("with SameFault it gave violation") and "must set `name`" in nameless
+    assert seen["Guest"] == seen["SameFault"] == seen["Host"] == [seen["Host"][0], "warm"]
+    assert seen["WithInit"][0] != seen["Host"][0] and seen["WithInit"][1:] == ["init", "warm"]
+
+
+def test_an_option_inherits_nothing_that_the_default_has_set_up(tmp_path, monkeypatch):
+    result, seen = _set_up_of_each("HostWithInit", tmp_path, monkeypatch)
+    assert result.passes_with == ["Guest"]
+    assert (seen["HostWithInit"][1:], seen["Guest"][1:]) == (["init", "warm"], ["warm"])
+
+
 @pytest.mark.parametrize(
     ("backend", "words"),
     [
         ("MisspeltGlue", "the glue 'copies' of plain: no clause matches 'state.bufers'. Did you mean"),
         ("MisspeltOption", "the option 'x' of plain: no clause matches 'stat.*'"),
         ("OptionGivenAsClass", '"module:Class"'),
+        ("FailsToWarmUp", "raised in warm_up()"),
     ],
 )
 def test_a_wrong_declaration_is_refused(backend, words):

@@ -49,9 +49,8 @@ class WithOption(Backend):
     option, and the default backend's known deviations do not apply to it.
     """
 
-    def __init__(self, device: str = "cpu") -> None:
-        super().__init__(device)
-        target = f"{type(self).__module__}:{type(self).__name__}"
-        chosen = [option.name for option in self.documented_options if option.backend == target]
-        self.options = (*self.options, *chosen)
-        self.documented_options, self.known_deviations = (), None
+    def __init_subclass__(cls) -> None:
+        target = f"{cls.__module__}:{cls.__name__}"
+        chosen = [option.name for option in cls.documented_options if option.backend == target]
+        cls.options = (*cls.options, *chosen)
+        cls.documented_options, cls.known_deviations = (), None

@@ -6,6 +6,9 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,13 @@ def share_compiled_code() -> Any:
     jax.config.update("jax_compilation_cache_dir", folder.name)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return folder
+
+
+def look_for_plugins() -> None:
+    """JAX reads every installed package's metadata for them as it starts. If there are none, do that now."""
+    if not (entry_points(group="jax_plugins") or find_spec("jax_plugins")):
+        with suppress(AttributeError, ImportError):
+            import_module("jax._src.xla_bridge")._discover_and_register_pjrt_plugins()
 
 
 class SharedJit:

@@ -89,6 +89,12 @@ class Backend:
         It may add to `packages` and `options`, for the report.
         """
 
+    def warm_up(self) -> None:
+        """Called once before the clauses' forks. Fill here the caches that each of them would fill alike.
+
+        Run no job, since a restart must inherit nothing from one. A benchmark does not call this.
+        """
+
     def start(self) -> None:
         """Start `self.device`. Each child and each rank calls this once, before its part is made.
 

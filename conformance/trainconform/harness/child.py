@@ -15,6 +15,7 @@ from trainconform.backend import Backend, Missing, NotRun, Unsupported
 from trainconform.backend.part import AdapterError
 from trainconform.harness import link, processes, verdict, waiting
 from trainconform.harness.excuses import Excuses
+from trainconform.harness.loading import Target
 from trainconform.harness.verdict import Remarks, Violation
 
 DUMP_STACKS = signal.SIGUSR2
@@ -44,6 +45,8 @@ class Job:
     folder: Path
     hang_timeout: float
     excuses: Excuses = field(default_factory=Excuses)
+    guest: Target | None = None
+    """The backend, if it is not the server's own."""
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,20 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trainconform.errors import UsageError
 from trainconform.harness import processes
 from trainconform.harness.child import Job
-from trainconform.harness.loading import BackendInfo, Target
+from trainconform.harness.loading import BackendInfo, Target, load_backend
 from trainconform.harness.server import Greeting
 from trainconform.harness.supervisor import SET_UP_FACTOR, Ending, read_tail
 from trainconform.harness.verdict import Crash
@@ -47,7 +48,13 @@ class Server:
     """One server process and its scratch folder."""
 
     def __init__(
-        self, target: Target, device: str, hang_timeout: float, preload: bool, store: StoreAccess | None
+        self,
+        target: Target,
+        device: str,
+        hang_timeout: float,
+        preload: bool,
+        store: StoreAccess | None,
+        warms_up: bool,
     ) -> None:
         own_folder = [] if target.module.startswith("trainconform.") else [str(Path.cwd())]
         import_path = [str(Path(entry).absolute()) for entry in sys.path]
@@ -70,7 +77,9 @@ class Server:
             )
         try:
             kind = store.kind if store else ""
-            greeting = Greeting(target, device, own_folder + import_path, self.scratch, preload, kind)
+            greeting = Greeting(
+                target, device, own_folder + import_path, self.scratch, preload, kind, warms_up
+            )
             self.info: BackendInfo | None = self._greet(greeting, hang_timeout)
         except BaseException:
             self.close()
@@ -121,16 +130,21 @@ class ForkServerClient:
     """Runs one backend's jobs, one at a time. A server that is lost is replaced."""
 
     def __init__(
-        self, target: Target, device: str, hang_timeout: float, store: StoreAccess | None = None
+        self,
+        target: Target,
+        device: str,
+        hang_timeout: float,
+        store: StoreAccess | None = None,
+        warms_up: bool = False,
     ) -> None:
-        self._store = store
+        self._store, self._warms_up = store, warms_up
         self.hang_timeout = hang_timeout
         self.controls: dict[object, Any] = {}
         """Control runs that have passed, which later clauses share."""
         self.last_output = ""
         """The end of what the latest child printed."""
         self.target = target
-        self._server: Server | None = Server(target, device, hang_timeout, preload=True, store=store)
+        self._server: Server | None = Server(target, device, hang_timeout, True, store, warms_up)
         assert self._server.info is not None
         self.info = self._server.info
         if not self.info.fork_safe:
@@ -139,7 +153,12 @@ class ForkServerClient:
     def _running_server(self) -> Server:
         if self._server is None:
             self._server = Server(
-                self.target, self.info.device, self.hang_timeout, self.info.fork_safe, self._store
+                self.target,
+                self.info.device,
+                self.hang_timeout,
+                self.info.fork_safe,
+                self._store,
+                self._warms_up,
             )
         return self._server
 
@@ -165,3 +184,33 @@ class ForkServerClient:
         server, self._server = self._server, None
         if server is not None:
             server.close()
+
+
+class GuestClient(ForkServerClient):
+    """Runs the jobs of one of the host's `BackendInfo.guests`, in the host's server."""
+
+    def __init__(self, target: Target, host: ForkServerClient) -> None:
+        self._host = host
+        self.target, self.hang_timeout, self.controls, self.last_output = target, host.hang_timeout, {}, ""
+        job = Job(_declarations, (target, host.info.device), self.new_folder(), self.hang_timeout)
+        reply = host.run(job).reply
+        answer = reply and pickle.loads(reply).value
+        if not isinstance(answer, BackendInfo):
+            raise answer or UsageError(f"{target} could not be loaded\n{host.last_output}".strip())
+        self.info = answer
+
+    def _running_server(self) -> Server:
+        return self._host._running_server()
+
+    def run(self, job: Job) -> Ending:
+        return super().run(replace(job, guest=self.target))
+
+    def close(self) -> None:
+        self._host.close()
+
+
+def _declarations(_start: object, target: Target, device: str) -> BackendInfo | UsageError:
+    try:
+        return load_backend(target, device)[1]
+    except UsageError as error:
+        return error

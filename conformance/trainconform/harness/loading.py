@@ -1,14 +1,18 @@
 """Imports an adapter and checks its declarations. Runs only in the server and its children."""
 
 import importlib
+import sys
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from trainconform.backend import Backend, Glue, NotRun, Option
 from trainconform.backend.gaps import Gap, declared_gaps
 from trainconform.errors import UsageError, did_you_mean
 from trainconform.harness import cuda
+
+_SET_UP = ("__init__", "warm_up", "fork_safe")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class BackendInfo(Graded):
     """Those of `glue` that name clauses."""
     documented_options: tuple[Option, ...] = ()
     gaps: dict[str, Gap] = field(default_factory=dict)
+    guests: tuple[str, ...] = ()
+    """The backends of those options that its server can run too, which spares them the framework's import."""
 
 
 def load_backend(target: Target, device: str, store: str = "") -> tuple[Backend, BackendInfo]:
@@ -80,6 +86,13 @@ def load_backend(target: Target, device: str, store: str = "") -> tuple[Backend,
         raise UsageError(_missing_module(target, error.name or str(error))) from None
     except (Exception, SystemExit) as error:
         raise UsageError(f"{target} raised while it was loaded:\n{_users_traceback(error)}") from None
+
+
+def warm_up(backend: Backend, target: Target) -> None:
+    try:
+        backend.warm_up()
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{target} raised in warm_up():\n{_users_traceback(error)}") from None
 
 
 def cannot_run(device: str, reason: object) -> str:
@@ -126,7 +139,21 @@ def _declarations(backend: Backend, target: Target, device: str, store: str) -> 
         ),
         documented_options=_documented_options(backend, target),
         gaps=declared_gaps(backend),
+        guests=() if store else _guests(backend, target),
     )
+
+
+def _guests(backend: Backend, target: Target) -> tuple[str, ...]:
+    """Two classes of one module leave a server in the same state, if they set up nothing of their own."""
+    classes = {f"{target.module}:{name}": each for name, each in vars(sys.modules[target.module]).items()}
+
+    def is_guest(kind: Any) -> bool:
+        is_backend = isinstance(kind, type) and issubclass(kind, Backend)
+        return is_backend and all(getattr(kind, name) is getattr(type(backend), name) for name in _SET_UP)
+
+    # The same `__init__` may still act on its class's attributes.
+    options = backend.documented_options if type(backend).__init__ is Backend.__init__ else ()
+    return tuple(each.backend for each in options if is_guest(classes.get(each.backend)))
 
 
 def _untested_versions(backend: Backend, target: Target) -> list[str]:

@@ -20,6 +20,7 @@ _SELDOM_THRESHOLD = 250_000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 class Fork:
@@ -105,8 +106,8 @@ def print_stack_on_crash() -> None:
 
 
 def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+    if _LIBC:
+        _LIBC.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
 def adopt_orphans() -> None:
@@ -155,7 +156,7 @@ def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
     grace = Deadline(_TRACKER_GRACE_SECONDS)
 
     def none_left() -> bool:
-        if not _reap():
+        if not reap_children():
             return True
         doomed = _descendants(_has_threads).difference(spared)
         in_grace = not grace.expired()
@@ -166,10 +167,10 @@ def end_descendants(spared: Collection[psutil.Process] = ()) -> None:
         return not doomed
 
     wait_until(none_left)
-    _reap()
+    reap_children()
 
 
-def _reap() -> bool:
+def reap_children() -> bool:
     """Collect the dead; say whether any child remains."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:

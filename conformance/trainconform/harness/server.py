@@ -19,8 +19,8 @@ import psutil
 
 from trainconform.backend import Backend
 from trainconform.errors import UsageError
-from trainconform.harness import processes, shared_memory
-from trainconform.harness.loading import Target, load_backend
+from trainconform.harness import huge_pages, processes, shared_memory
+from trainconform.harness.loading import Target, load_backend, warm_up
 from trainconform.harness.supervisor import supervise
 
 
@@ -34,6 +34,7 @@ class Greeting:
     scratch: Path
     preload: bool
     store: str
+    warms_up: bool
 
 
 def serve(descriptor: int) -> None:
@@ -51,7 +52,8 @@ def serve(descriptor: int) -> None:
         while True:
             job = control.recv()
             with _sweeping_up(forks, spared):
-                ending = supervise(job, backend, control, greeting.scratch / "child.log")
+                chosen = _loading(job.guest, greeting) if job.guest else backend
+                ending = supervise(job, chosen, control, greeting.scratch / "child.log")
             control.send(ending)
     except UsageError as error:
         with contextlib.suppress(ConnectionError):
@@ -66,27 +68,37 @@ def serve(descriptor: int) -> None:
 
 
 def _record_own_pid(ledger: Path) -> None:
-    with contextlib.suppress(OSError), ledger.open("a") as file:
-        file.write(f"{os.getpid()}\n")
+    # Not `open`, whose layers would copy many more of the server's pages into each fork.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, b"%d\n" % os.getpid())
+        finally:
+            os.close(descriptor)
 
 
 @contextlib.contextmanager
 def _sweeping_up(forks: Path, spared: set[psutil.Process]) -> Iterator[None]:
     """Afterwards, end all that the job started, and free the shared memory that it left."""
-    forks.write_text("")
-    shared_memory.ledger.write_text("")
+    for ledger in (forks, shared_memory.ledger):
+        os.close(os.open(ledger, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
     older = shared_memory.names()
     try:
         yield
     finally:
-        if shared_memory.present(besides=older):
-            for process in processes.living_descendants() - spared:
-                shared_memory.record_mapped(process.pid, shared_memory.ledger)
-        processes.end_descendants(spared)
-        pids = forks.read_text().split()
-        newer = shared_memory.present(besides=older)
-        shared_memory.remove(path for path in newer if shared_memory.is_named_after(path, pids))
-        shared_memory.remove(newer & shared_memory.recorded())
+        if processes.reap_children():
+            if shared_memory.present(besides=older):
+                for process in processes.living_descendants() - spared:
+                    shared_memory.record_mapped(process.pid, shared_memory.ledger)
+            processes.end_descendants(spared)
+        if newer := shared_memory.present(besides=older):
+            pids = forks.read_text().split()
+            shared_memory.remove(path for path in newer if shared_memory.is_named_after(path, pids))
+            shared_memory.remove(newer & shared_memory.recorded())
+
+
+def _loading(target: Target, greeting: Greeting) -> Callable[[], Backend]:
+    return lambda: load_backend(target, greeting.device, greeting.store)[0]
 
 
 def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:
@@ -95,11 +107,14 @@ def _prepare(greeting: Greeting, control: Connection) -> Callable[[], Backend]:
     sys.path[:] = greeting.import_path
     if not greeting.preload:
         control.send(None)
-        return lambda: load_backend(greeting.target, greeting.device, greeting.store)[0]
+        return _loading(greeting.target, greeting)
     # An import that hangs would never notice the connection closing.
     processes.die_with_parent()
     with processes.collecting_seldom():
         backend, info = load_backend(greeting.target, greeting.device, greeting.store)
+        if greeting.warms_up and info.fork_safe:
+            warm_up(backend, greeting.target)
+            huge_pages.collapse_heap()
     processes.die_with_parent(False)
     # Or each child's collector would walk the whole framework, and so copy its pages.
     gc.freeze()

@@ -107,9 +107,9 @@ def _watch(
 
 def read_tail(log: Path) -> str:
     """The last whole lines of a log."""
-    if not log.exists():
+    if not (log.exists() and (size := log.stat().st_size)):
         return ""
     with log.open("rb") as file:
-        start = file.seek(max(0, log.stat().st_size - _OUTPUT_TAIL_BYTES))
+        start = file.seek(max(0, size - _OUTPUT_TAIL_BYTES))
         text = file.read(_OUTPUT_TAIL_BYTES).decode(errors="replace")
     return (text.partition("\n")[2] if start else text).strip()

@@ -1,12 +1,14 @@
 """The adapter for Lightning: its Trainer, and the loaders and replicas that Fabric sets up."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partialmethod
 from pathlib import Path
 
 import lightning
 
 from trainconform.adapters.common import WithOption, import_ahead, installed_versions, read_lacks, use_s3fs
+from trainconform.adapters.lightning.caches import fill_caches
 from trainconform.adapters.lightning.loader import Loader
 from trainconform.adapters.lightning.parallel import Parallel
 from trainconform.adapters.lightning.trainer import Setup, Trainer
@@ -72,6 +74,11 @@ class LightningBackend(Backend):
         # Lightning saves with pipe, whose part size no setting reaches. It is 50 MiB, and a save needs two.
         files._pipe_file = partialmethod(files._pipe_file, chunksize=5 << 20)
         self.options = (*self.options, "s3fs's pipe has parts of 5 MiB, so that a small save has several.")
+
+    def warm_up(self) -> None:
+        # Another release may keep them elsewhere, and is then only slower.
+        with suppress(AttributeError, ImportError, KeyError, TypeError):
+            fill_caches()
 
     def trainer(self) -> Trainer:
         return Trainer(self.setup)

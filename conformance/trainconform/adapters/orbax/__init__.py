@@ -71,6 +71,9 @@ class OrbaxBackend(Backend):
         super().__init__(device)
         self._cache = jax_cache.share_compiled_code()
 
+    def warm_up(self) -> None:
+        jax_cache.look_for_plugins()
+
     def trainer(self) -> Trainer:
         return Trainer()
 

@@ -16,6 +16,7 @@ from trainconform.adapters.reference.tensor import DTYPES, Tensors
 from trainconform.adapters.reference.text import Text
 from trainconform.adapters.reference.trainer import Trainer
 from trainconform.backend import Array, Backend, Net
+from trainref.device import compiled
 
 
 class State(BaseState):
@@ -53,6 +54,9 @@ class ReferenceBackend(Backend):
         for module in ("obstore", "botocore.session"):
             import_module(module)
         self.packages = {**self.packages, **installed_versions("obstore")}
+
+    def warm_up(self) -> None:
+        compiled.library()
 
     def start(self) -> None:
         if self.device == "cuda":
