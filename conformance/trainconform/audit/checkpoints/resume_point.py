@@ -18,6 +18,8 @@ from trainconform.audit.values.reading import read_values
 from trainconform.faults.content import Content
 from trainconform.faults.history import History, Kind
 
+_HEADER_BYTES = 256
+
 
 @dataclass(frozen=True)
 class ResumePoint:
@@ -115,6 +117,8 @@ class ResumePointFinder:
         if hints:
             return by_count if by_count in hints else max(hints)
         # The format is unknown, and its bytes differ.
+        if self._saves_vary and (hints := self._by_header(main.family, main.version.content)):
+            return max(hints)
         return newest + 1 if read else max(by_count, 2 if self._saves_vary else 1)
 
     def _hints(self, first: dict[str, SavedFile]) -> set[int]:
@@ -180,6 +184,21 @@ class ResumePointFinder:
             rises = len(counts) == len(column) and all(low < high for low, high in pairwise(counts))
             if rises and value.count is not None and value.count <= counts[-1]:
                 found.add(list(column)[bisect_left(counts, value.count)])
+        return found
+
+    def _by_header(self, family: str, content: Content) -> set[int]:
+        """The saves with the same value of an integer near the start that rises evenly, as a step does."""
+        heads = {
+            number: each.version.content.read(_HEADER_BYTES)
+            for number, each in self._baseline[family].items()
+        }
+        head, found = content.read(_HEADER_BYTES), set()
+        # Any two numbers are evenly spaced.
+        for at in range(0, len(head) - 3, 4) if len(heads) > 2 else ():
+            counts = {number: int.from_bytes(each[at : at + 4], "little") for number, each in heads.items()}
+            gaps = {high - low for low, high in pairwise(counts.values())}
+            if len(gaps) == 1 and min(gaps) > 0:
+                found |= {number for number, each in heads.items() if each[at : at + 4] == head[at : at + 4]}
         return found
 
     def _values_of(self, content: Content) -> dict[str, _Fingerprint]:
