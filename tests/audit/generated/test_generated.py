@@ -31,9 +31,9 @@ def test_the_audit_gives_the_verdicts_known_by_construction(tmp_path, seed):
 
 
 @needs_strace
-@pytest.mark.parametrize("seed", sorted({17, 103, *SEEDS[: max(10, len(SEEDS) // 5)]}))
+@pytest.mark.parametrize("seed", sorted({17, 103, 155, *SEEDS[: max(10, len(SEEDS) // 5)]}))
 def test_they_are_the_same_in_a_private_copy_with_no_result_named(tmp_path, seed):
-    """Seed 17 first deletes the last save's marker. 103 forgets its step, in a format of its own."""
+    """Seed 17 first deletes the last save's marker. 103 and 155 forget their step, in two formats."""
     skip_without_rwf_dsync(script_of(recipe := recipe_of(seed)))
     found = by_the_audit(recipe, tmp_path, *["--saves", "3"] * (seed % 2), has_flags=False)
     if recipe.home != "out":

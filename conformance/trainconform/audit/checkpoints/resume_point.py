@@ -111,6 +111,9 @@ class ResumePointFinder:
             return min((each for each in same if each > newest), default=max(same))
         if by_count - 1 in read:
             return by_count
+        # With no count to go by: the weights may carry on, while every counter has begun again.
+        if self._saves_vary and newest > 1 and self._counts_from_the_start(first):
+            return 1
         if same := self._by_tensors(main.family, main.version.content):
             return min((each for each in same if each > newest), default=max(same))
         hints = self._hints(first)
@@ -129,6 +132,10 @@ class ResumePointFinder:
             for number in self._by_counters(each.family, each.version.content)
             | self._by_name(each.family, each.name)
         }
+
+    def _counts_from_the_start(self, first: dict[str, SavedFile]) -> bool:
+        has_counter = any(self._by_counters(each.family, each.version.content) for each in first.values())
+        return has_counter and self._hints(first) == {1}
 
     def _starts_over(self, first: dict[str, SavedFile]) -> bool:
         """For a restart that saves as often as an uninterrupted run. It may have loaded only the weights."""
