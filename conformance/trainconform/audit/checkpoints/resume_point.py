@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -19,6 +19,8 @@ from trainconform.faults.content import Content
 from trainconform.faults.history import History, Kind
 
 _HEADER_BYTES = 256
+# A whole number that starts above this is a Unix time, which rises in a restart whatever its step.
+_CLOCK = 10**9
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class ResumePoint:
     loaded: list[str]
     """The checkpoint's files that it read."""
     why: str = ""
+    is_assumed: bool = False
+    """Nothing that it wrote shows whether it went on from that save."""
 
     def __str__(self) -> str:
         return f"from save {self.save}" if self.save else f"from the start: {self.why}"
@@ -71,7 +75,8 @@ class ResumePointFinder:
             newest = max(read, default=self._total if restart.status == 0 else 0)
             return ResumePoint(newest, loaded, "it saved nothing")
         first = {each.family: each for each in reversed(written)}
-        number = self._next_save(first, read, len(mains))
+        if (number := self._next_save(first, read, len(mains))) is None:
+            return ResumePoint(max(read, default=1), loaded, is_assumed=not self._is_past_the_last(first))
         if number in read and number - 1 not in read and number > 1:
             return ResumePoint(number, loaded)  # it saves again as it starts
         why = (f"it read {loaded[-1]}, and then" if loaded else "it") + " made the first save again"
@@ -81,7 +86,15 @@ class ResumePointFinder:
         """The saves that a version of the main file may be."""
         family, content = main.family, main.version.content
         found = self._by_content(family, content) or self._by_tensors(family, content)
-        return found or self._by_counters(family, content)
+        return found or self._by_counters(family, content) or self._by_header(family, content)
+
+    def recognizes(self, history: History) -> bool:
+        """Whether any save of another uninterrupted run can be told from the others."""
+        return any(
+            (each.family == self._layout.main and self.identify(each)) or self._hints({each.family: each})
+            for each in self._layout.saved_files(history)
+            if each.family in self._baseline
+        )
 
     def _end_of_rollback(self, history: History) -> int:
         """The operation that deletes a journal that it read. Earlier writes are a rollback, as in SQLite."""
@@ -101,8 +114,8 @@ class ResumePointFinder:
         )
         return self._by_counters(main, content) if is_like and family not in self._baseline else set()
 
-    def _next_save(self, first: dict[str, SavedFile], read: set[int], made: int) -> int:
-        """The number of the baseline save that corresponds to the restart's first save."""
+    def _next_save(self, first: dict[str, SavedFile], read: set[int], made: int) -> int | None:
+        """The number of the baseline save that corresponds to the restart's first save, if that shows."""
         main, newest = first[self._layout.main], max(read, default=0)
         by_count = 0 if self._saves_vary else self._total - made + 1
         if by_count == 1 and self._starts_over(first):
@@ -120,9 +133,19 @@ class ResumePointFinder:
         if hints:
             return by_count if by_count in hints else max(hints)
         # The format is unknown, and its bytes differ.
-        if self._saves_vary and (hints := self._by_header(main.family, main.version.content)):
-            return max(hints)
-        return newest + 1 if read else max(by_count, 2 if self._saves_vary else 1)
+        if self._saves_vary:
+            return max(self._by_header(main.family, main.version.content), default=None)
+        if not read:
+            return max(by_count, 1)
+        # One save more than were left is the one that it makes as it starts.
+        return newest + 1 if by_count in read else None
+
+    def _is_past_the_last(self, first: dict[str, SavedFile]) -> bool:
+        return any(
+            count > max(counts) and min(counts) < _CLOCK
+            for each in first.values()
+            for count, counts in self._counters(each.family, each.version.content)
+        )
 
     def _hints(self, first: dict[str, SavedFile]) -> set[int]:
         """The saves that the files' counters and names suggest."""
@@ -183,15 +206,21 @@ class ResumePointFinder:
         ]
         return set.intersection(*matches) if matches else set()
 
-    def _by_counters(self, family: str, content: Content) -> set[int]:
-        """For each counter that rises with every save, the first save that reaches its value in `content`."""
-        found = set()
+    def _counters(self, family: str, content: Content) -> Iterator[tuple[float, list[float]]]:
+        """Each whole number in `content` that rises with every save, and its value in each of them."""
         for value, column in self._columns(family, content):
             counts = [each.count for each in column.values() if each.count is not None]
             rises = len(counts) == len(column) and all(low < high for low, high in pairwise(counts))
-            if rises and value.count is not None and value.count <= counts[-1]:
-                found.add(list(column)[bisect_left(counts, value.count)])
-        return found
+            if rises and value.count is not None:
+                yield value.count, counts
+
+    def _by_counters(self, family: str, content: Content) -> set[int]:
+        """For each counter, the first save that reaches its value in `content`."""
+        return {
+            list(self._baseline[family])[bisect_left(counts, count)]
+            for count, counts in self._counters(family, content)
+            if count <= counts[-1]
+        }
 
     def _by_header(self, family: str, content: Content) -> set[int]:
         """The saves with the same value of an integer near the start that rises evenly, as a step does."""

@@ -7,7 +7,9 @@ from trainconform.audit.checkpoints.saves import Save
 from trainconform.audit.checkpoints.shards import shards_of
 from trainconform.audit.inject.rank_faults import some_of
 from trainconform.audit.record.baseline import Baseline
+from trainconform.audit.record.usage_errors import ADVICE_ON_THE_STEP
 from trainconform.audit.runs import CommandRun
+from trainconform.backend import NotRun
 from trainconform.faults.history import Kind
 from trainconform.faults.kills import inside_writes
 from trainconform.faults.write_faults import (
@@ -118,9 +120,9 @@ def _retries(baseline: Baseline, save: Save, later: list[SavedFile], control: Co
     def is_the_save(main: SavedFile) -> bool:
         return save.number in baseline.saves_like(main)
 
-    if not baseline.recorded.is_cut or baseline.saves_vary:
+    if not surplus or not baseline.recorded.is_cut or baseline.saves_vary:
         return surplus
     # `--saves` counts the saves that were made, so a run that skips one goes on to saves past the last.
     if not any(map(is_the_save, baseline.layout.main_files(control.history))):
-        return surplus
+        raise NotRun(f"a retry of the failed save cannot be told from the next save; {ADVICE_ON_THE_STEP}")
     return max((at + 1 for at, main in enumerate(later[:surplus]) if is_the_save(main)), default=0)

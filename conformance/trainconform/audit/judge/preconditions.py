@@ -2,16 +2,22 @@
 
 from trainconform.audit.inject.injector import Injector
 from trainconform.audit.record.baseline import Baseline
+from trainconform.audit.record.usage_errors import ADVICE_ON_THE_STEP
 from trainconform.audit.runs import Placement
 from trainconform.backend import Missing, NotRun
 from trainconform.faults import disk
-from trainconform.harness.verdict import incomplete
+from trainconform.harness.verdict import incomplete, partial
 
 
 def require_resuming(injector: Injector) -> None:
     if not injector.resumes():
         raise NotRun("the command does not resume; see audit.resumes")
-    require_two_saves(injector.baseline)
+    require_two_saves(baseline := injector.baseline)
+    # With `--saves`, where a restart is ended depends on which save it began from.
+    if baseline.recorded.is_cut and not baseline.tells_saves_apart():
+        raise NotRun(f"its checkpoints differ between runs, and show no step; {ADVICE_ON_THE_STEP}")
+    if baseline.saves_vary and baseline.resume_point(injector.probe()[1]).is_assumed:
+        partial("starting over could not be told from resuming")
 
 
 def require_two_saves(baseline: Baseline) -> None:

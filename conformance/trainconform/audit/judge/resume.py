@@ -9,7 +9,7 @@ from trainconform.audit.judge.preconditions import require_resuming
 from trainconform.audit.judge.saving.causes import explain_stale_link
 from trainconform.audit.judge.store_restarts import check_store_restarts
 from trainconform.audit.judge.violations import SOURCE, AuditViolation, require_finished
-from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES
+from trainconform.audit.record.usage_errors import ADVICE_ON_SAVES, ADVICE_ON_THE_STEP
 from trainconform.audit.runs import CommandRun
 from trainconform.backend import NotRun
 from trainconform.clause import Level, clause
@@ -75,6 +75,8 @@ def resumes(injector: Injector) -> None:
     _require_no_stale_link(injector)
     if len(baseline.saves) == 1:
         raise NotRun(f"the command saves only once. {ADVICE_ON_SAVES}")
+    if baseline.resume_point(restart).is_assumed:
+        raise NotRun(f"the restart reads a checkpoint, but its next one shows no step; {ADVICE_ON_THE_STEP}")
     if injector.plan.store:
         check_store_restarts(injector, save, restart)
     note_lost_work(baseline, save, restart)

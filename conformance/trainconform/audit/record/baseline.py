@@ -199,6 +199,10 @@ class Baseline:
         """The numbers of the saves that another run's main file may be, by its content."""
         return self._finder.identify(main)
 
+    def tells_saves_apart(self) -> bool:
+        """Whether it can be seen which save another run has made."""
+        return self._finder.recognizes(self.first.history)
+
     def resume_point(self, restart: CommandRun) -> ResumePoint:
         # As a key, the run itself would stay in memory and on disk.
         if (key := (restart.worker, restart.began)) not in self._resume_points:

@@ -9,6 +9,10 @@ from trainconform.errors import UsageError
 from trainconform.faults.history import TEMPORARY
 
 ADVICE_ON_SAVES = "The audit needs at least two saves, and works best with four"
+ADVICE_ON_THE_STEP = (
+    "restore the step from a file that the audit can read, such as JSON, or audit a short job that saves at "
+    "fixed steps, without --saves"
+)
 _OUTPUT_LINES = 15
 
 
