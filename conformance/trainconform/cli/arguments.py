@@ -10,7 +10,9 @@ from trainconform.result import Selection
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
 
-def add_selection(parser: argparse.ArgumentParser, example: str = "loader.*") -> None:
+def add_selection(
+    parser: argparse.ArgumentParser, example: str = "loader.*", levels: str = "core|strict|paddle"
+) -> None:
     parser.add_argument(
         "--select",
         action="append",
@@ -22,7 +24,7 @@ def add_selection(parser: argparse.ArgumentParser, example: str = "loader.*") ->
         "--level",
         action="append",
         default=[],
-        metavar="core|strict|paddle",
+        metavar=levels,
         help="only clauses of this level; may be repeated (default: all)",
     )
 

@@ -37,7 +37,7 @@ def add_to(commands: Commands) -> None:
     )
     audit.set_defaults(command=partial(_audit, audit))
     audit_options.add_options(audit)
-    add_selection(audit, "audit.*-error")
+    add_selection(audit, "audit.*-error", "core|strict")
     audit.add_argument(
         "-n", type=worker_count, metavar="N", help="make N runs in parallel (default: as many as fit)"
     )
