@@ -16,6 +16,7 @@ from types import TracebackType
 from typing import Any
 
 from trainref.arguments import flag
+from trainref.device import synchronize
 from trainref.device.transfer import HostBuffers
 from trainref.distributed.agreement import failing_together
 from trainref.distributed.environment import current_group
@@ -126,7 +127,7 @@ class Snapshot(Extension, Checkpointer):
 
     def on_error(self, trainer: Trainer, exc: BaseException, tb: TracebackType | None) -> None:
         try:
-            self._wait()
+            self._collect()
         finally:
             if self._last_consistent is not None and self._last_consistent.iteration != self._saved_iteration:
                 with suppress(OSError):  # it may be the very error, and the weights matter more
@@ -135,7 +136,7 @@ class Snapshot(Extension, Checkpointer):
 
     def finalize(self, trainer: Trainer) -> None:
         try:
-            self._wait()
+            self._collect()
         finally:
             self._is_running, self._last_consistent, self._buffers = False, None, HostBuffers()
             if self._folder is not None:
@@ -255,6 +256,15 @@ class Snapshot(Extension, Checkpointer):
             return self._in_flight.wait()
 
     def _wait(self) -> None:
+        try:
+            self._collect()
+        except Exception:
+            # A GPU's error that the save has found would be raised again after the run. While cleaning up
+            # it is left so, since the first error hides it.
+            synchronize()
+            raise
+
+    def _collect(self) -> None:
         """Wait for the background save, if there is one, and raise its error here."""
         error = self._join()
         self._in_flight = None

@@ -98,14 +98,19 @@ def test_a_loop_that_reads_nothing_stops_at_a_later_step(counters):
     assert "after the call had returned" in raised.value.__notes__[0]
 
 
-@pytest.mark.parametrize("options", [{}, {"background": True}, {"snapshot_on_error": True}, None])
-def test_a_spoilt_step_is_never_saved(gpu, tmp_path, options):
-    trainer = make_trainer(tmp_path, 4)
+def spoilt_in_its_third_step(out):
+    trainer = make_trainer(out, 4)
     bad_batch = [to_tensor(np.full((8, 5), 7)), to_tensor(IDS[:8, 0] % 3)]
     core = trainer.updater.update_core
     trainer.updater.update_core = lambda batch: core(
         bad_batch if trainer.updater.state.iteration == 2 else batch
     )
+    return trainer
+
+
+@pytest.mark.parametrize("options", [{}, {"background": True}, {"snapshot_on_error": True}, None])
+def test_a_spoilt_step_is_never_saved(gpu, tmp_path, options):
+    trainer = spoilt_in_its_third_step(tmp_path)
     if options is not None:
         every = 100 if "snapshot_on_error" in options else 1
         trainer.extend(Snapshot(**options), trigger=(every, "iteration"))
@@ -113,3 +118,25 @@ def test_a_spoilt_step_is_never_saved(gpu, tmp_path, options):
         trainer.run()
     assert saved(tmp_path) in ([[1, 2]] if options in ({}, {"background": True}) else [[], [2]])
     assert trainref.ones([1]).item() == 1
+
+
+def test_an_error_that_a_background_save_finds_first_is_raised_once(gpu, tmp_path):
+    trainer, snapshot = spoilt_in_its_third_step(tmp_path), Snapshot(background=True)
+    trainer.extend(snapshot, trigger=(1, "iteration"))
+    trainer.extend(lambda _: snapshot.best_path, priority=-200)  # waits for the save
+    with pytest.raises(ValueError, match="the id 7 is out of range"):
+        trainer.run()
+    assert saved(tmp_path) == [1, 2]
+    assert trainref.ones([1]).item() == 1
+
+
+def test_an_error_that_another_hides_still_guards_the_weights(counters, tmp_path):
+    trainer = spoilt_in_its_third_step(tmp_path)
+    trainer.extend(Snapshot(background=True), trigger=(3, "iteration"))
+    trainer.extend(lambda _: 1 / 0, trigger=(3, "iteration"), priority=-200)
+    with pytest.raises(ZeroDivisionError):
+        trainer.run()
+    with pytest.raises(ValueError, match="the id 7 is out of range"):
+        trainref.save(trainer.updater.state_dict(), tmp_path / "rescued.pdz")
+    with contextlib.suppress(ValueError):  # a transfer leaves the error for the next read too
+        trainref.device.synchronize()
