@@ -37,15 +37,16 @@ s3fs.S3FileSystem().mkdir("bucket")
 moto_app = server._server.app
 
 
-def killing_at_a_part(environ, start_response):
+def killing_at_the_first_part(environ, start_response):
     reply = moto_app(environ, start_response)
-    if "partNumber" in environ["QUERY_STRING"]:
+    # Parts go up together, so a second one could end the next job.
+    if "partNumber=1" in environ["QUERY_STRING"].split("&"):
         job.kill()
         job.wait()
     return reply
 
 
-server._server.app = killing_at_a_part
+server._server.app = killing_at_the_first_part
 for _ in range(2):
     job = subprocess.Popen([sys.executable, "-c", JOB])
     assert job.wait() == -signal.SIGKILL
